@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.22)
+project(ds4-pager VERSION 0.1.0 LANGUAGES C CXX)
+
+option(DS4P_TESTS "Build the tests and benchmarks" OFF)
+option(DS4P_WERROR "Treat compiler warnings as errors" OFF)
+set(DS4P_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The program finds its GPU modules beside itself.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(cmake/HostCode.cmake)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+add_subdirectory(kernels)
+add_subdirectory(offload)
+add_subdirectory(runtime)
+add_subdirectory(tools)
+if(DS4P_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+    add_subdirectory(bench)
+endif()

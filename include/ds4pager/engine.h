@@ -1,0 +1,205 @@
+/* The engine: loads a Mixture-of-Experts model over the pager, evaluates tokens and samples.
+ * The conventions are those of pager.h. */
+#ifndef DS4PAGER_ENGINE_H
+#define DS4PAGER_ENGINE_H
+
+#include "ds4pager/pager.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int32_t ds4p_token;
+
+/* ---- Text ---- */
+
+/* A tokenizer never changes, so any number of threads may share one. */
+typedef struct ds4p_tokenizer ds4p_tokenizer;
+
+/* Reads only the vocabulary of a GGUF file, whatever its architecture. */
+ds4p_status ds4p_tokenizer_open(const char *path, ds4p_tokenizer **tokenizer, ds4p_error *error);
+void ds4p_tokenizer_close(ds4p_tokenizer *tokenizer);
+
+enum {
+    DS4P_TOKENIZE_ADD_BOS = 1,       /* begin as this model's prompts begin */
+    DS4P_TOKENIZE_PARSE_SPECIAL = 2, /* a control token's spelling becomes that token */
+};
+
+/* Any bytes are accepted. The caller frees `tokens`. */
+ds4p_status ds4p_tokenize(const ds4p_tokenizer *tokenizer, const char *text, size_t length,
+                          uint32_t flags, ds4p_token **tokens, size_t *count, ds4p_error *error);
+
+uint32_t ds4p_token_count(const ds4p_tokenizer *tokenizer);
+/* The bytes that a token stands for, which may be part of a character; a control token's spelling.
+ * NULL for an id outside the vocabulary. */
+const char *ds4p_token_text(const ds4p_tokenizer *tokenizer, ds4p_token token, size_t *length);
+/* Whether it marks structure, and is no part of a reply as shown. <think> and </think> are shown.
+ */
+bool ds4p_token_is_control(const ds4p_tokenizer *tokenizer, ds4p_token token);
+bool ds4p_token_ends_reply(const ds4p_tokenizer *tokenizer, ds4p_token token);
+
+typedef enum ds4p_role {
+    DS4P_ROLE_USER = 0,
+    DS4P_ROLE_ASSISTANT = 1,
+    DS4P_ROLE_SYSTEM = 2,
+} ds4p_role;
+
+typedef enum ds4p_switch { DS4P_AUTO = 0, DS4P_ON = 1, DS4P_OFF = 2 } ds4p_switch;
+
+typedef struct ds4p_message {
+    size_t size; /* also the stride of an array of messages */
+    ds4p_role role;
+    const char *content;
+    const char *reasoning; /* of an earlier reply, or NULL */
+} ds4p_message;
+
+typedef struct ds4p_chat {
+    size_t size;
+    const ds4p_message *messages;
+    size_t message_count;
+    ds4p_switch think;
+} ds4p_chat;
+
+/* The name of the model's chat format, or NULL if it has none that we know. */
+const char *ds4p_chat_format(const ds4p_tokenizer *tokenizer);
+
+/* The prompt that asks for the next reply, for the caller to free. Control tokens spelled out in a
+ * message stay text. */
+ds4p_status ds4p_chat_tokenize(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat,
+                               ds4p_token **tokens, size_t *count, ds4p_error *error);
+/* The same prompt as text, for reading. */
+ds4p_status ds4p_chat_render(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat, char **text,
+                             ds4p_error *error);
+
+/* ---- Models ---- */
+
+/* A model's header and tokenizer, checked; no weights are read. Threads may share one. */
+typedef struct ds4p_model ds4p_model;
+
+typedef struct ds4p_model_info {
+    const char *name, *architecture;
+    uint32_t layers, experts, top_k, vocabulary;
+    uint32_t trained_context;
+    uint64_t file_bytes, expert_bytes;
+} ds4p_model_info;
+
+/* `path` is a GGUF file, or any shard of a split one. */
+ds4p_status ds4p_model_open(const char *path, ds4p_model **model, ds4p_error *error);
+const ds4p_model_info *ds4p_model_describe(const ds4p_model *model);
+const ds4p_tokenizer *ds4p_model_tokenizer(const ds4p_model *model);
+void ds4p_model_close(ds4p_model *model);
+
+/* ---- Engines ---- */
+
+/* A model loaded on a device, with one sequence of tokens. */
+typedef struct ds4p_engine ds4p_engine;
+
+typedef enum ds4p_stage {
+    DS4P_STAGE_WEIGHTS = 0, /* bytes */
+    DS4P_STAGE_EXPERTS = 1, /* bytes */
+    DS4P_STAGE_PROMPT = 2,  /* tokens */
+} ds4p_stage;
+
+typedef enum ds4p_prefetch {
+    DS4P_PREFETCH_AUTO = 0,
+    DS4P_PREFETCH_EXACT = 1, /* only experts that are certain to be needed */
+    DS4P_PREFETCH_OFF = 2,
+} ds4p_prefetch;
+
+typedef struct ds4p_engine_options {
+    size_t size;
+    uint64_t vram_bytes; /* all that is allocated on the device; by default, what is free */
+    uint64_t ram_bytes;  /* the RAM tier; by default, what is available */
+    uint32_t vram_slots, ram_slots; /* the same, in experts */
+    uint32_t context;               /* tokens in the sequence */
+    uint32_t batch;                 /* prompt tokens evaluated together */
+    const char *policy;
+    ds4p_prefetch prefetch;
+    ds4p_io io;
+    bool strict;
+    bool no_rounding; /* for checking: float activations and sequence state */
+    /* Called on the caller's thread, many times a second during long work. Return false to stop
+     * it with DS4P_CANCELLED. */
+    bool (*on_progress)(void *user, ds4p_stage stage, uint64_t done, uint64_t total);
+    void (*on_fallback)(void *user, const char *message); /* as in ds4p_pager_options */
+    void *user;
+} ds4p_engine_options;
+
+/* Where the memory goes, in bytes. */
+typedef struct ds4p_plan {
+    size_t size;
+    uint32_t context, batch;
+    uint64_t vram_budget;
+    uint64_t vram_bytes; /* the sum of the next five */
+    uint64_t weight_bytes, state_bytes, scratch_bytes, driver_bytes, vram_slot_bytes;
+    uint64_t ram_budget, ram_slot_bytes;
+    uint32_t vram_slots, ram_slots;
+} ds4p_plan;
+
+/* The plan that ds4p_engine_open() would follow now; allocates nothing on the device. */
+ds4p_status ds4p_engine_make_plan(const ds4p_model *model, const ds4p_device *device,
+                                  const ds4p_engine_options *options, ds4p_plan *plan,
+                                  ds4p_error *error);
+
+/* Loads everything but the experts, which go on loading in the background. The model and the
+ * device must outlive the engine. */
+ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
+                             const ds4p_engine_options *options, ds4p_engine **engine,
+                             ds4p_error *error);
+const ds4p_plan *ds4p_engine_plan(const ds4p_engine *engine);
+/* Waits until the tiers are as full as they will get. Evaluating does not need this. */
+ds4p_status ds4p_engine_wait_filled(ds4p_engine *engine, ds4p_error *error);
+void ds4p_engine_close(ds4p_engine *engine);
+
+typedef struct ds4p_batch {
+    size_t size;
+    const ds4p_token *tokens;
+    size_t count;
+    bool is_prompt; /* count a single token as prefill; several always are */
+    /* If set, is given the logits that follow tokens[index], for each index from logits_from on. */
+    void (*on_logits)(void *user, size_t index, const float *logits);
+    size_t logits_from;
+    void *user;
+} ds4p_batch;
+
+/* Appends tokens to the sequence. After DS4P_INVALID or DS4P_CONTEXT_FULL the sequence is as it
+ * was; after any other failure it is empty. */
+ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_error *error);
+/* The logits that follow the sequence, one per token of the vocabulary, until the next evaluation.
+ * NULL if the sequence is empty. */
+const float *ds4p_engine_logits(const ds4p_engine *engine);
+uint32_t ds4p_engine_position(const ds4p_engine *engine);
+/* Empties the sequence. The experts stay where they are. */
+void ds4p_engine_reset(ds4p_engine *engine);
+
+/* The counters as JSON (docs/stats.md), for the caller to free. */
+ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error);
+
+/* ---- Sampling ---- */
+
+typedef struct ds4p_sampler ds4p_sampler;
+
+/* The filters apply in this order, then the temperature. Zero turns a filter off. */
+typedef struct ds4p_sampler_options {
+    size_t size;
+    uint32_t top_k;
+    float top_p, min_p;
+    float temperature; /* zero takes the likeliest token */
+    uint64_t seed;
+} ds4p_sampler_options;
+
+/* Fills in all but `size` and `seed` with what the model's file suggests, or common defaults. */
+void ds4p_model_suggest_sampling(const ds4p_model *model, ds4p_sampler_options *options);
+
+ds4p_status ds4p_sampler_open(uint32_t vocabulary, const ds4p_sampler_options *options,
+                              ds4p_sampler **sampler, ds4p_error *error);
+/* Fails with DS4P_INVALID if a logit is NaN, which means damaged weights. */
+ds4p_status ds4p_sample(ds4p_sampler *sampler, const float *logits, ds4p_token *token,
+                        ds4p_error *error);
+void ds4p_sampler_close(ds4p_sampler *sampler);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

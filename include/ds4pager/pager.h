@@ -1,0 +1,217 @@
+/* The pager: keeps a model's experts in VRAM, in pinned RAM and on disk, and lends them out.
+ *
+ * Describe each expert as byte ranges of files. Then, layer by layer:
+ *
+ *     ds4p_pager_acquire(pager, &request, &lease, &error);
+ *     while (ds4p_lease_next(lease, stream, &ready, &count, &error) == DS4P_OK && count > 0)
+ *         launch kernels on `stream` that read ready[0..count);
+ *     ds4p_lease_release(lease, stream, &error);
+ *
+ * Conventions, here and in engine.h:
+ *  - A struct that starts with `size` may grow. Zero it, set `size` to its sizeof, and fill what
+ *    you need: zero is every field's default.
+ *  - A struct that the library hands out by pointer may grow too; never copy or allocate one.
+ *  - Functions return a status and, on failure, fill `error` unless it is NULL. They never print
+ *    or exit. They keep no pointer that they are given, except handles and callbacks.
+ *  - One thread at a time uses a handle, unless a function says otherwise.
+ *  - Closing NULL does nothing. */
+#ifndef DS4PAGER_PAGER_H
+#define DS4PAGER_PAGER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum ds4p_status {
+    DS4P_OK = 0,
+    DS4P_INVALID = 1,     /* an argument or option makes no sense */
+    DS4P_BAD_FILE = 2,    /* a file is missing, truncated or malformed */
+    DS4P_UNSUPPORTED = 3, /* a sound file needs something that is not built in */
+    DS4P_NO_MEMORY = 4,   /* a budget is too small, or an allocation failed */
+    DS4P_IO = 5,
+    DS4P_DEVICE = 6,
+    DS4P_CANCELLED = 7,
+    DS4P_FALLBACK = 8, /* `strict` forbade a fallback */
+    DS4P_CONTEXT_FULL = 9,
+} ds4p_status;
+
+typedef struct ds4p_error {
+    ds4p_status status;
+    char message[1020]; /* the cause and the way out, without a final newline */
+} ds4p_error;
+
+const char *ds4p_version(void);
+
+/* Frees what a function says is the caller's to free. */
+void ds4p_free(void *memory);
+
+/* ---- Devices ---- */
+
+typedef struct ds4p_device ds4p_device;
+
+typedef struct ds4p_device_options {
+    size_t size;
+    const char *name; /* "auto" (the default), "cpu", "hip:N" or "cuda:N" */
+    uint32_t threads; /* CPU threads; by default, one per core that this process may use */
+} ds4p_device_options;
+
+typedef struct ds4p_device_info {
+    const char *id;                   /* "cpu", "hip:0" */
+    const char *name;                 /* "AMD Radeon RX 7900 XTX" */
+    const char *architecture;         /* "gfx1100", "sm_90", "avx2" */
+    const char *fallback;             /* why "auto" passed over a card that is present, or NULL */
+    uint64_t total_bytes, free_bytes; /* on opening */
+    uint32_t threads;                 /* CPU threads */
+    bool is_gpu;
+    bool shares_host_memory; /* the CPU, or an integrated GPU */
+} ds4p_device_info;
+
+ds4p_status ds4p_device_open(const ds4p_device_options *options, ds4p_device **device,
+                             ds4p_error *error);
+const ds4p_device_info *ds4p_device_describe(const ds4p_device *device);
+void ds4p_device_close(ds4p_device *device);
+
+/* The host memory that this process could take now, within its cgroup. */
+uint64_t ds4p_available_ram(void);
+
+/* ---- Setting up a pager ---- */
+
+#define DS4P_MAX_PARTS 8
+
+typedef struct ds4p_range {
+    uint32_t file; /* an index into `paths` */
+    uint64_t offset, bytes;
+} ds4p_range;
+
+/* Where the experts are. Ranges may overlap; their experts stay distinct. */
+typedef struct ds4p_layout {
+    size_t size;
+    const char *const *paths; /* opened read-only */
+    uint32_t file_count;
+    uint32_t layers;
+    uint32_t experts;         /* in each layer */
+    uint32_t top_k;           /* experts that a token uses in a layer */
+    uint32_t parts;           /* ranges in each expert, such as gate, up and down */
+    const ds4p_range *ranges; /* [layers][experts][parts] */
+} ds4p_layout;
+
+typedef enum ds4p_io { DS4P_IO_AUTO = 0, DS4P_IO_URING = 1, DS4P_IO_THREADS = 2 } ds4p_io;
+
+typedef struct ds4p_pager_options {
+    size_t size;
+    /* Each tier's budget, in bytes or in experts. The smaller holds if both are given, and one
+     * must be. No tier takes more than every expert needs. */
+    uint64_t vram_bytes, ram_bytes;
+    uint32_t vram_slots, ram_slots;
+    const char *policy; /* "auto" (the default) or "lru" */
+    ds4p_io io;
+    bool strict; /* fail with DS4P_FALLBACK rather than fall back */
+    /* Told of each fallback once, from any thread. It must not call the pager. */
+    void (*on_fallback)(void *user, const char *message);
+    void *user;
+} ds4p_pager_options;
+
+typedef struct ds4p_tier_plan {
+    uint64_t bytes;       /* all that the tier allocates */
+    uint64_t least_bytes; /* the smallest budget that works */
+    uint64_t full_bytes;  /* the budget that holds every expert */
+    uint32_t slots, least_slots;
+} ds4p_tier_plan;
+
+typedef struct ds4p_pager_plan {
+    size_t size;
+    ds4p_tier_plan vram, ram;
+} ds4p_pager_plan;
+
+/* What ds4p_pager_open() would allocate; touches no file or device. If a budget is too small it
+ * returns DS4P_NO_MEMORY, and still fills in the least and full figures of both tiers. */
+ds4p_status ds4p_pager_make_plan(const ds4p_layout *layout, const ds4p_pager_options *options,
+                                 ds4p_pager_plan *plan, ds4p_error *error);
+
+typedef struct ds4p_pager ds4p_pager;
+
+/* The device must outlive the pager. */
+ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
+                            const ds4p_pager_options *options, ds4p_pager **pager,
+                            ds4p_error *error);
+
+/* Waits for reads and copies in flight. Release every lease first. */
+void ds4p_pager_close(ds4p_pager *pager);
+
+/* Starts to fill free slots from disk in the background, giving way to demand. It evicts nothing.
+ */
+void ds4p_pager_start_fill(ds4p_pager *pager);
+
+/* Waits up to `seconds` for that fill, and tells how far it is. It is over when done == total. */
+ds4p_status ds4p_pager_wait_fill(ds4p_pager *pager, double seconds, uint64_t *done_bytes,
+                                 uint64_t *total_bytes, ds4p_error *error);
+
+/* ---- Using experts ---- */
+
+typedef enum ds4p_tier { DS4P_TIER_VRAM = 0, DS4P_TIER_RAM = 1, DS4P_TIER_DISK = 2 } ds4p_tier;
+
+typedef enum ds4p_phase { DS4P_PHASE_DECODE = 0, DS4P_PHASE_PREFILL = 1 } ds4p_phase;
+
+typedef struct ds4p_request {
+    size_t size;
+    uint32_t layer;
+    const uint32_t *ids; /* distinct */
+    uint32_t count;
+    ds4p_phase phase; /* which counters it goes to */
+    /* For each id, true to be given the expert where it lies in RAM, to compute on the CPU, unless
+     * it is in VRAM already. NULL means none. */
+    const bool *on_host;
+} ds4p_request;
+
+typedef struct ds4p_expert {
+    uint32_t index; /* in the request's `ids` */
+    uint32_t id;
+    uint32_t slot;
+    ds4p_tier tier; /* VRAM: `parts` are device addresses. RAM: host addresses */
+    /* Each as well aligned as its offset in the file, up to 256 bytes. At least 64 bytes may be
+     * read on either side. */
+    const void *parts[DS4P_MAX_PARTS];
+} ds4p_expert;
+
+typedef struct ds4p_lease ds4p_lease;
+
+/* A hipStream_t or cudaStream_t. NULL is the default stream, and on the CPU the calling thread. */
+typedef void *ds4p_stream;
+
+/* The fastest tier that holds an expert now. */
+ds4p_tier ds4p_pager_locate(ds4p_pager *pager, uint32_t layer, uint32_t id);
+
+/* How many of a layer's experts can be on lease at once; at least top_k. */
+uint32_t ds4p_pager_lease_limit(const ds4p_pager *pager, uint32_t layer);
+
+/* Starts to bring the experts in, and returns without waiting for them. They cannot be evicted
+ * until the lease is released. Several leases may be open. */
+ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, ds4p_lease **lease,
+                               ds4p_error *error);
+
+/* Hands out the next group of experts: first those that need no waiting, then those being copied,
+ * then those read from disk as they arrive. Work queued on `stream` afterwards may read them. It
+ * blocks only while all that remain are on disk. `count` is 0 once all have been handed out.
+ * `experts` belongs to the lease, and lasts until its next call. */
+ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
+                            const ds4p_expert *const **experts, uint32_t *count, ds4p_error *error);
+
+/* Ends the lease, even on failure and even if experts were not handed out. Its VRAM slots can be
+ * reused once the work now queued on `stream` is done; its RAM slots at once. */
+ds4p_status ds4p_lease_release(ds4p_lease *lease, ds4p_stream stream, ds4p_error *error);
+
+/* Says that these experts will be acquired soon. The pager fetches them if demand leaves room. */
+void ds4p_pager_hint(ds4p_pager *pager, uint32_t layer, const uint32_t *ids, uint32_t count);
+
+/* The counters as JSON (docs/stats.md), for the caller to free. Any thread may call it. */
+ds4p_status ds4p_pager_report(ds4p_pager *pager, char **json, ds4p_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

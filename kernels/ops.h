@@ -1,0 +1,201 @@
+/* The operations that models are written in. Every backend implements all of them.
+ *
+ * An operation is a plain value, copied when it is launched. Its pointers are device addresses
+ * unless a comment says otherwise. Activations are dense row-major floats, a row per token, and
+ * start on a 16-byte boundary. Weights may start at any address that suits their type's fields.
+ *
+ * What an operation gives for one token never depends on the other tokens launched with it, on
+ * their number, on addresses, or on timing. */
+#pragma once
+
+#include "kernels/tensor_type.h"
+
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* docs/arithmetic.md defines each. */
+enum arithmetic {
+    ARITHMETIC_DECODE, /* products have the same bits on every backend */
+    ARITHMETIC_MATRIX, /* for prompts: each backend's own fastest order */
+    ARITHMETIC_FLOAT,  /* for checking: activations are never rounded */
+};
+
+enum {
+    DECODE_MAX_TOKENS = 8, /* in one operation under ARITHMETIC_DECODE */
+    MATMUL_MAX_PRODUCTS = 8,
+    EXPERTS_MAX_JOBS = 32,
+    ROUTE_MAX_EXPERTS = 1024,
+    ROUTE_MAX_TOP_K = 32,
+    ATTENTION_MAX_HEAD_SIZE = 256,
+};
+
+/* `rows` rows of `cols` values; `cols` is a multiple of 8 and of the type's block. */
+struct matrix {
+    const void *data;
+    enum tensor_type type;
+    uint32_t rows, cols;
+};
+
+struct product {
+    struct matrix weights;
+    float *out; /* [tokens][rows] */
+};
+
+/* Multiplies one input by several matrices of equal `cols` and any types:
+ * out = scale * (weights . x), added to what `out` holds if `accumulate`. */
+struct matmul_op {
+    const float *x; /* [tokens][groups * cols] */
+    uint32_t tokens;
+    uint32_t groups; /* the g-th of `groups` equal runs of rows reads the g-th part of x */
+    float scale;
+    bool accumulate;
+    uint32_t count;
+    struct product products[MATMUL_MAX_PRODUCTS];
+};
+
+/* One expert's share of an experts_op. A use is token * top_k + choice. */
+struct expert_job {
+    const void *gate, *up, *down;
+    uint32_t first, count; /* its uses are uses[first] onward, or first onward if uses is NULL */
+};
+
+/* For each use of each job: out[use] = down . (silu(g) * u), where g = min(gate . x, limit) and
+ * u = clamp(up . x, -limit, limit). Rows of other uses are left alone. */
+struct experts_op {
+    const float *x; /* [tokens][width] */
+    float *out;     /* [tokens * top_k][width] */
+    const uint32_t *uses;
+    uint32_t tokens, top_k, width, hidden;
+    enum tensor_type gate_type, up_type, down_type;
+    float limit; /* INFINITY for none */
+    uint32_t job_count;
+    struct expert_job jobs[EXPERTS_MAX_JOBS];
+};
+
+enum route_scoring { SCORING_SOFTMAX, SCORING_SQRT_SOFTPLUS };
+
+/* Chooses each token's top_k experts by score + bias, best first; the lowest id wins a tie. The
+ * ids are distinct and in range even if the logits are NaN. A weight is scale * score, divided by
+ * the sum of the chosen scores if `normalise`. */
+struct route_op {
+    const float *logits;    /* [tokens][experts] */
+    const float *bias;      /* [experts], or NULL */
+    const uint32_t *forced; /* shared memory, [tokens][top_k]: replaces the choice; or NULL */
+    uint32_t *ids;          /* shared memory, [tokens][top_k] */
+    float *weights;         /* [tokens][top_k] */
+    uint32_t tokens, experts, top_k;
+    enum route_scoring scoring;
+    bool normalise;
+    float scale;
+};
+
+/* out = scale * (shared + the sum of weight * row, in the router's order), added to what `out`
+ * holds if `accumulate`. */
+struct combine_op {
+    const float *rows;      /* [tokens * top_k][width] */
+    const float *host_rows; /* shared memory, the same shape */
+    uint64_t host_uses;     /* bit u set: take use u, below 64, from host_rows */
+    const float *weights;   /* [tokens][top_k] */
+    const float *shared;    /* [tokens][width], or NULL */
+    float *out;
+    uint32_t tokens, top_k, width;
+    float scale;
+    bool accumulate;
+};
+
+/* out = x / sqrt(mean(x * x) + epsilon) * weight, row by row. `out` may be `x`. */
+struct rms_norm_op {
+    const float *x;
+    const float *weight; /* [cols], or NULL */
+    float *out;
+    uint32_t rows, cols;
+    float epsilon;
+};
+
+/* Keys and values as [position][kv_heads][head_size]; head_size is a multiple of 8. */
+struct kv_cache {
+    void *keys, *values;
+    enum tensor_type type; /* TYPE_F16 or TYPE_F32 */
+    uint32_t kv_heads, head_size;
+};
+
+enum rope_pairing {
+    ROPE_ADJACENT, /* pair i is values 2i and 2i + 1 */
+    ROPE_HALVES,   /* pair i is values i and i + head_size / 2 */
+};
+
+/* Normalises each head of q and k if weights are given, turns pair i of each head by the float
+ * product position * frequencies[i], and appends k and v to the cache. q is changed in place. */
+struct rope_store_op {
+    float *q;                     /* [tokens][heads][head_size] */
+    const float *k, *v;           /* [tokens][kv_heads][head_size] */
+    const float *q_norm, *k_norm; /* [head_size], or NULL */
+    const float *frequencies;     /* [head_size / 2] */
+    struct kv_cache cache;
+    uint32_t tokens, position, heads; /* `position` is the first token's */
+    enum rope_pairing pairing;
+    float epsilon;
+};
+
+/* Causal attention over the cache, with softmax(scale * q . k). Head h reads KV head
+ * h / (heads / kv_heads). */
+struct attention_op {
+    const float *q; /* [tokens][heads][head_size] */
+    float *out;     /* the same shape */
+    struct kv_cache cache;
+    uint32_t tokens, position, heads;
+    float scale;
+};
+
+/* Copies floats with a kernel. Either side may be shared memory. For a few rows this is quicker
+ * than a transfer, and it does not queue behind the experts on the copy engine. */
+struct move_op {
+    const float *from;
+    float *to;
+    size_t count;
+};
+
+/* Keeps its stream busy, to shake out missing fences. */
+struct delay_op {
+    uint32_t microseconds;
+};
+
+enum op_kind {
+    OP_MATMUL,
+    OP_EXPERTS,
+    OP_ROUTE,
+    OP_COMBINE,
+    OP_RMS_NORM,
+    OP_ROPE_STORE,
+    OP_ATTENTION,
+    OP_MOVE,
+    OP_DELAY,
+};
+
+struct op {
+    enum op_kind kind;
+    enum arithmetic arithmetic;
+    void *scratch; /* op_scratch_bytes() of any content, on a 256-byte boundary */
+    union {
+        struct matmul_op matmul;
+        struct experts_op experts;
+        struct route_op route;
+        struct combine_op combine;
+        struct rms_norm_op rms_norm;
+        struct rope_store_op rope_store;
+        struct attention_op attention;
+        struct move_op move;
+        struct delay_op delay;
+    };
+};
+
+/* Enough scratch for any backend. It reads no pointer or job, and never shrinks as `tokens` or
+ * `position` grows, so a plan can be made from the largest case. */
+size_t op_scratch_bytes(const struct op *op);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,47 @@
+/* The element types of tensors. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The values are GGUF's type ids. */
+enum tensor_type {
+    TYPE_F32 = 0,
+    TYPE_F16 = 1,
+    TYPE_Q4_0 = 2,
+    TYPE_Q5_0 = 6,
+    TYPE_Q8_0 = 8,
+    TYPE_Q2_K = 10,
+    TYPE_Q3_K = 11,
+    TYPE_Q4_K = 12,
+    TYPE_Q5_K = 13,
+    TYPE_Q6_K = 14,
+    TYPE_IQ2_XXS = 16,
+    TYPE_I32 = 26,
+    TYPE_BF16 = 30,
+    TYPE_MXFP4 = 39,
+    TYPE_ID_LIMIT = 64,
+};
+
+struct type_info {
+    const char *name;
+    uint32_t block_values;
+    uint32_t block_bytes;
+    /* Expands `count` values, a whole number of blocks. NULL for a type that we can name and
+     * measure but not multiply. */
+    void (*dequantise)(const void *blocks, float *values, size_t count);
+};
+
+/* Describes every type that GGUF defines; NULL for any other id. */
+const struct type_info *type_info(uint32_t id);
+
+/* The size of `count` values, a whole number of blocks. */
+size_t type_bytes(enum tensor_type type, size_t count);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,22 @@
+/* Carves buffers from one allocation. With a NULL base it only measures, so the code that lays
+ * memory out is also the code that plans it. */
+#pragma once
+
+#include <stddef.h>
+
+enum { ARENA_ALIGNMENT = 256 };
+
+struct arena {
+    char *base;
+    size_t used;
+};
+
+static inline void *arena_take(struct arena *arena, size_t bytes) {
+    void *buffer = arena->base ? arena->base + arena->used : NULL;
+    arena->used += (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT;
+    return buffer;
+}
+
+static inline float *arena_floats(struct arena *arena, size_t rows, size_t cols) {
+    return arena_take(arena, rows * cols * sizeof(float));
+}

@@ -1,0 +1,53 @@
+/* Reads the header of a GGUF file, or of all the shards of a split one. */
+#pragma once
+
+#include "ds4pager/pager.h"
+#include "kernels/tensor_type.h"
+
+enum { GGUF_MAX_DIMENSIONS = 4 };
+
+struct gguf_file {
+    char *path;
+    int descriptor; /* read-only */
+    uint64_t bytes;
+};
+
+/* Its bytes lie inside its file, and may be another tensor's too. */
+struct gguf_tensor {
+    char *name;
+    enum tensor_type type;               /* type_info() knows it */
+    uint64_t shape[GGUF_MAX_DIMENSIONS]; /* the row length first; padded with ones */
+    uint32_t file;
+    uint64_t offset, bytes; /* from the start of the file */
+};
+
+struct gguf {
+    struct gguf_file *files;
+    uint32_t file_count;
+    struct gguf_tensor *tensors;
+    size_t tensor_count;
+    struct gguf_metadata *metadata;
+};
+
+struct gguf_value;
+
+ds4p_status gguf_open(const char *path, struct gguf **gguf, ds4p_error *error);
+void gguf_close(struct gguf *gguf);
+
+/* NULL if absent. */
+const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name);
+const struct gguf_value *gguf_find(const struct gguf *gguf, const char *key);
+
+/* A value is read as an array; a scalar has one element, and NULL none. The getters give false or
+ * NULL if there is no such element or it is of another kind. */
+size_t gguf_length(const struct gguf_value *value);
+/* Any width of integer, or a bool. */
+bool gguf_integer(const struct gguf_value *value, size_t index, int64_t *integer);
+/* Any float or integer. */
+bool gguf_number(const struct gguf_value *value, size_t index, double *number);
+/* Ends with a NUL, and may hold others. `length` may be NULL. */
+const char *gguf_string(const struct gguf_value *value, size_t index, size_t *length);
+
+/* Reads part of a tensor, through the page cache. Any thread may call it. */
+ds4p_status gguf_read(const struct gguf *gguf, const struct gguf_tensor *tensor, uint64_t offset,
+                      size_t bytes, void *to, ds4p_error *error);

@@ -1,0 +1,66 @@
+/* A network is a model's shape and the addresses of its weights. An architecture, one for each
+ * family in models/, fills it in from a file and says how to evaluate it. */
+#pragma once
+
+#include "kernels/ops.h"
+#include "runtime/arena.h"
+#include "runtime/gguf.h"
+
+struct binder;
+struct step;
+
+enum expert_part { PART_GATE, PART_UP, PART_DOWN, EXPERT_PARTS };
+
+/* One layer's mixture of experts. */
+struct moe_layer {
+    const struct gguf_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
+    uint32_t hidden;
+    float limit; /* as in experts_op */
+
+    struct matrix router;
+    const float *bias;             /* as in route_op */
+    const uint32_t *token_experts; /* host memory, [vocabulary][top_k], if tokens fix the choice */
+    enum route_scoring scoring;
+    bool normalise;
+    float weight_scale;
+
+    struct matrix shared[EXPERT_PARTS]; /* no rows if there is no shared expert */
+    float shared_limit;
+};
+
+struct network {
+    const struct architecture *architecture;
+    uint32_t layers, width, vocabulary, experts, top_k, trained_context;
+    const struct gguf_tensor *embedding; /* stays in the file: the engine looks rows up */
+    float embedding_scale;
+    struct moe_layer *moe; /* [layers] */
+    void *body;            /* the architecture's own */
+    struct binder *binder; /* owns all of the above */
+};
+
+/* What lay_out() is asked for. */
+struct workspace {
+    uint32_t context;     /* tokens in the sequence */
+    uint32_t batch;       /* tokens in a step, at most */
+    bool no_rounding;     /* keep sequence state as floats */
+    struct arena state;   /* lasts between steps; starts with any content */
+    struct arena scratch; /* lasts from forward() to the head() calls that follow it */
+};
+
+struct architecture {
+    const char *name; /* general.architecture */
+    /* Reads the hyperparameters and binds the tensors. The network's counts, its embedding and its
+     * `moe` array are ready; `body` and each layer's mixture are left to this. */
+    void (*describe)(struct network *, struct binder *);
+    /* Takes every buffer from the arenas. Called once to measure, and again to place. */
+    void (*lay_out)(struct network *, struct workspace *);
+    /* Queues all the layers for the step's tokens. A step at position 0 starts a new sequence. */
+    void (*forward)(const struct network *, struct step *);
+    /* Queues the logits, [count][vocabulary], of the step's tokens from `first` on. */
+    void (*head)(const struct network *, struct step *, uint32_t first, uint32_t count,
+                 float *logits);
+};
+
+/* Checks the file against its architecture; reads no weights. `gguf` must outlive the network. */
+ds4p_status network_open(const struct gguf *gguf, struct network **network, ds4p_error *error);
+void network_close(struct network *network);

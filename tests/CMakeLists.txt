@@ -1,0 +1,25 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+# Each FOLDER/test_NAME.c is a cmocka program, FOLDER_NAME. The folder's other C files are helpers
+# that its tests share.
+function(ds4p_add_tests folder library)
+    file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
+    file(GLOB helpers CONFIGURE_DEPENDS ${folder}/*.c)
+    list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
+    if(helpers)
+        add_library(${folder}_helpers STATIC ${helpers})
+        target_link_libraries(${folder}_helpers PUBLIC ${library} PkgConfig::cmocka)
+        set(library ${folder}_helpers)
+    endif()
+    foreach(program ${programs})
+        string(REGEX REPLACE ".*/test_(.*)\\.c" "${folder}_\\1" name ${program})
+        add_executable(${name} ${program})
+        target_link_libraries(${name} PRIVATE ${library} PkgConfig::cmocka)
+        add_test(NAME ${name} COMMAND ${name})
+        set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+    endforeach()
+endfunction()
+
+ds4p_add_tests(kernels ds4p_kernels)
+ds4p_add_tests(offload ds4p_offload)
+ds4p_add_tests(runtime ds4p_runtime)
