@@ -1,0 +1,18 @@
+import pytest
+from support.program import Program
+from support.small_model import write_small_model
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sanitize: quick, so the sanitizer builds run it too")
+
+
+@pytest.fixture
+def program(tmp_path):
+    return Program(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """The path of a quantised model of a few megabytes, with the default `Shape`."""
+    return write_small_model(tmp_path_factory.mktemp("small") / "small.gguf")
