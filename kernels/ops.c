@@ -14,6 +14,22 @@ static size_t experts_scratch_bytes(const struct experts_op *op) {
            rounded_bytes(uses, op->hidden);
 }
 
+static size_t at_most(size_t value, size_t limit) {
+    return value < limit ? value : limit;
+}
+
+/* A tile of scores, each token's padded to 64 rows. */
+static size_t v4_index_scratch_bytes(const struct v4_index_op *op) {
+    size_t rows = ((size_t)op->position + op->tokens) / op->ratio + 64;
+    return at_most(op->tokens, V4_INDEX_TILE) * rows * sizeof(float) + SCRATCH_SLACK;
+}
+
+/* Each split's sum, with room for its peak and total. */
+static size_t v4_attention_scratch_bytes(const struct v4_attention_op *op) {
+    size_t splits = at_most(op->tokens, DECODE_MAX_TOKENS) * op->heads * V4_ATTENTION_SPLITS;
+    return splits * (op->window.size + 4) * sizeof(float) + SCRATCH_SLACK;
+}
+
 size_t op_scratch_bytes(const struct op *op) {
     switch (op->kind) {
     case OP_MATMUL:
@@ -21,6 +37,12 @@ size_t op_scratch_bytes(const struct op *op) {
                              (size_t)op->matmul.groups * op->matmul.products[0].weights.cols);
     case OP_EXPERTS:
         return experts_scratch_bytes(&op->experts);
+    case OP_V4_MIX:
+        return (size_t)op->v4_mix.tokens * V4_MIX_SCRATCH_FLOATS * sizeof(float);
+    case OP_V4_INDEX:
+        return v4_index_scratch_bytes(&op->v4_index);
+    case OP_V4_ATTENTION:
+        return v4_attention_scratch_bytes(&op->v4_attention);
     default:
         return 0;
     }

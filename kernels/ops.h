@@ -163,6 +163,8 @@ struct delay_op {
     uint32_t microseconds;
 };
 
+#include "kernels/ops_deepseek4.h"
+
 enum op_kind {
     OP_MATMUL,
     OP_EXPERTS,
@@ -173,6 +175,10 @@ enum op_kind {
     OP_ATTENTION,
     OP_MOVE,
     OP_DELAY,
+    OP_V4_MIX,
+    OP_V4_STORE,
+    OP_V4_INDEX,
+    OP_V4_ATTENTION,
 };
 
 struct op {
@@ -189,6 +195,10 @@ struct op {
         struct attention_op attention;
         struct move_op move;
         struct delay_op delay;
+        struct v4_mix_op v4_mix;
+        struct v4_store_op v4_store;
+        struct v4_index_op v4_index;
+        struct v4_attention_op v4_attention;
     };
 };
 

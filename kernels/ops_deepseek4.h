@@ -1,0 +1,131 @@
+/* The operations of DeepSeek V4, under the conventions of ops.h, which includes this file.
+ *
+ * N(x) is x / sqrt(mean(x * x) + epsilon). R(p, x) turns the last `rotary` values of x in adjacent
+ * pairs, pair i by the float product p * frequencies[i]. deepseek4_math.h has the scalar steps and
+ * the layout of rounded rows. Backends agree on these operations closely, not to the bit. */
+#pragma once
+
+enum {
+    V4_MAX_STREAMS = 4,
+    V4_MAX_HEAD_SIZE = 512,
+    V4_MAX_INDEX_SIZE = 128,
+    V4_MAX_INDEX_HEADS = 64,
+    /* What op_scratch_bytes() allows for. */
+    V4_MIX_SCRATCH_FLOATS = 1024, /* for each token */
+    V4_INDEX_TILE = 128,          /* tokens whose scores are held at once */
+    V4_ATTENTION_SPLITS = 16,     /* partial results for each head, under ARITHMETIC_DECODE */
+};
+
+enum v4_mix_stage {
+    V4_MIX_FIRST,  /* every stream starts as y */
+    V4_MIX_MIDDLE, /* y is merged into the streams */
+    V4_MIX_LAST,   /* likewise, but fn gives only `pre`, and `gates` is left alone */
+};
+
+/* The hyper-connection between two sublayers. With n = count, and X the streams:
+ *
+ *   X[j]   = post[j] * y + the sum of C[i][j] * X[i]       post and C as found in `gates`
+ *   m      = fn . N(all of X as one vector)
+ *   pre[i] = v4_pre_gate(m[i], ...)
+ *   gates  = v4_merge_gates(m, ...)
+ *   x      = N(the sum of pre[i] * X[i]) * norm
+ *
+ * The product with fn never rounds its input. */
+struct v4_mix_op {
+    const float *y;    /* [tokens][width] */
+    float *streams;    /* [tokens][n][width] */
+    float *gates;      /* [tokens][n + n * n]: post, then C */
+    float *x;          /* [tokens][width]; not y */
+    struct matrix fn;  /* F32, F16 or BF16; (2 + n) * n rows, or n if last; on a 16-byte boundary */
+    const float *base; /* [fn.rows] */
+    const float *scale; /* [3], or [1] if last */
+    const float *norm;  /* [width] */
+    uint32_t tokens, width, count, sinkhorn_iterations;
+    enum v4_mix_stage stage;
+    float epsilon, gate_epsilon;
+};
+
+enum v4_row_format {
+    V4_ROWS_FLOAT,
+    V4_ROWS_FP8, /* the rotary part as halves; size - rotary is a multiple of V4_FP8_GROUP */
+    V4_ROWS_FP4, /* after the Hadamard transform; size is a power of two */
+};
+
+/* Keys kept between steps, v4_row_bytes() apart. Row i is at place i % capacity, which wraps only
+ * for a window. `size` and `rotary` are multiples of 32. */
+struct v4_rows {
+    void *data;
+    enum v4_row_format format;
+    uint32_t size, rotary, capacity;
+};
+
+/* Pools each block of `ratio` positions into a row. Row j takes, in rising order of position t:
+ *
+ *   if `overlap`:  the first halves of block j - 1, if there is one, then the second of block j
+ *   otherwise:     all of block j
+ *
+ * Each channel is a v4_pool of values[t] with the scores gates[t] + bias[t % ratio]. The means u
+ * are stored as R(ratio * j, N(u) * norm) by the step that holds the block's last position.
+ *
+ * A row that a step begins but does not finish waits in pools[j % 2]. One row may leave its pool
+ * where an earlier row of the same step finds its own, so take those rows in rising order. */
+struct v4_compressor {
+    const float *values, *gates; /* [tokens][(1 + overlap) * rows.size] */
+    const float *bias;           /* [ratio][(1 + overlap) * rows.size] */
+    const float *norm;           /* [rows.size] */
+    struct v4_pool *pools;       /* [2][rows.size] */
+    struct v4_rows rows;
+    uint32_t ratio;
+    bool overlap;
+};
+
+/* Everything between a layer's first products and its queries. For the token at position p:
+ *
+ *   latent        = N(latent) * latent_norm
+ *   window row p  = R(p, N(kv) * kv_norm)
+ *
+ * and each compressor advances. `tokens` is at most window.capacity. */
+struct v4_store_op {
+    float *latent;            /* [tokens][latent_size] */
+    const float *latent_norm; /* [latent_size] */
+    const float *kv;          /* [tokens][window.size] */
+    const float *kv_norm;     /* [window.size] */
+    const float *frequencies; /* [rotary / 2] */
+    struct v4_rows window;    /* floats or FP8 */
+    struct v4_compressor compressors[2];
+    uint32_t compressor_count;
+    uint32_t tokens, position, latent_size;
+    float epsilon;
+};
+
+/* The token at position p sees the first n = (p + 1) / ratio rows. Each query head becomes
+ * a = R(p, head), then, if the rows are FP4, is transformed and rounded as they were. Row j scores
+ * the sum over heads of weight * max(0, a . row j). The min(n, top_k) rows with the highest
+ * v4_score_rank() are listed in rising order; the lowest row wins a tie. The rest of a token's
+ * list is left alone. */
+struct v4_index_op {
+    float *q;                 /* [tokens][heads][rows.size]; destroyed */
+    const float *weights;     /* [tokens][heads] */
+    const float *frequencies; /* [rotary / 2] */
+    uint32_t *chosen;         /* [tokens][top_k] */
+    struct v4_rows rows;      /* floats or FP4 */
+    uint32_t tokens, position, heads, ratio, top_k;
+};
+
+/* The token at position p attends to window rows p - span + 1 to p, from 0 at the earliest, and to
+ * compressed rows: the first n = (p + 1) / ratio, or the first min(n, top_k) in its list. A list
+ * of 0 to n - 1 gives the same bits as no list. Each row is both key and value for every head:
+ *
+ *   q    = R(p, N(head))
+ *   e[k] = exp(q . k / sqrt(size))
+ *   head = R(-p, the sum of e[k] * k / (exp(sink) + the sum of e[k])) */
+struct v4_attention_op {
+    float *q;                  /* [tokens][heads][window.size]; replaced by the result */
+    const float *sinks;        /* [heads] */
+    const float *frequencies;  /* [rotary / 2] */
+    const uint32_t *chosen;    /* [tokens][top_k], or NULL */
+    struct v4_rows window;     /* its capacity is at least span + tokens - 1 */
+    struct v4_rows compressed; /* of the window's format and sizes; unused if ratio is 0 */
+    uint32_t tokens, position, heads, span, ratio, top_k;
+    float epsilon;
+};
