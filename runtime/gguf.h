@@ -14,7 +14,7 @@ struct gguf_file {
 
 /* Its bytes lie inside its file, and may be another tensor's too. */
 struct gguf_tensor {
-    char *name;
+    char *name;                          /* printable ASCII */
     enum tensor_type type;               /* type_info() knows it */
     uint64_t shape[GGUF_MAX_DIMENSIONS]; /* the row length first; padded with ones */
     uint32_t file;
@@ -24,7 +24,7 @@ struct gguf_tensor {
 struct gguf {
     struct gguf_file *files;
     uint32_t file_count;
-    struct gguf_tensor *tensors;
+    struct gguf_tensor *tensors; /* sorted by name */
     size_t tensor_count;
     struct gguf_metadata *metadata;
 };
@@ -47,6 +47,12 @@ bool gguf_integer(const struct gguf_value *value, size_t index, int64_t *integer
 bool gguf_number(const struct gguf_value *value, size_t index, double *number);
 /* Ends with a NUL, and may hold others. `length` may be NULL. */
 const char *gguf_string(const struct gguf_value *value, size_t index, size_t *length);
+
+/* A file's string made fit for a message, short and without escapes: gguf_printable(name).text. */
+struct gguf_printable {
+    char text[100];
+};
+struct gguf_printable gguf_printable(const char *string);
 
 /* Reads part of a tensor, through the page cache. Any thread may call it. */
 ds4p_status gguf_read(const struct gguf *gguf, const struct gguf_tensor *tensor, uint64_t offset,
