@@ -1,0 +1,356 @@
+/* The GPU backend's host side: struct backend over the HIP runtime.
+ *
+ * Invariants:
+ *  (1) The runtime's current device belongs to the thread, so every entry point selects its own.
+ *  (2) A status comes from the call that it describes, never from the runtime's "last error",
+ *      which check() clears: one failure cannot be mistaken for a later call's.
+ *  (3) `allocated` is the sum of `sizes`. Both, and `peak`, are guarded by `lock`. */
+#include "kernels/gpu/launch.h"
+
+#include <algorithm>
+#include <ctype.h>
+#include <inttypes.h>
+#include <mutex>
+#include <new>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unordered_map>
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        if (device_fault fault_ = (call)) return fault_;                                           \
+    } while (0)
+
+__attribute__((format(printf, 1, 2))) static device_fault fault(const char *format, ...) {
+    static thread_local char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+/* For calls that have no one to report to. */
+static void discard(hipError_t status) {
+    if (status != hipSuccess) (void)hipGetLastError();
+}
+
+device_fault check(hipError_t status, const char *doing) {
+    if (status == hipSuccess) return nullptr;
+    discard(status);
+    return fault("%s failed: %s", doing, hipGetErrorString(status));
+}
+
+namespace {
+
+struct gpu : device {
+    bool starts_early = false;
+    std::mutex lock;
+    std::unordered_map<void *, size_t> sizes;
+    uint64_t allocated = 0, peak = 0;
+};
+
+gpu &gpu_of(device *card) {
+    return *static_cast<gpu *>(card);
+}
+
+hipStream_t native(stream *handle) {
+    return reinterpret_cast<hipStream_t>(handle);
+}
+
+hipEvent_t native(event *handle) {
+    return reinterpret_cast<hipEvent_t>(handle);
+}
+
+device_fault select_card(uint32_t index) {
+    return check(hipSetDevice((int)index), "selecting the GPU");
+}
+
+device_fault enter(const device *card) {
+    return select_card(card->info.index);
+}
+
+device_fault check_bytes(hipError_t status, const char *doing, size_t bytes, const char *what) {
+    if (status == hipSuccess) return nullptr;
+    char text[96];
+    snprintf(text, sizeof text, "%s %.1f MiB of %s", doing, (double)bytes / (1 << 20), what);
+    return check(status, text);
+}
+
+bool read_sysfs(const device_info &info, const char *name, uint64_t *value) {
+    char path[96];
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s/%s", info.pci_address, name);
+    FILE *file = fopen(path, "re");
+    if (!file) return false;
+    bool found = fscanf(file, "%" SCNu64, value) == 1;
+    fclose(file);
+    return found;
+}
+
+/* HIP's figure leaves out what the desktop holds; amdgpu's own does not, but on an integrated GPU
+ * it covers only the firmware's carve-out. */
+device_fault measure_free(const device_info &info, uint64_t *free_bytes) {
+    size_t available = 0, total = 0;
+    TRY(check(hipMemGetInfo(&available, &total), "asking for the free VRAM"));
+    *free_bytes = std::min(available, total);
+    uint64_t size = 0, used = 0;
+    if (!info.integrated && read_sysfs(info, "mem_info_vram_total", &size) &&
+        read_sysfs(info, "mem_info_vram_used", &used))
+        *free_bytes = std::min(*free_bytes, size - std::min(size, used));
+    return nullptr;
+}
+
+device_fault gpu_count(uint32_t *count) {
+    int found = 0;
+    hipError_t status = hipGetDeviceCount(&found);
+    discard(status);
+    *count = status == hipSuccess ? (uint32_t)found : 0;
+    if (status == hipErrorNoDevice) return nullptr;
+    if (status == hipErrorInsufficientDriver)
+        return "the GPU driver is missing, or older than the " VENDOR_RUNTIME
+               " toolkit that this program was built with. Install a current driver";
+    return check(status, "starting " VENDOR_RUNTIME);
+}
+
+device_fault gpu_describe(uint32_t index, device_info *info) {
+    uint32_t count = 0;
+    TRY(gpu_count(&count));
+    if (index >= count)
+        return fault("there is no " VENDOR_ID ":%u: " VENDOR_RUNTIME " sees %u GPUs", index, count);
+    hipDeviceProp_t card;
+    TRY(check(hipGetDeviceProperties(&card, (int)index), "describing the GPU"));
+    *info = {};
+    info->kind = VENDOR_KIND;
+    info->index = index;
+    snprintf(info->id, sizeof info->id, VENDOR_ID ":%u", index);
+    snprintf(info->name, sizeof info->name, "%.127s", card.name);
+    name_architecture(card, info->architecture, sizeof info->architecture);
+    discard(hipDeviceGetPCIBusId(info->pci_address, sizeof info->pci_address, (int)index));
+    for (char &digit : info->pci_address) digit = (char)tolower(digit);
+    info->integrated = card.integrated;
+    info->processors = (uint32_t)card.multiProcessorCount;
+    info->total_bytes = card.totalGlobalMem;
+    TRY(select_card(index));
+    return measure_free(*info, &info->free_bytes);
+}
+
+__global__ void probe_kernel() {}
+
+device_fault not_built_for(const device_info &info) {
+    const char *target = info.architecture + (info.kind == DEVICE_CUDA ? strlen("sm_") : 0);
+    return fault("%s (%s) is a %s, but this program was built for " DS4P_GPU_TARGETS
+                 ". Build it again with -DCMAKE_" VENDOR_RUNTIME "_ARCHITECTURES=%s",
+                 info.id, info.name, info.architecture, target);
+}
+
+/* HIP aborts the process when it finds no code for a card, so ask our own list first. */
+bool lacks_code(const device_info &info) {
+    if (info.kind != DEVICE_HIP || strstr(DS4P_GPU_TARGETS, "generic")) return false;
+    return !strstr(DS4P_GPU_TARGETS, info.architecture);
+}
+
+device_fault gpu_open(uint32_t index, const device_settings *, device **opened) {
+    device_info info;
+    TRY(gpu_describe(index, &info));
+    if (lacks_code(info)) return not_built_for(info);
+    hipFuncAttributes probe;
+    hipError_t status = hipFuncGetAttributes(&probe, (const void *)probe_kernel);
+    discard(status);
+    if (status == hipErrorNoBinaryForGpu || status == hipErrorInvalidDeviceFunction)
+        return not_built_for(info);
+    TRY(check(status, "loading the kernels"));
+
+    gpu *card = new (std::nothrow) gpu;
+    if (!card) return "out of memory while opening the GPU";
+    card->backend = ds4p_backend();
+    card->info = info;
+    card->starts_early = can_start_early(probe);
+    *opened = card;
+    return nullptr;
+}
+
+void gpu_close(device *card) {
+    delete &gpu_of(card);
+}
+
+device_fault gpu_usage(device *card, device_usage *usage) {
+    TRY(enter(card));
+    TRY(measure_free(card->info, &usage->free_bytes));
+    gpu &self = gpu_of(card);
+    std::lock_guard<std::mutex> held(self.lock);
+    usage->allocated_bytes = self.allocated;
+    usage->peak_allocated_bytes = self.peak;
+    return nullptr;
+}
+
+bool remember(gpu &self, void *memory, size_t bytes) {
+    std::lock_guard<std::mutex> held(self.lock);
+    try {
+        self.sizes[memory] = bytes;
+    } catch (const std::bad_alloc &) {
+        return false;
+    }
+    self.allocated += bytes;
+    self.peak = std::max(self.peak, self.allocated);
+    return true;
+}
+
+void forget(gpu &self, void *memory) {
+    std::lock_guard<std::mutex> held(self.lock);
+    if (auto entry = self.sizes.extract(memory)) self.allocated -= entry.mapped();
+}
+
+device_fault gpu_alloc(device *card, size_t bytes, void **memory) {
+    TRY(enter(card));
+    TRY(check_bytes(hipMalloc(memory, std::max<size_t>(bytes, 1)), "allocating", bytes, "VRAM"));
+    if (remember(gpu_of(card), *memory, bytes)) return nullptr;
+    discard(hipFree(*memory));
+    *memory = nullptr;
+    return "out of host memory while allocating VRAM";
+}
+
+void gpu_free(device *card, void *memory) {
+    if (!memory || enter(card)) return;
+    forget(gpu_of(card), memory);
+    discard(hipFree(memory));
+}
+
+device_fault gpu_alloc_shared(device *card, size_t bytes, void **memory) {
+    TRY(enter(card));
+    unsigned flags = hipHostMallocMapped | hipHostMallocPortable | hipHostMallocCoherent;
+    return check_bytes(hipHostMalloc(memory, std::max<size_t>(bytes, 1), flags), "allocating",
+                       bytes, "pinned memory");
+}
+
+void gpu_free_shared(device *card, void *memory) {
+    if (memory && !enter(card)) discard(hipHostFree(memory));
+}
+
+device_fault gpu_pin(device *card, void *memory, size_t bytes) {
+    TRY(enter(card));
+    return check_bytes(hipHostRegister(memory, bytes, hipHostRegisterPortable), "pinning", bytes,
+                       "RAM");
+}
+
+void gpu_unpin(device *card, void *memory) {
+    if (memory && !enter(card)) discard(hipHostUnregister(memory));
+}
+
+device_fault gpu_stream_create(device *card, stream **created) {
+    TRY(enter(card));
+    hipStream_t handle;
+    TRY(check(hipStreamCreateWithFlags(&handle, hipStreamNonBlocking), "creating a stream"));
+    *created = reinterpret_cast<stream *>(handle);
+    return nullptr;
+}
+
+void gpu_stream_destroy(device *card, stream *handle) {
+    if (!handle || enter(card)) return;
+    discard(hipStreamSynchronize(native(handle)));
+    discard(hipStreamDestroy(native(handle)));
+}
+
+device_fault gpu_stream_wait(device *card, stream *waiter, event *fence) {
+    TRY(enter(card));
+    return check(hipStreamWaitEvent(native(waiter), native(fence), 0), "queueing a wait");
+}
+
+device_fault gpu_stream_sync(device *card, stream *handle) {
+    TRY(enter(card));
+    return check(hipStreamSynchronize(native(handle)), "work on the GPU");
+}
+
+device_fault gpu_event_create(device *card, bool timed, event **created) {
+    TRY(enter(card));
+    hipEvent_t handle;
+    TRY(check(hipEventCreateWithFlags(&handle, timed ? hipEventDefault : hipEventDisableTiming),
+              "creating an event"));
+    *created = reinterpret_cast<event *>(handle);
+    return nullptr;
+}
+
+void gpu_event_destroy(device *card, event *handle) {
+    if (handle && !enter(card)) discard(hipEventDestroy(native(handle)));
+}
+
+device_fault gpu_event_record(device *card, event *handle, stream *on) {
+    TRY(enter(card));
+    return check(hipEventRecord(native(handle), native(on)), "recording an event");
+}
+
+device_fault gpu_event_query(device *card, event *handle, bool *fired) {
+    TRY(enter(card));
+    hipError_t status = hipEventQuery(native(handle));
+    *fired = status == hipSuccess;
+    return status == hipErrorNotReady ? nullptr : check(status, "work on the GPU");
+}
+
+device_fault gpu_event_sync(device *card, event *handle) {
+    TRY(enter(card));
+    return check(hipEventSynchronize(native(handle)), "work on the GPU");
+}
+
+device_fault gpu_event_seconds(device *card, event *start, event *end, double *seconds) {
+    TRY(enter(card));
+    float milliseconds = 0;
+    TRY(check(hipEventElapsedTime(&milliseconds, native(start), native(end)), "timing events"));
+    *seconds = milliseconds * 1e-3;
+    return nullptr;
+}
+
+device_fault gpu_copy(device *card, stream *on, copy_direction direction, void *to,
+                      const void *from, size_t bytes) {
+    TRY(enter(card));
+    hipMemcpyKind kind = direction == COPY_TO_DEVICE ? hipMemcpyHostToDevice
+                         : direction == COPY_TO_HOST ? hipMemcpyDeviceToHost
+                                                     : hipMemcpyDeviceToDevice;
+    return check(hipMemcpyAsync(to, from, bytes, kind, native(on)), "queueing a copy");
+}
+
+device_fault gpu_zero(device *card, stream *on, void *memory, size_t bytes) {
+    TRY(enter(card));
+    return check(hipMemsetAsync(memory, 0, bytes, native(on)), "clearing VRAM");
+}
+
+device_fault gpu_launch(device *card, stream *on, const op *work) {
+    TRY(enter(card));
+    return launch_op({native(on), card->info.processors, gpu_of(card).starts_early}, *work);
+}
+
+backend make_backend() {
+    backend table = {};
+    table.abi = BACKEND_ABI;
+    table.count = gpu_count;
+    table.describe = gpu_describe;
+    table.open = gpu_open;
+    table.close = gpu_close;
+    table.usage = gpu_usage;
+    table.alloc = gpu_alloc;
+    table.free = gpu_free;
+    table.alloc_shared = gpu_alloc_shared;
+    table.free_shared = gpu_free_shared;
+    table.pin = gpu_pin;
+    table.unpin = gpu_unpin;
+    table.stream_create = gpu_stream_create;
+    table.stream_destroy = gpu_stream_destroy;
+    table.stream_wait = gpu_stream_wait;
+    table.stream_sync = gpu_stream_sync;
+    table.event_create = gpu_event_create;
+    table.event_destroy = gpu_event_destroy;
+    table.event_record = gpu_event_record;
+    table.event_query = gpu_event_query;
+    table.event_sync = gpu_event_sync;
+    table.event_seconds = gpu_event_seconds;
+    table.copy = gpu_copy;
+    table.zero = gpu_zero;
+    table.launch = gpu_launch;
+    return table;
+}
+
+} // namespace
+
+const backend *ds4p_backend(void) {
+    static const backend table = make_backend();
+    return &table;
+}

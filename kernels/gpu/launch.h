@@ -1,0 +1,38 @@
+/* How operations reach their kernels. */
+#pragma once
+
+#include "kernels/device.h"
+#include "kernels/gpu/vendor.h"
+
+enum { WARP = 32 };
+
+/* A stream, and what a launcher may know of its card. */
+struct queue {
+    hipStream_t stream;
+    uint32_t processors;
+    bool starts_early; /* see await_inputs() */
+};
+
+/* NULL for hipSuccess, else "`doing` failed: " and the runtime's reason. */
+device_fault check(hipError_t status, const char *doing);
+
+/* Keeps a parameter out of template deduction, so that arguments convert as in a plain call. */
+template <typename T>
+struct exactly {
+    using type = T;
+};
+
+/* Queues a kernel. An empty grid does nothing. */
+template <typename... Parameters>
+static device_fault launch(const queue &on, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                           const typename exactly<Parameters>::type &...arguments) {
+    if (grid.x == 0 || grid.y == 0 || grid.z == 0) return nullptr;
+    return check(start_kernel(kernel, grid, block, on.stream, on.starts_early, arguments...),
+                 "launching a kernel");
+}
+
+static __host__ __device__ constexpr uint32_t divide_up(uint32_t count, uint32_t step) {
+    return (count + step - 1) / step;
+}
+
+device_fault launch_op(const queue &on, const op &work);

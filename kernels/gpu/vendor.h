@@ -1,0 +1,177 @@
+/* Everything that differs between vendors. The rest of this folder is plain HIP plus the functions
+ * below, and builds unchanged for AMD, for NVIDIA and for the tests' stand-in on the host. */
+#pragma once
+
+#if defined(__CUDACC__)
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#define VENDOR_KIND DEVICE_CUDA
+#define VENDOR_ID "cuda"
+#define VENDOR_RUNTIME "CUDA"
+
+#define hipDeviceGetPCIBusId cudaDeviceGetPCIBusId
+#define hipDeviceProp_t cudaDeviceProp
+#define hipError_t cudaError_t
+#define hipErrorInsufficientDriver cudaErrorInsufficientDriver
+#define hipErrorInvalidDeviceFunction cudaErrorInvalidDeviceFunction
+#define hipErrorNoBinaryForGpu cudaErrorNoKernelImageForDevice
+#define hipErrorNoDevice cudaErrorNoDevice
+#define hipErrorNotReady cudaErrorNotReady
+#define hipEvent_t cudaEvent_t
+#define hipEventCreateWithFlags cudaEventCreateWithFlags
+#define hipEventDefault cudaEventDefault
+#define hipEventDestroy cudaEventDestroy
+#define hipEventDisableTiming cudaEventDisableTiming
+#define hipEventElapsedTime cudaEventElapsedTime
+#define hipEventQuery cudaEventQuery
+#define hipEventRecord cudaEventRecord
+#define hipEventSynchronize cudaEventSynchronize
+#define hipFree cudaFree
+#define hipFuncAttributes cudaFuncAttributes
+#define hipFuncGetAttributes cudaFuncGetAttributes
+#define hipGetDeviceCount cudaGetDeviceCount
+#define hipGetDeviceProperties cudaGetDeviceProperties
+#define hipGetErrorString cudaGetErrorString
+#define hipGetLastError cudaGetLastError
+#define hipHostFree cudaFreeHost
+#define hipHostMalloc cudaHostAlloc
+#define hipHostMallocCoherent 0
+#define hipHostMallocMapped cudaHostAllocMapped
+#define hipHostMallocPortable cudaHostAllocPortable
+#define hipHostRegister cudaHostRegister
+#define hipHostRegisterPortable cudaHostRegisterPortable
+#define hipHostUnregister cudaHostUnregister
+#define hipMalloc cudaMalloc
+#define hipMemcpyAsync cudaMemcpyAsync
+#define hipMemcpyDeviceToDevice cudaMemcpyDeviceToDevice
+#define hipMemcpyDeviceToHost cudaMemcpyDeviceToHost
+#define hipMemcpyHostToDevice cudaMemcpyHostToDevice
+#define hipMemcpyKind cudaMemcpyKind
+#define hipMemGetInfo cudaMemGetInfo
+#define hipMemsetAsync cudaMemsetAsync
+#define hipSetDevice cudaSetDevice
+#define hipStream_t cudaStream_t
+#define hipStreamCreateWithFlags cudaStreamCreateWithFlags
+#define hipStreamDestroy cudaStreamDestroy
+#define hipStreamNonBlocking cudaStreamNonBlocking
+#define hipStreamSynchronize cudaStreamSynchronize
+#define hipStreamWaitEvent cudaStreamWaitEvent
+#define hipSuccess cudaSuccess
+#else
+#include <hip/hip_fp16.h>
+#include <hip/hip_runtime.h>
+
+#define VENDOR_KIND DEVICE_HIP
+#define VENDOR_ID "hip"
+#define VENDOR_RUNTIME "HIP"
+#endif
+
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DEVICE static __device__ __forceinline__
+
+/* sum + the dot product of four signed bytes with four signed bytes. */
+DEVICE int32_t dot4(uint32_t a, uint32_t b, int32_t sum) {
+#if defined(__CUDACC__)
+    return __dp4a((int32_t)a, (int32_t)b, sum);
+#elif defined(__GFX11__) || defined(__GFX12__)
+    return __builtin_amdgcn_sudot4(true, (int32_t)a, true, (int32_t)b, sum, false);
+#elif defined(__HIP_DEVICE_COMPILE__) && __has_builtin(__builtin_amdgcn_sdot4)
+    return __builtin_amdgcn_sdot4((int32_t)a, (int32_t)b, sum, false);
+#else
+    for (int shift = 0; shift < 32; shift += 8) sum += (int8_t)(a >> shift) * (int8_t)(b >> shift);
+    return sum;
+#endif
+}
+
+/* Byte i of the result is byte n of high:low, where n, at most 7, is nibble i of `picks`. The upper
+ * half of `picks` is ignored. */
+DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
+#if defined(__CUDACC__)
+    return __byte_perm(low, high, picks);
+#else
+    uint32_t pairs = (picks & 0xff) | (picks & 0xff00) << 8;
+    return __builtin_amdgcn_perm(high, low, (pairs | pairs << 4) & 0x07070707);
+#endif
+}
+
+/* The low word of high:low shifted right by `bits` mod 32. */
+DEVICE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) {
+    return __funnelshift_r(low, high, bits);
+}
+
+DEVICE float half_to_float(uint16_t bits) {
+    return __half2float(__ushort_as_half(bits));
+}
+
+DEVICE uint16_t float_to_half(float value) {
+    return __half_as_ushort(__float2half_rn(value));
+}
+
+/* Shuffles stay inside a warp: 32 consecutive threads, whatever the hardware's wave. All 32 must
+ * take part. */
+template <typename T>
+DEVICE T shuffle(T value, uint32_t lane) {
+#if defined(__CUDACC__)
+    return __shfl_sync(~0u, value, (int)lane, 32);
+#else
+    return __shfl(value, (int)lane, 32);
+#endif
+}
+
+template <typename T>
+DEVICE T shuffle_xor(T value, uint32_t mask) {
+#if defined(__CUDACC__)
+    return __shfl_xor_sync(~0u, value, (int)mask, 32);
+#else
+    return __shfl_xor(value, (int)mask, 32);
+#endif
+}
+
+/* Where the hardware allows, a kernel starts before its predecessor has finished. So every thread
+ * of every kernel calls this first; until then it may read weights and touch nothing else. Pointers
+ * to activations must not be __restrict__, or their loads may be moved above the call. */
+DEVICE void await_inputs() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#elif defined(DS4P_SHIM)
+    shim_await_inputs();
+#endif
+}
+
+/* Whether this build of a kernel has a real await_inputs(). */
+static inline bool can_start_early([[maybe_unused]] const hipFuncAttributes &kernel) {
+#if defined(__CUDACC__)
+    return kernel.ptxVersion >= 90;
+#else
+    return false;
+#endif
+}
+
+template <typename... Parameters>
+static hipError_t start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                               hipStream_t stream, [[maybe_unused]] bool early,
+                               const Parameters &...arguments) {
+    void *addresses[] = {(void *)&arguments..., nullptr};
+#if defined(__CUDACC__)
+    cudaLaunchAttribute overlap = {};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {grid, block, 0, stream, &overlap, early ? 1u : 0u};
+    return cudaLaunchKernelExC(&config, (const void *)kernel, addresses);
+#else
+    return hipLaunchKernel((const void *)kernel, grid, block, addresses, 0, stream);
+#endif
+}
+
+/* "gfx1100" or "sm_90". */
+static inline void name_architecture(const hipDeviceProp_t &card, char *name, size_t size) {
+#if defined(__CUDACC__)
+    snprintf(name, size, "sm_%d%d", card.major, card.minor);
+#else
+    snprintf(name, size, "%.*s", (int)strcspn(card.gcnArchName, ":"), card.gcnArchName);
+#endif
+}
