@@ -1,6 +1,7 @@
 /* The element types of tensors. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -27,6 +28,8 @@ enum tensor_type {
     TYPE_ID_LIMIT = 64,
 };
 
+struct unit;
+
 struct type_info {
     const char *name;
     uint32_t block_values;
@@ -34,6 +37,9 @@ struct type_info {
     /* Expands `count` values, a whole number of blocks. NULL for a type that we can name and
      * measure but not multiply. */
     void (*dequantise)(const void *blocks, float *values, size_t count);
+    /* The definition of a quantised type, from kernels/formats/; NULL for the others. */
+    void (*unpack)(const void *blocks, uint32_t index, struct unit *unit);
+    bool has_minimum;
 };
 
 /* Describes every type that GGUF defines; NULL for any other id. */
