@@ -5,3 +5,15 @@
 #include "kernels/device.h"
 
 struct device *device_of(const ds4p_device *handle);
+
+const struct topology *topology_of(const ds4p_device *handle);
+
+/* Where devices are looked for. Tests describe other machines with it. */
+struct machine {
+    const char *root; /* as in host.h */
+    device_fault (*load_backend)(enum device_kind, const struct backend **, bool *built);
+};
+
+/* ds4p_device_open() on such a machine. */
+ds4p_status device_open_on(const struct machine *machine, const ds4p_device_options *options,
+                           ds4p_device **device, ds4p_error *error);

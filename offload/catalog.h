@@ -1,0 +1,47 @@
+/* A checked copy of the caller's layout: each expert's bytes, their place in a slot, and the size
+ * classes. An expert is named by its key, layer * experts + id. */
+#pragma once
+
+#include "ds4pager/pager.h"
+
+enum {
+    DISK_BLOCK = 4096, /* direct reads align their offset, length and address to this */
+    PART_MARGIN = 64,  /* kernels may read this far on either side of a part */
+};
+
+/* Layers whose largest experts are the same size share slots. */
+struct size_class {
+    uint64_t expert_bytes, slot_bytes;
+    uint32_t members; /* experts */
+};
+
+struct catalog {
+    uint32_t layers, experts, top_k, parts;
+    ds4p_range *ranges;
+    uint32_t class_count;
+    struct size_class *classes;
+    uint32_t *class_of_layer;
+};
+
+/* An expert in a slot of either tier. Each part lies as far into a block as it does in its file,
+ * so that it can be read directly and the whole copied at once. */
+struct image {
+    const ds4p_range *ranges;
+    uint64_t part_at[DS4P_MAX_PARTS];
+    uint64_t begin, end;   /* the blocks that hold them */
+    uint64_t expert_bytes; /* without padding */
+};
+
+/* Free it even if this fails. */
+ds4p_status catalog_init(struct catalog *catalog, const ds4p_layout *layout, ds4p_error *error);
+void catalog_free(struct catalog *catalog);
+
+struct image catalog_image(const struct catalog *catalog, uint32_t key);
+
+static inline uint64_t block_floor(uint64_t offset) {
+    return offset / DISK_BLOCK * DISK_BLOCK;
+}
+
+static inline uint64_t block_ceiling(uint64_t offset) {
+    return block_floor(offset + DISK_BLOCK - 1);
+}

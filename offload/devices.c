@@ -1,0 +1,244 @@
+/* Chooses and opens a device, and explains a choice that passes over a card. */
+#include "offload/devices.h"
+
+#include "offload/error.h"
+#include "offload/host.h"
+#include "offload/topology.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_CARDS = 64, MAX_THREADS = 1024 };
+
+struct ds4p_device {
+    struct device *device;
+    struct topology *topology;
+    ds4p_device_info info;
+    ds4p_error passed_over;
+};
+
+static const struct vendor {
+    enum device_kind kind;
+    uint32_t pci_id;
+    const char *prefix, *name, *toolchain;
+} vendors[] = {
+    {DEVICE_HIP, PCI_VENDOR_AMD, "hip", "AMD", "ROCm"},
+    {DEVICE_CUDA, PCI_VENDOR_NVIDIA, "cuda", "NVIDIA", "the CUDA toolkit"},
+};
+enum { VENDORS = sizeof vendors / sizeof *vendors };
+
+struct card {
+    const struct vendor *vendor;
+    const struct backend *backend;
+    struct device_info info;
+};
+
+/* ---- The CPU ---- */
+
+static void pin_worker(void *topology, uint32_t thread) {
+    topology_pin_thread(topology, thread);
+}
+
+static uint32_t default_threads(const struct machine *machine, const struct topology *topology) {
+    uint32_t cores = topology_cores(topology), quota = host_cpu_quota(machine->root);
+    return cores < quota ? cores : quota;
+}
+
+static ds4p_status open_cpu(const struct machine *machine, ds4p_device *handle, ds4p_error *error) {
+    const struct backend *backend;
+    bool built;
+    TRY(check_device(machine->load_backend(DEVICE_CPU, &backend, &built), error));
+    handle->topology = topology_load("");
+    if (!handle->info.threads) handle->info.threads = default_threads(machine, handle->topology);
+    struct device_settings settings = {.threads = handle->info.threads, .user = handle->topology};
+    /* With fewer threads than cores, every such process would crowd onto the same first few. */
+    if (settings.threads == topology_cores(handle->topology)) settings.on_thread_start = pin_worker;
+    return check_device(backend->open(0, &settings, &handle->device), error);
+}
+
+/* ---- Cards ---- */
+
+/* Succeeds only if the vendor has a card for us. */
+static ds4p_status load_vendor(const struct machine *machine, const struct vendor *vendor,
+                               const struct backend **backend, uint32_t *count, ds4p_error *error) {
+    bool built = true;
+    device_fault fault = machine->load_backend(vendor->kind, backend, &built);
+    if (fault && !built)
+        return fail(error, DS4P_UNSUPPORTED,
+                    "this build has no backend for %s cards. Install %s and build again, or use "
+                    "--device cpu.",
+                    vendor->name, vendor->toolchain);
+    if (!fault) fault = (*backend)->count(count);
+    if (!fault && !*count) fault = "the driver lists none";
+    if (fault)
+        return fail(error, DS4P_DEVICE,
+                    "no %s card can be used (%s). Check the driver and your access to the card, "
+                    "or use --device cpu.",
+                    vendor->name, fault);
+    return DS4P_OK;
+}
+
+static ds4p_status card_failed(const struct vendor *vendor, uint32_t index, device_fault fault,
+                               ds4p_error *error) {
+    return fail(error, DS4P_DEVICE, "%s:%u cannot be used (%s). Choose another with --device.",
+                vendor->prefix, index, fault);
+}
+
+static ds4p_status open_card(const struct machine *machine, const struct vendor *vendor,
+                             const struct backend *backend, uint32_t index, ds4p_device *handle,
+                             ds4p_error *error) {
+    struct device *device;
+    device_fault fault = backend->open(index, &(struct device_settings){0}, &device);
+    if (fault) return card_failed(vendor, index, fault, error);
+    handle->device = device;
+    handle->topology = topology_load(device->info.pci_address);
+    if (!handle->info.threads) handle->info.threads = default_threads(machine, handle->topology);
+    return DS4P_OK;
+}
+
+/* "hip" is short for "hip:0". */
+static bool parse_card(const char *name, const struct vendor *vendor, uint32_t *index) {
+    size_t length = strlen(vendor->prefix);
+    if (strncmp(name, vendor->prefix, length) != 0) return false;
+    *index = 0;
+    if (!name[length]) return true;
+    const char *number = name + length + 1;
+    size_t digits = strspn(number, "0123456789");
+    if (name[length] != ':' || !digits || digits > 9 || number[digits]) return false;
+    *index = (uint32_t)strtoul(number, NULL, 10);
+    return true;
+}
+
+static ds4p_status open_named(const struct machine *machine, const char *name, ds4p_device *handle,
+                              ds4p_error *error) {
+    if (!strcmp(name, "cpu")) return open_cpu(machine, handle, error);
+    for (const struct vendor *vendor = vendors; vendor < vendors + VENDORS; vendor++) {
+        const struct backend *backend;
+        uint32_t index, count;
+        if (!parse_card(name, vendor, &index)) continue;
+        TRY(load_vendor(machine, vendor, &backend, &count, error));
+        if (index >= count)
+            return fail(error, DS4P_DEVICE, "there is no %s: the last %s card is %s:%u.", name,
+                        vendor->name, vendor->prefix, count - 1);
+        return open_card(machine, vendor, backend, index, handle, error);
+    }
+    return fail(error, DS4P_INVALID, "unknown device \"%s\". Use auto, cpu, hip:N or cuda:N.",
+                name);
+}
+
+/* ---- Choosing ---- */
+
+static uint32_t list_cards(const struct machine *machine, struct card *cards,
+                           ds4p_error *passed_over) {
+    uint32_t listed = 0;
+    for (const struct vendor *vendor = vendors; vendor < vendors + VENDORS; vendor++) {
+        const struct backend *backend;
+        uint32_t count;
+        ds4p_error why;
+        if (load_vendor(machine, vendor, &backend, &count, &why) != DS4P_OK) {
+            if (host_has_card(machine->root, vendor->pci_id))
+                error_set(passed_over, why.status, "an %s card is present, but %s", vendor->name,
+                          why.message);
+            continue;
+        }
+        for (uint32_t index = 0; index < count && listed < MAX_CARDS; index++) {
+            cards[listed] = (struct card){.vendor = vendor, .backend = backend};
+            device_fault fault = backend->describe(index, &cards[listed].info);
+            if (fault)
+                card_failed(vendor, index, fault, passed_over);
+            else
+                listed++;
+        }
+    }
+    return listed;
+}
+
+static int best_first(const void *left, const void *right) {
+    const struct device_info *a = &((const struct card *)left)->info;
+    const struct device_info *b = &((const struct card *)right)->info;
+    if (a->integrated != b->integrated) return a->integrated ? 1 : -1;
+    if (a->free_bytes != b->free_bytes) return a->free_bytes < b->free_bytes ? 1 : -1;
+    return strcmp(a->id, b->id);
+}
+
+static ds4p_status open_best(const struct machine *machine, ds4p_device *handle,
+                             ds4p_error *error) {
+    struct card cards[MAX_CARDS];
+    uint32_t count = list_cards(machine, cards, &handle->passed_over);
+    qsort(cards, count, sizeof *cards, best_first);
+    for (const struct card *card = cards; card < cards + count; card++) {
+        if (open_card(machine, card->vendor, card->backend, card->info.index, handle,
+                      &handle->passed_over) != DS4P_OK)
+            continue;
+        /* Beside a working discrete card, one that we cannot drive is most often the CPU's own. */
+        if (card == cards && !card->info.integrated) handle->passed_over.status = DS4P_OK;
+        return DS4P_OK;
+    }
+    return open_cpu(machine, handle, error);
+}
+
+static void describe(const struct machine *machine, ds4p_device *handle) {
+    const struct device_info *found = &handle->device->info;
+    ds4p_device_info *info = &handle->info;
+    info->id = found->id;
+    info->name = found->name;
+    info->architecture = found->architecture;
+    info->fallback = handle->passed_over.status ? handle->passed_over.message : NULL;
+    info->total_bytes = found->total_bytes;
+    info->is_gpu = found->kind != DEVICE_CPU;
+    info->free_bytes = info->is_gpu ? found->free_bytes : host_available_ram(machine->root);
+    info->shares_host_memory = !info->is_gpu || found->integrated;
+}
+
+ds4p_status device_open_on(const struct machine *machine, const ds4p_device_options *options,
+                           ds4p_device **device, ds4p_error *error) {
+    *device = NULL;
+    ds4p_device_options wanted;
+    TRY(struct_import(&wanted, sizeof wanted, options, error));
+    if (wanted.threads > MAX_THREADS)
+        return fail(error, DS4P_INVALID, "%u threads are too many. Use at most %d.", wanted.threads,
+                    MAX_THREADS);
+    ds4p_device *handle = calloc(1, sizeof *handle);
+    if (!handle) return fail_out_of_memory(error);
+    handle->info.threads = wanted.threads;
+    ds4p_status status = wanted.name && strcmp(wanted.name, "auto") != 0
+                             ? open_named(machine, wanted.name, handle, error)
+                             : open_best(machine, handle, error);
+    if (status != DS4P_OK) {
+        topology_free(handle->topology);
+        free(handle);
+        return status;
+    }
+    describe(machine, handle);
+    *device = handle;
+    return DS4P_OK;
+}
+
+ds4p_status ds4p_device_open(const ds4p_device_options *options, ds4p_device **device,
+                             ds4p_error *error) {
+    return device_open_on(&(struct machine){"", backend_load}, options, device, error);
+}
+
+const ds4p_device_info *ds4p_device_describe(const ds4p_device *device) {
+    return &device->info;
+}
+
+void ds4p_device_close(ds4p_device *device) {
+    if (!device) return;
+    device->device->backend->close(device->device);
+    topology_free(device->topology);
+    free(device);
+}
+
+struct device *device_of(const ds4p_device *handle) {
+    return handle->device;
+}
+
+const struct topology *topology_of(const ds4p_device *handle) {
+    return handle->topology;
+}
+
+uint64_t ds4p_available_ram(void) {
+    return host_available_ram("");
+}
