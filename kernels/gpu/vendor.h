@@ -155,13 +155,15 @@ template <typename... Parameters>
 static hipError_t start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block,
                                hipStream_t stream, [[maybe_unused]] bool early,
                                const Parameters &...arguments) {
-    void *addresses[] = {(void *)&arguments..., nullptr};
+    [[maybe_unused]] void *addresses[] = {(void *)&arguments..., nullptr};
 #if defined(__CUDACC__)
     cudaLaunchAttribute overlap = {};
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config = {grid, block, 0, stream, &overlap, early ? 1u : 0u};
     return cudaLaunchKernelExC(&config, (const void *)kernel, addresses);
+#elif defined(DS4P_SHIM)
+    return shim_launch(grid, block, stream, [&] { kernel(arguments...); });
 #else
     return hipLaunchKernel((const void *)kernel, grid, block, addresses, 0, stream);
 #endif

@@ -1,0 +1,41 @@
+# A stand-in for the AMD module that runs the sources of kernels/gpu/ on the host. To use it:
+#     DS4P_MODULE_PATH=build/tests/gpu_shim DS4P_SHIM_WAVE=64 build/ds4-pager run --device hip:0 ...
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles("int main() { _Float16 half = 0; return half; }" DS4P_HAS_FLOAT16)
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 OR NOT DS4P_HAS_FLOAT16 OR DS4P_SANITIZE MATCHES thread)
+    add_test(NAME shim COMMAND sh -c
+        "echo 'The shim needs x86-64 and _Float16, and TSan cannot follow its fibers.'; exit 77")
+    set_tests_properties(shim PROPERTIES SKIP_RETURN_CODE 77 LABELS shim)
+    return()
+endif()
+
+set(gpu ${PROJECT_SOURCE_DIR}/kernels/gpu)
+file(GLOB gpu_sources CONFIGURE_DEPENDS ${gpu}/*.hip)
+# C lets a function share a struct's name, which g++ calls shadowing.
+set_source_files_properties(${gpu_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -Wno-shadow)
+
+add_library(shim_runtime OBJECT grid.cpp runtime.cpp)
+target_include_directories(shim_runtime SYSTEM PUBLIC include)
+target_compile_definitions(shim_runtime PUBLIC DS4P_SHIM DS4P_GPU_TARGETS="host")
+# Kernels read memory as whatever type loads fastest. Without the FMA instruction they crawl.
+target_compile_options(shim_runtime PUBLIC -O1 -mfma -mf16c -fno-strict-aliasing
+    -fvisibility-inlines-hidden -Wno-unknown-pragmas)
+target_link_libraries(shim_runtime PUBLIC ds4p_host Threads::Threads)
+
+add_library(gpu_shim MODULE ${gpu_sources})
+target_link_libraries(gpu_shim PRIVATE shim_runtime)
+target_link_options(gpu_shim PRIVATE LINKER:--version-script=${gpu}/exports.map)
+set_target_properties(gpu_shim PROPERTIES OUTPUT_NAME ds4pager-hip
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# Every kernel test that opens the device under test runs again here, at both wave sizes.
+file(GLOB programs CONFIGURE_DEPENDS ../kernels/test_*.c)
+foreach(program ${programs})
+    string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${program})
+    foreach(wave 32 64)
+        add_test(NAME shim${wave}_${name} COMMAND kernels_${name})
+        set_tests_properties(shim${wave}_${name} PROPERTIES LABELS shim SKIP_RETURN_CODE 77
+            TIMEOUT 600 ENVIRONMENT
+            "DS4P_MODULE_PATH=${CMAKE_CURRENT_BINARY_DIR};DS4P_TEST_DEVICE=hip:0;DS4P_SHIM_WAVE=${wave}")
+    endforeach()
+endforeach()
