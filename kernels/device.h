@@ -34,7 +34,8 @@ struct device_info {
 
 struct device_settings {
     uint32_t threads; /* of the CPU backend; 0 counts as 1 */
-    /* Called first on each of those threads, to let the caller pin it; or NULL. */
+    /* Called on each of those threads before it computes, to let the caller pin it; or NULL.
+     * Thread 0 is a stream's own; on the NULL stream it is the caller's, and gets no call. */
     void (*on_thread_start)(void *user, uint32_t thread);
     void *user;
 };
@@ -98,6 +99,7 @@ struct backend {
 /* The one symbol that a GPU module, libds4pager-hip.so or libds4pager-cuda.so, exports. */
 const struct backend *ds4p_backend(void);
 
+/* On this backend, work for the NULL stream runs on the calling thread before the call returns. */
 const struct backend *cpu_backend(void);
 
 /* Finds a backend, loading its module on first use: from $DS4P_MODULE_PATH if that is set, else

@@ -1,11 +1,15 @@
 #include "kernels/ops.h"
 
+#include "kernels/cpu/kernels.h"
+
 /* Room for a backend to align and pad the arrays that it keeps in scratch. */
 enum { SCRATCH_SLACK = 4096 };
 
-/* Activations rounded to int8 with their scales and sums, or to halves. */
+/* Activations rounded to int8 with their scales and sums, or to halves. The CPU pads each row to
+ * whole tiles. */
 static size_t rounded_bytes(size_t rows, size_t cols) {
-    return rows * cols * 2 + SCRATCH_SLACK;
+    size_t tiled = (cols + TILE_VALUES - 1) / TILE_VALUES * sizeof(struct rounded_tile);
+    return rows * (cols * 2 > tiled ? cols * 2 : tiled) + SCRATCH_SLACK;
 }
 
 static size_t experts_scratch_bytes(const struct experts_op *op) {
@@ -33,8 +37,8 @@ static size_t v4_attention_scratch_bytes(const struct v4_attention_op *op) {
 size_t op_scratch_bytes(const struct op *op) {
     switch (op->kind) {
     case OP_MATMUL:
-        return rounded_bytes(op->matmul.tokens,
-                             (size_t)op->matmul.groups * op->matmul.products[0].weights.cols);
+        return rounded_bytes((size_t)op->matmul.tokens * op->matmul.groups,
+                             op->matmul.products[0].weights.cols);
     case OP_EXPERTS:
         return experts_scratch_bytes(&op->experts);
     case OP_V4_MIX:

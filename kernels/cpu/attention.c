@@ -1,0 +1,119 @@
+/* Filling the KV cache, and attending over it. */
+#include "kernels/cpu/operations.h"
+#include "kernels/formats/floats.h"
+
+#include <string.h>
+
+/* Where one head of one position lies in the keys or the values. */
+static size_t cache_offset(const struct kv_cache *cache, size_t position, uint32_t head) {
+    return type_bytes(cache->type, (position * cache->kv_heads + head) * cache->head_size);
+}
+
+static void store_head(const struct kv_cache *cache, const float *head, void *to) {
+    if (cache->type == TYPE_F32)
+        memcpy(to, head, cache->head_size * sizeof *head);
+    else
+        for (uint32_t i = 0; i < cache->head_size; i++)
+            ((uint16_t *)to)[i] = half_from_float(head[i]);
+}
+
+struct rotation {
+    float cos[ATTENTION_MAX_HEAD_SIZE / 2], sin[ATTENTION_MAX_HEAD_SIZE / 2];
+};
+
+static void turn_head(const struct rope_store_op *op, const struct rotation *rotation,
+                      const float *norm, float *head) {
+    uint32_t pairs = op->cache.head_size / 2;
+    if (norm) normalise_row(head, norm, op->cache.head_size, op->epsilon, head);
+    size_t step = op->pairing == ROPE_ADJACENT ? 2 : 1;
+    size_t partner = op->pairing == ROPE_ADJACENT ? 1 : pairs;
+    for (uint32_t i = 0; i < pairs; i++, head += step) {
+        float a = head[0], b = head[partner];
+        head[0] = a * rotation->cos[i] - b * rotation->sin[i];
+        head[partner] = a * rotation->sin[i] + b * rotation->cos[i];
+    }
+}
+
+static void rope_store_token(void *context, uint32_t token) {
+    const struct rope_store_op *op = context;
+    const struct kv_cache *cache = &op->cache;
+    size_t size = cache->head_size, position = op->position + token;
+    struct rotation rotation;
+    for (uint32_t i = 0; i < cache->head_size / 2; i++)
+        sincosf((float)position * op->frequencies[i], &rotation.sin[i], &rotation.cos[i]);
+
+    for (uint32_t h = 0; h < op->heads; h++)
+        turn_head(op, &rotation, op->q_norm, op->q + ((size_t)token * op->heads + h) * size);
+    for (uint32_t h = 0; h < cache->kv_heads; h++) {
+        size_t from = ((size_t)token * cache->kv_heads + h) * size;
+        size_t to = cache_offset(cache, position, h);
+        float key[ATTENTION_MAX_HEAD_SIZE];
+        memcpy(key, op->k + from, size * sizeof *key);
+        turn_head(op, &rotation, op->k_norm, key);
+        store_head(cache, key, (uint8_t *)cache->keys + to);
+        store_head(cache, op->v + from, (uint8_t *)cache->values + to);
+    }
+}
+
+void cpu_rope_store(struct pool *pool, const struct op *op) {
+    pool_run(pool, op->rope_store.tokens, rope_store_token, (void *)&op->rope_store);
+}
+
+enum { BLOCK_POSITIONS = 64 };
+
+struct attention {
+    const struct attention_op *op;
+    const struct cpu_kernels *kernels;
+};
+
+/* A softmax taken a block at a time: `sum` and `total` are relative to the highest score so far. */
+struct running_softmax {
+    float peak, total;
+    float sum[ATTENTION_MAX_HEAD_SIZE];
+};
+
+/* Turns a block's scores into weights, rescaling what came before if they hold a new peak. */
+static void weigh(struct running_softmax *softmax, const struct attention_op *op, float *scores,
+                  uint32_t count) {
+    float peak = softmax->peak;
+    for (uint32_t p = 0; p < count; p++) {
+        scores[p] *= op->scale;
+        peak = scores[p] > peak ? scores[p] : peak;
+    }
+    float fade = expf(softmax->peak - peak), total = 0;
+    for (uint32_t i = 0; i < op->cache.head_size; i++) softmax->sum[i] *= fade;
+    for (uint32_t p = 0; p < count; p++) total += scores[p] = expf(scores[p] - peak);
+    softmax->total = softmax->total * fade + total;
+    softmax->peak = peak;
+}
+
+static void attend_head(void *context, uint32_t index) {
+    const struct attention *attention = context;
+    const struct attention_op *op = attention->op;
+    const struct kv_cache *cache = &op->cache;
+    /* Neighbouring tasks share a head, and so find its keys in cache. */
+    uint32_t head = index / op->tokens, token = index % op->tokens;
+    uint32_t positions = op->position + token + 1;
+    size_t at = ((size_t)token * op->heads + head) * cache->head_size;
+
+    struct running_softmax softmax = {.peak = -INFINITY};
+    struct cache_rows rows = {
+        .stride = cache_offset(cache, 1, 0), .type = cache->type, .size = cache->head_size};
+    for (uint32_t first = 0; first < positions; first += BLOCK_POSITIONS) {
+        size_t offset = cache_offset(cache, first, head / (op->heads / cache->kv_heads));
+        float scores[BLOCK_POSITIONS];
+        rows.count = task_items(positions, first, BLOCK_POSITIONS);
+        rows.data = (const uint8_t *)cache->keys + offset;
+        attention->kernels->score(&rows, op->q + at, scores);
+        weigh(&softmax, op, scores, rows.count);
+        rows.data = (const uint8_t *)cache->values + offset;
+        attention->kernels->blend(&rows, scores, softmax.sum);
+    }
+    for (uint32_t i = 0; i < cache->head_size; i++)
+        op->out[at + i] = softmax.sum[i] / softmax.total;
+}
+
+void cpu_attention(struct pool *pool, const struct cpu_kernels *kernels, const struct op *op) {
+    struct attention attention = {&op->attention, kernels};
+    pool_run(pool, op->attention.tokens * op->attention.heads, attend_head, &attention);
+}

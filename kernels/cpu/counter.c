@@ -1,0 +1,57 @@
+#include "kernels/cpu/counter.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+double monotonic_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+uint32_t counter_read(const struct counter *counter) {
+    return atomic_load(&counter->value);
+}
+
+void counter_add(struct counter *counter, uint32_t amount) {
+    /* sleep_until() takes these steps in the other order, so one of the two sees the other. */
+    atomic_fetch_add(&counter->value, amount);
+    if (atomic_load(&counter->sleepers))
+        syscall(SYS_futex, &counter->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+static bool reached(uint32_t value, uint32_t target) {
+    return (int32_t)(value - target) >= 0;
+}
+
+static void sleep_until(struct counter *counter, uint32_t target) {
+    atomic_fetch_add(&counter->sleepers, 1);
+    for (uint32_t seen; !reached(seen = counter_read(counter), target);)
+        syscall(SYS_futex, &counter->value, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+    atomic_fetch_sub(&counter->sleepers, 1);
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+}
+
+void counter_await(struct counter *counter, uint32_t target, struct patience patience) {
+    if (reached(counter_read(counter), target)) return;
+    double start = monotonic_seconds();
+    while (!reached(counter_read(counter), target)) {
+        double waited = monotonic_seconds() - start;
+        if (waited < patience.spin_seconds)
+            relax();
+        else if (waited < patience.spin_seconds + patience.yield_seconds)
+            sched_yield();
+        else
+            sleep_until(counter, target);
+    }
+}

@@ -1,0 +1,45 @@
+#include "kernels/cpu/operations.h"
+
+#include <errno.h>
+#include <string.h>
+#include <time.h>
+
+static void delay(uint32_t microseconds) {
+    struct timespec left = {microseconds / 1000000, microseconds % 1000000 * 1000L};
+    while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+    }
+}
+
+void cpu_execute(struct pool *pool, const struct cpu_kernels *kernels, const struct op *op) {
+    switch (op->kind) {
+    case OP_MATMUL:
+        cpu_matmul(pool, kernels, op);
+        break;
+    case OP_EXPERTS:
+        cpu_experts(pool, kernels, op);
+        break;
+    case OP_ROUTE:
+        cpu_route(pool, op);
+        break;
+    case OP_COMBINE:
+        cpu_combine(pool, op);
+        break;
+    case OP_RMS_NORM:
+        cpu_rms_norm(pool, op);
+        break;
+    case OP_ROPE_STORE:
+        cpu_rope_store(pool, op);
+        break;
+    case OP_ATTENTION:
+        cpu_attention(pool, kernels, op);
+        break;
+    case OP_MOVE:
+        memmove(op->move.to, op->move.from, op->move.count * sizeof(float));
+        break;
+    case OP_DELAY:
+        delay(op->delay.microseconds);
+        break;
+    default:
+        break;
+    }
+}

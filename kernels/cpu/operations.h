@@ -1,0 +1,19 @@
+/* The operations of kernels/ops.h on the CPU. Each returns when its work is done. */
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pool.h"
+
+/* Any operation. */
+void cpu_execute(struct pool *, const struct cpu_kernels *, const struct op *);
+
+void cpu_matmul(struct pool *, const struct cpu_kernels *, const struct op *);
+void cpu_experts(struct pool *, const struct cpu_kernels *, const struct op *);
+void cpu_route(struct pool *, const struct op *);
+void cpu_combine(struct pool *, const struct op *);
+void cpu_rms_norm(struct pool *, const struct op *);
+void cpu_rope_store(struct pool *, const struct op *);
+void cpu_attention(struct pool *, const struct cpu_kernels *, const struct op *);
+
+/* One row of an rms_norm_op. */
+void normalise_row(const float *x, const float *weight, uint32_t cols, float epsilon, float *out);

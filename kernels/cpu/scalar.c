@@ -1,0 +1,129 @@
+/* The reference: docs/arithmetic.md, step by step. */
+#include "kernels/cpu/kernels.h"
+#include "kernels/formats/unit.h"
+
+#include <string.h>
+
+static void round_unit(const float *x, struct rounded_tile *tile, uint32_t u) {
+    float peak = 0;
+    for (int i = 0; i < UNIT_VALUES; i++) {
+        if (!isfinite(x[i])) {
+            tile->dx[u] = NAN;
+            return;
+        }
+        peak = fabsf(x[i]) > peak ? fabsf(x[i]) : peak;
+    }
+    if (peak < UNIT_SMALLEST_PEAK) return;
+    tile->dx[u] = peak / 127;
+    for (int i = 0; i < UNIT_VALUES; i++) {
+        int8_t q = (int8_t)rintf(x[i] * (127 / peak));
+        tile->q[i / 4][u][i % 4] = q;
+        tile->sums[u][i / 16] += q;
+    }
+}
+
+static void round_row(const float *x, uint32_t cols, struct rounded_tile *tiles) {
+    for (uint32_t u = 0; u < cols / UNIT_VALUES; u++, x += UNIT_VALUES) {
+        if (u % TILE_UNITS == 0) memset(&tiles[u / TILE_UNITS], 0, sizeof *tiles);
+        round_unit(x, &tiles[u / TILE_UNITS], u % TILE_UNITS);
+    }
+}
+
+static float sum_tree(float lanes[DOT_LANES]) {
+    for (int step = DOT_LANES / 2; step > 0; step /= 2)
+        for (int i = 0; i < step; i++) lanes[i] += lanes[i + step];
+    return lanes[0];
+}
+
+static float add_unit(float lane, const struct unit *unit, bool has_minimum,
+                      const struct rounded_tile *tile, uint32_t u) {
+    int8_t q[UNIT_VALUES];
+    for (size_t word = 0; word < UNIT_WORDS; word++) memcpy(q + 4 * word, tile->q[word][u], 4);
+    int32_t s = 0, b = 0;
+    for (int i = 0; i < UNIT_VALUES; i++) {
+        s += unit->w[i] * q[i];
+        b += unit->b[i] * q[i];
+    }
+    lane = fmaf(unit->d * tile->dx[u], (float)s, lane);
+    return has_minimum ? fmaf(-(unit->m * tile->dx[u]), (float)b, lane) : lane;
+}
+
+static void multiply_rounded(const struct matrix *run, const struct batch *batch,
+                             float out[][RUN_ROWS]) {
+    const struct type_info *type = type_info(run->type);
+    uint32_t units = run->cols / UNIT_VALUES;
+    struct unit unit = {0};
+    for (uint32_t r = 0; r < run->rows; r++) {
+        float lanes[BATCH_INPUTS][DOT_LANES] = {0};
+        for (uint32_t u = 0; u < units; u++) {
+            type->unpack(run->data, r * units + u, &unit);
+            for (uint32_t i = 0; i < batch->count; i++) {
+                const struct rounded_tile *tiles = batch->inputs[i];
+                float *lane = &lanes[i][u % DOT_LANES];
+                *lane = add_unit(*lane, &unit, type->has_minimum, &tiles[u / TILE_UNITS],
+                                 u % TILE_UNITS);
+            }
+        }
+        for (uint32_t i = 0; i < batch->count; i++) out[i][r] = sum_tree(lanes[i]);
+    }
+}
+
+static float sum_accumulators(const float *a) {
+    float lanes[DOT_LANES];
+    for (int l = 0; l < DOT_LANES; l++, a += 8)
+        lanes[l] = ((a[0] + a[1]) + (a[2] + a[3])) + ((a[4] + a[5]) + (a[6] + a[7]));
+    return sum_tree(lanes);
+}
+
+static void multiply_floats(const struct matrix *run, const struct batch *batch,
+                            float out[][RUN_ROWS]) {
+    const uint8_t *blocks = run->data;
+    float sums[BATCH_INPUTS][FLOAT_LANES], weights[FLOAT_LANES];
+    for (uint32_t r = 0; r < run->rows; r++) {
+        memset(sums, 0, batch->count * sizeof sums[0]);
+        for (uint32_t first = 0; first < run->cols; first += FLOAT_LANES) {
+            uint32_t count = run->cols - first < FLOAT_LANES ? run->cols - first : FLOAT_LANES;
+            type_info(run->type)->dequantise(blocks, weights, count);
+            blocks += type_bytes(run->type, count);
+            for (uint32_t i = 0; i < batch->count; i++) {
+                const float *x = (const float *)batch->inputs[i] + first;
+                for (uint32_t c = 0; c < count; c++)
+                    sums[i][c] = fmaf(weights[c], x[c], sums[i][c]);
+            }
+        }
+        for (uint32_t i = 0; i < batch->count; i++) out[i][r] = sum_accumulators(sums[i]);
+    }
+}
+
+static void activate(const float *gate, const float *up, float limit, uint32_t count, float *out) {
+    for (uint32_t i = 0; i < count; i++) out[i] = swiglu(gate[i], up[i], limit);
+}
+
+static float cached_value(const struct cache_rows *rows, uint32_t r, uint32_t i) {
+    const void *row = (const uint8_t *)rows->data + r * rows->stride;
+    return rows->type == TYPE_F16 ? float_from_half(((const uint16_t *)row)[i])
+                                  : ((const float *)row)[i];
+}
+
+static void score(const struct cache_rows *rows, const float *query, float *scores) {
+    for (uint32_t r = 0; r < rows->count; r++) {
+        float sum = 0;
+        for (uint32_t i = 0; i < rows->size; i++) sum += cached_value(rows, r, i) * query[i];
+        scores[r] = sum;
+    }
+}
+
+static void blend(const struct cache_rows *rows, const float *weights, float *sum) {
+    for (uint32_t r = 0; r < rows->count; r++)
+        for (uint32_t i = 0; i < rows->size; i++) sum[i] += weights[r] * cached_value(rows, r, i);
+}
+
+const struct cpu_kernels SCALAR_KERNELS = {
+    .name = "scalar",
+    .round = round_row,
+    .multiply_rounded = multiply_rounded,
+    .multiply_floats = multiply_floats,
+    .activate = activate,
+    .score = score,
+    .blend = blend,
+};
