@@ -12,6 +12,12 @@ __attribute__((format(printf, 3, 4))) void error_set(ds4p_error *error, ds4p_sta
 #define fail_out_of_memory(error)                                                                  \
     fail(error, DS4P_NO_MEMORY, "out of host memory. Close other programs, or lower --ram.")
 
+/* Passes on a failure that was recorded elsewhere. */
+static inline ds4p_status fail_as(ds4p_error *error, const ds4p_error *cause) {
+    if (error) *error = *cause;
+    return cause->status;
+}
+
 /* Returns from the calling function unless `call` gives DS4P_OK. */
 #define TRY(call)                                                                                  \
     do {                                                                                           \

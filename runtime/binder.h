@@ -10,7 +10,22 @@
 /* The layer of tensors outside the layers. Any other puts "blk.N." before a name. */
 #define NO_LAYER UINT32_MAX
 
-bool bind_ok(const struct binder *binder);
+struct binder {
+    const struct gguf *gguf;
+    struct network *network;
+    bool *claimed; /* for each of the file's tensors */
+    ds4p_error error;
+};
+
+/* A block of bind_alloc(). */
+struct allocation {
+    struct allocation *next;
+    max_align_t memory[];
+};
+
+static inline bool bind_ok(const struct binder *binder) {
+    return binder->error.status == DS4P_OK;
+}
 
 /* Rejects the file. The message follows its path and a colon. */
 __attribute__((format(printf, 3, 4))) void bind_fail(struct binder *binder, ds4p_status status,
@@ -27,6 +42,11 @@ float bind_number(struct binder *binder, const char *key);
 float bind_number_or(struct binder *binder, const char *key, float absent);
 
 const struct gguf_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name);
+
+/* Claims a tensor of this shape, in a type that we can multiply, without loading it. NULL after a
+ * failure. */
+const struct gguf_tensor *bind_tensor(struct binder *binder, uint32_t layer, const char *name,
+                                      uint32_t cols, uint32_t rows, uint32_t planes);
 
 /* A matrix, in the type that the file has. */
 void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, const char *name,

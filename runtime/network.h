@@ -28,6 +28,23 @@ struct moe_layer {
     float shared_limit;
 };
 
+enum weight_form {
+    WEIGHT_BLOCKS,        /* the tensor as it is in the file */
+    WEIGHT_FLOATS,        /* the tensor expanded */
+    WEIGHT_CONSTANTS,     /* `host`, which the architecture computed */
+    WEIGHT_TOKEN_EXPERTS, /* the tensor read into `host`, and kept off the device */
+};
+
+/* Something that was bound, and is yet to be loaded. */
+struct weight {
+    enum weight_form form;
+    const struct gguf_tensor *tensor;
+    void *host;
+    size_t bytes;
+    void *address; /* of the pointer that is to point at it */
+    struct weight *next;
+};
+
 struct network {
     const struct architecture *architecture;
     uint32_t layers, width, vocabulary, experts, top_k, trained_context;
@@ -35,7 +52,8 @@ struct network {
     float embedding_scale;
     struct moe_layer *moe; /* [layers] */
     void *body;            /* the architecture's own */
-    struct binder *binder; /* owns all of the above */
+    struct weight *weights;
+    struct allocation *allocations; /* all of the above */
 };
 
 /* What lay_out() is asked for. */
@@ -64,3 +82,8 @@ struct architecture {
 /* Checks the file against its architecture; reads no weights. `gguf` must outlive the network. */
 ds4p_status network_open(const struct gguf *gguf, struct network **network, ds4p_error *error);
 void network_close(struct network *network);
+
+/* The size of one expert's part. */
+static inline uint64_t expert_part_bytes(const struct gguf_tensor *tensor) {
+    return tensor->bytes / tensor->shape[2];
+}

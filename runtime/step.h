@@ -19,6 +19,9 @@ struct step {
     struct device *device; /* NULL in a dry step */
     struct stream *stream;
     struct moe *moe;
+    /* Called before each layer's experts; or NULL. It may fail the step. */
+    void (*on_layer)(struct step *step, uint32_t layer);
+    void *user;
     void *scratch;
     size_t scratch_needed; /* the most that an operation has asked for */
     ds4p_error error;
@@ -27,6 +30,9 @@ struct step {
 static inline bool step_ok(const struct step *step) {
     return step->error.status == DS4P_OK;
 }
+
+/* Fails the step if a device call did. */
+void step_check(struct step *step, device_fault fault);
 
 /* `buffer + offset`, but NULL for the NULL buffers of a dry step. */
 static inline float *step_at(float *buffer, size_t offset) {

@@ -1,0 +1,50 @@
+#include "runtime/buffers.h"
+
+/* A row of logits is half a megabyte, so a prompt's are taken a few at a time. */
+enum { MOST_LOGIT_ROWS = 32 };
+
+static uint32_t smaller(uint32_t a, uint32_t b) {
+    return a < b ? a : b;
+}
+
+void buffers_place(struct buffers *buffers, struct network *network, void *state, void *scratch,
+                   void *shared) {
+    struct workspace *workspace = &buffers->workspace;
+    workspace->state = (struct arena){.base = state};
+    workspace->scratch = (struct arena){.base = scratch};
+    buffers->shared = (struct arena){.base = shared};
+
+    network->architecture->lay_out(network, workspace);
+    moe_lay_out(&buffers->moe, network, workspace->batch, &workspace->scratch, &buffers->shared);
+    buffers->embeddings = arena_floats(&workspace->scratch, workspace->batch, network->width);
+    buffers->logits = arena_floats(&workspace->scratch, buffers->logit_rows, network->vocabulary);
+    buffers->op_scratch = arena_take(&workspace->scratch, buffers->op_scratch_bytes);
+    buffers->host_embeddings = arena_floats(&buffers->shared, workspace->batch, network->width);
+    buffers->host_logits = arena_floats(&buffers->shared, buffers->logit_rows, network->vocabulary);
+}
+
+/* The most scratch that an operation asks for, in a step that ends the context. */
+static size_t dry_run(struct buffers *buffers, const struct network *network, uint32_t tokens,
+                      enum arithmetic arithmetic) {
+    struct step step = {.tokens = tokens,
+                        .position = buffers->workspace.context - tokens,
+                        .arithmetic = arithmetic,
+                        .moe = &buffers->moe};
+    network->architecture->forward(network, &step);
+    network->architecture->head(network, &step, 0, smaller(tokens, buffers->logit_rows), NULL);
+    return step.scratch_needed;
+}
+
+void buffers_measure(struct buffers *buffers, struct network *network, uint32_t context,
+                     uint32_t batch, bool no_rounding) {
+    buffers->workspace =
+        (struct workspace){.context = context, .batch = batch, .no_rounding = no_rounding};
+    buffers->logit_rows = smaller(batch, MOST_LOGIT_ROWS);
+    buffers_place(buffers, network, NULL, NULL, NULL);
+
+    size_t prompt =
+        dry_run(buffers, network, batch, no_rounding ? ARITHMETIC_FLOAT : ARITHMETIC_MATRIX);
+    size_t decode = dry_run(buffers, network, smaller(batch, DECODE_MAX_TOKENS), ARITHMETIC_DECODE);
+    buffers->op_scratch_bytes = prompt > decode ? prompt : decode;
+    buffers_place(buffers, network, NULL, NULL, NULL);
+}

@@ -1,0 +1,110 @@
+/* Opens and closes an engine. */
+#include "runtime/engine.h"
+
+#include "offload/clock.h"
+#include "offload/devices.h"
+#include "runtime/plan.h"
+#include "runtime/weights.h"
+
+#include <stdlib.h>
+
+static const double FILL_POLL_SECONDS = 0.05;
+
+static ds4p_status allocate(ds4p_engine *engine, size_t bytes, const char *purpose, void **memory,
+                            ds4p_error *error) {
+    device_fault fault = engine->device->backend->alloc(engine->device, bytes, memory);
+    if (!fault) return DS4P_OK;
+    return fail(error, DS4P_NO_MEMORY,
+                "could not allocate %s on %s for %s (%s). Close other programs that use the "
+                "device, or lower --vram.",
+                size_text(bytes).text, engine->device_info->id, purpose, fault);
+}
+
+static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
+    const ds4p_plan *plan = &engine->plan;
+    struct buffers *buffers = &engine->buffers;
+    struct device *device = engine->device;
+    buffers_measure(buffers, engine->network, plan->context, plan->batch,
+                    engine->options.no_rounding);
+    TRY(allocate(engine, plan->weight_bytes, "weights", &engine->weight_memory, error));
+    TRY(allocate(engine, plan->state_bytes, "the context", &engine->state_memory, error));
+    TRY(allocate(engine, plan->scratch_bytes, "scratch", &engine->scratch_memory, error));
+    TRY(check_device(
+        device->backend->alloc_shared(device, buffers->shared.used, &engine->shared_memory),
+        error));
+    buffers_place(buffers, engine->network, engine->state_memory, engine->scratch_memory,
+                  engine->shared_memory);
+    TRY(check_device(device->backend->stream_create(device, &engine->stream), error));
+    return check_device(device->backend->event_create(device, false, &buffers->moe.routed), error);
+}
+
+static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_engine_options *given,
+                        ds4p_error *error) {
+    const ds4p_model *model = engine->model;
+    ds4p_engine_options *options = &engine->options;
+    TRY(struct_import(options, sizeof *options, given, error));
+    if ((unsigned)options->prefetch > DS4P_PREFETCH_OFF)
+        return fail(error, DS4P_INVALID, "%d is not a ds4p_prefetch.", (int)options->prefetch);
+    engine->progress = (struct progress){options->on_progress, options->user};
+    TRY(network_open(model->gguf, &engine->network, error));
+    TRY(plan_make(model, engine->network, engine->device_info, options, &engine->plan, error));
+    TRY(allocate_buffers(engine, error));
+
+    ds4p_pager_options paging = plan_pager_options(&engine->plan, options);
+    options->policy = NULL;
+    TRY(ds4p_pager_open(device, &model->layout, &paging, &engine->pager, error));
+    engine->buffers.moe.pager = engine->pager;
+    engine->buffers.moe.hints = options->prefetch != DS4P_PREFETCH_OFF;
+
+    /* No token can come before these weights, so they have the disk to themselves. */
+    TRY(weights_load(engine->network, model->gguf, engine->device, engine->weight_memory,
+                     &engine->progress, error));
+    ds4p_pager_start_fill(engine->pager);
+    engine->load_seconds = clock_seconds() - engine->opened_at;
+    return DS4P_OK;
+}
+
+ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
+                             const ds4p_engine_options *options, ds4p_engine **engine,
+                             ds4p_error *error) {
+    *engine = calloc(1, sizeof **engine);
+    if (!*engine) return fail_out_of_memory(error);
+    (*engine)->model = model;
+    (*engine)->device = device_of(device);
+    (*engine)->device_info = ds4p_device_describe(device);
+    (*engine)->opened_at = clock_seconds();
+    ds4p_status status = load(*engine, device, options, error);
+    if (status != DS4P_OK) {
+        ds4p_engine_close(*engine);
+        *engine = NULL;
+    }
+    return status;
+}
+
+const ds4p_plan *ds4p_engine_plan(const ds4p_engine *engine) {
+    return &engine->plan;
+}
+
+ds4p_status ds4p_engine_wait_filled(ds4p_engine *engine, ds4p_error *error) {
+    uint64_t done, total;
+    do {
+        TRY(ds4p_pager_wait_fill(engine->pager, FILL_POLL_SECONDS, &done, &total, error));
+        TRY(progress_tell(&engine->progress, DS4P_STAGE_EXPERTS, done, total, error));
+    } while (done < total);
+    return DS4P_OK;
+}
+
+void ds4p_engine_close(ds4p_engine *engine) {
+    if (!engine) return;
+    struct device *device = engine->device;
+    const struct backend *backend = device->backend;
+    ds4p_pager_close(engine->pager);
+    if (engine->stream) backend->stream_destroy(device, engine->stream);
+    if (engine->buffers.moe.routed) backend->event_destroy(device, engine->buffers.moe.routed);
+    if (engine->weight_memory) backend->free(device, engine->weight_memory);
+    if (engine->state_memory) backend->free(device, engine->state_memory);
+    if (engine->scratch_memory) backend->free(device, engine->scratch_memory);
+    if (engine->shared_memory) backend->free_shared(device, engine->shared_memory);
+    network_close(engine->network);
+    free(engine);
+}

@@ -1,0 +1,161 @@
+/* Appends tokens to an engine's sequence, a chunk at a time. The device is idle between chunks. */
+#include "runtime/engine.h"
+
+#include "offload/clock.h"
+#include "runtime/tensor_floats.h"
+
+struct evaluation {
+    ds4p_engine *engine;
+    ds4p_batch batch;
+    enum arithmetic arithmetic;
+    ds4p_phase phase;
+    size_t done; /* tokens before this chunk */
+};
+
+static void move_floats(struct step *step, const float *from, float *to, size_t count) {
+    step_launch(step, &(struct op){.kind = OP_MOVE, .move = {from, to, count}});
+}
+
+static void finish(struct step *step) {
+    step_check(step, step->device->backend->stream_sync(step->device, step->stream));
+}
+
+/* The table stays in the file, where a token costs one small read. In VRAM it would displace
+ * hundreds of experts. */
+static ds4p_status look_up_embeddings(const ds4p_engine *engine, const struct step *step,
+                                      ds4p_error *error) {
+    const struct network *network = engine->network;
+    const struct gguf *gguf = engine->model->gguf;
+    size_t width = network->width;
+    float *rows = engine->buffers.host_embeddings;
+    for (uint32_t i = 1; i < step->tokens; i++)
+        tensor_expect_floats(gguf, network->embedding, step->ids[i] * width, width);
+    for (uint32_t i = 0; i < step->tokens; i++)
+        TRY(tensor_read_floats(gguf, network->embedding, step->ids[i] * width, width,
+                               rows + i * width, error));
+    for (size_t i = 0; i < step->tokens * width; i++) rows[i] *= network->embedding_scale;
+    return DS4P_OK;
+}
+
+static void tell_progress(struct step *step, uint32_t layer) {
+    const struct evaluation *evaluation = step->user;
+    const ds4p_engine *engine = evaluation->engine;
+    uint64_t done = evaluation->done + (uint64_t)step->tokens * layer / engine->network->layers;
+    progress_tell(&engine->progress, DS4P_STAGE_PROMPT, done, evaluation->batch.count,
+                  &step->error);
+}
+
+/* Computes those of the chunk's logits that the caller wants. The request's last always are. */
+static void deliver_logits(const struct evaluation *evaluation, struct step *step) {
+    ds4p_engine *engine = evaluation->engine;
+    const struct network *network = engine->network;
+    const struct buffers *buffers = &engine->buffers;
+    const ds4p_batch *batch = &evaluation->batch;
+    size_t from = batch->count - 1, end = evaluation->done + step->tokens;
+    if (batch->on_logits && batch->logits_from < from) from = batch->logits_from;
+    if (from < evaluation->done) from = evaluation->done;
+
+    while (from < end && step_ok(step)) {
+        size_t rows = end - from < buffers->logit_rows ? end - from : buffers->logit_rows;
+        network->architecture->head(network, step, from - evaluation->done, rows, buffers->logits);
+        move_floats(step, buffers->logits, buffers->host_logits, rows * network->vocabulary);
+        finish(step);
+        for (size_t row = 0; row < rows && step_ok(step); row++, from++) {
+            engine->logits = buffers->host_logits + row * network->vocabulary;
+            if (batch->on_logits && from >= batch->logits_from)
+                batch->on_logits(batch->user, from, engine->logits);
+        }
+    }
+}
+
+static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens,
+                                  ds4p_error *error) {
+    ds4p_engine *engine = evaluation->engine;
+    const struct network *network = engine->network;
+    struct buffers *buffers = &engine->buffers;
+    struct step step = {.tokens = tokens,
+                        .position = engine->position,
+                        .embeddings = buffers->embeddings,
+                        .arithmetic = evaluation->arithmetic,
+                        .ids = evaluation->batch.tokens + evaluation->done,
+                        .phase = evaluation->phase,
+                        .device = engine->device,
+                        .stream = engine->stream,
+                        .moe = &buffers->moe,
+                        .on_layer = evaluation->phase == DS4P_PHASE_PREFILL ? tell_progress : NULL,
+                        .user = evaluation,
+                        .scratch = buffers->op_scratch};
+    moe_begin(&step);
+    TRY(look_up_embeddings(engine, &step, error));
+    move_floats(&step, buffers->host_embeddings, step.embeddings, (size_t)tokens * network->width);
+    network->architecture->forward(network, &step);
+    deliver_logits(evaluation, &step);
+    finish(&step);
+    if (!step_ok(&step)) return fail_as(error, &step.error);
+    engine->position += tokens;
+    evaluation->done += tokens;
+    return DS4P_OK;
+}
+
+static ds4p_status evaluate(struct evaluation *evaluation, ds4p_error *error) {
+    ds4p_engine *engine = evaluation->engine;
+    size_t count = evaluation->batch.count;
+    struct phase_counters *counters = &engine->phases[evaluation->phase];
+    while (evaluation->done < count) {
+        size_t left = count - evaluation->done;
+        uint32_t tokens = left < engine->plan.batch ? left : engine->plan.batch;
+        double start = clock_seconds();
+        TRY(evaluate_chunk(evaluation, tokens, error));
+        counters->tokens += tokens;
+        counters->seconds += clock_seconds() - start;
+    }
+    if (engine->first_token_seconds == 0)
+        engine->first_token_seconds = clock_seconds() - engine->opened_at;
+    if (evaluation->phase == DS4P_PHASE_DECODE) return DS4P_OK;
+    return progress_tell(&engine->progress, DS4P_STAGE_PROMPT, count, count, error);
+}
+
+static ds4p_status check_batch(const ds4p_engine *engine, const ds4p_batch *batch,
+                               ds4p_error *error) {
+    uint32_t vocabulary = engine->network->vocabulary;
+    if (batch->count == 0 || !batch->tokens)
+        return fail(error, DS4P_INVALID, "there are no tokens to evaluate. Give at least one.");
+    for (size_t i = 0; i < batch->count; i++)
+        if ((uint32_t)batch->tokens[i] >= vocabulary)
+            return fail(error, DS4P_INVALID, "there is no token %d: this model's ids are 0 to %u.",
+                        batch->tokens[i], vocabulary - 1);
+    if (batch->count > engine->plan.context - engine->position)
+        return fail(error, DS4P_CONTEXT_FULL,
+                    "%zu tokens do not fit in a context of %u. Raise --ctx, or shorten the text.",
+                    engine->position + batch->count, engine->plan.context);
+    return DS4P_OK;
+}
+
+ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_error *error) {
+    struct evaluation evaluation = {.engine = engine};
+    TRY(struct_import(&evaluation.batch, sizeof evaluation.batch, batch, error));
+    TRY(check_batch(engine, &evaluation.batch, error));
+    size_t count = evaluation.batch.count;
+    evaluation.phase =
+        count > 1 || evaluation.batch.is_prompt ? DS4P_PHASE_PREFILL : DS4P_PHASE_DECODE;
+    evaluation.arithmetic = engine->options.no_rounding ? ARITHMETIC_FLOAT
+                            : count > DECODE_MAX_TOKENS ? ARITHMETIC_MATRIX
+                                                        : ARITHMETIC_DECODE;
+    ds4p_status status = evaluate(&evaluation, error);
+    /* Some layers have seen the chunk and some have not. */
+    if (status != DS4P_OK) ds4p_engine_reset(engine);
+    return status;
+}
+
+const float *ds4p_engine_logits(const ds4p_engine *engine) {
+    return engine->logits;
+}
+
+uint32_t ds4p_engine_position(const ds4p_engine *engine) {
+    return engine->position;
+}
+
+void ds4p_engine_reset(ds4p_engine *engine) {
+    engine->position = 0;
+    engine->logits = NULL;
+}

@@ -1,0 +1,109 @@
+#include "runtime/model.h"
+
+#include "offload/error.h"
+#include "runtime/text/tokenizer.h"
+
+#include <stdlib.h>
+
+static ds4p_status locate_experts(ds4p_model *model, const struct network *network,
+                                  ds4p_error *error) {
+    const struct gguf *gguf = model->gguf;
+    size_t experts = (size_t)network->layers * network->experts;
+    model->paths = calloc(gguf->file_count, sizeof *model->paths);
+    model->ranges = calloc(experts * EXPERT_PARTS, sizeof *model->ranges);
+    if (!model->paths || !model->ranges) return fail_out_of_memory(error);
+
+    for (uint32_t i = 0; i < gguf->file_count; i++) {
+        model->paths[i] = gguf->files[i].path;
+        model->info.file_bytes += gguf->files[i].bytes;
+    }
+    for (size_t expert = 0; expert < experts; expert++)
+        for (int part = 0; part < EXPERT_PARTS; part++) {
+            const struct gguf_tensor *tensor =
+                network->moe[expert / network->experts].experts[part];
+            uint64_t bytes = expert_part_bytes(tensor);
+            model->ranges[expert * EXPERT_PARTS + part] =
+                (ds4p_range){.file = tensor->file,
+                             .offset = tensor->offset + expert % network->experts * bytes,
+                             .bytes = bytes};
+            model->info.expert_bytes += bytes;
+        }
+    model->layout = (ds4p_layout){.size = sizeof model->layout,
+                                  .paths = model->paths,
+                                  .file_count = gguf->file_count,
+                                  .layers = network->layers,
+                                  .experts = network->experts,
+                                  .top_k = network->top_k,
+                                  .parts = EXPERT_PARTS,
+                                  .ranges = model->ranges};
+    return DS4P_OK;
+}
+
+static ds4p_status read_header(ds4p_model *model, const char *path, ds4p_error *error) {
+    TRY(gguf_open(path, &model->gguf, error));
+    struct network *network;
+    TRY(network_open(model->gguf, &network, error));
+    const char *name = gguf_string(gguf_find(model->gguf, "general.name"), 0, NULL);
+    model->info = (ds4p_model_info){.name = name ? name : network->architecture->name,
+                                    .architecture = network->architecture->name,
+                                    .layers = network->layers,
+                                    .experts = network->experts,
+                                    .top_k = network->top_k,
+                                    .vocabulary = network->vocabulary,
+                                    .trained_context = network->trained_context};
+    ds4p_status status = locate_experts(model, network, error);
+    network_close(network);
+    TRY(status);
+
+    TRY(tokenizer_from_gguf(model->gguf, &model->tokenizer, error));
+    if (ds4p_token_count(model->tokenizer) > model->info.vocabulary)
+        return fail(error, DS4P_BAD_FILE,
+                    "%s: the tokenizer has %u tokens, but the embedding table only %u. Convert or "
+                    "download the model again.",
+                    path, ds4p_token_count(model->tokenizer), model->info.vocabulary);
+    return DS4P_OK;
+}
+
+ds4p_status ds4p_model_open(const char *path, ds4p_model **model, ds4p_error *error) {
+    *model = calloc(1, sizeof **model);
+    if (!*model) return fail_out_of_memory(error);
+    ds4p_status status = read_header(*model, path, error);
+    if (status != DS4P_OK) {
+        ds4p_model_close(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+const ds4p_model_info *ds4p_model_describe(const ds4p_model *model) {
+    return &model->info;
+}
+
+const ds4p_tokenizer *ds4p_model_tokenizer(const ds4p_model *model) {
+    return model->tokenizer;
+}
+
+static double suggested(const ds4p_model *model, const char *key, double most, double absent) {
+    double value;
+    bool usable =
+        gguf_number(gguf_find(model->gguf, key), 0, &value) && value >= 0 && value <= most;
+    return usable ? value : absent;
+}
+
+void ds4p_model_suggest_sampling(const ds4p_model *model, ds4p_sampler_options *options) {
+    /* A file that suggests a temperature means the filters that it leaves out to be off. */
+    bool silent = !gguf_find(model->gguf, "general.sampling.temp");
+    options->temperature = suggested(model, "general.sampling.temp", 100, 0.8);
+    options->top_k = suggested(model, "general.sampling.top_k", UINT32_MAX, silent ? 40 : 0);
+    options->top_p = suggested(model, "general.sampling.top_p", 1, silent ? 0.95 : 1);
+    options->min_p = suggested(model, "general.sampling.min_p", 1, silent ? 0.05 : 0);
+}
+
+void ds4p_model_close(ds4p_model *model) {
+    if (!model) return;
+    ds4p_tokenizer_close(model->tokenizer);
+    gguf_close(model->gguf);
+    free((void *)model->paths);
+    free(model->ranges);
+    free(model);
+}

@@ -1,0 +1,255 @@
+#include "runtime/plan.h"
+
+#include "offload/error.h"
+#include "runtime/buffers.h"
+#include "runtime/weights.h"
+
+#include <stdio.h>
+
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+
+enum {
+    DEFAULT_CONTEXT = 8192,
+    LARGEST_CONTEXT = 1 << 24,
+    LARGEST_BATCH = 1 << 14,
+    GPU_BATCH = 2048,
+    CPU_BATCH = 256,
+    SMALLEST_DEFAULT_BATCH = 32,
+    /* Scratch displaces experts, so by default it gets no more than this part of the budget. */
+    SCRATCH_SHARE = 20,
+    /* A RAM tier that only passes experts from the disk to the device, in tokens' worth. */
+    STAGING_DEPTH = 8,
+};
+
+/* What a GPU driver adds to our allocations: kernel code, streams, and rounding up to pages. */
+#define DRIVER_BYTES (64 * MIB)
+
+struct planner {
+    const ds4p_model *model;
+    struct network *network;
+    const ds4p_device_info *device;
+    const ds4p_engine_options *options;
+    uint64_t available_ram;
+    ds4p_pager_plan limits; /* of which the least and full figures count */
+    ds4p_plan plan;
+};
+
+static uint64_t smaller(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static uint64_t larger(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
+static uint64_t less(uint64_t amount, uint64_t taken) {
+    return amount > taken ? amount - taken : 0;
+}
+
+/* Rounded up, so that a budget of the size shown is enough. */
+static struct size_text enough(uint64_t bytes) {
+    struct size_text size;
+    unsigned long long mebibytes = (bytes + MIB - 1) / MIB;
+    snprintf(size.text, sizeof size.text, "%lluM", mebibytes);
+    return size;
+}
+
+static uint64_t spare_ram(const struct planner *planner) {
+    uint64_t available = planner->available_ram;
+    return available - smaller(larger(6 * GIB, available / 100 * 15), available / 2);
+}
+
+static uint64_t staging_bytes(const struct planner *planner) {
+    return smaller(planner->limits.ram.least_bytes * STAGING_DEPTH, planner->limits.ram.full_bytes);
+}
+
+static uint64_t default_vram(const struct planner *planner) {
+    const ds4p_device_info *device = planner->device;
+    /* A desktop's share of the card grows as windows open. */
+    uint64_t free = less(device->free_bytes, smaller(device->total_bytes / 24, GIB));
+    if (!device->shares_host_memory) return free;
+    uint64_t ram = planner->options->ram_bytes;
+    uint64_t shared = less(spare_ram(planner), ram ? ram : staging_bytes(planner));
+    return device->is_gpu ? smaller(free, shared) : shared;
+}
+
+static uint64_t default_ram(const struct planner *planner) {
+    const ds4p_plan *plan = &planner->plan;
+    uint64_t spare = spare_ram(planner);
+    if (planner->device->shares_host_memory) spare = less(spare, plan->vram_bytes);
+    bool all_in_vram = plan->vram_slot_bytes >= planner->limits.vram.full_bytes;
+    return all_in_vram && !planner->options->ram_slots ? smaller(spare, staging_bytes(planner))
+                                                       : spare;
+}
+
+static uint64_t fixed_bytes(const ds4p_plan *plan) {
+    return plan->weight_bytes + plan->state_bytes + plan->scratch_bytes + plan->driver_bytes;
+}
+
+static void measure(struct planner *planner) {
+    ds4p_plan *plan = &planner->plan;
+    struct buffers buffers = {0};
+    buffers_measure(&buffers, planner->network, plan->context, plan->batch,
+                    planner->options->no_rounding);
+    plan->state_bytes = buffers.workspace.state.used;
+    plan->scratch_bytes = buffers.workspace.scratch.used;
+}
+
+static bool fits(const struct planner *planner) {
+    return fixed_bytes(&planner->plan) + planner->limits.vram.least_bytes <=
+           planner->plan.vram_budget;
+}
+
+static void choose_batch(struct planner *planner) {
+    ds4p_plan *plan = &planner->plan;
+    uint32_t asked = planner->options->batch;
+    plan->batch = smaller(asked                     ? asked
+                          : planner->device->is_gpu ? GPU_BATCH
+                                                    : CPU_BATCH,
+                          plan->context);
+    measure(planner);
+    while (!asked && plan->batch > SMALLEST_DEFAULT_BATCH &&
+           (plan->scratch_bytes > plan->vram_budget / SCRATCH_SHARE || !fits(planner))) {
+        plan->batch /= 2;
+        measure(planner);
+    }
+}
+
+static ds4p_status refuse_vram(const struct planner *planner, ds4p_error *error) {
+    const ds4p_plan *plan = &planner->plan;
+    const ds4p_tier_plan *slots = &planner->limits.vram;
+    uint64_t needed = fixed_bytes(plan) + slots->least_bytes;
+    bool given = planner->options->vram_bytes != 0;
+    char advice[96] = "Close other programs that use the device";
+    if (given) snprintf(advice, sizeof advice, "Give --vram %s or more", enough(needed).text);
+    return fail(error, DS4P_NO_MEMORY,
+                "%s is %s, but this model needs at least %s on %s: %s of weights, %s for a context "
+                "of %u tokens, %s of scratch and %s for %u experts. %s, or lower --ctx.",
+                given ? "the VRAM budget" : "the free VRAM, less a reserve,",
+                size_text(plan->vram_budget).text, size_text(needed).text, planner->device->id,
+                size_text(plan->weight_bytes).text, size_text(plan->state_bytes).text,
+                plan->context, size_text(plan->scratch_bytes + plan->driver_bytes).text,
+                size_text(slots->least_bytes).text, slots->least_slots, advice);
+}
+
+/* The pager's plan for the tier budgets. An unset one is unlimited. */
+static ds4p_status plan_tiers(const struct planner *planner, uint64_t vram, uint64_t ram,
+                              ds4p_pager_plan *tiers, ds4p_error *error) {
+    ds4p_pager_options options = {.size = sizeof options,
+                                  .vram_bytes = vram ? vram : UINT64_MAX,
+                                  .ram_bytes = ram ? ram : UINT64_MAX,
+                                  .vram_slots = planner->options->vram_slots,
+                                  .ram_slots = planner->options->ram_slots,
+                                  .policy = planner->options->policy};
+    *tiers = (ds4p_pager_plan){.size = sizeof *tiers};
+    return ds4p_pager_make_plan(&planner->model->layout, &options, tiers, error);
+}
+
+static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
+    ds4p_plan *plan = &planner->plan;
+    const ds4p_engine_options *options = planner->options;
+    plan->vram_budget = options->vram_bytes ? options->vram_bytes : default_vram(planner);
+    plan->weight_bytes = weights_bytes(planner->network);
+    plan->driver_bytes = planner->device->is_gpu ? DRIVER_BYTES : 0;
+    choose_batch(planner);
+    if (!fits(planner)) return refuse_vram(planner, error);
+
+    ds4p_pager_plan tiers;
+    TRY(plan_tiers(planner, plan->vram_budget - fixed_bytes(plan), 0, &tiers, error));
+    plan->vram_slots = tiers.vram.slots;
+    plan->vram_slot_bytes = tiers.vram.bytes;
+    plan->vram_bytes = fixed_bytes(plan) + tiers.vram.bytes;
+    if (options->vram_slots && !options->vram_bytes &&
+        tiers.vram.slots < planner->limits.vram.slots)
+        return fail(error, DS4P_NO_MEMORY,
+                    "--vram-slots %u takes %s, but %s has room for %u slots. Ask for fewer.",
+                    options->vram_slots, size_text(planner->limits.vram.bytes).text,
+                    planner->device->id, tiers.vram.slots);
+    if (plan->vram_bytes > planner->device->free_bytes)
+        return fail(error, DS4P_NO_MEMORY,
+                    "the plan takes %s on %s, which has %s free. Lower --vram, or leave it out to "
+                    "use what is free.",
+                    size_text(plan->vram_bytes).text, planner->device->id,
+                    size_text(planner->device->free_bytes).text);
+    return DS4P_OK;
+}
+
+static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
+    ds4p_plan *plan = &planner->plan;
+    const ds4p_engine_options *options = planner->options;
+    const ds4p_tier_plan *limits = &planner->limits.ram;
+    plan->ram_budget =
+        options->ram_bytes ? options->ram_bytes : larger(default_ram(planner), limits->least_bytes);
+    if (plan->ram_budget < limits->least_bytes)
+        return fail(error, DS4P_NO_MEMORY,
+                    "the RAM budget is %s, but this model needs at least %s, for %u experts. Give "
+                    "--ram %s or more.",
+                    size_text(plan->ram_budget).text, size_text(limits->least_bytes).text,
+                    limits->least_slots, enough(limits->least_bytes).text);
+
+    ds4p_pager_plan tiers;
+    TRY(plan_tiers(planner, 0, plan->ram_budget, &tiers, error));
+    plan->ram_slots = tiers.ram.slots;
+    plan->ram_slot_bytes = tiers.ram.bytes;
+    if (options->ram_slots && !options->ram_bytes && tiers.ram.slots < limits->slots)
+        return fail(error, DS4P_NO_MEMORY,
+                    "--ram-slots %u takes %s, but there is room for %u slots. Ask for fewer.",
+                    options->ram_slots, size_text(limits->bytes).text, tiers.ram.slots);
+    uint64_t host = tiers.ram.bytes + (planner->device->shares_host_memory ? plan->vram_bytes : 0);
+    if (host > planner->available_ram)
+        return fail(error, DS4P_NO_MEMORY,
+                    "the plan takes %s of RAM, but %s is available. Lower --ram, or leave it out "
+                    "to use what is available.",
+                    size_text(host).text, size_text(planner->available_ram).text);
+    return DS4P_OK;
+}
+
+ds4p_status plan_make(const ds4p_model *model, struct network *network,
+                      const ds4p_device_info *device, const ds4p_engine_options *options,
+                      ds4p_plan *plan, ds4p_error *error) {
+    if (options->context > LARGEST_CONTEXT || options->batch > LARGEST_BATCH)
+        return fail(error, DS4P_INVALID, "--ctx can be at most %d, and --batch at most %d.",
+                    LARGEST_CONTEXT, LARGEST_BATCH);
+    struct planner planner = {.model = model,
+                              .network = network,
+                              .device = device,
+                              .options = options,
+                              .available_ram = ds4p_available_ram(),
+                              .plan = {.size = sizeof *plan, .context = options->context}};
+    if (!options->context)
+        planner.plan.context = smaller(DEFAULT_CONTEXT, network->trained_context);
+    TRY(plan_tiers(&planner, 0, 0, &planner.limits, error));
+    TRY(plan_vram(&planner, error));
+    TRY(plan_ram(&planner, error));
+    *plan = planner.plan;
+    return DS4P_OK;
+}
+
+ds4p_pager_options plan_pager_options(const ds4p_plan *plan, const ds4p_engine_options *options) {
+    return (ds4p_pager_options){.size = sizeof(ds4p_pager_options),
+                                .vram_bytes = plan->vram_budget - fixed_bytes(plan),
+                                .ram_bytes = plan->ram_budget,
+                                .vram_slots = options->vram_slots,
+                                .ram_slots = options->ram_slots,
+                                .policy = options->policy,
+                                .io = options->io,
+                                .strict = options->strict,
+                                .on_fallback = options->on_fallback,
+                                .user = options->user};
+}
+
+ds4p_status ds4p_engine_make_plan(const ds4p_model *model, const ds4p_device *device,
+                                  const ds4p_engine_options *options, ds4p_plan *plan,
+                                  ds4p_error *error) {
+    ds4p_engine_options ours;
+    TRY(struct_import(&ours, sizeof ours, options, error));
+    struct network *network;
+    TRY(network_open(model->gguf, &network, error));
+    ds4p_plan made;
+    ds4p_status status =
+        plan_make(model, network, ds4p_device_describe(device), &ours, &made, error);
+    network_close(network);
+    if (status == DS4P_OK) struct_export(plan, &made, sizeof made);
+    return status;
+}

@@ -1,0 +1,17 @@
+/* The caller's progress callback, which is also how it cancels. */
+#pragma once
+
+#include "ds4pager/engine.h"
+#include "offload/error.h"
+
+struct progress {
+    bool (*callback)(void *user, ds4p_stage stage, uint64_t done, uint64_t total);
+    void *user;
+};
+
+static inline ds4p_status progress_tell(const struct progress *progress, ds4p_stage stage,
+                                        uint64_t done, uint64_t total, ds4p_error *error) {
+    if (progress->callback && !progress->callback(progress->user, stage, done, total))
+        return fail(error, DS4P_CANCELLED, "cancelled.");
+    return DS4P_OK;
+}

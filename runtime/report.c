@@ -1,0 +1,87 @@
+/* Adds what the engine knows to the pager's report. docs/stats.md describes the keys. */
+#include "offload/report.h"
+
+#include "runtime/engine.h"
+
+static json_int_t integer(uint64_t value) {
+    return (json_int_t)value;
+}
+
+/* JSON holds only valid UTF-8, and a name from a file may be anything. */
+static json_t *text(const char *string) {
+    json_t *valid = json_string(string);
+    return valid ? valid : json_string(gguf_printable(string).text);
+}
+
+static json_t *phase_report(const struct phase_counters *phase) {
+    return json_pack("{sI sf sf}", "tokens", integer(phase->tokens), "seconds", phase->seconds,
+                     "tokens_per_s", phase->seconds > 0 ? phase->tokens / phase->seconds : 0.0);
+}
+
+static json_t *model_report(const ds4p_model_info *model) {
+    return json_pack("{so ss si si si sI sI}", "name", text(model->name), "architecture",
+                     model->architecture, "layers", model->layers, "experts", model->experts,
+                     "top_k", model->top_k, "file_bytes", integer(model->file_bytes),
+                     "expert_bytes", integer(model->expert_bytes));
+}
+
+static json_t *device_report(const ds4p_engine *engine) {
+    const ds4p_device_info *info = engine->device_info;
+    json_t *report = json_pack("{ss so ss}", "id", info->id, "name", text(info->name),
+                               "architecture", info->architecture);
+    struct device_usage usage;
+    if (engine->device->backend->usage(engine->device, &usage) != NULL) return report;
+    json_object_set_new(report, "peak_bytes", json_integer(integer(usage.peak_allocated_bytes)));
+    /* Nothing is freed while an engine is open, so the driver's figure now is its peak. */
+    if (info->is_gpu && usage.free_bytes <= info->free_bytes)
+        json_object_set_new(report, "peak_driver_bytes",
+                            json_integer(integer(info->free_bytes - usage.free_bytes)));
+    return report;
+}
+
+static json_t *plan_report(const ds4p_plan *plan) {
+    const struct {
+        const char *key;
+        uint64_t value;
+    } fields[] = {{"context", plan->context},
+                  {"batch", plan->batch},
+                  {"vram_budget", plan->vram_budget},
+                  {"vram_bytes", plan->vram_bytes},
+                  {"weight_bytes", plan->weight_bytes},
+                  {"state_bytes", plan->state_bytes},
+                  {"scratch_bytes", plan->scratch_bytes},
+                  {"driver_bytes", plan->driver_bytes},
+                  {"vram_slot_bytes", plan->vram_slot_bytes},
+                  {"vram_slots", plan->vram_slots},
+                  {"ram_budget", plan->ram_budget},
+                  {"ram_slot_bytes", plan->ram_slot_bytes},
+                  {"ram_slots", plan->ram_slots}};
+    json_t *report = json_object();
+    for (size_t i = 0; i < sizeof fields / sizeof fields[0]; i++)
+        json_object_set_new(report, fields[i].key, json_integer(integer(fields[i].value)));
+    return report;
+}
+
+static json_t *settings_report(const ds4p_engine *engine) {
+    static const char *const prefetch_names[] = {"auto", "exact", "off"};
+    const ds4p_engine_options *options = &engine->options;
+    return json_pack("{ss sb sb si}", "prefetch", prefetch_names[options->prefetch], "strict",
+                     options->strict, "no_rounding", options->no_rounding, "threads",
+                     engine->device_info->threads);
+}
+
+ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error) {
+    json_t *report = pager_report(engine->pager);
+    json_t *ours = json_pack(
+        "{so so sf sf so so so so}", "decode", phase_report(&engine->phases[DS4P_PHASE_DECODE]),
+        "prefill", phase_report(&engine->phases[DS4P_PHASE_PREFILL]), "load_s",
+        engine->load_seconds, "first_token_s", engine->first_token_seconds, "model",
+        model_report(&engine->model->info), "device", device_report(engine), "plan",
+        plan_report(&engine->plan), "settings", settings_report(engine));
+    if (json_object_update_recursive(report, ours) != 0) {
+        json_decref(report);
+        report = NULL;
+    }
+    json_decref(ours);
+    return report_print(report, json, error);
+}
