@@ -1,5 +1,6 @@
 /* Filling the KV cache, and attending over it. */
 #include "kernels/cpu/operations.h"
+#include "kernels/cpu/softmax.h"
 #include "kernels/formats/floats.h"
 
 #include <string.h>
@@ -66,27 +67,6 @@ struct attention {
     const struct cpu_kernels *kernels;
 };
 
-/* A softmax taken a block at a time: `sum` and `total` are relative to the highest score so far. */
-struct running_softmax {
-    float peak, total;
-    float sum[ATTENTION_MAX_HEAD_SIZE];
-};
-
-/* Turns a block's scores into weights, rescaling what came before if they hold a new peak. */
-static void weigh(struct running_softmax *softmax, const struct attention_op *op, float *scores,
-                  uint32_t count) {
-    float peak = softmax->peak;
-    for (uint32_t p = 0; p < count; p++) {
-        scores[p] *= op->scale;
-        peak = scores[p] > peak ? scores[p] : peak;
-    }
-    float fade = expf(softmax->peak - peak), total = 0;
-    for (uint32_t i = 0; i < op->cache.head_size; i++) softmax->sum[i] *= fade;
-    for (uint32_t p = 0; p < count; p++) total += scores[p] = expf(scores[p] - peak);
-    softmax->total = softmax->total * fade + total;
-    softmax->peak = peak;
-}
-
 static void attend_head(void *context, uint32_t index) {
     const struct attention *attention = context;
     const struct attention_op *op = attention->op;
@@ -105,7 +85,7 @@ static void attend_head(void *context, uint32_t index) {
         rows.count = task_items(positions, first, BLOCK_POSITIONS);
         rows.data = (const uint8_t *)cache->keys + offset;
         attention->kernels->score(&rows, op->q + at, scores);
-        weigh(&softmax, op, scores, rows.count);
+        softmax_weigh(&softmax, &rows, op->scale, scores);
         rows.data = (const uint8_t *)cache->values + offset;
         attention->kernels->blend(&rows, scores, softmax.sum);
     }

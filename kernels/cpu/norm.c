@@ -12,8 +12,12 @@ static float sum_of_squares(const float *x, size_t count) {
     return sum;
 }
 
+float inverse_rms(const float *x, uint32_t cols, float epsilon) {
+    return 1 / sqrtf(sum_of_squares(x, cols) / (float)cols + epsilon);
+}
+
 void normalise_row(const float *x, const float *weight, uint32_t cols, float epsilon, float *out) {
-    float scale = 1 / sqrtf(sum_of_squares(x, cols) / (float)cols + epsilon);
+    float scale = inverse_rms(x, cols, epsilon);
     for (uint32_t i = 0; i < cols; i++) out[i] = weight ? x[i] * scale * weight[i] : x[i] * scale;
 }
 

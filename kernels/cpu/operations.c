@@ -39,7 +39,17 @@ void cpu_execute(struct pool *pool, const struct cpu_kernels *kernels, const str
     case OP_DELAY:
         delay(op->delay.microseconds);
         break;
-    default:
+    case OP_V4_MIX:
+        cpu_v4_mix(pool, kernels, op);
+        break;
+    case OP_V4_STORE:
+        cpu_v4_store(pool, op);
+        break;
+    case OP_V4_INDEX:
+        cpu_v4_index(pool, kernels, op);
+        break;
+    case OP_V4_ATTENTION:
+        cpu_v4_attention(pool, kernels, op);
         break;
     }
 }

@@ -14,6 +14,12 @@ void cpu_combine(struct pool *, const struct op *);
 void cpu_rms_norm(struct pool *, const struct op *);
 void cpu_rope_store(struct pool *, const struct op *);
 void cpu_attention(struct pool *, const struct cpu_kernels *, const struct op *);
+void cpu_v4_mix(struct pool *, const struct cpu_kernels *, const struct op *);
+void cpu_v4_store(struct pool *, const struct op *);
+void cpu_v4_index(struct pool *, const struct cpu_kernels *, const struct op *);
+void cpu_v4_attention(struct pool *, const struct cpu_kernels *, const struct op *);
 
+/* 1 / sqrt(mean(x * x) + epsilon) */
+float inverse_rms(const float *x, uint32_t cols, float epsilon);
 /* One row of an rms_norm_op. */
 void normalise_row(const float *x, const float *weight, uint32_t cols, float epsilon, float *out);
