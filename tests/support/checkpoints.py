@@ -1,0 +1,104 @@
+"""Small random models in transformers, the reference for the standard architectures."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from support.vocabulary import CHAT_TEMPLATE, CONTROL, END_OF_TEXT, IM_END, byte_alphabet
+
+# No two dimensions are equal and no setting is its default, so that a mix-up shows.
+COMMON = {
+    "vocab_size": 288,
+    "hidden_size": 192,
+    "intermediate_size": 160,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "num_experts_per_tok": 3,
+    "max_position_embeddings": 512,
+    "rms_norm_eps": 1e-3,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5000.0},
+    "tie_word_embeddings": False,
+    "bos_token_id": END_OF_TEXT,
+    "eos_token_id": IM_END,
+    "pad_token_id": None,
+}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "qwen3_moe": {
+        "num_experts": 10,
+        "moe_intermediate_size": 96,
+        "head_dim": 128,
+        "norm_topk_prob": True,
+    },
+    # As published: llama.cpp cannot load an OLMoE that has fewer key heads than query heads.
+    "olmoe": {"num_experts": 10, "num_key_value_heads": 6, "rms_norm_eps": 1e-5},
+    "granitemoe": {
+        "num_local_experts": 10,
+        "num_attention_heads": 3,
+        "num_key_value_heads": 1,
+        "attention_multiplier": 0.2,
+        "embedding_multiplier": 1.7,
+        "residual_multiplier": 0.6,
+        "logits_scaling": 3.0,
+        "tie_word_embeddings": True,
+    },
+    "mixtral": {"num_local_experts": 8, "num_experts_per_tok": 2},
+}
+ROUTER_GAIN = 2.0  # spreads the chosen experts' weights, so that their order matters
+
+
+def random_model(model_type: str, **changes: Any) -> Any:
+    """Every layer adds about as much as the embedding, so none can be wrong unnoticed."""
+    config = transformers.AutoConfig.for_model(
+        model_type, **COMMON | SETTINGS[model_type] | changes
+    )
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, attn_implementation="eager", experts_implementation="eager"
+    )
+    rng = np.random.default_rng(0)
+    for name, parameter in model.named_parameters():
+        shape = tuple(parameter.shape)
+        if len(shape) == 1:
+            values = rng.uniform(0.5, 1.5, shape)
+        elif "embed_tokens" in name:
+            values = rng.normal(0, 0.5, shape)
+        else:
+            is_router = ".gate." in name or ".router." in name
+            values = rng.normal(0, (ROUTER_GAIN if is_router else 1) * shape[-1] ** -0.5, shape)
+        parameter.data = torch.from_numpy(values.astype(np.float32))
+    return model.eval()
+
+
+@cache
+def tokenizer_files() -> dict[str, str]:
+    """The vocabulary of `support.vocabulary`, as a checkpoint keeps it."""
+    vocabulary = {text: token for token, text in enumerate([*byte_alphabet(), "ĠĠ"])}
+    added = [
+        {"id": token, "content": text, "special": True}
+        for token, text in enumerate(CONTROL, start=len(vocabulary))
+    ]
+    tokenizer = {
+        "added_tokens": added,
+        "pre_tokenizer": {"type": "ByteLevel"},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": [["Ġ", "Ġ"]]},
+    }
+    settings = {"chat_template": CHAT_TEMPLATE, "add_bos_token": False}
+    return {"tokenizer.json": json.dumps(tokenizer), "tokenizer_config.json": json.dumps(settings)}
+
+
+def save_checkpoint(model: Any, folder: Path, **options: Any) -> Path:
+    model.save_pretrained(folder, **options)
+    for name, text in tokenizer_files().items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def reference_logits(model: Any, tokens: list[int]) -> NDArray[np.float32]:
+    with torch.no_grad():
+        return np.asarray(model(torch.tensor([tokens])).logits[0].numpy(), np.float32)

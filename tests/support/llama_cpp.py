@@ -1,0 +1,50 @@
+"""llama.cpp's programs, from $DS4P_LLAMA_BIN, the test script's cache or the PATH."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from numpy.typing import NDArray
+
+from support.program import CACHE, HANG_SECONDS
+
+SEARCH_PATH = os.pathsep.join(
+    filter(None, [os.environ.get("DS4P_LLAMA_BIN"), str(CACHE / "llama/bin"), os.environ["PATH"]])
+)
+
+
+def llama(tool: str, *arguments: object) -> str:
+    """Runs llama-TOOL and returns its output. Skips the test if it is not installed."""
+    executable = shutil.which(f"llama-{tool}", path=SEARCH_PATH)
+    if executable is None:
+        pytest.skip(f"llama-{tool} is not installed")
+    done = subprocess.run(
+        [executable, *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=HANG_SECONDS,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def llama_logits(model: Path, text: str) -> tuple[list[int], NDArray[np.float32]]:
+    """The text's tokens and the logits after each, on the CPU with a float KV cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "results.gguf"
+        llama(
+            "results",
+            *("-m", model, "-p", text, "-o", output, "-c", 512, "-t", 1, "--device", "none"),
+            *("-ctk", "f32", "-ctv", "f32", "-fa", "off"),
+        )
+        results = {t.name: np.array(t.data) for t in gguf.GGUFReader(output).tensors}
+    tokens = results["tokens"].tolist()
+    return tokens, results["logits"].reshape(len(tokens), -1)
