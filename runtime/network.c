@@ -9,10 +9,8 @@
 #include <string.h>
 
 static const struct architecture *const architectures[] = {
-    &granitemoe_architecture,
-    &llama_architecture,
-    &olmoe_architecture,
-    &qwen3moe_architecture,
+    &deepseek4_architecture, &granitemoe_architecture, &llama_architecture,
+    &olmoe_architecture,     &qwen3moe_architecture,
 };
 
 static void choose_architecture(struct network *network, struct binder *binder) {

@@ -3,6 +3,7 @@
 
 #include "runtime/network.h"
 
+extern const struct architecture deepseek4_architecture;
 extern const struct architecture granitemoe_architecture;
 extern const struct architecture llama_architecture;
 extern const struct architecture olmoe_architecture;

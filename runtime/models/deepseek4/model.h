@@ -1,0 +1,71 @@
+/* DeepSeek V4: describe.c reads it from a file, workspace.c places its buffers, and forward.c
+ * evaluates it. */
+#pragma once
+
+#include "runtime/network.h"
+
+enum {
+    V4_INDEXED_RATIO = 4, /* such a layer's blocks overlap, and an indexer picks among its rows */
+    V4_DENSE_RATIO = 128,
+    /* Attention takes a step this many tokens at a time, since its queries are large. */
+    V4_TILE_TOKENS = 512,
+};
+
+/* A layer's compressors, of which it has none, the first, or both. */
+enum { V4_FOR_ATTENTION, V4_FOR_INDEXER, V4_COMPRESSORS };
+
+struct v4_shape {
+    uint32_t streams, sinkhorn_iterations;
+    uint32_t heads, head_size, rotary, span;
+    uint32_t latent_size;        /* of the low-rank query */
+    uint32_t groups, group_size; /* of the low-rank output */
+    uint32_t index_heads, index_size, index_top_k;
+    float epsilon, gate_epsilon;
+};
+
+/* A hyper-connection, with the norm of the sublayer that it feeds. */
+struct v4_connection {
+    struct matrix fn;
+    const float *expanded_fn; /* stands in for fn.data if the file's is quantised */
+    const float *base, *scale, *norm;
+};
+
+struct v4_layer_compressor {
+    struct matrix values, gates;
+    struct v4_compressor op; /* but for its inputs */
+};
+
+struct v4_layer {
+    uint32_t ratio, compressor_count;
+    struct v4_connection before_attention, before_experts;
+    struct matrix to_latent, to_queries, to_kv, to_groups, to_output;
+    struct matrix to_index_queries, to_index_weights;
+    const float *latent_norm, *kv_norm, *sinks;
+    struct v4_layer_compressor compressors[V4_COMPRESSORS];
+    struct v4_rows window;
+};
+
+struct v4_buffers {
+    /* For a whole step. */
+    float *streams, *gates, *x;
+    /* For a tile. */
+    float *latent, *kv, *queries, *groups;
+    float *pool_values[V4_COMPRESSORS], *pool_gates[V4_COMPRESSORS];
+    float *index_queries, *index_weights;
+    uint32_t *chosen;
+    /* Stands in for a layer's window during a step that would overrun it. Its capacity is a
+     * multiple of the window's. */
+    struct v4_rows long_window;
+};
+
+struct v4_model {
+    struct v4_shape shape;
+    struct v4_layer *layers;
+    struct v4_connection before_head;
+    struct matrix to_logits;
+    const float *frequencies, *compressed_frequencies; /* for layers without and with a ratio */
+    struct v4_buffers buffers;
+};
+
+void v4_describe(struct network *network, struct binder *binder);
+void v4_lay_out(struct network *network, struct workspace *workspace);

@@ -1,0 +1,77 @@
+/* Places DeepSeek V4's sequence state and activations.
+ *
+ * The state has two parts, in this order:
+ *  (1) Rolling: every layer's window and pools, of a size that the context does not change. A step
+ *      overwrites them, so returning to an earlier position needs a copy made there.
+ *  (2) Growing: compressed rows. Each is written once, and none beyond the position is read. */
+#include "kernels/deepseek4_math.h"
+#include "runtime/models/deepseek4/model.h"
+
+static void take_rows(struct arena *arena, struct v4_rows *rows, uint32_t capacity) {
+    rows->capacity = capacity;
+    rows->data = arena_take(arena, (size_t)capacity * v4_row_bytes(rows));
+}
+
+static enum v4_row_format format_in(const struct workspace *workspace, enum v4_row_format rounded) {
+    return workspace->no_rounding ? V4_ROWS_FLOAT : rounded;
+}
+
+static void place_rolling_state(const struct v4_shape *shape, struct v4_layer *layer,
+                                struct workspace *workspace) {
+    layer->window = (struct v4_rows){.format = format_in(workspace, V4_ROWS_FP8),
+                                     .size = shape->head_size,
+                                     .rotary = shape->rotary};
+    take_rows(&workspace->state, &layer->window, shape->span + DECODE_MAX_TOKENS - 1);
+    for (uint32_t i = 0; i < layer->compressor_count; i++) {
+        struct v4_compressor *op = &layer->compressors[i].op;
+        op->pools = arena_take(&workspace->state, 2 * sizeof *op->pools * op->rows.size);
+    }
+}
+
+static void place_growing_state(struct v4_layer *layer, struct workspace *workspace) {
+    for (uint32_t i = 0; i < layer->compressor_count; i++) {
+        struct v4_rows *rows = &layer->compressors[i].op.rows;
+        rows->format = format_in(workspace, i == V4_FOR_INDEXER ? V4_ROWS_FP4 : V4_ROWS_FP8);
+        take_rows(&workspace->state, rows, workspace->context / layer->ratio + 1);
+    }
+}
+
+static void place_tile_buffers(struct v4_model *model, struct arena *arena, size_t tokens) {
+    const struct v4_shape *shape = &model->shape;
+    struct v4_buffers *buffers = &model->buffers;
+    buffers->latent = arena_floats(arena, tokens, shape->latent_size);
+    buffers->kv = arena_floats(arena, tokens, shape->head_size);
+    buffers->queries = arena_floats(arena, tokens * shape->heads, shape->head_size);
+    for (uint32_t i = 0; i < V4_COMPRESSORS; i++) {
+        size_t size = i == V4_FOR_INDEXER ? shape->index_size : shape->head_size;
+        buffers->pool_values[i] = arena_floats(arena, tokens, 2 * size);
+        buffers->pool_gates[i] = arena_floats(arena, tokens, 2 * size);
+    }
+    buffers->index_weights = arena_floats(arena, tokens, shape->index_heads);
+    buffers->chosen = arena_take(arena, tokens * shape->index_top_k * sizeof *buffers->chosen);
+
+    /* The indexer is done before attention yields anything. */
+    uint32_t indexed = shape->index_heads * shape->index_size;
+    uint32_t grouped = shape->groups * shape->group_size;
+    buffers->groups = arena_floats(arena, tokens, indexed > grouped ? indexed : grouped);
+    buffers->index_queries = buffers->groups;
+
+    buffers->long_window = model->layers[0].window;
+    uint32_t capacity = buffers->long_window.capacity, needed = shape->span + tokens - 1;
+    take_rows(arena, &buffers->long_window, (needed + capacity - 1) / capacity * capacity);
+}
+
+void v4_lay_out(struct network *network, struct workspace *workspace) {
+    struct v4_model *model = network->body;
+    for (uint32_t i = 0; i < network->layers; i++)
+        place_rolling_state(&model->shape, &model->layers[i], workspace);
+    for (uint32_t i = 0; i < network->layers; i++)
+        place_growing_state(&model->layers[i], workspace);
+
+    struct arena *arena = &workspace->scratch;
+    size_t batch = workspace->batch, streams = model->shape.streams;
+    model->buffers.streams = arena_floats(arena, batch, streams * network->width);
+    model->buffers.gates = arena_floats(arena, batch, (1 + streams) * streams);
+    model->buffers.x = arena_floats(arena, batch, network->width);
+    place_tile_buffers(model, arena, batch < V4_TILE_TOKENS ? batch : V4_TILE_TOKENS);
+}
