@@ -1,0 +1,12 @@
+option(DS4P_JEMALLOC "Use jemalloc as the program's allocator" ON)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c report/*.c)
+add_executable(ds4-pager EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(ds4-pager PRIVATE ds4p_runtime PkgConfig::jansson)
+
+# The sanitizers bring an allocator of their own.
+if(DS4P_JEMALLOC AND NOT DS4P_SANITIZE)
+    pkg_check_modules(jemalloc REQUIRED IMPORTED_TARGET jemalloc)
+    target_link_libraries(ds4-pager PRIVATE PkgConfig::jemalloc)
+    target_compile_definitions(ds4-pager PRIVATE DS4P_JEMALLOC)
+endif()

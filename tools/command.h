@@ -1,0 +1,15 @@
+/* A command of the program. To add one, write commands/NAME.c and list it here and in main.c. */
+#pragma once
+
+#include "tools/options.h"
+
+struct command {
+    const char *name;
+    const char *summary;
+    const char *usage; /* what follows the name */
+    const struct option_group *groups;
+    size_t settings_size;
+    enum outcome (*run)(const void *settings);
+};
+
+extern const struct command run_command, tokenize_command;

@@ -1,0 +1,270 @@
+/* ds4-pager run: generates from a prompt. */
+#include "tools/command.h"
+#include "tools/prompt.h"
+#include "tools/reply.h"
+#include "tools/sampling.h"
+#include "tools/session.h"
+#include "tools/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+struct settings {
+    struct session_settings session;
+    struct prompt_settings prompt;
+    struct sampling_settings sampling;
+    const char *ids, *logits_out;
+    struct integer limit;
+    bool raw, ignore_eos;
+};
+
+#define FIELD(name) .offset = offsetof(struct settings, name)
+
+// clang-format off
+static const struct option_spec input_options[] = {
+    {{"--raw"}, NULL, OPTION_FLAG, FIELD(raw),
+     .help = "continue the text, without the chat format"},
+    {{"--tokens"}, "1,2,3", OPTION_TEXT, FIELD(ids), .help = "token ids in place of text"},
+    OPTIONS_END,
+};
+
+static const struct option_spec reply_options[] = {
+    {{"-n", "--predict", "--n-predict"}, "N", OPTION_INTEGER, FIELD(limit),
+     .min = -1, .max = INT32_MAX,
+     .help = "at most N tokens; 0 only evaluates the prompt; default, or -1: until the reply "
+             "ends or the context is full"},
+    {{"--ignore-eos"}, NULL, OPTION_FLAG, FIELD(ignore_eos),
+     .help = "go on past the end of the reply"},
+    {{"--logits-out"}, "FILE", OPTION_TEXT, FIELD(logits_out),
+     .help = "save little-endian float32 logits, a row per prompt position and per evaluated "
+             "token"},
+    OPTIONS_END,
+};
+// clang-format on
+
+static const struct option_group groups[] = {
+    {"Model", model_source_options, FIELD(session.model)},
+    {"Prompt", prompt_options, FIELD(prompt)},
+    {NULL, input_options, 0},
+    {"Reply", reply_options, 0},
+    {"Sampling (by default, what the model suggests)", sampling_options, FIELD(sampling)},
+    {"Memory and speed", session_options, FIELD(session)},
+    {0},
+};
+
+struct run {
+    const struct settings *settings;
+    struct session session;
+    struct prompt prompt;
+    ds4p_sampler_options sampling;
+    ds4p_sampler *sampler;
+    struct reply reply;
+    int logits_fd, logits_errno;
+    int64_t limit; /* negative for none */
+    int64_t generated;
+    const char *stop; /* why the reply ended, as in docs/stats.md; NULL until it has */
+};
+
+/* ---- Before loading ---- */
+
+static enum outcome check_settings(const struct settings *settings) {
+    const struct prompt_settings *prompt = &settings->prompt;
+    const char *stats = settings->session.stats_json;
+    TRY(model_source_check(&settings->session.model));
+    if (!!prompt->text + !!prompt->file + !!settings->ids != 1)
+        return misused("give one prompt: -p TEXT, -f FILE or --tokens 1,2,3.");
+    if ((settings->raw || settings->ids) && prompt_has_chat_settings(prompt))
+        return misused("--system and --think belong to the chat format, which %s skips.",
+                       settings->ids ? "--tokens" : "--raw");
+    TRY(file_check_output("--stats-json", stats, prompt->file));
+    TRY(file_check_output("--logits-out", settings->logits_out, prompt->file));
+    if (file_is_same(stats, settings->logits_out))
+        return misused("--stats-json and --logits-out both name %s.", stats);
+    return DONE;
+}
+
+static enum outcome tokenize_prompt(struct run *run) {
+    const struct settings *settings = run->settings;
+    const ds4p_tokenizer *tokenizer = ds4p_model_tokenizer(run->session.model);
+    if (settings->ids)
+        return prompt_parse_ids(&run->prompt, settings->ids,
+                                ds4p_model_describe(run->session.model)->vocabulary);
+    if (settings->raw)
+        return prompt_tokenize(&run->prompt, tokenizer,
+                               DS4P_TOKENIZE_ADD_BOS | DS4P_TOKENIZE_PARSE_SPECIAL);
+    if (!ds4p_chat_format(tokenizer))
+        return failed("this model has no chat format that ds4-pager knows. Add --raw to have it "
+                      "continue the prompt as written.");
+    return prompt_tokenize_chat(&run->prompt, tokenizer, &settings->prompt);
+}
+
+/* The default context, grown to hold the prompt and the reply. A reply of unknown length is given
+ * half the default. The reply alone never takes the model past what it was trained on. */
+static uint32_t context_to_fit(const struct run *run) {
+    uint64_t standard = run->session.plan.context, prompt = run->prompt.count;
+    uint64_t trained = ds4p_model_describe(run->session.model)->trained_context;
+    uint64_t wanted = prompt + (run->limit >= 0 ? (uint64_t)run->limit : standard / 2);
+    if (wanted > trained && prompt <= trained) wanted = trained;
+    return wanted < standard ? standard : wanted < INT32_MAX ? wanted : INT32_MAX;
+}
+
+static enum outcome plan(struct run *run) {
+    struct session *session = &run->session;
+    const struct integer *asked = &run->settings->session.context;
+    size_t count = run->prompt.count;
+    if (count == 0) return misused("the prompt is empty, so there is nothing to continue.");
+    if (asked->given && count > (size_t)asked->value)
+        return failed("the prompt has %zu tokens and -c is %lld. Raise -c, or leave it out.", count,
+                      (long long)asked->value);
+    TRY(session_plan(session, asked->value));
+    if (!asked->given && context_to_fit(run) > session->plan.context)
+        TRY(session_plan(session, context_to_fit(run)));
+
+    uint32_t trained = ds4p_model_describe(session->model)->trained_context;
+    if (trained > 0 && count > trained)
+        console_complain("warning: the prompt has %zu tokens, and the model was trained on %u.",
+                         count, trained);
+    return DONE;
+}
+
+static enum outcome prepare(struct run *run) {
+    const struct settings *settings = run->settings;
+    if (!settings->ids) TRY(prompt_read(&run->prompt, &settings->prompt));
+    TRY(session_open_model(&run->session));
+    TRY(tokenize_prompt(run));
+    run->sampling = sampling_choose(&settings->sampling, run->session.model);
+    ds4p_error error;
+    TRY(outcome_of(ds4p_sampler_open(ds4p_model_describe(run->session.model)->vocabulary,
+                                     &run->sampling, &run->sampler, &error),
+                   &error));
+    TRY(plan(run));
+    return session_load(&run->session);
+}
+
+/* ---- Generating ---- */
+
+static void write_logits(void *user, size_t index, const float *logits) {
+    (void)index;
+    struct run *run = user;
+    size_t bytes = ds4p_model_describe(run->session.model)->vocabulary * sizeof *logits;
+    if (!run->logits_errno) run->logits_errno = file_write_all(run->logits_fd, logits, bytes);
+}
+
+static enum outcome check_logits_file(const struct run *run) {
+    if (run->logits_errno == 0) return DONE;
+    if (run->logits_errno == EINTR) return INTERRUPTED;
+    return failed("cannot write %s: %s.", run->settings->logits_out, strerror(run->logits_errno));
+}
+
+static enum outcome evaluate(struct run *run, const ds4p_token *tokens, size_t count) {
+    ds4p_batch batch = {.size = sizeof batch,
+                        .tokens = tokens,
+                        .count = count,
+                        .is_prompt = run->generated == 0,
+                        .on_logits = run->settings->logits_out ? write_logits : NULL,
+                        .user = run};
+    TRY(session_eval(&run->session, &batch));
+    return check_logits_file(run);
+}
+
+static enum outcome read_prompt(struct run *run) {
+    if (run->settings->logits_out) {
+        run->logits_fd =
+            open(run->settings->logits_out, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+        if (run->logits_fd < 0) run->logits_errno = errno;
+        TRY(check_logits_file(run));
+    }
+    progress_begin(&run->session.progress, "Reading prompt", PROGRESS_TOKENS, 0);
+    enum outcome outcome = evaluate(run, run->prompt.tokens, run->prompt.count);
+    progress_end(&run->session.progress);
+    return outcome;
+}
+
+static enum outcome show_token(struct run *run, ds4p_token token) {
+    const ds4p_tokenizer *tokenizer = ds4p_model_tokenizer(run->session.model);
+    size_t length;
+    const char *text = ds4p_token_text(tokenizer, token, &length);
+    if (!text || ds4p_token_is_control(tokenizer, token)) return DONE;
+    return reply_add(&run->reply, text, length);
+}
+
+/* Samples and shows a token. It is evaluated only if another is to follow. */
+static enum outcome next_token(struct run *run) {
+    const struct session *session = &run->session;
+    ds4p_token token;
+    ds4p_error error;
+    if (ds4p_sample(run->sampler, ds4p_engine_logits(session->engine), &token, &error) != DS4P_OK)
+        return failed("%s", error.message);
+    run->generated++;
+    if (!run->settings->ignore_eos &&
+        ds4p_token_ends_reply(ds4p_model_tokenizer(session->model), token)) {
+        run->stop = "end";
+        return DONE;
+    }
+    TRY(show_token(run, token));
+    if (run->reply.closed)
+        run->stop = "closed";
+    else if (run->generated == run->limit)
+        run->stop = "limit";
+    else if (ds4p_engine_position(session->engine) >= ds4p_engine_plan(session->engine)->context)
+        run->stop = "context";
+    return run->stop ? DONE : evaluate(run, &token, 1);
+}
+
+static enum outcome generate(struct run *run) {
+    TRY(read_prompt(run));
+    if (run->limit == 0) run->stop = "limit";
+    enum outcome outcome = DONE;
+    while (outcome == DONE && !run->stop) outcome = next_token(run);
+    TRY(first_failure(outcome, reply_end(&run->reply)));
+    if (strcmp(run->stop, "context") == 0)
+        console_complain("the reply was cut short: the context of %u tokens is full. Raise -c.",
+                         ds4p_engine_position(run->session.engine));
+    return DONE;
+}
+
+/* ---- Afterwards ---- */
+
+/* 0.8 rather than 0.800000011920929. */
+static double as_typed(float value) {
+    return round((double)value * 1e6) / 1e6;
+}
+
+static json_t *describe_run(const struct run *run, enum outcome outcome) {
+    const ds4p_sampler_options *sampling = &run->sampling;
+    return json_pack("{ss ss sI sI s{sf sI sf sf sI}}", "command", "run", "stop",
+                     outcome == DONE ? run->stop : session_stop_reason(outcome), "prompt_tokens",
+                     (json_int_t)run->prompt.count, "generated_tokens", (json_int_t)run->generated,
+                     "sampling", "temperature", as_typed(sampling->temperature), "top_k",
+                     (json_int_t)sampling->top_k, "top_p", as_typed(sampling->top_p), "min_p",
+                     as_typed(sampling->min_p), "seed", (json_int_t)sampling->seed);
+}
+
+static enum outcome run_prompt(const void *parsed) {
+    const struct settings *settings = parsed;
+    TRY(check_settings(settings));
+    struct run run = {.settings = settings,
+                      .session.settings = &settings->session,
+                      .reply = reply_begin(),
+                      .logits_fd = -1,
+                      .limit = settings->limit.given ? settings->limit.value : -1};
+    enum outcome outcome = prepare(&run);
+    if (outcome == DONE) outcome = generate(&run);
+    outcome = session_finish(&run.session, outcome, describe_run(&run, outcome));
+    if (run.logits_fd >= 0) close(run.logits_fd);
+    ds4p_sampler_close(run.sampler);
+    prompt_free(&run.prompt);
+    return outcome;
+}
+
+const struct command run_command = {
+    .name = "run",
+    .summary = "Generate from a prompt",
+    .usage = "-m MODEL -p TEXT [options]",
+    .groups = groups,
+    .settings_size = sizeof(struct settings),
+    .run = run_prompt,
+};

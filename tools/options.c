@@ -1,0 +1,187 @@
+#include "tools/options.h"
+
+#include "tools/spelling.h"
+#include "tools/units.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Values ---- */
+
+static enum outcome refuse_number(const struct option_spec *option, const char *name,
+                                  const char *noun, const char *text) {
+    return misused("%s takes %s from %" PRId64 " to %" PRId64 ", not '%s'.", name, noun,
+                   option->min, option->max, text);
+}
+
+static enum outcome store_integer(const struct option_spec *option, const char *name,
+                                  const char *text, struct integer *field) {
+    char *end;
+    errno = 0;
+    int64_t value = strtoll(text, &end, 10);
+    if (end == text || *end || errno || value < option->min || value > option->max)
+        return refuse_number(option, name, "a whole number", text);
+    *field = (struct integer){value, true};
+    return DONE;
+}
+
+static enum outcome store_real(const struct option_spec *option, const char *name, const char *text,
+                               struct real *field) {
+    char *end;
+    double value = strtod(text, &end);
+    if (end == text || *end || !(value >= (double)option->min && value <= (double)option->max))
+        return refuse_number(option, name, "a number", text);
+    *field = (struct real){value, true};
+    return DONE;
+}
+
+static enum outcome store_size(const char *name, const char *text, struct integer *field) {
+    if (!parse_size(text, &field->value) || field->value == 0)
+        return misused("%s takes a size above zero, such as 22G, 1.5GiB or 512M, not '%s'.", name,
+                       text);
+    field->given = true;
+    return DONE;
+}
+
+static enum outcome store_choice(const struct option_spec *option, const char *name,
+                                 const char *text, int *field) {
+    const char *word = option->value;
+    for (*field = 0; *word; ++*field) {
+        size_t length = strcspn(word, "|");
+        if (length == strlen(text) && memcmp(word, text, length) == 0) return DONE;
+        word += length + (word[length] == '|');
+    }
+    return misused("%s takes one of %s, not '%s'.", name, option->value, text);
+}
+
+static enum outcome store(const struct option_spec *option, const char *name, const char *text,
+                          void *field) {
+    switch (option->kind) {
+    case OPTION_INTEGER:
+        return store_integer(option, name, text, field);
+    case OPTION_REAL:
+        return store_real(option, name, text, field);
+    case OPTION_SIZE:
+        return store_size(name, text, field);
+    case OPTION_CHOICE:
+        return store_choice(option, name, text, field);
+    default:
+        *(const char **)field = text;
+        return DONE;
+    }
+}
+
+/* ---- Parsing ---- */
+
+struct parser {
+    const char *command;
+    const struct option_group *groups;
+    char *settings;
+    char **next;
+};
+
+#define FOR_EACH_OPTION(groups, group, option)                                                     \
+    for (const struct option_group *(group) = (groups); (group)->options; (group)++)               \
+        for (const struct option_spec *(option) = (group)->options; (option)->help; (option)++)
+
+static enum outcome take_operand(const struct parser *parser, const char *text) {
+    FOR_EACH_OPTION(parser->groups, group, option) {
+        const char **field = (void *)(parser->settings + group->offset + option->offset);
+        if (option->kind != OPTION_OPERAND || *field) continue;
+        *field = text;
+        return DONE;
+    }
+    return misused(
+        "unexpected argument '%s'. Quote text that has spaces; see `ds4-pager %s --help`.", text,
+        parser->command);
+}
+
+/* `attached` is what followed '=', or NULL. */
+static enum outcome take_value(struct parser *parser, const struct option_spec *option,
+                               const char *name, const char *attached, void *field) {
+    if (option->kind == OPTION_FLAG) {
+        *(bool *)field = true;
+        return attached ? misused("%s takes no value.", name) : DONE;
+    }
+    if (!attached && !*parser->next)
+        return misused("%s needs a value: %s %s.", name, name, option->value);
+    return store(option, name, attached ? attached : *parser->next++, field);
+}
+
+static enum outcome take_option(struct parser *parser, const char *argument) {
+    size_t length = strcspn(argument, "=");
+    const char *attached = argument[length] ? argument + length + 1 : NULL;
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)length, argument);
+
+    struct spelling spelling = {.word = name};
+    FOR_EACH_OPTION(parser->groups, group, option) {
+        for (size_t i = 0; i < OPTION_NAMES && option->names[i]; i++) {
+            if (strcmp(name, option->names[i]) == 0)
+                return take_value(parser, option, name, attached,
+                                  parser->settings + group->offset + option->offset);
+            spelling_consider(&spelling, option->names[i]);
+        }
+    }
+    if (spelling.best)
+        return misused("%s has no option %s. Did you mean %s?", parser->command, name,
+                       spelling.best);
+    return misused("%s has no option %s. See `ds4-pager %s --help`.", parser->command, name,
+                   parser->command);
+}
+
+enum outcome options_parse(const char *command, const struct option_group *groups, char **arguments,
+                           void *settings, bool *wants_help) {
+    struct parser parser = {command, groups, settings, arguments};
+    bool options_ended = false;
+    *wants_help = false;
+    while (*parser.next && !*wants_help) {
+        const char *argument = *parser.next++;
+        if (options_ended || argument[0] != '-' || !argument[1])
+            TRY(take_operand(&parser, argument));
+        else if (strcmp(argument, "--") == 0)
+            options_ended = true;
+        else if (strcmp(argument, "-h") == 0 || strcmp(argument, "--help") == 0)
+            *wants_help = true;
+        else
+            TRY(take_option(&parser, argument));
+    }
+    return DONE;
+}
+
+/* ---- Help ---- */
+
+enum { HELP_COLUMN = 28, PAGE_COLUMNS = 80 };
+
+static void print_wrapped(const char *text, int column) {
+    while (*text) {
+        int length = (int)strcspn(text, " ");
+        if (column + 1 + length >= PAGE_COLUMNS) {
+            putchar('\n');
+            column = 0;
+        }
+        column +=
+            printf("%*s%.*s", column < HELP_COLUMN ? HELP_COLUMN - column : 1, "", length, text);
+        text += length + (text[length] == ' ');
+    }
+    putchar('\n');
+}
+
+/* A third name is another program's spelling, which help leaves out. */
+static void print_option(const struct option_spec *option) {
+    int column = printf(" ");
+    for (size_t i = 0; i < 2 && option->names[i]; i++)
+        column += printf("%s %s", i > 0 ? "," : "", option->names[i]);
+    if (option->value) column += printf(" %s", option->value);
+    print_wrapped(option->help, column + 2 > HELP_COLUMN ? PAGE_COLUMNS : column);
+}
+
+void options_print_help(const struct option_group *groups) {
+    FOR_EACH_OPTION(groups, group, option) {
+        if (group->title && option == group->options) printf("\n%s:\n", group->title);
+        print_option(option);
+    }
+}

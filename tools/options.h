@@ -1,0 +1,56 @@
+/* The command line, parsed and documented from tables.
+ *
+ * A command's settings are one struct, which starts out zeroed. Options that several commands take
+ * form a group, with a struct of its own that each command embeds. */
+#pragma once
+
+#include "tools/outcome.h"
+
+#include <stddef.h>
+
+/* For options whose default is not zero, or is not known until the model is open. */
+struct integer {
+    int64_t value;
+    bool given;
+};
+
+struct real {
+    double value;
+    bool given;
+};
+
+/* Each names the type of the field that it fills. */
+enum option_kind {
+    OPTION_FLAG,    /* bool */
+    OPTION_TEXT,    /* const char * */
+    OPTION_INTEGER, /* struct integer, from `min` to `max` */
+    OPTION_REAL,    /* struct real, from `min` to `max` */
+    OPTION_SIZE,    /* struct integer: bytes, above zero */
+    OPTION_CHOICE,  /* int: which of the words in `value`, such as "auto|on|off" */
+    OPTION_OPERAND, /* const char *: an argument that is not an option; it has no names */
+};
+
+enum { OPTION_NAMES = 3 };
+
+struct option_spec {
+    const char *names[OPTION_NAMES];
+    const char *value; /* what help calls its argument */
+    enum option_kind kind;
+    size_t offset; /* of its field, in the group's struct */
+    int64_t min, max;
+    const char *help;
+};
+
+#define OPTIONS_END {.help = NULL}
+
+struct option_group {
+    const char *title;                 /* NULL continues the group before */
+    const struct option_spec *options; /* NULL ends a list of groups */
+    size_t offset;                     /* of the group's struct, in the command's settings */
+};
+
+/* `arguments` follow the command's name, and end with NULL. Stops early at -h or --help. */
+enum outcome options_parse(const char *command, const struct option_group *groups, char **arguments,
+                           void *settings, bool *wants_help);
+
+void options_print_help(const struct option_group *groups);

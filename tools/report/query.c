@@ -1,0 +1,27 @@
+#include "tools/report/query.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+json_t *query(const json_t *root, const char *path) {
+    const char *dot = strchr(path, '.');
+    if (!dot) return json_object_get(root, path);
+    char key[64];
+    snprintf(key, sizeof key, "%.*s", (int)(dot - path), path);
+    return query(json_object_get(root, key), dot + 1);
+}
+
+double query_number(const json_t *root, const char *path) {
+    return fmax(json_number_value(query(root, path)), 0);
+}
+
+uint64_t query_count(const json_t *root, const char *path) {
+    json_int_t count = json_integer_value(query(root, path));
+    return count > 0 ? count : 0;
+}
+
+const char *query_text(const json_t *root, const char *path) {
+    const char *text = json_string_value(query(root, path));
+    return text ? text : "";
+}

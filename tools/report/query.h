@@ -1,0 +1,11 @@
+/* Reads a report by dotted path, such as "decode.tokens". A report may be old, partial or edited,
+ * so whatever is absent or of another type reads as nothing. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+json_t *query(const json_t *root, const char *path);
+double query_number(const json_t *root, const char *path); /* never negative */
+uint64_t query_count(const json_t *root, const char *path);
+const char *query_text(const json_t *root, const char *path); /* never NULL */

@@ -1,0 +1,21 @@
+/* Reports of counters (docs/stats.md): completing, saving and loading them. */
+#pragma once
+
+#include "tools/outcome.h"
+
+#include <jansson.h>
+
+/* The report of a run that evaluated nothing. NULL if memory ran out. */
+json_t *report_empty(void);
+
+/* Adds what the libraries cannot know: `run`, with the version and the time, and the heap. */
+void report_add_process(json_t *report, json_t *run);
+
+/* Saves it as the last run, and at `path` unless that is NULL. */
+enum outcome report_save(const json_t *report, const char *path);
+
+/* A NULL `path` is the last run. */
+enum outcome report_load(const char *path, json_t **report);
+
+/* As JSON text with a final newline, for the caller to free. NULL if memory ran out. */
+char *report_to_text(const json_t *report);

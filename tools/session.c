@@ -1,0 +1,196 @@
+#include "tools/session.h"
+
+#include "tools/interrupt.h"
+#include "tools/report/render.h"
+#include "tools/report/store.h"
+#include "tools/units.h"
+
+#include <string.h>
+
+#define FIELD(name) .offset = offsetof(struct session_settings, name)
+
+// clang-format off
+const struct option_spec session_options[] = {
+    {{"--device"}, "NAME", OPTION_TEXT, FIELD(device),
+     .help = "auto, cpu, hip:N or cuda:N; auto prefers the discrete card with the most free VRAM"},
+    {{"--vram"}, "SIZE", OPTION_SIZE, FIELD(vram),
+     .help = "all that is allocated on the device, such as 22G; default: what is free, less a "
+             "reserve"},
+    {{"--ram"}, "SIZE", OPTION_SIZE, FIELD(ram),
+     .help = "the RAM tier; default: what is available, less a reserve"},
+    {{"--vram-slots"}, "N", OPTION_INTEGER, FIELD(vram_slots), .min = 1, .max = INT32_MAX,
+     .help = "at most N experts in VRAM"},
+    {{"--ram-slots"}, "N", OPTION_INTEGER, FIELD(ram_slots), .min = 1, .max = INT32_MAX,
+     .help = "at most N experts in RAM"},
+    {{"-c", "--ctx", "--ctx-size"}, "N", OPTION_INTEGER, FIELD(context), .min = 1, .max = INT32_MAX,
+     .help = "tokens of context"},
+    {{"-b", "--batch", "--batch-size"}, "N", OPTION_INTEGER, FIELD(batch),
+     .min = 1, .max = INT32_MAX, .help = "prompt tokens evaluated together"},
+    {{"-t", "--threads"}, "N", OPTION_INTEGER, FIELD(threads), .min = 1, .max = 1024,
+     .help = "CPU threads; default: one per core"},
+    {{"--policy"}, "NAME", OPTION_TEXT, FIELD(policy), .help = "which experts stay: auto or lru"},
+    {{"--prefetch"}, "auto|exact|off", OPTION_CHOICE, FIELD(prefetch),
+     .help = "exact: only experts certain to be needed"},
+    {{"--io"}, "auto|uring|threads", OPTION_CHOICE, FIELD(io), .help = "how the disk is read"},
+    {{"--strict"}, NULL, OPTION_FLAG, FIELD(strict),
+     .help = "fail rather than fall back to something slower"},
+    {{"--wait-fill"}, NULL, OPTION_FLAG, FIELD(wait_fill),
+     .help = "fill VRAM and RAM first, for steady timings"},
+    {{"--no-rounding"}, NULL, OPTION_FLAG, FIELD(no_rounding),
+     .help = "for checking: float activations and sequence state"},
+    {{"--stats-json"}, "FILE", OPTION_TEXT, FIELD(stats_json), .help = "save the final counters"},
+    OPTIONS_END,
+};
+// clang-format on
+
+/* ---- What the engine tells us ---- */
+
+static void on_fallback(void *user, const char *message) {
+    (void)user;
+    console_complain("fallback: %s", message);
+}
+
+static bool on_progress(void *user, ds4p_stage stage, uint64_t done, uint64_t total) {
+    struct session *session = user;
+    if (stage == DS4P_STAGE_EXPERTS && session->stage != stage)
+        progress_begin(&session->progress, "Loading experts", PROGRESS_BYTES, done);
+    session->stage = stage;
+    progress_update(&session->progress, session->tokens_before + done,
+                    session->tokens_in_task ? session->tokens_in_task : total);
+    return !interrupt_signal();
+}
+
+/* ---- The plan ---- */
+
+static void print_tier(const char *tier, uint32_t slots, uint64_t bytes, uint64_t experts) {
+    console_note("%-8s %s for %s of %s experts (%.0f%%)", tier, format_size(bytes).text,
+                 format_count(slots).text, format_count(experts).text, 100 * ratio(slots, experts));
+}
+
+static void print_plan(const struct session *session) {
+    const ds4p_model_info *model = ds4p_model_describe(session->model);
+    const ds4p_device_info *device = ds4p_device_describe(session->device);
+    const ds4p_plan *plan = &session->plan;
+    uint64_t experts = (uint64_t)model->layers * model->experts;
+
+    console_note("Model    %s (%s, %s)", model->name, model->architecture,
+                 format_size(model->file_bytes).text);
+    if (device->is_gpu)
+        console_note("Device   %s, %s (%s), %s free", device->id, device->name,
+                     device->architecture, format_size(device->free_bytes).text);
+    else
+        console_note("Device   %s, %s (%s), %u thread%s", device->id, device->name,
+                     device->architecture, device->threads, plural(device->threads));
+    console_note("Context  %s tokens, read %s at a time", format_count(plan->context).text,
+                 format_count(plan->batch).text);
+    console_note("VRAM     %s of a budget of %s%s", format_size(plan->vram_bytes).text,
+                 format_size(plan->vram_budget).text,
+                 device->shares_host_memory ? ", in host memory" : "");
+    console_note("         %s weights, %s context, %s scratch%s%s%s",
+                 format_size(plan->weight_bytes).text, format_size(plan->state_bytes).text,
+                 format_size(plan->scratch_bytes).text, plan->driver_bytes ? ", " : "",
+                 plan->driver_bytes ? format_size(plan->driver_bytes).text : "",
+                 plan->driver_bytes ? " driver" : "");
+    print_tier("", plan->vram_slots, plan->vram_slot_bytes, experts);
+    print_tier("RAM", plan->ram_slots, plan->ram_slot_bytes, experts);
+    console_note("Disk     %s of experts, read in place\n", format_size(model->expert_bytes).text);
+}
+
+/* ---- The steps ---- */
+
+enum outcome session_open_model(struct session *session) {
+    char path[PATH_MAX];
+    TRY(model_source_resolve(&session->settings->model, path));
+    ds4p_error error;
+    return outcome_of(ds4p_model_open(path, &session->model, &error), &error);
+}
+
+static enum outcome open_device(struct session *session) {
+    ds4p_device_options options = {.size = sizeof options,
+                                   .name = session->settings->device,
+                                   .threads = session->settings->threads.value};
+    ds4p_error error;
+    return outcome_of(ds4p_device_open(&options, &session->device, &error), &error);
+}
+
+enum outcome session_plan(struct session *session, uint32_t context) {
+    const struct session_settings *settings = session->settings;
+    if (!session->device) TRY(open_device(session));
+    session->options = (ds4p_engine_options){
+        .size = sizeof session->options,
+        .vram_bytes = settings->vram.value,
+        .ram_bytes = settings->ram.value,
+        .vram_slots = settings->vram_slots.value,
+        .ram_slots = settings->ram_slots.value,
+        .context = context,
+        .batch = settings->batch.value,
+        .policy = settings->policy,
+        .prefetch = settings->prefetch,
+        .io = settings->io,
+        .strict = settings->strict,
+        .no_rounding = settings->no_rounding,
+        .on_progress = on_progress,
+        .on_fallback = on_fallback,
+        .user = session,
+    };
+    session->plan = (ds4p_plan){.size = sizeof session->plan};
+    ds4p_error error;
+    return outcome_of(ds4p_engine_make_plan(session->model, session->device, &session->options,
+                                            &session->plan, &error),
+                      &error);
+}
+
+enum outcome session_load(struct session *session) {
+    print_plan(session);
+    double started = seconds_now();
+    progress_begin(&session->progress, "Loading weights", PROGRESS_BYTES, 0);
+    ds4p_error error;
+    ds4p_status status = ds4p_engine_open(session->model, session->device, &session->options,
+                                          &session->engine, &error);
+    if (status == DS4P_OK && session->settings->wait_fill)
+        status = ds4p_engine_wait_filled(session->engine, &error);
+    progress_end(&session->progress);
+    session->load_seconds = seconds_now() - started;
+    return outcome_of(status, &error);
+}
+
+enum outcome session_eval(struct session *session, const ds4p_batch *batch) {
+    if (interrupt_signal()) return INTERRUPTED;
+    ds4p_error error;
+    return outcome_of(ds4p_engine_eval(session->engine, batch, &error), &error);
+}
+
+static enum outcome read_counters(struct session *session, json_t **report) {
+    if (!session->engine) {
+        *report = report_empty();
+    } else {
+        char *text;
+        ds4p_error error;
+        TRY(outcome_of(ds4p_engine_report(session->engine, &text, &error), &error));
+        *report = json_loads(text, 0, NULL);
+        ds4p_free(text);
+    }
+    return *report ? DONE : out_of_memory();
+}
+
+static enum outcome save_counters(struct session *session, json_t *run) {
+    json_t *report;
+    if (!run) return out_of_memory();
+    TRY(read_counters(session, &report));
+    json_object_set_new(run, "load_s", json_real(session->load_seconds));
+    report_add_process(report, run);
+    render_summary(report);
+    enum outcome outcome = report_save(report, session->settings->stats_json);
+    json_decref(report);
+    return outcome;
+}
+
+enum outcome session_finish(struct session *session, enum outcome outcome, json_t *run) {
+    if (session->engine || outcome == INTERRUPTED)
+        outcome = first_failure(outcome, save_counters(session, run));
+    json_decref(run);
+    ds4p_engine_close(session->engine);
+    ds4p_device_close(session->device);
+    ds4p_model_close(session->model);
+    return outcome;
+}

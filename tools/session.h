@@ -1,0 +1,56 @@
+/* A model on a device, for the commands that evaluate one. The steps, in order:
+ *
+ *     session_open_model    reads the header
+ *     session_plan          opens the device and plans; may be repeated with another context
+ *     session_load          prints the plan and loads
+ *     session_eval ...
+ *     session_finish        after any of them, even one that failed */
+#pragma once
+
+#include "ds4pager/engine.h"
+#include "tools/model_source.h"
+#include "tools/progress.h"
+
+#include <jansson.h>
+
+struct session_settings {
+    struct model_source model;
+    const char *device, *policy, *stats_json;
+    struct integer context, batch, threads, vram, ram, vram_slots, ram_slots;
+    int prefetch; /* a ds4p_prefetch */
+    int io;       /* a ds4p_io */
+    bool strict, no_rounding, wait_fill;
+};
+
+/* The model's own options are model_source_options. */
+extern const struct option_spec session_options[];
+
+/* Set `settings` and zero the rest. It must not move once planned. */
+struct session {
+    const struct session_settings *settings;
+    ds4p_model *model;
+    ds4p_device *device;
+    ds4p_engine *engine;
+    ds4p_engine_options options;
+    ds4p_plan plan;
+    double load_seconds;
+    struct progress progress; /* the engine's work shows in it while a task is begun */
+    ds4p_stage stage;
+    uint64_t tokens_before, tokens_in_task; /* if the task is more than one evaluation */
+};
+
+enum outcome session_open_model(struct session *session);
+/* A `context` of zero leaves it to the engine. */
+enum outcome session_plan(struct session *session, uint32_t context);
+enum outcome session_load(struct session *session);
+enum outcome session_eval(struct session *session, const ds4p_batch *batch);
+
+/* What a report's `run.stop` calls an outcome. */
+static inline const char *session_stop_reason(enum outcome outcome) {
+    return outcome == DONE ? "end" : outcome == INTERRUPTED ? "interrupted" : "error";
+}
+
+/* Prints a summary and saves the counters, unless the command failed before the model had loaded;
+ * then closes everything. `run` joins the report, and its reference is taken. Returns the command's
+ * `outcome`, or a failure to save. */
+enum outcome session_finish(struct session *session, enum outcome outcome, json_t *run);

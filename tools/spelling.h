@@ -1,0 +1,13 @@
+/* Finds which of several names a mistyped word was meant to be. */
+#pragma once
+
+#include <stddef.h>
+
+/* Set `word` and zero the rest. */
+struct spelling {
+    const char *word;
+    const char *best; /* NULL while no name is close */
+    size_t distance;
+};
+
+void spelling_consider(struct spelling *spelling, const char *name);
