@@ -17,11 +17,6 @@
 #include <string.h>
 #include <unordered_map>
 
-#define TRY(call)                                                                                  \
-    do {                                                                                           \
-        if (device_fault fault_ = (call)) return fault_;                                           \
-    } while (0)
-
 __attribute__((format(printf, 1, 2))) static device_fault fault(const char *format, ...) {
     static thread_local char text[512];
     va_list arguments;

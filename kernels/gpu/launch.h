@@ -16,6 +16,11 @@ struct queue {
 /* NULL for hipSuccess, else "`doing` failed: " and the runtime's reason. */
 device_fault check(hipError_t status, const char *doing);
 
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        if (device_fault fault_ = (call)) return fault_;                                           \
+    } while (0)
+
 /* Keeps a parameter out of template deduction, so that arguments convert as in a plain call. */
 template <typename T>
 struct exactly {
@@ -36,3 +41,5 @@ static __host__ __device__ constexpr uint32_t divide_up(uint32_t count, uint32_t
 }
 
 device_fault launch_op(const queue &on, const op &work);
+device_fault launch_matmul(const queue &on, const op &work);
+device_fault launch_experts(const queue &on, const op &work);

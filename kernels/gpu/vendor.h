@@ -73,6 +73,21 @@
 
 #define DEVICE static __device__ __forceinline__
 
+/* Whether a wide load may start at any address. */
+#if defined(__HIPCC__)
+constexpr bool LOADS_UNALIGNED = true;
+#else
+constexpr bool LOADS_UNALIGNED = false;
+#endif
+
+/* Keeps a kernel's registers few enough for `blocks` of it to share a processor. AMD's larger
+ * register file needs no such limit. */
+#if defined(__CUDACC__)
+#define RESIDENT(threads, blocks) __launch_bounds__(threads, blocks)
+#else
+#define RESIDENT(threads, blocks) __launch_bounds__(threads)
+#endif
+
 /* sum + the dot product of four signed bytes with four signed bytes. */
 DEVICE int32_t dot4(uint32_t a, uint32_t b, int32_t sum) {
 #if defined(__CUDACC__)
@@ -87,14 +102,62 @@ DEVICE int32_t dot4(uint32_t a, uint32_t b, int32_t sum) {
 #endif
 }
 
-/* Byte i of the result is byte n of high:low, where n, at most 7, is nibble i of `picks`. The upper
- * half of `picks` is ignored. */
-DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
 #if defined(__CUDACC__)
-    return __byte_perm(low, high, picks);
+/* __byte_perm() without its extra instruction to mask the selectors. */
+DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t picks) {
+    uint32_t bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(picks));
+    return bytes;
+}
+#endif
+
+/* Looks up every nibble of `picks`, each below 8, in a table of eight bytes. The low nibbles' bytes
+ * come back in x, and the high nibbles' in y. */
+DEVICE uint2 look_up_in_8(uint2 table, uint32_t picks) {
+#if defined(__CUDACC__)
+    uint32_t front = permute(table.x, table.y, picks);
+    uint32_t back = permute(table.x, table.y, picks >> 16);
+    return make_uint2(permute(front, back, 0x6420), permute(front, back, 0x7531));
 #else
-    uint32_t pairs = (picks & 0xff) | (picks & 0xff00) << 8;
-    return __builtin_amdgcn_perm(high, low, (pairs | pairs << 4) & 0x07070707);
+    return make_uint2(__builtin_amdgcn_perm(table.y, table.x, picks & 0x07070707),
+                      __builtin_amdgcn_perm(table.y, table.x, picks >> 4 & 0x07070707));
+#endif
+}
+
+/* The same for any nibbles and sixteen bytes. */
+DEVICE uint2 look_up_in_16(uint4 table, uint32_t picks) {
+#if defined(__CUDACC__)
+    auto four = [&](uint32_t within, uint32_t side) {
+        return permute(permute(table.x, table.y, within), permute(table.z, table.w, within), side);
+    };
+    uint32_t within = picks & 0x77777777, side = (picks >> 1 & 0x44444444) | 0x32103210;
+    uint32_t front = four(within, side), back = four(within >> 16, side >> 16);
+    return make_uint2(permute(front, back, 0x6420), permute(front, back, 0x7531));
+#else
+    auto four = [&](uint32_t nibbles) {
+        uint32_t within = nibbles & 0x07070707, side = (nibbles >> 1 & 0x04040404) | 0x03020100;
+        return __builtin_amdgcn_perm(__builtin_amdgcn_perm(table.w, table.z, within),
+                                     __builtin_amdgcn_perm(table.y, table.x, within), side);
+    };
+    return make_uint2(four(picks), four(picks >> 4));
+#endif
+}
+
+/* Loads memory that no kernel writes. */
+template <typename T>
+DEVICE T load_constant(const T *from) {
+#if defined(__CUDACC__)
+    return __ldg(from);
+#else
+    return *from;
+#endif
+}
+
+/* Starts a span of memory on its way to the L2 cache, where the hardware can. */
+DEVICE void prefetch([[maybe_unused]] const uint8_t *from, [[maybe_unused]] uint32_t bytes) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((uintptr_t)from & ~15ull),
+                 "r"((bytes + 15) & ~15u));
 #endif
 }
 

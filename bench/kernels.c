@@ -1,0 +1,345 @@
+/* Times the matrix kernels against the device's own ceilings.
+ *
+ *     bench_kernels [--device hip:0] [--only TEXT] [--json]
+ *
+ * Each case is launched many times in a row, every time on other weights, so that none come from a
+ * cache. A time includes the gap between launches, as in decoding, but not the host's share. */
+#include "kernels/device.h"
+
+#include <err.h>
+#include <getopt.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MIB ((size_t)1 << 20)
+#define POOL_BYTES (1280 * MIB) /* of weights: many times any GPU's cache */
+#define HOST_BYTES (128 * MIB)
+#define BUFFER_BYTES (64 * MIB) /* each of x, out and scratch */
+
+enum { TRIALS = 5, MOST_LAUNCHES = 100, WEIGHT_GAP = 96 };
+
+struct shape {
+    enum tensor_type type;
+    uint32_t rows;
+};
+
+/* Products of one input. Or, if `experts` is set, the types of gate and up and of down, each with
+ * the rows of gate. */
+struct test_case {
+    const char *name;
+    uint32_t cols;
+    struct shape shapes[MATMUL_MAX_PRODUCTS];
+    uint32_t groups, experts, tokens; /* 0 for the usual */
+};
+
+static const struct test_case model_cases[] = {
+    {.name = "V4 attention inputs",
+     .cols = 4096,
+     .shapes = {{TYPE_Q8_0, 1024},
+                {TYPE_Q8_0, 512},
+                {TYPE_F16, 1024},
+                {TYPE_F16, 1024},
+                {TYPE_F16, 256},
+                {TYPE_F16, 256},
+                {TYPE_F16, 64}}},
+    {.name = "V4 queries", .cols = 1024, .shapes = {{TYPE_Q8_0, 32768}}},
+    {.name = "V4 grouped output", .cols = 4096, .shapes = {{TYPE_Q8_0, 8192}}, .groups = 8},
+    {.name = "V4 output", .cols = 8192, .shapes = {{TYPE_Q8_0, 4096}}},
+    {.name = "V4 router", .cols = 4096, .shapes = {{TYPE_F16, 256}}},
+    {"V4 shared expert", 4096, {{TYPE_Q8_0, 2048}, {TYPE_Q8_0, 2048}}, .experts = 1},
+    {"V4 1 expert, 2-bit", 4096, {{TYPE_IQ2_XXS, 2048}, {TYPE_Q2_K, 2048}}, .experts = 1},
+    {"V4 3 experts, 2-bit", 4096, {{TYPE_IQ2_XXS, 2048}, {TYPE_Q2_K, 2048}}, .experts = 3},
+    {"V4 6 experts, 2-bit", 4096, {{TYPE_IQ2_XXS, 2048}, {TYPE_Q2_K, 2048}}, .experts = 6},
+    {"V4 6 experts, Q4_K", 4096, {{TYPE_Q4_K, 2048}, {TYPE_Q4_K, 2048}}, .experts = 6},
+    {"V4 6 experts, MXFP4", 4096, {{TYPE_MXFP4, 2048}, {TYPE_MXFP4, 2048}}, .experts = 6},
+    {.name = "V4 head", .cols = 4096, .shapes = {{TYPE_Q8_0, 129280}}},
+    {.name = "Qwen3 q, k and v",
+     .cols = 2048,
+     .shapes = {{TYPE_Q4_K, 4096}, {TYPE_Q4_K, 512}, {TYPE_Q6_K, 512}}},
+    {.name = "Qwen3 output", .cols = 4096, .shapes = {{TYPE_Q4_K, 2048}}},
+    {.name = "Qwen3 router", .cols = 2048, .shapes = {{TYPE_F32, 128}}},
+    {"Qwen3 8 experts", 2048, {{TYPE_Q4_K, 768}, {TYPE_Q6_K, 768}}, .experts = 8},
+    {.name = "Qwen3 head", .cols = 2048, .shapes = {{TYPE_Q6_K, 151936}}},
+    {"V4 output, 4 tokens", 8192, {{TYPE_Q8_0, 4096}}, .tokens = 4},
+    {"V4 output, 512 tokens", 8192, {{TYPE_Q8_0, 4096}}, .tokens = 512},
+    {"V4 compressor, 512 tokens", 4096, {{TYPE_F16, 1024}}, .tokens = 512},
+    {"V4 6 experts, 96 tokens",
+     4096,
+     {{TYPE_IQ2_XXS, 2048}, {TYPE_Q2_K, 2048}},
+     .experts = 6,
+     .tokens = 96},
+};
+
+struct bench {
+    struct device *device;
+    const struct backend *backend;
+    struct stream *stream;
+    struct event *start, *end;
+    void *host, *pool, *x, *out, *scratch;
+    size_t next_weights; /* an offset into the pool */
+    double ceiling;      /* VRAM bytes a second */
+    const char *only;
+    json_t *results; /* NULL to print a table */
+};
+
+static void must(device_fault fault) {
+    if (fault) errx(1, "%s", fault);
+}
+
+static void open_device(struct bench *bench, const char *id) {
+    const char *colon = strchr(id, ':');
+    enum device_kind kind = DEVICE_CPU;
+    if (strncmp(id, "hip:", 4) == 0)
+        kind = DEVICE_HIP;
+    else if (strncmp(id, "cuda:", 5) == 0)
+        kind = DEVICE_CUDA;
+    else if (strcmp(id, "cpu") != 0)
+        errx(2, "--device takes cpu, hip:N or cuda:N, not %s", id);
+    bool built;
+    must(backend_load(kind, &bench->backend, &built));
+    uint32_t index = colon ? (uint32_t)strtoul(colon + 1, NULL, 10) : 0;
+    must(bench->backend->open(index, &(struct device_settings){0}, &bench->device));
+    must(bench->backend->stream_create(bench->device, &bench->stream));
+    must(bench->backend->event_create(bench->device, true, &bench->start));
+    must(bench->backend->event_create(bench->device, true, &bench->end));
+}
+
+static void copy(struct bench *bench, enum copy_direction direction, void *to, const void *from,
+                 size_t bytes) {
+    must(bench->backend->copy(bench->device, bench->stream, direction, to, from, bytes));
+}
+
+static uint64_t next_random(uint64_t *state) {
+    *state ^= *state << 13;
+    *state ^= *state >> 7;
+    return *state ^= *state << 17;
+}
+
+static void fill_buffers(struct bench *bench) {
+    const struct backend *backend = bench->backend;
+    bench->host = aligned_alloc(4096, HOST_BYTES);
+    if (!bench->host) err(1, "allocating RAM");
+    /* With the top bit of every exponent clear, these are finite weights of any type. */
+    uint64_t state = 1, *words = bench->host;
+    for (size_t i = 0; i < HOST_BYTES / 8; i++) words[i] = next_random(&state) & 0xbfffbfffbfffbfff;
+    must(backend->pin(bench->device, bench->host, HOST_BYTES));
+    must(backend->alloc(bench->device, POOL_BYTES, &bench->pool));
+    must(backend->alloc(bench->device, BUFFER_BYTES, &bench->x));
+    must(backend->alloc(bench->device, BUFFER_BYTES, &bench->out));
+    must(backend->alloc(bench->device, BUFFER_BYTES, &bench->scratch));
+    for (size_t at = 0; at < POOL_BYTES; at += HOST_BYTES)
+        copy(bench, COPY_TO_DEVICE, (char *)bench->pool + at, bench->host, HOST_BYTES);
+    must(backend->stream_sync(bench->device, bench->stream));
+
+    float *values = bench->host;
+    for (size_t i = 0; i < BUFFER_BYTES / 4; i++)
+        values[i] = (float)(int32_t)next_random(&state) * 0x1p-31f;
+    copy(bench, COPY_TO_DEVICE, bench->x, values, BUFFER_BYTES);
+}
+
+static void close_device(struct bench *bench) {
+    const struct backend *backend = bench->backend;
+    backend->stream_destroy(bench->device, bench->stream);
+    backend->event_destroy(bench->device, bench->start);
+    backend->event_destroy(bench->device, bench->end);
+    void *buffers[] = {bench->pool, bench->x, bench->out, bench->scratch};
+    for (size_t i = 0; i < 4; i++) backend->free(bench->device, buffers[i]);
+    backend->unpin(bench->device, bench->host);
+    free(bench->host);
+    backend->close(bench->device);
+}
+
+/* The next stretch of the pool. Like an expert in its slot, it is aligned to only 32 bytes. */
+static const void *take_weights(struct bench *bench, struct shape shape, uint32_t cols) {
+    size_t bytes = type_bytes(shape.type, (size_t)shape.rows * cols);
+    if (bench->next_weights + WEIGHT_GAP + bytes + WEIGHT_GAP > POOL_BYTES) bench->next_weights = 0;
+    bench->next_weights += WEIGHT_GAP + bytes;
+    return (char *)bench->pool + bench->next_weights - bytes;
+}
+
+static uint32_t at_least_1(uint32_t count) {
+    return count ? count : 1;
+}
+
+static struct matmul_op make_matmul(struct bench *bench, const struct test_case *test) {
+    struct matmul_op op = {.x = bench->x,
+                           .tokens = at_least_1(test->tokens),
+                           .groups = at_least_1(test->groups),
+                           .scale = 1};
+    float *out = bench->out;
+    for (; op.count < MATMUL_MAX_PRODUCTS && test->shapes[op.count].rows; op.count++) {
+        struct shape shape = test->shapes[op.count];
+        struct matrix weights = {take_weights(bench, shape, test->cols), shape.type, shape.rows,
+                                 test->cols};
+        op.products[op.count] = (struct product){weights, out};
+        out += (size_t)op.tokens * shape.rows;
+    }
+    return op;
+}
+
+static struct experts_op make_experts(struct bench *bench, const struct test_case *test) {
+    struct shape gate = test->shapes[0], down = test->shapes[1];
+    struct experts_op op = {.x = bench->x,
+                            .out = bench->out,
+                            .tokens = at_least_1(test->tokens),
+                            .top_k = test->experts,
+                            .width = test->cols,
+                            .hidden = gate.rows,
+                            .gate_type = gate.type,
+                            .up_type = gate.type,
+                            .down_type = down.type,
+                            .limit = 10,
+                            .job_count = test->experts};
+    for (uint32_t i = 0; i < op.job_count; i++) {
+        op.jobs[i] = (struct expert_job){.first = i * op.tokens, .count = op.tokens};
+        op.jobs[i].gate = take_weights(bench, gate, test->cols);
+        op.jobs[i].up = take_weights(bench, gate, test->cols);
+        op.jobs[i].down = take_weights(bench, down, test->cols);
+    }
+    return op;
+}
+
+static size_t weight_bytes(const struct test_case *test) {
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < MATMUL_MAX_PRODUCTS && test->shapes[i].rows; i++) {
+        size_t copies = test->experts && i == 0 ? 2 : 1;
+        bytes +=
+            copies * type_bytes(test->shapes[i].type, (size_t)test->shapes[i].rows * test->cols);
+    }
+    return bytes * at_least_1(test->experts);
+}
+
+typedef void step_function(struct bench *, const struct test_case *);
+
+static void launch_case(struct bench *bench, const struct test_case *test) {
+    struct op op = {.kind = test->experts ? OP_EXPERTS : OP_MATMUL, .scratch = bench->scratch};
+    op.arithmetic = test->tokens > DECODE_MAX_TOKENS ? ARITHMETIC_MATRIX : ARITHMETIC_DECODE;
+    if (test->experts)
+        op.experts = make_experts(bench, test);
+    else
+        op.matmul = make_matmul(bench, test);
+    if (op_scratch_bytes(&op) > BUFFER_BYTES) errx(1, "%s needs more scratch", test->name);
+    must(bench->backend->launch(bench->device, bench->stream, &op));
+}
+
+/* Either half of the pool holds the same bytes as the other, so this changes nothing. */
+static void copy_within(struct bench *bench, const struct test_case *unused) {
+    (void)unused;
+    copy(bench, COPY_WITHIN_DEVICE, bench->pool, (char *)bench->pool + POOL_BYTES / 2,
+         POOL_BYTES / 2);
+}
+
+static void copy_in(struct bench *bench, const struct test_case *unused) {
+    (void)unused;
+    copy(bench, COPY_TO_DEVICE, bench->x, bench->host, BUFFER_BYTES);
+}
+
+static int by_value(const void *a, const void *b) {
+    double left = *(const double *)a, right = *(const double *)b;
+    return (left > right) - (left < right);
+}
+
+static double median_seconds(struct bench *bench, step_function *step, const struct test_case *test,
+                             size_t repeats) {
+    const struct backend *backend = bench->backend;
+    double seconds[TRIALS];
+    step(bench, test);
+    for (int trial = 0; trial < TRIALS; trial++) {
+        /* The host queues the steps while the device is busy with this. */
+        copy_in(bench, NULL);
+        must(backend->event_record(bench->device, bench->start, bench->stream));
+        for (size_t i = 0; i < repeats; i++) step(bench, test);
+        must(backend->event_record(bench->device, bench->end, bench->stream));
+        must(backend->event_sync(bench->device, bench->end));
+        must(backend->event_seconds(bench->device, bench->start, bench->end, &seconds[trial]));
+    }
+    qsort(seconds, TRIALS, sizeof *seconds, by_value);
+    return seconds[TRIALS / 2] / (double)repeats;
+}
+
+static void report(struct bench *bench, const char *name, size_t bytes, double seconds) {
+    double rate = (double)bytes / seconds, share = rate / bench->ceiling;
+    if (!bench->results) {
+        printf("%-28s %9.1f %10.1f %8.0f %7.0f%%\n", name, (double)bytes / 1e6, seconds * 1e6,
+               rate / 1e9, share * 100);
+        return;
+    }
+    json_t *row = json_pack("{s:s, s:I, s:f, s:f}", "name", name, "bytes", (json_int_t)bytes,
+                            "seconds", seconds, "share_of_ceiling", share);
+    if (json_array_append_new(bench->results, row) != 0) errx(1, "cannot record %s", name);
+}
+
+static void time_ceilings(struct bench *bench) {
+    double seconds = median_seconds(bench, copy_within, NULL, 8);
+    bench->ceiling = (double)POOL_BYTES / seconds;
+    report(bench, "VRAM copy, read + written", POOL_BYTES, seconds);
+    report(bench, "pinned RAM to VRAM", BUFFER_BYTES, median_seconds(bench, copy_in, NULL, 2));
+}
+
+static void time_case(struct bench *bench, const struct test_case *test) {
+    if (!strstr(test->name, bench->only)) return;
+    size_t bytes = weight_bytes(test);
+    size_t repeats = 2 * POOL_BYTES / bytes / at_least_1(test->tokens) + 2;
+    if (repeats > MOST_LAUNCHES) repeats = MOST_LAUNCHES;
+    report(bench, test->name, bytes, median_seconds(bench, launch_case, test, repeats));
+}
+
+/* One large matrix of every type that can be multiplied. */
+static void time_types(struct bench *bench) {
+    for (uint32_t id = 0; id < TYPE_ID_LIMIT; id++) {
+        const struct type_info *type = type_info(id);
+        if (!type || !type->dequantise) continue;
+        uint32_t rows = type->block_values == 1 ? 32768 : 131072;
+        char name[64];
+        snprintf(name, sizeof name, "%s, %u x 4096", type->name, rows);
+        time_case(bench, &(struct test_case){.name = name, .cols = 4096, .shapes = {{id, rows}}});
+    }
+}
+
+static void print_json(const struct bench *bench) {
+    const struct device_info *info = &bench->device->info;
+    json_t *document = json_pack("{s:i, s:s, s:s, s:o}", "version", 1, "device", info->name,
+                                 "architecture", info->architecture, "results", bench->results);
+    if (json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(4)) != 0)
+        errx(1, "cannot write the results");
+    json_decref(document);
+    putchar('\n');
+}
+
+int main(int argc, char **argv) {
+    static const struct option options[] = {{"device", required_argument, NULL, 'd'},
+                                            {"only", required_argument, NULL, 'o'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {0}};
+    const char *usage = "usage: bench_kernels [--device hip:0] [--only TEXT] [--json]";
+    const char *device = "hip:0";
+    struct bench bench = {.only = ""};
+    bool json = false;
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        if (option == 'd')
+            device = optarg;
+        else if (option == 'o')
+            bench.only = optarg;
+        else if (option == 'j')
+            json = true;
+        else
+            errx(2, "%s", usage);
+    }
+    if (optind < argc) errx(2, "%s", usage);
+
+    open_device(&bench, device);
+    fill_buffers(&bench);
+    if (json)
+        bench.results = json_array();
+    else
+        printf("%-28s %9s %10s %8s %8s\n", bench.device->info.name, "MB", "us", "GB/s", "ceiling");
+    time_ceilings(&bench);
+    time_types(&bench);
+    for (size_t i = 0; i < sizeof model_cases / sizeof *model_cases; i++)
+        time_case(&bench, &model_cases[i]);
+    if (json) print_json(&bench);
+    close_device(&bench);
+    return 0;
+}

@@ -1,0 +1,46 @@
+/* The steps of a dot product, in the order of docs/arithmetic.md. A warp's lanes are its lanes. */
+#pragma once
+
+#include "kernels/gpu/rounding.h"
+
+static_assert(+WARP == +DOT_LANES && WARP * +OCTET_VALUES == FLOAT_LANES);
+
+DEVICE int32_t dot_half(const packed_unit &w, const rounded_unit &x, uint32_t half, int32_t sum) {
+    sum = dot4(w.codes[4 * half], x.halves[half].x, sum);
+    sum = dot4(w.codes[4 * half + 1], x.halves[half].y, sum);
+    sum = dot4(w.codes[4 * half + 2], x.halves[half].z, sum);
+    return dot4(w.codes[4 * half + 3], x.halves[half].w, sum);
+}
+
+template <typename W>
+DEVICE float add_unit(float lane, const packed_unit &w, const rounded_unit &x) {
+    const int16_t *sums = x.header.sums;
+    int32_t front = dot_half(w, x, 0, 0), scaled, offset;
+    if constexpr (W::SCALES_HALVES) {
+        scaled = w.sub_scales[0] * front + w.sub_scales[1] * dot_half(w, x, 1, 0);
+        offset = w.sub_minimums[0] * sums[0] + w.sub_minimums[1] * sums[1];
+    } else {
+        scaled = w.sub_scales[0] * dot_half(w, x, 1, front);
+        offset = w.sub_minimums[0] * (sums[0] + sums[1]);
+    }
+    lane = fmaf(w.d * x.header.scale, (float)scaled, lane);
+    return W::HAS_MINIMUM ? fmaf(-(w.m * x.header.scale), (float)offset, lane) : lane;
+}
+
+DEVICE void add_octet(octet &sums, const octet &w, const octet &x) {
+    for (uint32_t i = 0; i < OCTET_VALUES; i++) sums.at[i] = fmaf(w.at[i], x.at[i], sums.at[i]);
+}
+
+DEVICE float lane_of(const octet &sums) {
+    const float *a = sums.at;
+    return ((a[0] + a[1]) + (a[2] + a[3])) + ((a[4] + a[5]) + (a[6] + a[7]));
+}
+
+/* Two trees for the price of one: the first row's sum comes back in lanes 0..15 and the second's
+ * in lanes 16..31. */
+DEVICE float sum_two_rows(float first, float second) {
+    bool upper = threadIdx.x & WARP / 2;
+    float sum = (upper ? second : first) + shuffle_xor(upper ? first : second, WARP / 2);
+    for (uint32_t step = WARP / 4; step > 0; step /= 2) sum += shuffle_xor(sum, step);
+    return sum;
+}

@@ -1,0 +1,104 @@
+/* Matrix products. OP_MATMUL and each stage of OP_EXPERTS become a batch: several matrices of equal
+ * `cols`, read where they lie by one launch.
+ *
+ * A warp's task is two rows of weights: neighbours, or the same row of gate and up. Each block of
+ * threads works within one group of one part, so it sees one type and one stretch of the input. */
+#pragma once
+
+#include "kernels/gpu/dot.h"
+#include "kernels/gpu/weights/types.h"
+
+/* What becomes of a row's sum. */
+enum finish {
+    FINISH_STORE,      /* out = scale * sum */
+    FINISH_ADD,        /* out += scale * sum */
+    FINISH_GATE_UP,    /* out = swiglu(sum of `weights`, sum of `up`) */
+    FINISH_AFTER_GATE, /* out = swiglu(out, sum), where gate and up differ in type */
+};
+
+struct batch_part {
+    const uint8_t *weights, *up;
+    float *out; /* [use][groups * rows] */
+    tensor_type type;
+    uint32_t rows; /* in each group */
+    uint32_t row_bytes;
+    uint32_t first, count; /* its uses, as in struct expert_job */
+    uint32_t task_rows;    /* output rows that a task gives: 2, or 1 */
+    uint32_t first_block, group_blocks;
+};
+
+struct batch {
+    const float *x; /* [inputs][groups * cols]; a use reads row use / uses_per_input */
+    const uint32_t *uses;
+    uint32_t inputs, uses_per_input, groups, cols;
+    finish finishing;
+    float scale, limit;
+    uint32_t count;
+    batch_part parts[EXPERTS_MAX_JOBS];
+};
+
+/* For parts of one use each: a single launch that also rounds the input. */
+bool suits_vector_kernel(const batch &work);
+device_fault multiply_vectors(const queue &on, batch &work);
+
+/* For any batch. `scratch` holds the rounded input, if `rounds`. */
+device_fault multiply_tiles(const queue &on, const batch &work, bool rounds, void *scratch);
+
+static __host__ __device__ inline uint32_t tasks_of(const batch_part &part) {
+    return divide_up(part.rows, part.task_rows);
+}
+
+/* Where in the batch a block of threads works. */
+struct place {
+    batch_part part;
+    uint32_t group, block; /* the block within the group */
+};
+
+DEVICE place find_place(const batch &work) {
+    uint32_t index = 0;
+    while (index + 1 < work.count && work.parts[index + 1].first_block <= blockIdx.x) index++;
+    batch_part part = work.parts[index];
+    uint32_t block = blockIdx.x - part.first_block;
+    uint32_t group = work.groups == 1 ? 0 : block / part.group_blocks;
+    return {part, group, block - group * part.group_blocks};
+}
+
+DEVICE uint32_t use_of(const batch &work, const batch_part &part, uint32_t index) {
+    return work.uses ? work.uses[part.first + index] : part.first + index;
+}
+
+/* The input of a use, counted in stretches of `cols`. */
+DEVICE uint32_t stretch_of(const batch &work, const place &at, uint32_t use) {
+    return use / work.uses_per_input * work.groups + at.group;
+}
+
+struct task {
+    const uint8_t *rows[2]; /* the same twice if there is no second */
+};
+
+DEVICE task find_task(const place &at, uint32_t index) {
+    const batch_part &part = at.part;
+    uint32_t row = index * part.task_rows;
+    size_t offset = (size_t)(at.group * part.rows + row) * part.row_bytes;
+    bool paired = part.task_rows == 2 && row + 1 < part.rows;
+    const uint8_t *first = part.weights + offset;
+    return {{first, part.up ? part.up + offset : first + (paired ? part.row_bytes : 0)}};
+}
+
+/* The whole warp calls this with its lanes of a task's two rows. */
+DEVICE void finish_task(const batch &work, const place &at, uint32_t index, uint32_t use,
+                        float first, float second) {
+    float sum = sum_two_rows(first, second);
+    float up = work.finishing == FINISH_GATE_UP ? shuffle_xor(sum, WARP / 2) : sum;
+    uint32_t lane = threadIdx.x % WARP, which = lane / (WARP / 2);
+    uint32_t row = index * at.part.task_rows + which;
+    if (lane % (WARP / 2) != 0 || which >= at.part.task_rows || row >= at.part.rows) return;
+
+    float *out = at.part.out + ((size_t)use * work.groups + at.group) * at.part.rows + row;
+    if (work.finishing == FINISH_STORE)
+        *out = work.scale * sum;
+    else if (work.finishing == FINISH_ADD)
+        *out += work.scale * sum;
+    else
+        *out = swiglu(work.finishing == FINISH_GATE_UP ? sum : *out, up, work.limit);
+}

@@ -1,0 +1,110 @@
+/* Turns OP_MATMUL and OP_EXPERTS into batches. */
+#include "kernels/gpu/product.h"
+
+namespace {
+
+void add_part(batch &work, const matrix &weights, const void *up, float *out, uint32_t first,
+              uint32_t count) {
+    if (count == 0 || weights.rows == 0) return;
+    batch_part &part = work.parts[work.count++];
+    part.weights = (const uint8_t *)weights.data;
+    part.up = (const uint8_t *)up;
+    part.out = out;
+    part.type = weights.type;
+    part.rows = weights.rows / work.groups;
+    part.first = first;
+    part.count = count;
+    part.task_rows = up ? 1 : 2;
+}
+
+device_fault multiply(const queue &on, batch &work, arithmetic kind, void *scratch) {
+    for (uint32_t i = 0; i < work.count; i++) {
+        weight_layout layout = layout_of(work.parts[i].type);
+        if (layout.block_values == 0) return "the GPU backend cannot multiply weights of this type";
+        work.parts[i].row_bytes = work.cols / layout.block_values * layout.block_bytes;
+    }
+    if (work.count == 0) return nullptr;
+    if (kind == ARITHMETIC_DECODE && suits_vector_kernel(work)) return multiply_vectors(on, work);
+    return multiply_tiles(on, work, kind != ARITHMETIC_FLOAT, scratch);
+}
+
+/* An experts_op's scratch holds the hidden rows, then the rounded input of the current stage. */
+float *hidden_rows(const op &work) {
+    return (float *)work.scratch;
+}
+
+void *stage_scratch(const op &work) {
+    const experts_op &experts = work.experts;
+    return hidden_rows(work) + (size_t)experts.tokens * experts.top_k * experts.hidden;
+}
+
+batch experts_batch(const experts_op &experts, finish finishing) {
+    batch stage = {};
+    stage.uses = experts.uses;
+    stage.groups = 1;
+    stage.finishing = finishing;
+    stage.scale = 1;
+    stage.limit = experts.limit;
+    return stage;
+}
+
+device_fault to_hidden(const queue &on, const op &work, finish finishing) {
+    const experts_op &experts = work.experts;
+    batch stage = experts_batch(experts, finishing);
+    stage.x = experts.x;
+    stage.inputs = experts.tokens;
+    stage.uses_per_input = experts.top_k;
+    stage.cols = experts.width;
+    for (uint32_t i = 0; i < experts.job_count; i++) {
+        const expert_job &job = experts.jobs[i];
+        matrix gate = {job.gate, experts.gate_type, experts.hidden, experts.width};
+        matrix up = {job.up, experts.up_type, experts.hidden, experts.width};
+        add_part(stage, finishing == FINISH_AFTER_GATE ? up : gate,
+                 finishing == FINISH_GATE_UP ? job.up : nullptr, hidden_rows(work), job.first,
+                 job.count);
+    }
+    return multiply(on, stage, work.arithmetic, stage_scratch(work));
+}
+
+device_fault from_hidden(const queue &on, const op &work) {
+    const experts_op &experts = work.experts;
+    batch stage = experts_batch(experts, FINISH_STORE);
+    stage.x = hidden_rows(work);
+    stage.inputs = experts.tokens * experts.top_k;
+    stage.uses_per_input = 1;
+    stage.cols = experts.hidden;
+    for (uint32_t i = 0; i < experts.job_count; i++) {
+        const expert_job &job = experts.jobs[i];
+        add_part(stage, {job.down, experts.down_type, experts.width, experts.hidden}, nullptr,
+                 experts.out, job.first, job.count);
+    }
+    return multiply(on, stage, work.arithmetic, stage_scratch(work));
+}
+
+} // namespace
+
+device_fault launch_matmul(const queue &on, const op &work) {
+    const matmul_op &matmul = work.matmul;
+    batch products = {};
+    products.x = matmul.x;
+    products.inputs = matmul.tokens;
+    products.uses_per_input = 1;
+    products.groups = matmul.groups;
+    products.cols = matmul.products[0].weights.cols;
+    products.finishing = matmul.accumulate ? FINISH_ADD : FINISH_STORE;
+    products.scale = matmul.scale;
+    for (uint32_t i = 0; i < matmul.count; i++)
+        add_part(products, matmul.products[i].weights, nullptr, matmul.products[i].out, 0,
+                 matmul.tokens);
+    return multiply(on, products, work.arithmetic, work.scratch);
+}
+
+device_fault launch_experts(const queue &on, const op &work) {
+    if (work.experts.gate_type == work.experts.up_type) {
+        TRY(to_hidden(on, work, FINISH_GATE_UP));
+    } else {
+        TRY(to_hidden(on, work, FINISH_STORE));
+        TRY(to_hidden(on, work, FINISH_AFTER_GATE));
+    }
+    return from_hidden(on, work);
+}

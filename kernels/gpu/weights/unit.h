@@ -1,0 +1,83 @@
+/* The form in which kernels see every quantised type. See docs/arithmetic.md.
+ *
+ * A type is a struct that derives from quantised_weights and adds load<ALIGN>(block, u, tables),
+ * which unpacks unit `u` of a block that starts on a multiple of ALIGN. It must not branch, so that
+ * the compiler can issue the loads of several units together. types.h lists the types. */
+#pragma once
+
+#include "kernels/formats/unit.h"
+#include "kernels/gpu/weights/read.h"
+
+/* Weight i, in half h = i / 16, is d * sub_scales[h] * code i - m * sub_minimums[h]. */
+struct packed_unit {
+    words<8> codes; /* signed bytes, in order */
+    int32_t sub_scales[2] = {1, 1}, sub_minimums[2] = {0, 0};
+    float d, m = 0;
+
+    __device__ __forceinline__ void set_scale_and_minimum(uint32_t halves) {
+        d = half_to_float((uint16_t)halves);
+        m = half_to_float((uint16_t)(halves >> 16));
+    }
+};
+
+/* A type's own table, in __shared__ memory. */
+struct lookup_tables {
+    uint32_t words[384];
+};
+
+template <typename Block, uint32_t UNITS>
+struct quantised_weights {
+    using block = Block;
+    static constexpr bool QUANTISED = true;
+    static constexpr uint32_t BLOCK_VALUES = UNITS * UNIT_VALUES;
+    static constexpr bool SCALES_HALVES = false; /* the two halves' sub-scales may differ */
+    static constexpr bool HAS_MINIMUM = false;
+    static constexpr uint32_t TABLE_WORDS = 0; /* each given by table_word(index) */
+};
+
+/* The alignment of every block of a matrix that starts on a 16-byte boundary. */
+template <typename W>
+constexpr uint32_t BEST_ALIGN =
+    (sizeof(typename W::block) | 16) & -(sizeof(typename W::block) | 16);
+
+/* The alignment that ops.h promises. */
+template <typename W>
+constexpr uint32_t LEAST_ALIGN = alignof(typename W::block);
+
+/* The whole block of threads calls this, and a barrier follows before any load. */
+template <typename W>
+DEVICE void fill_tables([[maybe_unused]] lookup_tables &tables) {
+    if constexpr (W::TABLE_WORDS > 0) {
+        static_assert(W::TABLE_WORDS * sizeof(uint32_t) <= sizeof(lookup_tables));
+        for (uint32_t i = threadIdx.x; i < W::TABLE_WORDS; i += blockDim.x)
+            tables.words[i] = W::table_word(i);
+    }
+}
+
+template <typename W, uint32_t ALIGN>
+DEVICE packed_unit load_unit(const uint8_t *row, uint32_t index, const lookup_tables &tables) {
+    constexpr uint32_t UNITS = W::BLOCK_VALUES / UNIT_VALUES;
+    return W::template load<ALIGN>((const typename W::block *)row + index / UNITS, index % UNITS,
+                                   tables);
+}
+
+DEVICE int32_t byte_of(uint32_t word, uint32_t index) {
+    return (int32_t)(word >> 8 * index & 255);
+}
+
+/* bit_field() of each of four bytes. */
+template <uint32_t WIDTH>
+DEVICE uint32_t fields(uint32_t bytes, uint32_t index) {
+    return bytes >> index * WIDTH & ((1u << WIDTH) - 1) * 0x01010101;
+}
+
+/* Subtracts CENTRE from each of four small bytes. The top bits keep borrows from crossing. */
+template <uint32_t CENTRE>
+DEVICE uint32_t centred(uint32_t bytes) {
+    return (bytes + (128 - CENTRE) * 0x01010101) ^ 0x80808080;
+}
+
+/* Takes bit n of a nibble to the lowest bit of byte n. */
+DEVICE uint32_t bits_to_bytes(uint32_t nibble) {
+    return nibble * 0x00204081 & 0x01010101;
+}
