@@ -27,7 +27,7 @@ struct settings {
 static const struct option_spec input_options[] = {
     {{"--raw"}, NULL, OPTION_FLAG, FIELD(raw),
      .help = "continue the text, without the chat format"},
-    {{"--tokens"}, "1,2,3", OPTION_TEXT, FIELD(ids), .help = "token ids in place of text"},
+    {{"--tokens"}, "1,2,3", OPTION_TEXT, FIELD(ids), .help = "token ids as the prompt, or @FILE of them"},
     OPTIONS_END,
 };
 
@@ -70,6 +70,11 @@ struct run {
 
 /* ---- Before loading ---- */
 
+/* The kernel limits one argument to 128 KiB, so a long list of ids comes in a file. */
+static const char *input_file(const struct settings *settings) {
+    return settings->ids && settings->ids[0] == '@' ? settings->ids + 1 : settings->prompt.file;
+}
+
 static enum outcome check_settings(const struct settings *settings) {
     const struct prompt_settings *prompt = &settings->prompt;
     const char *stats = settings->session.stats_json;
@@ -79,8 +84,8 @@ static enum outcome check_settings(const struct settings *settings) {
     if ((settings->raw || settings->ids) && prompt_has_chat_settings(prompt))
         return misused("--system and --think belong to the chat format, which %s skips.",
                        settings->ids ? "--tokens" : "--raw");
-    TRY(file_check_output("--stats-json", stats, prompt->file));
-    TRY(file_check_output("--logits-out", settings->logits_out, prompt->file));
+    TRY(file_check_output("--stats-json", stats, input_file(settings)));
+    TRY(file_check_output("--logits-out", settings->logits_out, input_file(settings)));
     if (file_is_same(stats, settings->logits_out))
         return misused("--stats-json and --logits-out both name %s.", stats);
     return DONE;
@@ -90,7 +95,7 @@ static enum outcome tokenize_prompt(struct run *run) {
     const struct settings *settings = run->settings;
     const ds4p_tokenizer *tokenizer = ds4p_model_tokenizer(run->session.model);
     if (settings->ids)
-        return prompt_parse_ids(&run->prompt, settings->ids,
+        return prompt_parse_ids(&run->prompt, run->prompt.text,
                                 ds4p_model_describe(run->session.model)->vocabulary);
     if (settings->raw)
         return prompt_tokenize(&run->prompt, tokenizer,
@@ -132,7 +137,9 @@ static enum outcome plan(struct run *run) {
 
 static enum outcome prepare(struct run *run) {
     const struct settings *settings = run->settings;
-    if (!settings->ids) TRY(prompt_read(&run->prompt, &settings->prompt));
+    struct prompt_settings source = {.text = settings->ids ? settings->ids : settings->prompt.text,
+                                     .file = input_file(settings)};
+    TRY(prompt_read(&run->prompt, &source));
     TRY(session_open_model(&run->session));
     TRY(tokenize_prompt(run));
     run->sampling = sampling_choose(&settings->sampling, run->session.model);
