@@ -1,0 +1,82 @@
+#!/usr/bin/env python3
+"""Write a GGUF file of a published model's shape whose greedy decode follows planted routing.
+
+Tensor names, shapes and types are the published file's, so any engine moves and multiplies the
+same bytes per token as it would there. Any prompt continues " t0 t1 t2 ...". The file measures
+speed, not correctness: a mistake inside attention or an expert would not change the text.
+"""
+
+import argparse
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from planted import ModelError
+from planted.blocks import IQ2_XXS, MXFP4, Q2_K, Q4_K, Q8_0
+from planted.routing import Routes, choose_routes, write_trace
+from planted.shapes import SHAPES, Shape, metadata, tensors
+from planted.weights import Weights
+from planted.writer import write_model
+
+EXPERT_TYPES = {
+    "iq2_xxs": (IQ2_XXS, Q2_K),
+    "q4_k": (Q4_K, Q4_K),
+    "mxfp4": (MXFP4, MXFP4),
+    "q8_0": (Q8_0, Q8_0),
+}
+
+
+def make_model(path: Path, shape: Shape, routes: Routes, label: str, fold: int | None) -> int:
+    """Returns the size of the file."""
+    contents = Weights(shape, routes).pieces
+    return write_model(path, metadata(shape, label), tensors(shape), fold or shape.layers, contents)
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("output", type=Path)
+    add("--shape", choices=SHAPES, default="deepseek4", help="default: %(default)s")
+    add("--expert-type", type=str.lower, choices=EXPERT_TYPES, help="default: as published")
+    add("--layers", type=count, metavar="N", help="keep only the first N layers")
+    add("--fold", type=count, metavar="N", help="layer L reuses the expert bytes of layer L mod N")
+    add("--tokens", type=count, metavar="N", help="how many tokens come before the text repeats")
+    add("--trace", type=Path, nargs="+", default=[], help="moe-traces; default: synthetic routing")
+    add("--hash-trace", type=Path, help="a moe-trace of all layers, for those routed by token id")
+    add("--routing-out", type=Path, metavar="FILE", help="write the planted routing as a moe-trace")
+    args = parser.parse_args()
+    shape = SHAPES[args.shape]
+    if args.layers and not shape.hash_layers < args.layers <= shape.layers:
+        parser.error(f"--layers must be from {shape.hash_layers + 1} to {shape.layers}")
+    if args.hash_trace and not shape.hash_layers:
+        parser.error(f"--hash-trace does not apply to {args.shape}, which has no hashed layers")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    whole = SHAPES[args.shape]
+    shape = replace(
+        whole,
+        layers=args.layers or whole.layers,
+        expert_types=EXPERT_TYPES.get(args.expert_type, whole.expert_types),
+    )
+    try:
+        routes, label = choose_routes(whole, args.trace, args.hash_trace, args.tokens)
+        routes = routes[:, : shape.layers]
+        if args.routing_out:
+            write_trace(args.routing_out, shape, routes)
+        size = make_model(args.output, shape, routes, label, args.fold)
+    except (ModelError, OSError) as error:
+        sys.exit(f"make_model.py: {error}")
+    print(f"{args.output}: {size / 2**30:.2f} GiB, {len(routes)} tokens, {label}")
+
+
+if __name__ == "__main__":
+    main()

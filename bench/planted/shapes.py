@@ -1,0 +1,294 @@
+"""The published models' tensors and metadata. Dimensions are in GGUF's order: the row first."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from planted.blocks import F16, F32, I32, IQ2_XXS, Q2_K, Q8_0, Type
+
+FIRST_TOKEN = 1000  # token FIRST_TOKEN + i reads " ti"
+CHATML = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+
+Keys = dict[str, object]
+Rows = list[tuple[str, list[int], Type]]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dimensions: list[int]
+    type: Type
+
+    @property
+    def size(self) -> int:
+        return self.type.size(math.prod(self.dimensions))
+
+
+@dataclass(frozen=True)
+class Shape:
+    title: str
+    architecture: str
+    layers: int
+    hash_layers: int  # the first layers route by token id
+    width: int  # a power of two
+    heads: int
+    experts: int
+    top_k: int
+    expert_width: int
+    expert_types: tuple[Type, Type]  # of `gate` and `up`; of `down`
+    vocabulary: int
+    control_tokens: dict[int, str]  # the first two begin and end a text
+    tokens: int  # of synthetic routing
+    routing_noise: float  # gives synthetic routing 74% LRU hits with 17% of the experts cached
+
+
+def deepseek4_ratio(layer: int) -> int:
+    return 0 if layer < 2 else 128 if layer % 2 else 4
+
+
+def deepseek4_ends(shape: Shape) -> Rows:
+    return [
+        ("token_embd", [shape.width, shape.vocabulary], F16),
+        ("output_hc_fn", [4 * shape.width, 4], F16),
+        ("output_hc_base", [4], F32),
+        ("output_hc_scale", [1], F32),
+    ]
+
+
+def deepseek4_layer(shape: Shape, layer: int) -> Rows:
+    width, ratio = shape.width, deepseek4_ratio(layer)
+    rows: Rows = [
+        ("attn_q_a", [width, 1024], Q8_0),
+        ("attn_q_a_norm", [1024], F32),
+        ("attn_q_b", [1024, shape.heads * 512], Q8_0),
+        ("attn_kv", [width, 512], Q8_0),
+        ("attn_kv_a_norm", [512], F32),
+        ("attn_sinks", [shape.heads], F32),
+        ("attn_output_a", [shape.heads * 512 // 8, 8192], Q8_0),
+        ("attn_output_b", [8192, width], Q8_0),
+        ("ffn_gate_inp", [width, shape.experts], F16),
+        ("ffn_gate_shexp", [width, shape.expert_width], Q8_0),
+        ("ffn_up_shexp", [width, shape.expert_width], Q8_0),
+        ("ffn_down_shexp", [shape.expert_width, width], Q8_0),
+    ]
+    for part in ("attn", "ffn"):
+        rows += [
+            (f"hc_{part}_fn", [4 * width, 24], F16),
+            (f"hc_{part}_scale", [3], F32),
+            (f"hc_{part}_base", [24], F32),
+        ]
+    for part, head, present in (("attn", 512, ratio > 0), ("indexer", 128, ratio == 4)):
+        if present:
+            projected = head * (2 if ratio == 4 else 1)
+            rows += [
+                (f"{part}_compressor_ape", [projected, ratio], F16),
+                (f"{part}_compressor_kv", [width, projected], F16),
+                (f"{part}_compressor_gate", [width, projected], F16),
+                (f"{part}_compressor_norm", [head], F32),
+            ]
+    if ratio == 4:
+        rows += [("indexer.attn_q_b", [1024, 8192], F16), ("indexer.proj", [width, 64], F16)]
+    if layer < shape.hash_layers:
+        return [*rows, ("ffn_gate_tid2eid", [shape.top_k, shape.vocabulary], I32)]
+    return [*rows, ("exp_probs_b.bias", [shape.experts], F32)]
+
+
+def deepseek4_keys(shape: Shape) -> Keys:
+    return {
+        "context_length": 1048576,
+        "vocab_size": shape.vocabulary,
+        "attention.head_count_kv": 1,
+        "attention.key_length": 512,
+        "attention.value_length": 512,
+        "attention.q_lora_rank": 1024,
+        "attention.output_lora_rank": 1024,
+        "attention.output_group_count": 8,
+        "attention.sliding_window": 128,
+        "attention.compress_rope_freq_base": 160000.0,
+        "attention.compress_ratios": [*map(deepseek4_ratio, range(shape.layers)), 0],
+        "attention.indexer.head_count": 64,
+        "attention.indexer.key_length": 128,
+        "attention.indexer.top_k": 512,
+        "rope.dimension_count": 64,
+        "rope.freq_base": 10000.0,
+        "rope.scaling.type": "yarn",
+        "rope.scaling.factor": 16.0,
+        "rope.scaling.original_context_length": 65536,
+        "rope.scaling.yarn_beta_fast": 32.0,
+        "rope.scaling.yarn_beta_slow": 1.0,
+        "expert_shared_count": 1,
+        "expert_gating_func": 4,
+        "expert_weights_scale": 1.5,
+        "expert_weights_norm": True,
+        "swiglu_clamp_exp": [10.0] * shape.layers,
+        "hash_layer_count": shape.hash_layers,
+        "hyper_connection.count": 4,
+        "hyper_connection.sinkhorn_iterations": 20,
+        "hyper_connection.epsilon": 1e-6,
+        "nextn_predict_layers": 1,
+    }
+
+
+def qwen3_ends(shape: Shape) -> Rows:
+    return [("token_embd", [shape.width, shape.vocabulary], Q8_0)]
+
+
+def qwen3_layer(shape: Shape, _layer: int) -> Rows:
+    return [
+        ("attn_q", [shape.width, shape.heads * 128], Q8_0),
+        ("attn_k", [shape.width, 4 * 128], Q8_0),
+        ("attn_v", [shape.width, 4 * 128], Q8_0),
+        ("attn_q_norm", [128], F32),
+        ("attn_k_norm", [128], F32),
+        ("attn_output", [shape.heads * 128, shape.width], Q8_0),
+        ("ffn_gate_inp", [shape.width, shape.experts], F32),
+    ]
+
+
+def qwen3_keys(shape: Shape) -> Keys:
+    return {
+        "context_length": 40960,
+        "feed_forward_length": shape.top_k * shape.expert_width,
+        "attention.head_count_kv": 4,
+        "attention.key_length": 128,
+        "attention.value_length": 128,
+        "rope.freq_base": 1000000.0,
+    }
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What differs between architectures; `tensors` and `metadata` add what they share."""
+
+    ends: Callable[[Shape], Rows]
+    layer: Callable[[Shape, int], Rows]
+    keys: Callable[[Shape], Keys]
+    tokenizer: Keys
+
+
+ARCHITECTURES = {
+    "deepseek4": Architecture(
+        deepseek4_ends, deepseek4_layer, deepseek4_keys, {"ggml.pre": "joyai-llm"}
+    ),
+    "qwen3moe": Architecture(
+        qwen3_ends, qwen3_layer, qwen3_keys, {"ggml.pre": "qwen2", "chat_template": CHATML}
+    ),
+}
+
+DEEPSEEK4 = Shape(
+    title="DeepSeek V4 Flash shape",
+    architecture="deepseek4",
+    layers=43,
+    hash_layers=3,
+    width=4096,
+    heads=64,
+    experts=256,
+    top_k=6,
+    expert_width=2048,
+    expert_types=(IQ2_XXS, Q2_K),
+    vocabulary=129280,
+    control_tokens={
+        0: "<｜begin▁of▁sentence｜>",
+        1: "<｜end▁of▁sentence｜>",
+        2: "<｜▁pad▁｜>",
+        128803: "<｜User｜>",
+        128804: "<｜Assistant｜>",
+        128821: "<think>",
+        128822: "</think>",
+        128825: "｜DSML｜",
+    },
+    tokens=1025,
+    routing_noise=1.0,
+)
+QWEN3 = Shape(
+    title="Qwen3-30B-A3B shape",
+    architecture="qwen3moe",
+    layers=48,
+    hash_layers=0,
+    width=2048,
+    heads=32,
+    experts=128,
+    top_k=8,
+    expert_width=768,
+    expert_types=(Q8_0, Q8_0),
+    vocabulary=151936,
+    control_tokens={151643: "<|endoftext|>", 151645: "<|im_end|>", 151644: "<|im_start|>"},
+    tokens=1025,
+    routing_noise=0.75,
+)
+TINY = replace(
+    QWEN3,
+    title="Tiny model",
+    layers=4,
+    width=512,
+    heads=4,
+    experts=64,
+    top_k=4,
+    expert_width=256,
+    vocabulary=2048,
+    control_tokens=dict(enumerate(QWEN3.control_tokens.values())),
+    tokens=256,
+)
+SHAPES = {"deepseek4": DEEPSEEK4, "qwen3": QWEN3, "tiny": TINY}
+
+
+def tensors(shape: Shape) -> list[Tensor]:
+    architecture = ARCHITECTURES[shape.architecture]
+    width, inner, (up, down) = shape.width, shape.expert_width, shape.expert_types
+    rows = architecture.ends(shape)
+    rows += [("output_norm", [width], F32), ("output", [width, shape.vocabulary], Q8_0)]
+    for layer in range(shape.layers):
+        block = [
+            *architecture.layer(shape, layer),
+            ("attn_norm", [width], F32),
+            ("ffn_norm", [width], F32),
+            ("ffn_gate_exps", [width, inner, shape.experts], up),
+            ("ffn_up_exps", [width, inner, shape.experts], up),
+            ("ffn_down_exps", [inner, width, shape.experts], down),
+        ]
+        rows += [(f"blk.{layer}.{name}", sizes, kind) for name, sizes, kind in block]
+    return [Tensor(n if n.endswith(".bias") else f"{n}.weight", d, t) for n, d, t in rows]
+
+
+def vocabulary(shape: Shape) -> list[str]:
+    shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    alphabet = [*map(chr, shown), *(chr(256 + i) for i in range(256 - len(shown)))]
+    words = [f"Ġu{i}" for i in range(FIRST_TOKEN)]
+    words += [f"Ġt{i}" for i in range(shape.vocabulary - FIRST_TOKEN)]
+    words[3:260] = [*alphabet, "ĠĠ"]
+    return [shape.control_tokens.get(i, word) for i, word in enumerate(words)]
+
+
+def metadata(shape: Shape, routing: str) -> Keys:
+    architecture = ARCHITECTURES[shape.architecture]
+    model = {
+        "block_count": shape.layers,
+        "embedding_length": shape.width,
+        "attention.head_count": shape.heads,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "expert_count": shape.experts,
+        "expert_used_count": shape.top_k,
+        "expert_feed_forward_length": shape.expert_width,
+        **architecture.keys(shape),
+    }
+    begin, end, *_ = shape.control_tokens
+    tokenizer = {
+        "ggml.model": "gpt2",
+        "ggml.tokens": vocabulary(shape),
+        "ggml.merges": ["Ġ Ġ"],
+        "ggml.token_type": [3 if i in shape.control_tokens else 1 for i in range(shape.vocabulary)],
+        "ggml.bos_token_id": begin,
+        "ggml.eos_token_id": end,
+        "ggml.add_bos_token": False,
+        "ggml.add_eos_token": False,
+        **architecture.tokenizer,
+    }
+    return {
+        "general.architecture": shape.architecture,
+        "general.name": f"{shape.title}, random weights, {routing}",
+        **{f"{shape.architecture}.{key}": value for key, value in model.items()},
+        **{f"tokenizer.{key}": value for key, value in tokenizer.items()},
+    }

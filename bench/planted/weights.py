@@ -1,0 +1,102 @@
+"""Weights that make greedy decoding print " t0 t1 t2 ..." and follow given routes.
+
+Each planted token's embedding is its own row of a Hadamard matrix, its mark. Marks are orthogonal,
+so a router row that is a sum of marks scores exactly those tokens, and a row of the head that is a
+mark answers exactly that token with the next. Embeddings are far larger than what the layers add,
+so a mark survives them all.
+
+Every other token carries one more mark, which the head answers with " t0", and noise in the
+dimensions that no mark uses. The routers have noise there too, so prompts route uniformly.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planted import ModelError
+from planted.blocks import F32, Bytes, encode, noise_pool
+from planted.routing import Routes
+from planted.shapes import FIRST_TOKEN, Shape, Tensor
+
+EMBEDDING_RMS = 400.0
+ANSWER_LOGIT = 40.0  # the others are standard normal
+CHOICE_LOGITS = (4.0, 2.0)  # a router's first choice and its last; the others get zero
+PROMPT_EMBEDDINGS = 4096  # distinct ones, repeated through the vocabulary
+
+Floats = NDArray[np.floating[Any]]
+
+
+class Piece(NamedTuple):
+    """Where pieces overlap, the later one counts."""
+
+    offset: int
+    data: Bytes
+
+
+def hadamard(order: int) -> Floats:
+    matrix = np.ones((1, 1), np.float32)
+    while len(matrix) < order:
+        matrix = np.block([[matrix, matrix], [matrix, -matrix]])
+    return matrix
+
+
+class Weights:
+    def __init__(self, shape: Shape, routes: Routes) -> None:
+        tokens, limit = len(routes), shape.width * 3 // 4
+        if tokens > limit:
+            raise ModelError(f"this shape can hold {limit} tokens, not {tokens}. Use --tokens.")
+        self.shape, self.routes, self.rng = shape, routes, np.random.default_rng(1)
+        basis = hadamard(shape.width) * self.rng.choice(np.array([-1, 1], np.float32), shape.width)
+        self.marks: Floats = basis[:tokens]
+        self.start: Floats = basis[tokens]
+        self.spare: Floats = basis[tokens + 1 :]
+
+    def spare_noise(self, rows: int) -> Floats:
+        """Rows with an RMS of 1 that no mark responds to."""
+        weights = self.rng.standard_normal((rows, len(self.spare)), np.float32)
+        return weights @ self.spare / np.float32(len(self.spare) ** 0.5)
+
+    def router(self, layer: int) -> Floats:
+        logits = np.zeros((len(self.routes), self.shape.experts), np.float32)
+        chosen = np.linspace(*CHOICE_LOGITS, self.shape.top_k)
+        np.put_along_axis(logits, self.routes[:, layer], chosen, axis=1)
+        rows: Floats = logits.T @ self.marks / self.shape.width
+        return rows + self.spare_noise(self.shape.experts) / math.sqrt(self.shape.width)
+
+    def answers(self) -> Floats:
+        """The head's rows for the planted tokens. The last token leads back to the first."""
+        rows = np.roll(self.marks, 1, axis=0)
+        rows[0] += self.start
+        return rows * np.float32(ANSWER_LOGIT / self.shape.width)
+
+    def windows(self, size: int, pool: Bytes, unit: int) -> Iterator[Piece]:
+        """Covers `size` bytes with stretches of the pool, each from a random multiple of `unit`."""
+        units = len(pool) // unit // 2
+        for offset in range(0, size, units * unit):
+            start = int(self.rng.integers(units)) * unit
+            yield Piece(offset, pool[start : start + min(units * unit, size - offset)])
+
+    def pieces(self, tensor: Tensor) -> Iterator[Piece]:
+        """The tensor's bytes."""
+        name, kind, fan_in = tensor.name, tensor.type, tensor.dimensions[0]
+        layer = int(name.split(".")[1]) if name.startswith("blk.") else -1
+        row_bytes = kind.size(fan_in)
+        if name == "token_embd.weight":
+            others = (self.spare_noise(PROMPT_EMBEDDINGS) + self.start) * (EMBEDDING_RMS / 2**0.5)
+            yield from self.windows(tensor.size, encode(others, kind), row_bytes)
+            yield Piece(FIRST_TOKEN * row_bytes, encode(self.marks * EMBEDDING_RMS, kind))
+        elif "ffn_gate_inp" in name:
+            yield Piece(0, encode(self.router(layer), kind))
+        elif "tid2eid" in name:
+            lines = (np.arange(self.shape.vocabulary) - FIRST_TOKEN) % len(self.routes)
+            yield Piece(0, encode(self.routes[lines, layer], kind))
+        elif kind == F32:
+            is_factor = "norm" in name or "scale" in name
+            yield Piece(0, encode(np.full(tensor.dimensions, is_factor), kind))
+        else:
+            yield from self.windows(tensor.size, noise_pool(kind, fan_in), kind.block_bytes)
+            if name == "output.weight":
+                yield Piece(FIRST_TOKEN * row_bytes, encode(self.answers(), kind))

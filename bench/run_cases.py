@@ -1,0 +1,249 @@
+#!/usr/bin/env python3
+"""Run benchmark cases on the models of make_model.py, and print a table.
+
+Options after -- go to every `ds4-pager run`, and override the case's own. The exit status is 1 if
+a run fails, prints the wrong text or exceeds its plan, or if logits differ between budgets.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+Result = dict[str, Any]
+SHORT_PROMPT = 4
+TOKENS_AFTER_LONG_PROMPT = 16
+COMMON = "--temp 0 --ignore-eos --wait-fill --prefetch exact"
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    options: str
+    prompt_tokens: int = SHORT_PROMPT
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+CASES = {
+    "qwen3-ram": Case("qwen3", "--vram 22G -c 8192"),
+    "qwen3-ssd": Case("qwen3", "--vram 10G --ram 10G -c 8192 --strict"),
+    "v4-ram": Case("deepseek4", "--vram 22G -c 8192"),
+    "v4-ssd": Case("deepseek4", "--vram 22G --ram 32G -c 8192 --strict"),
+    "v4-desktop": Case(
+        "deepseek4",
+        "--vram 22G --ram 48G -c 8192 --strict -t 8",
+        environment={"DS4P_CPU_ISA": "avx2"},
+    ),
+    "v4-small": Case("deepseek4", "--vram 11G --ram 8G -c 8192 --strict"),
+    "v4-prefill": Case("deepseek4", "--vram 22G -c 8192", prompt_tokens=4096),
+    "v4-long": Case("deepseek4", "--vram 22G -c 33792", prompt_tokens=32768),
+}
+
+
+def vram_in_use() -> int | None:
+    """Over all cards, by their drivers' own count; None if there are none."""
+    amd = Path("/sys/class/drm").glob("card*/device/mem_info_vram_used")
+    counts = [int(path.read_text()) for path in {path.resolve() for path in amd}]
+    if shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+        mebibytes = subprocess.run(query, capture_output=True, text=True, check=False).stdout
+        counts += [int(line) << 20 for line in mebibytes.splitlines() if line.isdigit()]
+    return sum(counts) if counts else None
+
+
+def run_watching_vram(
+    command: list[str], environment: dict[str, str]
+) -> tuple[int, str, int | None]:
+    """The exit status, the output, and the most that VRAM use rose, sampled every second."""
+    before = vram_in_use()
+    peak = before or 0
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as process:
+        while True:
+            try:
+                text = process.communicate(timeout=1)[0].decode(errors="replace")
+                return process.returncode, text, None if before is None else peak - before
+            except subprocess.TimeoutExpired:
+                peak = max(peak, vram_in_use() or 0)
+
+
+def measure(tool: Path, *arguments: object) -> Any:
+    """What one of the other benchmarks prints, or None after saying why it could not."""
+    if not tool.exists():
+        print(f"no ceiling from {tool}: build it with -DDS4P_TESTS=ON", file=sys.stderr)
+        return None
+    done = subprocess.run([tool, *map(str, arguments)], stdout=subprocess.PIPE, check=False)
+    return json.loads(done.stdout) if done.returncode == 0 else None
+
+
+@cache
+def read_ceiling(build: Path, model: Path) -> float | None:
+    rates = measure(build / "disk_ceiling", model)
+    return max(rates["depth_1_bytes_per_s"], rates["depth_32_bytes_per_s"]) if rates else None
+
+
+@cache
+def copy_ceiling(build: Path, device: str) -> float | None:
+    if device == "cpu":
+        return None
+    timings = measure(build / "bench_kernels", "--device", device, "--only", "ceilings", "--json")
+    if not timings:
+        return None
+    (copy,) = (row for row in timings["results"] if row["name"] == "pinned RAM to VRAM")
+    return float(copy["bytes"] / copy["seconds"])
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def prompt_ids(count: int) -> str:
+    """A long prompt is uniform over ordinary ids. A short one suits the tiny model too."""
+    rng, ids = random.Random(1), range(300, 1000) if count == SHORT_PROMPT else range(3000, 128000)
+    return ",".join(str(rng.choice(ids)) for _ in range(count))
+
+
+def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
+    case, model = CASES[name], getattr(args, CASES[name].model)
+    decodes = case.prompt_tokens == SHORT_PROMPT
+    tokens = args.tokens if decodes else TOKENS_AFTER_LONG_PROMPT
+    hashes = args.hash_logits and decodes
+    options = [*COMMON.split(), *case.options.split(), "-n", str(tokens), *args.run_options]
+    stats, logits, prompt = folder / "stats.json", folder / "logits.f32", folder / "prompt.txt"
+    prompt.write_text(prompt_ids(case.prompt_tokens))
+    command = [args.program.resolve(), "run", "-m", model, "--tokens", f"@{prompt}", *options]
+    command += ["--stats-json", stats, *(["--logits-out", logits] if hashes else [])]
+
+    print(f"== {name}: {' '.join(options)}", file=sys.stderr, flush=True)
+    start = time.monotonic()
+    # With a state folder of its own, a run learns nothing from the one before.
+    environment = case.environment | {"XDG_STATE_HOME": str(folder)}
+    status, text, sampled = run_watching_vram([str(word) for word in command], environment)
+    result: Result = {"case": name, "options": options, "wall_s": time.monotonic() - start}
+    if status != 0:
+        return result | {"problems": [f"exit status {status}"]}
+
+    report = json.loads(stats.read_text())
+    device, plan = report["device"], report["plan"]
+    peak = max(device.get("peak_bytes", 0), device.get("peak_driver_bytes", 0), sampled or 0)
+    checks = {
+        "wrong text": text.split() != [f"t{i}" for i in range(tokens)],
+        "over the plan": peak > plan["vram_bytes"],
+    }
+    reads = report["decode"]["disk_reads"] + report["prefill"]["disk_reads"]
+    build = args.program.resolve().parent
+    return result | {
+        "problems": [problem for problem, found in checks.items() if found],
+        "logits_sha256": sha256(logits) if hashes else None,
+        "peak_vram_bytes": peak,
+        "sampled_vram_bytes": sampled,
+        "copy_ceiling_bytes_per_s": copy_ceiling(build, device["id"]),
+        "read_ceiling_bytes_per_s": read_ceiling(build, model) if reads else None,
+        "report": report,
+    }
+
+
+def compare_logits(result: Result, earlier: list[Result]) -> None:
+    for other in earlier:
+        hashes = {result.get("logits_sha256"), other.get("logits_sha256")} - {None}
+        if CASES[other["case"]].model == CASES[result["case"]].model and len(hashes) > 1:
+            result["problems"].append(f"logits differ from {other['case']}")
+
+
+def tier_shares(result: Result) -> str:
+    decode = result["report"]["decode"]
+    counts = (decode[tier] for tier in ("vram_hits", "ram_hits", "disk_reads"))
+    return " / ".join(f"{100 * count / max(decode['uses'], 1):.1f}" for count in counts)
+
+
+def busy_rate(result: Result, link: str) -> str:
+    rate, ceiling = result["report"][link]["bytes_per_s"], result[f"{link}_ceiling_bytes_per_s"]
+    return f"{rate / 1e9:.2f}" + (
+        f" ({rate / ceiling:.0%} of {ceiling / 1e9:.2f})" if ceiling else ""
+    )
+
+
+def vram_against_plan(result: Result) -> str:
+    planned = result["report"]["plan"]["vram_bytes"]
+    return f"{result['peak_vram_bytes'] / 2**30:.2f} / {planned / 2**30:.2f}"
+
+
+COLUMNS: dict[str, Callable[[Result], str]] = {
+    "Decode, tok/s": lambda result: f"{result['report']['decode']['tokens_per_s']:.1f}",
+    "Prefill, tok/s": lambda result: f"{result['report']['prefill']['tokens_per_s']:.0f}",
+    "VRAM / RAM / disk, %": tier_shares,
+    "Peak / plan, GiB": vram_against_plan,
+    "Copies, GB/s": lambda result: busy_rate(result, "copy"),
+    "Reads, GB/s": lambda result: busy_rate(result, "read"),
+    "Logits": lambda result: (result["logits_sha256"] or "")[:8],
+}
+
+
+def print_table(results: list[Result]) -> None:
+    rows = [["Case", *COLUMNS, "Checks"]]
+    for result in results:
+        cells = [cell(result) if "report" in result else "" for cell in COLUMNS.values()]
+        rows.append([result["case"], *cells, ", ".join(result["problems"]) or "ok"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    for row in rows:
+        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+    reports = [result["report"] for result in results if "report" in result]
+    for model, device in sorted({(r["model"]["name"], r["device"]["name"]) for r in reports}):
+        print(f"\n{model!r} on {device!r}")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("cases", nargs="*", help=f"of {', '.join(CASES)}; default: all that have a model")
+    add("--program", type=Path, default=Path("build/ds4-pager"), help="default: %(default)s")
+    add("--deepseek4", type=Path, metavar="FILE", help="the model for the v4 cases")
+    add("--qwen3", type=Path, metavar="FILE", help="the model for the qwen3 cases")
+    add("-n", "--tokens", type=int, default=1000, help="to decode (default: %(default)s)")
+    add("--hash-logits", action="store_true", help="compare the decode cases' logits")
+    add("--json", type=Path, metavar="FILE", help="write every figure, after each case")
+    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    args = parser.parse_intermixed_args(sys.argv[1:split])
+    args.run_options = sys.argv[split + 1 :]
+    possible = [name for name, case in CASES.items() if getattr(args, case.model)]
+    if not possible:
+        parser.error("name a model with --deepseek4 or --qwen3")
+    if impossible := set(args.cases) - set(possible):
+        parser.error(f"cannot run {min(impossible)}; these models allow {', '.join(possible)}")
+    if not os.access(args.program, os.X_OK):
+        parser.error(f"{args.program} is not a program; name one with --program")
+    args.cases = args.cases or possible
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    results = []
+    for name in args.cases:
+        # In RAM, so that writing logits takes nothing from the disk being measured.
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            results.append(run_case(name, args, Path(folder)))
+        compare_logits(results[-1], results[:-1])
+        if args.json:
+            args.json.write_text(json.dumps({"schema": 1, "cases": results}, indent=1) + "\n")
+    print_table(results)
+    sys.exit(any(result["problems"] for result in results))
+
+
+if __name__ == "__main__":
+    main()
