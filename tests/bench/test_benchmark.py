@@ -1,0 +1,147 @@
+"""The benchmark models do what was planted, and the benchmark notices when a run does not."""
+
+import json
+import subprocess
+import sys
+from collections import OrderedDict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from make_model import EXPERT_TYPES, make_model
+from planted import ModelError
+from planted.routing import choose_routes, read_trace, synthetic_routes, write_trace
+from planted.shapes import DEEPSEEK4, FIRST_TOKEN, SHAPES, TINY, tensors
+from support.gguf_files import read_gguf
+from support.llama_cpp import llama
+from support.program import DEVICE, EXECUTABLE, ROOT
+
+NARROW_DEEPSEEK4 = replace(DEEPSEEK4, layers=5, width=256, heads=8, experts=32, expert_width=256)
+TOKENS = 40
+
+
+def planted_text(count):
+    return "".join(f" t{i % TOKENS}" for i in range(count))
+
+
+def plant(path, shape, fold=None):
+    routes, label = choose_routes(shape, [], None, TOKENS)
+    make_model(path, shape, routes, label, fold)
+    return routes
+
+
+def lru_hits(routes, slots):
+    cached, hits = OrderedDict(), 0
+    for token in routes.tolist():
+        for layer, experts in enumerate(token):
+            hits += sum((layer, expert) in cached for expert in experts)
+            for expert in experts:
+                cached[layer, expert] = True
+                cached.move_to_end((layer, expert))
+            while len(cached) > slots:
+                cached.popitem(last=False)
+    return hits
+
+
+def script(name, *arguments, status=0):
+    command = [sys.executable, ROOT / "bench" / name, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
+    script("make_model.py", path, "--shape", "tiny", "--tokens", TOKENS)
+    return path
+
+
+@pytest.fixture(scope="module", params=[TINY, NARROW_DEEPSEEK4], ids=lambda s: s.architecture)
+def planted(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("planted") / "model.gguf"
+    yield request.param, path, plant(path, request.param, fold=2)
+    path.unlink()
+
+
+def test_decoding_prints_the_planted_text_and_takes_the_planted_routes(program, planted):
+    shape, path, routes = planted
+    slots = shape.layers * shape.experts // 4
+    options = ("--vram-slots", slots, "--policy", "lru", "--prefetch", "off", "--wait-fill")
+    once = program.evaluate(path, [500], *options, generate=TOKENS + 1)
+    twice = program.evaluate(path, [500], *options, generate=2 * TOKENS + 1)
+    assert twice.text.rstrip("\n") == planted_text(2 * TOKENS + 1)
+    assert twice.stats["model"]["name"].endswith("synthetic routing")
+    # The second pass does not depend on what the cache began with.
+    hits = twice.stats["decode"]["vram_hits"] - once.stats["decode"]["vram_hits"]
+    expected = lru_hits(np.vstack([routes, routes]), slots) - lru_hits(routes, slots)
+    assert abs(hits - expected) < 0.01 * routes.size
+
+
+def test_the_routers_rank_exactly_the_planted_experts_first(tiny):
+    stored, routes = read_gguf(tiny)[1], synthetic_routes(TINY, TOKENS)
+    embeddings = stored["token_embd.weight"].values()[FIRST_TOKEN : FIRST_TOKEN + TOKENS]
+    for layer in range(TINY.layers):
+        scores = embeddings @ stored[f"blk.{layer}.ffn_gate_inp.weight"].values().T
+        assert np.array_equal(np.argsort(-scores)[:, : TINY.top_k], routes[:, layer])
+
+
+def test_llama_cpp_prints_the_planted_text(tiny):
+    assert planted_text(TOKENS + 3) in llama("simple", "-m", tiny, "-n", TOKENS + 3, "Hello")
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_synthetic_routing_has_the_locality_of_a_real_model(name):
+    shape = replace(SHAPES[name], layers=6, hash_layers=0)
+    routes, total = synthetic_routes(shape, shape.tokens), shape.layers * shape.experts
+    for share, low, high in ((0.10, 0.57, 0.66), (0.17, 0.70, 0.76), (0.30, 0.82, 0.89)):
+        assert low < lru_hits(routes, round(share * total)) / routes.size < high
+
+
+@pytest.mark.parametrize(("name", "gibibytes"), [("deepseek4", 80.8), ("qwen3", 30.2)])
+def test_the_shapes_have_the_published_sizes(name, gibibytes):
+    assert round(sum(tensor.size for tensor in tensors(SHAPES[name])) / 2**30, 1) == gibibytes
+
+
+@pytest.mark.parametrize("name", EXPERT_TYPES)
+def test_random_experts_are_of_ordinary_scale(tmp_path, name):
+    plant(
+        tmp_path / "model.gguf", replace(TINY, layers=1, experts=8, expert_types=EXPERT_TYPES[name])
+    )
+    stored = read_gguf(tmp_path / "model.gguf")[1]
+    for part in ("up", "down"):
+        values = stored[f"blk.0.ffn_{part}_exps.weight"].values()
+        assert 0.7 < np.sqrt(np.mean(values**2) * values.shape[-1]) < 1.42
+
+
+def test_a_recorded_trace_is_planted_and_named(tmp_path):
+    recorded, planted = tmp_path / "chat-1.trace", tmp_path / "planted.trace"
+    write_trace(recorded, TINY, synthetic_routes(TINY, 9)[::-1])
+    model = tmp_path / "model.gguf"
+    script("make_model.py", model, "--shape=tiny", "--trace", recorded, "--routing-out", planted)
+    assert planted.read_text() == recorded.read_text()
+    assert read_gguf(model)[0]["general.name"].endswith("routing of chat-1")
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [("1 2 3 64", "out of range"), ("1 2 3 3", "repeated"), ("1 2 3", "equal"), ("", "equal")],
+)
+def test_a_bad_trace_is_refused(tmp_path, lines, message):
+    path = tmp_path / "bad.trace"
+    path.write_text(f"# moe-trace v1 model=bad layers=1 experts=64 topk=4\n{lines}\n")
+    with pytest.raises(ModelError, match=message):
+        read_trace(path, TINY, 1)
+
+
+@pytest.mark.parametrize(("tokens", "problems"), [(TOKENS, []), (TOKENS + 1, ["wrong text"])])
+def test_the_benchmark_checks_the_text(tiny, tmp_path, tokens, problems):
+    table = script(
+        "run_cases.py",
+        *("qwen3-ram", "--program", EXECUTABLE, "--qwen3", tiny, "-n", tokens, "--hash-logits"),
+        *("--json", tmp_path / "results.json", "--", "--device", DEVICE, "--vram", "2G"),
+        status=len(problems),
+    )
+    (result,) = json.loads((tmp_path / "results.json").read_text())["cases"]
+    assert result["problems"] == problems
+    assert result["logits_sha256"][:8] in table and "synthetic routing" in table

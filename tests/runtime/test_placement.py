@@ -1,0 +1,154 @@
+"""Placement never changes the answer: the logits keep their bits however a model is paged."""
+
+import pytest
+from gguf import GGMLQuantizationType as Type
+from support.gguf_files import read_gguf, share_bytes, write_gguf
+from support.llama_cpp import llama
+from support.measure import assert_same_bits
+from support.program import DEVICE, Program
+from support.small_model import Shape, small_metadata, small_tensors, write_small_model
+
+# Four sizes of expert.
+SHAPE = Shape(
+    layers=5,
+    experts=12,
+    top_k=3,
+    expert_types=(
+        (Type.Q4_K, Type.Q6_K),
+        (Type.IQ2_XXS, Type.Q2_K),
+        (Type.Q8_0, Type.MXFP4),
+        (Type.Q3_K, Type.Q5_K),
+    ),
+)
+EVERY = SHAPE.layers * SHAPE.experts
+# Up to eight tokens take the decode arithmetic, and more the matrix arithmetic.
+PROMPTS = {"short": list(b"Pager"), "long": list(b"Thirty-seven bytes make a long prompt")}
+GENERATE = 12
+
+
+def slots(vram, ram):
+    return ("--vram-slots", vram, "--ram-slots", ram)
+
+
+RESIDENT = (*slots(EVERY, EVERY), "--wait-fill")
+FEWEST = slots(SHAPE.top_k, SHAPE.top_k)
+THREE_TIERS = slots(14, 24)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_small_model(tmp_path_factory.mktemp("placement") / "model.gguf", SHAPE)
+
+
+@pytest.fixture(scope="module", params=PROMPTS)
+def resident(request, model):
+    run = Program(model.parent).evaluate(
+        model, PROMPTS[request.param], *RESIDENT, generate=GENERATE
+    )
+    decode = run.stats["decode"]
+    assert decode["vram_hits"] == decode["uses"] > 0
+    return run
+
+
+@pytest.fixture
+def same_bits(program, model, resident):
+    """Repeats the resident run under other settings, and returns its decode counters."""
+
+    def check(*options, path=model, env=None):
+        run = program.evaluate(path, resident.prompt, *options, generate=GENERATE, env=env)
+        assert_same_bits(run.logits, resident.logits)
+        decode = run.stats["decode"]
+        assert decode["uses"] == decode["tokens"] * SHAPE.layers * SHAPE.top_k
+        assert decode["uses"] == decode["vram_hits"] + decode["ram_hits"] + decode["disk_reads"]
+        return decode
+
+    return check
+
+
+@pytest.mark.sanitize
+def test_the_fewest_slots(same_bits):
+    decode = same_bits(*FEWEST)
+    assert decode["disk_reads"] > decode["uses"] / 2
+
+
+@pytest.mark.sanitize
+def test_all_three_tiers(same_bits):
+    decode = same_bits(*slots(24, 24), "--wait-fill")
+    assert min(decode["vram_hits"], decode["ram_hits"], decode["disk_reads"]) > 0
+
+
+def test_every_expert_in_ram(same_bits):
+    decode = same_bits(*slots(SHAPE.top_k, EVERY), "--wait-fill")
+    assert decode["disk_reads"] == 0 and decode["ram_hits"] > 0
+
+
+@pytest.mark.parametrize(("vram", "ram"), [(4, 5), (7, 3), (EVERY - 1, 3), (30, 30), (EVERY, 3)])
+def test_awkward_budgets(same_bits, vram, ram):
+    same_bits(*slots(vram, ram))
+
+
+def test_the_default_plan(same_bits):
+    same_bits()
+
+
+@pytest.mark.parametrize("batch", [1, 3, 8, 9, 32])
+def test_any_chunk_size(same_bits, batch):
+    same_bits(*THREE_TIERS, "-b", batch)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [("--io", "auto"), ("--io", "threads"), ("--prefetch", "off"), ("--policy", "lru")],
+    ids=" ".join,
+)
+def test_any_way_of_fetching(same_bits, options):
+    same_bits(*THREE_TIERS, *options)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 7])
+def test_any_thread_count(same_bits, threads):
+    same_bits(*THREE_TIERS, "-t", threads)
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="only the CPU backend has instruction sets")
+@pytest.mark.parametrize("isa", ["scalar", "avx2"])
+def test_any_instruction_set(same_bits, isa):
+    same_bits(*THREE_TIERS, env={"DS4P_CPU_ISA": isa})
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("io", ["auto", "threads"])
+@pytest.mark.parametrize(("seed", "budget"), [(1, FEWEST), (2, slots(5, 8)), (3, THREE_TIERS)])
+def test_reads_and_copies_delayed_at_random(same_bits, seed, budget, io):
+    same_bits(*budget, "--io", io, "-b", 16, env={"DS4P_JITTER": str(seed)})
+
+
+@pytest.mark.sanitize
+def test_shards_that_part_a_layers_experts(same_bits, model, tmp_path):
+    first = write_gguf(tmp_path / "split.gguf", *read_gguf(model), tensors_per_shard=7)
+    same_bits(*THREE_TIERS, path=first)
+
+
+@pytest.mark.parametrize(
+    "options", [(), ("--no-tensor-first-split",)], ids=["plain", "empty-first"]
+)
+def test_shards_from_llama_cpp_opened_by_the_last(same_bits, model, tmp_path, options):
+    llama("gguf-split", "--split-max-tensors", 25, *options, model, tmp_path / "split")
+    shards = sorted(tmp_path.glob("split-*.gguf"))
+    assert len(shards) >= 3
+    same_bits(*THREE_TIERS, path=shards[-1])
+
+
+def test_tensors_that_share_bytes_act_as_copies_would(program, tmp_path):
+    owners = {f"blk.4.ffn_{p}_exps.weight": f"blk.0.ffn_{p}_exps.weight" for p in ("gate", "down")}
+    owners["blk.1.ffn_up_exps.weight"] = "blk.1.ffn_gate_exps.weight"
+    owners["output.weight"] = "token_embd.weight"
+    tensors = small_tensors(SHAPE)
+    copied = tensors | {name: tensors[owner] for name, owner in owners.items()}
+    copies = write_gguf(tmp_path / "copies.gguf", small_metadata(SHAPE), copied)
+    shared = write_small_model(tmp_path / "shared.gguf", SHAPE)
+    share_bytes(shared, owners)
+
+    expected = program.evaluate(copies, PROMPTS["long"], *RESIDENT, generate=GENERATE)
+    actual = program.evaluate(shared, PROMPTS["long"], *THREE_TIERS, generate=GENERATE)
+    assert_same_bits(actual.logits, expected.logits)
