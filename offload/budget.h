@@ -15,3 +15,7 @@ struct budget {
 ds4p_status budget_init(struct budget *budget, const struct catalog *catalog,
                         const ds4p_pager_options *options, ds4p_error *error);
 void budget_free(struct budget *budget);
+
+static inline const ds4p_tier_plan *budget_of(const struct budget *budget, ds4p_tier tier) {
+    return tier == DS4P_TIER_VRAM ? &budget->plan.vram : &budget->plan.ram;
+}

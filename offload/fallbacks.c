@@ -1,0 +1,41 @@
+#include "offload/fallbacks.h"
+
+#include "offload/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static const struct {
+    const char *instead, *way_out;
+} advice[FALLBACK_KINDS] = {
+    [FALLBACK_THREADS] = {"reading with a pool of threads",
+                          "Allow io_uring in the container or kernel, or use --io threads."},
+    [FALLBACK_BUFFERED] = {"reading through the page cache",
+                           "Move the model to a file system with direct I/O, such as ext4 or XFS."},
+    [FALLBACK_UNPINNED] = {"slower copies from unpinned memory", "Lower --ram."},
+    [FALLBACK_ANY_NODE] = {"using memory of any NUMA node", "Allow mbind in the container."},
+};
+
+ds4p_status fallback_take(struct fallbacks *fallbacks, enum fallback_kind kind, ds4p_error *error,
+                          const char *format, ...) {
+    char cause[768];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    if (fallbacks->strict)
+        return fail(error, DS4P_FALLBACK, "%s, and --strict forbids %s. %s", cause,
+                    advice[kind].instead, advice[kind].way_out);
+    struct fallback *fallback = &fallbacks->kinds[kind];
+    if (atomic_exchange(&fallback->claimed, true)) return DS4P_OK;
+    error_set(&fallback->note, DS4P_FALLBACK, "%s: falling back to %s. %s", cause,
+              advice[kind].instead, advice[kind].way_out);
+    atomic_store(&fallback->written, true); /* pairs with fallback_message() */
+    if (fallbacks->on_fallback) fallbacks->on_fallback(fallbacks->user, fallback->note.message);
+    return DS4P_OK;
+}
+
+const char *fallback_message(const struct fallbacks *fallbacks, enum fallback_kind kind) {
+    const struct fallback *fallback = &fallbacks->kinds[kind];
+    return atomic_load(&fallback->written) ? fallback->note.message : NULL;
+}

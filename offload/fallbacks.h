@@ -1,0 +1,34 @@
+/* The slower ways that a pager has had to take. Any thread may call these functions. */
+#pragma once
+
+#include "ds4pager/pager.h"
+
+#include <stdatomic.h>
+
+enum fallback_kind {
+    FALLBACK_THREADS,
+    FALLBACK_BUFFERED,
+    FALLBACK_UNPINNED,
+    FALLBACK_ANY_NODE,
+    FALLBACK_KINDS,
+};
+
+struct fallbacks {
+    bool strict;
+    void (*on_fallback)(void *user, const char *message);
+    void *user;
+    struct fallback {
+        atomic_bool claimed, written;
+        ds4p_error note;
+    } kinds[FALLBACK_KINDS];
+};
+
+/* Asks leave to fall back: DS4P_OK, and the user is told once, unless `strict` forbids it. The
+ * format gives the cause; what we do instead, and the way out, follow from the kind. */
+__attribute__((format(printf, 4, 5))) ds4p_status fallback_take(struct fallbacks *fallbacks,
+                                                                enum fallback_kind kind,
+                                                                ds4p_error *error,
+                                                                const char *format, ...);
+
+/* NULL unless that fallback was taken. */
+const char *fallback_message(const struct fallbacks *fallbacks, enum fallback_kind kind);

@@ -1,0 +1,17 @@
+/* The background work after opening: preparing the slabs of RAM, and filling free slots. */
+#pragma once
+
+#include "offload/threads.h"
+
+struct fill {
+    struct thread preparer, filler;
+    /* These are guarded by the mover's lock. */
+    bool filling, stopping;
+    uint64_t total_bytes;
+};
+
+/* Prepares the first slab, so that a refusal to pin shows at once, and the rest in the background.
+ */
+ds4p_status fill_prepare_ram(ds4p_pager *pager, ds4p_error *error);
+
+void fill_stop(ds4p_pager *pager);

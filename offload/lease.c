@@ -1,0 +1,309 @@
+/* Lends experts out.
+ *
+ * Invariants:
+ *  (1) A lease pins its slots from acquire to release, so their last writer is the one it needs.
+ *  (2) A device address is handed out only with the caller's stream ordered after its upload; a
+ *      host address only once its bytes are there.
+ *  (3) A VRAM slot that was handed out gets a fence before it is unpinned. */
+#include "offload/error.h"
+#include "offload/state.h"
+
+#include <stdlib.h>
+
+/* Transfers outlive a lease that is released early, so they need a bound of their own. */
+enum { MAX_BACKLOG = 4096, MAX_BACKLOG_FOR_HINTS = 256 };
+
+/* Double buffering needs two. */
+enum { LEASES_AT_FIRST = 2 };
+
+struct ds4p_lease {
+    ds4p_pager *pager;
+    uint32_t count, remaining;
+    /* Each has room for a whole layer. */
+    struct placement *placements;
+    bool *handed_out;
+    ds4p_expert *experts;
+    const ds4p_expert **group;
+    ds4p_lease *next_unused;
+};
+
+static ds4p_tier tier_of(const struct placement *placement) {
+    return placement->on_host ? DS4P_TIER_RAM : DS4P_TIER_VRAM;
+}
+
+static struct slot_traffic *slot_of(const ds4p_pager *pager, const struct placement *placement) {
+    return &pager->mover.slots[tier_of(placement)][placement->slot[tier_of(placement)]];
+}
+
+/* ---- The stock of leases ---- */
+
+static void free_lease(ds4p_lease *lease) {
+    free(lease->placements);
+    free(lease->handed_out);
+    free(lease->experts);
+    free(lease->group);
+    free(lease);
+}
+
+static void shelve(ds4p_lease *lease) {
+    lease->next_unused = lease->pager->unused_leases;
+    lease->pager->unused_leases = lease;
+}
+
+static ds4p_status add_lease(ds4p_pager *pager, ds4p_error *error) {
+    ds4p_lease *lease = calloc(1, sizeof *lease);
+    if (!lease) return fail_out_of_memory(error);
+    uint32_t experts = pager->catalog.experts;
+    lease->pager = pager;
+    lease->placements = calloc(experts, sizeof *lease->placements);
+    lease->handed_out = calloc(experts, sizeof *lease->handed_out);
+    lease->experts = calloc(experts, sizeof *lease->experts);
+    lease->group = calloc(experts, sizeof(const ds4p_expert *));
+    if (!lease->placements || !lease->handed_out || !lease->experts || !lease->group) {
+        free_lease(lease);
+        return fail_out_of_memory(error);
+    }
+    shelve(lease);
+    return DS4P_OK;
+}
+
+ds4p_status leases_open(ds4p_pager *pager, ds4p_error *error) {
+    size_t experts = pager->catalog.experts;
+    pager->moves.list = calloc(experts * MOVES_PER_EXPERT, sizeof *pager->moves.list);
+    pager->named = calloc(experts, sizeof *pager->named);
+    pager->hinted = calloc(experts, sizeof *pager->hinted);
+    if (!pager->moves.list || !pager->named || !pager->hinted) return fail_out_of_memory(error);
+    for (int i = 0; i < LEASES_AT_FIRST; i++) TRY(add_lease(pager, error));
+    return DS4P_OK;
+}
+
+void leases_close(ds4p_pager *pager) {
+    for (ds4p_lease *next, *lease = pager->unused_leases; lease; lease = next) {
+        next = lease->next_unused;
+        free_lease(lease);
+    }
+    free(pager->moves.list);
+    free(pager->named);
+    free(pager->hinted);
+}
+
+/* ---- Asking ---- */
+
+static ds4p_status read_request(ds4p_pager *pager, const ds4p_request *request,
+                                struct placement *placements, ds4p_error *error) {
+    const struct catalog *catalog = &pager->catalog;
+    if (request->layer >= catalog->layers)
+        return fail(error, DS4P_INVALID, "there is no layer %u: the layout has %u.", request->layer,
+                    catalog->layers);
+    if (request->phase != DS4P_PHASE_DECODE && request->phase != DS4P_PHASE_PREFILL)
+        return fail(error, DS4P_INVALID, "%d is not a ds4p_phase.", (int)request->phase);
+    if (request->count && !request->ids) return fail(error, DS4P_INVALID, "`ids` is NULL.");
+    uint32_t good = 0;
+    for (; good < request->count; good++) {
+        uint32_t id = request->ids[good];
+        if (id >= catalog->experts || pager->named[id]) break;
+        pager->named[id] = true;
+        placements[good] =
+            (struct placement){.key = request->layer * catalog->experts + id,
+                               .on_host = request->on_host && request->on_host[good]};
+    }
+    for (uint32_t i = 0; i < good; i++) pager->named[request->ids[i]] = false;
+    if (good == request->count) return DS4P_OK;
+    return fail(error, DS4P_INVALID, "expert %u is named twice, or is not among the layer's %u.",
+                request->ids[good], catalog->experts);
+}
+
+static void count_uses(ds4p_pager *pager, const ds4p_request *request,
+                       const struct placement *placements) {
+    struct tally *tally =
+        request->phase == DS4P_PHASE_DECODE ? &pager->decode[request->layer] : &pager->prefill;
+    for (uint32_t i = 0; i < request->count; i++) {
+        ds4p_tier tier = placements[i].found;
+        if (tier != DS4P_TIER_DISK)
+            tier = mover_source(&pager->mover, tier, placements[i].slot[tier]);
+        tally->found[tier]++;
+    }
+}
+
+static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
+                                 struct placement *placements, ds4p_error *error) {
+    struct mover *mover = &pager->mover;
+    mover_poll(mover);
+    while (mover->active > MAX_BACKLOG) pthread_cond_wait(&mover->changed, &mover->lock);
+    TRY(mover_status(mover, error));
+    TRY(mover_reserve(mover, request->count, error));
+    if (!residency_acquire(&pager->residency, request->phase, placements, request->count,
+                           &pager->moves))
+        return fail(error, DS4P_INVALID,
+                    "%u more experts would pass layer %u's limit of %u on lease at once. Release a "
+                    "lease, or ask for fewer.",
+                    request->count, request->layer, ds4p_pager_lease_limit(pager, request->layer));
+    count_uses(pager, request, placements);
+    mover_submit(mover, &pager->moves);
+    for (uint32_t i = 0; i < request->count; i++)
+        mover_demand(mover, tier_of(&placements[i]), placements[i].slot[tier_of(&placements[i])]);
+    mover_advance(mover);
+    return DS4P_OK;
+}
+
+ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, ds4p_lease **lease,
+                               ds4p_error *error) {
+    *lease = NULL;
+    ds4p_request ours;
+    TRY(struct_import(&ours, sizeof ours, request, error));
+    if (!pager->unused_leases) TRY(add_lease(pager, error));
+    ds4p_lease *opened = pager->unused_leases;
+    TRY(read_request(pager, &ours, opened->placements, error));
+    pthread_mutex_lock(&pager->mover.lock);
+    ds4p_status status = pin_and_fetch(pager, &ours, opened->placements, error);
+    pthread_mutex_unlock(&pager->mover.lock);
+    if (status != DS4P_OK) return status;
+    pager->unused_leases = opened->next_unused;
+    opened->count = opened->remaining = ours.count;
+    for (uint32_t i = 0; i < ours.count; i++) opened->handed_out[i] = false;
+    *lease = opened;
+    return DS4P_OK;
+}
+
+void ds4p_pager_hint(ds4p_pager *pager, uint32_t layer, const uint32_t *ids, uint32_t count) {
+    ds4p_request request = {.layer = layer, .ids = ids, .count = count};
+    if (read_request(pager, &request, pager->hinted, NULL) != DS4P_OK) return;
+    struct mover *mover = &pager->mover;
+    pthread_mutex_lock(&mover->lock);
+    mover_poll(mover);
+    if (mover->active < MAX_BACKLOG_FOR_HINTS && mover_reserve(mover, count, NULL) == DS4P_OK) {
+        residency_hint(&pager->residency, pager->hinted, count, &pager->moves);
+        mover_submit(mover, &pager->moves);
+        mover_advance(mover);
+    }
+    pthread_mutex_unlock(&mover->lock);
+}
+
+ds4p_tier ds4p_pager_locate(ds4p_pager *pager, uint32_t layer, uint32_t id) {
+    if (layer >= pager->catalog.layers || id >= pager->catalog.experts) return DS4P_TIER_DISK;
+    uint32_t key = layer * pager->catalog.experts + id;
+    pthread_mutex_lock(&pager->mover.lock);
+    mover_poll(&pager->mover);
+    ds4p_tier tier = residency_locate(&pager->residency, key);
+    if (tier != DS4P_TIER_DISK)
+        tier = mover_source(&pager->mover, tier, pager->residency.tables[tier].slot_of[key]);
+    pthread_mutex_unlock(&pager->mover.lock);
+    return tier;
+}
+
+uint32_t ds4p_pager_lease_limit(const ds4p_pager *pager, uint32_t layer) {
+    return layer < pager->catalog.layers ? residency_lease_limit(&pager->residency, layer) : 0;
+}
+
+/* ---- Handing out ---- */
+
+/* In the order in which experts are handed out. */
+enum arrival { ARRIVED, UPLOADING, AWAITED, LOST };
+
+static enum arrival arrival_of(const ds4p_lease *lease, uint32_t index) {
+    const struct slot_traffic *slot = slot_of(lease->pager, &lease->placements[index]);
+    if (!slot->writer) return slot->spoiled ? LOST : ARRIVED;
+    return slot->writer->started && slot->writer->move.kind == MOVE_UPLOAD ? UPLOADING : AWAITED;
+}
+
+static enum arrival earliest_arrival(const ds4p_lease *lease) {
+    enum arrival earliest = LOST;
+    for (uint32_t i = 0; i < lease->count; i++) {
+        if (lease->handed_out[i]) continue;
+        enum arrival arrival = arrival_of(lease, i);
+        if (arrival < earliest) earliest = arrival;
+        if (arrival == AWAITED)
+            mover_watch(&lease->pager->mover, slot_of(lease->pager, &lease->placements[i])->writer);
+    }
+    return earliest;
+}
+
+/* Uploads end in order, so one wait covers them all. */
+static device_fault order_after_uploads(const ds4p_lease *lease, ds4p_stream stream) {
+    uint64_t ticket = 0;
+    for (uint32_t i = 0; i < lease->count; i++) {
+        if (lease->handed_out[i] || arrival_of(lease, i) != UPLOADING) continue;
+        const struct transfer *upload = slot_of(lease->pager, &lease->placements[i])->writer;
+        if (upload->ticket > ticket) ticket = upload->ticket;
+    }
+    return lane_order(&lease->pager->mover.uploads.lane, ticket, stream);
+}
+
+static const ds4p_expert *hand_out(ds4p_lease *lease, uint32_t index) {
+    const struct catalog *catalog = &lease->pager->catalog;
+    const struct placement *placement = &lease->placements[index];
+    ds4p_tier tier = tier_of(placement);
+    ds4p_expert *expert = &lease->experts[index];
+    *expert = (ds4p_expert){.index = index,
+                            .id = placement->key % catalog->experts,
+                            .slot = placement->slot[tier],
+                            .tier = tier};
+    const char *slot = slabs_address(&lease->pager->slabs[tier], expert->slot);
+    struct image image = catalog_image(catalog, placement->key);
+    for (uint32_t part = 0; part < catalog->parts; part++)
+        expert->parts[part] = slot + image.part_at[part];
+    lease->handed_out[index] = true;
+    lease->remaining--;
+    return expert;
+}
+
+/* A failure is told only when the lease's other experts have arrived or failed too, so that a
+ * retry starts afresh. */
+static ds4p_status next_group(ds4p_lease *lease, ds4p_stream stream, uint32_t *count,
+                              ds4p_error *error) {
+    struct mover *mover = &lease->pager->mover;
+    enum arrival arrival;
+    while ((arrival = earliest_arrival(lease)) == AWAITED)
+        pthread_cond_wait(&mover->changed, &mover->lock);
+    TRY(mover_status(mover, error));
+    if (arrival == LOST) return fail(error, mover->failure.status, "%s", mover->failure.message);
+    if (arrival == UPLOADING) TRY(check_device(order_after_uploads(lease, stream), error));
+    for (uint32_t i = 0; i < lease->count; i++)
+        if (!lease->handed_out[i] && arrival_of(lease, i) == arrival)
+            lease->group[(*count)++] = hand_out(lease, i);
+    return DS4P_OK;
+}
+
+ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
+                            const ds4p_expert *const **experts, uint32_t *count,
+                            ds4p_error *error) {
+    *experts = lease->group;
+    *count = 0;
+    if (!lease->remaining) return DS4P_OK;
+    pthread_mutex_lock(&lease->pager->mover.lock);
+    ds4p_status status = next_group(lease, stream, count, error);
+    pthread_mutex_unlock(&lease->pager->mover.lock);
+    return status;
+}
+
+/* ---- Taking back ---- */
+
+static bool lent_to_kernels(const ds4p_lease *lease, uint32_t index) {
+    return lease->handed_out[index] && !lease->placements[index].on_host;
+}
+
+static ds4p_status fence_slots(ds4p_lease *lease, ds4p_stream stream, ds4p_error *error) {
+    ds4p_pager *pager = lease->pager;
+    uint32_t first = 0;
+    while (first < lease->count && !lent_to_kernels(lease, first)) first++;
+    if (first == lease->count) return DS4P_OK;
+    ds4p_status status = check_device(fences_record(&pager->mover.fences, stream), error);
+    /* Without a fence, only waiting makes the slots safe to reuse. */
+    if (status != DS4P_OK) pager->device->backend->stream_sync(pager->device, stream);
+    for (uint32_t i = first; i < lease->count; i++)
+        if (lent_to_kernels(lease, i))
+            slot_of(pager, &lease->placements[i])->fence = pager->mover.fences.recorded;
+    return status;
+}
+
+ds4p_status ds4p_lease_release(ds4p_lease *lease, ds4p_stream stream, ds4p_error *error) {
+    if (!lease) return DS4P_OK;
+    ds4p_pager *pager = lease->pager;
+    pthread_mutex_lock(&pager->mover.lock);
+    ds4p_status status = fence_slots(lease, stream, error);
+    residency_release(&pager->residency, lease->placements, lease->count);
+    pthread_cond_broadcast(&pager->mover.changed); /* a fill may be waiting for these slots */
+    pthread_mutex_unlock(&pager->mover.lock);
+    shelve(lease);
+    return status;
+}

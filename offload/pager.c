@@ -1,0 +1,71 @@
+/* Opens and closes a pager. */
+#include "offload/devices.h"
+#include "offload/error.h"
+#include "offload/state.h"
+
+#include <stdlib.h>
+
+static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
+                        const ds4p_pager_options *options, ds4p_error *error) {
+    if (options->io != DS4P_IO_AUTO && options->io != DS4P_IO_URING &&
+        options->io != DS4P_IO_THREADS)
+        return fail(error, DS4P_INVALID, "%d is not a ds4p_io.", (int)options->io);
+    const struct policy *policy;
+    TRY(policy_find(options->policy, &policy, error));
+    TRY(catalog_init(&pager->catalog, layout, error));
+    TRY(budget_init(&pager->budget, &pager->catalog, options, error));
+    pager->decode = calloc(layout->layers, sizeof *pager->decode);
+    if (!pager->decode ||
+        !residency_init(&pager->residency, &pager->catalog, &pager->budget, policy))
+        return fail_out_of_memory(error);
+    return leases_open(pager, error);
+}
+
+static ds4p_status set_up(ds4p_pager *pager, const ds4p_layout *layout,
+                          const ds4p_pager_options *options, ds4p_error *error) {
+    pager->fallbacks.strict = options->strict;
+    pager->fallbacks.on_fallback = options->on_fallback;
+    pager->fallbacks.user = options->user;
+    TRY(plan(pager, layout, options, error));
+    TRY(files_open(&pager->files, layout, &pager->fallbacks, error));
+    for (int tier = 0; tier < TIERS; tier++)
+        TRY(slabs_allocate(&pager->slabs[tier], pager->device, tier, &pager->catalog,
+                           &pager->budget, error));
+    TRY(mover_open(&pager->mover, &pager->residency, pager->slabs, &pager->files, options->io,
+                   error));
+    return fill_prepare_ram(pager, error);
+}
+
+ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
+                            const ds4p_pager_options *options, ds4p_pager **pager,
+                            ds4p_error *error) {
+    *pager = NULL;
+    ds4p_layout our_layout;
+    ds4p_pager_options our_options;
+    TRY(struct_import(&our_layout, sizeof our_layout, layout, error));
+    TRY(struct_import(&our_options, sizeof our_options, options, error));
+    ds4p_pager *opened = calloc(1, sizeof *opened);
+    if (!opened) return fail_out_of_memory(error);
+    opened->device = device_of(device);
+    opened->topology = topology_of(device);
+    ds4p_status status = set_up(opened, &our_layout, &our_options, error);
+    if (status == DS4P_OK)
+        *pager = opened;
+    else
+        ds4p_pager_close(opened);
+    return status;
+}
+
+void ds4p_pager_close(ds4p_pager *pager) {
+    if (!pager) return;
+    fill_stop(pager);
+    mover_close(&pager->mover);
+    for (int tier = 0; tier < TIERS; tier++) slabs_free(&pager->slabs[tier]);
+    files_close(&pager->files);
+    leases_close(pager);
+    residency_free(&pager->residency);
+    free(pager->decode);
+    budget_free(&pager->budget);
+    catalog_free(&pager->catalog);
+    free(pager);
+}

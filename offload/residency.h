@@ -1,0 +1,96 @@
+/* Where every expert is, as a pure state machine: no device, file, thread or clock.
+ *
+ * A transition takes effect at once, and lists the moves that make it true. Whoever performs the
+ * moves that touch each slot in the order listed has the contents that the tables describe. So
+ * hits and evictions depend on the sequence of requests, and never on timing.
+ *
+ * Invariants, checked by residency_check(), besides those of each slot table:
+ *  (1) An expert's slots are in the pool of its size class.
+ *  (2) A pinned slot is never given to another expert.
+ *  (3) Each VRAM pool keeps its spare slots free.
+ *  (4) A RAM copy is `redundant` exactly when its expert is in VRAM and is not just `passing`
+ *      through for a prefill. Redundant copies give way first, so that the two tiers add up.
+ *  (5) Every other resident has entered its tier's policy. */
+#pragma once
+
+#include "offload/budget.h"
+#include "offload/policy.h"
+#include "offload/slot_table.h"
+
+enum move_kind {
+    MOVE_READ,       /* disk to RAM */
+    MOVE_UPLOAD,     /* RAM to VRAM */
+    MOVE_WRITE_BACK, /* VRAM to RAM */
+};
+
+enum move_cause {
+    CAUSE_DEMAND, /* a lease waits for it */
+    CAUSE_UPKEEP, /* a write-back, or the admission of an expert that is used on the host */
+    CAUSE_HINT,
+    CAUSE_FILL,
+};
+
+struct move {
+    enum move_kind kind;
+    enum move_cause cause;
+    uint32_t key;
+    uint32_t slot[TIERS]; /* a read has NO_SLOT in VRAM */
+};
+
+enum { MOVES_PER_EXPERT = 3 };
+
+struct moves {
+    struct move *list; /* room for MOVES_PER_EXPERT for each expert named */
+    uint32_t count;
+};
+
+/* One expert of a request. */
+struct placement {
+    uint32_t key;
+    bool on_host;         /* asked for; cleared if the expert is in VRAM */
+    ds4p_tier found;      /* the fastest tier that held it */
+    uint32_t slot[TIERS]; /* those pinned for it, or NO_SLOT */
+};
+
+struct residency {
+    const struct catalog *catalog;
+    const struct policy *policy;
+    void *ranking[TIERS]; /* the policy's state */
+    struct slot_table tables[TIERS];
+    struct key_lists redundant; /* the oldest first */
+    bool *passing;              /* by key */
+    /* By pool. An upload takes one of these while its victim's slot is still being written back. */
+    uint32_t *spare_slots;
+};
+
+/* Keeps `catalog`. Free it even if this fails. */
+bool residency_init(struct residency *residency, const struct catalog *catalog,
+                    const struct budget *budget, const struct policy *policy);
+void residency_free(struct residency *residency);
+
+ds4p_tier residency_locate(const struct residency *residency, uint32_t key);
+
+/* How many experts of a size class a tier holds when it is full. */
+uint32_t residency_capacity(const struct residency *residency, ds4p_tier tier, uint32_t pool);
+uint32_t residency_lease_limit(const struct residency *residency, uint32_t layer);
+
+/* Pins distinct experts of one layer, given `key` and `on_host`. They cannot evict one another.
+ * False, with nothing changed, if too many slots are pinned already. */
+bool residency_acquire(struct residency *residency, ds4p_phase phase, struct placement *experts,
+                       uint32_t count, struct moves *moves);
+void residency_release(struct residency *residency, const struct placement *experts,
+                       uint32_t count);
+
+/* Brings such experts to VRAM without keeping them pinned, if there is room. */
+void residency_hint(struct residency *residency, struct placement *experts, uint32_t count,
+                    struct moves *moves);
+
+/* Puts an expert wherever there is room for it without an eviction. False, with nothing changed,
+ * if it should be tried again after a release. */
+bool residency_fill(struct residency *residency, uint32_t key, struct moves *moves);
+
+/* The move into this slot failed: it holds no expert. Its pins stay. */
+void residency_forget(struct residency *residency, ds4p_tier tier, uint32_t slot);
+
+/* NULL, or the invariant that is broken. Debug builds run it after every transition. */
+const char *residency_check(const struct residency *residency);

@@ -1,0 +1,141 @@
+#include "offload/slabs.h"
+
+#include "offload/error.h"
+#include "offload/threads.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { MAX_TOUCHERS = 8, BYTES_PER_TOUCHER = 64 << 20 };
+
+/* Drivers cope badly with pinning more than 1 GiB at once. */
+static const uint64_t slab_limit[TIERS] = {
+    [DS4P_TIER_VRAM] = UINT64_C(4) << 30, [DS4P_TIER_RAM] = UINT64_C(1) << 30};
+
+static size_t slab_bytes(const struct slab *slab) {
+    return slab->slots * slab->slot_bytes;
+}
+
+static uint32_t slots_per_slab(ds4p_tier tier, const struct size_class *size) {
+    uint64_t slots = slab_limit[tier] / size->slot_bytes;
+    return slots ? (uint32_t)slots : 1;
+}
+
+static ds4p_status allocate_vram(struct device *device, struct slab *slab, ds4p_error *error) {
+    void *memory;
+    device_fault fault = device->backend->alloc(device, slab_bytes(slab), &memory);
+    if (fault)
+        return fail(error, DS4P_NO_MEMORY,
+                    "cannot allocate %s for experts on %s (%s). Lower --vram.",
+                    size_text(slab_bytes(slab)).text, device->info.id, fault);
+    slab->memory = memory;
+    return DS4P_OK;
+}
+
+static ds4p_status map_ram(struct slab *slab, ds4p_error *error) {
+    size_t bytes = slab_bytes(slab);
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return fail(error, DS4P_NO_MEMORY, "cannot map %s of RAM for experts (%s). Lower --ram.",
+                    size_text(bytes).text, strerror(errno));
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    madvise(memory, bytes, MADV_DONTDUMP);
+    /* Copy-on-write after a fork would part our view of a page from the card's. */
+    madvise(memory, bytes, MADV_DONTFORK);
+    slab->memory = memory;
+    return DS4P_OK;
+}
+
+/* Adds the `round`-th slab of each class that has so many. */
+static ds4p_status add_round(struct slabs *slabs, const struct catalog *catalog,
+                             const uint32_t *class_slots, uint32_t round, ds4p_error *error) {
+    for (uint32_t i = 0, first = 0; i < catalog->class_count; first += class_slots[i++]) {
+        uint32_t most = slots_per_slab(slabs->tier, &catalog->classes[i]);
+        if ((uint64_t)round * most >= class_slots[i]) continue;
+        uint32_t left = class_slots[i] - round * most;
+        struct slab *slab = &slabs->list[slabs->count];
+        *slab = (struct slab){.slot_bytes = catalog->classes[i].slot_bytes,
+                              .first_slot = first + round * most,
+                              .slots = left < most ? left : most};
+        TRY(slabs->tier == DS4P_TIER_VRAM ? allocate_vram(slabs->device, slab, error)
+                                          : map_ram(slab, error));
+        for (uint32_t slot = 0; slot < slab->slots; slot++)
+            slabs->slab_of[slab->first_slot + slot] = slabs->count;
+        slabs->count++;
+    }
+    return DS4P_OK;
+}
+
+ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier tier,
+                           const struct catalog *catalog, const struct budget *budget,
+                           ds4p_error *error) {
+    *slabs = (struct slabs){.device = device, .tier = tier};
+    uint32_t total = catalog->class_count;
+    for (uint32_t i = 0; i < catalog->class_count; i++)
+        total += (budget->slots[tier][i] - 1) / slots_per_slab(tier, &catalog->classes[i]);
+    slabs->list = calloc(total, sizeof *slabs->list);
+    slabs->slab_of = calloc(budget_of(budget, tier)->slots, sizeof *slabs->slab_of);
+    if (!slabs->list || !slabs->slab_of) return fail_out_of_memory(error);
+    for (uint32_t round = 0; slabs->count < total; round++)
+        TRY(add_round(slabs, catalog, budget->slots[tier], round, error));
+    return DS4P_OK;
+}
+
+void slabs_free(struct slabs *slabs) {
+    for (uint32_t i = 0; i < slabs->count; i++) {
+        const struct slab *slab = &slabs->list[i];
+        if (slab->pinned) slabs->device->backend->unpin(slabs->device, slab->memory);
+        if (slabs->tier == DS4P_TIER_VRAM)
+            slabs->device->backend->free(slabs->device, slab->memory);
+        else
+            munmap(slab->memory, slab_bytes(slab));
+    }
+    free(slabs->list);
+    free(slabs->slab_of);
+}
+
+/* ---- Preparing RAM ---- */
+
+struct touching {
+    const struct slab *slab;
+    atomic_size_t next; /* the first byte that no thread has taken on */
+};
+
+static void *touch_pages(void *argument) {
+    struct touching *work = argument;
+    size_t bytes = slab_bytes(work->slab);
+    for (size_t first; (first = atomic_fetch_add(&work->next, BYTES_PER_TOUCHER)) < bytes;)
+        for (size_t at = first; at < bytes && at < first + BYTES_PER_TOUCHER; at += DISK_BLOCK)
+            work->slab->memory[at] = 0;
+    return NULL;
+}
+
+/* The kernel clears each page on first touch, and one thread alone would take a minute. */
+static void touch_slab(const struct slab *slab, uint32_t cores) {
+    struct touching work = {.slab = slab};
+    struct thread helpers[MAX_TOUCHERS] = {0};
+    for (size_t i = 1; i < MAX_TOUCHERS && i < cores; i++)
+        if (i * BYTES_PER_TOUCHER < slab_bytes(slab))
+            thread_start(&helpers[i], "ds4p-touch", touch_pages, &work, NULL);
+    touch_pages(&work); /* and so does the share of any that did not start */
+    for (size_t i = 1; i < MAX_TOUCHERS; i++) thread_join(&helpers[i]);
+}
+
+ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topology *topology,
+                          struct fallbacks *fallbacks, ds4p_error *error) {
+    struct slab *slab = &slabs->list[index];
+    if (!topology_place_memory(topology, slab->memory, slab_bytes(slab)))
+        TRY(fallback_take(fallbacks, FALLBACK_ANY_NODE, error,
+                          "RAM cannot be placed near the card (%s)", strerror(errno)));
+    touch_slab(slab, topology_cores(topology));
+    device_fault fault = slabs->device->backend->pin(slabs->device, slab->memory, slab_bytes(slab));
+    slab->pinned = !fault;
+    if (!fault) return DS4P_OK;
+    uint64_t pinned = 0;
+    for (uint32_t i = 0; i < index; i++)
+        if (slabs->list[i].pinned) pinned += slab_bytes(&slabs->list[i]);
+    return fallback_take(fallbacks, FALLBACK_UNPINNED, error,
+                         "pinning RAM was refused after %s (%s)", size_text(pinned).text, fault);
+}

@@ -1,0 +1,38 @@
+/* The memory behind one tier's slots, in a few large pieces. */
+#pragma once
+
+#include "kernels/device.h"
+#include "offload/budget.h"
+#include "offload/fallbacks.h"
+#include "offload/topology.h"
+
+struct slab {
+    char *memory;
+    uint64_t slot_bytes;
+    uint32_t first_slot, slots;
+    bool pinned;
+};
+
+struct slabs {
+    struct device *device;
+    ds4p_tier tier;
+    struct slab *list; /* every class's first slab, then every class's second, and so on */
+    uint32_t count;
+    uint32_t *slab_of; /* by slot */
+};
+
+/* RAM is only mapped: see slabs_prepare(). Free them even if this fails. */
+ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier tier,
+                           const struct catalog *catalog, const struct budget *budget,
+                           ds4p_error *error);
+void slabs_free(struct slabs *slabs);
+
+/* Gives a slab of RAM its pages, near the card, and pins them. Its slots must not be used before.
+ */
+ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topology *topology,
+                          struct fallbacks *fallbacks, ds4p_error *error);
+
+static inline char *slabs_address(const struct slabs *slabs, uint32_t slot) {
+    const struct slab *slab = &slabs->list[slabs->slab_of[slot]];
+    return slab->memory + (slot - slab->first_slot) * slab->slot_bytes;
+}

@@ -1,0 +1,39 @@
+/* The parts of a pager, for the files that implement its public functions. */
+#pragma once
+
+#include "offload/fill.h"
+#include "offload/mover.h"
+
+/* Uses of experts, by the tier that held them. */
+struct tally {
+    uint64_t found[DS4P_TIER_DISK + 1];
+};
+
+struct ds4p_pager {
+    /* Fixed once it is open. */
+    struct device *device;
+    const struct topology *topology;
+    struct catalog catalog;
+    struct budget budget;
+    struct files files;
+    struct slabs slabs[TIERS];
+
+    struct fallbacks fallbacks;
+    struct fill fill;
+
+    /* Guarded by the mover's lock. */
+    struct mover mover;
+    struct residency residency;
+    struct tally prefill;
+    struct tally *decode; /* by layer */
+
+    /* Used only by the calling thread. */
+    struct moves moves;
+    bool *named; /* by id; all false between calls */
+    struct placement *hinted;
+    ds4p_lease *unused_leases;
+};
+
+/* Allocates that last group. Close it even if this fails. */
+ds4p_status leases_open(ds4p_pager *pager, ds4p_error *error);
+void leases_close(ds4p_pager *pager);
