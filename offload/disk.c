@@ -8,6 +8,7 @@
  *  (4) No background piece is cut while a piece of demand is out. */
 #include "offload/disk.h"
 
+#include "offload/clock.h"
 #include "offload/error.h"
 #include "offload/reader.h"
 
@@ -87,7 +88,7 @@ static struct cut *cut_piece(struct disk *disk, struct disk_read *read) {
     }
     read->pieces_out++;
     disk->demanded_out += cut->demanded;
-    if (!disk->out++) disk->busy_since = seconds_now();
+    if (!disk->out++) disk->busy_since = clock_seconds();
     return cut;
 }
 
@@ -144,7 +145,7 @@ static bool retire(struct disk *disk, struct cut *cut, const ds4p_error *failure
     cut->next = disk->unused;
     disk->unused = cut;
     disk->demanded_out -= cut->demanded;
-    if (!--disk->out) disk->busy_seconds += seconds_now() - disk->busy_since;
+    if (!--disk->out) disk->busy_seconds += clock_seconds() - disk->busy_since;
     if (--read->pieces_out || read->queued) return false;
     if (read->error.status == DS4P_OK) disk->bytes += read->image.expert_bytes;
     return true;
@@ -198,7 +199,7 @@ const char *disk_reader_name(const struct disk *disk) {
 struct traffic disk_traffic(struct disk *disk) {
     pthread_mutex_lock(&disk->lock);
     uint64_t bytes = disk->bytes;
-    double busy = disk->busy_seconds + (disk->out ? seconds_now() - disk->busy_since : 0);
+    double busy = disk->busy_seconds + (disk->out ? clock_seconds() - disk->busy_since : 0);
     pthread_mutex_unlock(&disk->lock);
     return (struct traffic){bytes, busy, busy > 0 ? (double)bytes / busy : 0};
 }

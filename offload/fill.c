@@ -1,5 +1,6 @@
 #include "offload/fill.h"
 
+#include "offload/clock.h"
 #include "offload/error.h"
 #include "offload/state.h"
 
@@ -107,7 +108,8 @@ void ds4p_pager_start_fill(ds4p_pager *pager) {
 
 static struct timespec deadline_after(double seconds) {
     if (!(seconds > 0)) seconds = 0;
-    double when = seconds_now() + (seconds < LONGEST_WAIT_SECONDS ? seconds : LONGEST_WAIT_SECONDS);
+    double when =
+        clock_seconds() + (seconds < LONGEST_WAIT_SECONDS ? seconds : LONGEST_WAIT_SECONDS);
     time_t whole = (time_t)when;
     return (struct timespec){whole, (long)((when - (double)whole) * 1e9)};
 }

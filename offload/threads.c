@@ -6,7 +6,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { JITTER_ONE_IN = 4, JITTER_MAX_MICROSECONDS = 400 };
 
@@ -28,12 +27,6 @@ ds4p_status thread_start(struct thread *thread, const char *name, void *(*run)(v
 void thread_join(struct thread *thread) {
     if (thread->running) pthread_join(thread->id, NULL);
     thread->running = false;
-}
-
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 void jitter_init(struct jitter *jitter) {

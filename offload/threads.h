@@ -17,9 +17,6 @@ ds4p_status thread_start(struct thread *thread, const char *name, void *(*run)(v
 /* Does nothing to a thread that is zeroed, or joined already. */
 void thread_join(struct thread *thread);
 
-/* CLOCK_MONOTONIC. */
-double seconds_now(void);
-
 /* Random delays that shake out races, if $DS4P_JITTER gives a seed. Any thread may draw. */
 struct jitter {
     bool enabled;

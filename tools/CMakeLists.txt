@@ -1,7 +1,7 @@
 option(DS4P_JEMALLOC "Use jemalloc as the program's allocator" ON)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c report/*.c)
-add_executable(ds4-pager EXCLUDE_FROM_ALL ${sources})
+add_executable(ds4-pager ${sources})
 target_link_libraries(ds4-pager PRIVATE ds4p_runtime PkgConfig::jansson)
 
 # The sanitizers bring an allocator of their own.

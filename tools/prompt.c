@@ -103,7 +103,7 @@ enum outcome prompt_parse_ids(struct prompt *prompt, const char *list, uint32_t 
     return DONE;
 }
 
-void prompt_free(struct prompt *prompt) {
+void prompt_discard(struct prompt *prompt) {
     free(prompt->text);
     free(prompt->tokens);
 }

@@ -38,4 +38,4 @@ enum outcome prompt_parse_ids(struct prompt *prompt, const char *list, uint32_t 
 enum outcome prompt_render_chat(const struct prompt *prompt, const ds4p_tokenizer *tokenizer,
                                 const struct prompt_settings *settings, char **text);
 
-void prompt_free(struct prompt *prompt);
+void prompt_discard(struct prompt *prompt);

@@ -263,7 +263,7 @@ static enum outcome run_prompt(const void *parsed) {
     outcome = session_finish(&run.session, outcome, describe_run(&run, outcome));
     if (run.logits_fd >= 0) close(run.logits_fd);
     ds4p_sampler_close(run.sampler);
-    prompt_free(&run.prompt);
+    prompt_discard(&run.prompt);
     return outcome;
 }
 

@@ -97,7 +97,7 @@ static enum outcome tokenize(const void *parsed) {
         outcome = settings->render ? print_rendered(settings, &prompt, tokenizer)
                                    : print_ids(settings, &prompt, tokenizer);
     ds4p_tokenizer_close(tokenizer);
-    prompt_free(&prompt);
+    prompt_discard(&prompt);
     return outcome;
 }
 
