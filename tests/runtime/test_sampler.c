@@ -1,0 +1,122 @@
+#include "ds4pager/engine.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+enum { TOKENS = 5, DRAWS = 40000 };
+
+/* Deliberately out of order. */
+static const float chances[TOKENS] = {0.15f, 0.04f, 0.5f, 0.01f, 0.3f};
+
+static ds4p_sampler *open_sampler(ds4p_sampler_options options) {
+    ds4p_sampler *sampler;
+    options.size = sizeof options;
+    assert_int_equal(ds4p_sampler_open(TOKENS, &options, &sampler, NULL), DS4P_OK);
+    return sampler;
+}
+
+static ds4p_token sample(ds4p_sampler *sampler) {
+    float logits[TOKENS];
+    for (int i = 0; i < TOKENS; i++) logits[i] = logf(chances[i]) + 7;
+    ds4p_token token;
+    assert_int_equal(ds4p_sample(sampler, logits, &token, NULL), DS4P_OK);
+    assert_in_range(token, 0, TOKENS - 1);
+    return token;
+}
+
+/* Each token is drawn in proportion to its weight, to four standard deviations. */
+static void assert_draws(ds4p_sampler_options options, const float weights[TOKENS]) {
+    ds4p_sampler *sampler = open_sampler(options);
+    double drawn[TOKENS] = {0}, total = 0;
+    for (int i = 0; i < DRAWS; i++) drawn[sample(sampler)]++;
+    for (int i = 0; i < TOKENS; i++) total += weights[i];
+    for (int i = 0; i < TOKENS; i++) {
+        double chance = weights[i] / total;
+        assert_true(fabs(drawn[i] - DRAWS * chance) <= 4 * sqrt(DRAWS * chance * (1 - chance)));
+    }
+    ds4p_sampler_close(sampler);
+}
+
+static void zero_temperature_takes_the_likeliest(void **state) {
+    (void)state;
+    assert_draws((ds4p_sampler_options){0}, (float[]){0, 0, 1, 0, 0});
+}
+
+static void draws_follow_the_distribution(void **state) {
+    (void)state;
+    assert_draws((ds4p_sampler_options){.temperature = 1}, chances);
+}
+
+static void half_the_temperature_squares_the_odds(void **state) {
+    (void)state;
+    assert_draws((ds4p_sampler_options){.temperature = 0.5f}, (float[]){225, 16, 2500, 1, 900});
+}
+
+static void each_filter_keeps_its_own_tokens(void **state) {
+    (void)state;
+    assert_draws((ds4p_sampler_options){.temperature = 1, .top_k = 2}, (float[]){0, 0, 5, 0, 3});
+    assert_draws((ds4p_sampler_options){.temperature = 1, .top_p = 0.81f},
+                 (float[]){15, 0, 50, 0, 30});
+    assert_draws((ds4p_sampler_options){.temperature = 1, .min_p = 0.05f},
+                 (float[]){15, 4, 50, 0, 30});
+}
+
+static void top_p_counts_only_what_top_k_left(void **state) {
+    (void)state;
+    assert_draws((ds4p_sampler_options){.temperature = 1, .top_k = 2, .top_p = 0.6f},
+                 (float[]){0, 0, 1, 0, 0});
+}
+
+static void a_seed_fixes_the_draws(void **state) {
+    (void)state;
+    ds4p_token draws[3][64];
+    for (int run = 0; run < 3; run++) {
+        ds4p_sampler *sampler =
+            open_sampler((ds4p_sampler_options){.temperature = 1, .seed = run / 2});
+        for (int i = 0; i < 64; i++) draws[run][i] = sample(sampler);
+        ds4p_sampler_close(sampler);
+    }
+    assert_memory_equal(draws[0], draws[1], sizeof draws[0]);
+    assert_memory_not_equal(draws[0], draws[2], sizeof draws[0]);
+}
+
+static void logits_that_are_not_numbers_are_reported(void **state) {
+    (void)state;
+    ds4p_sampler *sampler = open_sampler((ds4p_sampler_options){0});
+    ds4p_token token;
+    ds4p_error error;
+    assert_int_equal(ds4p_sample(sampler, (float[]){9, 1, 2, 3, NAN}, &token, &error),
+                     DS4P_INVALID);
+    assert_non_null(strstr(error.message, "damaged"));
+    ds4p_sampler_close(sampler);
+}
+
+static void senseless_options_are_refused(void **state) {
+    (void)state;
+    const ds4p_sampler_options cases[] = {{.size = sizeof cases[0], .temperature = -1},
+                                          {.size = sizeof cases[0], .top_p = 1.5f},
+                                          {.size = sizeof cases[0], .min_p = NAN},
+                                          {.size = 0}};
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        ds4p_sampler *sampler;
+        assert_int_equal(ds4p_sampler_open(TOKENS, &cases[i], &sampler, NULL), DS4P_INVALID);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(zero_temperature_takes_the_likeliest),
+        cmocka_unit_test(draws_follow_the_distribution),
+        cmocka_unit_test(half_the_temperature_squares_the_odds),
+        cmocka_unit_test(each_filter_keeps_its_own_tokens),
+        cmocka_unit_test(top_p_counts_only_what_top_k_left),
+        cmocka_unit_test(a_seed_fixes_the_draws),
+        cmocka_unit_test(logits_that_are_not_numbers_are_reported),
+        cmocka_unit_test(senseless_options_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
