@@ -1,0 +1,263 @@
+#include "tests/kernels/harness.h"
+
+#include "kernels/arithmetic.h"
+#include "tests/kernels/random.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { POISON = 0xff, GUARD_BYTES = 256, MAX_OUTPUTS = 64 };
+enum { DEVICE_ARENA, SHARED_ARENA, ARENAS };
+
+/* Buffers and their guards lie end to end in `host`, and at the same offsets in `mirror`. */
+struct arena {
+    size_t capacity, used;
+    uint8_t *host, *mirror;
+    uint8_t *before; /* `host` as the last operation found it */
+    struct {
+        size_t start, bytes;
+    } outputs[MAX_OUTPUTS];
+    size_t output_count;
+};
+
+static struct arena arenas[ARENAS] = {{.capacity = 48 << 20}, {.capacity = 4 << 20}};
+static struct device *tested, *reference;
+static struct stream *stream;
+static char description[256];
+
+void check_no_fault(device_fault fault, const char *file, int line) {
+    if (!fault) return;
+    print_error("%s: %s\n", description, fault);
+    _fail(file, line);
+}
+
+void describe_case(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(description, sizeof description, format, arguments);
+    va_end(arguments);
+}
+
+struct device *tested_device(void) {
+    return tested;
+}
+
+bool device_is_emulated(void) {
+    return strstr(tested->info.name, "shim");
+}
+
+static void *take(struct arena *arena, size_t bytes, bool output) {
+    size_t start = arena->used ? arena->used : GUARD_BYTES;
+    size_t end = start + (bytes + GUARD_BYTES - 1) / GUARD_BYTES * GUARD_BYTES + GUARD_BYTES;
+    assert_true(end <= arena->capacity && arena->output_count < MAX_OUTPUTS);
+    memset(arena->host + arena->used, POISON, end - arena->used);
+    arena->used = end;
+    if (output) {
+        arena->outputs[arena->output_count].start = start;
+        arena->outputs[arena->output_count++].bytes = bytes;
+    }
+    return arena->host + start;
+}
+
+void *new_input(size_t bytes) {
+    return take(&arenas[DEVICE_ARENA], bytes, false);
+}
+
+void *new_output(size_t bytes) {
+    return take(&arenas[DEVICE_ARENA], bytes, true);
+}
+
+void *new_shared(size_t bytes) {
+    return take(&arenas[SHARED_ARENA], bytes, true);
+}
+
+void *output_from(const void *content, size_t bytes) {
+    return memcpy(new_output(bytes), content, bytes);
+}
+
+void release_buffers(void) {
+    for (int a = 0; a < ARENAS; a++) arenas[a].used = arenas[a].output_count = 0;
+}
+
+bool is_poisoned(const void *memory, size_t bytes) {
+    const uint8_t *first = memory;
+    return !bytes || (*first == POISON && memcmp(first, first + 1, bytes - 1) == 0);
+}
+
+static void assert_only_outputs_changed(const struct arena *arena) {
+    size_t from = 0;
+    for (size_t i = 0; i <= arena->output_count; i++) {
+        size_t to = i < arena->output_count ? arena->outputs[i].start : arena->used;
+        if (memcmp(arena->host + from, arena->before + from, to - from) != 0)
+            fail_msg("%s: an input or guard changed, before output %zu (scratch is last)",
+                     description, i);
+        if (i < arena->output_count) from = to + arena->outputs[i].bytes;
+    }
+}
+
+/* Any word of an operation that points into an arena is one of its pointers. */
+static void point_at_mirrors(struct op *op) {
+    for (uint8_t *at = (uint8_t *)op; at < (uint8_t *)(op + 1); at += sizeof(uintptr_t)) {
+        uintptr_t word;
+        memcpy(&word, at, sizeof word);
+        for (int a = 0; a < ARENAS; a++) {
+            size_t offset = word - (uintptr_t)arenas[a].host;
+            if (offset < arenas[a].used)
+                memcpy(at, &(uint8_t *){arenas[a].mirror + offset}, sizeof word);
+        }
+    }
+}
+
+static void launch_on_mirrors(struct op *op) {
+    const struct backend *backend = tested->backend;
+    struct arena *own = &arenas[DEVICE_ARENA], *shared = &arenas[SHARED_ARENA];
+    point_at_mirrors(op);
+    memcpy(shared->mirror, shared->host, shared->used);
+    assert_no_fault(
+        backend->copy(tested, stream, COPY_TO_DEVICE, own->mirror, own->host, own->used));
+    assert_no_fault(backend->launch(tested, stream, op));
+    assert_no_fault(backend->copy(tested, stream, COPY_TO_HOST, own->host, own->mirror, own->used));
+    assert_no_fault(backend->stream_sync(tested, stream));
+    memcpy(shared->host, shared->mirror, shared->used);
+}
+
+static void launch_on_reference(struct op *op) {
+    assert_no_fault(reference->backend->launch(reference, NULL, op));
+}
+
+static void run_guarded(struct op op, void (*launch)(struct op *)) {
+    struct arena *own = &arenas[DEVICE_ARENA];
+    size_t used = own->used;
+    op.scratch = new_output(op_scratch_bytes(&op));
+    for (int a = 0; a < ARENAS; a++) memcpy(arenas[a].before, arenas[a].host, arenas[a].used);
+    launch(&op);
+    for (int a = 0; a < ARENAS; a++) assert_only_outputs_changed(&arenas[a]);
+    own->used = used;
+    own->output_count--;
+}
+
+void run_tested(const struct op *op) {
+    run_guarded(*op, launch_on_mirrors);
+}
+
+void run_reference(const struct op *op) {
+    run_guarded(*op, launch_on_reference);
+}
+
+void assert_matches_reference(const struct op *op) {
+    uint8_t *expected[ARENAS];
+    run_reference(op);
+    for (int a = 0; a < ARENAS; a++) {
+        expected[a] = memcpy(test_malloc(arenas[a].used + 1), arenas[a].host, arenas[a].used);
+        memcpy(arenas[a].host, arenas[a].before, arenas[a].used);
+    }
+    run_tested(op);
+    for (int a = 0; a < ARENAS; a++) {
+        for (size_t i = 0; i < arenas[a].output_count; i++) {
+            size_t start = arenas[a].outputs[i].start;
+            assert_same_bits((float *)(arenas[a].host + start), (float *)(expected[a] + start),
+                             arenas[a].outputs[i].bytes / sizeof(float));
+        }
+        test_free(expected[a]);
+    }
+}
+
+void assert_same_bits(const float *actual, const float *expected, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (float_bits(actual[i]) != float_bits(expected[i]) &&
+            !(isnan(actual[i]) && isnan(expected[i])))
+            fail_msg("%s: value %zu of %zu is %a (%g), not %a (%g)", description, i, count,
+                     actual[i], actual[i], expected[i], expected[i]);
+}
+
+void assert_near(double actual, double expected, double tolerance, size_t index) {
+    if (!(fabs(actual - expected) <= tolerance))
+        fail_msg("%s: value %zu is %.9g, not within %.3g of %.9g", description, index, actual,
+                 tolerance, expected);
+}
+
+int start_kernel_test(void **state) {
+    (void)state;
+    release_buffers();
+    restart_random();
+    describe_case("%s", tested->info.id);
+    return 0;
+}
+
+static void require(device_fault fault) {
+    if (!fault) return;
+    fprintf(stderr, "cannot set up the device: %s\n", fault);
+    exit(EXIT_FAILURE);
+}
+
+static struct device *open_cpu(const char *instruction_set, uint32_t threads) {
+    struct device *device = NULL;
+    setenv("DS4P_CPU_ISA", instruction_set, 1);
+    require(cpu_backend()->open(0, &(struct device_settings){.threads = threads}, &device));
+    return device;
+}
+
+static struct device *open_gpu(const char *name) {
+    bool hip = strncmp(name, "hip", 3) == 0, built;
+    if (!hip && strncmp(name, "cuda", 4) != 0)
+        require("DS4P_TEST_DEVICE must be cpu, hip:N or cuda:N");
+    const char *colon = strchr(name, ':');
+    const struct backend *backend = NULL;
+    struct device *device = NULL;
+    require(backend_load(hip ? DEVICE_HIP : DEVICE_CUDA, &backend, &built));
+    require(backend->open(colon ? strtoul(colon + 1, NULL, 10) : 0, &(struct device_settings){0},
+                          &device));
+    return device;
+}
+
+/* Closes the device afterwards. */
+static int run_on(struct device *device, const struct CMUnitTest *tests, size_t count) {
+    const struct backend *backend = device->backend;
+    struct arena *own = &arenas[DEVICE_ARENA], *shared = &arenas[SHARED_ARENA];
+    tested = device;
+    require(backend->stream_create(device, &stream));
+    require(backend->alloc(device, own->capacity, (void **)&own->mirror));
+    require(backend->alloc_shared(device, shared->capacity, (void **)&shared->mirror));
+    print_message("On %s, %s\n", device->info.id, device->info.architecture);
+    int failures = _cmocka_run_group_tests(device->info.architecture, tests, count, NULL, NULL);
+    backend->stream_destroy(device, stream);
+    backend->free(device, own->mirror);
+    backend->free_shared(device, shared->mirror);
+    backend->close(device);
+    return failures;
+}
+
+static int run_on_each_instruction_set(const struct CMUnitTest *tests, size_t count) {
+    static const char *const SETS[] = {"scalar", "avx2", "avx512"};
+    int failures = 0;
+    for (size_t i = 0; i < COUNT_OF(SETS); i++) {
+        struct device *device = open_cpu(SETS[i], 3);
+        if (strcmp(device->info.architecture, SETS[i]) == 0) {
+            failures += run_on(device, tests, count);
+        } else {
+            print_message("[  SKIPPED ] this processor lacks %s\n", SETS[i]);
+            device->backend->close(device);
+        }
+    }
+    return failures;
+}
+
+int run_kernel_tests(const struct CMUnitTest *tests, size_t count) {
+    for (int a = 0; a < ARENAS; a++) {
+        arenas[a].host = aligned_alloc(GUARD_BYTES, arenas[a].capacity);
+        arenas[a].before = malloc(arenas[a].capacity);
+        if (!arenas[a].host || !arenas[a].before) require("out of memory");
+    }
+    reference = open_cpu("scalar", 1);
+    const char *name = getenv("DS4P_TEST_DEVICE");
+    bool on_cpu = !name || !*name || strcmp(name, "cpu") == 0;
+    int failures =
+        on_cpu ? run_on_each_instruction_set(tests, count) : run_on(open_gpu(name), tests, count);
+    reference->backend->close(reference);
+    for (int a = 0; a < ARENAS; a++) {
+        free(arenas[a].host);
+        free(arenas[a].before);
+    }
+    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,251 @@
+#include "kernels/arithmetic.h"
+#include "tests/kernels/exact.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/random.h"
+
+#include <float.h>
+#include <string.h>
+
+enum { MAX_COLS = 4096, MAX_EXPERTS = EXPERTS_MAX_JOBS + 1 };
+
+struct shape {
+    enum tensor_type gate, up, down;
+    uint32_t tokens, top_k, experts, width, hidden;
+    float limit;
+    bool misaligned;
+};
+
+static struct shape shape_of(enum tensor_type type, uint32_t tokens) {
+    return (struct shape){
+        type,     type, type, tokens, 2, 3, fitting_cols(type, 96), fitting_cols(type, 40),
+        INFINITY, false};
+}
+
+static size_t out_count(const struct experts_op *op) {
+    return (size_t)op->tokens * op->top_k * op->width;
+}
+
+/* Routes each token at random. The last expert has no job, so its rows must be left alone. */
+static void add_jobs(struct experts_op *op, const struct shape *shape) {
+    uint32_t total = shape->tokens * shape->top_k, listed = 0;
+    uint32_t *uses = new_input(total * sizeof *uses),
+             *starts = new_input(shape->tokens * sizeof *starts);
+    for (uint32_t t = 0; t < shape->tokens; t++) starts[t] = random_below(shape->experts);
+    for (uint32_t e = 0; e + 1 < shape->experts; e++) {
+        uint32_t first = listed;
+        for (uint32_t use = 0; use < total; use++)
+            if ((starts[use / shape->top_k] + use % shape->top_k) % shape->experts == e)
+                uses[listed++] = use;
+        if (listed == first) continue;
+        op->jobs[op->job_count++] = (struct expert_job){
+            random_matrix(shape->gate, shape->hidden, shape->width, shape->misaligned).data,
+            random_matrix(shape->up, shape->hidden, shape->width, shape->misaligned).data,
+            random_matrix(shape->down, shape->width, shape->hidden, shape->misaligned).data, first,
+            listed - first};
+    }
+    op->uses = uses;
+}
+
+/* Releases earlier buffers. */
+static struct op new_experts(enum arithmetic arithmetic, struct shape shape) {
+    release_buffers();
+    describe_case(
+        "%s, %s, %s, %u tokens, top %u of %u, %u x %u, limit %g, misaligned %d, arithmetic %d",
+        type_info(shape.gate)->name, type_info(shape.up)->name, type_info(shape.down)->name,
+        shape.tokens, shape.top_k, shape.experts, shape.width, shape.hidden, shape.limit,
+        shape.misaligned, arithmetic);
+    struct op op = {.kind = OP_EXPERTS, .arithmetic = arithmetic};
+    op.experts = (struct experts_op){
+        .x = random_floats((size_t)shape.tokens * shape.width, 2),
+        .tokens = shape.tokens,
+        .top_k = shape.top_k,
+        .width = shape.width,
+        .hidden = shape.hidden,
+        .gate_type = shape.gate,
+        .up_type = shape.up,
+        .down_type = shape.down,
+        .limit = shape.limit,
+    };
+    op.experts.out = new_output(out_count(&op.experts) * sizeof(float));
+    add_jobs(&op.experts, &shape);
+    return op;
+}
+
+/* Turns a single token's jobs into the form without a list. */
+static void drop_list(struct experts_op *op) {
+    for (uint32_t j = 0; j < op->job_count; j++) op->jobs[j].first = op->uses[op->jobs[j].first];
+    op->uses = NULL;
+}
+
+static void decode_matches_the_reference_for_every_type(void **state) {
+    (void)state;
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
+        struct shape shape = shape_of(weight_type(t), 1);
+        struct op op = new_experts(ARITHMETIC_DECODE, shape);
+        drop_list(&op.experts);
+        assert_matches_reference(&op);
+
+        shape.tokens = 2 + t % 7;
+        shape.misaligned = true;
+        shape.limit = 0.75f;
+        op = new_experts(ARITHMETIC_DECODE, shape);
+        assert_matches_reference(&op);
+    }
+}
+
+static void decode_matches_the_reference_with_mixed_types(void **state) {
+    (void)state;
+    static const struct shape SHAPES[] = {
+        {TYPE_IQ2_XXS, TYPE_IQ2_XXS, TYPE_Q2_K, 1, 2, 3, 1280, 256, 10, false},
+        {TYPE_Q4_K, TYPE_Q4_K, TYPE_Q6_K, 2, 1, 2, 256, 768, INFINITY, false},
+        {TYPE_Q8_0, TYPE_F16, TYPE_MXFP4, 8, 2, 2, 96, 1056, 1, true},
+        {TYPE_F32, TYPE_Q4_0, TYPE_BF16, 3, 2, 3, 2880, 24, 2, false},
+    };
+    for (size_t s = 0; s < COUNT_OF(SHAPES); s++) {
+        struct op op = new_experts(ARITHMETIC_DECODE, SHAPES[s]);
+        assert_matches_reference(&op);
+    }
+}
+
+static void decode_matches_the_reference_at_a_real_size(void **state) {
+    (void)state;
+    if (device_is_emulated()) skip();
+    struct op op =
+        new_experts(ARITHMETIC_DECODE, (struct shape){TYPE_IQ2_XXS, TYPE_IQ2_XXS, TYPE_Q2_K, 1, 2,
+                                                      2, 4096, 2048, 10, false});
+    drop_list(&op.experts);
+    assert_matches_reference(&op);
+}
+
+static void decode_matches_the_reference_with_the_most_jobs(void **state) {
+    (void)state;
+    struct op op = new_experts(ARITHMETIC_DECODE,
+                               (struct shape){TYPE_Q8_0, TYPE_Q8_0, TYPE_Q5_0, DECODE_MAX_TOKENS,
+                                              24, MAX_EXPERTS, 32, 32, 3, false});
+    assert_int_equal(op.experts.job_count, EXPERTS_MAX_JOBS);
+    assert_matches_reference(&op);
+}
+
+static void decode_matches_the_reference_on_extreme_activations(void **state) {
+    (void)state;
+    static const float SIZES[DECODE_MAX_TOKENS] = {0,   0x1p-135f, 0x1p-60f,    0x1p-50f,
+                                                   100, 0x1p70f,   FLT_MAX / 2, NAN};
+    static const enum tensor_type TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q2_K};
+    for (size_t i = 0; i < 2 * COUNT_OF(TYPES); i++) {
+        struct shape shape = shape_of(TYPES[i / 2], DECODE_MAX_TOKENS);
+        shape.experts = 2;
+        shape.limit = i % 2 ? 7 : INFINITY;
+        struct op op = new_experts(ARITHMETIC_DECODE, shape);
+        for (uint32_t c = 0; c < shape.tokens * shape.width; c++)
+            ((float *)op.experts.x)[c] *= SIZES[c / shape.width];
+        assert_matches_reference(&op);
+    }
+}
+
+/* The length of a row's error, relative to the length of the unrounded result. */
+static double error_of_use(const struct experts_op *op, const struct expert_job *job, size_t use) {
+    struct matrix gate = {job->gate, op->gate_type, op->hidden, op->width};
+    struct matrix up = {job->up, op->up_type, op->hidden, op->width};
+    struct matrix down = {job->down, op->down_type, op->width, op->hidden};
+    double x[MAX_COLS], h[MAX_COLS], error = 0, length = 0;
+    exact_inputs(op->x + use / op->top_k * op->width, op->width, false, x);
+    for (uint32_t r = 0; r < op->hidden; r++) {
+        double g = fmin(exact_dot(&gate, r, x).value, op->limit);
+        double u = fmax(fmin(exact_dot(&up, r, x).value, op->limit), -op->limit);
+        h[r] = g / (1 + exp(-g)) * u;
+    }
+    for (uint32_t r = 0; r < op->width; r++) {
+        double y = exact_dot(&down, r, h).value;
+        error = hypot(error, op->out[use * op->width + r] - y);
+        length = hypot(length, y);
+    }
+    return error / length;
+}
+
+static void assert_matches_float64(const struct op *work) {
+    /* Rounding to int8 adds noise of under 1% to x, which enters twice, and 1% to h. */
+    double tolerance = work->arithmetic == ARITHMETIC_FLOAT ? 1e-5 : 0.04;
+    const struct experts_op *op = &work->experts;
+    run_tested(work);
+    size_t untouched = (size_t)op->tokens * op->top_k;
+    for (const struct expert_job *job = op->jobs; job < op->jobs + op->job_count; job++)
+        for (uint32_t i = job->first; i < job->first + job->count; i++, untouched--) {
+            size_t use = op->uses ? op->uses[i] : i;
+            assert_near(error_of_use(op, job, use), 0, tolerance, use);
+        }
+    for (size_t at = 0; at < out_count(op); at += op->width)
+        untouched -= is_poisoned(op->out + at, op->width * sizeof(float));
+    assert_int_equal(untouched, 0);
+}
+
+static void every_arithmetic_matches_float64(void **state) {
+    (void)state;
+    for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
+         arithmetic++) {
+        for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
+            struct shape shape = shape_of(weight_type(t), 1 + t % 2);
+            shape.limit = t % 3 ? INFINITY : 1;
+            shape.misaligned = t % 2;
+            struct op op = new_experts(arithmetic, shape);
+            assert_matches_float64(&op);
+        }
+        uint32_t tokens = arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : 139;
+        struct op op = new_experts(arithmetic, (struct shape){TYPE_Q8_0, TYPE_F16, TYPE_Q4_0,
+                                                              tokens, 2, 3, 64, 96, 1, false});
+        assert_matches_float64(&op);
+
+        /* A shared expert: one job over a range of tokens. */
+        op = new_experts(arithmetic, (struct shape){TYPE_Q8_0, TYPE_Q8_0, TYPE_Q8_0, tokens, 1, 2,
+                                                    64, 96, INFINITY, false});
+        op.experts.uses = NULL;
+        op.experts.jobs[0].first = 1;
+        op.experts.jobs[0].count = tokens - 1;
+        assert_matches_float64(&op);
+    }
+}
+
+static void a_use_gets_the_same_bits_in_any_company(void **state) {
+    (void)state;
+    static const enum tensor_type TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_K};
+    for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
+         arithmetic++)
+        for (size_t t = 0; t < COUNT_OF(TYPES); t++) {
+            uint32_t tokens = arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : 27;
+            struct op whole = new_experts(arithmetic, shape_of(TYPES[t], tokens)), alone = whole;
+            run_tested(&whole);
+
+            struct experts_op *op = &alone.experts;
+            struct expert_job job = op->jobs[op->job_count - 1];
+            size_t use = op->uses[job.first + job.count - 1];
+            op->x += use / op->top_k * op->width;
+            op->out = new_output(op->width * sizeof(float));
+            op->uses = NULL;
+            op->tokens = op->top_k = op->job_count = 1;
+            op->jobs[0] = (struct expert_job){job.gate, job.up, job.down, 0, 1};
+            run_tested(&alone);
+            assert_true(isfinite(op->out[0]));
+            assert_same_bits(op->out, whole.experts.out + use * op->width, op->width);
+        }
+}
+
+static void fixed_exp_is_within_two_units_of_the_last_place(void **state) {
+    (void)state;
+    for (size_t i = 0; i < 100000; i++) {
+        float x = random_between(-87, 88);
+        assert_near(fixed_exp(x), exp((double)x), 0x1p-22 * exp((double)x), i);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        KERNEL_TEST(decode_matches_the_reference_for_every_type),
+        KERNEL_TEST(decode_matches_the_reference_with_mixed_types),
+        KERNEL_TEST(decode_matches_the_reference_at_a_real_size),
+        KERNEL_TEST(decode_matches_the_reference_with_the_most_jobs),
+        KERNEL_TEST(decode_matches_the_reference_on_extreme_activations),
+        KERNEL_TEST(every_arithmetic_matches_float64),
+        KERNEL_TEST(a_use_gets_the_same_bits_in_any_company),
+        KERNEL_TEST(fixed_exp_is_within_two_units_of_the_last_place),
+    };
+    return RUN_KERNEL_TESTS(tests);
+}

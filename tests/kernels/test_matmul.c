@@ -1,0 +1,251 @@
+#include "kernels/formats/unit.h"
+#include "tests/kernels/exact.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/random.h"
+
+#include <float.h>
+#include <string.h>
+
+enum { MAX_COLS = 8192 };
+
+/* No term of decode arithmetic passes through more than 64 roundings at these widths. */
+static const double SUM_TOLERANCE = 64 * 0x1p-24;
+/* Matrix arithmetic may round a weight to a half twice, and an activation once. */
+static const double HALF_TOLERANCE = 3 * 0x1p-11;
+
+static struct op new_matmul(enum arithmetic arithmetic, uint32_t tokens, uint32_t groups,
+                            uint32_t cols) {
+    struct op op = {.kind = OP_MATMUL, .arithmetic = arithmetic};
+    op.matmul = (struct matmul_op){random_floats((size_t)tokens * groups * cols, 2), tokens, groups,
+                                   .scale = 1};
+    return op;
+}
+
+static float *add_product(struct op *op, struct matrix weights) {
+    struct matmul_op *matmul = &op->matmul;
+    size_t count = (size_t)matmul->tokens * weights.rows;
+    float *out = new_output(count * sizeof *out);
+    for (size_t i = 0; matmul->accumulate && i < count; i++) out[i] = random_between(-1, 1);
+    matmul->products[matmul->count++] = (struct product){weights, out};
+    describe_case("%s %u x %u at %u mod 32, %u tokens, %u groups, %u products, arithmetic %d",
+                  type_info(weights.type)->name, weights.rows, weights.cols,
+                  (unsigned)((uintptr_t)weights.data % 32), matmul->tokens, matmul->groups,
+                  matmul->count, op->arithmetic);
+    return out;
+}
+
+/* Releases earlier buffers. */
+static struct op single_product(enum arithmetic arithmetic, enum tensor_type type, uint32_t tokens,
+                                uint32_t rows, uint32_t cols, bool misaligned) {
+    release_buffers();
+    cols = fitting_cols(type, cols);
+    struct op op = new_matmul(arithmetic, tokens, 1, cols);
+    add_product(&op, random_matrix(type, rows, cols, misaligned));
+    return op;
+}
+
+static void decode_matches_the_reference_at_every_token_count(void **state) {
+    (void)state;
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++)
+        for (uint32_t tokens = 1; tokens <= DECODE_MAX_TOKENS; tokens++) {
+            struct op op =
+                single_product(ARITHMETIC_DECODE, weight_type(t), tokens, 5, 1280, tokens % 2);
+            assert_matches_reference(&op);
+        }
+}
+
+static void decode_matches_the_reference_on_awkward_shapes(void **state) {
+    (void)state;
+    static const uint32_t SHAPES[][2] = {{1, 8},    {67, 96},  {33, 520}, {7, 768},
+                                         {9, 1024}, {5, 2880}, {3, 4096}, {2, MAX_COLS}};
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++)
+        for (size_t s = 0; s < COUNT_OF(SHAPES); s++)
+            for (int misaligned = 0; misaligned < 2; misaligned++) {
+                struct op op =
+                    single_product(ARITHMETIC_DECODE, weight_type(t), misaligned && s % 2 ? 3 : 1,
+                                   SHAPES[s][0], SHAPES[s][1], misaligned);
+                assert_matches_reference(&op);
+            }
+}
+
+static void decode_matches_the_reference_on_tall_matrices(void **state) {
+    (void)state;
+    uint32_t rows = device_is_emulated()                       ? 131
+                    : tested_device()->info.kind == DEVICE_CPU ? 523
+                                                               : 20011;
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
+        struct op op =
+            single_product(ARITHMETIC_DECODE, weight_type(t), 1 + t % 2, rows, 256, false);
+        assert_matches_reference(&op);
+    }
+}
+
+/* Three groups of rows in as many products as fit, each of another type. */
+static struct op mixed_products(enum arithmetic arithmetic, uint32_t tokens, uint32_t first_type,
+                                bool accumulate) {
+    release_buffers();
+    struct op op = new_matmul(arithmetic, tokens, 3, 512);
+    op.matmul.scale = 0.3f;
+    op.matmul.accumulate = accumulate;
+    for (uint32_t p = 0; p < MATMUL_MAX_PRODUCTS; p++)
+        add_product(
+            &op, random_matrix(weight_type(first_type + p), 3 * (p == 2 ? 35 : p + 1), 512, p % 2));
+    return op;
+}
+
+static void decode_matches_the_reference_with_groups_and_mixed_types(void **state) {
+    (void)state;
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t += 3) {
+        struct op op = mixed_products(ARITHMETIC_DECODE, 1 + t % 4, t, t % 2);
+        assert_matches_reference(&op);
+    }
+}
+
+static void decode_matches_the_reference_on_extreme_activations(void **state) {
+    (void)state;
+    static const float SIZES[DECODE_MAX_TOKENS] = {0,           0x1p-135f, 0x1p-101f, 0x1.02p-101f,
+                                                   FLT_MAX / 2, 1,         1,         1};
+    enum { COLS = 768, ROWS = 3 };
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
+        struct op op =
+            single_product(ARITHMETIC_DECODE, weight_type(t), DECODE_MAX_TOKENS, ROWS, COLS, false);
+        float(*x)[COLS] = (float(*)[COLS])op.matmul.x;
+        for (int token = 0; token < DECODE_MAX_TOKENS; token++)
+            for (int c = 0; c < COLS; c++) x[token][c] *= SIZES[token];
+        /* With a peak of 127, every other value of token 5 is a tie. */
+        for (int c = 0; c < COLS; c++)
+            x[5][c] = c % UNIT_VALUES ? (float)random_below(254) - 126.5f : 127;
+        x[6][COLS - 1] = NAN;
+        x[7][40] = -INFINITY;
+        assert_matches_reference(&op);
+        float(*out)[ROWS] = (float(*)[ROWS])op.matmul.products[0].out;
+        for (int r = 0; r < ROWS; r++)
+            assert_true(out[0][r] == 0 && isfinite(out[5][r]) && isnan(out[6][r]) &&
+                        !isfinite(out[7][r]));
+    }
+}
+
+/* Blocks of one repeated byte hold the largest codes and scales, where narrow sums would overflow,
+ * and the smallest, which are denormal. */
+static void decode_matches_the_reference_on_extreme_weights(void **state) {
+    (void)state;
+    static const uint8_t FILLS[] = {0x00, 0x01, 0x02, 0x77, 0x7b, 0x7f,
+                                    0x80, 0x81, 0xf7, 0xfb, 0xff};
+    enum { COLS = 1280 };
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
+        struct op op =
+            single_product(ARITHMETIC_DECODE, weight_type(t), 3, COUNT_OF(FILLS), COLS, false);
+        size_t row_bytes = type_bytes(weight_type(t), COLS);
+        for (size_t r = 0; r < COUNT_OF(FILLS); r++)
+            memset((uint8_t *)op.matmul.products[0].weights.data + r * row_bytes, FILLS[r],
+                   row_bytes);
+        float(*x)[COLS] = (float(*)[COLS])op.matmul.x;
+        for (int c = 0; c < COLS; c++) x[0][c] = 1, x[1][c] = -0x1p-40f;
+        assert_matches_reference(&op);
+    }
+}
+
+static void assert_row_is_exact(const struct op *op, const struct product *product,
+                                const float *before, uint32_t token, uint32_t row) {
+    const struct matmul_op *matmul = &op->matmul;
+    const struct matrix *weights = &product->weights;
+    size_t group = row / (weights->rows / matmul->groups), at = (size_t)token * weights->rows + row;
+    const float *x = matmul->x + ((size_t)token * matmul->groups + group) * weights->cols;
+    double start = matmul->accumulate ? before[at] : 0, inputs[MAX_COLS];
+
+    bool rounded = op->arithmetic != ARITHMETIC_FLOAT && type_info(weights->type)->unpack;
+    exact_inputs(x, weights->cols, rounded, inputs);
+    struct exact_dot dot = exact_dot(weights, row, inputs);
+    double relative = op->arithmetic == ARITHMETIC_MATRIX ? HALF_TOLERANCE : SUM_TOLERANCE;
+    double tolerance = relative * dot.magnitude * matmul->scale + 0x1p-23 * fabs(start);
+    double expected = start + matmul->scale * dot.value;
+    if (op->arithmetic == ARITHMETIC_MATRIX && fabs(product->out[at] - expected) > tolerance) {
+        /* The backend may have chosen halves over int8. */
+        exact_inputs(x, weights->cols, false, inputs);
+        expected = start + matmul->scale * exact_dot(weights, row, inputs).value;
+    }
+    assert_near(product->out[at], expected, tolerance, at);
+}
+
+static void assert_matches_float64(const struct op *op) {
+    const struct matmul_op *matmul = &op->matmul;
+    const float *before[MATMUL_MAX_PRODUCTS] = {0};
+    for (uint32_t p = 0; p < matmul->count; p++) {
+        size_t bytes = sizeof(float) * matmul->tokens * matmul->products[p].weights.rows;
+        before[p] = memcpy(new_input(bytes), matmul->products[p].out, bytes);
+    }
+    run_tested(op);
+    for (uint32_t p = 0; p < matmul->count; p++)
+        for (uint32_t token = 0; token < matmul->tokens; token++)
+            for (uint32_t row = 0; row < matmul->products[p].weights.rows; row++)
+                assert_row_is_exact(op, &matmul->products[p], before[p], token, row);
+}
+
+static void check_arithmetic(enum arithmetic arithmetic, uint32_t few_tokens,
+                             uint32_t many_tokens) {
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
+        struct op op = single_product(arithmetic, weight_type(t), few_tokens, 3, 2880, true);
+        assert_matches_float64(&op);
+        op = single_product(arithmetic, weight_type(t), many_tokens, 5, 88, false);
+        assert_matches_float64(&op);
+        op = single_product(arithmetic, weight_type(t), few_tokens, 131, 96, false);
+        assert_matches_float64(&op);
+    }
+    for (uint32_t accumulate = 0; accumulate < 2; accumulate++) {
+        struct op op = mixed_products(arithmetic, few_tokens, 7 * accumulate, accumulate);
+        assert_matches_float64(&op);
+    }
+}
+
+static void decode_arithmetic_matches_float64(void **state) {
+    (void)state;
+    check_arithmetic(ARITHMETIC_DECODE, 1, DECODE_MAX_TOKENS);
+}
+
+static void matrix_arithmetic_matches_float64(void **state) {
+    (void)state;
+    check_arithmetic(ARITHMETIC_MATRIX, 3, 139);
+}
+
+static void float_arithmetic_matches_float64(void **state) {
+    (void)state;
+    check_arithmetic(ARITHMETIC_FLOAT, 2, 67);
+}
+
+static void a_token_gets_the_same_bits_in_any_company(void **state) {
+    (void)state;
+    enum { ROWS = 5, COLS = 768 };
+    for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
+         arithmetic++)
+        for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
+            uint32_t tokens = arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : 70;
+            struct op whole = single_product(arithmetic, weight_type(t), tokens, ROWS, COLS, false);
+            run_tested(&whole);
+            for (size_t count = 1; count < tokens; count *= 5) {
+                struct op part = whole;
+                part.matmul.tokens = count;
+                part.matmul.x += (tokens - count) * COLS;
+                part.matmul.count = 0;
+                float *out = add_product(&part, whole.matmul.products[0].weights);
+                run_tested(&part);
+                assert_same_bits(out, whole.matmul.products[0].out + (tokens - count) * ROWS,
+                                 count * ROWS);
+            }
+        }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        KERNEL_TEST(decode_matches_the_reference_at_every_token_count),
+        KERNEL_TEST(decode_matches_the_reference_on_awkward_shapes),
+        KERNEL_TEST(decode_matches_the_reference_on_tall_matrices),
+        KERNEL_TEST(decode_matches_the_reference_with_groups_and_mixed_types),
+        KERNEL_TEST(decode_matches_the_reference_on_extreme_activations),
+        KERNEL_TEST(decode_matches_the_reference_on_extreme_weights),
+        KERNEL_TEST(decode_arithmetic_matches_float64),
+        KERNEL_TEST(matrix_arithmetic_matches_float64),
+        KERNEL_TEST(float_arithmetic_matches_float64),
+        KERNEL_TEST(a_token_gets_the_same_bits_in_any_company),
+    };
+    return RUN_KERNEL_TESTS(tests);
+}
