@@ -37,7 +37,7 @@ build_module() {
 split_bundles() {
     local fatbin=$1/fatbin offset
     llvm llvm-objcopy --dump-section ".hip_fatbin=$fatbin" $module /dev/null
-    for offset in $(LC_ALL=C grep -abo __CLANG_OFFLOAD_BUNDLE__ "$fatbin" | cut -d: -f1); do
+    LC_ALL=C grep -abo __CLANG_OFFLOAD_BUNDLE__ "$fatbin" | while IFS=: read -r offset _; do
         tail -c "+$((offset + 1))" "$fatbin" >"$1/bundle-$offset"
     done
 }

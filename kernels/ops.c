@@ -29,9 +29,13 @@ static size_t v4_index_scratch_bytes(const struct v4_index_op *op) {
 }
 
 /* Each split's sum, with room for its peak and total. */
-static size_t v4_attention_scratch_bytes(const struct v4_attention_op *op) {
-    size_t splits = at_most(op->tokens, DECODE_MAX_TOKENS) * op->heads * V4_ATTENTION_SPLITS;
-    return splits * (op->window.size + 4) * sizeof(float) + SCRATCH_SLACK;
+static size_t split_bytes(size_t tokens, size_t heads, size_t splits, size_t head_size) {
+    return at_most(tokens, DECODE_MAX_TOKENS) * heads * splits * (head_size + 4) * sizeof(float);
+}
+
+static size_t v4_mix_scratch_bytes(const struct v4_mix_op *op) {
+    size_t slices = (op->width + V4_MIX_SLICE - 1) / V4_MIX_SLICE;
+    return op->tokens * slices * V4_MIX_SUMS * sizeof(float);
 }
 
 size_t op_scratch_bytes(const struct op *op) {
@@ -41,12 +45,16 @@ size_t op_scratch_bytes(const struct op *op) {
                              op->matmul.products[0].weights.cols);
     case OP_EXPERTS:
         return experts_scratch_bytes(&op->experts);
+    case OP_ATTENTION:
+        return split_bytes(op->attention.tokens, op->attention.heads, ATTENTION_SPLITS,
+                           op->attention.cache.head_size);
     case OP_V4_MIX:
-        return (size_t)op->v4_mix.tokens * V4_MIX_SCRATCH_FLOATS * sizeof(float);
+        return v4_mix_scratch_bytes(&op->v4_mix);
     case OP_V4_INDEX:
         return v4_index_scratch_bytes(&op->v4_index);
     case OP_V4_ATTENTION:
-        return v4_attention_scratch_bytes(&op->v4_attention);
+        return split_bytes(op->v4_attention.tokens, op->v4_attention.heads, V4_ATTENTION_SPLITS,
+                           op->v4_attention.window.size);
     default:
         return 0;
     }

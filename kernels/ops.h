@@ -30,6 +30,7 @@ enum {
     ROUTE_MAX_EXPERTS = 1024,
     ROUTE_MAX_TOP_K = 32,
     ATTENTION_MAX_HEAD_SIZE = 256,
+    ATTENTION_SPLITS = 64, /* partial results for each head, under ARITHMETIC_DECODE */
 };
 
 /* `rows` rows of `cols` values; `cols` is a multiple of 8 and of the type's block. */

@@ -7,7 +7,28 @@ device_fault launch_op(const queue &on, const op &work) {
         return launch_matmul(on, work);
     case OP_EXPERTS:
         return launch_experts(on, work);
-    default:
-        return "the GPU backend was given an operation that it does not know";
+    case OP_ROUTE:
+        return launch_route(on, work);
+    case OP_COMBINE:
+        return launch_combine(on, work);
+    case OP_RMS_NORM:
+        return launch_rms_norm(on, work);
+    case OP_ROPE_STORE:
+        return launch_rope_store(on, work);
+    case OP_ATTENTION:
+        return launch_attention(on, work);
+    case OP_MOVE:
+        return launch_move(on, work);
+    case OP_DELAY:
+        return launch_delay(on, work);
+    case OP_V4_MIX:
+        return launch_v4_mix(on, work);
+    case OP_V4_STORE:
+        return launch_v4_store(on, work);
+    case OP_V4_INDEX:
+        return launch_v4_index(on, work);
+    case OP_V4_ATTENTION:
+        return launch_v4_attention(on, work);
     }
+    return "the GPU backend was given an operation that it does not know";
 }

@@ -4,6 +4,8 @@
 #include "kernels/device.h"
 #include "kernels/gpu/vendor.h"
 
+#include <algorithm>
+
 enum { WARP = 32 };
 
 /* A stream, and what a launcher may know of its card. */
@@ -43,3 +45,14 @@ static __host__ __device__ constexpr uint32_t divide_up(uint32_t count, uint32_t
 device_fault launch_op(const queue &on, const op &work);
 device_fault launch_matmul(const queue &on, const op &work);
 device_fault launch_experts(const queue &on, const op &work);
+device_fault launch_route(const queue &on, const op &work);
+device_fault launch_combine(const queue &on, const op &work);
+device_fault launch_rms_norm(const queue &on, const op &work);
+device_fault launch_rope_store(const queue &on, const op &work);
+device_fault launch_attention(const queue &on, const op &work);
+device_fault launch_move(const queue &on, const op &work);
+device_fault launch_delay(const queue &on, const op &work);
+device_fault launch_v4_mix(const queue &on, const op &work);
+device_fault launch_v4_store(const queue &on, const op &work);
+device_fault launch_v4_index(const queue &on, const op &work);
+device_fault launch_v4_attention(const queue &on, const op &work);

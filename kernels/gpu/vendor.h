@@ -194,6 +194,15 @@ DEVICE T shuffle_xor(T value, uint32_t mask) {
 #endif
 }
 
+/* Roughly. */
+DEVICE void sleep_microsecond() {
+#if defined(__CUDACC__)
+    __nanosleep(1000);
+#else
+    __builtin_amdgcn_s_sleep(40); /* times 64 cycles */
+#endif
+}
+
 /* Where the hardware allows, a kernel starts before its predecessor has finished. So every thread
  * of every kernel calls this first; until then it may read weights and touch nothing else. Pointers
  * to activations must not be __restrict__, or their loads may be moved above the call. */

@@ -59,6 +59,15 @@ inline uint32_t atomicAdd(uint32_t *total, uint32_t step) {
     return (*total += step) - step;
 }
 
+inline float __fdividef(float dividend, float divisor) {
+    return dividend / divisor;
+}
+
+inline void sincospif(float half_turns, float *sine, float *cosine) {
+    *sine = static_cast<float>(sin(M_PI * half_turns));
+    *cosine = static_cast<float>(cos(M_PI * half_turns));
+}
+
 inline uint32_t __popc(uint32_t bits) {
     return __builtin_popcount(bits);
 }

@@ -1,0 +1,73 @@
+/* Causal attention over a cache of keys and values. */
+#include "kernels/gpu/attention/split.h"
+#include "kernels/gpu/attention/tiled.h"
+
+namespace {
+
+struct half_format {
+    using raw = uint4;
+
+    __device__ raw fetch(const uint8_t *row, uint32_t column) const {
+        return reinterpret_cast<const uint4 *>(row)[column / 8];
+    }
+
+    __device__ quad_pair expand(const raw &halves, uint32_t) const {
+        return {quad_from_halves(halves.x, halves.y), quad_from_halves(halves.z, halves.w)};
+    }
+};
+
+template <typename Format>
+struct causal : attention_shape {
+    static constexpr uint32_t MAX_SPLITS = ATTENTION_SPLITS;
+    static constexpr bool KEYS_ARE_VALUES = false, KEYS_ARE_PREFIXES = true;
+    static constexpr bool PREPARES_QUERIES = false;
+
+    Format format;
+    const uint8_t *keys, *values;
+    uint32_t position, groups;
+
+    __host__ __device__ uint32_t key_count(uint32_t token) const {
+        return position + token + 1;
+    }
+
+    __device__ const uint8_t *key_row(uint32_t, uint32_t group, uint32_t key) const {
+        return keys + ((size_t)key * groups + group) * (size / 8) * sizeof(typename Format::raw);
+    }
+
+    __device__ const uint8_t *value_row(const uint8_t *key) const {
+        return values + (key - keys);
+    }
+
+    __device__ float sink(uint32_t) const {
+        return -INFINITY;
+    }
+
+    __device__ float4 finished(float4 result, uint32_t, uint32_t) const {
+        return result;
+    }
+};
+
+template <typename Format>
+device_fault attend(const queue &on, const op &work) {
+    const attention_op &op = work.attention;
+    const kv_cache &cache = op.cache;
+    causal<Format> problem = {{const_cast<float *>(op.q), op.out, op.tokens, op.heads,
+                               cache.head_size, op.heads / cache.kv_heads, op.scale},
+                              {},
+                              static_cast<const uint8_t *>(cache.keys),
+                              static_cast<const uint8_t *>(cache.values),
+                              op.position,
+                              cache.kv_heads};
+    bool narrow = cache.head_size <= ATTENTION_MAX_HEAD_SIZE / 2;
+    if (work.arithmetic != ARITHMETIC_DECODE)
+        return narrow ? attend_in_tiles<1>(on, problem) : attend_in_tiles<2>(on, problem);
+    return narrow ? attend_in_splits<WARP / 2, 1>(on, problem, work.scratch)
+                  : attend_in_splits<WARP, 1>(on, problem, work.scratch);
+}
+
+} // namespace
+
+device_fault launch_attention(const queue &on, const op &work) {
+    return work.attention.cache.type == TYPE_F16 ? attend<half_format>(on, work)
+                                                 : attend<float_format>(on, work);
+}

@@ -1,0 +1,47 @@
+/* What the attention kernels ask of an architecture. Its `Problem` extends attention_shape with:
+ *
+ *   format                    how rows are kept: fetch(row, column) starts loading eight values,
+ *                             and expand(raw, column) gives them as a quad_pair
+ *   MAX_SPLITS                partial results that scratch holds for each head
+ *   KEYS_ARE_VALUES           or else value_row(key_row) finds a key's value
+ *   KEYS_ARE_PREFIXES         a token's keys are the first of the next token's
+ *   PREPARES_QUERIES          prepared(quad, squares, token, column) changes a query before use
+ *   key_count(token)          at least one, and no fewer than an earlier token's
+ *   key_row(token, group, k)  an address
+ *   sink(head)                a score without a value, or -INFINITY
+ *   finished(quad, token, column)    the result's last step */
+#pragma once
+
+#include "kernels/gpu/collective.h"
+#include "kernels/gpu/quads.h"
+
+struct attention_shape {
+    float *q, *out; /* [tokens][heads][size]; q is written only if PREPARES_QUERIES */
+    uint32_t tokens, heads, size;
+    uint32_t sharing; /* consecutive heads, a group, that read the same keys */
+    float scale;
+};
+
+DEVICE size_t head_index(const attention_shape &shape, uint32_t token, uint32_t head) {
+    return (size_t)token * shape.heads + head;
+}
+
+/* Where a running maximum starts. Being finite, it never meets a masked score as inf - inf. */
+#define LOWEST_SCORE (-0x1p127f)
+
+struct quad_pair {
+    float4 low, high;
+};
+
+struct float_format {
+    using raw = quad_pair;
+
+    __device__ raw fetch(const uint8_t *row, uint32_t column) const {
+        const float *values = reinterpret_cast<const float *>(row) + column;
+        return {load_quad(values), load_quad(values + 4)};
+    }
+
+    __device__ quad_pair expand(const raw &values, uint32_t) const {
+        return values;
+    }
+};

@@ -1,0 +1,64 @@
+/* Sums and maxima over threads, each in a fixed order. Every thread gets the same bits. */
+#pragma once
+
+#include "kernels/gpu/launch.h"
+
+enum { MAX_BLOCK_THREADS = 1024 };
+
+/* Over aligned groups of LANES lanes. */
+template <uint32_t LANES = WARP>
+DEVICE float lanes_sum(float value) {
+#pragma unroll
+    for (uint32_t step = LANES / 2; step > 0; step /= 2) value += shuffle_xor(value, step);
+    return value;
+}
+
+template <uint32_t LANES = WARP>
+DEVICE float lanes_max(float value) {
+#pragma unroll
+    for (uint32_t step = LANES / 2; step > 0; step /= 2)
+        value = fmaxf(value, shuffle_xor(value, step));
+    return value;
+}
+
+/* Trades a value for each warp: lane i gets warp i's, or `absent` if the block has no such warp. */
+template <typename T>
+DEVICE T across_warps(T value, T absent) {
+    __shared__ T values[MAX_BLOCK_THREADS / WARP];
+    uint32_t lane = threadIdx.x % WARP;
+    __syncthreads(); /* the previous call's readers */
+    if (lane == WARP - 1) values[threadIdx.x / WARP] = value;
+    __syncthreads();
+    return lane < blockDim.x / WARP ? values[lane] : absent;
+}
+
+DEVICE float block_sum(float value) {
+    return lanes_sum(across_warps(lanes_sum(value), 0.0f));
+}
+
+DEVICE float block_max(float value) {
+    return lanes_max(across_warps(lanes_max(value), -INFINITY));
+}
+
+/* The sum over this lane and those before it. */
+DEVICE uint32_t lanes_running_sum(uint32_t value) {
+    uint32_t lane = threadIdx.x % WARP;
+#pragma unroll
+    for (uint32_t step = 1; step < WARP; step *= 2) {
+        uint32_t earlier = shuffle(value, (lane - step) % WARP);
+        if (lane >= step) value += earlier;
+    }
+    return value;
+}
+
+struct tally {
+    uint32_t before, total; /* over the threads before this one, and over the block */
+};
+
+DEVICE tally block_tally(uint32_t count) {
+    uint32_t in_warp = lanes_running_sum(count);
+    uint32_t warp_count = across_warps(in_warp, 0u);
+    uint32_t running = lanes_running_sum(warp_count);
+    return {shuffle(running - warp_count, threadIdx.x / WARP) + in_warp - count,
+            shuffle(running, WARP - 1)};
+}

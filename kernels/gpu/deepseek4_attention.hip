@@ -1,0 +1,99 @@
+/* DeepSeek V4's attention over a window and compressed rows. */
+#include "kernels/gpu/attention/split.h"
+#include "kernels/gpu/attention/tiled.h"
+#include "kernels/gpu/deepseek4_rows.h"
+
+namespace {
+
+/* Codes and halves take the same instructions, so that lanes stay together and loads overlap. */
+struct fp8_format {
+    uint32_t plain, scales_offset;
+
+    struct raw {
+        uint2 first, second; /* eight codes and eight bytes to ignore, or eight halves */
+        uint8_t scale;
+    };
+
+    __device__ raw fetch(const uint8_t *row, uint32_t column) const {
+        bool coded = column < plain;
+        const uint2 *at =
+            reinterpret_cast<const uint2 *>(row + (coded ? column : 2 * column - plain));
+        return {at[0], at[1], row[coded ? scales_offset + column / V4_FP8_GROUP : 0]};
+    }
+
+    /* Takes the codes in the low two bytes. One bit lower in a half, E4M3 is 1/256 of its value. */
+    DEVICE uint32_t as_halves(uint32_t codes) {
+        uint32_t pair = (codes & 0xff) << 8 | (codes & 0xff00) << 16;
+        return (pair & 0x80008000) | (pair >> 1 & 0x3f803f80);
+    }
+
+    __device__ quad_pair expand(const raw &from, uint32_t column) const {
+        bool coded = column < plain;
+        auto quad = [&](uint32_t codes, uint2 halves) {
+            return scaled(quad_from_halves(coded ? as_halves(codes) : halves.x,
+                                           coded ? as_halves(codes >> 16) : halves.y),
+                          coded ? v4_scale_value(from.scale) * 256.0f : 1.0f);
+        };
+        return {quad(from.first.x, from.first), quad(from.first.y, from.second)};
+    }
+};
+
+/* A token's keys are its window, oldest first, and then its compressed rows. */
+template <typename Format>
+struct windowed : attention_shape {
+    static constexpr uint32_t MAX_SPLITS = V4_ATTENTION_SPLITS;
+    static constexpr bool KEYS_ARE_VALUES = true, KEYS_ARE_PREFIXES = false;
+    static constexpr bool PREPARES_QUERIES = true;
+
+    Format format;
+    v4_attention_op op;
+
+    __host__ __device__ uint32_t window_count(uint32_t token) const {
+        uint32_t seen = op.position + token + 1;
+        return seen < op.span ? seen : op.span;
+    }
+
+    __host__ __device__ uint32_t key_count(uint32_t token) const {
+        uint32_t rows = op.ratio ? (op.position + token + 1) / op.ratio : 0;
+        return window_count(token) + (op.chosen && rows > op.top_k ? op.top_k : rows);
+    }
+
+    __device__ const uint8_t *key_row(uint32_t token, uint32_t, uint32_t key) const {
+        uint32_t recent = window_count(token);
+        if (key < recent) return v4_row(&op.window, op.position + token + 1 - recent + key);
+        key -= recent;
+        return v4_row(&op.compressed, op.chosen ? op.chosen[(size_t)token * op.top_k + key] : key);
+    }
+
+    __device__ float4 prepared(float4 quad, float squares, uint32_t token, uint32_t column) const {
+        return turned(scaled(quad, inverse_rms(squares, size, op.epsilon)), column, op.window,
+                      op.frequencies, (float)(op.position + token));
+    }
+
+    __device__ float sink(uint32_t head) const {
+        return op.sinks[head];
+    }
+
+    __device__ float4 finished(float4 quad, uint32_t token, uint32_t column) const {
+        return turned(quad, column, op.window, op.frequencies, -(float)(op.position + token));
+    }
+};
+
+template <typename Format>
+device_fault attend(const queue &on, const op &work, Format format) {
+    const v4_attention_op &op = work.v4_attention;
+    uint32_t size = op.window.size;
+    windowed<Format> problem = {
+        {op.q, op.q, op.tokens, op.heads, size, op.heads, 1.0f / sqrtf((float)size)}, format, op};
+    if (work.arithmetic == ARITHMETIC_DECODE)
+        return attend_in_splits<WARP, V4_MAX_HEAD_SIZE / WARP / 8>(on, problem, work.scratch);
+    return attend_in_tiles<V4_MAX_HEAD_SIZE / WARP / 4>(on, problem);
+}
+
+} // namespace
+
+device_fault launch_v4_attention(const queue &on, const op &work) {
+    const v4_rows &window = work.v4_attention.window;
+    if (window.format == V4_ROWS_FLOAT) return attend(on, work, float_format{});
+    return attend(on, work, fp8_format{window.size - window.rotary, v4_scales_offset(&window)});
+}

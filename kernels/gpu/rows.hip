@@ -1,0 +1,135 @@
+/* Operations that treat each row by itself: norms, rotary embedding and moves. */
+#include "kernels/gpu/collective.h"
+#include "kernels/gpu/quads.h"
+
+namespace {
+
+constexpr uint32_t NORM_BATCH = 8, NORM_MAX_THREADS = 512;
+constexpr uint32_t ROPE_WARPS = 4, LANE_PAIRS = ATTENTION_MAX_HEAD_SIZE / 2 / WARP;
+constexpr uint32_t MOVE_THREADS = 256;
+
+/* A block for each row. */
+__global__ void __launch_bounds__(NORM_MAX_THREADS) rms_norm_kernel(rms_norm_op op) {
+    await_inputs();
+    const float *x = op.x + (size_t)blockIdx.x * op.cols;
+    float *out = op.out + (size_t)blockIdx.x * op.cols;
+    float squares = 0.0f;
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x; i < op.cols; i += blockDim.x)
+        squares = fmaf(x[i], x[i], squares);
+    float factor = inverse_rms(block_sum(squares), op.cols, op.epsilon);
+    /* `out` may be `x`, so the compiler would not move a load above a store by itself. */
+    for (uint32_t first = threadIdx.x; first < op.cols; first += NORM_BATCH * blockDim.x) {
+        float values[NORM_BATCH], weights[NORM_BATCH];
+#pragma unroll
+        for (uint32_t k = 0; k < NORM_BATCH; k++) {
+            uint32_t i = first + k * blockDim.x;
+            values[k] = i < op.cols ? x[i] : 0.0f;
+            weights[k] = i < op.cols && op.weight ? op.weight[i] : 1.0f;
+        }
+#pragma unroll
+        for (uint32_t k = 0; k < NORM_BATCH; k++) {
+            uint32_t i = first + k * blockDim.x;
+            if (i < op.cols) out[i] = values[k] * factor * weights[k];
+        }
+    }
+}
+
+/* One head's way through rope_store_kernel. */
+struct head_job {
+    const float *from, *norm;
+    void *to;
+    bool turns, as_halves;
+};
+
+/* A token's heads are numbered through q, then k, then v. */
+DEVICE head_job find_head(const rope_store_op &op, uint32_t token, uint32_t head) {
+    const kv_cache &cache = op.cache;
+    if (head < op.heads) {
+        float *q = op.q + ((size_t)token * op.heads + head) * cache.head_size;
+        return {q, op.q_norm, q, true, false};
+    }
+    bool is_key = head - op.heads < cache.kv_heads, halves = cache.type == TYPE_F16;
+    uint32_t kv_head = (head - op.heads) % cache.kv_heads;
+    size_t from = ((size_t)token * cache.kv_heads + kv_head) * cache.head_size;
+    size_t to = (from + (size_t)op.position * cache.kv_heads * cache.head_size) * (halves ? 2 : 4);
+    if (is_key) return {op.k + from, op.k_norm, (char *)cache.keys + to, true, halves};
+    return {op.v + from, nullptr, (char *)cache.values + to, false, halves};
+}
+
+DEVICE void put(const head_job &job, uint32_t i, float value) {
+    if (job.as_halves)
+        static_cast<uint16_t *>(job.to)[i] = float_to_half(value);
+    else
+        static_cast<float *>(job.to)[i] = value;
+}
+
+/* A warp for each head. A lane owns whole pairs. */
+__global__ void __launch_bounds__(ROPE_WARPS *WARP) rope_store_kernel(rope_store_op op) {
+    await_inputs();
+    uint32_t head = blockIdx.y * ROPE_WARPS + threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    if (head >= op.heads + 2 * op.cache.kv_heads) return;
+    head_job job = find_head(op, blockIdx.x, head);
+    uint32_t pairs = op.cache.head_size / 2;
+    uint32_t stride = op.pairing == ROPE_ADJACENT ? 2 : 1, gap = stride == 2 ? 1 : pairs;
+
+    float u[LANE_PAIRS], v[LANE_PAIRS], squares = 0.0f;
+#pragma unroll
+    for (uint32_t k = 0; k < LANE_PAIRS; k++) {
+        uint32_t pair = k * WARP + lane;
+        u[k] = pair < pairs ? job.from[pair * stride] : 0.0f;
+        v[k] = pair < pairs ? job.from[pair * stride + gap] : 0.0f;
+        squares += u[k] * u[k] + v[k] * v[k];
+    }
+    float factor = inverse_rms(lanes_sum(squares), op.cache.head_size, op.epsilon);
+#pragma unroll
+    for (uint32_t k = 0; k < LANE_PAIRS; k++) {
+        uint32_t pair = k * WARP + lane, i = pair * stride;
+        if (pair >= pairs) continue;
+        if (job.norm) {
+            u[k] = u[k] * factor * job.norm[i];
+            v[k] = v[k] * factor * job.norm[i + gap];
+        }
+        if (job.turns)
+            turn_pair(u[k], v[k], (float)(op.position + blockIdx.x) * op.frequencies[pair]);
+        put(job, i, u[k]);
+        put(job, i + gap, v[k]);
+    }
+}
+
+__global__ void __launch_bounds__(MOVE_THREADS) move_kernel(move_op op) {
+    await_inputs();
+    size_t first = ((size_t)blockIdx.x * MOVE_THREADS + threadIdx.x) * 4;
+    if (first + 4 <= op.count)
+        store_quad(op.to + first, load_quad(op.from + first));
+    else
+        for (size_t i = first; i < op.count; i++) op.to[i] = op.from[i];
+}
+
+__global__ void delay_kernel(delay_op op) {
+    await_inputs();
+    for (uint32_t i = 0; i < op.microseconds; i++) sleep_microsecond();
+}
+
+} // namespace
+
+device_fault launch_rms_norm(const queue &on, const op &work) {
+    uint32_t threads = std::min(divide_up(work.rms_norm.cols, 4 * WARP) * WARP, NORM_MAX_THREADS);
+    return launch(on, rms_norm_kernel, work.rms_norm.rows, threads, work.rms_norm);
+}
+
+device_fault launch_rope_store(const queue &on, const op &work) {
+    const rope_store_op &rope = work.rope_store;
+    dim3 grid(rope.tokens, divide_up(rope.heads + 2 * rope.cache.kv_heads, ROPE_WARPS));
+    return launch(on, rope_store_kernel, grid, ROPE_WARPS * WARP, rope);
+}
+
+device_fault launch_move(const queue &on, const op &work) {
+    size_t block_values = size_t{MOVE_THREADS} * 4;
+    uint32_t blocks = (uint32_t)((work.move.count + block_values - 1) / block_values);
+    return launch(on, move_kernel, blocks, MOVE_THREADS, work.move);
+}
+
+device_fault launch_delay(const queue &on, const op &work) {
+    return launch(on, delay_kernel, 1, 1, work.delay);
+}
