@@ -18,7 +18,7 @@ WORDS = (
 PRE_TOKENIZERS = {
     (WORDS % r"\p{N}", "ByteLevel"): "qwen2",
     (WORDS % r"\p{N}{1,3}", "ByteLevel"): "llama-bpe",
-    ("Digits", "ByteLevel"): "refact",
+    ("Digits", "ByteLevel"): "starcoder",
 }
 
 
