@@ -163,6 +163,7 @@ static int compare_names(const void *left, const void *right) {
 }
 
 static ds4p_status sort_tensors(struct gguf *gguf, ds4p_error *error) {
+    if (gguf->tensor_count == 0) return DS4P_OK;
     qsort(gguf->tensors, gguf->tensor_count, sizeof *gguf->tensors, compare_names);
     for (size_t i = 1; i < gguf->tensor_count; i++) {
         const struct gguf_tensor *first = &gguf->tensors[i - 1], *second = first + 1;

@@ -17,6 +17,6 @@ typedef LIST(ds4p_token) token_list;
      list_grow(&(list)->items, &(list)->capacity, (list)->count + (more), sizeof *(list)->items))
 
 #define list_push(list, item)                                                                      \
-    (list_reserve(list, 1) && ((list)->items[(list)->count++] = (item), true))
+    (list_reserve(list, 1) && ((list)->items[(list)->count] = (item), (list)->count += 1, true))
 
 bool list_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_bytes);

@@ -71,13 +71,14 @@ static bool order_marks(character_list *characters) {
 
 /* Overwrites the characters with their composed UTF-8, and returns its length. */
 static size_t compose_in_place(character_list *characters) {
+    /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the options are flags. */
+    const utf8proc_option_t nfc = UTF8PROC_COMPOSE | UTF8PROC_STABLE;
     utf8proc_int32_t *items = characters->items;
     size_t length = 0;
     for (size_t start = 0, end; start < characters->count; start = end) {
         end = start + 1;
         while (end < characters->count && items[end] != HANGUL_O_YAE) end++;
-        utf8proc_ssize_t count = utf8proc_normalize_utf32(items + start, end - start,
-                                                          UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+        utf8proc_ssize_t count = utf8proc_normalize_utf32(items + start, end - start, nfc);
         for (utf8proc_ssize_t i = 0; i < count; i++)
             length += utf8proc_encode_char(items[start + i], (uint8_t *)items + length);
     }

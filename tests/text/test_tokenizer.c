@@ -267,7 +267,7 @@ static void messages_are_read_at_the_callers_stride_and_checked(void **state) {
     assert_string_equal(text, "<|im_start|>system\n<|im_end|>\n<|im_start|>user\nhi<|im_end|>\n"
                               "<|im_start|>assistant\n");
     ds4p_free(text);
-    grown[1].message.role = DS4P_ROLE_SYSTEM | DS4P_ROLE_ASSISTANT;
+    memcpy(&grown[1].message.role, &(int){3}, sizeof(int));
     assert_chat_refused(tokenizer, &chat, "message 2 has the role 3");
     chat.think = DS4P_ON;
     assert_chat_refused(tokenizer, &chat, "chatml, has no thinking mode");
