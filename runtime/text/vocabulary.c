@@ -136,7 +136,7 @@ static void classify_added(struct token *token, int64_t type) {
 
 /* The byte that "<0x41>" names, or -1. */
 static int named_byte(const char *spelled, size_t length) {
-    bool is_named = length == 6 && strncmp(spelled, "<0x", 3) == 0 &&
+    bool is_named = length == 6 && strncmp(spelled, "<0x", 3) == 0 && spelled[5] == '>' &&
                     isxdigit((unsigned char)spelled[3]) && isxdigit((unsigned char)spelled[4]);
     return is_named ? (int)strtol(spelled + 3, NULL, 16) : -1;
 }

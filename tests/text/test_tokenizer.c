@@ -189,6 +189,18 @@ static void a_missing_byte_becomes_a_replacement_or_an_error(void **state) {
     ds4p_tokenizer_close(ascii);
 }
 
+static void a_misspelled_byte_token_is_ordinary_text(void **state) {
+    (void)state;
+    builder_start(&file);
+    put_text(&file, "tokenizer.ggml.model", "llama");
+    put_text(&file, "tokenizer.ggml.tokens", "<0x41F");
+    put_u32(&file, "tokenizer.ggml.token_type", BYTE);
+    put_u32(&file, "tokenizer.ggml.scores", 0);
+    ds4p_tokenizer *tokenizer = open_saved();
+    assert_string_equal(ds4p_token_text(tokenizer, 0, NULL), "<0x41F");
+    ds4p_tokenizer_close(tokenizer);
+}
+
 /* Anything quadratic would take hours over these. */
 static void very_long_runs_are_tokenized(void **state) {
     (void)state;
@@ -283,6 +295,7 @@ int main(void) {
         cmocka_unit_test(structure_is_hidden_but_think_tags_are_shown),
         cmocka_unit_test(any_bytes_round_trip_on_threads_that_share_a_tokenizer),
         cmocka_unit_test(a_missing_byte_becomes_a_replacement_or_an_error),
+        cmocka_unit_test(a_misspelled_byte_token_is_ordinary_text),
         cmocka_unit_test(very_long_runs_are_tokenized),
         cmocka_unit_test(a_file_without_a_vocabulary_opens_but_refuses_text),
         cmocka_unit_test(unknown_or_damaged_tokenizers_are_named),
