@@ -57,6 +57,18 @@ static ds4p_status open_cpu(const struct machine *machine, ds4p_device *handle, 
     return check_device(backend->open(0, &settings, &handle->device), error);
 }
 
+ds4p_status device_open_helper(const ds4p_device *handle, struct device **helper,
+                               ds4p_error *error) {
+    struct device_settings settings = {.threads = handle->info.threads, .user = handle->topology};
+    uint32_t cores = topology_cores(handle->topology);
+    if (settings.threads == cores) {
+        /* A worker that loses its core to a driver or disk thread holds up the whole layer. */
+        settings.threads -= cores >= 12 ? 2 : cores >= 4;
+        settings.on_thread_start = pin_worker;
+    }
+    return check_device(cpu_backend()->open(0, &settings, helper), error);
+}
+
 /* ---- Cards ---- */
 
 /* Succeeds only if the vendor has a card for us. */

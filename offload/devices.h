@@ -8,6 +8,10 @@ struct device *device_of(const ds4p_device *handle);
 
 const struct topology *topology_of(const ds4p_device *handle);
 
+/* Opens the CPU beside a card, to compute experts in RAM. Close it before the handle. */
+ds4p_status device_open_helper(const ds4p_device *handle, struct device **helper,
+                               ds4p_error *error);
+
 /* Where devices are looked for. Tests describe other machines with it. */
 struct machine {
     const char *root; /* as in host.h */

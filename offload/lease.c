@@ -165,18 +165,21 @@ ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, d
     return DS4P_OK;
 }
 
-void ds4p_pager_hint(ds4p_pager *pager, uint32_t layer, const uint32_t *ids, uint32_t count) {
-    ds4p_request request = {.layer = layer, .ids = ids, .count = count};
-    if (read_request(pager, &request, pager->hinted, NULL) != DS4P_OK) return;
+ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p_error *error) {
+    ds4p_request ours;
+    TRY(struct_import(&ours, sizeof ours, request, error));
+    TRY(read_request(pager, &ours, pager->hinted, error));
     struct mover *mover = &pager->mover;
     pthread_mutex_lock(&mover->lock);
     mover_poll(mover);
-    if (mover->active < MAX_BACKLOG_FOR_HINTS && mover_reserve(mover, count, NULL) == DS4P_OK) {
-        residency_hint(&pager->residency, pager->hinted, count, &pager->moves);
+    if (mover->active < MAX_BACKLOG_FOR_HINTS &&
+        mover_reserve(mover, ours.count, NULL) == DS4P_OK) {
+        residency_hint(&pager->residency, pager->hinted, ours.count, ours.is_guess, &pager->moves);
         mover_submit(mover, &pager->moves);
         mover_advance(mover);
     }
     pthread_mutex_unlock(&mover->lock);
+    return DS4P_OK;
 }
 
 ds4p_tier ds4p_pager_locate(ds4p_pager *pager, uint32_t layer, uint32_t id) {
@@ -226,6 +229,7 @@ static device_fault order_after_uploads(const ds4p_lease *lease, ds4p_stream str
         const struct transfer *upload = slot_of(lease->pager, &lease->placements[i])->writer;
         if (upload->ticket > ticket) ticket = upload->ticket;
     }
+    if (ticket > lease->pager->awaited_upload) lease->pager->awaited_upload = ticket;
     return lane_order(&lease->pager->mover.uploads.lane, ticket, stream);
 }
 
@@ -274,6 +278,14 @@ ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
     ds4p_status status = next_group(lease, stream, count, error);
     pthread_mutex_unlock(&lease->pager->mover.lock);
     return status;
+}
+
+bool ds4p_lease_would_block(ds4p_lease *lease) {
+    if (!lease->remaining) return false;
+    pthread_mutex_lock(&lease->pager->mover.lock);
+    bool blocks = earliest_arrival(lease) == AWAITED;
+    pthread_mutex_unlock(&lease->pager->mover.lock);
+    return blocks;
 }
 
 /* ---- Taking back ---- */

@@ -94,6 +94,13 @@ static uint32_t choose_victim(const struct residency *residency, ds4p_tier tier,
                                      residency->tables[tier].pinned);
 }
 
+bool residency_admits(const struct residency *residency, uint32_t key) {
+    uint32_t pool = pool_of(residency, key);
+    if (has_free_slot(residency, VRAM, pool)) return true;
+    uint32_t victim = choose_victim(residency, VRAM, pool);
+    return victim != NO_KEY && residency->policy->admits(residency->ranking[VRAM], key, victim);
+}
+
 /* ---- Entering and leaving ---- */
 
 /* Restores (4) and (5) after the expert's standing in VRAM has changed. */
@@ -189,11 +196,9 @@ static void read_in(struct residency *residency, struct placement *expert, enum 
 static void upload(struct residency *residency, struct placement *expert, enum move_cause cause,
                    bool sweeping, struct moves *moves) {
     uint32_t key = expert->key, pool = pool_of(residency, key);
+    if (expert->on_host && (cause == CAUSE_HINT || !residency_admits(residency, key))) return;
     if (!has_free_slot(residency, VRAM, pool)) {
-        uint32_t victim = choose_victim(residency, VRAM, pool);
-        if (expert->on_host && !residency->policy->admits(residency->ranking[VRAM], key, victim))
-            return;
-        evict_from_vram(residency, victim, moves);
+        evict_from_vram(residency, choose_victim(residency, VRAM, pool), moves);
         residency->passing[key] = sweeping;
     }
     place(residency, VRAM, key, sweeping);
@@ -244,8 +249,8 @@ void residency_release(struct residency *residency, const struct placement *expe
 }
 
 void residency_hint(struct residency *residency, struct placement *experts, uint32_t count,
-                    struct moves *moves) {
-    if (bring_in(residency, experts, count, CAUSE_HINT, false, moves))
+                    bool is_guess, struct moves *moves) {
+    if (bring_in(residency, experts, count, CAUSE_HINT, is_guess, moves))
         residency_release(residency, experts, count);
 }
 

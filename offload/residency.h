@@ -70,6 +70,9 @@ void residency_free(struct residency *residency);
 
 ds4p_tier residency_locate(const struct residency *residency, uint32_t key);
 
+/* Whether an expert that is used on the host would be copied to VRAM as well. */
+bool residency_admits(const struct residency *residency, uint32_t key);
+
 /* How many experts of a size class a tier holds when it is full. */
 uint32_t residency_capacity(const struct residency *residency, ds4p_tier tier, uint32_t pool);
 uint32_t residency_lease_limit(const struct residency *residency, uint32_t layer);
@@ -81,9 +84,10 @@ bool residency_acquire(struct residency *residency, ds4p_phase phase, struct pla
 void residency_release(struct residency *residency, const struct placement *experts,
                        uint32_t count);
 
-/* Brings such experts to VRAM without keeping them pinned, if there is room. */
+/* Brings such experts to VRAM, or to RAM if `on_host`, without keeping them pinned, if there is
+ * room. A guess enters at the cold end. */
 void residency_hint(struct residency *residency, struct placement *experts, uint32_t count,
-                    struct moves *moves);
+                    bool is_guess, struct moves *moves);
 
 /* Puts an expert wherever there is room for it without an eviction. False, with nothing changed,
  * if it should be tried again after a release. */

@@ -32,6 +32,7 @@ struct ds4p_pager {
     bool *named; /* by id; all false between calls */
     struct placement *hinted;
     ds4p_lease *unused_leases;
+    uint64_t awaited_upload; /* the last ticket that a caller's stream waits for, or 0 */
 };
 
 /* Allocates that last group. Close it even if this fails. */

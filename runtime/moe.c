@@ -44,7 +44,11 @@ void moe_begin(struct step *step) {
         /* A long prompt's hints would push out what is resident, for experts that are used once. */
         if (!moe->hints || step->tokens > DECODE_MAX_TOKENS) continue;
         expert_groups_make(&moe->groups, forced, step->tokens * top_k, network->experts);
-        ds4p_pager_hint(moe->pager, layer, moe->groups.ids, moe->groups.count);
+        ds4p_request request = {.size = sizeof request,
+                                .layer = layer,
+                                .ids = moe->groups.ids,
+                                .count = moe->groups.count};
+        ds4p_pager_hint(moe->pager, &request, NULL);
     }
 }
 

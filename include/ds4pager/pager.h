@@ -165,6 +165,7 @@ typedef struct ds4p_request {
     /* For each id, true to be given the expert where it lies in RAM, to compute on the CPU, unless
      * it is in VRAM already. NULL means none. */
     const bool *on_host;
+    bool is_guess; /* for a hint: the experts may turn out not to be needed */
 } ds4p_request;
 
 typedef struct ds4p_expert {
@@ -200,12 +201,16 @@ ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, d
 ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
                             const ds4p_expert *const **experts, uint32_t *count, ds4p_error *error);
 
+/* Whether ds4p_lease_next() would wait for the disk, so that other work can be done first. */
+bool ds4p_lease_would_block(ds4p_lease *lease);
+
 /* Ends the lease, even on failure and even if experts were not handed out. Its VRAM slots can be
  * reused once the work now queued on `stream` is done; its RAM slots at once. */
 ds4p_status ds4p_lease_release(ds4p_lease *lease, ds4p_stream stream, ds4p_error *error);
 
-/* Says that these experts will be acquired soon. The pager fetches them if demand leaves room. */
-void ds4p_pager_hint(ds4p_pager *pager, uint32_t layer, const uint32_t *ids, uint32_t count);
+/* Says that this request will be made soon. The pager fetches its experts if demand leaves room:
+ * to VRAM, or only as far as RAM where `on_host`. It fails only if the request is invalid. */
+ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p_error *error);
 
 /* The counters as JSON (docs/stats.md), for the caller to free. Any thread may call it. */
 ds4p_status ds4p_pager_report(ds4p_pager *pager, char **json, ds4p_error *error);
