@@ -54,5 +54,9 @@ struct cpu_kernels {
 
 extern const struct cpu_kernels SCALAR_KERNELS;
 
+/* NULL if this processor cannot run them. */
+const struct cpu_kernels *avx2_kernels(void);
+const struct cpu_kernels *avx512_kernels(void);
+
 /* The best that this processor runs, no higher than $DS4P_CPU_ISA. */
 device_fault cpu_kernels_choose(const struct cpu_kernels **kernels);

@@ -1,0 +1,115 @@
+/* Products with quantised weights in AVX2: eight units at a time. */
+#include "kernels/cpu/kernels.h"
+
+#ifdef __x86_64__
+#define LANES 8
+#define TARGET AVX2_TARGET
+#define X86(intrinsic) _mm256_##intrinsic
+#define native_words __m256i
+#define native_floats __m256
+#include "kernels/cpu/vector/multiply.h"
+
+#include <cpuid.h>
+
+BINARY(dot_byte_pairs, maddubs_epi16)
+BINARY(apply_signs, sign_epi8)
+BINARY(add_bytes, add_epi8)
+
+VECTOR words load_quads(const void *first, struct strides strides) {
+    const uint8_t *second = (const uint8_t *)first + strides.quad;
+    return (words)_mm256_loadu2_m128i((const __m128i_u *)second, (const __m128i_u *)first);
+}
+
+VECTOR floats load_block_scales(const void *first, size_t stride) {
+    (void)stride;
+    return _mm256_cvtph_ps(_mm_set1_epi16(*(const int16_t *)first));
+}
+
+VECTOR floats floats_from_low_halves(words halves) {
+    __m256i low = (__m256i)(halves & 0xffff);
+    return _mm256_cvtph_ps(
+        _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+
+/* Sums in 16 bits for as long as the largest code allows. */
+VECTOR words dot_half(const struct weight_tile *tile, int first, const words q[UNIT_WORDS]) {
+    int words_that_fit = INT16_MAX / (2 * 127 * tile->largest_code);
+    words sum = {0}, narrow = {0};
+    UNROLLED for (int i = 0; i < 4; i++) {
+        int j = first + i;
+        words x = tile->has_signs ? apply_signs(q[j], tile->signs[j]) : q[j];
+        narrow = add_int16(narrow, dot_byte_pairs(tile->codes[j], x));
+        if (i < 3 && (i + 1) % words_that_fit != 0) continue;
+        sum += dot_int16_pairs(narrow, each_int16(1));
+        narrow = each_word(0);
+    }
+    return sum;
+}
+
+/* A biased code of up to 255 would saturate dot_byte_pairs(). */
+VECTOR void take_codes_as_signed(struct weight_tile *tile) {
+    tile->has_signs = true;
+    tile->largest_code = 128;
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
+        tile->signs[j] = tile->codes[j];
+        tile->codes[j] = (words)_mm256_abs_epi8((__m256i)tile->codes[j]);
+    }
+}
+
+VECTOR void store_first_lanes(floats *to, floats values, uint32_t count) {
+    *to = (floats)select_bits((words)(lane_numbers() < count), (words)values, (words)*to);
+}
+
+/* Entry e of units u, u + 1, u + 4 and u + 5. Broadcasts and blends beat a gather on most of the
+ * processors that stop at AVX2. */
+VECTOR words codebook_entries(const struct block_iq2_xxs *block, int u, int e) {
+    __m256i each[4];
+    UNROLLED for (int i = 0; i < 4; i++) each[i] = _mm256_set1_epi64x(
+        (int64_t)iq2_xxs_codebook()[block->units[u + i % 2 + i / 2 * 4].entries[e]]);
+    return (words)_mm256_blend_epi32(_mm256_blend_epi32(each[0], each[1], 0xcc),
+                                     _mm256_blend_epi32(each[2], each[3], 0xcc), 0xf0);
+}
+
+/* iq2_xxs_signs() of each field of a word, a byte each. */
+VECTOR words sign_bytes(words fields) {
+    static const uint8_t PARITY[16] = {0,   128, 128, 0,   128, 0,   0,   128,
+                                       128, 0,   0,   128, 0,   128, 128, 0};
+    words pairs = (fields & 0x3fff) | (fields << 2 & 0x3fff0000);
+    words sevens = pairs + (pairs & each_int16(0x3f80));
+    return sevens | look_up_bytes(load_quads(PARITY, (struct strides){0}),
+                                  (sevens ^ sevens >> 4) & each_byte(15));
+}
+
+VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
+    const struct block_iq2_xxs *block = blocks;
+    *tile = (struct weight_tile){.largest_code = 43, .scaling = SCALED_BY_UNIT, .has_signs = true};
+    struct strides strides = {.quad = 4 * sizeof *block->units};
+    words fields = SHUFFLE(load_quads(&block->units[0], strides),
+                           load_quads(&block->units[2], strides), 1, 3, 1, 3);
+    words signs = sign_bytes(fields);
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j += 2) {
+        words near = codebook_entries(block, 0, j / 2), far = codebook_entries(block, 2, j / 2);
+        tile->codes[j] = SHUFFLE(near, far, 0, 2, 0, 2);
+        tile->codes[j + 1] = SHUFFLE(near, far, 1, 3, 1, 3);
+        /* The sum carries a byte's own sign bit to its top, and is never zero. */
+        words eight = look_up_bytes(signs, lane_numbers() % 4 * each_byte(4) + each_byte(j / 2));
+        tile->signs[j] = add_bytes(eight & 0x08040201, each_byte(127));
+        tile->signs[j + 1] = add_bytes(eight & 0x80402010, each_byte(127));
+    }
+    tile->sub_scales = fields >> 27 | 1;
+    tile->d = load_block_scales(&block->scale, sizeof *block) * 0.125f;
+}
+
+const struct cpu_kernels *avx2_kernels(void) {
+    static const struct cpu_kernels kernels = {"avx2", .multiply_rounded = multiply_rounded,
+                                               AVX2_FLOAT_KERNELS};
+    unsigned eax, ebx, ecx, edx;
+    bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
+    return has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels
+                                                                                       : NULL;
+}
+#else
+const struct cpu_kernels *avx2_kernels(void) {
+    return NULL;
+}
+#endif

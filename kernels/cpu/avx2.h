@@ -1,0 +1,47 @@
+/* What the AVX2 and AVX-512 kernels share. */
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+
+#include <immintrin.h>
+
+#define AVX2_TARGET "avx2,fma,f16c"
+#define AVX2 __attribute__((target(AVX2_TARGET)))
+#define AVX2_INLINE static inline __attribute__((always_inline)) AVX2
+
+/* The kernels that work on floats, which wider vectors would speed little. */
+void avx2_round(const float *x, uint32_t cols, struct rounded_tile *tiles);
+product_kernel avx2_multiply_floats;
+void avx2_activate(const float *gate, const float *up, float limit, uint32_t count, float *out);
+void avx2_score(const struct cache_rows *, const float *query, float *scores);
+void avx2_blend(const struct cache_rows *, const float *weights, float *sum);
+
+#define AVX2_FLOAT_KERNELS                                                                         \
+    .round = avx2_round, .multiply_floats = avx2_multiply_floats, .activate = avx2_activate,       \
+    .score = avx2_score, .blend = avx2_blend
+
+AVX2_INLINE float sum_of_eight(__m256 eight) {
+    __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+    __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+}
+
+AVX2_INLINE float sum_tree(const __m256 lanes[DOT_LANES / 8]) {
+    return sum_of_eight((lanes[0] + lanes[2]) + (lanes[1] + lanes[3]));
+}
+
+/* Weights are read once, from RAM, and the hardware's prefetcher starts afresh on every page. This
+ * distance covers RAM's latency at the rate of one core. */
+enum { PREFETCH_BYTES = 2048, PREFETCH_LINE = 64, PREFETCH_LOCALITY = 3 };
+
+AVX2_INLINE void prefetch_start(const uint8_t *at, const uint8_t *end) {
+    for (ptrdiff_t i = 0; i < PREFETCH_BYTES && i < end - at; i += PREFETCH_LINE)
+        __builtin_prefetch(at + i, 0, PREFETCH_LOCALITY);
+}
+
+/* Stops at `end`, as the rows beyond are likely another core's. */
+AVX2_INLINE void prefetch_ahead(const uint8_t *at, size_t bytes, const uint8_t *end) {
+    if ((size_t)(end - at) < PREFETCH_BYTES + bytes) return;
+    for (size_t i = 0; i < bytes; i += PREFETCH_LINE)
+        __builtin_prefetch(at + PREFETCH_BYTES + i, 0, PREFETCH_LOCALITY);
+}

@@ -1,0 +1,169 @@
+/* Rounding, products with float weights, and attention's inner loops, in AVX2. */
+#include "kernels/cpu/kernels.h"
+
+#ifdef __x86_64__
+#include "kernels/cpu/avx2.h"
+
+#include <string.h>
+
+enum { UNIT_VECTORS = UNIT_VALUES / 8, FLOAT_VECTORS = FLOAT_LANES / 8 };
+
+/* Magnitudes order as their bits do, with NaN above infinity. */
+AVX2_INLINE float largest_magnitude(const float *x) {
+    __m256i eight = _mm256_setzero_si256();
+    for (size_t v = 0; v < UNIT_VECTORS; v++)
+        eight = _mm256_max_epi32(eight, (__m256i)_mm256_loadu_ps(x + 8 * v) &
+                                            _mm256_set1_epi32(INT32_MAX));
+    __m128i four = _mm_max_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+    __m128i two = _mm_max_epi32(four, _mm_srli_si128(four, 8));
+    return float_from_bits(_mm_cvtsi128_si32(_mm_max_epi32(two, _mm_srli_si128(two, 4))));
+}
+
+AVX2_INLINE void round_unit(const float *x, struct rounded_tile *tile, uint32_t u) {
+    float peak = largest_magnitude(x);
+    if (!isfinite(peak) || peak < UNIT_SMALLEST_PEAK) {
+        tile->dx[u] = isfinite(peak) ? 0 : NAN;
+        return;
+    }
+    tile->dx[u] = peak / 127;
+    __m256i q[UNIT_VECTORS];
+    for (size_t v = 0; v < UNIT_VECTORS; v++)
+        q[v] = _mm256_cvtps_epi32(_mm256_loadu_ps(x + 8 * v) * (127 / peak));
+
+    /* Packing leaves the even words in the low half and the odd in the high. */
+    int8_t packed[2][UNIT_WORDS / 2][4];
+    __m256i low = _mm256_packs_epi32(q[0], q[1]), high = _mm256_packs_epi32(q[2], q[3]);
+    _mm256_storeu_si256((__m256i *)packed, _mm256_packs_epi16(low, high));
+    for (int word = 0; word < UNIT_WORDS; word++)
+        memcpy(tile->q[word][u], packed[word % 2][word / 2], 4);
+
+    __m256i halves = _mm256_hadd_epi16(low, high);
+    __m128i sums =
+        _mm_add_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+    sums = _mm_hadd_epi16(sums, sums);
+    memcpy(tile->sums[u], &(int32_t){_mm_cvtsi128_si32(_mm_hadd_epi16(sums, sums))}, 4);
+}
+
+AVX2 void avx2_round(const float *x, uint32_t cols, struct rounded_tile *tiles) {
+    for (uint32_t u = 0; u < cols / UNIT_VALUES; u++, x += UNIT_VALUES) {
+        if (u % TILE_UNITS == 0) memset(&tiles[u / TILE_UNITS], 0, sizeof *tiles);
+        round_unit(x, &tiles[u / TILE_UNITS], u % TILE_UNITS);
+    }
+}
+
+/* Values 8 * v onward. */
+AVX2_INLINE __m256 load_floats(enum tensor_type type, const void *values, size_t v) {
+    if (type == TYPE_F32) return _mm256_loadu_ps((const float *)values + 8 * v);
+    __m128i narrow = _mm_loadu_si128((const __m128i_u *)values + v);
+    if (type == TYPE_F16) return _mm256_cvtph_ps(narrow);
+    return (__m256)_mm256_slli_epi32(_mm256_cvtepu16_epi32(narrow), 16);
+}
+
+AVX2_INLINE void accumulate(enum tensor_type type, const void *weights, const float *x,
+                            size_t vectors, __m256 *sums) {
+#pragma GCC unroll 4
+    for (size_t v = 0; v < vectors; v++)
+        sums[v] =
+            _mm256_fmadd_ps(load_floats(type, weights, v), _mm256_loadu_ps(x + 8 * v), sums[v]);
+}
+
+/* Vector l holds the accumulators of lane l. */
+AVX2_INLINE float sum_accumulators(const __m256 *a) {
+    __m256 lanes[DOT_LANES / 8];
+    for (int i = 0; i < DOT_LANES / 8; i++, a += 8) {
+        __m256 low = _mm256_hadd_ps(_mm256_hadd_ps(a[0], a[1]), _mm256_hadd_ps(a[2], a[3]));
+        __m256 high = _mm256_hadd_ps(_mm256_hadd_ps(a[4], a[5]), _mm256_hadd_ps(a[6], a[7]));
+        lanes[i] =
+            _mm256_permute2f128_ps(low, high, 0x20) + _mm256_permute2f128_ps(low, high, 0x31);
+    }
+    return sum_tree(lanes);
+}
+
+/* `loaded` is the weights' own type, or F32 if they are dequantised first. */
+AVX2_INLINE void multiply_as(enum tensor_type loaded, const struct matrix *run,
+                             const struct batch *batch, float out[][RUN_ROWS]) {
+    size_t row_bytes = type_bytes(run->type, run->cols),
+           piece_bytes = type_bytes(run->type, FLOAT_LANES);
+    const uint8_t *row = run->data, *end = row + run->rows * row_bytes;
+    __m256 sums[BATCH_INPUTS][FLOAT_VECTORS];
+    float expanded[FLOAT_LANES];
+    for (uint32_t r = 0; r < run->rows; r++, row += row_bytes) {
+        memset(sums, 0, batch->count * sizeof sums[0]);
+        for (uint32_t first = 0; first < run->cols; first += FLOAT_LANES) {
+            uint32_t count = run->cols - first < FLOAT_LANES ? run->cols - first : FLOAT_LANES;
+            const void *weights = row + first / FLOAT_LANES * piece_bytes;
+            prefetch_ahead(weights, piece_bytes, end);
+            if (loaded != run->type) {
+                type_info(run->type)->dequantise(weights, expanded, count);
+                weights = expanded;
+            }
+            for (uint32_t i = 0; i < batch->count; i++)
+                accumulate(loaded, weights, (const float *)batch->inputs[i] + first, count / 8,
+                           sums[i]);
+        }
+        for (uint32_t i = 0; i < batch->count; i++) out[i][r] = sum_accumulators(sums[i]);
+    }
+}
+
+AVX2 void avx2_multiply_floats(const struct matrix *run, const struct batch *batch,
+                               float out[][RUN_ROWS]) {
+    if (run->type == TYPE_F16)
+        multiply_as(TYPE_F16, run, batch, out);
+    else if (run->type == TYPE_BF16)
+        multiply_as(TYPE_BF16, run, batch, out);
+    else
+        multiply_as(TYPE_F32, run, batch, out);
+}
+
+/* The scalar loop, but here fmaf and rintf are instructions rather than calls. */
+__attribute__((flatten)) AVX2 void avx2_activate(const float *gate, const float *up, float limit,
+                                                 uint32_t count, float *out) {
+    for (uint32_t i = 0; i < count; i++) out[i] = swiglu(gate[i], up[i], limit);
+}
+
+AVX2_INLINE void score_as(enum tensor_type type, struct cache_rows rows, const float *query,
+                          float *scores) {
+    for (size_t r = 0; r < rows.count; r++) {
+        const uint8_t *row = (const uint8_t *)rows.data + r * rows.stride;
+        __m256 sum = _mm256_setzero_ps();
+        for (size_t v = 0; v < rows.size / 8; v++)
+            sum = _mm256_fmadd_ps(load_floats(type, row, v), _mm256_loadu_ps(query + 8 * v), sum);
+        scores[r] = sum_of_eight(sum);
+    }
+}
+
+AVX2 void avx2_score(const struct cache_rows *rows, const float *query, float *scores) {
+    if (rows->type == TYPE_F16)
+        score_as(TYPE_F16, *rows, query, scores);
+    else
+        score_as(TYPE_F32, *rows, query, scores);
+}
+
+/* Keeps `vectors` of the sum in registers while it passes over the rows. */
+AVX2_INLINE void blend_vectors(enum tensor_type type, struct cache_rows rows, const float *weights,
+                               size_t first, size_t vectors, float *sum) {
+    __m256 held[8];
+    for (size_t v = 0; v < vectors; v++) held[v] = _mm256_loadu_ps(sum + 8 * (first + v));
+    for (size_t r = 0; r < rows.count; r++) {
+        const uint8_t *row = (const uint8_t *)rows.data + r * rows.stride;
+        for (size_t v = 0; v < vectors; v++)
+            held[v] = _mm256_fmadd_ps(_mm256_set1_ps(weights[r]), load_floats(type, row, first + v),
+                                      held[v]);
+    }
+    for (size_t v = 0; v < vectors; v++) _mm256_storeu_ps(sum + 8 * (first + v), held[v]);
+}
+
+AVX2_INLINE void blend_as(enum tensor_type type, struct cache_rows rows, const float *weights,
+                          float *sum) {
+    size_t v = 0;
+    for (; v + 8 <= rows.size / 8; v += 8) blend_vectors(type, rows, weights, v, 8, sum);
+    for (; v < rows.size / 8; v++) blend_vectors(type, rows, weights, v, 1, sum);
+}
+
+AVX2 void avx2_blend(const struct cache_rows *rows, const float *weights, float *sum) {
+    if (rows->type == TYPE_F16)
+        blend_as(TYPE_F16, *rows, weights, sum);
+    else
+        blend_as(TYPE_F32, *rows, weights, sum);
+}
+#endif

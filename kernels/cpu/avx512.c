@@ -1,0 +1,145 @@
+/* Products with quantised weights in AVX-512 with VNNI and VBMI, as on Ice Lake, Zen 4 and later:
+ * sixteen units at a time. */
+#include "kernels/cpu/kernels.h"
+
+#ifdef __x86_64__
+#define LANES 16
+#define TARGET AVX2_TARGET ",avx512f,avx512bw,avx512vl,avx512vnni,avx512vbmi"
+#define X86(intrinsic) _mm512_##intrinsic
+#define native_words __m512i
+#define native_floats __m512
+#include "kernels/cpu/vector/multiply.h"
+
+#include <pthread.h>
+
+VECTOR words load_quads(const void *first, struct strides strides) {
+    const uint8_t *low = first, *high = low + strides.eight;
+    __m512i quads = _mm512_broadcast_i32x4(_mm_loadu_si128(first));
+    if (strides.eight)
+        quads = _mm512_mask_broadcast_i32x4(quads, 0xff00, _mm_loadu_si128((const void *)high));
+    if (!strides.quad) return (words)quads;
+    quads = _mm512_inserti32x4(quads, _mm_loadu_si128((const void *)(low + strides.quad)), 1);
+    return (words)_mm512_inserti32x4(quads, _mm_loadu_si128((const void *)(high + strides.quad)),
+                                     3);
+}
+
+VECTOR floats load_block_scales(const void *first, size_t stride) {
+    const int16_t *halves = first;
+    return _mm512_cvtph_ps(_mm256_blend_epi32(_mm256_set1_epi16(halves[0]),
+                                              _mm256_set1_epi16(halves[stride / 2]), 0xf0));
+}
+
+VECTOR floats floats_from_low_halves(words halves) {
+    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)halves));
+}
+
+VECTOR words dot_half(const struct weight_tile *tile, int first, const words q[UNIT_WORDS]) {
+    __m512i sum = _mm512_setzero_si512();
+    UNROLLED for (int j = first; j < first + 4; j++) sum =
+        _mm512_dpbusd_epi32(sum, (__m512i)tile->codes[j], (__m512i)q[j]);
+    return (words)sum;
+}
+
+VECTOR void take_codes_as_signed(struct weight_tile *tile) {
+    tile->bias = 128;
+    tile->largest_code = 255;
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] ^= each_byte(128);
+}
+
+VECTOR void store_first_lanes(floats *to, floats values, uint32_t count) {
+    *to = _mm512_mask_mov_ps(*to, (__mmask16)((1u << count) - 1), values);
+}
+
+enum { IQ2_XXS_BIAS = 64 };
+
+/* IQ2_XXS recast for byte permutes, which look up 64 values at once without touching memory.
+ * Values i and i + 4 of an entry travel together as pair i: 2 bits for each magnitude, and a bit
+ * for each sign. */
+static struct {
+    alignas(64) uint8_t magnitudes[2][IQ2_XXS_ENTRIES]; /* of pairs 0 and 1, and of 2 and 3 */
+    uint8_t signs[128];                                 /* of the four pairs, by sign field */
+    uint8_t values[2][64]; /* the biased first and second of a pair, by signs << 4 | magnitudes */
+} pairs;
+
+static void tabulate_pairs(void) {
+    static const int MAGNITUDES[4] = {8, 25, 43};
+    for (int i = 0; i < 8; i++) {
+        int pair = i % 4, second = i / 4;
+        for (int entry = 0; entry < IQ2_XXS_ENTRIES; entry++) {
+            int rank = (uint8_t)(iq2_xxs_codebook()[entry] >> 8 * i) / 16;
+            pairs.magnitudes[pair / 2][entry] |= rank << (pair % 2 * 4 + second * 2);
+        }
+        for (uint32_t field = 0; field < 128; field++)
+            pairs.signs[field] |= (iq2_xxs_signs(field) >> i & 1) << (pair * 2 + second);
+    }
+    for (int second = 0; second < 2; second++)
+        for (int index = 0; index < 64; index++) {
+            int sign = 1 - 2 * bit_field(index, 4 + second, 1);
+            pairs.values[second][index] =
+                IQ2_XXS_BIAS + sign * MAGNITUDES[bit_field(index, second, 2)];
+        }
+}
+
+/* Each look-up ignores the bits of an index that its table does not need. */
+VECTOR words look_up_64(const uint8_t *table, words indices) {
+    return (words)_mm512_permutexvar_epi8((__m512i)indices, _mm512_load_si512(table));
+}
+
+VECTOR words look_up_128(const uint8_t *table, words indices) {
+    return (words)_mm512_permutex2var_epi8(_mm512_load_si512(table), (__m512i)indices,
+                                           _mm512_load_si512(table + 64));
+}
+
+VECTOR words look_up_256(const uint8_t *table, words indices) {
+    return (words)_mm512_mask_blend_epi8(_mm512_movepi8_mask((__m512i)indices),
+                                         (__m512i)look_up_128(table, indices),
+                                         (__m512i)look_up_128(table + 128, indices));
+}
+
+/* Byte i of each word starts at bit first + i * step of that word. */
+VECTOR words cut_into_bytes(words source, int first, int step) {
+    words starts = lane_numbers() % 2 * each_byte(32) + each_byte(64 + first) + step * 0x03020100u;
+    return (words)_mm512_multishift_epi64_epi8((__m512i)starts, (__m512i)source);
+}
+
+VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
+    const struct block_iq2_xxs *block = blocks;
+    *tile = (struct weight_tile){
+        .bias = IQ2_XXS_BIAS, .largest_code = IQ2_XXS_BIAS + 43, .scaling = SCALED_BY_UNIT};
+    __m512i near = _mm512_loadu_si512(block[0].units), far = _mm512_loadu_si512(block[1].units);
+    words entries = (words)_mm512_permutex2var_epi32(near, (__m512i)(lane_numbers() * 2), far);
+    words fields = (words)_mm512_permutex2var_epi32(near, (__m512i)(lane_numbers() * 2 + 1), far);
+
+    words signs = look_up_128(pairs.signs, cut_into_bytes(fields, 0, 7));
+    words low = look_up_256(pairs.magnitudes[0], entries),
+          high = look_up_256(pairs.magnitudes[1], entries);
+    /* Sixteen bits to an entry: entries 0 and 2, then 1 and 3. */
+    words magnitudes[2] = {select_bits(each_int16(255), low, high << 8),
+                           select_bits(each_int16(255), low >> 8, high)};
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j += 2) {
+        int e = j / 2;
+        words indices = select_bits(each_byte(15), cut_into_bytes(magnitudes[e % 2], e / 2 * 16, 4),
+                                    cut_into_bytes(signs, 8 * e - 4, 2));
+        tile->codes[j] = look_up_64(pairs.values[0], indices);
+        tile->codes[j + 1] = look_up_64(pairs.values[1], indices);
+    }
+    tile->sub_scales = fields >> 27 | 1;
+    tile->d = load_block_scales(&block->scale, sizeof *block) * 0.125f;
+}
+
+const struct cpu_kernels *avx512_kernels(void) {
+    static const struct cpu_kernels kernels = {"avx512", .multiply_rounded = multiply_rounded,
+                                               AVX2_FLOAT_KERNELS};
+    static pthread_once_t tabulated = PTHREAD_ONCE_INIT;
+    if (!avx2_kernels() || !__builtin_cpu_supports("avx512bw") ||
+        !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512vnni") ||
+        !__builtin_cpu_supports("avx512vbmi"))
+        return NULL;
+    pthread_once(&tabulated, tabulate_pairs);
+    return &kernels;
+}
+#else
+const struct cpu_kernels *avx512_kernels(void) {
+    return NULL;
+}
+#endif

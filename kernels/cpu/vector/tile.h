@@ -1,0 +1,119 @@
+/* Vectors in which each 32-bit lane follows one unit, for AVX2 and AVX-512 alike. Four lanes make a
+ * quad, the 128 bits within which shuffles are cheap.
+ *
+ * The including file defines LANES, TARGET, X86(intrinsic), the types native_words and
+ * native_floats, and then the functions that are only declared here. */
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+
+#include <immintrin.h>
+
+#define VECTOR static inline __attribute__((always_inline, target(TARGET)))
+#define UNROLLED _Pragma("GCC unroll 8")
+
+typedef uint32_t words __attribute__((vector_size(LANES * 4), may_alias));
+typedef int32_t ints __attribute__((vector_size(LANES * 4)));
+typedef float floats __attribute__((vector_size(LANES * 4), may_alias));
+
+/* The weights of LANES units. Weight i of a unit is
+ * d * sub-scale * (code i - bias) - m * sub-minimum. */
+struct weight_tile {
+    words codes[UNIT_WORDS]; /* four unsigned bytes of each unit, as in a rounded_tile */
+    words signs[UNIT_WORDS]; /* if has_signs: a code is negated where this byte is negative */
+    words sub_scales;        /* one int32, or an int16 for each half */
+    words sub_minimums;      /* an int16 for each half */
+    floats d, m;
+
+    /* These are constants of a format, so the branches on them vanish. */
+    int bias, largest_code;
+    enum { UNSCALED, SCALED_BY_UNIT, SCALED_BY_HALF } scaling;
+    bool has_signs, has_minimum;
+};
+
+/* Where the quads of a vector come from: two to each run of eight units. */
+struct strides {
+    size_t quad, eight;
+};
+
+VECTOR words load_quads(const void *first, struct strides);
+
+/* The half at `first` in eight lanes, that `stride` bytes on in the next eight. */
+VECTOR floats load_block_scales(const void *first, size_t stride);
+
+VECTOR floats floats_from_low_halves(words);
+
+/* The sum of code * q over words first..first + 3, the half of a unit. */
+VECTOR words dot_half(const struct weight_tile *, int first, const words q[UNIT_WORDS]);
+
+/* Reinterprets the tile's codes as signed bytes. */
+VECTOR void take_codes_as_signed(struct weight_tile *);
+
+VECTOR void store_first_lanes(floats *to, floats values, uint32_t count);
+
+VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *);
+
+#define BINARY(name, intrinsic)                                                                    \
+    VECTOR words name(words a, words b) {                                                          \
+        return (words)X86(intrinsic)((native_words)a, (native_words)b);                            \
+    }
+BINARY(add_int16, add_epi16)
+BINARY(subtract_int16, sub_epi16)
+BINARY(multiply_int16, mullo_epi16)
+BINARY(dot_int16_pairs, madd_epi16)
+BINARY(look_up_bytes, shuffle_epi8)
+BINARY(zip_low_bytes, unpacklo_epi8)
+BINARY(zip_low_words, unpacklo_epi32)
+BINARY(zip_high_words, unpackhi_epi32)
+BINARY(zip_low_pairs, unpacklo_epi64)
+BINARY(zip_high_pairs, unpackhi_epi64)
+
+/* In each quad, two words chosen from a and then two from b. */
+#define SHUFFLE(a, b, a0, a1, b0, b1)                                                              \
+    ((words)X86(shuffle_ps)((native_floats)(a), (native_floats)(b), _MM_SHUFFLE(b1, b0, a1, a0)))
+
+VECTOR words each_word(uint32_t value) {
+    return (words){0} + value;
+}
+
+VECTOR words each_int16(int value) {
+    return each_word((uint16_t)value * 0x00010001u);
+}
+
+VECTOR words each_byte(int value) {
+    return each_word((uint8_t)value * 0x01010101u);
+}
+
+VECTOR words lane_numbers(void) {
+    static const alignas(64)
+        uint32_t NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return *(const words *)NUMBERS;
+}
+
+/* In each quad, word `word` of a twice and then that of b twice. */
+VECTOR words spread_pair(words a, words b, int word) {
+    switch (word) {
+    case 0:
+        return SHUFFLE(a, b, 0, 0, 0, 0);
+    case 1:
+        return SHUFFLE(a, b, 1, 1, 1, 1);
+    case 2:
+        return SHUFFLE(a, b, 2, 2, 2, 2);
+    default:
+        return SHUFFLE(a, b, 3, 3, 3, 3);
+    }
+}
+
+VECTOR words spread(words a, int word) {
+    return spread_pair(a, a, word);
+}
+
+/* The first eight bytes of each quad, as uint16. */
+VECTOR words widen_bytes(words bytes) {
+    return zip_low_bytes(bytes, each_word(0));
+}
+
+/* Each bit from a where `mask` has it set, else from b. */
+VECTOR words select_bits(words mask, words a, words b) {
+    return (a & mask) | (b & ~mask);
+}
