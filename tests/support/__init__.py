@@ -1,1 +1,1 @@
-"""What the Python tests share. Only `checkpoints` imports torch."""
+"""What the Python tests share. Only `checkpoints` and `deepseek4_reference` import torch."""

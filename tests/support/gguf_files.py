@@ -44,10 +44,13 @@ def write_gguf(
     metadata: dict[str, Any],
     tensors: dict[str, Tensor],
     tensors_per_shard: int = 0,
+    bare_first_shard: bool = False,
 ) -> Path:
     """Returns the path of the first shard. An int is a u32, or an i32 in a list."""
     architecture = metadata["general.architecture"]
-    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_per_shard)
+    writer = gguf.GGUFWriter(
+        path, architecture, split_max_tensors=tensors_per_shard, small_first_shard=bare_first_shard
+    )
     for key, value in metadata.items():
         if isinstance(value, gguf.GGUFValue):
             writer.add_key_value(key, value.value, value.type, value.sub_type)
