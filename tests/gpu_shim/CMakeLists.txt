@@ -30,6 +30,7 @@ set_target_properties(gpu_shim PROPERTIES OUTPUT_NAME ds4pager-hip
 
 # Every kernel test that opens the device under test runs again here, at both wave sizes.
 file(GLOB programs CONFIGURE_DEPENDS ../kernels/test_*.c)
+list(FILTER programs EXCLUDE REGEX "/test_cpu\\.c$")
 foreach(program ${programs})
     string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${program})
     foreach(wave 32 64)

@@ -87,7 +87,7 @@ VECTOR void multiply_row(struct format format, const uint8_t *blocks, const uint
             at = pad_with_zeros(padded, sizeof padded, at, end - at);
         struct weight_tile tile = {0};
         unpack(format, at, &tile);
-        for (uint32_t i = 0; i < inputs; i++) {
+        ROLLED for (uint32_t i = 0; i < inputs; i++) {
             floats *own = &lanes[i][first / LANES % ROUND_VECTORS];
             floats sums = add_tile(*own, &tile, batch->inputs[i], first);
             if (__builtin_expect(units - first >= LANES, 1))
@@ -110,7 +110,7 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
             multiply_row(format, row, end, units, batch, 1, lanes);
         else
             multiply_row(format, row, end, units, batch, inputs, lanes);
-        for (uint32_t i = 0; i < inputs; i++) {
+        ROLLED for (uint32_t i = 0; i < inputs; i++) {
             out[i][r] = sum_tree((const __m256 *)lanes[i]);
             UNROLLED for (int v = 0; v < ROUND_VECTORS; v++) lanes[i][v] = (floats){0};
         }

@@ -11,6 +11,7 @@
 
 #define VECTOR static inline __attribute__((always_inline, target(TARGET)))
 #define UNROLLED _Pragma("GCC unroll 8")
+#define ROLLED _Pragma("GCC unroll 1")
 
 typedef uint32_t words __attribute__((vector_size(LANES * 4), may_alias));
 typedef int32_t ints __attribute__((vector_size(LANES * 4)));

@@ -1,0 +1,207 @@
+/* What is particular to the CPU backend, and the loading of the others. */
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pool.h"
+#include "kernels/formats/floats.h"
+#include "tests/kernels/harness.h"
+#include "tests/kernels/random.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { THREADS = 6, MAX_TASKS = 50, JOBS = 2000 };
+
+static void count_run(void *context, uint32_t index) {
+    ((uint32_t *)context)[index]++;
+}
+
+/* Returns its argument if every task of every job ran once. */
+static void *run_many_jobs(void *pool) {
+    for (uint32_t job = 0; job < JOBS; job++) {
+        uint32_t runs[MAX_TASKS] = {0}, count = job % MAX_TASKS;
+        pool_run(pool, count, count_run, runs);
+        for (uint32_t i = 0; i < MAX_TASKS; i++)
+            if (runs[i] != (i < count)) return NULL;
+    }
+    return pool;
+}
+
+static void every_task_runs_once_with_two_callers(void **state) {
+    (void)state;
+    struct pool *pool = pool_create(&(struct device_settings){.threads = THREADS});
+    pthread_t other;
+    assert_int_equal(pthread_create(&other, NULL, run_many_jobs, pool), 0);
+    void *results[2] = {run_many_jobs(pool)};
+    pthread_join(other, &results[1]);
+    assert_true(results[0] && results[1]);
+    pool_destroy(pool);
+}
+
+struct meeting {
+    pthread_barrier_t barrier;
+    pthread_t threads[THREADS];
+};
+
+static void meet(void *context, uint32_t index) {
+    struct meeting *meeting = context;
+    meeting->threads[index] = pthread_self();
+    pthread_barrier_wait(&meeting->barrier);
+}
+
+/* Each task blocks until every thread holds one, so a lost wake-up hangs the test. */
+static void sleeping_workers_all_wake_and_the_caller_takes_part(void **state) {
+    (void)state;
+    struct pool *pool = pool_create(&(struct device_settings){.threads = THREADS});
+    assert_non_null(pool);
+    struct meeting meeting;
+    pthread_barrier_init(&meeting.barrier, NULL, THREADS);
+    for (useconds_t pause = 0; pause < 2500; pause += 100) {
+        usleep(pause);
+        pool_run(pool, THREADS, meet, &meeting);
+        int on_caller = 0;
+        for (int i = 0; i < THREADS; i++)
+            on_caller += !!pthread_equal(meeting.threads[i], pthread_self());
+        assert_int_equal(on_caller, 1);
+    }
+    pool_destroy(pool);
+    pthread_barrier_destroy(&meeting.barrier);
+}
+
+struct gate {
+    sem_t passes;
+    atomic_uint arrived; /* a bit for each thread */
+};
+
+static void wait_at_gate(void *user, uint32_t thread) {
+    struct gate *gate = user;
+    atomic_fetch_or(&gate->arrived, 1u << thread);
+    sem_wait(&gate->passes);
+}
+
+/* The stream's thread and the workers are all held as they start. */
+static void stalled_threads_hold_up_no_caller(void **state) {
+    (void)state;
+    struct gate gate = {0};
+    sem_init(&gate.passes, 0, 0);
+    const struct backend *backend = cpu_backend();
+    struct device *device = NULL;
+    struct stream *stream = NULL;
+    struct event *event = NULL;
+    assert_no_fault(
+        backend->open(0, &(struct device_settings){THREADS, wait_at_gate, &gate}, &device));
+    assert_no_fault(backend->stream_create(device, &stream));
+    assert_no_fault(backend->event_create(device, true, &event));
+
+    float x[MAX_TASKS] = {[MAX_TASKS - 1] = 5}, queued[MAX_TASKS] = {0}, direct[MAX_TASKS] = {0};
+    struct op op = {.kind = OP_RMS_NORM, .rms_norm = {x, NULL, queued, MAX_TASKS, 1, 0}};
+    assert_no_fault(backend->launch(device, stream, &op));
+    assert_no_fault(backend->event_record(device, event, stream));
+    op.rms_norm.out = direct;
+    assert_no_fault(backend->launch(device, NULL, &op));
+    bool fired = true;
+    assert_no_fault(backend->event_query(device, event, &fired));
+    assert_true(direct[MAX_TASKS - 1] == 1 && queued[MAX_TASKS - 1] == 0 && !fired);
+    assert_non_null(backend->event_seconds(device, event, event, &(double){0}));
+
+    for (int i = 0; i < THREADS; i++) sem_post(&gate.passes);
+    backend->stream_destroy(device, stream);
+    assert_true(queued[MAX_TASKS - 1] == 1);
+    backend->event_destroy(device, event);
+    backend->close(device);
+    assert_int_equal(gate.arrived, (1u << THREADS) - 1);
+    sem_destroy(&gate.passes);
+}
+
+/* Weights may end where a mapping does. Zero blocks give zero. */
+static void products_read_nothing_past_their_weights(void **state) {
+    (void)state;
+    enum { ROOM = 1 << 16, ROWS = 2, MAX_COLS = 1024 };
+    uint8_t *pages = mmap(NULL, 2L * ROOM, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(pages != MAP_FAILED && mprotect(pages + ROOM, ROOM, PROT_NONE) == 0);
+    const struct cpu_kernels *levels[] = {&SCALAR_KERNELS, avx2_kernels(), avx512_kernels()};
+    static const struct rounded_tile TILES[MAX_COLS / TILE_VALUES];
+    static const float VALUES[MAX_COLS];
+    for (size_t level = 0; level < COUNT_OF(levels) && levels[level]; level++)
+        for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++)
+            for (uint32_t cols = 8; cols <= MAX_COLS; cols *= 2) {
+                struct matrix run = {NULL, weight_type(t), ROWS,
+                                     fitting_cols(weight_type(t), cols)};
+                run.data = pages + ROOM - ROWS * type_bytes(run.type, run.cols);
+                float out[1][RUN_ROWS] = {{NAN, NAN}};
+                if (type_info(run.type)->unpack)
+                    levels[level]->multiply_rounded(&run, &(struct batch){{TILES}, 1}, out);
+                else
+                    levels[level]->multiply_floats(&run, &(struct batch){{VALUES}, 1}, out);
+                assert_true(out[0][0] == 0 && out[0][1] == 0);
+            }
+    munmap(pages, 2L * ROOM);
+}
+
+static void halves_round_to_nearest_even(void **state) {
+    (void)state;
+    for (uint16_t half = 0; half < 0x7c00; half++) {
+        float low = float_from_half(half),
+              high = half == 0x7bff ? 65536 : float_from_half(half + 1);
+        float tie = (low + high) / 2;
+        assert_int_equal(half_from_float(-low), half | 0x8000);
+        assert_int_equal(half_from_float(nextafterf(tie, 0)), half);
+        assert_int_equal(half_from_float(tie), half + half % 2);
+        assert_int_equal(half_from_float(nextafterf(tie, INFINITY)), half + 1);
+    }
+    assert_int_equal(half_from_float(-1e30f), 0xfc00);
+    assert_true(isnan(float_from_half(half_from_float(NAN))));
+}
+
+static void assert_fault_says(device_fault fault, const char *words) {
+    if (!fault || !strstr(fault, words)) fail_msg("\"%s\" lacks \"%s\"", fault ? fault : "", words);
+}
+
+static void bad_requests_are_refused_by_name(void **state) {
+    (void)state;
+    struct device *device = NULL;
+    const struct device_settings settings = {0};
+    assert_fault_says(cpu_backend()->open(3, &settings, &device), "no CPU device 3");
+    setenv("DS4P_CPU_ISA", "sse", 1);
+    assert_fault_says(cpu_backend()->open(0, &settings, &device), "DS4P_CPU_ISA is \"sse\"");
+    unsetenv("DS4P_CPU_ISA");
+    assert_no_fault(cpu_backend()->open(0, &settings, &device));
+    assert_fault_says(cpu_backend()->alloc(device, SIZE_MAX, &(void *){NULL}), "out of memory");
+    cpu_backend()->close(device);
+}
+
+static void an_absent_module_is_told_from_a_broken_one(void **state) {
+    (void)state;
+    char folder[] = "/tmp/ds4p-modules-XXXXXX", path[64];
+    assert_non_null(mkdtemp(folder));
+    setenv("DS4P_MODULE_PATH", folder, 1);
+    snprintf(path, sizeof path, "%s/libds4pager-hip.so", folder);
+    const struct backend *backend = NULL;
+    bool built = true;
+    assert_fault_says(backend_load(DEVICE_HIP, &backend, &built), path);
+    assert_false(built);
+
+    assert_int_equal(close(creat(path, 0600)), 0);
+    assert_fault_says(backend_load(DEVICE_HIP, &backend, &built), "cannot load");
+    assert_true(built);
+    unlink(path);
+    rmdir(folder);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_task_runs_once_with_two_callers),
+        cmocka_unit_test(sleeping_workers_all_wake_and_the_caller_takes_part),
+        cmocka_unit_test(stalled_threads_hold_up_no_caller),
+        cmocka_unit_test(products_read_nothing_past_their_weights),
+        cmocka_unit_test(halves_round_to_nearest_even),
+        cmocka_unit_test(bad_requests_are_refused_by_name),
+        cmocka_unit_test(an_absent_module_is_told_from_a_broken_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
