@@ -21,6 +21,7 @@ SHAPE = Shape(
     ),
 )
 EVERY = SHAPE.layers * SHAPE.experts
+LEAST = SHAPE.top_k * len(SHAPE.expert_types)  # slots of one size do not hold another
 # Up to eight tokens take the decode arithmetic, and more the matrix arithmetic.
 PROMPTS = {"short": list(b"Pager"), "long": list(b"Thirty-seven bytes make a long prompt")}
 GENERATE = 12
@@ -31,8 +32,8 @@ def slots(vram, ram):
 
 
 RESIDENT = (*slots(EVERY, EVERY), "--wait-fill")
-FEWEST = slots(SHAPE.top_k, SHAPE.top_k)
-THREE_TIERS = slots(14, 24)
+FEWEST = slots(LEAST, LEAST)
+THREE_TIERS = slots(24, 20)
 
 
 @pytest.fixture(scope="module")
@@ -68,21 +69,37 @@ def same_bits(program, model, resident):
 @pytest.mark.sanitize
 def test_the_fewest_slots(same_bits):
     decode = same_bits(*FEWEST)
-    assert decode["disk_reads"] > decode["uses"] / 2
+    assert decode["disk_reads"] > 0
+
+
+@pytest.mark.parametrize("budget", [slots(LEAST - 1, LEAST), slots(LEAST, LEAST - 1)])
+def test_one_slot_fewer_is_refused(program, model, budget):
+    assert f"at least {LEAST}" in program.run(model, "--tokens", 1, *budget, status=1).stderr
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("prompt", PROMPTS.values(), ids=PROMPTS)
+def test_experts_of_one_size_need_only_top_k_slots(program, tmp_path, prompt):
+    shape = Shape(expert_types=((Type.Q5_0, Type.Q4_0),))
+    path, fewest = write_small_model(tmp_path / "m.gguf", shape), slots(shape.top_k, shape.top_k)
+    expected = program.evaluate(path, prompt, "--wait-fill", generate=GENERATE)
+    actual = program.evaluate(path, prompt, *fewest, generate=GENERATE, env={"DS4P_JITTER": "4"})
+    assert_same_bits(actual.logits, expected.logits)
+    assert expected.stats["decode"]["disk_reads"] == actual.stats["decode"]["vram_hits"] == 0
 
 
 @pytest.mark.sanitize
 def test_all_three_tiers(same_bits):
-    decode = same_bits(*slots(24, 24), "--wait-fill")
+    decode = same_bits(*THREE_TIERS, "--wait-fill")
     assert min(decode["vram_hits"], decode["ram_hits"], decode["disk_reads"]) > 0
 
 
 def test_every_expert_in_ram(same_bits):
-    decode = same_bits(*slots(SHAPE.top_k, EVERY), "--wait-fill")
+    decode = same_bits(*slots(LEAST, EVERY), "--wait-fill")
     assert decode["disk_reads"] == 0 and decode["ram_hits"] > 0
 
 
-@pytest.mark.parametrize(("vram", "ram"), [(4, 5), (7, 3), (EVERY - 1, 3), (30, 30), (EVERY, 3)])
+@pytest.mark.parametrize(("vram", "ram"), [(13, 17), (EVERY - 1, LEAST), (30, 30), (EVERY, LEAST)])
 def test_awkward_budgets(same_bits, vram, ram):
     same_bits(*slots(vram, ram))
 
@@ -118,7 +135,7 @@ def test_any_instruction_set(same_bits, isa):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("io", ["auto", "threads"])
-@pytest.mark.parametrize(("seed", "budget"), [(1, FEWEST), (2, slots(5, 8)), (3, THREE_TIERS)])
+@pytest.mark.parametrize(("seed", "budget"), [(1, FEWEST), (2, slots(15, 13)), (3, THREE_TIERS)])
 def test_reads_and_copies_delayed_at_random(same_bits, seed, budget, io):
     same_bits(*budget, "--io", io, "-b", 16, env={"DS4P_JITTER": str(seed)})
 

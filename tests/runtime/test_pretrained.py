@@ -31,11 +31,18 @@ def granite():
 
 def test_answers_a_question_through_all_three_tiers(program, granite, tmp_path):
     stats = tmp_path / "stats.json"
-    question = ("-p", "What is the capital of France?", "--temp", 0, "-n", 64)
+    question = (
+        "-p",
+        "What is the capital of France? Answer in one sentence.",
+        "--temp",
+        0,
+        "-n",
+        32,
+    )
     answer = program.run(granite, *question, *THREE_TIERS, "--stats-json", stats).stdout
     assert "Paris" in answer and "<|" not in answer
     decode = json.loads(stats.read_text())["decode"]
-    assert decode["tokens"] < 60, "the reply should have ended by itself"
+    assert decode["tokens"] < 30, "the reply should have ended by itself"
     assert min(decode["vram_hits"], decode["ram_hits"], decode["disk_reads"]) > 0
 
 
