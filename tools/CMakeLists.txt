@@ -1,8 +1,10 @@
 option(DS4P_JEMALLOC "Use jemalloc as the program's allocator" ON)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c report/*.c)
+pkg_check_modules(downloads REQUIRED IMPORTED_TARGET libcurl libmd)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c hub/*.c report/*.c)
 add_executable(ds4-pager ${sources})
-target_link_libraries(ds4-pager PRIVATE ds4p_runtime PkgConfig::jansson)
+target_link_libraries(ds4-pager PRIVATE ds4p_runtime PkgConfig::jansson PkgConfig::downloads)
 
 # The sanitizers bring an allocator of their own.
 if(DS4P_JEMALLOC AND NOT DS4P_SANITIZE)

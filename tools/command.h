@@ -12,4 +12,4 @@ struct command {
     enum outcome (*run)(const void *settings);
 };
 
-extern const struct command run_command, tokenize_command;
+extern const struct command run_command, stats_command, tokenize_command, perplexity_command;

@@ -1,16 +1,14 @@
 #include "tools/command.h"
 #include "tools/interrupt.h"
+#include "tools/output.h"
 #include "tools/spelling.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &run_command,
-    &tokenize_command,
-    NULL,
+    &run_command, &stats_command, &tokenize_command, &perplexity_command, NULL,
 };
 
 static void print_overview(FILE *out) {
@@ -82,17 +80,12 @@ static enum outcome dispatch(char **arguments) {
     return DONE;
 }
 
-/* A reader that has gone away, as `head` does, has all that it wanted. */
-static enum outcome flush_stdout(void) {
-    if ((fflush(stdout) == 0 && !ferror(stdout)) || errno == EPIPE) return DONE;
-    return failed("cannot write the output: %s.", strerror(errno));
-}
-
 int main(int argc, char **argv) {
     console_open();
     interrupt_catch();
     enum outcome outcome = dispatch(argv + (argc > 0));
-    if (outcome == DONE) outcome = flush_stdout();
+    if (outcome == DONE) outcome = output_flush();
+    if (outcome == UNHEARD) return DONE;
     if (outcome != INTERRUPTED) return outcome;
     console_complain("interrupted.");
     return 128 + interrupt_signal();

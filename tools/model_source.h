@@ -5,7 +5,7 @@
 #include "tools/options.h"
 
 struct model_source {
-    const char *path;
+    const char *path, *repository;
 };
 
 extern const struct option_spec model_source_options[];

@@ -4,8 +4,9 @@
 #include "ds4pager/pager.h"
 #include "tools/console.h"
 
-/* The first three are exit statuses. */
-enum outcome { DONE = 0, FAILED = 1, MISUSED = 2, INTERRUPTED };
+/* The first three are exit statuses. UNHEARD: the reader of stdout has gone away, as `head` does.
+ */
+enum outcome { DONE = 0, FAILED = 1, MISUSED = 2, INTERRUPTED, UNHEARD };
 
 /* Macros, so that analysers see the value. */
 #define failed(...) (console_complain(__VA_ARGS__), FAILED)
@@ -24,9 +25,4 @@ static inline enum outcome outcome_of(ds4p_status status, const ds4p_error *erro
     if (status == DS4P_CANCELLED) return INTERRUPTED;
     console_complain("%s", error->message);
     return status == DS4P_INVALID ? MISUSED : FAILED;
-}
-
-/* For clean-up that may itself fail. */
-static inline enum outcome first_failure(enum outcome first, enum outcome second) {
-    return first != DONE ? first : second;
 }

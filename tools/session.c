@@ -160,6 +160,15 @@ enum outcome session_eval(struct session *session, const ds4p_batch *batch) {
     return outcome_of(ds4p_engine_eval(session->engine, batch, &error), &error);
 }
 
+const char *session_stop_reason(enum outcome outcome) {
+    static const char *const reasons[] = {[DONE] = "end",
+                                          [FAILED] = "error",
+                                          [MISUSED] = "error",
+                                          [INTERRUPTED] = "interrupted",
+                                          [UNHEARD] = "closed"};
+    return reasons[outcome];
+}
+
 static enum outcome read_counters(struct session *session, json_t **report) {
     if (!session->engine) {
         *report = report_empty();
@@ -186,8 +195,8 @@ static enum outcome save_counters(struct session *session, json_t *run) {
 }
 
 enum outcome session_finish(struct session *session, enum outcome outcome, json_t *run) {
-    if (session->engine || outcome == INTERRUPTED)
-        outcome = first_failure(outcome, save_counters(session, run));
+    if ((session->engine || outcome == INTERRUPTED) && save_counters(session, run) != DONE)
+        outcome = FAILED;
     json_decref(run);
     ds4p_engine_close(session->engine);
     ds4p_device_close(session->device);

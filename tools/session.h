@@ -46,9 +46,7 @@ enum outcome session_load(struct session *session);
 enum outcome session_eval(struct session *session, const ds4p_batch *batch);
 
 /* What a report's `run.stop` calls an outcome. */
-static inline const char *session_stop_reason(enum outcome outcome) {
-    return outcome == DONE ? "end" : outcome == INTERRUPTED ? "interrupted" : "error";
-}
+const char *session_stop_reason(enum outcome outcome);
 
 /* Prints a summary and saves the counters, unless the command failed before the model had loaded;
  * then closes everything. `run` joins the report, and its reference is taken. Returns the command's

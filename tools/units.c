@@ -11,7 +11,7 @@
 
 static const char size_prefixes[] = "KMGTP";
 
-__attribute__((format(printf, 1, 2))) static struct label make_label(const char *format, ...) {
+struct label make_label(const char *format, ...) {
     struct label label;
     va_list arguments;
     va_start(arguments, format);

@@ -6,9 +6,10 @@
 
 /* Lives until the end of the expression: printf("%s", format_size(bytes).text). */
 struct label {
-    char text[32];
+    char text[80];
 };
 
+__attribute__((format(printf, 1, 2))) struct label make_label(const char *format, ...);
 struct label format_size(double bytes);       /* "6.75 MiB" */
 struct label format_duration(double seconds); /* "35 ms", "4.2 s", "3 min 20 s" */
 struct label format_count(uint64_t count);    /* "11,008" */

@@ -1,7 +1,7 @@
 /* ds4-pager run: generates from a prompt. */
 #include "tools/command.h"
+#include "tools/output.h"
 #include "tools/prompt.h"
-#include "tools/reply.h"
 #include "tools/sampling.h"
 #include "tools/session.h"
 #include "tools/units.h"
@@ -212,9 +212,7 @@ static enum outcome next_token(struct run *run) {
         return DONE;
     }
     TRY(show_token(run, token));
-    if (run->reply.closed)
-        run->stop = "closed";
-    else if (run->generated == run->limit)
+    if (run->generated == run->limit)
         run->stop = "limit";
     else if (ds4p_engine_position(session->engine) >= ds4p_engine_plan(session->engine)->context)
         run->stop = "context";
@@ -226,7 +224,9 @@ static enum outcome generate(struct run *run) {
     if (run->limit == 0) run->stop = "limit";
     enum outcome outcome = DONE;
     while (outcome == DONE && !run->stop) outcome = next_token(run);
-    TRY(first_failure(outcome, reply_end(&run->reply)));
+    enum outcome ending = reply_end(&run->reply);
+    TRY(outcome);
+    TRY(ending);
     if (strcmp(run->stop, "context") == 0)
         console_complain("the reply was cut short: the context of %u tokens is full. Raise -c.",
                          ds4p_engine_position(run->session.engine));

@@ -1,5 +1,7 @@
 #include "tools/report/query.h"
 
+#include "tools/units.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,4 +26,8 @@ uint64_t query_count(const json_t *root, const char *path) {
 const char *query_text(const json_t *root, const char *path) {
     const char *text = json_string_value(query(root, path));
     return text ? text : "";
+}
+
+double query_share(const json_t *counters, const char *counter) {
+    return 100 * ratio(query_number(counters, counter), query_number(counters, "uses"));
 }

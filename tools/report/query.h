@@ -9,3 +9,6 @@ json_t *query(const json_t *root, const char *path);
 double query_number(const json_t *root, const char *path); /* never negative */
 uint64_t query_count(const json_t *root, const char *path);
 const char *query_text(const json_t *root, const char *path); /* never NULL */
+
+/* One of the counters of a phase or a layer, as a percentage of its `uses`. */
+double query_share(const json_t *counters, const char *counter);

@@ -1,7 +1,16 @@
 /* Reports, for people to read. */
 #pragma once
 
+#include "tools/units.h"
+
 #include <jansson.h>
+#include <stdio.h>
+
+/* "40 tokens in 2.0 s, 20.0 tokens/s", of a report's `decode` or `prefill`. */
+struct label render_phase(const json_t *phase);
 
 /* The few lines that end a run, on stderr. */
 void render_summary(const json_t *report);
+
+/* All of it, in 80 columns. Sections that the report lacks are left out. */
+void render_page(const json_t *report, FILE *out);

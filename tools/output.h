@@ -1,13 +1,16 @@
-/* Streams a model's text to stdout, in whole characters. */
+/* Standard output. Its reader may go away, and its disk may fill. */
 #pragma once
 
 #include "tools/outcome.h"
 #include "tools/safe_text.h"
 
+/* Delivers what has been printed, and tells whether all of it arrived. */
+enum outcome output_flush(void);
+
+/* A model's text, streamed in whole characters. */
 struct reply {
     struct safe_text text;
     bool mid_line;
-    bool closed; /* nobody reads any more, so nothing more is written */
 };
 
 struct reply reply_begin(void);

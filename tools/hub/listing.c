@@ -1,0 +1,157 @@
+#include "tools/hub/listing.h"
+
+#include <fts.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { LARGEST_PAGE_BYTES = 64 << 20, MOST_PAGES = 200 };
+
+/* Names and hashes from a server become paths here, so each is checked. */
+
+static bool is_hex(const char *text, size_t digits) {
+    return text && strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
+}
+
+static bool is_safe_path(const char *path) {
+    for (const char *c = path; *c; c++) {
+        bool starts_part = c == path || c[-1] == '/';
+        if ((unsigned char)*c < ' ' || *c == '\\') return false;
+        if (starts_part && (*c == '/' || strncmp(c, "./", 2) == 0 || strncmp(c, "../", 3) == 0))
+            return false;
+    }
+    return true;
+}
+
+static bool is_gguf(const char *path) {
+    const char *extension = strrchr(path, '.');
+    return extension && strcmp(extension, ".gguf") == 0;
+}
+
+static bool add_file(struct listing *listing, const char *path, uint64_t size, const char *hash) {
+    struct hub_file *files = reallocarray(listing->files, listing->count + 1, sizeof *files);
+    if (!files) return false;
+    listing->files = files;
+    struct hub_file *file = &files[listing->count];
+    *file = (struct hub_file){.path = strdup(path), .size = size};
+    if (is_hex(hash, SHA256_DIGITS) || is_hex(hash, SHA1_DIGITS))
+        snprintf(file->hash, sizeof file->hash, "%s", hash);
+    listing->count += file->path != NULL;
+    return file->path != NULL;
+}
+
+void listing_clear(struct listing *listing) {
+    for (size_t i = 0; i < listing->count; i++) free(listing->files[i].path);
+    free(listing->files);
+    *listing = (struct listing){0};
+}
+
+/* ---- From the hub ---- */
+
+struct inquiry {
+    const struct repository *repository;
+    struct http_request request; /* its `problem` serves for ours too */
+    char target[2 * PATH_MAX];
+};
+
+#define give_up(inquiry, ...)                                                                      \
+    (snprintf((inquiry)->request.problem, sizeof(inquiry)->request.problem, __VA_ARGS__), FAILED)
+
+static enum outcome give_up_on_answer(struct inquiry *inquiry) {
+    return give_up(inquiry, "%.200s did not answer as a hub does. Check HF_ENDPOINT and any proxy.",
+                   inquiry->repository->endpoint);
+}
+
+static bool collect(void *stream, uint64_t offset, const char *bytes, size_t length) {
+    return offset < LARGEST_PAGE_BYTES && fwrite(bytes, 1, length, stream) == length;
+}
+
+static enum outcome get_json(struct inquiry *inquiry, json_t **json) {
+    char *text = NULL;
+    size_t length;
+    FILE *stream = open_memstream(&text, &length);
+    if (!stream) return give_up(inquiry, "out of memory.");
+    inquiry->request =
+        (struct http_request){.target = inquiry->target, .on_bytes = collect, .user = stream};
+    enum outcome outcome = http_get(inquiry->repository, &inquiry->request);
+    *json = fclose(stream) == 0 && outcome == DONE ? json_loadb(text, length, 0, NULL) : NULL;
+    free(text);
+    return outcome;
+}
+
+static enum outcome find_commit(struct inquiry *inquiry, struct listing *listing) {
+    snprintf(inquiry->target, sizeof inquiry->target, "/api/models/%s/revision/main",
+             inquiry->repository->name);
+    json_t *json;
+    TRY(get_json(inquiry, &json));
+    const char *commit = json_string_value(json_object_get(json, "sha"));
+    if (is_hex(commit, SHA1_DIGITS)) memcpy(listing->commit, commit, sizeof listing->commit);
+    json_decref(json);
+    return listing->commit[0] ? DONE : give_up_on_answer(inquiry);
+}
+
+static enum outcome add_entry(struct inquiry *inquiry, struct listing *listing, json_t *entry) {
+    const char *type, *path;
+    json_int_t size = 0;
+    json_t *large = NULL;
+    if (json_unpack(entry, "{ss ss s?I s?o}", "type", &type, "path", &path, "size", &size, "lfs",
+                    &large) != 0 ||
+        size < 0)
+        return give_up_on_answer(inquiry);
+    if (strcmp(type, "file") != 0 || !is_gguf(path)) return DONE;
+    if (!is_safe_path(path))
+        return give_up(inquiry, "it lists a file with an unsafe name, '%.200s'.", path);
+    json_t *hash = json_object_get(json_is_object(large) ? large : entry, "oid");
+    return add_file(listing, path, size, json_string_value(hash))
+               ? DONE
+               : give_up(inquiry, "out of memory.");
+}
+
+static enum outcome add_page(struct inquiry *inquiry, struct listing *listing, const char *query) {
+    snprintf(inquiry->target, sizeof inquiry->target, "/api/models/%s/tree/%s?%s",
+             inquiry->repository->name, listing->commit, query);
+    json_t *page;
+    TRY(get_json(inquiry, &page));
+    enum outcome outcome = json_is_array(page) ? DONE : give_up_on_answer(inquiry);
+    for (size_t i = 0; outcome == DONE && i < json_array_size(page); i++)
+        outcome = add_entry(inquiry, listing, json_array_get(page, i));
+    json_decref(page);
+    return outcome;
+}
+
+static enum outcome list_files(struct inquiry *inquiry, struct listing *listing) {
+    TRY(find_commit(inquiry, listing));
+    TRY(add_page(inquiry, listing, "recursive=true"));
+    for (int pages = 1; inquiry->request.next_query[0]; pages++) {
+        if (pages == MOST_PAGES) return give_up_on_answer(inquiry);
+        TRY(add_page(inquiry, listing, inquiry->request.next_query));
+    }
+    return DONE;
+}
+
+enum outcome listing_from_hub(struct listing *listing, const struct repository *repository,
+                              char problem[PROBLEM_BYTES]) {
+    struct inquiry inquiry = {.repository = repository};
+    enum outcome outcome = list_files(&inquiry, listing);
+    snprintf(problem, PROBLEM_BYTES, "%s", inquiry.request.problem);
+    return outcome;
+}
+
+/* ---- From the cache ---- */
+
+bool listing_from_cache(struct listing *listing, const struct repository *repository,
+                        const char *commit) {
+    char snapshot[PATH_MAX];
+    int length = snprintf(snapshot, sizeof snapshot, "%s/snapshots/%s", repository->folder, commit);
+    if (!is_hex(commit, SHA1_DIGITS) || length >= PATH_MAX) return false;
+    memcpy(listing->commit, commit, sizeof listing->commit);
+    FTS *walk = fts_open((char *[]){snapshot, NULL}, FTS_LOGICAL, NULL);
+    bool sound = walk != NULL;
+    for (const FTSENT *entry; sound && (entry = fts_read(walk));)
+        if (entry->fts_info == FTS_F && is_gguf(entry->fts_name))
+            sound =
+                add_file(listing, entry->fts_path + length + 1, entry->fts_statp->st_size, NULL);
+    if (walk) fts_close(walk);
+    return sound;
+}
