@@ -142,7 +142,6 @@ enum outcome session_plan(struct session *session, uint32_t context) {
 
 enum outcome session_load(struct session *session) {
     print_plan(session);
-    double started = seconds_now();
     progress_begin(&session->progress, "Loading weights", PROGRESS_BYTES, 0);
     ds4p_error error;
     ds4p_status status = ds4p_engine_open(session->model, session->device, &session->options,
@@ -150,7 +149,6 @@ enum outcome session_load(struct session *session) {
     if (status == DS4P_OK && session->settings->wait_fill)
         status = ds4p_engine_wait_filled(session->engine, &error);
     progress_end(&session->progress);
-    session->load_seconds = seconds_now() - started;
     return outcome_of(status, &error);
 }
 
@@ -186,7 +184,6 @@ static enum outcome save_counters(struct session *session, json_t *run) {
     json_t *report;
     if (!run) return out_of_memory();
     TRY(read_counters(session, &report));
-    json_object_set_new(run, "load_s", json_real(session->load_seconds));
     report_add_process(report, run);
     render_summary(report);
     enum outcome outcome = report_save(report, session->settings->stats_json);

@@ -33,7 +33,6 @@ struct session {
     ds4p_engine *engine;
     ds4p_engine_options options;
     ds4p_plan plan;
-    double load_seconds;
     struct progress progress; /* the engine's work shows in it while a task is begun */
     ds4p_stage stage;
     uint64_t tokens_before, tokens_in_task; /* if the task is more than one evaluation */

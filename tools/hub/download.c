@@ -14,6 +14,7 @@
 #include <poll.h>
 #include <sha1.h>
 #include <sha2.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>

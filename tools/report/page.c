@@ -88,8 +88,8 @@ static void print_subject(const json_t *report, FILE *out) {
 
 static void print_speed(const json_t *report, FILE *out) {
     fputc('\n', out);
-    if (query(report, "run.load_s"))
-        print_row(out, "Load", "%s", duration_at(report, "run.load_s").text);
+    if (query(report, "load_s"))
+        print_row(out, "Load", "%s", duration_at(report, "load_s").text);
     print_row(out, "Prefill", "%s", render_phase(query(report, "prefill")).text);
     print_row(out, "Decode", "%s", render_phase(query(report, "decode")).text);
     if (query_number(report, "first_token_s") > 0)

@@ -14,7 +14,7 @@ struct label render_phase(const json_t *phase) {
 void render_summary(const json_t *report) {
     const json_t *prefill = query(report, "prefill"), *decode = query(report, "decode");
     if (query_count(prefill, "tokens") == 0) return;
-    console_note("\nLoad     %s", format_duration(query_number(report, "run.load_s")).text);
+    console_note("\nLoad     %s", format_duration(query_number(report, "load_s")).text);
     console_note("Prefill  %s", render_phase(prefill).text);
     if (query_count(decode, "tokens") > 0) {
         console_note("Decode   %s", render_phase(decode).text);

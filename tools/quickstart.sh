@@ -1,0 +1,82 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds ds4-pager and runs a model.
+#
+#     tools/quickstart.sh [options of `ds4-pager run`]
+#
+# With no -m or -hf it runs a small model, under budgets that make all three tiers work.
+set -euo pipefail
+# shellcheck source=tools/setup.sh
+source "$(dirname "$0")/setup.sh"
+
+readonly folder=${DS4P_BUILD:-$root/build}
+readonly program=$folder/ds4-pager
+readonly name=granite-3.1-1b-a400m-instruct
+readonly published=bartowski/$name-GGUF:Q4_K_M checkpoint=ibm-granite/$name
+readonly arguments=("$@")
+
+# Whether any of these options is among the user's.
+was_given() {
+    local argument option
+    for argument in "${arguments[@]}"; do
+        for option; do [[ ${argument%%=*} == "$option" ]] && return; done
+    done
+    return 1
+}
+
+# Succeeds or fails as the command does, but Ctrl-C ends the script.
+attempt() {
+    local status=0
+    "$@" || status=$?
+    ((status != 130 && status != 143)) || exit "$status"
+    return "$status"
+}
+
+# Asked first, because pip and the hub's client retry for minutes when there is no network.
+hub_has_checkpoint() {
+    [[ ! ${HF_HUB_OFFLINE:-} =~ ^(1|[Oo][Nn]|[Yy][Ee][Ss]|[Tt][Rr][Uu][Ee])$ ]] &&
+        python3 -c 'import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=15)' \
+            "${HF_ENDPOINT:-https://huggingface.co}/api/models/$checkpoint/revision/main" 2>/dev/null
+}
+
+convert_checkpoint() {
+    hub_has_checkpoint || return
+    say "Converting $checkpoint instead: a download of 2.5 GiB, once."
+    # In a subshell, so that a package that cannot be installed ends only this attempt.
+    (install_python "$cache/convert-venv" numpy gguf huggingface_hub) &&
+        "$cache/convert-venv/bin/python" "$root/tools/convert_checkpoint.py" "$checkpoint" "$1" >&2
+}
+
+# Sets `model` to its options, and `experts` to how many it has.
+choose_model() {
+    local converted=$cache/$name-q8_0.gguf generated=$cache/generated.gguf
+    mkdir -p "$cache"
+    experts=768
+    say "No model was named, so this runs IBM's $name."
+    if attempt "$program" tokenize -hf "$published" -p "" >/dev/null; then
+        model=(-hf "$published")
+    elif [[ -f $converted ]] || attempt convert_checkpoint "$converted"; then
+        say "The published GGUF cannot be had. Running IBM's own checkpoint, converted: $converted"
+        model=(-m "$converted")
+    else
+        say "No real model can be had. Running a small GENERATED one, which only recites a sentence."
+        python3 "$root/tools/reciting_model.py" "$generated"
+        model=(-m "$generated")
+        experts=48
+    fi
+}
+
+install_build_tools
+build "$folder" -DDS4P_TESTS=OFF -DDS4P_WERROR=OFF
+advise_on_cards "$folder"
+
+defaults=()
+if ! was_given -m --model -hf --hf-repo -h --help; then
+    choose_model
+    defaults+=("${model[@]}")
+    was_given --vram --vram-slots || defaults+=(--vram-slots $((experts / 3)))
+    was_given --ram --ram-slots || defaults+=(--ram-slots $((experts / 3)))
+fi
+was_given -p --prompt -f --file --tokens || defaults+=(-p "Why is the sky blue? Answer briefly.")
+
+say "$(printf '%q ' "$program" run "${defaults[@]}" "$@")"
+exec "$program" run "${defaults[@]}" "$@"

@@ -1,0 +1,124 @@
+# shellcheck shell=bash
+# Installing and building, for quickstart.sh, tests/run.sh and .ci/lint.sh to source. All of it
+# talks on stderr.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+readonly root
+# shellcheck disable=SC2034  # for the scripts that source this one
+readonly cache=${XDG_CACHE_HOME:-$HOME/.cache}/ds4-pager
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+has_command() {
+    command -v "$1" >/dev/null
+}
+
+# Each probe is command:NAME, library:PKG_CONFIG_NAME, python:MODULE or file:PATH.
+is_present() {
+    local name=${1#*:}
+    case $1 in
+    command:*) has_command "$name" ;;
+    library:*) has_command pkg-config && pkg-config --exists "$name" ;;
+    python:*) has_command python3 && python3 -c "import $name" 2>/dev/null ;;
+    file:*) compgen -G "$name" >/dev/null ;;
+    esac
+}
+
+# Takes PROBE=PACKAGE pairs, and installs the packages whose probes fail.
+install_missing() {
+    local pair missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -y)
+    for pair; do is_present "${pair%=*}" || missing+=("${pair##*=}"); done
+    ((${#missing[@]})) || return 0
+    has_command apt-get || die "install your system's equivalents of: ${missing[*]}"
+    if ((EUID != 0)); then
+        has_command sudo || die "ask an administrator to run: apt-get install ${missing[*]}"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "Installing ${missing[*]}"
+    # One stale third-party source fails the update, and need not stop the install.
+    "${apt[@]}" update >&2 || say "apt-get update failed; going on with the lists at hand."
+    "${apt[@]}" -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >&2 ||
+        die "apt-get could not install: ${missing[*]}"
+}
+
+install_build_tools() {
+    install_missing command:g++=build-essential command:cmake=cmake command:ninja=ninja-build \
+        command:pkg-config=pkg-config command:python3=python3 \
+        file:/etc/ssl/certs/ca-certificates.crt=ca-certificates \
+        library:liburing=liburing-dev library:hwloc=libhwloc-dev library:jansson=libjansson-dev \
+        library:jemalloc=libjemalloc-dev library:libpcre2-8=libpcre2-dev library:libmd=libmd-dev \
+        library:libutf8proc=libutf8proc-dev library:libcurl=libcurl4-openssl-dev "$@"
+}
+
+# install_python VENV PACKAGE...: at the versions in tests/requirements.txt.
+install_python() {
+    local venv=$1 pins=(--constraint "$root/tests/requirements.txt") wanted
+    shift
+    wanted=$(echo "$*" && cat "${pins[1]}")
+    [[ -f $venv/installed && $(<"$venv/installed") == "$wanted" ]] && return
+    install_missing python:ensurepip=python3-venv
+    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        say "The pinned versions need Python 3.11, so pip will choose older ones."
+        pins=()
+    fi
+    say "Installing Python packages in $venv"
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv" || return
+    "$venv/bin/python" -m pip install --quiet "${pins[@]}" "$@" >&2 || return
+    echo "$wanted" >"$venv/installed"
+}
+
+# Puts pytest, the references and the Python linters on the PATH.
+install_test_tools() {
+    local packages
+    install_build_tools library:cmocka=libcmocka-dev
+    mapfile -t packages < <(sed -n 's/==.*//p' "$root/tests/requirements.txt")
+    install_python "$cache/venv" "${packages[@]}" || die "pip could not install the test tools."
+    PATH=$cache/venv/bin:$PATH
+}
+
+# configure FOLDER CMAKE_OPTION...
+configure() {
+    local folder=$1 generator=(-G Ninja)
+    shift
+    [[ -f $folder/CMakeCache.txt ]] && generator=()
+    cmake -S "$root" -B "$folder" "${generator[@]}" "$@" >&2
+}
+
+# build FOLDER CMAKE_OPTION...
+build() {
+    say "Building in $1"
+    configure "$@"
+    cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
+}
+
+# has_card VENDOR_ID DEVICES_FOLDER: class 03 is a display controller, and 12 an accelerator.
+has_card() {
+    local device
+    for device in "$2"/*; do
+        [[ -r $device/vendor && $(<"$device/vendor") == "$1" ]] || continue
+        [[ $(<"$device/class") =~ ^0x(03|12) ]] && return
+    done
+    return 1
+}
+
+# advise_on_cards BUILD_FOLDER [DEVICES_FOLDER]: names each card that the build cannot use.
+advise_on_cards() {
+    local devices=${2:-/sys/bus/pci/devices}
+    if has_card 0x1002 "$devices" && [[ ! -f $1/libds4pager-hip.so ]]; then
+        say "WARNING: there is an AMD GPU here, but no ROCm 6 or 7, so this build cannot use it."
+        say "Install ROCm's HIP SDK (https://rocm.docs.amd.com/projects/install-on-linux/), or set"
+        say "ROCM_PATH to it; join the groups render and video; then run this again."
+    fi
+    if has_card 0x10de "$devices" && [[ ! -f $1/libds4pager-cuda.so ]]; then
+        say "WARNING: there is an NVIDIA GPU here, but no CUDA 12 or later, so this build cannot use it."
+        say "Install the CUDA toolkit (https://developer.nvidia.com/cuda-downloads), or set"
+        say "CUDA_PATH to it; then run this again."
+    fi
+}
