@@ -161,8 +161,8 @@ static enum outcome measure(const void *parsed) {
     enum outcome outcome = prepare(&measurement, settings);
     if (outcome == DONE) outcome = score_chunks(&measurement);
     outcome = session_finish(&measurement.session, outcome, describe_run(&measurement, outcome));
-    prompt_free(&measurement.text);
-    prompt_free(&measurement.opening);
+    prompt_discard(&measurement.text);
+    prompt_discard(&measurement.opening);
     return outcome;
 }
 
