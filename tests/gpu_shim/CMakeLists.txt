@@ -12,7 +12,8 @@ endif()
 set(gpu ${PROJECT_SOURCE_DIR}/kernels/gpu)
 file(GLOB gpu_sources CONFIGURE_DEPENDS ${gpu}/*.hip)
 # C lets a function share a struct's name, which g++ calls shadowing.
-set_source_files_properties(${gpu_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -Wno-shadow)
+set_source_files_properties(${gpu_sources} test_faults.cpp PROPERTIES
+    LANGUAGE CXX COMPILE_OPTIONS -Wno-shadow)
 
 add_library(shim_runtime OBJECT grid.cpp runtime.cpp)
 target_include_directories(shim_runtime SYSTEM PUBLIC include)
@@ -28,15 +29,29 @@ target_link_options(gpu_shim PRIVATE LINKER:--version-script=${gpu}/exports.map)
 set_target_properties(gpu_shim PROPERTIES OUTPUT_NAME ds4pager-hip
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-# Every kernel test that opens the device under test runs again here, at both wave sizes.
+add_executable(shim_faults test_faults.cpp)
+target_link_libraries(shim_faults PRIVATE shim_runtime PkgConfig::cmocka)
+
+function(ds4p_add_shim_test name program wave)
+    add_test(NAME shim${wave}_${name} COMMAND ${program})
+    set(settings DS4P_MODULE_PATH=${CMAKE_CURRENT_BINARY_DIR} DS4P_TEST_DEVICE=hip:0
+        DS4P_SHIM_WAVE=${wave})
+    set_tests_properties(shim${wave}_${name} PROPERTIES LABELS shim SKIP_RETURN_CODE 77
+        TIMEOUT 600 ENVIRONMENT "${settings}")
+endfunction()
+
+# Every kernel test that opens the device under test runs again here. The wave's size changes no
+# address, so sanitizers see only one.
 file(GLOB programs CONFIGURE_DEPENDS ../kernels/test_*.c)
 list(FILTER programs EXCLUDE REGEX "/test_cpu\\.c$")
-foreach(program ${programs})
-    string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${program})
-    foreach(wave 32 64)
-        add_test(NAME shim${wave}_${name} COMMAND kernels_${name})
-        set_tests_properties(shim${wave}_${name} PROPERTIES LABELS shim SKIP_RETURN_CODE 77
-            TIMEOUT 600 ENVIRONMENT
-            "DS4P_MODULE_PATH=${CMAKE_CURRENT_BINARY_DIR};DS4P_TEST_DEVICE=hip:0;DS4P_SHIM_WAVE=${wave}")
+set(waves 32)
+if(NOT DS4P_SANITIZE)
+    list(APPEND waves 64)
+endif()
+foreach(wave ${waves})
+    ds4p_add_shim_test(faults shim_faults ${wave})
+    foreach(program ${programs})
+        string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${program})
+        ds4p_add_shim_test(${name} kernels_${name} ${wave})
     endforeach()
 endforeach()

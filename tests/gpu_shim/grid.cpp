@@ -1,5 +1,5 @@
 /* Blocks run one at a time. Within a block, each wave runs as far as the next barrier before
- * another starts, and the order of blocks, waves and lanes turns round from one launch to the next,
+ * another starts, and the order of blocks, waves and lanes turns round for half of the launches,
  * so that code which lacks a barrier tends to read what has not been written.
  *
  * Invariants:
@@ -62,7 +62,8 @@ fiber *running;
 void *scheduler;
 uint64_t exchanged[2 * GROUP];
 const std::function<void()> *thread_body;
-bool backwards;
+bool backwards; /* for this launch */
+uint32_t launches;
 
 int in_turn(int step, int count) {
     return backwards ? count - 1 - step : step;
@@ -161,7 +162,8 @@ const char *run_blocks() {
         gridDim.z > UINT16_MAX)
         return "no GPU accepts a launch of this shape";
     poison_shared_memory();
-    backwards = !backwards;
+    /* The parity of the count's bits has no period for a sequence of kernels to fall in with. */
+    backwards = __builtin_parity(launches++);
     for (int step = 0; step < blocks; step++) {
         uint32_t id = in_turn(step, blocks);
         blockIdx = dim3(id % gridDim.x, id / gridDim.x % gridDim.y, id / gridDim.x / gridDim.y);
