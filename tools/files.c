@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +31,8 @@ bool path_in_home(char path[PATH_MAX], const char *variable, const char *fallbac
                   const char *name) {
     const char *folder = environment(variable), *home = environment("HOME");
     if (folder) return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
+    const struct passwd *user = home ? NULL : getpwuid(getuid());
+    if (user) home = user->pw_dir;
     return home && snprintf(path, PATH_MAX, "%s/%s/%s", home, fallback, name) < PATH_MAX;
 }
 

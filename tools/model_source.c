@@ -9,7 +9,7 @@ const struct option_spec model_source_options[] = {
     {{"-m", "--model"}, "PATH", OPTION_TEXT, FIELD(path),
      .help = "a GGUF file, or any shard of one"},
     {{"-hf", "--hf-repo"}, "REPO[:QUANT]", OPTION_TEXT, FIELD(repository),
-     .help = "a model on Hugging Face, downloaded once; QUANT is such as Q4_K_M, or a file name"},
+     .help = "a model on Hugging Face, downloaded once; QUANT is a word like Q4_K_M, or a file name"},
     OPTIONS_END,
 };
 // clang-format on

@@ -1,5 +1,7 @@
 #include "tools/output.h"
 
+#include "tools/interrupt.h"
+
 #include <errno.h>
 #include <stdio_ext.h>
 #include <string.h>
@@ -9,8 +11,8 @@ enum outcome output_flush(void) {
     if (fflush(stdout) == 0 && !ferror(stdout)) return DONE;
     int cause = errno;
     __fpurge(stdout); /* or exit() would block on it again */
-    if (cause == EPIPE) return UNHEARD;
-    return cause == EINTR ? INTERRUPTED : failed("cannot write the output: %s.", strerror(cause));
+    if (interrupt_signal()) return INTERRUPTED;
+    return cause == EPIPE ? UNHEARD : failed("cannot write the output: %s.", strerror(cause));
 }
 
 struct reply reply_begin(void) {

@@ -8,11 +8,11 @@ set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "$0")/setup.sh"
 
-readonly folder=${DS4P_BUILD:-$root/build}
-readonly program=$folder/ds4-pager
-readonly name=granite-3.1-1b-a400m-instruct
-readonly published=bartowski/$name-GGUF:Q4_K_M checkpoint=ibm-granite/$name
-readonly arguments=("$@")
+folder=${DS4P_BUILD:-$root/build}
+program=$folder/ds4-pager
+name=granite-3.1-1b-a400m-instruct
+published=bartowski/$name-GGUF:Q4_K_M checkpoint=ibm-granite/$name
+arguments=("$@")
 
 # Whether any of these options is among the user's.
 was_given() {

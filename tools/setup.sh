@@ -3,9 +3,8 @@
 # talks on stderr.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-readonly root
 # shellcheck disable=SC2034  # for the scripts that source this one
-readonly cache=${XDG_CACHE_HOME:-$HOME/.cache}/ds4-pager
+cache=${XDG_CACHE_HOME:-~/.cache}/ds4-pager
 
 say() {
     printf '==> %s\n' "$*" >&2

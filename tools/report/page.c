@@ -4,7 +4,6 @@
 #include "tools/safe_text.h"
 
 #include <stdarg.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { PAGE_COLUMNS = 80, TITLE_COLUMNS = 11, BAR_CELLS = 40 };
@@ -12,19 +11,22 @@ enum { PAGE_COLUMNS = 80, TITLE_COLUMNS = 11, BAR_CELLS = 40 };
 /* A titled line, wrapped at spaces. The text may come from anyone's file. */
 __attribute__((format(printf, 3, 4))) static void print_row(FILE *out, const char *title,
                                                             const char *format, ...) {
-    char text[2048];
+    char raw[1024], text[4 * sizeof raw] = "";
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
+    FILE *safe = fmemopen(text, sizeof text, "w");
+    if (!safe) return;
+    safe_text_print(raw, safe);
+    fclose(safe);
+
     size_t column = fprintf(out, "%-*s", TITLE_COLUMNS - 1, title);
     char *rest;
     for (char *word = strtok_r(text, " \n", &rest); word; word = strtok_r(NULL, " \n", &rest)) {
         if (column >= TITLE_COLUMNS && column + 1 + strlen(word) > PAGE_COLUMNS)
             column = fprintf(out, "\n%*s", TITLE_COLUMNS - 1, "") - 1;
-        fputc(' ', out);
-        safe_text_print(word, out);
-        column += 1 + strlen(word);
+        column += fprintf(out, " %s", word);
     }
     fputc('\n', out);
 }
@@ -88,8 +90,7 @@ static void print_subject(const json_t *report, FILE *out) {
 
 static void print_speed(const json_t *report, FILE *out) {
     fputc('\n', out);
-    if (query(report, "load_s"))
-        print_row(out, "Load", "%s", duration_at(report, "load_s").text);
+    if (query(report, "load_s")) print_row(out, "Load", "%s", duration_at(report, "load_s").text);
     print_row(out, "Prefill", "%s", render_phase(query(report, "prefill")).text);
     print_row(out, "Decode", "%s", render_phase(query(report, "decode")).text);
     if (query_number(report, "first_token_s") > 0)
