@@ -1,8 +1,10 @@
-"""tools/quickstart.sh with no network, around the build that is under test."""
+"""tools/quickstart.sh without a real network, around the build that is under test."""
 
 import json
 import subprocess
+from contextlib import closing
 
+import mock_hub
 import pytest
 from reciting_model import SENTENCE
 from support.program import BUILD, DEVICE, HANG_SECONDS, ROOT
@@ -31,9 +33,10 @@ def quickstart(program, tmp_path):
         "XDG_CACHE_HOME": str(tmp_path / "a cache"),
         "HF_HUB_CACHE": str(tmp_path / "hub"),
         "HF_HUB_OFFLINE": "1",
+        "HF_TOKEN": "hf_made_up",
     }
     command = (ROOT / "tools/quickstart.sh", "--device", DEVICE)
-    return lambda *options: shell(*command, *options, env=environment, cwd=tmp_path)
+    return lambda *options, **env: shell(*command, *options, env=environment | env, cwd=tmp_path)
 
 
 def test_offline_it_runs_a_generated_model_through_all_three_tiers(program, quickstart):
@@ -42,6 +45,16 @@ def test_offline_it_runs_a_generated_model_through_all_three_tiers(program, quic
     assert "GENERATED" in done.stderr
     decode = json.loads(program("stats", "--json").stdout)["decode"]
     assert min(decode["vram_hits"], decode["ram_hits"], decode["disk_reads"]) > 0
+
+
+def test_it_prefers_the_published_model(program, quickstart, small_model, monkeypatch):
+    monkeypatch.setattr(mock_hub, "REPOSITORY", "bartowski/granite-3.1-1b-a400m-instruct-GGUF")
+    with closing(mock_hub.MockHub()) as hub:
+        hub.files = {"granite-Q4_K_M.gguf": small_model.read_bytes()}
+        done = quickstart("-n", 1, HF_ENDPOINT=hub.url, HF_HUB_OFFLINE="0", no_proxy="*")
+    assert done.returncode == 0, done.stderr
+    assert len(hub.downloads()) == 1
+    assert "Small random model" in program("stats").stdout
 
 
 def test_options_reach_run_from_the_callers_folder(program, quickstart, small_model, tmp_path):

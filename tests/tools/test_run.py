@@ -102,6 +102,8 @@ def test_every_way_to_give_a_prompt_gives_the_same_logits(program, small_model, 
 
     expected = evaluate("--tokens", ids)
     assert len(expected) == len(ids.split()) * Shape().vocabulary * 4
+    (folder / "ids").write_text(ids)
+    assert evaluate("--tokens", f"@{folder}/ids") == expected
     assert evaluate("-p", text, "--system", "s") == expected
     assert evaluate("-f", folder / "é.txt", "--system", "s") == expected
     assert evaluate("-f", "-", "--system", "s") == expected
