@@ -38,6 +38,19 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
     return check_device(device->backend->event_create(device, false, &buffers->moe.routed), error);
 }
 
+static ds4p_status open_cpu_path(ds4p_engine *engine, const ds4p_device *device,
+                                 ds4p_error *error) {
+    struct host_experts *host = &engine->buffers.moe.host;
+    const struct network *network = engine->network;
+    host->steering.mode = engine->options.cpu_experts;
+    bool can_miss = engine->plan.vram_slots < network->layers * network->experts;
+    if (host->steering.mode == DS4P_OFF || (host->steering.mode == DS4P_AUTO && !can_miss))
+        return DS4P_OK;
+    if (engine->device_info->is_gpu) TRY(device_open_helper(device, &engine->helper, error));
+    host->device = engine->helper ? engine->helper : engine->device;
+    return DS4P_OK;
+}
+
 static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_engine_options *given,
                         ds4p_error *error) {
     const ds4p_model *model = engine->model;
@@ -45,6 +58,9 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     TRY(struct_import(options, sizeof *options, given, error));
     if ((unsigned)options->prefetch > DS4P_PREFETCH_OFF)
         return fail(error, DS4P_INVALID, "%d is not a ds4p_prefetch.", (int)options->prefetch);
+    if ((unsigned)options->cpu_experts > DS4P_OFF)
+        return fail(error, DS4P_INVALID, "%d is not a ds4p_switch.", (int)options->cpu_experts);
+    TRY(lookahead_init(&engine->buffers.moe.lookahead, options->prefetch, error));
     engine->progress = (struct progress){options->on_progress, options->user};
     TRY(network_open(model->gguf, &engine->network, error));
     TRY(plan_make(model, engine->network, engine->device_info, options, &engine->plan, error));
@@ -54,13 +70,15 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     options->policy = NULL;
     TRY(ds4p_pager_open(device, &model->layout, &paging, &engine->pager, error));
     engine->buffers.moe.pager = engine->pager;
-    engine->buffers.moe.hints = options->prefetch != DS4P_PREFETCH_OFF;
+    TRY(open_cpu_path(engine, device, error));
 
     /* No token can come before these weights, so they have the disk to themselves. */
     TRY(weights_load(engine->network, model->gguf, engine->device, engine->weight_memory,
                      &engine->progress, error));
     ds4p_pager_start_fill(engine->pager);
-    engine->load_seconds = clock_seconds() - engine->opened_at;
+    pthread_mutex_lock(&engine->counters_lock);
+    engine->counters.load_seconds = clock_seconds() - engine->opened_at;
+    pthread_mutex_unlock(&engine->counters_lock);
     return DS4P_OK;
 }
 
@@ -69,6 +87,7 @@ ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
                              ds4p_error *error) {
     *engine = calloc(1, sizeof **engine);
     if (!*engine) return fail_out_of_memory(error);
+    pthread_mutex_init(&(*engine)->counters_lock, NULL);
     (*engine)->model = model;
     (*engine)->device = device_of(device);
     (*engine)->device_info = ds4p_device_describe(device);
@@ -105,6 +124,8 @@ void ds4p_engine_close(ds4p_engine *engine) {
     if (engine->state_memory) backend->free(device, engine->state_memory);
     if (engine->scratch_memory) backend->free(device, engine->scratch_memory);
     if (engine->shared_memory) backend->free_shared(device, engine->shared_memory);
+    if (engine->helper) engine->helper->backend->close(engine->helper);
     network_close(engine->network);
+    pthread_mutex_destroy(&engine->counters_lock);
     free(engine);
 }

@@ -1,7 +1,6 @@
 /* Appends tokens to an engine's sequence, a chunk at a time. The device is idle between chunks. */
 #include "runtime/engine.h"
 
-#include "offload/clock.h"
 #include "runtime/tensor_floats.h"
 
 struct evaluation {
@@ -12,12 +11,10 @@ struct evaluation {
     size_t done; /* tokens before this chunk */
 };
 
-static void move_floats(struct step *step, const float *from, float *to, size_t count) {
-    step_launch(step, &(struct op){.kind = OP_MOVE, .move = {from, to, count}});
-}
-
 static void finish(struct step *step) {
+    moe_await_copies(step);
     step_check(step, step->device->backend->stream_sync(step->device, step->stream));
+    timeline_charge(step->timeline, TIME_DEVICE);
 }
 
 /* The table stays in the file, where a token costs one small read. In VRAM it would displace
@@ -58,14 +55,37 @@ static void deliver_logits(const struct evaluation *evaluation, struct step *ste
     while (from < end && step_ok(step)) {
         size_t rows = end - from < buffers->logit_rows ? end - from : buffers->logit_rows;
         network->architecture->head(network, step, from - evaluation->done, rows, buffers->logits);
-        move_floats(step, buffers->logits, buffers->host_logits, rows * network->vocabulary);
+        step_move(step, buffers->logits, buffers->host_logits, rows * network->vocabulary);
         finish(step);
         for (size_t row = 0; row < rows && step_ok(step); row++, from++) {
             engine->logits = buffers->host_logits + row * network->vocabulary;
             if (batch->on_logits && from >= batch->logits_from)
                 batch->on_logits(batch->user, from, engine->logits);
         }
+        timeline_charge(step->timeline, TIME_OTHER);
     }
+}
+
+static void count_chunk(const struct evaluation *evaluation, const struct step *step) {
+    ds4p_engine *engine = evaluation->engine;
+    struct engine_counters *counters = &engine->counters;
+    struct phase_counters *phase = &counters->phases[step->phase];
+    struct moe *moe = step->moe;
+    pthread_mutex_lock(&engine->counters_lock);
+    if (step->phase == DS4P_PHASE_DECODE)
+        latencies_add(&counters->latencies,
+                      timeline_total(step->timeline) - timeline_total(&phase->timeline));
+    phase->timeline = *step->timeline;
+    phase->tokens += step->tokens;
+    phase->cpu_experts += moe->host.computed;
+    moe->host.computed = 0;
+    counters->guesses = moe->lookahead.guesses;
+    counters->tokens_prefetching = moe->lookahead.tokens_acting;
+    double per_byte = steering_cpu_seconds(&moe->host.steering, 1);
+    counters->cpu_bytes_per_second = per_byte > 0 ? 1 / per_byte : 0;
+    if (counters->first_token_seconds == 0 && evaluation->done == evaluation->batch.count)
+        counters->first_token_seconds = step->timeline->mark - engine->opened_at;
+    pthread_mutex_unlock(&engine->counters_lock);
 }
 
 static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens,
@@ -73,6 +93,9 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     ds4p_engine *engine = evaluation->engine;
     const struct network *network = engine->network;
     struct buffers *buffers = &engine->buffers;
+    const ds4p_batch *batch = &evaluation->batch;
+    struct timeline timeline = engine->counters.phases[evaluation->phase].timeline;
+    timeline.mark = clock_seconds();
     struct step step = {.tokens = tokens,
                         .position = engine->position,
                         .embeddings = buffers->embeddings,
@@ -82,37 +105,48 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
                         .device = engine->device,
                         .stream = engine->stream,
                         .moe = &buffers->moe,
+                        .timeline = &timeline,
                         .on_layer = evaluation->phase == DS4P_PHASE_PREFILL ? tell_progress : NULL,
                         .user = evaluation,
                         .scratch = buffers->op_scratch};
-    moe_begin(&step);
+    size_t replayed = evaluation->done * batch->routing_layers * network->top_k;
+    moe_begin(&step, batch->routing ? batch->routing + replayed : NULL, batch->routing_layers);
     TRY(look_up_embeddings(engine, &step, error));
-    move_floats(&step, buffers->host_embeddings, step.embeddings, (size_t)tokens * network->width);
+    timeline_charge(&timeline, TIME_OTHER);
+    step_move(&step, buffers->host_embeddings, step.embeddings, (size_t)tokens * network->width);
     network->architecture->forward(network, &step);
     deliver_logits(evaluation, &step);
     finish(&step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
     engine->position += tokens;
     evaluation->done += tokens;
+    count_chunk(evaluation, &step);
     return DS4P_OK;
 }
 
 static ds4p_status evaluate(struct evaluation *evaluation, ds4p_error *error) {
     ds4p_engine *engine = evaluation->engine;
     size_t count = evaluation->batch.count;
-    struct phase_counters *counters = &engine->phases[evaluation->phase];
     while (evaluation->done < count) {
         size_t left = count - evaluation->done;
-        uint32_t tokens = left < engine->plan.batch ? left : engine->plan.batch;
-        double start = clock_seconds();
-        TRY(evaluate_chunk(evaluation, tokens, error));
-        counters->tokens += tokens;
-        counters->seconds += clock_seconds() - start;
+        TRY(evaluate_chunk(evaluation, left < engine->plan.batch ? left : engine->plan.batch,
+                           error));
     }
-    if (engine->first_token_seconds == 0)
-        engine->first_token_seconds = clock_seconds() - engine->opened_at;
     if (evaluation->phase == DS4P_PHASE_DECODE) return DS4P_OK;
     return progress_tell(&engine->progress, DS4P_STAGE_PROMPT, count, count, error);
+}
+
+static ds4p_status check_routing(const struct network *network, const ds4p_batch *batch,
+                                 ds4p_error *error) {
+    if (batch->routing_layers > network->layers || (batch->routing_layers && !batch->routing))
+        return fail(error, DS4P_INVALID,
+                    "routing for %u layers is missing, or the model has only %u.",
+                    batch->routing_layers, network->layers);
+    for (size_t i = 0; i < batch->count * batch->routing_layers * network->top_k; i++)
+        if (batch->routing[i] >= network->experts)
+            return fail(error, DS4P_INVALID, "the routing names expert %u, but a layer has %u.",
+                        batch->routing[i], network->experts);
+    return DS4P_OK;
 }
 
 static ds4p_status check_batch(const ds4p_engine *engine, const ds4p_batch *batch,
@@ -128,7 +162,7 @@ static ds4p_status check_batch(const ds4p_engine *engine, const ds4p_batch *batc
         return fail(error, DS4P_CONTEXT_FULL,
                     "%zu tokens do not fit in a context of %u. Raise --ctx, or shorten the text.",
                     engine->position + batch->count, engine->plan.context);
-    return DS4P_OK;
+    return check_routing(engine->network, batch, error);
 }
 
 ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_error *error) {

@@ -15,3 +15,9 @@ struct expert_groups {
 /* `chosen` has an expert id for each use. `groups->uses` must have room for as many. */
 void expert_groups_make(struct expert_groups *groups, const uint32_t *chosen, uint32_t use_count,
                         uint32_t experts);
+
+static inline bool ids_contain(const uint32_t *ids, uint32_t count, uint32_t id) {
+    for (uint32_t i = 0; i < count; i++)
+        if (ids[i] == id) return true;
+    return false;
+}

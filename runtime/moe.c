@@ -1,7 +1,8 @@
 /* One layer's mixture of experts:
  *
  *  1. The router's choice reaches the host while the device runs the shared expert.
- *  2. The pager lends the experts. Those in VRAM start at once, and the others as they arrive.
+ *  2. The pager lends the experts. Those in VRAM start at once. The CPU computes some misses where
+ *     they lie, and the device the others as they arrive.
  *  3. Each use of an expert has its own output row, and the rows are summed in the router's order.
  *     So the order of arrival cannot change the answer. */
 #include "runtime/moe.h"
@@ -18,60 +19,104 @@ void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
     moe->shared_rows = arena_floats(device, batch, network->width);
     moe->uses = arena_take(device, list_bytes);
     moe->chosen = arena_take(shared, list_bytes);
-    moe->staged_uses = arena_take(shared, list_bytes);
     moe->groups.uses = arena_take(shared, list_bytes);
     moe->forced = arena_take(shared, network->layers * list_bytes);
     moe->forced_stride = uses;
+    host_experts_lay_out(&moe->host, network, shared);
+    lookahead_lay_out(&moe->lookahead, network, device, shared);
 }
 
-/* The layer's choice if it is known without the router, else NULL. */
-static uint32_t *forced_choice(const struct moe *moe, uint32_t layer) {
-    bool forced = moe->forced && moe->network->moe[layer].token_experts;
-    return forced ? moe->forced + layer * moe->forced_stride : NULL;
+/* ---- Routing ---- */
+
+uint32_t *moe_forced_choice(const struct moe *moe, uint32_t layer) {
+    bool forced = layer >= moe->replayed_from || moe->network->moe[layer].token_experts;
+    return forced && moe->forced ? moe->forced + layer * moe->forced_stride : NULL;
 }
 
-void moe_begin(struct step *step) {
+void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_layers) {
     struct moe *moe = step->moe;
     const struct network *network = moe->network;
     size_t top_k = network->top_k;
+    moe->replayed_from = network->layers - routing_layers;
     for (uint32_t layer = 0; layer < network->layers; layer++) {
-        uint32_t *forced = forced_choice(moe, layer);
-        if (!forced) continue;
-        for (size_t token = 0; token < step->tokens; token++)
-            memcpy(forced + token * top_k,
-                   network->moe[layer].token_experts + step->ids[token] * top_k,
-                   top_k * sizeof *forced);
-        /* A long prompt's hints would push out what is resident, for experts that are used once. */
-        if (!moe->hints || step->tokens > DECODE_MAX_TOKENS) continue;
-        expert_groups_make(&moe->groups, forced, step->tokens * top_k, network->experts);
-        ds4p_request request = {.size = sizeof request,
-                                .layer = layer,
-                                .ids = moe->groups.ids,
-                                .count = moe->groups.count};
-        ds4p_pager_hint(moe->pager, &request, NULL);
+        uint32_t *forced = moe_forced_choice(moe, layer);
+        for (size_t token = 0; forced && token < step->tokens; token++) {
+            const uint32_t *choice =
+                layer >= moe->replayed_from
+                    ? routing + (token * routing_layers + layer - moe->replayed_from) * top_k
+                    : network->moe[layer].token_experts + step->ids[token] * top_k;
+            memcpy(forced + token * top_k, choice, top_k * sizeof *forced);
+        }
     }
+    lookahead_begin(step);
+}
+
+static void choose(struct step *step, uint32_t index, const float *logits, uint32_t *ids,
+                   float *weights) {
+    const struct network *network = step->moe->network;
+    const struct moe_layer *layer = &network->moe[index];
+    step_launch(step, &(struct op){.kind = OP_ROUTE,
+                                   .route = {.logits = logits,
+                                             .bias = layer->bias,
+                                             .forced = moe_forced_choice(step->moe, index),
+                                             .ids = ids,
+                                             .weights = weights,
+                                             .tokens = step->tokens,
+                                             .experts = network->experts,
+                                             .top_k = network->top_k,
+                                             .scoring = layer->scoring,
+                                             .normalise = layer->normalise,
+                                             .scale = layer->weight_scale}});
 }
 
 static void route(struct step *step, uint32_t index, const float *x) {
     struct moe *moe = step->moe;
-    const struct moe_layer *layer = &moe->network->moe[index];
-    step_matmul(step, &layer->router, x, moe->logits, step->tokens);
-    step_launch(step, &(struct op){.kind = OP_ROUTE,
-                                   .route = {.logits = moe->logits,
-                                             .bias = layer->bias,
-                                             .forced = forced_choice(moe, index),
-                                             .ids = moe->chosen,
-                                             .weights = moe->weights,
-                                             .tokens = step->tokens,
-                                             .experts = moe->network->experts,
-                                             .top_k = moe->network->top_k,
-                                             .scoring = layer->scoring,
-                                             .normalise = layer->normalise,
-                                             .scale = layer->weight_scale}});
+    const struct network *network = moe->network;
+    struct lookahead *lookahead = &moe->lookahead;
+    if (host_experts_apply(&moe->host, step, network->top_k))
+        step_move(step, x, moe->host.x, (size_t)step->tokens * network->width);
+
+    bool guessing = lookahead_wants_guess(step, index);
+    struct op scores = {.kind = OP_MATMUL,
+                        .matmul = {.x = x,
+                                   .tokens = step->tokens,
+                                   .groups = 1,
+                                   .scale = 1,
+                                   .count = 1,
+                                   .products = {{network->moe[index].router, moe->logits}}}};
+    if (guessing)
+        scores.matmul.products[scores.matmul.count++] =
+            (struct product){network->moe[index + 1].router, lookahead->logits};
+    step_launch(step, &scores);
+    choose(step, index, moe->logits, moe->chosen, moe->weights);
+    if (guessing)
+        choose(step, index + 1, lookahead->logits, lookahead->predicted, lookahead->weights);
     if (step->device && step_ok(step))
         step_check(step,
                    step->device->backend->event_record(step->device, moe->routed, step->stream));
 }
+
+void moe_await_copies(struct step *step) {
+    if (step_ok(step) && pager_await_copies(step->moe->pager))
+        timeline_charge(step->timeline, TIME_COPIES);
+}
+
+/* Fills moe->groups, and gives the device its list of uses if it needs one. */
+static const uint32_t *group_uses(struct step *step) {
+    struct moe *moe = step->moe;
+    uint32_t count = step->tokens * moe->network->top_k;
+    moe_await_copies(step);
+    if (step_ok(step))
+        step_check(step, step->device->backend->event_sync(step->device, moe->routed));
+    timeline_charge(step->timeline, TIME_DEVICE);
+    if (!step_ok(step)) return NULL;
+    expert_groups_make(&moe->groups, moe->chosen, count, moe->network->experts);
+    if (moe->groups.in_order) return NULL;
+    step_move(step, (const float *)moe->groups.uses, (float *)moe->uses, count);
+    return moe->uses;
+}
+
+/* ---- Experts ---- */
 
 static void run_shared_expert(struct step *step, const struct moe_layer *layer, const float *x) {
     const struct matrix *parts = layer->shared;
@@ -93,36 +138,11 @@ static void run_shared_expert(struct step *step, const struct moe_layer *layer, 
                                                          .count = step->tokens}}}});
 }
 
-static void wait_for_router(struct step *step) {
-    if (step_ok(step))
-        step_check(step, step->device->backend->event_sync(step->device, step->moe->routed));
-}
-
-/* Fills moe->groups, and gives the device its list of uses if it needs one. */
-static const uint32_t *group_uses(struct step *step, uint32_t layer) {
-    struct moe *moe = step->moe;
-    const uint32_t *forced = forced_choice(moe, layer);
-    uint32_t count = step->tokens * moe->network->top_k;
-    if (!forced) wait_for_router(step);
-    if (!step_ok(step)) return NULL;
-    expert_groups_make(&moe->groups, forced ? forced : moe->chosen, count, moe->network->experts);
-    if (moe->groups.in_order) return NULL;
-
-    /* Once this router has run, the last layer's list has left the staging buffer. */
-    if (forced) wait_for_router(step);
-    memcpy(moe->staged_uses, moe->groups.uses, count * sizeof(uint32_t));
-    step_launch(step, &(struct op){.kind = OP_MOVE,
-                                   .move = {.from = (const float *)moe->staged_uses,
-                                            .to = (float *)moe->uses,
-                                            .count = count}});
-    return moe->uses;
-}
-
 /* A later lease's misses could evict an expert that is resident and wanted, so those go first. */
-static void put_resident_first(struct moe *moe, uint32_t layer) {
+static void put_resident_first(struct moe *moe) {
     uint32_t *ids = moe->groups.ids;
     for (uint32_t i = 0, front = 0; i < moe->groups.count; i++) {
-        if (ds4p_pager_locate(moe->pager, layer, ids[i]) != DS4P_TIER_VRAM) continue;
+        if (moe->standings[i].tier != DS4P_TIER_VRAM) continue;
         uint32_t id = ids[i];
         ids[i] = ids[front];
         ids[front++] = id;
@@ -130,7 +150,8 @@ static void put_resident_first(struct moe *moe, uint32_t layer) {
 }
 
 /* Up to `limit` of the groups' experts from `*next` on; NULL if none is left, or on failure. */
-static ds4p_lease *acquire(struct step *step, uint32_t layer, uint32_t *next, uint32_t limit) {
+static ds4p_lease *acquire(struct step *step, uint32_t layer, uint32_t *next, uint32_t limit,
+                           const bool *on_host) {
     const struct expert_groups *groups = &step->moe->groups;
     uint32_t left = groups->count - *next;
     if (left == 0 || !step_ok(step)) return NULL;
@@ -138,48 +159,79 @@ static ds4p_lease *acquire(struct step *step, uint32_t layer, uint32_t *next, ui
                             .layer = layer,
                             .ids = groups->ids + *next,
                             .count = left < limit ? left : limit,
-                            .phase = step->phase};
+                            .phase = step->phase,
+                            .on_host = on_host};
     *next += request.count;
     ds4p_lease *lease;
     return ds4p_pager_acquire(step->moe->pager, &request, &lease, &step->error) == DS4P_OK ? lease
                                                                                            : NULL;
 }
 
-/* Launches the lease's experts as they become ready, and releases it whatever happens. */
-static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
-    const struct expert_groups *groups = &step->moe->groups;
-    const ds4p_expert *const *ready;
-    uint32_t count;
-    while (step_ok(step) &&
-           ds4p_lease_next(lease, step->stream, &ready, &count, &step->error) == DS4P_OK &&
-           count > 0) {
-        op->experts.job_count = count;
-        for (uint32_t i = 0; i < count; i++)
-            op->experts.jobs[i] = (struct expert_job){.gate = ready[i]->parts[PART_GATE],
-                                                      .up = ready[i]->parts[PART_UP],
-                                                      .down = ready[i]->parts[PART_DOWN],
-                                                      .first = groups->first[ready[i]->id],
-                                                      .count = groups->use_count[ready[i]->id]};
-        step_launch(step, op);
+/* The lease's next experts. Rather than wait for the disk, the CPU first does what it has. */
+static uint32_t next_experts(struct step *step, ds4p_lease *lease,
+                             const ds4p_expert *const **ready) {
+    bool blocks = ds4p_lease_would_block(lease);
+    if (blocks) {
+        host_experts_run(&step->moe->host, step);
+        timeline_charge(step->timeline, TIME_DEVICE);
     }
+    uint32_t count = 0;
+    if (step_ok(step)) ds4p_lease_next(lease, step->stream, ready, &count, &step->error);
+    if (blocks) timeline_charge(step->timeline, TIME_DISK);
+    return step_ok(step) ? count : 0;
+}
+
+/* Computes the lease's experts as they become ready, and releases it whatever happens. */
+static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
+    struct moe *moe = step->moe;
+    const ds4p_expert *const *ready;
+    for (uint32_t count; (count = next_experts(step, lease, &ready)) > 0;) {
+        op->experts.job_count = 0;
+        for (uint32_t i = 0; i < count; i++) {
+            struct expert_job job = {.gate = ready[i]->parts[PART_GATE],
+                                     .up = ready[i]->parts[PART_UP],
+                                     .down = ready[i]->parts[PART_DOWN],
+                                     .first = moe->groups.first[ready[i]->id],
+                                     .count = moe->groups.use_count[ready[i]->id]};
+            if (ready[i]->tier == DS4P_TIER_RAM)
+                host_experts_add(&moe->host, job);
+            else
+                op->experts.jobs[op->experts.job_count++] = job;
+        }
+        if (op->experts.job_count > 0) step_launch(step, op);
+    }
+    host_experts_run(&moe->host, step);
     ds4p_lease_release(lease, step->stream, step_ok(step) ? &step->error : NULL);
+}
+
+static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op,
+                             struct conditions conditions) {
+    struct moe *moe = step->moe;
+    bool on_host = host_experts_apply(&moe->host, step, moe->network->top_k);
+    if (on_host)
+        host_experts_assign(&moe->host, op, moe->groups.uses,
+                            expert_bytes(&moe->network->moe[layer]), moe->standings,
+                            moe->groups.count, conditions, step->timeline->mark, moe->on_host);
+    uint32_t next = 0;
+    ds4p_lease *lease =
+        acquire(step, layer, &next, moe->groups.count, on_host ? moe->on_host : NULL);
+    if (!lease) return;
+    lookahead_advance(step, layer, moe->standings, conditions);
+    timeline_charge(step->timeline, TIME_OTHER);
+    run_lease(step, lease, op);
 }
 
 /* A prompt wants more experts than one lease can hold. Then two leases take turns, so that one
  * loads while the other computes. */
-static void run_leases(struct step *step, uint32_t layer, struct op *op) {
-    struct moe *moe = step->moe;
-    uint32_t room = ds4p_pager_lease_limit(moe->pager, layer), each = moe->groups.count;
-    if (each > room || each > EXPERTS_MAX_JOBS) {
-        each = room >= 2 * EXPERTS_MAX_JOBS ? EXPERTS_MAX_JOBS : room > 1 ? room / 2 : 1;
-        put_resident_first(moe, layer);
-    }
+static void run_in_turns(struct step *step, uint32_t layer, struct op *op, uint32_t room) {
+    uint32_t each = room >= 2 * EXPERTS_MAX_JOBS ? EXPERTS_MAX_JOBS : room > 1 ? room / 2 : 1;
+    put_resident_first(step->moe);
     uint32_t next = 0;
-    ds4p_lease *lease = acquire(step, layer, &next, each);
+    ds4p_lease *lease = acquire(step, layer, &next, each, NULL);
     while (lease) {
-        ds4p_lease *following = room > 1 ? acquire(step, layer, &next, each) : NULL;
+        ds4p_lease *following = room > 1 ? acquire(step, layer, &next, each, NULL) : NULL;
         run_lease(step, lease, op);
-        lease = following ? following : acquire(step, layer, &next, each);
+        lease = following ? following : acquire(step, layer, &next, each, NULL);
     }
 }
 
@@ -201,14 +253,23 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
         step_launch(step, &op);
         return;
     }
-    op.experts.uses = group_uses(step, index);
-    if (step_ok(step)) run_leases(step, index, &op);
+    op.experts.uses = group_uses(step);
+    if (!step_ok(step)) return;
+    struct moe *moe = step->moe;
+    uint32_t count = moe->groups.count, room = ds4p_pager_lease_limit(moe->pager, index);
+    struct conditions conditions =
+        pager_survey(moe->pager, index, moe->groups.ids, count, moe->standings);
+    if (count <= room && count <= EXPERTS_MAX_JOBS)
+        run_in_one_lease(step, index, &op, conditions);
+    else
+        run_in_turns(step, index, &op, room);
 }
 
 void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,
               bool accumulate) {
-    const struct moe *moe = step->moe;
+    struct moe *moe = step->moe;
     const struct network *network = moe->network;
+    moe->host.uses = 0;
     bool has_shared = network->moe[layer].shared[PART_GATE].rows > 0;
     if (step->on_layer && step_ok(step)) step->on_layer(step, layer);
     route(step, layer, x);
@@ -216,6 +277,8 @@ void step_moe(struct step *step, uint32_t layer, const float *x, float *out, flo
     run_routed_experts(step, layer, x);
     step_launch(step, &(struct op){.kind = OP_COMBINE,
                                    .combine = {.rows = moe->rows,
+                                               .host_rows = moe->host.rows,
+                                               .host_uses = moe->host.uses,
                                                .weights = moe->weights,
                                                .shared = has_shared ? moe->shared_rows : NULL,
                                                .out = out,

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "runtime/expert_groups.h"
-#include "runtime/step.h"
+#include "runtime/host_experts.h"
+#include "runtime/lookahead.h"
 
 struct moe {
     const struct network *network;
     ds4p_pager *pager;
-    struct event *routed; /* the router's choice has reached `chosen` */
-    bool hints;
+    struct event *routed; /* the router's choice, and its input, have reached shared memory */
+    struct host_experts host;
+    struct lookahead lookahead;
 
     /* Device memory. */
     float *logits, *weights, *rows, *shared_rows;
@@ -16,15 +18,24 @@ struct moe {
 
     /* Shared memory. */
     uint32_t *chosen;
-    uint32_t *forced; /* [layers][batch][top_k]: the host runs layers ahead of the device */
-    uint32_t *staged_uses;
+    uint32_t *forced; /* [layers][batch][top_k] */
     size_t forced_stride;
+    uint32_t replayed_from; /* the first layer whose routing the caller gave */
 
+    /* The layer in hand; the arrays follow groups.ids. */
     struct expert_groups groups;
+    struct standing standings[ROUTE_MAX_EXPERTS];
+    bool on_host[ROUTE_MAX_EXPERTS];
 };
 
 void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
                  struct arena *device, struct arena *shared);
 
-/* Looks up the experts that the step's tokens fix, and tells the pager of them. */
-void moe_begin(struct step *step);
+/* Before a step's first layer. `routing` and `routing_layers` are as in ds4p_batch. */
+void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_layers);
+
+/* The layer's choice, [tokens][top_k], if the router does not make it; else NULL. */
+uint32_t *moe_forced_choice(const struct moe *moe, uint32_t layer);
+
+/* Waits for the experts that queued kernels need, so that the wait is not taken for their work. */
+void moe_await_copies(struct step *step);

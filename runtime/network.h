@@ -87,3 +87,10 @@ void network_close(struct network *network);
 static inline uint64_t expert_part_bytes(const struct gguf_tensor *tensor) {
     return tensor->bytes / tensor->shape[2];
 }
+
+static inline double expert_bytes(const struct moe_layer *layer) {
+    uint64_t bytes = 0;
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        bytes += expert_part_bytes(layer->experts[part]);
+    return (double)bytes;
+}

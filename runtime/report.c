@@ -14,8 +14,39 @@ static json_t *text(const char *string) {
 }
 
 static json_t *phase_report(const struct phase_counters *phase) {
-    return json_pack("{sI sf sf}", "tokens", integer(phase->tokens), "seconds", phase->seconds,
-                     "tokens_per_s", phase->seconds > 0 ? phase->tokens / phase->seconds : 0.0);
+    double seconds = timeline_total(&phase->timeline);
+    return json_pack("{sI sf sf sI}", "tokens", integer(phase->tokens), "seconds", seconds,
+                     "tokens_per_s", seconds > 0 ? (double)phase->tokens / seconds : 0.0,
+                     "cpu_experts", integer(phase->cpu_experts));
+}
+
+static json_t *decode_report(const struct engine_counters *counters) {
+    const struct phase_counters *phase = &counters->phases[DS4P_PHASE_DECODE];
+    const double *seconds = phase->timeline.seconds;
+    const struct latencies *latencies = &counters->latencies;
+    json_t *report = phase_report(phase);
+    // clang-format off
+    json_object_update_new(report, json_pack("{s{sf sf sf sf sf} s{sf sf sf sf}}",
+        "time_s",
+            "device", seconds[TIME_DEVICE],
+            "copies", seconds[TIME_COPIES],
+            "disk", seconds[TIME_DISK],
+            "cpu_experts", seconds[TIME_CPU_EXPERTS],
+            "other", seconds[TIME_OTHER],
+        "latency_s",
+            "p50", latencies_quantile(latencies, 0.5),
+            "p90", latencies_quantile(latencies, 0.9),
+            "p99", latencies_quantile(latencies, 0.99),
+            "max", latencies->longest));
+    // clang-format on
+    return report;
+}
+
+static json_t *guesses_report(const struct engine_counters *counters) {
+    const struct guesses *guesses = &counters->guesses;
+    return json_pack("{sI sI sI sI}", "right", integer(guesses->right), "wrong",
+                     integer(guesses->wrong), "missed", integer(guesses->missed), "tokens_acted_on",
+                     integer(counters->tokens_prefetching));
 }
 
 static json_t *model_report(const ds4p_model_info *model) {
@@ -65,19 +96,37 @@ static json_t *plan_report(const ds4p_plan *plan) {
 static json_t *settings_report(const ds4p_engine *engine) {
     static const char *const prefetch_names[] = {"auto", "exact", "off"};
     const ds4p_engine_options *options = &engine->options;
-    return json_pack("{ss sb sb si}", "prefetch", prefetch_names[options->prefetch], "strict",
-                     options->strict, "no_rounding", options->no_rounding, "threads",
-                     engine->device_info->threads);
+    static const char *const switch_names[] = {"auto", "on", "off"};
+    json_t *report =
+        json_pack("{ss ss sb sb si}", "prefetch", prefetch_names[options->prefetch], "cpu_experts",
+                  switch_names[options->cpu_experts], "strict", options->strict, "no_rounding",
+                  options->no_rounding, "threads", engine->device_info->threads);
+    const struct degradation *degradation = &engine->buffers.moe.lookahead.degradation;
+    if (degradation->on)
+        json_object_set_new(
+            report, "degraded_guesses",
+            json_pack("{sf sf}", "recall", degradation->recall, "waste", degradation->waste));
+    return report;
 }
 
 ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error) {
+    pthread_mutex_lock(&engine->counters_lock);
+    struct engine_counters counters = engine->counters;
+    pthread_mutex_unlock(&engine->counters_lock);
     json_t *report = pager_report(engine->pager);
-    json_t *ours = json_pack(
-        "{so so sf sf so so so so}", "decode", phase_report(&engine->phases[DS4P_PHASE_DECODE]),
-        "prefill", phase_report(&engine->phases[DS4P_PHASE_PREFILL]), "load_s",
-        engine->load_seconds, "first_token_s", engine->first_token_seconds, "model",
-        model_report(&engine->model->info), "device", device_report(engine), "plan",
-        plan_report(&engine->plan), "settings", settings_report(engine));
+    // clang-format off
+    json_t *ours = json_pack("{so so sf sf so s{sf} so so so so}",
+        "decode", decode_report(&counters),
+        "prefill", phase_report(&counters.phases[DS4P_PHASE_PREFILL]),
+        "load_s", counters.load_seconds,
+        "first_token_s", counters.first_token_seconds,
+        "guesses", guesses_report(&counters),
+        "cpu", "bytes_per_s", counters.cpu_bytes_per_second,
+        "model", model_report(&engine->model->info),
+        "device", device_report(engine),
+        "plan", plan_report(&engine->plan),
+        "settings", settings_report(engine));
+    // clang-format on
     if (json_object_update_recursive(report, ours) != 0) {
         json_decref(report);
         report = NULL;

@@ -28,3 +28,7 @@ void step_matmul(struct step *step, const struct matrix *weights, const float *x
                                               .count = 1,
                                               .products = {{*weights, out}}}});
 }
+
+void step_move(struct step *step, const float *from, float *to, size_t count) {
+    step_launch(step, &(struct op){.kind = OP_MOVE, .move = {from, to, count}});
+}

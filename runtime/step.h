@@ -6,6 +6,7 @@
 
 #include "kernels/device.h"
 #include "runtime/network.h"
+#include "runtime/timeline.h"
 
 struct step {
     uint32_t tokens;
@@ -19,6 +20,7 @@ struct step {
     struct device *device; /* NULL in a dry step */
     struct stream *stream;
     struct moe *moe;
+    struct timeline *timeline;
     /* Called before each layer's experts; or NULL. It may fail the step. */
     void (*on_layer)(struct step *step, uint32_t layer);
     void *user;
@@ -45,6 +47,9 @@ void step_launch(struct step *step, struct op *op);
 /* out = weights . x */
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,
                  uint32_t tokens);
+
+/* Copies a few rows, to or from shared memory too. */
+void step_move(struct step *step, const float *from, float *to, size_t count);
 
 /* A layer's mixture of experts: out = scale * moe(x), added to `out` if `accumulate`. */
 void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,

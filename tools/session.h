@@ -17,8 +17,9 @@ struct session_settings {
     struct model_source model;
     const char *device, *policy, *stats_json;
     struct integer context, batch, threads, vram, ram, vram_slots, ram_slots;
-    int prefetch; /* a ds4p_prefetch */
-    int io;       /* a ds4p_io */
+    int cpu_experts; /* a ds4p_switch */
+    int prefetch;    /* a ds4p_prefetch */
+    int io;          /* a ds4p_io */
     bool strict, no_rounding, wait_fill;
 };
 

@@ -115,6 +115,7 @@ typedef struct ds4p_engine_options {
     uint32_t batch;                 /* prompt tokens evaluated together */
     const char *policy;
     ds4p_prefetch prefetch;
+    ds4p_switch cpu_experts; /* whether the CPU computes misses; on: all of them */
     ds4p_io io;
     bool strict;
     bool no_rounding; /* for checking: float activations and sequence state */
@@ -160,6 +161,10 @@ typedef struct ds4p_batch {
     void (*on_logits)(void *user, size_t index, const float *logits);
     size_t logits_from;
     void *user;
+    /* For benchmarks: experts to use in place of the routers' choice, in the last `routing_layers`
+     * layers, as [count][routing_layers][top_k]. This changes the answer. */
+    const uint32_t *routing;
+    uint32_t routing_layers;
 } ds4p_batch;
 
 /* Appends tokens to the sequence. After DS4P_INVALID or DS4P_CONTEXT_FULL the sequence is as it
@@ -172,7 +177,7 @@ uint32_t ds4p_engine_position(const ds4p_engine *engine);
 /* Empties the sequence. The experts stay where they are. */
 void ds4p_engine_reset(ds4p_engine *engine);
 
-/* The counters as JSON (docs/stats.md), for the caller to free. */
+/* The counters as JSON (docs/stats.md), for the caller to free. Any thread may call it. */
 ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error);
 
 /* ---- Sampling ---- */
