@@ -20,7 +20,7 @@
 
 enum {
     PIECE_BYTES = 512 << 10,
-    BACKGROUND_DEPTH = 16,
+    BACKGROUND_DEPTH = READER_DEPTH / 2,
     MAX_STALLS = 3, /* tries in a row that bring no bytes */
 };
 
@@ -210,7 +210,7 @@ static ds4p_status start_reader(struct disk *disk, ds4p_error *error) {
         ds4p_error why;
         ds4p_status status = uring_reader_start(disk, &disk->reader, &why);
         if (status == DS4P_OK) return DS4P_OK;
-        if (status != DS4P_UNSUPPORTED) return fail(error, status, "%s", why.message);
+        if (status != DS4P_UNSUPPORTED) return fail_as(error, &why);
         if (io == DS4P_IO_URING) return fail(error, DS4P_IO, "%s. Use --io threads.", why.message);
         TRY(fallback_take(disk->settings.files->fallbacks, FALLBACK_THREADS, error, "%s",
                           why.message));

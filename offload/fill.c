@@ -125,8 +125,7 @@ ds4p_status ds4p_pager_wait_fill(ds4p_pager *pager, double seconds, uint64_t *do
     *total_bytes = total;
     *done_bytes = !pager->fill.filling ? total : read < total ? read : total - 1;
     ds4p_status status = mover_status(mover, error);
-    if (status == DS4P_OK && mover->fill.error.status)
-        status = fail(error, mover->fill.error.status, "%s", mover->fill.error.message);
+    if (status == DS4P_OK && mover->fill.error.status) status = fail_as(error, &mover->fill.error);
     pthread_mutex_unlock(&mover->lock);
     return status;
 }

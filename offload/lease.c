@@ -260,7 +260,7 @@ static ds4p_status next_group(ds4p_lease *lease, ds4p_stream stream, uint32_t *c
     while ((arrival = earliest_arrival(lease)) == AWAITED)
         pthread_cond_wait(&mover->changed, &mover->lock);
     TRY(mover_status(mover, error));
-    if (arrival == LOST) return fail(error, mover->failure.status, "%s", mover->failure.message);
+    if (arrival == LOST) return fail_as(error, &mover->failure);
     if (arrival == UPLOADING) TRY(check_device(order_after_uploads(lease, stream), error));
     for (uint32_t i = 0; i < lease->count; i++)
         if (!lease->handed_out[i] && arrival_of(lease, i) == arrival)

@@ -20,8 +20,7 @@ static struct route *route_of(struct mover *mover, const struct transfer *copy) 
 }
 
 ds4p_status mover_status(const struct mover *mover, ds4p_error *error) {
-    if (mover->broken.status == DS4P_OK) return DS4P_OK;
-    return fail(error, mover->broken.status, "%s", mover->broken.message);
+    return mover->broken.status ? fail_as(error, &mover->broken) : DS4P_OK;
 }
 
 /* ---- Submitting ---- */

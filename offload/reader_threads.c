@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { WORKERS = 16 };
+enum { WORKERS = READER_DEPTH };
 
 struct thread_reader {
     struct reader base;
