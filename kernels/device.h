@@ -48,6 +48,9 @@ struct device_usage {
 struct device {
     const struct backend *backend;
     struct device_info info; /* as it was on opening */
+    /* Keeps later launches off a GPU's matrix units, which changes the last bits of matrix
+     * arithmetic. It starts false. Set it only while no other thread launches. */
+    bool portable_tiles;
 };
 
 struct backend {

@@ -5,11 +5,12 @@
 /* Room for a backend to align and pad the arrays that it keeps in scratch. */
 enum { SCRATCH_SLACK = 4096 };
 
-/* Activations rounded to int8 with their scales and sums, or to halves. The CPU pads each row to
- * whole tiles. */
+/* Activations rounded to int8 with their scales and sums, or to halves with a scale for each row.
+ * The CPU pads each row to whole tiles. */
 static size_t rounded_bytes(size_t rows, size_t cols) {
     size_t tiled = (cols + TILE_VALUES - 1) / TILE_VALUES * sizeof(struct rounded_tile);
-    return rows * (cols * 2 > tiled ? cols * 2 : tiled) + SCRATCH_SLACK;
+    size_t halves = cols * sizeof(uint16_t) + sizeof(float);
+    return rows * (halves > tiled ? halves : tiled) + SCRATCH_SLACK;
 }
 
 static size_t experts_scratch_bytes(const struct experts_op *op) {

@@ -160,6 +160,7 @@ device_fault gpu_open(uint32_t index, const device_settings *, device **opened) 
     if (!card) return "out of memory while opening the GPU";
     card->backend = ds4p_backend();
     card->info = info;
+    card->portable_tiles = false;
     card->starts_early = can_start_early(probe);
     *opened = card;
     return nullptr;
@@ -310,7 +311,9 @@ device_fault gpu_zero(device *card, stream *on, void *memory, size_t bytes) {
 
 device_fault gpu_launch(device *card, stream *on, const op *work) {
     TRY(enter(card));
-    return launch_op({native(on), card->info.processors, gpu_of(card).starts_early}, *work);
+    return launch_op(
+        {native(on), card->info.processors, gpu_of(card).starts_early, card->portable_tiles},
+        *work);
 }
 
 backend make_backend() {

@@ -13,6 +13,7 @@ struct queue {
     hipStream_t stream;
     uint32_t processors;
     bool starts_early; /* see await_inputs() */
+    bool portable_tiles;
 };
 
 /* NULL for hipSuccess, else "`doing` failed: " and the runtime's reason. */
