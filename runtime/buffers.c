@@ -10,7 +10,7 @@ static uint32_t smaller(uint32_t a, uint32_t b) {
 void buffers_place(struct buffers *buffers, struct network *network, void *state, void *scratch,
                    void *shared) {
     struct workspace *workspace = &buffers->workspace;
-    workspace->state = (struct arena){.base = state};
+    workspace->state = (struct state_layout){{.base = state}, workspace->state.regions, 0};
     workspace->scratch = (struct arena){.base = scratch};
     buffers->shared = (struct arena){.base = shared};
 

@@ -32,9 +32,14 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
     TRY(check_device(
         device->backend->alloc_shared(device, buffers->shared.used, &engine->shared_memory),
         error));
+    struct state_layout *state = &buffers->workspace.state;
+    state->regions = calloc(state->region_count, sizeof *state->regions);
+    if (!state->regions) return fail_out_of_memory(error);
     buffers_place(buffers, engine->network, engine->state_memory, engine->scratch_memory,
                   engine->shared_memory);
     TRY(check_device(device->backend->stream_create(device, &engine->stream), error));
+    TRY(sequence_init(&engine->sequence, (struct device_state){device, engine->stream, state},
+                      plan->context, engine->options.cache_bytes, error));
     return check_device(device->backend->event_create(device, false, &buffers->moe.routed), error);
 }
 
@@ -125,6 +130,8 @@ void ds4p_engine_close(ds4p_engine *engine) {
     if (engine->scratch_memory) backend->free(device, engine->scratch_memory);
     if (engine->shared_memory) backend->free_shared(device, engine->shared_memory);
     if (engine->helper) engine->helper->backend->close(engine->helper);
+    sequence_free(&engine->sequence);
+    free(engine->buffers.workspace.state.regions);
     network_close(engine->network);
     pthread_mutex_destroy(&engine->counters_lock);
     free(engine);

@@ -5,6 +5,7 @@
 #include "runtime/latency.h"
 #include "runtime/model.h"
 #include "runtime/progress.h"
+#include "runtime/sequence.h"
 
 #include <pthread.h>
 
@@ -18,6 +19,7 @@ struct engine_counters {
     struct phase_counters phases[2]; /* by ds4p_phase */
     struct latencies latencies;      /* of decoded tokens */
     struct guesses guesses;
+    struct sequence_counters sequence; /* as of the latest prompt */
     uint64_t tokens_prefetching;
     double cpu_bytes_per_second;
     double load_seconds, first_token_seconds;
@@ -38,10 +40,14 @@ struct ds4p_engine {
     void *weight_memory, *state_memory, *scratch_memory, *shared_memory;
     struct buffers buffers;
 
-    uint32_t position;
+    struct sequence sequence;
     const float *logits; /* NULL while the sequence is empty */
 
     double opened_at;
     pthread_mutex_t counters_lock; /* held to write them, and by other threads to read them */
     struct engine_counters counters;
 };
+
+/* Checks that these are tokens of the model, and fit in the context after `position` others. */
+ds4p_status engine_check_tokens(const ds4p_engine *engine, const ds4p_token *tokens, size_t count,
+                                uint32_t position, ds4p_error *error);

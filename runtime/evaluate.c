@@ -97,7 +97,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     struct timeline timeline = engine->counters.phases[evaluation->phase].timeline;
     timeline.mark = clock_seconds();
     struct step step = {.tokens = tokens,
-                        .position = engine->position,
+                        .position = ds4p_engine_position(engine),
                         .embeddings = buffers->embeddings,
                         .arithmetic = evaluation->arithmetic,
                         .ids = evaluation->batch.tokens + evaluation->done,
@@ -118,7 +118,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     deliver_logits(evaluation, &step);
     finish(&step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
-    engine->position += tokens;
+    TRY(sequence_append(&engine->sequence, step.ids, tokens, error));
     evaluation->done += tokens;
     count_chunk(evaluation, &step);
     return DS4P_OK;
@@ -149,19 +149,26 @@ static ds4p_status check_routing(const struct network *network, const ds4p_batch
     return DS4P_OK;
 }
 
-static ds4p_status check_batch(const ds4p_engine *engine, const ds4p_batch *batch,
-                               ds4p_error *error) {
+ds4p_status engine_check_tokens(const ds4p_engine *engine, const ds4p_token *tokens, size_t count,
+                                uint32_t position, ds4p_error *error) {
     uint32_t vocabulary = engine->network->vocabulary;
-    if (batch->count == 0 || !batch->tokens)
+    if (count == 0 || !tokens)
         return fail(error, DS4P_INVALID, "there are no tokens to evaluate. Give at least one.");
-    for (size_t i = 0; i < batch->count; i++)
-        if ((uint32_t)batch->tokens[i] >= vocabulary)
+    for (size_t i = 0; i < count; i++)
+        if ((uint32_t)tokens[i] >= vocabulary)
             return fail(error, DS4P_INVALID, "there is no token %d: this model's ids are 0 to %u.",
-                        batch->tokens[i], vocabulary - 1);
-    if (batch->count > engine->plan.context - engine->position)
+                        tokens[i], vocabulary - 1);
+    if (count > engine->plan.context - position)
         return fail(error, DS4P_CONTEXT_FULL,
                     "%zu tokens do not fit in a context of %u. Raise --ctx, or shorten the text.",
-                    engine->position + batch->count, engine->plan.context);
+                    position + count, engine->plan.context);
+    return DS4P_OK;
+}
+
+static ds4p_status check_batch(const ds4p_engine *engine, const ds4p_batch *batch,
+                               ds4p_error *error) {
+    TRY(engine_check_tokens(engine, batch->tokens, batch->count, ds4p_engine_position(engine),
+                            error));
     return check_routing(engine->network, batch, error);
 }
 
@@ -176,8 +183,13 @@ ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_
                             : count > DECODE_MAX_TOKENS ? ARITHMETIC_MATRIX
                                                         : ARITHMETIC_DECODE;
     ds4p_status status = evaluate(&evaluation, error);
+    if (status == DS4P_OK) return status;
     /* Some layers have seen the chunk and some have not. */
-    if (status != DS4P_OK) ds4p_engine_reset(engine);
+    engine->logits = NULL;
+    if (status == DS4P_CANCELLED)
+        sequence_recover(&engine->sequence);
+    else
+        ds4p_engine_reset(engine);
     return status;
 }
 
@@ -186,10 +198,10 @@ const float *ds4p_engine_logits(const ds4p_engine *engine) {
 }
 
 uint32_t ds4p_engine_position(const ds4p_engine *engine) {
-    return engine->position;
+    return engine->sequence.live.length;
 }
 
 void ds4p_engine_reset(ds4p_engine *engine) {
-    engine->position = 0;
+    history_truncate(&engine->sequence.live, 0);
     engine->logits = NULL;
 }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "kernels/ops.h"
-#include "runtime/arena.h"
 #include "runtime/gguf.h"
+#include "runtime/state.h"
 
 struct binder;
 struct step;
@@ -58,11 +58,11 @@ struct network {
 
 /* What lay_out() is asked for. */
 struct workspace {
-    uint32_t context;     /* tokens in the sequence */
-    uint32_t batch;       /* tokens in a step, at most */
-    bool no_rounding;     /* keep sequence state as floats */
-    struct arena state;   /* lasts between steps; starts with any content */
-    struct arena scratch; /* lasts from forward() to the head() calls that follow it */
+    uint32_t context;          /* tokens in the sequence */
+    uint32_t batch;            /* tokens in a step, at most */
+    bool no_rounding;          /* keep sequence state as floats */
+    struct state_layout state; /* lasts between steps */
+    struct arena scratch;      /* lasts from forward() to the head() calls that follow it */
 };
 
 struct architecture {

@@ -92,7 +92,7 @@ static void measure(struct planner *planner) {
     struct buffers buffers = {0};
     buffers_measure(&buffers, planner->network, plan->context, plan->batch,
                     planner->options->no_rounding);
-    plan->state_bytes = buffers.workspace.state.used;
+    plan->state_bytes = buffers.workspace.state.arena.used;
     plan->scratch_bytes = buffers.workspace.scratch.used;
 }
 

@@ -49,6 +49,12 @@ static json_t *guesses_report(const struct engine_counters *counters) {
                      integer(counters->tokens_prefetching));
 }
 
+static json_t *cache_report(const ds4p_engine *engine, const struct sequence_counters *counters) {
+    return json_pack("{sI si sI sI}", "reused_tokens", integer(counters->reused_tokens),
+                     "conversations", counters->held, "bytes", integer(counters->bytes), "budget",
+                     integer(engine->sequence.budget));
+}
+
 static json_t *model_report(const ds4p_model_info *model) {
     return json_pack("{so ss si si si sI sI}", "name", text(model->name), "architecture",
                      model->architecture, "layers", model->layers, "experts", model->experts,
@@ -115,13 +121,14 @@ ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *err
     pthread_mutex_unlock(&engine->counters_lock);
     json_t *report = pager_report(engine->pager);
     // clang-format off
-    json_t *ours = json_pack("{so so sf sf so s{sf} so so so so}",
+    json_t *ours = json_pack("{so so sf sf so s{sf} so so so so so}",
         "decode", decode_report(&counters),
         "prefill", phase_report(&counters.phases[DS4P_PHASE_PREFILL]),
         "load_s", counters.load_seconds,
         "first_token_s", counters.first_token_seconds,
         "guesses", guesses_report(&counters),
         "cpu", "bytes_per_s", counters.cpu_bytes_per_second,
+        "prompt_cache", cache_report(engine, &counters.sequence),
         "model", model_report(&engine->model->info),
         "device", device_report(engine),
         "plan", plan_report(&engine->plan),

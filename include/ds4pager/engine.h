@@ -124,6 +124,7 @@ typedef struct ds4p_engine_options {
     bool (*on_progress)(void *user, ds4p_stage stage, uint64_t done, uint64_t total);
     void (*on_fallback)(void *user, const char *message); /* as in ds4p_pager_options */
     void *user;
+    uint64_t cache_bytes; /* host memory for ds4p_engine_read_prompt(); by default, 2 GiB */
 } ds4p_engine_options;
 
 /* Where the memory goes, in bytes. */
@@ -168,14 +169,30 @@ typedef struct ds4p_batch {
 } ds4p_batch;
 
 /* Appends tokens to the sequence. After DS4P_INVALID or DS4P_CONTEXT_FULL the sequence is as it
- * was; after any other failure it is empty. */
+ * was; after DS4P_CANCELLED it is some prefix, perhaps empty; after any other failure, empty. */
 ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_error *error);
 /* The logits that follow the sequence, one per token of the vocabulary, until the next evaluation.
- * NULL if the sequence is empty. */
+ * NULL if the sequence is empty or was cut short. */
 const float *ds4p_engine_logits(const ds4p_engine *engine);
 uint32_t ds4p_engine_position(const ds4p_engine *engine);
 /* Empties the sequence. The experts stay where they are. */
 void ds4p_engine_reset(ds4p_engine *engine);
+
+typedef struct ds4p_prompt {
+    size_t size;
+    const ds4p_token *tokens;
+    size_t count;
+    /* How many of them the conversation's next prompt will begin with; by default, all but one. A
+     * model whose state cannot be rewound takes a snapshot there. */
+    size_t settled;
+    bool fresh; /* reuse nothing: give the logits of ds4p_engine_eval() on an empty sequence */
+} ds4p_prompt;
+
+/* Makes the prompt the sequence, evaluating only what follows the longest prefix that the engine
+ * has kept: of this sequence, or of earlier ones, which it holds within `cache_bytes`. Reuse may
+ * change the last bits of logits. `reused` may be NULL. It fails as ds4p_engine_eval() does. */
+ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *prompt, size_t *reused,
+                                    ds4p_error *error);
 
 /* The counters as JSON (docs/stats.md), for the caller to free. Any thread may call it. */
 ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error);

@@ -109,13 +109,13 @@ static void lay_out(struct network *network, struct workspace *workspace) {
     size_t q_width = (size_t)model->heads * model->head_size;
     size_t kv_width = (size_t)model->kv_heads * model->head_size;
     enum tensor_type type = workspace->no_rounding ? TYPE_F32 : TYPE_F16;
-    size_t cache_bytes = type_bytes(type, workspace->context * kv_width);
+    size_t row_bytes = type_bytes(type, kv_width);
     for (uint32_t i = 0; i < network->layers; i++) {
         struct kv_cache *cache = &model->layers[i].cache;
         *cache = (struct kv_cache){
             .type = type, .kv_heads = model->kv_heads, .head_size = model->head_size};
-        cache->keys = arena_take(&workspace->state, cache_bytes);
-        cache->values = arena_take(&workspace->state, cache_bytes);
+        cache->keys = state_growing(&workspace->state, workspace->context, row_bytes, 1);
+        cache->values = state_growing(&workspace->state, workspace->context, row_bytes, 1);
     }
     model->normed = arena_floats(&workspace->scratch, workspace->batch, network->width);
     model->q = arena_floats(&workspace->scratch, workspace->batch, q_width);

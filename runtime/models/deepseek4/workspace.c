@@ -1,15 +1,10 @@
-/* Places DeepSeek V4's sequence state and activations.
- *
- * The state has two parts, in this order:
- *  (1) Rolling: every layer's window and pools, of a size that the context does not change. A step
- *      overwrites them, so returning to an earlier position needs a copy made there.
- *  (2) Growing: compressed rows. Each is written once, and none beyond the position is read. */
+/* Places DeepSeek V4's sequence state and activations. Windows and pools roll; compressed rows
+ * grow. */
 #include "kernels/deepseek4_math.h"
 #include "runtime/models/deepseek4/model.h"
 
-static void take_rows(struct arena *arena, struct v4_rows *rows, uint32_t capacity) {
-    rows->capacity = capacity;
-    rows->data = arena_take(arena, (size_t)capacity * v4_row_bytes(rows));
+static size_t all_rows_bytes(const struct v4_rows *rows) {
+    return (size_t)rows->capacity * v4_row_bytes(rows);
 }
 
 static enum v4_row_format format_in(const struct workspace *workspace, enum v4_row_format rounded) {
@@ -20,11 +15,12 @@ static void place_rolling_state(const struct v4_shape *shape, struct v4_layer *l
                                 struct workspace *workspace) {
     layer->window = (struct v4_rows){.format = format_in(workspace, V4_ROWS_FP8),
                                      .size = shape->head_size,
-                                     .rotary = shape->rotary};
-    take_rows(&workspace->state, &layer->window, shape->span + DECODE_MAX_TOKENS - 1);
+                                     .rotary = shape->rotary,
+                                     .capacity = shape->span + DECODE_MAX_TOKENS - 1};
+    layer->window.data = state_rolling(&workspace->state, all_rows_bytes(&layer->window));
     for (uint32_t i = 0; i < layer->compressor_count; i++) {
         struct v4_compressor *op = &layer->compressors[i].op;
-        op->pools = arena_take(&workspace->state, 2 * sizeof *op->pools * op->rows.size);
+        op->pools = state_rolling(&workspace->state, 2 * sizeof *op->pools * op->rows.size);
     }
 }
 
@@ -32,7 +28,9 @@ static void place_growing_state(struct v4_layer *layer, struct workspace *worksp
     for (uint32_t i = 0; i < layer->compressor_count; i++) {
         struct v4_rows *rows = &layer->compressors[i].op.rows;
         rows->format = format_in(workspace, i == V4_FOR_INDEXER ? V4_ROWS_FP4 : V4_ROWS_FP8);
-        take_rows(&workspace->state, rows, workspace->context / layer->ratio + 1);
+        rows->capacity = workspace->context / layer->ratio + 1;
+        rows->data =
+            state_growing(&workspace->state, rows->capacity, v4_row_bytes(rows), layer->ratio);
     }
 }
 
@@ -58,7 +56,8 @@ static void place_tile_buffers(struct v4_model *model, struct arena *arena, size
 
     buffers->long_window = model->layers[0].window;
     uint32_t capacity = buffers->long_window.capacity, needed = shape->span + tokens - 1;
-    take_rows(arena, &buffers->long_window, (needed + capacity - 1) / capacity * capacity);
+    buffers->long_window.capacity = (needed + capacity - 1) / capacity * capacity;
+    buffers->long_window.data = arena_take(arena, all_rows_bytes(&buffers->long_window));
 }
 
 void v4_lay_out(struct network *network, struct workspace *workspace) {
