@@ -6,11 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Far above any model's, and low enough that no sum of sizes overflows. */
-#define MAX_EXPERTS (UINT64_C(1) << 22)
-#define MAX_PART_BYTES (UINT64_C(1) << 36)
-#define MAX_OFFSET (UINT64_C(1) << 62)
-
 static ds4p_status check_shape(const ds4p_layout *layout, ds4p_error *error) {
     uint64_t keys = (uint64_t)layout->layers * layout->experts;
     if (!keys || keys > MAX_EXPERTS)

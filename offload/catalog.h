@@ -4,6 +4,11 @@
 
 #include "ds4pager/pager.h"
 
+/* Far above any model's, and low enough that no sum of sizes overflows. */
+#define MAX_EXPERTS (UINT64_C(1) << 22)
+#define MAX_PART_BYTES (UINT64_C(1) << 36)
+#define MAX_OFFSET (UINT64_C(1) << 62)
+
 enum {
     DISK_BLOCK = 4096, /* direct reads align their offset, length and address to this */
     PART_MARGIN = 64,  /* kernels may read this far on either side of a part */

@@ -215,6 +215,25 @@ ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p
 /* The counters as JSON (docs/stats.md), for the caller to free. Any thread may call it. */
 ds4p_status ds4p_pager_report(ds4p_pager *pager, char **json, ds4p_error *error);
 
+/* ---- Recorded routing ---- */
+
+/* A trace never changes, so any number of threads may share one. */
+typedef struct ds4p_trace ds4p_trace;
+
+typedef struct ds4p_trace_info {
+    const char *model; /* as the first file spells it, which need not be UTF-8 */
+    uint32_t layers, experts, top_k;
+    size_t tokens;            /* at least one */
+    const uint32_t *routing;  /* expert ids, as [tokens][layers][top_k] */
+    const ds4p_phase *phases; /* by token */
+} ds4p_trace_info;
+
+/* Reads moe-trace files of one shape (docs/pager.md), one after another. */
+ds4p_status ds4p_trace_open(const char *const *paths, size_t count, ds4p_trace **trace,
+                            ds4p_error *error);
+const ds4p_trace_info *ds4p_trace_describe(const ds4p_trace *trace);
+void ds4p_trace_close(ds4p_trace *trace);
+
 #ifdef __cplusplus
 }
 #endif

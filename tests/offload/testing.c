@@ -41,3 +41,13 @@ void remove_folder(char *folder) {
     assert_int_equal(nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS), 0);
     free(folder);
 }
+
+char *write_text(const char *folder, const char *name, const char *text) {
+    char *path;
+    assert_true(asprintf(&path, "%s/%s", folder, name) > 0);
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    assert_true(fputs(text, file) >= 0);
+    assert_int_equal(fclose(file), 0);
+    return path;
+}

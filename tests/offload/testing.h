@@ -28,3 +28,6 @@ void random_ids(uint64_t *state, uint32_t *ids, uint32_t count, uint32_t bound);
 /* A new, empty folder, for remove_folder() to remove and free. */
 char *make_folder(void);
 void remove_folder(char *folder);
+
+/* Writes a file there, and gives its path, for the caller to free. */
+char *write_text(const char *folder, const char *name, const char *text);
