@@ -1,5 +1,5 @@
-/* The inner loops of the CPU backend, in one version for each instruction set. All versions of
- * `round`, `activate` and the products give the same bits. */
+/* The inner loops of the CPU backend, in one version for each instruction set. All versions give
+ * the same bits. */
 #pragma once
 
 #include "kernels/arithmetic.h"

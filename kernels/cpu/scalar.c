@@ -107,15 +107,17 @@ static float cached_value(const struct cache_rows *rows, uint32_t r, uint32_t i)
 
 static void score(const struct cache_rows *rows, const float *query, float *scores) {
     for (uint32_t r = 0; r < rows->count; r++) {
-        float sum = 0;
-        for (uint32_t i = 0; i < rows->size; i++) sum += cached_value(rows, r, i) * query[i];
-        scores[r] = sum;
+        float a[8] = {0};
+        for (uint32_t i = 0; i < rows->size; i++)
+            a[i % 8] = fmaf(cached_value(rows, r, i), query[i], a[i % 8]);
+        scores[r] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]));
     }
 }
 
 static void blend(const struct cache_rows *rows, const float *weights, float *sum) {
     for (uint32_t r = 0; r < rows->count; r++)
-        for (uint32_t i = 0; i < rows->size; i++) sum[i] += weights[r] * cached_value(rows, r, i);
+        for (uint32_t i = 0; i < rows->size; i++)
+            sum[i] = fmaf(weights[r], cached_value(rows, r, i), sum[i]);
 }
 
 const struct cpu_kernels SCALAR_KERNELS = {

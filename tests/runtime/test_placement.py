@@ -5,7 +5,7 @@ from gguf import GGMLQuantizationType as Type
 from support.gguf_files import read_gguf, share_bytes, write_gguf
 from support.llama_cpp import llama
 from support.measure import assert_same_bits
-from support.program import DEVICE, Program
+from support.program import Program
 from support.small_model import Shape, small_metadata, small_tensors, write_small_model
 
 # Four sizes of expert.
@@ -113,13 +113,20 @@ def test_any_chunk_size(same_bits, batch):
     same_bits(*THREE_TIERS, "-b", batch)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [("--io", "auto"), ("--io", "threads"), ("--prefetch", "off"), ("--policy", "lru")],
-    ids=" ".join,
-)
-def test_any_way_of_fetching(same_bits, options):
-    same_bits(*THREE_TIERS, *options)
+@pytest.mark.parametrize("io", ["auto", "threads"])
+def test_any_way_of_reading(same_bits, io):
+    same_bits(*THREE_TIERS, "--io", io)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("prefetch", ["auto", "exact", "off"])
+@pytest.mark.parametrize("policy", ["auto", "lru"])
+@pytest.mark.parametrize("mode", ["on", "off", "auto"])
+def test_whoever_computes_a_miss(same_bits, mode, policy, prefetch):
+    options = ("--cpu-experts", mode, "--policy", policy, "--prefetch", prefetch)
+    decode = same_bits(*THREE_TIERS, *options, "--wait-fill", env={"DS4P_JITTER": "5"})
+    if mode != "auto":
+        assert (decode["cpu_experts"] > 0) == (mode == "on")
 
 
 @pytest.mark.parametrize("threads", [1, 3, 7])
@@ -127,10 +134,9 @@ def test_any_thread_count(same_bits, threads):
     same_bits(*THREE_TIERS, "-t", threads)
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="only the CPU backend has instruction sets")
 @pytest.mark.parametrize("isa", ["scalar", "avx2"])
 def test_any_instruction_set(same_bits, isa):
-    same_bits(*THREE_TIERS, env={"DS4P_CPU_ISA": isa})
+    same_bits(*THREE_TIERS, "--cpu-experts", "on", env={"DS4P_CPU_ISA": isa})
 
 
 @pytest.mark.sanitize
