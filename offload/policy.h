@@ -5,15 +5,25 @@
 #include "ds4pager/pager.h"
 #include "offload/key_lists.h"
 
+struct policy_shape {
+    uint32_t layers, experts, top_k, pools;
+    const uint32_t *pool_of_layer; /* outlives the policy */
+};
+
 struct policy {
     const char *name;
-    void *(*create)(uint32_t keys, uint32_t pools);
+    /* `above` is the faster tier's instance, or NULL. Both must be told of the same uses, that one
+     * first, so that they can share what they learn. */
+    void *(*create)(const struct policy_shape *shape, void *above);
     void (*destroy)(void *state);
     /* An expert becomes, or stops being, a possible victim. A `cold` one has shown no promise. */
     void (*enter)(void *state, uint32_t pool, uint32_t key, bool cold);
     void (*leave)(void *state, uint32_t pool, uint32_t key);
-    /* Decoding used this expert, whether or not it has entered. */
-    void (*use)(void *state, uint32_t pool, uint32_t key);
+    /* A token used this expert, whether or not it has entered. Tokens are numbered from 1. For one
+     * key the number never goes back; across keys it may, as a prompt is met layer by layer. */
+    void (*use)(void *state, uint32_t pool, uint32_t key, uint64_t token);
+    /* For comparing any two experts at one moment: the higher should stay. 0 if it is unknown. */
+    double (*worth)(void *state, uint32_t key);
     /* The least valuable of those for which `pinned` is false, or NO_KEY. */
     uint32_t (*victim)(void *state, uint32_t pool, const bool *pinned);
     /* Whether an expert that need not enter is worth more than the victim. */

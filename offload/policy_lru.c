@@ -3,40 +3,69 @@
 
 #include <stdlib.h>
 
-static void *create(uint32_t keys, uint32_t pools) {
-    struct key_lists *lists = malloc(sizeof *lists);
-    if (lists && key_lists_init(lists, keys, pools)) return lists;
-    free(lists);
+struct lru {
+    struct key_lists lists;
+    uint64_t *used_by; /* by key: a token */
+};
+
+static void destroy(void *state) {
+    struct lru *lru = state;
+    key_lists_free(&lru->lists);
+    free(lru->used_by);
+    free(lru);
+}
+
+static void *create(const struct policy_shape *shape, void *above) {
+    (void)above;
+    uint32_t keys = shape->layers * shape->experts;
+    struct lru *lru = calloc(1, sizeof *lru);
+    if (!lru) return NULL;
+    lru->used_by = calloc(keys, sizeof *lru->used_by);
+    if (lru->used_by && key_lists_init(&lru->lists, keys, shape->pools)) return lru;
+    destroy(lru);
     return NULL;
 }
 
-static void destroy(void *lists) {
-    key_lists_free(lists);
-    free(lists);
+static void enter(void *state, uint32_t pool, uint32_t key, bool cold) {
+    struct lru *lru = state;
+    (cold ? key_lists_prepend : key_lists_append)(&lru->lists, pool, key);
 }
 
-static void enter(void *lists, uint32_t pool, uint32_t key, bool cold) {
-    (cold ? key_lists_prepend : key_lists_append)(lists, pool, key);
-}
-
-static void leave(void *lists, uint32_t pool, uint32_t key) {
+static void leave(void *state, uint32_t pool, uint32_t key) {
     (void)pool;
-    key_lists_remove(lists, key);
+    struct lru *lru = state;
+    key_lists_remove(&lru->lists, key);
 }
 
-static void use(void *lists, uint32_t pool, uint32_t key) {
-    if (!key_lists_hold(lists, key)) return;
-    key_lists_remove(lists, key);
-    key_lists_append(lists, pool, key);
+static void use(void *state, uint32_t pool, uint32_t key, uint64_t token) {
+    struct lru *lru = state;
+    lru->used_by[key] = token;
+    if (!key_lists_hold(&lru->lists, key)) return;
+    key_lists_remove(&lru->lists, key);
+    key_lists_append(&lru->lists, pool, key);
 }
 
-static uint32_t victim(void *lists, uint32_t pool, const bool *pinned) {
-    return key_lists_first(lists, pool, pinned);
+static double worth(void *state, uint32_t key) {
+    const struct lru *lru = state;
+    return (double)lru->used_by[key];
 }
 
-static bool admits(void *lists, uint32_t key, uint32_t loser) {
-    (void)lists, (void)key, (void)loser;
+static uint32_t victim(void *state, uint32_t pool, const bool *pinned) {
+    const struct lru *lru = state;
+    return key_lists_first(&lru->lists, pool, pinned);
+}
+
+static bool admits(void *state, uint32_t key, uint32_t loser) {
+    (void)state, (void)key, (void)loser;
     return true;
 }
 
-const struct policy lru_policy = {"lru", create, destroy, enter, leave, use, victim, admits};
+const struct policy lru_policy = {.name = "lru",
+                                  .create = create,
+                                  .destroy = destroy,
+                                  .enter = enter,
+                                  .leave = leave,
+                                  .use = use,
+                                  .worth = worth,
+                                  .victim = victim,
+                                  .admits = admits};

@@ -17,9 +17,11 @@ bool residency_init(struct residency *residency, const struct catalog *catalog,
                     const struct budget *budget, const struct policy *policy) {
     *residency = (struct residency){.catalog = catalog, .policy = policy};
     uint32_t keys = catalog->layers * catalog->experts, pools = catalog->class_count;
+    struct policy_shape shape = {catalog->layers, catalog->experts, catalog->top_k, pools,
+                                 catalog->class_of_layer};
     for (int tier = 0; tier < TIERS; tier++)
         if (!slot_table_init(&residency->tables[tier], keys, budget->slots[tier], pools) ||
-            !(residency->ranking[tier] = policy->create(keys, pools)))
+            !(residency->ranking[tier] = policy->create(&shape, residency->ranking[VRAM])))
             return false;
     residency->passing = calloc(keys, sizeof *residency->passing);
     residency->spare_slots = calloc(pools, sizeof *residency->spare_slots);
@@ -225,13 +227,22 @@ static void note_use(struct residency *residency, uint32_t key) {
     residency->passing[key] = false;
     refile_ram_copy(residency, key);
     for (int tier = 0; tier < TIERS; tier++)
-        residency->policy->use(residency->ranking[tier], pool_of(residency, key), key);
+        residency->policy->use(residency->ranking[tier], pool_of(residency, key), key,
+                               residency->token);
+}
+
+/* Decoding goes up through the layers, so a layer that is not further up begins a token. */
+static void keep_time(struct residency *residency, uint32_t key) {
+    uint32_t layer = key / residency->catalog->experts;
+    residency->token += !residency->token || layer <= residency->layer;
+    residency->layer = layer;
 }
 
 bool residency_acquire(struct residency *residency, ds4p_phase phase, struct placement *experts,
                        uint32_t count, struct moves *moves) {
     bool sweeping = phase == DS4P_PHASE_PREFILL;
     if (!bring_in(residency, experts, count, CAUSE_DEMAND, sweeping, moves)) return false;
+    if (!sweeping && count) keep_time(residency, experts[0].key);
     /* A prefill uses nearly every expert, which says nothing of what decoding will want. */
     for (uint32_t i = 0; !sweeping && i < count; i++) note_use(residency, experts[i].key);
     assert(!residency_check(residency));

@@ -61,6 +61,8 @@ struct residency {
     bool *passing;              /* by key */
     /* By pool. An upload takes one of these while its victim's slot is still being written back. */
     uint32_t *spare_slots;
+    uint64_t token; /* the policy's clock: the latest token that it was told of */
+    uint32_t layer; /* of that token's latest request */
 };
 
 /* Keeps `catalog`. Free it even if this fails. */
