@@ -1,16 +1,8 @@
-/* A libFuzzer target: opens its input as a model file, and uses the tokenizer in it.
- *
- *     CC=clang CXX=clang++ cmake -B build-fuzz -DDS4P_TESTS=ON \
- *         -DDS4P_SANITIZE=address,undefined,fuzzer-no-link
- *     cmake --build build-fuzz -t fuzz_gguf && build-fuzz/fuzz_gguf FOLDER_OF_SMALL_GGUF_FILES */
+/* Opens the input as a GGUF file, and uses the tokenizer and the chat format in it. */
 #include "ds4pager/engine.h"
+#include "tests/fuzz/input.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void check_tokens(const ds4p_tokenizer *tokenizer, ds4p_token *tokens, size_t count) {
     for (size_t i = 0; i < count; i++)
@@ -39,15 +31,10 @@ static void use_tokenizer(const ds4p_tokenizer *tokenizer, const uint8_t *data, 
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    int file = memfd_create("model", MFD_CLOEXEC);
-    if (file < 0 || write(file, data, size) != (ssize_t)size) abort();
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
     ds4p_tokenizer *tokenizer;
     ds4p_error error;
-    if (ds4p_tokenizer_open(path, &tokenizer, &error) == DS4P_OK)
+    if (ds4p_tokenizer_open(input_as_file(data, size, 0), &tokenizer, &error) == DS4P_OK)
         use_tokenizer(tokenizer, data, size);
     ds4p_tokenizer_close(tokenizer);
-    close(file);
     return 0;
 }

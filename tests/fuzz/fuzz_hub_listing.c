@@ -1,0 +1,39 @@
+/* Takes the input as a hub's list of files, a NUL and a QUANT, and chooses a model from it. */
+#include "tests/fuzz/input.h"
+#include "tools/hub/choice.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char *page;
+
+/* Stands in for tools/hub/http.c. */
+enum outcome http_get(const struct repository *repository, struct http_request *request) {
+    (void)repository;
+    const char *body = strstr(request->target, "/tree/")
+                           ? page
+                           : "{\"sha\": \"0123456789abcdef0123456789abcdef01234567\"}";
+    return request->on_bytes(request->user, 0, body, strlen(body)) ? DONE : FAILED;
+}
+
+static void check_paths(const struct listing *listing) {
+    for (size_t i = 0; i < listing->count; i++) {
+        const char *path = listing->files[i].path;
+        if (path[0] == '/' || strncmp(path, "../", 3) == 0 || strstr(path, "/../")) abort();
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    char *text = calloc(size + 2, 1), problem[PROBLEM_BYTES];
+    if (!text) abort();
+    page = memcpy(text, data, size);
+    const char *quant = text[strlen(text) + 1] ? text + strlen(text) + 1 : NULL;
+    struct listing listing = {0};
+    if (listing_from_hub(&listing, &(struct repository){0}, problem) == DONE) {
+        check_paths(&listing);
+        if (!choice_make(&listing, quant)) choice_explain(&listing, "owner/name", quant);
+    }
+    listing_clear(&listing);
+    free(text);
+    return 0;
+}

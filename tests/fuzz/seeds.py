@@ -1,0 +1,68 @@
+"""Writes valid inputs for a fuzz target to start from: seeds.py TARGET FOLDER."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import gguf
+from support import deepseek4_model, small_model
+from support.gguf_files import write_gguf
+from support.vocabulary import byte_vocabulary
+
+TEXT = "It's 12345 o'clock,  日本語 é 🙂\r\n<|im_start|>".encode()
+
+
+def gguf_seeds(scratch):
+    pieces = ["<unk>", "<s>", "</s>", "▁", "a", "▁a", "<0x0A>", "[INST]", "[/INST]"]
+    sentencepiece = {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": pieces,
+        "tokenizer.ggml.token_type": [2, 3, 3, 1, 1, 1, 6, 3, 3],
+        "tokenizer.ggml.scores": [-float(i) for i in range(len(pieces))],
+        "tokenizer.ggml.bos_token_id": 1,
+        "tokenizer.chat_template": "[INST]",
+    }
+    schemes = ["qwen2", "deepseek-v3", "llama-bpe", "starcoder"]
+    byte_level = [byte_vocabulary(260) | {"tokenizer.ggml.pre": pre} for pre in schemes]
+    tensors = {"norm": small_model.small_tensors()["blk.0.attn_q_norm.weight"]}
+    for keys in [sentencepiece, *byte_level]:
+        path = write_gguf(scratch / "seed", {"general.architecture": "llama", **keys}, tensors)
+        yield path.read_bytes() + TEXT
+
+
+def model_seeds(scratch):
+    """Without a vocabulary, so that mutations fall on the shapes."""
+    q8 = gguf.GGMLQuantizationType.Q8_0
+    sizes = {"width": 64, "expert_width": 32, "experts": 4, "top_k": 2, "heads": 2}
+    small = small_model.Shape(layers=1, head_width=32, expert_types=((q8, q8),), **sizes)
+    v4 = deepseek4_model.Shape(ratios=(0, 4), hashed_layers=1, index_heads=2, window=8, **sizes)
+    for metadata, tensors in [
+        (small_model.small_metadata(small), small_model.small_tensors(small)),
+        (deepseek4_model.v4_metadata(v4), deepseek4_model.v4_tensors(v4, deepseek4_model.Types())),
+    ]:
+        keys = {key: value for key, value in metadata.items() if not key.startswith("tokenizer")}
+        path = write_gguf(scratch / "seed", keys, tensors)
+        yield path.read_bytes()[: gguf.GGUFReader(path).data_offset]
+
+
+def text_file_seeds(_):
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-32"]:
+        yield TEXT.decode().encode(encoding)
+
+
+def hub_listing_seeds(_):
+    paths = ["a-Q4_K_M.gguf", "Q8_0/a-00001-of-00002.gguf", "Q8_0/a-00002-of-00002.gguf", "x.md"]
+    files = [{"type": "file", "path": p, "size": 9, "lfs": {"oid": "a" * 64}} for p in paths]
+    for quant in ["", "q8_0", paths[1]]:
+        yield f"{json.dumps(files)}\0{quant}".encode()
+
+
+def main(target, folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        for index, seed in enumerate(globals()[f"{target}_seeds"](Path(scratch))):
+            (Path(folder) / f"seed-{index}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
