@@ -4,8 +4,8 @@
  * Invariants:
  *  (1) A read is queued exactly while it has pieces left to cut.
  *  (2) A read is reported once, when none of its pieces is out. Only then may its slot be reused.
- *  (3) It is reported as a success only if every byte of every part arrived.
- *  (4) No background piece is cut while a piece of demand is out. */
+ *  (3) It is reported as a success only if every byte of every part arrived, from an unchanged
+ * file. (4) No background piece is cut while a piece of demand is out. */
 #include "offload/disk.h"
 
 #include "offload/clock.h"
@@ -129,8 +129,9 @@ static ds4p_status absorb(struct disk *disk, struct cut *cut, int64_t result, ds
     piece->offset += got;
     piece->bytes -= (uint32_t)got;
     cut->stalls = got ? 0 : cut->stalls + 1;
+    if (piece->offset >= cut->needed_end) return file_check(cut->file, cut->needed_end, error);
     if (cut->stalls < MAX_STALLS) return DS4P_OK;
-    TRY(file_check_length(cut->file, cut->needed_end, error));
+    TRY(file_check(cut->file, cut->needed_end, error));
     return fail(error, DS4P_IO, "cannot read %s at byte %" PRIu64 ": %s. Check the disk.",
                 cut->file->path, piece->offset, result < 0 ? strerror((int)-result) : "no data");
 }

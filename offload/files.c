@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-ds4p_status file_check_length(const struct file *file, uint64_t end, ds4p_error *error) {
+ds4p_status file_check(const struct file *file, uint64_t end, ds4p_error *error) {
     struct stat status;
     if (fstat(file->buffered, &status))
         return fail(error, DS4P_IO, "cannot examine %s: %s.", file->path, strerror(errno));
@@ -22,7 +22,7 @@ ds4p_status file_check_length(const struct file *file, uint64_t end, ds4p_error 
                     "%s is truncated: an expert reaches byte %" PRIu64 " but the file has %" PRIu64
                     ". Download it again.",
                     file->path, end, (uint64_t)status.st_size);
-    return DS4P_OK;
+    return stamp_compare(&file->opened, &status, file->path, error);
 }
 
 ds4p_status files_give_up_direct(struct files *files, struct file *file, int code,
@@ -61,10 +61,12 @@ static ds4p_status open_next(struct files *files, const ds4p_layout *layout, ds4
     if (!(file->path = strdup(layout->paths[index]))) return fail_out_of_memory(error);
     /* Opening a pipe would otherwise wait for a writer. */
     file->buffered = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file->buffered < 0 || fcntl(file->buffered, F_SETFL, 0))
+    if (file->buffered < 0 || fcntl(file->buffered, F_SETFL, 0) ||
+        fstat(file->buffered, &file->opened))
         return fail(error, DS4P_BAD_FILE, "cannot open %s: %s.", file->path, strerror(errno));
-    TRY(file_check_length(file, last_byte_used(layout, index), error));
-    return open_direct(files, file, error);
+    TRY(file_check(file, last_byte_used(layout, index), error));
+    TRY(open_direct(files, file, error));
+    return stamp_check_unreplaced(&file->opened, file->path, error);
 }
 
 ds4p_status files_open(struct files *files, const ds4p_layout *layout, struct fallbacks *fallbacks,

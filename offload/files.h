@@ -3,10 +3,12 @@
 
 #include "offload/catalog.h"
 #include "offload/fallbacks.h"
+#include "offload/stamp.h"
 
 struct file {
     char *path;
     int buffered, direct;
+    struct stat opened;
     atomic_bool direct_works; /* it can stop, but never start again */
 };
 
@@ -27,5 +29,5 @@ bool files_are_direct(const struct files *files);
 ds4p_status files_give_up_direct(struct files *files, struct file *file, int code,
                                  ds4p_error *error);
 
-/* Fails if the file now ends before `end`. */
-ds4p_status file_check_length(const struct file *file, uint64_t end, ds4p_error *error);
+/* Fails if the file now ends before `end`, or has been written to since it was opened. */
+ds4p_status file_check(const struct file *file, uint64_t end, ds4p_error *error);

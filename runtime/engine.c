@@ -74,6 +74,7 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     ds4p_pager_options paging = plan_pager_options(&engine->plan, options);
     options->policy = NULL;
     TRY(ds4p_pager_open(device, &model->layout, &paging, &engine->pager, error));
+    TRY(gguf_check_paths(model->gguf, error));
     engine->buffers.moe.pager = engine->pager;
     TRY(open_cpu_path(engine, device, error));
 

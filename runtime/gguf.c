@@ -1,10 +1,12 @@
 /* Opens a GGUF file and the other shards of its model, and joins their tensors into one table. */
 #include "offload/error.h"
+#include "offload/stamp.h"
 #include "runtime/gguf_header.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +46,7 @@ static ds4p_status open_file(char *path, const char *if_missing, struct gguf_fil
         return fail(error, DS4P_BAD_FILE, "%s is not a regular file. Name a .gguf file on a disk.",
                     path);
     file->bytes = status.st_size;
+    file->opened = status;
     return DS4P_OK;
 }
 
@@ -180,6 +183,19 @@ static ds4p_status sort_tensors(struct gguf *gguf, ds4p_error *error) {
     return DS4P_OK;
 }
 
+/* A link under another name leads to the shards beside its target. A link that keeps the shard's
+ * name, as in a download cache, has the others beside itself. */
+static ds4p_status add_other_shards(struct gguf *gguf, const char *path, const struct split *split,
+                                    ds4p_error *error) {
+    char target[PATH_MAX];
+    int prefix;
+    if (find_prefix(path, split, &prefix, NULL) != DS4P_OK && realpath(path, target) &&
+        find_prefix(target, split, &prefix, NULL) == DS4P_OK)
+        path = target;
+    while (gguf->file_count < split->count) TRY(add_shard(gguf, path, split, error));
+    return DS4P_OK;
+}
+
 static ds4p_status load(struct gguf *gguf, const char *path, ds4p_error *error) {
     if (!(gguf->metadata = calloc(1, sizeof *gguf->metadata))) return fail_out_of_memory(error);
     struct split split;
@@ -187,7 +203,7 @@ static ds4p_status load(struct gguf *gguf, const char *path, ds4p_error *error) 
                  error));
     /* A later shard served only to name the others, and is opened again in its turn. */
     if (split.index != 0) close_file(&gguf->files[--gguf->file_count]);
-    while (gguf->file_count < split.count) TRY(add_shard(gguf, path, &split, error));
+    TRY(add_other_shards(gguf, path, &split, error));
     if (split.tensor_count >= 0 && (size_t)split.tensor_count != gguf->tensor_count)
         return fail(error, DS4P_BAD_FILE,
                     "the shards of %s hold %zu tensors, where there should be %" PRId64
@@ -217,6 +233,12 @@ void gguf_close(struct gguf *gguf) {
     free(gguf);
 }
 
+ds4p_status gguf_check_paths(const struct gguf *gguf, ds4p_error *error) {
+    for (const struct gguf_file *file = gguf->files; file < gguf->files + gguf->file_count; file++)
+        TRY(stamp_check_unreplaced(&file->opened, file->path, error));
+    return DS4P_OK;
+}
+
 const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name) {
     const struct gguf_tensor wanted = {.name = (char *)name};
     return bsearch(&wanted, gguf->tensors, gguf->tensor_count, sizeof wanted, compare_names);
@@ -228,5 +250,7 @@ ds4p_status gguf_read(const struct gguf *gguf, const struct gguf_tensor *tensor,
         return fail(error, DS4P_INVALID,
                     "cannot read %zu bytes at %" PRIu64 " of %.99s, which has %" PRIu64 ".", bytes,
                     offset, tensor->name, tensor->bytes);
-    return gguf_file_read(&gguf->files[tensor->file], tensor->offset + offset, bytes, to, error);
+    const struct gguf_file *file = &gguf->files[tensor->file];
+    TRY(gguf_file_read(file, tensor->offset + offset, bytes, to, error));
+    return stamp_check_unwritten(&file->opened, file->descriptor, file->path, error);
 }

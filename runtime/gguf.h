@@ -4,12 +4,15 @@
 #include "ds4pager/pager.h"
 #include "kernels/tensor_type.h"
 
+#include <sys/stat.h>
+
 enum { GGUF_MAX_DIMENSIONS = 4 };
 
 struct gguf_file {
     char *path;
     int descriptor; /* read-only */
     uint64_t bytes;
+    struct stat opened;
 };
 
 /* Its bytes lie inside its file, and may be another tensor's too. */
@@ -33,6 +36,9 @@ struct gguf_value;
 
 ds4p_status gguf_open(const char *path, struct gguf **gguf, ds4p_error *error);
 void gguf_close(struct gguf *gguf);
+
+/* Fails unless each path still names the file whose header was read. */
+ds4p_status gguf_check_paths(const struct gguf *gguf, ds4p_error *error);
 
 /* NULL if absent. */
 const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name);

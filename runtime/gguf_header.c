@@ -40,8 +40,10 @@ struct reader {
 /* Checks that the header has room for `count` more things of `each` bytes. */
 static ds4p_status expect(const struct reader *reader, uint64_t count, size_t each) {
     if (count > (MAX_HEADER_BYTES - reader->position) / each)
-        return damaged(reader, "its header has an impossible count, %" PRIu64 ", by byte %" PRIu64,
-                       count, reader->position);
+        return damaged(reader,
+                       "its header has an impossible count, %" PRIu64 ", by byte %" PRIu64
+                       "; a header may take %d MiB",
+                       count, reader->position, MAX_HEADER_BYTES >> 20);
     if (reader->position + count * each > reader->file->bytes)
         return fail(reader->error, DS4P_BAD_FILE,
                     "%s is truncated: it ends inside its header, after %s. Download it again.",
@@ -74,8 +76,10 @@ static ds4p_status take_name(struct reader *reader, char **name) {
     uint64_t length;
     TRY(take(reader, &length, sizeof length));
     if (length > MAX_NAME_BYTES)
-        return damaged(reader, "the name at byte %" PRIu64 " is said to have %" PRIu64 " bytes",
-                       reader->position, length);
+        return damaged(reader,
+                       "the name at byte %" PRIu64 " is said to have %" PRIu64
+                       " bytes, where it may take %d",
+                       reader->position, length, MAX_NAME_BYTES);
     if (!(*name = calloc(length + 1, 1))) return fail_out_of_memory(reader->error);
     TRY(take(reader, *name, length));
     gguf_make_printable(*name, length);

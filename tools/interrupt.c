@@ -26,6 +26,7 @@ void interrupt_catch(void) {
     sigaction(SIGHUP, NULL, &on_hangup);
     if (on_hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL); /* respect nohup */
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* the write then fails, as on a full disk */
 }
 
 int interrupt_signal(void) {

@@ -1,6 +1,7 @@
 #include "tools/prompt.h"
 
 #include "tools/files.h"
+#include "tools/text_file.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,8 @@ const struct option_spec prompt_options[] = {
     {{"-p", "--prompt"}, "TEXT", OPTION_TEXT, FIELD(text), .help = "the text"},
     {{"-f", "--file"}, "FILE", OPTION_TEXT, FIELD(file),
      .help = "the text, from a file; - is stdin"},
+    {{"--binary"}, NULL, OPTION_FLAG, FIELD(binary),
+     .help = "take the file byte for byte, whatever its encoding and line ends"},
     {{"-sys", "--system", "--system-prompt"}, "TEXT", OPTION_TEXT, FIELD(system),
      .help = "a system message"},
     {{"--think"}, "auto|on|off", OPTION_CHOICE, FIELD(think),
@@ -21,7 +24,9 @@ const struct option_spec prompt_options[] = {
 // clang-format on
 
 enum outcome prompt_read(struct prompt *prompt, const struct prompt_settings *settings) {
-    if (settings->file) return file_read(settings->file, &prompt->text, &prompt->length);
+    if (settings->file)
+        return (settings->binary ? file_read : text_file_read)(settings->file, &prompt->text,
+                                                               &prompt->length);
     prompt->text = strdup(settings->text);
     prompt->length = strlen(settings->text);
     return prompt->text ? DONE : out_of_memory();

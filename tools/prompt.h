@@ -8,6 +8,7 @@ struct prompt_settings {
     const char *text, *file;
     const char *system;
     int think; /* a ds4p_switch */
+    bool binary;
 };
 
 extern const struct option_spec prompt_options[];

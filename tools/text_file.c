@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WAY_OUT "Save it as UTF-8, or give its bytes as they are with --binary-file."
+#define WAY_OUT "Save it as UTF-8, or give its bytes as they are with --binary."
 
 struct encoding {
     const char *name, *mark;
@@ -22,7 +22,8 @@ static const struct encoding encodings[] = {
 
 static const struct encoding *encoding_of(const char *bytes, size_t length) {
     const struct encoding *encoding = encodings;
-    while (length < encoding->mark_bytes || memcmp(bytes, encoding->mark, encoding->mark_bytes) != 0)
+    while (length < encoding->mark_bytes ||
+           memcmp(bytes, encoding->mark, encoding->mark_bytes) != 0)
         encoding++;
     return encoding;
 }
@@ -72,7 +73,7 @@ static enum outcome transcode(const char *name, const char *bytes, size_t length
     if (is_open(converter.to_text)) iconv_close(converter.to_text);
     if (!able)
         return failed("cannot read %s: this system has no converter for %s. Install the C "
-                      "library's gconv modules, or use --binary-file.",
+                      "library's gconv modules, or use --binary.",
                       name, encoding->name);
 
     const char *zero = memchr(text, 0, *text_length);

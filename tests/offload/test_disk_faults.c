@@ -7,7 +7,9 @@
 #include <liburing.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #define THREADS .io = DS4P_IO_THREADS
@@ -102,6 +104,7 @@ static void a_file_that_shrinks_never_yields_a_partial_expert(void **state) {
     ds4p_error error;
     for (ds4p_io io = DS4P_IO_AUTO; io <= DS4P_IO_THREADS; io += DS4P_IO_THREADS) {
         rig_open(rig, SLOTS(6, 48, .io = io));
+        rig_use(rig, REQUEST(3, 10));
         assert_int_equal(truncate(rig->paths[1], (off_t)rig->file_bytes[1] - 1), 0);
         assert_int_equal(rig_try_use(rig, REQUEST(3, 10, 11), &error), DS4P_BAD_FILE);
         assert_mentions(error.message, "is truncated");
@@ -111,6 +114,26 @@ static void a_file_that_shrinks_never_yields_a_partial_expert(void **state) {
         rig_close(rig);
         rig_write_files(rig);
     }
+}
+
+static void a_file_that_is_overwritten_is_read_no_more(void **state) {
+    struct rig *rig = *state;
+    ds4p_error error;
+    for (ds4p_io io = DS4P_IO_AUTO; io <= DS4P_IO_THREADS; io += DS4P_IO_THREADS) {
+        assert_int_equal(utimes(rig->paths[1], (struct timeval[2]){0}), 0); /* clocks are coarse */
+        rig_open(rig, SLOTS(3, 3, .io = io));
+        rig_write_files(rig);
+        assert_int_equal(rig_try_use(rig, REQUEST(3, 11), &error), DS4P_BAD_FILE);
+        assert_mentions(error.message, "has been written to");
+        assert_int_equal(ds4p_pager_locate(rig->pager, 3, 11), DS4P_TIER_DISK);
+    }
+}
+
+static void a_file_that_is_replaced_goes_on_giving_its_old_bytes(void **state) {
+    struct rig *rig = *state;
+    rig_open(rig, SLOTS(3, 3));
+    assert_int_equal(rename(rig->paths[0], rig->paths[1]), 0);
+    rig_decode(rig, 3);
 }
 
 static void a_fill_that_failed_can_be_started_again(void **state) {
@@ -237,6 +260,8 @@ int main(void) {
         FAULTY(a_passing_error_is_retried),
         FAULTY(a_lasting_error_publishes_nothing_and_a_retry_works),
         FAULTY(a_file_that_shrinks_never_yields_a_partial_expert),
+        FAULTY(a_file_that_is_overwritten_is_read_no_more),
+        FAULTY(a_file_that_is_replaced_goes_on_giving_its_old_bytes),
         FAULTY(a_fill_that_failed_can_be_started_again),
         FAULTY(hits_are_handed_out_while_a_miss_is_on_disk),
         FAULTY(a_released_read_keeps_its_slot_until_it_ends),

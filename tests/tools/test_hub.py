@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 
 import huggingface_hub
@@ -9,7 +10,7 @@ import pytest
 from mock_hub import REPOSITORY, MockHub, cut_after
 from processes import only_error, read_until, started
 from support.gguf_files import write_gguf
-from support.program import DEVICE, HANG_SECONDS
+from support.program import DEVICE, EXECUTABLE, HANG_SECONDS
 from support.small_model import small_metadata, small_tensors
 
 pytestmark = pytest.mark.sanitize
@@ -124,6 +125,17 @@ def test_a_dropped_connection_is_resumed(program, hub, honours_ranges):
     hub.faults = [cut_after(1000)]
     assert "trying again" in fetch(program).stderr
     assert [request.range for request in hub.downloads()] == [None, "bytes=1000-"]
+    assert cached(hub) == {NAME: hub.files[NAME]}
+
+
+def test_a_disk_that_fills_up_keeps_the_part_for_later(program, hub):
+    limited = ["prlimit", "--fsize=5000", EXECUTABLE, "tokenize", "-hf", REPOSITORY, "-p", "hi"]
+    done = subprocess.run(limited, env=program.environment, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "HF_HOME moves the cache" in only_error(done)
+    assert [path.suffix for path in (hub.folder / "blobs").iterdir()] == [".incomplete"]
+    fetch(program)
+    assert [request.range for request in hub.downloads()] == [None, "bytes=5000-"]
     assert cached(hub) == {NAME: hub.files[NAME]}
 
 

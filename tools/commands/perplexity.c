@@ -24,6 +24,8 @@ struct settings {
 static const struct option_spec options[] = {
     {{"-f", "--file"}, "FILE", OPTION_TEXT, FIELD(text.file),
      .help = "the text, which is cut into chunks of -c tokens (default 512); - is stdin"},
+    {{"--binary"}, NULL, OPTION_FLAG, FIELD(text.binary),
+     .help = "take the file byte for byte, whatever its encoding and line ends"},
     {{"--chunks"}, "N", OPTION_INTEGER, FIELD(chunks), .min = 1, .max = INT32_MAX,
      .help = "score only the first N chunks"},
     OPTIONS_END,

@@ -138,7 +138,8 @@ static enum outcome plan(struct run *run) {
 static enum outcome prepare(struct run *run) {
     const struct settings *settings = run->settings;
     struct prompt_settings source = {.text = settings->ids ? settings->ids : settings->prompt.text,
-                                     .file = input_file(settings)};
+                                     .file = input_file(settings),
+                                     .binary = settings->prompt.binary};
     TRY(prompt_read(&run->prompt, &source));
     TRY(session_open_model(&run->session));
     TRY(tokenize_prompt(run));
