@@ -8,9 +8,12 @@
  *  (1) An expert's slots are in the pool of its size class.
  *  (2) A pinned slot is never given to another expert.
  *  (3) Each VRAM pool keeps its spare slots free.
- *  (4) A RAM copy is `redundant` exactly when its expert is in VRAM and is not just `passing`
- *      through for a prefill. Redundant copies give way first, so that the two tiers add up.
- *  (5) Every other resident has entered its tier's policy. */
+ *  (4) An expert has a role in a tier exactly when it has a slot there.
+ *  (5) A RAM copy is REDUNDANT exactly when its expert is RANKED in VRAM.
+ *  (6) The RANKED have entered their tier's policy. The others are in its lists of the expendable,
+ *      and give way first: the REDUNDANT, so that the two tiers add up, and then the rest, so that
+ *      a prompt goes round in a few slots and leaves the others alone.
+ *  (7) Outside a sweep, no expert is invited or read ahead. */
 #pragma once
 
 #include "offload/budget.h"
@@ -52,17 +55,31 @@ struct placement {
     uint32_t slot[TIERS]; /* those pinned for it, or NO_SLOT */
 };
 
+/* Why an expert is in a tier. */
+enum role {
+    ROLE_ABSENT,
+    ROLE_RANKED,
+    ROLE_REDUNDANT,
+    ROLE_PASSING, /* it displaced another for a prompt or a guess, and has not earned the slot */
+    ROLE_DEMOTED, /* it has lost its rank to an invited one */
+};
+
 struct residency {
     const struct catalog *catalog;
     const struct policy *policy;
     void *ranking[TIERS]; /* the policy's state */
     struct slot_table tables[TIERS];
-    struct key_lists redundant; /* the oldest first */
-    bool *passing;              /* by key */
+    uint8_t *roles[TIERS];              /* by key */
+    struct key_lists expendable[TIERS]; /* two lists for each pool, the oldest first */
     /* By pool. An upload takes one of these while its victim's slot is still being written back. */
     uint32_t *spare_slots;
     uint64_t token; /* the policy's clock: the latest token that it was told of */
     uint32_t layer; /* of that token's latest request */
+
+    bool sweeping;
+    bool *invited[TIERS]; /* by key: the sweep is to leave it in this tier */
+    uint32_t *ahead_slot; /* by key: the RAM slot that is pinned until a lease wants it */
+    uint32_t ahead_count;
 };
 
 /* Keeps `catalog`. Free it even if this fails. */
@@ -92,11 +109,46 @@ void residency_hint(struct residency *residency, struct placement *experts, uint
                     bool is_guess, struct moves *moves);
 
 /* Puts an expert wherever there is room for it without an eviction. False, with nothing changed,
- * if it should be tried again after a release. */
+ * if it should be tried again after a release, or after the sweep. */
 bool residency_fill(struct residency *residency, uint32_t key, struct moves *moves);
 
 /* The move into this slot failed: it holds no expert. Its pins stay. */
 void residency_forget(struct residency *residency, ds4p_tier tier, uint32_t slot);
+
+/* ---- Sweeps: a prompt's way through the layers ---- */
+
+void residency_begin_sweep(struct residency *residency);
+void residency_end_sweep(struct residency *residency);
+
+/* Reads an expert that is on disk to RAM, and keeps it there until it is acquired or its layer is
+ * left. False, with nothing changed, if enough are waiting there already. */
+bool residency_read_ahead(struct residency *residency, uint32_t key, struct moves *moves);
+void residency_leave_layer(struct residency *residency, uint32_t layer);
+
+/* Gives `key` the rank of `loser`, of the same pool: now if the tier holds it, else as it arrives.
+ * If `loser` is NO_KEY, nobody makes way. */
+void residency_invite(struct residency *residency, ds4p_tier tier, uint32_t key, uint32_t loser);
+
+/* ---- Taking slots out of service ---- */
+
+struct relocation {
+    uint32_t from, to; /* VRAM slots */
+};
+
+/* Evicts the coldest expert of a VRAM pool. False if it has `count` free slots already, or no
+ * expert that can go. */
+bool residency_vacate(struct residency *residency, uint32_t pool, uint32_t count,
+                      struct moves *moves);
+
+/* The pool must have as many free slots as the range has, and no pins. The range's experts move to
+ * others, and the caller copies them before any other move. Returns how many do. */
+uint32_t residency_withdraw_vram(struct residency *residency, struct slot_range range,
+                                 struct relocation *relocations);
+
+/* The range's experts leave RAM. Leases keep their pins, and what they were lent. */
+void residency_withdraw_ram(struct residency *residency, struct slot_range range);
+
+void residency_reinstate(struct residency *residency, ds4p_tier tier, struct slot_range range);
 
 /* NULL, or the invariant that is broken. Debug builds run it after every transition. */
 const char *residency_check(const struct residency *residency);

@@ -78,6 +78,26 @@ void slot_table_unpin(struct slot_table *table, uint32_t pool, uint32_t slot) {
         table->pinned[table->key_of[slot]] = false;
 }
 
+void slot_table_withdraw(struct slot_table *table, struct slot_range range) {
+    struct pool *pool = &table->pools[range.pool];
+    uint32_t still_free = 0;
+    for (uint32_t place = 0; place < pool->free; place++) {
+        uint32_t slot = *queued(table, pool, place);
+        if (slot - range.first >= range.count) *queued(table, pool, still_free++) = slot;
+    }
+    pool->free = still_free;
+    pool->withdrawn += range.count;
+    for (uint32_t slot = range.first; slot < range.first + range.count; slot++) {
+        if (!table->pins[slot]++) pool->pinned++;
+        if (table->key_of[slot] != NO_KEY) table->pinned[table->key_of[slot]] = true;
+    }
+}
+
+void slot_table_reinstate(struct slot_table *table, struct slot_range range) {
+    table->pools[range.pool].withdrawn -= range.count;
+    for (uint32_t i = 0; i < range.count; i++) slot_table_unpin(table, range.pool, range.first + i);
+}
+
 static bool is_free(const struct slot_table *table, uint32_t slot) {
     return table->key_of[slot] == NO_KEY && !table->pins[slot];
 }

@@ -5,6 +5,8 @@
  *   HELD     -> ORPHANED   slot_table_remove(), pinned
  *   ORPHANED -> FREE       slot_table_unpin(), the last pin
  *
+ * A withdrawn slot is out of service. It has a pin of its own, so once empty it stays ORPHANED.
+ *
  * Invariants, checked by slot_table_check():
  *  (1) slot_of and key_of are inverses, so an expert has at most one slot.
  *  (2) A pool's queue lists exactly its FREE slots, the longest free first.
@@ -18,7 +20,12 @@
 /* The slots of one size class. */
 struct pool {
     uint32_t first, slots;
-    uint32_t queue_head, free, pinned;
+    uint32_t queue_head, free, pinned, withdrawn;
+};
+
+/* Adjacent slots of one pool. */
+struct slot_range {
+    uint32_t pool, first, count;
 };
 
 struct slot_table {
@@ -43,6 +50,10 @@ void slot_table_remove(struct slot_table *table, uint32_t pool, uint32_t key);
 /* Returns the expert's slot. */
 uint32_t slot_table_pin(struct slot_table *table, uint32_t pool, uint32_t key);
 void slot_table_unpin(struct slot_table *table, uint32_t pool, uint32_t slot);
+
+/* Experts in the range stay there until they are removed. */
+void slot_table_withdraw(struct slot_table *table, struct slot_range range);
+void slot_table_reinstate(struct slot_table *table, struct slot_range range);
 
 /* NULL, or the invariant that is broken. */
 const char *slot_table_check(const struct slot_table *table);
