@@ -1,4 +1,4 @@
-add_executable(bench_kernels kernels.c)
+add_executable(bench_kernels kernels.c timer.c)
 target_link_libraries(bench_kernels PRIVATE ds4p_kernels PkgConfig::jansson)
 
 pkg_check_modules(liburing REQUIRED IMPORTED_TARGET liburing)

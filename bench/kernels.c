@@ -4,7 +4,7 @@
  *
  * Each case is launched many times in a row, every time on other weights, so that none come from a
  * cache. A time includes the gap between launches, as in decoding, but not the host's share. */
-#include "kernels/device.h"
+#include "bench/timer.h"
 
 #include <err.h>
 #include <getopt.h>
@@ -18,7 +18,7 @@
 #define HOST_BYTES (128 * MIB)
 #define BUFFER_BYTES (64 * MIB) /* each of x, out and scratch */
 
-enum { TRIALS = 5, MOST_LAUNCHES = 100, WEIGHT_GAP = 96 };
+enum { MOST_LAUNCHES = 100, WEIGHT_GAP = 96 };
 
 struct shape {
     enum tensor_type type;
@@ -73,10 +73,8 @@ static const struct test_case model_cases[] = {
 };
 
 struct bench {
-    struct device *device;
-    const struct backend *backend;
-    struct stream *stream;
-    struct event *start, *end;
+    struct timer timer;
+    const struct test_case *test; /* the one being timed */
     void *host, *pool, *x, *out, *scratch;
     size_t next_weights; /* an offset into the pool */
     double ceiling;      /* VRAM bytes a second */
@@ -84,54 +82,27 @@ struct bench {
     json_t *results; /* NULL to print a table */
 };
 
-static void must(device_fault fault) {
-    if (fault) errx(1, "%s", fault);
-}
-
-static void open_device(struct bench *bench, const char *id) {
-    const char *colon = strchr(id, ':');
-    enum device_kind kind = DEVICE_CPU;
-    if (strncmp(id, "hip:", 4) == 0)
-        kind = DEVICE_HIP;
-    else if (strncmp(id, "cuda:", 5) == 0)
-        kind = DEVICE_CUDA;
-    else if (strcmp(id, "cpu") != 0)
-        errx(2, "--device takes cpu, hip:N or cuda:N, not %s", id);
-    bool built;
-    must(backend_load(kind, &bench->backend, &built));
-    uint32_t index = colon ? (uint32_t)strtoul(colon + 1, NULL, 10) : 0;
-    must(bench->backend->open(index, &(struct device_settings){0}, &bench->device));
-    must(bench->backend->stream_create(bench->device, &bench->stream));
-    must(bench->backend->event_create(bench->device, true, &bench->start));
-    must(bench->backend->event_create(bench->device, true, &bench->end));
-}
-
 static void copy(struct bench *bench, enum copy_direction direction, void *to, const void *from,
                  size_t bytes) {
-    must(bench->backend->copy(bench->device, bench->stream, direction, to, from, bytes));
-}
-
-static uint64_t next_random(uint64_t *state) {
-    *state ^= *state << 13;
-    *state ^= *state >> 7;
-    return *state ^= *state << 17;
+    must(bench->timer.backend->copy(bench->timer.device, bench->timer.stream, direction, to, from,
+                                    bytes));
 }
 
 static void fill_buffers(struct bench *bench) {
-    const struct backend *backend = bench->backend;
+    const struct backend *backend = bench->timer.backend;
     bench->host = aligned_alloc(4096, HOST_BYTES);
     if (!bench->host) err(1, "allocating RAM");
     /* With the top bit of every exponent clear, these are finite weights of any type. */
     uint64_t state = 1, *words = bench->host;
     for (size_t i = 0; i < HOST_BYTES / 8; i++) words[i] = next_random(&state) & 0xbfffbfffbfffbfff;
-    must(backend->pin(bench->device, bench->host, HOST_BYTES));
-    must(backend->alloc(bench->device, POOL_BYTES, &bench->pool));
-    must(backend->alloc(bench->device, BUFFER_BYTES, &bench->x));
-    must(backend->alloc(bench->device, BUFFER_BYTES, &bench->out));
-    must(backend->alloc(bench->device, BUFFER_BYTES, &bench->scratch));
+    must(backend->pin(bench->timer.device, bench->host, HOST_BYTES));
+    must(backend->alloc(bench->timer.device, POOL_BYTES, &bench->pool));
+    must(backend->alloc(bench->timer.device, BUFFER_BYTES, &bench->x));
+    must(backend->alloc(bench->timer.device, BUFFER_BYTES, &bench->out));
+    must(backend->alloc(bench->timer.device, BUFFER_BYTES, &bench->scratch));
     for (size_t at = 0; at < POOL_BYTES; at += HOST_BYTES)
         copy(bench, COPY_TO_DEVICE, (char *)bench->pool + at, bench->host, HOST_BYTES);
-    must(backend->stream_sync(bench->device, bench->stream));
+    must(backend->stream_sync(bench->timer.device, bench->timer.stream));
 
     float *values = bench->host;
     for (size_t i = 0; i < BUFFER_BYTES / 4; i++)
@@ -140,15 +111,12 @@ static void fill_buffers(struct bench *bench) {
 }
 
 static void close_device(struct bench *bench) {
-    const struct backend *backend = bench->backend;
-    backend->stream_destroy(bench->device, bench->stream);
-    backend->event_destroy(bench->device, bench->start);
-    backend->event_destroy(bench->device, bench->end);
+    const struct backend *backend = bench->timer.backend;
     void *buffers[] = {bench->pool, bench->x, bench->out, bench->scratch};
-    for (size_t i = 0; i < 4; i++) backend->free(bench->device, buffers[i]);
-    backend->unpin(bench->device, bench->host);
+    for (size_t i = 0; i < 4; i++) backend->free(bench->timer.device, buffers[i]);
+    backend->unpin(bench->timer.device, bench->host);
     free(bench->host);
-    backend->close(bench->device);
+    timer_close(&bench->timer);
 }
 
 /* The next stretch of the pool. Like an expert in its slot, it is aligned to only 32 bytes. */
@@ -211,9 +179,9 @@ static size_t weight_bytes(const struct test_case *test) {
     return bytes * at_least_1(test->experts);
 }
 
-typedef void step_function(struct bench *, const struct test_case *);
-
-static void launch_case(struct bench *bench, const struct test_case *test) {
+static void launch_case(void *context) {
+    struct bench *bench = context;
+    const struct test_case *test = bench->test;
     struct op op = {.kind = test->experts ? OP_EXPERTS : OP_MATMUL, .scratch = bench->scratch};
     op.arithmetic = test->tokens > DECODE_MAX_TOKENS ? ARITHMETIC_MATRIX : ARITHMETIC_DECODE;
     if (test->experts)
@@ -221,42 +189,19 @@ static void launch_case(struct bench *bench, const struct test_case *test) {
     else
         op.matmul = make_matmul(bench, test);
     if (op_scratch_bytes(&op) > BUFFER_BYTES) errx(1, "%s needs more scratch", test->name);
-    must(bench->backend->launch(bench->device, bench->stream, &op));
+    must(bench->timer.backend->launch(bench->timer.device, bench->timer.stream, &op));
 }
 
 /* Either half of the pool holds the same bytes as the other, so this changes nothing. */
-static void copy_within(struct bench *bench, const struct test_case *unused) {
-    (void)unused;
+static void copy_within(void *context) {
+    struct bench *bench = context;
     copy(bench, COPY_WITHIN_DEVICE, bench->pool, (char *)bench->pool + POOL_BYTES / 2,
          POOL_BYTES / 2);
 }
 
-static void copy_in(struct bench *bench, const struct test_case *unused) {
-    (void)unused;
+static void copy_in(void *context) {
+    struct bench *bench = context;
     copy(bench, COPY_TO_DEVICE, bench->x, bench->host, BUFFER_BYTES);
-}
-
-static int by_value(const void *a, const void *b) {
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
-static double median_seconds(struct bench *bench, step_function *step, const struct test_case *test,
-                             size_t repeats) {
-    const struct backend *backend = bench->backend;
-    double seconds[TRIALS];
-    step(bench, test);
-    for (int trial = 0; trial < TRIALS; trial++) {
-        /* The host queues the steps while the device is busy with this. */
-        copy_in(bench, NULL);
-        must(backend->event_record(bench->device, bench->start, bench->stream));
-        for (size_t i = 0; i < repeats; i++) step(bench, test);
-        must(backend->event_record(bench->device, bench->end, bench->stream));
-        must(backend->event_sync(bench->device, bench->end));
-        must(backend->event_seconds(bench->device, bench->start, bench->end, &seconds[trial]));
-    }
-    qsort(seconds, TRIALS, sizeof *seconds, by_value);
-    return seconds[TRIALS / 2] / (double)repeats;
 }
 
 static void report(struct bench *bench, const char *name, size_t bytes, double seconds) {
@@ -272,10 +217,11 @@ static void report(struct bench *bench, const char *name, size_t bytes, double s
 }
 
 static void time_ceilings(struct bench *bench) {
-    double seconds = median_seconds(bench, copy_within, NULL, 8);
+    double seconds = timer_seconds(&bench->timer, copy_within, bench, 8);
     bench->ceiling = (double)POOL_BYTES / seconds;
     report(bench, "VRAM copy, read + written", POOL_BYTES, seconds);
-    report(bench, "pinned RAM to VRAM", BUFFER_BYTES, median_seconds(bench, copy_in, NULL, 2));
+    report(bench, "pinned RAM to VRAM", BUFFER_BYTES,
+           timer_seconds(&bench->timer, copy_in, bench, 2));
 }
 
 static void time_case(struct bench *bench, const struct test_case *test) {
@@ -283,7 +229,8 @@ static void time_case(struct bench *bench, const struct test_case *test) {
     size_t bytes = weight_bytes(test);
     size_t repeats = 2 * POOL_BYTES / bytes / at_least_1(test->tokens) + 2;
     if (repeats > MOST_LAUNCHES) repeats = MOST_LAUNCHES;
-    report(bench, test->name, bytes, median_seconds(bench, launch_case, test, repeats));
+    bench->test = test;
+    report(bench, test->name, bytes, timer_seconds(&bench->timer, launch_case, bench, repeats));
 }
 
 /* One large matrix of every type that can be multiplied. */
@@ -299,7 +246,7 @@ static void time_types(struct bench *bench) {
 }
 
 static void print_json(const struct bench *bench) {
-    const struct device_info *info = &bench->device->info;
+    const struct device_info *info = &bench->timer.device->info;
     json_t *document = json_pack("{s:i, s:s, s:s, s:o}", "version", 1, "device", info->name,
                                  "architecture", info->architecture, "results", bench->results);
     if (json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(4)) != 0)
@@ -329,12 +276,13 @@ int main(int argc, char **argv) {
     }
     if (optind < argc) errx(2, "%s", usage);
 
-    open_device(&bench, device);
+    bench.timer = timer_open(device);
     fill_buffers(&bench);
     if (json)
         bench.results = json_array();
     else
-        printf("%-28s %9s %10s %8s %8s\n", bench.device->info.name, "MB", "us", "GB/s", "ceiling");
+        printf("%-28s %9s %10s %8s %8s\n", bench.timer.device->info.name, "MB", "us", "GB/s",
+               "ceiling");
     time_ceilings(&bench);
     time_types(&bench);
     for (size_t i = 0; i < sizeof model_cases / sizeof *model_cases; i++)
