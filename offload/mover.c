@@ -153,6 +153,21 @@ void mover_watch(struct mover *mover, const struct transfer *transfer) {
         want(route_of(mover, transfer), transfer->ticket);
 }
 
+ds4p_status mover_settle(struct mover *mover, ds4p_error *error) {
+    while (mover->active && mover->broken.status == DS4P_OK) {
+        want(&mover->uploads, mover->uploads.lane.issued);
+        want(&mover->write_backs, mover->write_backs.lane.issued);
+        pthread_cond_wait(&mover->changed, &mover->lock);
+    }
+    return mover_status(mover, error);
+}
+
+ds4p_status mover_drain_uploads(struct mover *mover, ds4p_error *error) {
+    /* A fault that goes away on a second try has left nothing running. */
+    if (lane_drain(&mover->uploads.lane)) check_waited(mover, lane_drain(&mover->uploads.lane));
+    return mover_status(mover, error);
+}
+
 static void *watch(void *argument) {
     struct route *route = argument;
     struct mover *mover = route->mover;

@@ -97,6 +97,12 @@ void mover_poll(struct mover *mover);
 /* Has `changed` signalled when this transfer, if it has started, ends. */
 void mover_watch(struct mover *mover, const struct transfer *transfer);
 
+/* Waits until every transfer has ended, giving up the lock meanwhile. Fails as mover_status(). */
+ds4p_status mover_settle(struct mover *mover, ds4p_error *error);
+
+/* Waits for all that is queued on the upload stream. Fails as mover_status(). */
+ds4p_status mover_drain_uploads(struct mover *mover, ds4p_error *error);
+
 /* The tier that a slot's expert counts under: where a prefetch still in flight is coming from. */
 ds4p_tier mover_source(const struct mover *mover, ds4p_tier tier, uint32_t slot);
 

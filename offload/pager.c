@@ -16,7 +16,8 @@ static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
     TRY(budget_init(&pager->budget, &pager->catalog, options, error));
     pager->decode = calloc(layout->layers, sizeof *pager->decode);
     if (!pager->decode ||
-        !residency_init(&pager->residency, &pager->catalog, &pager->budget, policy))
+        !residency_init(&pager->residency, &pager->catalog, &pager->budget, policy) ||
+        !seeding_init(&pager->seeding, &pager->residency))
         return fail_out_of_memory(error);
     return leases_open(pager, error);
 }
@@ -63,6 +64,7 @@ void ds4p_pager_close(ds4p_pager *pager) {
     for (int tier = 0; tier < TIERS; tier++) slabs_free(&pager->slabs[tier]);
     files_close(&pager->files);
     leases_close(pager);
+    seeding_free(&pager->seeding);
     residency_free(&pager->residency);
     free(pager->decode);
     budget_free(&pager->budget);

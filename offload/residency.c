@@ -69,8 +69,12 @@ static uint32_t spares(const struct residency *residency, ds4p_tier tier, uint32
     return tier == VRAM ? residency->spare_slots[pool] : 0;
 }
 
+uint32_t residency_free_slots(const struct residency *residency, ds4p_tier tier, uint32_t pool) {
+    return residency->tables[tier].pools[pool].free - spares(residency, tier, pool);
+}
+
 static bool has_free_slot(const struct residency *residency, ds4p_tier tier, uint32_t pool) {
-    return residency->tables[tier].pools[pool].free > spares(residency, tier, pool);
+    return residency_free_slots(residency, tier, pool) > 0;
 }
 
 static enum role role_of(const struct residency *residency, ds4p_tier tier, uint32_t key) {
@@ -391,8 +395,7 @@ void residency_invite(struct residency *residency, ds4p_tier tier, uint32_t key,
 bool residency_vacate(struct residency *residency, uint32_t pool, uint32_t count,
                       struct moves *moves) {
     moves->count = 0;
-    if (residency->tables[VRAM].pools[pool].free >= count + spares(residency, VRAM, pool))
-        return false;
+    if (residency_free_slots(residency, VRAM, pool) >= count) return false;
     uint32_t victim = choose_victim(residency, VRAM, pool);
     if (victim == NO_KEY) return false;
     evict_from_vram(residency, victim, moves);

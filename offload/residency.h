@@ -94,6 +94,7 @@ bool residency_admits(const struct residency *residency, uint32_t key);
 
 /* How many experts of a size class a tier holds when it is full. */
 uint32_t residency_capacity(const struct residency *residency, ds4p_tier tier, uint32_t pool);
+uint32_t residency_free_slots(const struct residency *residency, ds4p_tier tier, uint32_t pool);
 uint32_t residency_lease_limit(const struct residency *residency, uint32_t layer);
 
 /* Pins distinct experts of one layer, given `key` and `on_host`. They cannot evict one another.

@@ -8,6 +8,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* Where the tier has room for as many slabs that each hold a layer, so that some can be given back.
+ */
+enum { RAM_SLABS_AT_LEAST = 4 };
+
 enum { MAX_TOUCHERS = 8, BYTES_PER_TOUCHER = 64 << 20 };
 
 /* Drivers cope badly with pinning more than 1 GiB at once. */
@@ -18,8 +22,11 @@ static size_t slab_bytes(const struct slab *slab) {
     return slab->slots * slab->slot_bytes;
 }
 
-static uint32_t slots_per_slab(ds4p_tier tier, const struct size_class *size) {
-    uint64_t slots = slab_limit[tier] / size->slot_bytes;
+uint32_t slabs_slots_in_each(ds4p_tier tier, const struct catalog *catalog,
+                             const struct budget *budget, uint32_t pool) {
+    uint64_t slots = slab_limit[tier] / catalog->classes[pool].slot_bytes;
+    uint32_t share = (budget->slots[tier][pool] + RAM_SLABS_AT_LEAST - 1) / RAM_SLABS_AT_LEAST;
+    if (tier == DS4P_TIER_RAM && share < slots && share >= catalog->experts) slots = share;
     return slots ? (uint32_t)slots : 1;
 }
 
@@ -50,9 +57,10 @@ static ds4p_status map_ram(struct slab *slab, ds4p_error *error) {
 
 /* Adds the `round`-th slab of each class that has so many. */
 static ds4p_status add_round(struct slabs *slabs, const struct catalog *catalog,
-                             const uint32_t *class_slots, uint32_t round, ds4p_error *error) {
+                             const struct budget *budget, uint32_t round, ds4p_error *error) {
+    const uint32_t *class_slots = budget->slots[slabs->tier];
     for (uint32_t i = 0, first = 0; i < catalog->class_count; first += class_slots[i++]) {
-        uint32_t most = slots_per_slab(slabs->tier, &catalog->classes[i]);
+        uint32_t most = slabs_slots_in_each(slabs->tier, catalog, budget, i);
         if ((uint64_t)round * most >= class_slots[i]) continue;
         uint32_t left = class_slots[i] - round * most;
         struct slab *slab = &slabs->list[slabs->count];
@@ -74,12 +82,12 @@ ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier
     *slabs = (struct slabs){.device = device, .tier = tier};
     uint32_t total = catalog->class_count;
     for (uint32_t i = 0; i < catalog->class_count; i++)
-        total += (budget->slots[tier][i] - 1) / slots_per_slab(tier, &catalog->classes[i]);
+        total += (budget->slots[tier][i] - 1) / slabs_slots_in_each(tier, catalog, budget, i);
     slabs->list = calloc(total, sizeof *slabs->list);
     slabs->slab_of = calloc(budget_of(budget, tier)->slots, sizeof *slabs->slab_of);
     if (!slabs->list || !slabs->slab_of) return fail_out_of_memory(error);
     for (uint32_t round = 0; slabs->count < total; round++)
-        TRY(add_round(slabs, catalog, budget->slots[tier], round, error));
+        TRY(add_round(slabs, catalog, budget, round, error));
     return DS4P_OK;
 }
 

@@ -21,6 +21,10 @@ struct slabs {
     uint32_t *slab_of; /* by slot */
 };
 
+/* How many slots a slab of this size class has at most. Only the class's last has fewer. */
+uint32_t slabs_slots_in_each(ds4p_tier tier, const struct catalog *catalog,
+                             const struct budget *budget, uint32_t pool);
+
 /* RAM is only mapped: see slabs_prepare(). Free them even if this fails. */
 ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier tier,
                            const struct catalog *catalog, const struct budget *budget,

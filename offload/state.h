@@ -3,6 +3,7 @@
 
 #include "offload/fill.h"
 #include "offload/mover.h"
+#include "offload/seeding.h"
 
 /* Uses of experts, by the tier that held them. */
 struct tally {
@@ -24,6 +25,8 @@ struct ds4p_pager {
     /* Guarded by the mover's lock. */
     struct mover mover;
     struct residency residency;
+    struct seeding seeding;
+    struct slot_range loan;
     struct tally prefill;
     struct tally *decode; /* by layer */
 

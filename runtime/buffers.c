@@ -1,7 +1,7 @@
 #include "runtime/buffers.h"
 
 /* A row of logits is half a megabyte, so a prompt's are taken a few at a time. */
-enum { MOST_LOGIT_ROWS = 32 };
+enum { MOST_LOGIT_ROWS = OWN_BATCH };
 
 static uint32_t smaller(uint32_t a, uint32_t b) {
     return a < b ? a : b;
@@ -15,11 +15,13 @@ void buffers_place(struct buffers *buffers, struct network *network, void *state
     buffers->shared = (struct arena){.base = shared};
 
     network->architecture->lay_out(network, workspace);
-    moe_lay_out(&buffers->moe, network, workspace->batch, &workspace->scratch, &buffers->shared);
+    moe_lay_out(&buffers->moe, network, workspace->batch, buffers->largest_batch,
+                &workspace->scratch, &buffers->shared);
     buffers->embeddings = arena_floats(&workspace->scratch, workspace->batch, network->width);
     buffers->logits = arena_floats(&workspace->scratch, buffers->logit_rows, network->vocabulary);
     buffers->op_scratch = arena_take(&workspace->scratch, buffers->op_scratch_bytes);
-    buffers->host_embeddings = arena_floats(&buffers->shared, workspace->batch, network->width);
+    buffers->host_embeddings =
+        arena_floats(&buffers->shared, buffers->largest_batch, network->width);
     buffers->host_logits = arena_floats(&buffers->shared, buffers->logit_rows, network->vocabulary);
 }
 
@@ -39,6 +41,7 @@ void buffers_measure(struct buffers *buffers, struct network *network, uint32_t 
                      uint32_t batch, bool no_rounding) {
     buffers->workspace =
         (struct workspace){.context = context, .batch = batch, .no_rounding = no_rounding};
+    buffers->largest_batch = batch;
     buffers->logit_rows = smaller(batch, MOST_LOGIT_ROWS);
     buffers_place(buffers, network, NULL, NULL, NULL);
 
@@ -47,4 +50,13 @@ void buffers_measure(struct buffers *buffers, struct network *network, uint32_t 
     size_t decode = dry_run(buffers, network, smaller(batch, DECODE_MAX_TOKENS), ARITHMETIC_DECODE);
     buffers->op_scratch_bytes = prompt > decode ? prompt : decode;
     buffers_place(buffers, network, NULL, NULL, NULL);
+}
+
+size_t buffers_resize(struct buffers *buffers, struct network *network, uint32_t batch) {
+    struct workspace *workspace = &buffers->workspace;
+    struct buffers sized = {0};
+    buffers_measure(&sized, network, workspace->context, batch, workspace->no_rounding);
+    workspace->batch = batch;
+    buffers->op_scratch_bytes = sized.op_scratch_bytes;
+    return sized.workspace.scratch.used;
 }

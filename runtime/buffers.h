@@ -4,8 +4,13 @@
 
 #include "runtime/moe.h"
 
+/* Scratch for so many tokens is always there, even if longer prompts borrow theirs from the slots.
+ * It is no fewer than the rows of logits that are computed together. */
+enum { OWN_BATCH = 32 };
+
 struct buffers {
     struct workspace workspace;
+    uint32_t largest_batch; /* which `shared` is laid out for */
     struct arena shared;
     size_t op_scratch_bytes;
     uint32_t logit_rows; /* computed together */
@@ -19,6 +24,10 @@ struct buffers {
 /* Sets the sizes: afterwards the three arenas' `used` are the bytes to allocate. */
 void buffers_measure(struct buffers *buffers, struct network *network, uint32_t context,
                      uint32_t batch, bool no_rounding);
+
+/* Sizes the scratch alone for another batch, up to that one, and returns its bytes. The buffers
+ * must then be placed again. */
+size_t buffers_resize(struct buffers *buffers, struct network *network, uint32_t batch);
 
 /* Points every buffer, the network's too, into allocations of those sizes. */
 void buffers_place(struct buffers *buffers, struct network *network, void *state, void *scratch,

@@ -26,6 +26,7 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
     struct device *device = engine->device;
     buffers_measure(buffers, engine->network, plan->context, plan->batch,
                     engine->options.no_rounding);
+    if (plan->borrowed_bytes) buffers_resize(buffers, engine->network, OWN_BATCH);
     TRY(allocate(engine, plan->weight_bytes, "weights", &engine->weight_memory, error));
     TRY(allocate(engine, plan->state_bytes, "the context", &engine->state_memory, error));
     TRY(allocate(engine, plan->scratch_bytes, "scratch", &engine->scratch_memory, error));

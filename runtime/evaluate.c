@@ -1,6 +1,7 @@
 /* Appends tokens to an engine's sequence, a chunk at a time. The device is idle between chunks. */
 #include "runtime/engine.h"
 
+#include "offload/loan.h"
 #include "runtime/tensor_floats.h"
 
 struct evaluation {
@@ -9,6 +10,7 @@ struct evaluation {
     enum arithmetic arithmetic;
     ds4p_phase phase;
     size_t done; /* tokens before this chunk */
+    double mark; /* the time so far has been counted */
 };
 
 static void finish(struct step *step) {
@@ -95,7 +97,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     struct buffers *buffers = &engine->buffers;
     const ds4p_batch *batch = &evaluation->batch;
     struct timeline timeline = engine->counters.phases[evaluation->phase].timeline;
-    timeline.mark = clock_seconds();
+    timeline.mark = evaluation->mark;
     struct step step = {.tokens = tokens,
                         .position = ds4p_engine_position(engine),
                         .embeddings = buffers->embeddings,
@@ -111,6 +113,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
                         .scratch = buffers->op_scratch};
     size_t replayed = evaluation->done * batch->routing_layers * network->top_k;
     moe_begin(&step, batch->routing ? batch->routing + replayed : NULL, batch->routing_layers);
+    sweep_start_chunk(&step);
     TRY(look_up_embeddings(engine, &step, error));
     timeline_charge(&timeline, TIME_OTHER);
     step_move(&step, buffers->host_embeddings, step.embeddings, (size_t)tokens * network->width);
@@ -120,18 +123,57 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     if (!step_ok(&step)) return fail_as(error, &step.error);
     TRY(sequence_append(&engine->sequence, step.ids, tokens, error));
     evaluation->done += tokens;
+    evaluation->mark = timeline.mark;
     count_chunk(evaluation, &step);
     return DS4P_OK;
+}
+
+static ds4p_status evaluate_chunks(struct evaluation *evaluation, uint32_t chunk,
+                                   ds4p_error *error) {
+    for (size_t left; (left = evaluation->batch.count - evaluation->done) > 0;)
+        TRY(evaluate_chunk(evaluation, left < chunk ? left : chunk, error));
+    return DS4P_OK;
+}
+
+static ds4p_status borrow_scratch(ds4p_engine *engine, uint32_t chunk, ds4p_error *error) {
+    void *scratch;
+    TRY(loan_take(engine->pager, buffers_resize(&engine->buffers, engine->network, chunk), &scratch,
+                  error));
+    buffers_place(&engine->buffers, engine->network, engine->state_memory, scratch,
+                  engine->shared_memory);
+    return DS4P_OK;
+}
+
+static void return_scratch(ds4p_engine *engine) {
+    /* After a failure, kernels may still be running. */
+    engine->device->backend->stream_sync(engine->device, engine->stream);
+    loan_return(engine->pager);
+    buffers_resize(&engine->buffers, engine->network, OWN_BATCH);
+    buffers_place(&engine->buffers, engine->network, engine->state_memory, engine->scratch_memory,
+                  engine->shared_memory);
+}
+
+/* Each chunk costs a pass over the experts, so they are as few as the plan allows. Being equal,
+ * they need the least scratch. */
+static ds4p_status evaluate_in_sweep(struct evaluation *evaluation, ds4p_error *error) {
+    ds4p_engine *engine = evaluation->engine;
+    size_t count = evaluation->batch.count, chunks = (count - 1) / engine->plan.batch + 1;
+    uint32_t chunk = (count - 1) / chunks + 1;
+    bool borrows = chunk > engine->buffers.workspace.batch;
+    sweep_begin(&engine->buffers.moe, count);
+    ds4p_status status = borrows ? borrow_scratch(engine, chunk, error) : DS4P_OK;
+    if (status == DS4P_OK) status = evaluate_chunks(evaluation, chunk, error);
+    if (borrows) return_scratch(engine);
+    sweep_end(&engine->buffers.moe, engine->stream);
+    return status;
 }
 
 static ds4p_status evaluate(struct evaluation *evaluation, ds4p_error *error) {
     ds4p_engine *engine = evaluation->engine;
     size_t count = evaluation->batch.count;
-    while (evaluation->done < count) {
-        size_t left = count - evaluation->done;
-        TRY(evaluate_chunk(evaluation, left < engine->plan.batch ? left : engine->plan.batch,
-                           error));
-    }
+    evaluation->mark = clock_seconds();
+    TRY(count > DECODE_MAX_TOKENS ? evaluate_in_sweep(evaluation, error)
+                                  : evaluate_chunks(evaluation, engine->plan.batch, error));
     if (evaluation->phase == DS4P_PHASE_DECODE) return DS4P_OK;
     return progress_tell(&engine->progress, DS4P_STAGE_PROMPT, count, count, error);
 }

@@ -10,18 +10,20 @@
 #include <string.h>
 
 void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
-                 struct arena *device, struct arena *shared) {
-    size_t uses = (size_t)batch * network->top_k, list_bytes = uses * sizeof(uint32_t);
+                 uint32_t largest_batch, struct arena *device, struct arena *shared) {
+    size_t uses = (size_t)batch * network->top_k,
+           most_uses = (size_t)largest_batch * network->top_k;
+    size_t list_bytes = most_uses * sizeof(uint32_t);
     moe->network = network;
     moe->logits = arena_floats(device, batch, network->experts);
     moe->weights = arena_floats(device, batch, network->top_k);
     moe->rows = arena_floats(device, uses, network->width);
     moe->shared_rows = arena_floats(device, batch, network->width);
-    moe->uses = arena_take(device, list_bytes);
+    moe->uses = arena_take(device, uses * sizeof *moe->uses);
     moe->chosen = arena_take(shared, list_bytes);
     moe->groups.uses = arena_take(shared, list_bytes);
     moe->forced = arena_take(shared, network->layers * list_bytes);
-    moe->forced_stride = uses;
+    moe->forced_stride = most_uses;
     host_experts_lay_out(&moe->host, network, shared);
     lookahead_lay_out(&moe->lookahead, network, device, shared);
 }
@@ -138,33 +140,12 @@ static void run_shared_expert(struct step *step, const struct moe_layer *layer, 
                                                          .count = step->tokens}}}});
 }
 
-/* A later lease's misses could evict an expert that is resident and wanted, so those go first. */
-static void put_resident_first(struct moe *moe) {
-    uint32_t *ids = moe->groups.ids;
-    for (uint32_t i = 0, front = 0; i < moe->groups.count; i++) {
-        if (moe->standings[i].tier != DS4P_TIER_VRAM) continue;
-        uint32_t id = ids[i];
-        ids[i] = ids[front];
-        ids[front++] = id;
-    }
-}
-
-/* Up to `limit` of the groups' experts from `*next` on; NULL if none is left, or on failure. */
-static ds4p_lease *acquire(struct step *step, uint32_t layer, uint32_t *next, uint32_t limit,
-                           const bool *on_host) {
-    const struct expert_groups *groups = &step->moe->groups;
-    uint32_t left = groups->count - *next;
-    if (left == 0 || !step_ok(step)) return NULL;
-    ds4p_request request = {.size = sizeof request,
-                            .layer = layer,
-                            .ids = groups->ids + *next,
-                            .count = left < limit ? left : limit,
-                            .phase = step->phase,
-                            .on_host = on_host};
-    *next += request.count;
-    ds4p_lease *lease;
-    return ds4p_pager_acquire(step->moe->pager, &request, &lease, &step->error) == DS4P_OK ? lease
-                                                                                           : NULL;
+struct expert_job moe_job(const struct moe *moe, const ds4p_expert *expert) {
+    return (struct expert_job){.gate = expert->parts[PART_GATE],
+                               .up = expert->parts[PART_UP],
+                               .down = expert->parts[PART_DOWN],
+                               .first = moe->groups.first[expert->id],
+                               .count = moe->groups.use_count[expert->id]};
 }
 
 /* The lease's next experts. Rather than wait for the disk, the CPU first does what it has. */
@@ -188,11 +169,7 @@ static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
     for (uint32_t count; (count = next_experts(step, lease, &ready)) > 0;) {
         op->experts.job_count = 0;
         for (uint32_t i = 0; i < count; i++) {
-            struct expert_job job = {.gate = ready[i]->parts[PART_GATE],
-                                     .up = ready[i]->parts[PART_UP],
-                                     .down = ready[i]->parts[PART_DOWN],
-                                     .first = moe->groups.first[ready[i]->id],
-                                     .count = moe->groups.use_count[ready[i]->id]};
+            struct expert_job job = moe_job(moe, ready[i]);
             if (ready[i]->tier == DS4P_TIER_RAM)
                 host_experts_add(&moe->host, job);
             else
@@ -212,27 +189,17 @@ static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op,
         host_experts_assign(&moe->host, op, moe->groups.uses,
                             expert_bytes(&moe->network->moe[layer]), moe->standings,
                             moe->groups.count, conditions, step->timeline->mark, moe->on_host);
-    uint32_t next = 0;
-    ds4p_lease *lease =
-        acquire(step, layer, &next, moe->groups.count, on_host ? moe->on_host : NULL);
-    if (!lease) return;
+    ds4p_request request = {.size = sizeof request,
+                            .layer = layer,
+                            .ids = moe->groups.ids,
+                            .count = moe->groups.count,
+                            .phase = step->phase,
+                            .on_host = on_host ? moe->on_host : NULL};
+    ds4p_lease *lease;
+    if (ds4p_pager_acquire(moe->pager, &request, &lease, &step->error) != DS4P_OK) return;
     lookahead_advance(step, layer, moe->standings, conditions);
     timeline_charge(step->timeline, TIME_OTHER);
     run_lease(step, lease, op);
-}
-
-/* A prompt wants more experts than one lease can hold. Then two leases take turns, so that one
- * loads while the other computes. */
-static void run_in_turns(struct step *step, uint32_t layer, struct op *op, uint32_t room) {
-    uint32_t each = room >= 2 * EXPERTS_MAX_JOBS ? EXPERTS_MAX_JOBS : room > 1 ? room / 2 : 1;
-    put_resident_first(step->moe);
-    uint32_t next = 0;
-    ds4p_lease *lease = acquire(step, layer, &next, each, NULL);
-    while (lease) {
-        ds4p_lease *following = room > 1 ? acquire(step, layer, &next, each, NULL) : NULL;
-        run_lease(step, lease, op);
-        lease = following ? following : acquire(step, layer, &next, each, NULL);
-    }
 }
 
 static void run_routed_experts(struct step *step, uint32_t index, const float *x) {
@@ -257,12 +224,11 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
     if (!step_ok(step)) return;
     struct moe *moe = step->moe;
     uint32_t count = moe->groups.count, room = ds4p_pager_lease_limit(moe->pager, index);
-    struct conditions conditions =
-        pager_survey(moe->pager, index, moe->groups.ids, count, moe->standings);
-    if (count <= room && count <= EXPERTS_MAX_JOBS)
-        run_in_one_lease(step, index, &op, conditions);
+    if (moe->sweep.active || count > room || count > EXPERTS_MAX_JOBS)
+        sweep_run_layer(step, index, &op);
     else
-        run_in_turns(step, index, &op, room);
+        run_in_one_lease(step, index, &op,
+                         pager_survey(moe->pager, index, moe->groups.ids, count, moe->standings));
 }
 
 void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,

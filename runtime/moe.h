@@ -4,6 +4,7 @@
 #include "runtime/expert_groups.h"
 #include "runtime/host_experts.h"
 #include "runtime/lookahead.h"
+#include "runtime/sweep.h"
 
 struct moe {
     const struct network *network;
@@ -11,6 +12,7 @@ struct moe {
     struct event *routed; /* the router's choice, and its input, have reached shared memory */
     struct host_experts host;
     struct lookahead lookahead;
+    struct sweep sweep;
 
     /* Device memory. */
     float *logits, *weights, *rows, *shared_rows;
@@ -28,8 +30,9 @@ struct moe {
     bool on_host[ROUTE_MAX_EXPERTS];
 };
 
+/* Device memory is for `batch` tokens. Shared memory is for `largest_batch`, and so never moves. */
 void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
-                 struct arena *device, struct arena *shared);
+                 uint32_t largest_batch, struct arena *device, struct arena *shared);
 
 /* Before a step's first layer. `routing` and `routing_layers` are as in ds4p_batch. */
 void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_layers);
@@ -39,3 +42,6 @@ uint32_t *moe_forced_choice(const struct moe *moe, uint32_t layer);
 
 /* Waits for the experts that queued kernels need, so that the wait is not taken for their work. */
 void moe_await_copies(struct step *step);
+
+/* The work of one of the experts in moe->groups. */
+struct expert_job moe_job(const struct moe *moe, const ds4p_expert *expert);

@@ -1,6 +1,7 @@
 #include "runtime/plan.h"
 
 #include "offload/error.h"
+#include "offload/loan.h"
 #include "runtime/buffers.h"
 #include "runtime/weights.h"
 
@@ -13,10 +14,11 @@ enum {
     DEFAULT_CONTEXT = 8192,
     LARGEST_CONTEXT = 1 << 24,
     LARGEST_BATCH = 1 << 14,
-    GPU_BATCH = 2048,
-    CPU_BATCH = 256,
-    SMALLEST_DEFAULT_BATCH = 32,
-    /* Scratch displaces experts, so by default it gets no more than this part of the budget. */
+    /* Each chunk of a prompt costs a pass over the experts. */
+    GPU_BATCH = 8192,
+    CPU_BATCH = 512,
+    /* Scratch that is not borrowed displaces experts, so by default it gets no more than this part
+     * of the budget. */
     SCRATCH_SHARE = 20,
     /* A RAM tier that only passes experts from the disk to the device, in tokens' worth. */
     STAGING_DEPTH = 8,
@@ -78,7 +80,8 @@ static uint64_t default_ram(const struct planner *planner) {
     const ds4p_plan *plan = &planner->plan;
     uint64_t spare = spare_ram(planner);
     if (planner->device->shares_host_memory) spare = less(spare, plan->vram_bytes);
-    bool all_in_vram = plan->vram_slot_bytes >= planner->limits.vram.full_bytes;
+    bool all_in_vram =
+        plan->vram_slot_bytes >= planner->limits.vram.full_bytes && !plan->borrowed_bytes;
     return all_in_vram && !planner->options->ram_slots ? smaller(spare, staging_bytes(planner))
                                                        : spare;
 }
@@ -87,10 +90,11 @@ static uint64_t fixed_bytes(const ds4p_plan *plan) {
     return plan->weight_bytes + plan->state_bytes + plan->scratch_bytes + plan->driver_bytes;
 }
 
-static void measure(struct planner *planner) {
+/* With scratch of its own for so many tokens. */
+static void measure(struct planner *planner, uint32_t batch) {
     ds4p_plan *plan = &planner->plan;
     struct buffers buffers = {0};
-    buffers_measure(&buffers, planner->network, plan->context, plan->batch,
+    buffers_measure(&buffers, planner->network, plan->context, batch,
                     planner->options->no_rounding);
     plan->state_bytes = buffers.workspace.state.arena.used;
     plan->scratch_bytes = buffers.workspace.scratch.used;
@@ -101,18 +105,37 @@ static bool fits(const struct planner *planner) {
            planner->plan.vram_budget;
 }
 
-static void choose_batch(struct planner *planner) {
+/* Plans for prompts to borrow the batch's scratch, if that leaves decoding more slots and the slots
+ * can lend it. */
+static ds4p_status try_borrowing(struct planner *planner, ds4p_error *error) {
+    ds4p_plan *plan = &planner->plan;
+    ds4p_plan owning = *plan;
+    bool holds_all = fixed_bytes(plan) + planner->limits.vram.full_bytes <= plan->vram_budget;
+    bool all_wanted = planner->limits.vram.bytes == planner->limits.vram.full_bytes;
+    if (plan->batch <= OWN_BATCH || (holds_all && all_wanted)) return DS4P_OK;
+    measure(planner, OWN_BATCH);
+    uint64_t limit = 0;
+    if (fits(planner)) {
+        ds4p_pager_options options = plan_pager_options(plan, planner->options);
+        options.ram_bytes = UINT64_MAX;
+        TRY(loan_limit(&planner->model->layout, &options, &limit, error));
+    }
+    if (owning.scratch_bytes <= limit)
+        plan->borrowed_bytes = owning.scratch_bytes;
+    else
+        *plan = owning;
+    return DS4P_OK;
+}
+
+static ds4p_status choose_batch(struct planner *planner, ds4p_error *error) {
     ds4p_plan *plan = &planner->plan;
     uint32_t asked = planner->options->batch;
-    plan->batch = smaller(asked                     ? asked
-                          : planner->device->is_gpu ? GPU_BATCH
-                                                    : CPU_BATCH,
-                          plan->context);
-    measure(planner);
-    while (!asked && plan->batch > SMALLEST_DEFAULT_BATCH &&
-           (plan->scratch_bytes > plan->vram_budget / SCRATCH_SHARE || !fits(planner))) {
-        plan->batch /= 2;
-        measure(planner);
+    uint32_t largest = planner->device->is_gpu ? GPU_BATCH : CPU_BATCH;
+    for (plan->batch = smaller(asked ? asked : largest, plan->context);; plan->batch /= 2) {
+        measure(planner, plan->batch);
+        TRY(try_borrowing(planner, error));
+        bool modest = plan->scratch_bytes <= plan->vram_budget / SCRATCH_SHARE && fits(planner);
+        if (asked || plan->borrowed_bytes || modest || plan->batch <= OWN_BATCH) return DS4P_OK;
     }
 }
 
@@ -152,7 +175,7 @@ static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
     plan->vram_budget = options->vram_bytes ? options->vram_bytes : default_vram(planner);
     plan->weight_bytes = weights_bytes(planner->network);
     plan->driver_bytes = planner->device->is_gpu ? DRIVER_BYTES : 0;
-    choose_batch(planner);
+    TRY(choose_batch(planner, error));
     if (!fits(planner)) return refuse_vram(planner, error);
 
     ds4p_pager_plan tiers;

@@ -89,6 +89,7 @@ static json_t *plan_report(const ds4p_plan *plan) {
                   {"scratch_bytes", plan->scratch_bytes},
                   {"driver_bytes", plan->driver_bytes},
                   {"vram_slot_bytes", plan->vram_slot_bytes},
+                  {"borrowed_bytes", plan->borrowed_bytes},
                   {"vram_slots", plan->vram_slots},
                   {"ram_budget", plan->ram_budget},
                   {"ram_slot_bytes", plan->ram_slot_bytes},

@@ -136,6 +136,7 @@ typedef struct ds4p_plan {
     uint64_t weight_bytes, state_bytes, scratch_bytes, driver_bytes, vram_slot_bytes;
     uint64_t ram_budget, ram_slot_bytes;
     uint32_t vram_slots, ram_slots;
+    uint64_t borrowed_bytes; /* of vram_slot_bytes, the most that a prompt uses as scratch */
 } ds4p_plan;
 
 /* The plan that ds4p_engine_open() would follow now; allocates nothing on the device. */

@@ -1,0 +1,120 @@
+#include "offload/seeding.h"
+
+#include <stdlib.h>
+
+#define VRAM DS4P_TIER_VRAM
+#define RAM DS4P_TIER_RAM
+
+bool seeding_init(struct seeding *seeding, struct residency *residency) {
+    *seeding = (struct seeding){.residency = residency};
+    seeding->newcomers = calloc(residency->catalog->experts, sizeof *seeding->newcomers);
+    seeding->incumbents = calloc(residency->tables[VRAM].keys, sizeof *seeding->incumbents);
+    return seeding->newcomers && seeding->incumbents;
+}
+
+void seeding_free(struct seeding *seeding) {
+    free(seeding->newcomers);
+    free(seeding->incumbents);
+}
+
+static int least_first(const void *left, const void *right) {
+    const struct contender *a = left, *b = right;
+    if (a->worth != b->worth) return a->worth < b->worth ? -1 : 1;
+    return (a->key > b->key) - (a->key < b->key);
+}
+
+static struct contender weigh(const struct residency *residency, ds4p_tier tier, uint32_t key) {
+    return (struct contender){residency->policy->worth(residency->ranking[tier], key), key};
+}
+
+static bool holds_all(const struct residency *residency, ds4p_tier tier, uint32_t pool) {
+    return residency_capacity(residency, tier, pool) == residency->catalog->classes[pool].members;
+}
+
+/* The pool's ranked experts in the first `layers` layers, the least valuable first. */
+static uint32_t list_incumbents(struct seeding *seeding, ds4p_tier tier, uint32_t pool,
+                                uint32_t layers) {
+    const struct residency *residency = seeding->residency;
+    uint32_t count = 0, experts = residency->catalog->experts;
+    for (uint32_t layer = 0; layer < layers; layer++) {
+        if (residency->catalog->class_of_layer[layer] != pool) continue;
+        for (uint32_t key = layer * experts; key < (layer + 1) * experts; key++)
+            if (residency->roles[tier][key] == ROLE_RANKED)
+                seeding->incumbents[count++] = weigh(residency, tier, key);
+    }
+    qsort(seeding->incumbents, count, sizeof *seeding->incumbents, least_first);
+    return count;
+}
+
+static bool has_place(const struct residency *residency, ds4p_tier tier, uint32_t key) {
+    return residency->roles[tier][key] == ROLE_RANKED || residency->invited[tier][key];
+}
+
+static uint32_t list_newcomers(struct seeding *seeding, ds4p_tier tier, const struct seeds *seeds) {
+    const struct residency *residency = seeding->residency;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < seeds->count; i++) {
+        uint32_t key = seeds->layer * residency->catalog->experts + seeds->ids[i];
+        if (has_place(residency, VRAM, key) || has_place(residency, tier, key)) continue;
+        /* Nothing would bring it to RAM. */
+        if (tier == RAM && residency->roles[VRAM][key] && !residency->roles[RAM][key]) continue;
+        seeding->newcomers[count++] = weigh(residency, tier, key);
+    }
+    qsort(seeding->newcomers, count, sizeof *seeding->newcomers, least_first);
+    return count;
+}
+
+/* The best newcomers take the free slots, and then the places of the worst incumbents. */
+static void exchange(struct seeding *seeding, ds4p_tier tier, const struct seeds *seeds) {
+    struct residency *residency = seeding->residency;
+    uint32_t pool = residency->catalog->class_of_layer[seeds->layer];
+    if (holds_all(residency, tier, pool)) return;
+    uint32_t waiting = list_newcomers(seeding, tier, seeds);
+    uint32_t incumbents = list_incumbents(seeding, tier, pool, seeds->layer + 1);
+    for (uint32_t room = residency_free_slots(residency, tier, pool); room && waiting; room--)
+        residency_invite(residency, tier, seeding->newcomers[--waiting].key, NO_KEY);
+    for (uint32_t i = 0; i < incumbents && waiting; i++) {
+        const struct contender *best = &seeding->newcomers[--waiting];
+        if (best->worth <= seeding->incumbents[i].worth) break;
+        residency_invite(residency, tier, best->key, seeding->incumbents[i].key);
+    }
+}
+
+static void advance_clock(struct seeding *seeding) {
+    seeding->residency->token += seeding->untimed_tokens;
+    seeding->residency->layer = UINT32_MAX;
+}
+
+void seeding_sow(struct seeding *seeding, const struct seeds *seeds) {
+    struct residency *residency = seeding->residency;
+    const struct catalog *catalog = residency->catalog;
+    if (seeds->layer == 0) advance_clock(seeding);
+    seeding->untimed_tokens = seeds->tokens;
+    for (uint32_t use = 0; use < seeds->tokens * catalog->top_k; use++)
+        for (int tier = 0; tier < TIERS; tier++)
+            residency->policy->use(residency->ranking[tier], catalog->class_of_layer[seeds->layer],
+                                   seeds->layer * catalog->experts + seeds->chosen[use],
+                                   residency->token + 1 + use / catalog->top_k);
+    for (int tier = 0; tier < TIERS; tier++) exchange(seeding, tier, seeds);
+}
+
+/* A policy that keeps a list has it in the order of layers now, and needs it in that of worth. */
+static void reorder(struct seeding *seeding, ds4p_tier tier, uint32_t pool) {
+    const struct residency *residency = seeding->residency;
+    if (holds_all(residency, tier, pool)) return;
+    uint32_t count = list_incumbents(seeding, tier, pool, residency->catalog->layers);
+    for (const struct contender *at = seeding->incumbents; at < seeding->incumbents + count; at++) {
+        if (at->worth == 0) continue;
+        residency->policy->leave(residency->ranking[tier], pool, at->key);
+        residency->policy->enter(residency->ranking[tier], pool, at->key, false);
+    }
+}
+
+void seeding_finish(struct seeding *seeding) {
+    if (!seeding->untimed_tokens) return;
+    advance_clock(seeding);
+    seeding->untimed_tokens = 0;
+    for (int tier = 0; tier < TIERS; tier++)
+        for (uint32_t pool = 0; pool < seeding->residency->catalog->class_count; pool++)
+            reorder(seeding, tier, pool);
+}
