@@ -19,7 +19,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 Result = dict[str, Any]
 SHORT_PROMPT = 4
@@ -63,12 +63,14 @@ def vram_in_use() -> int | None:
 
 
 def run_watching_vram(
-    command: list[str], environment: dict[str, str]
+    command: list[str], environment: dict[str, str], errors: IO[bytes] | None = None
 ) -> tuple[int, str, int | None]:
     """The exit status, the output, and the most that VRAM use rose, sampled every second."""
     before = vram_in_use()
     peak = before or 0
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=errors, env=os.environ | environment
+    ) as process:
         while True:
             try:
                 text = process.communicate(timeout=1)[0].decode(errors="replace")
@@ -117,6 +119,10 @@ def prompt_ids(count: int) -> str:
     return ",".join(str(rng.choice(ids)) for _ in range(count))
 
 
+def is_planted_text(text: str, tokens: int) -> bool:
+    return text.split() == [f"t{i}" for i in range(tokens)]
+
+
 def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
     case, model = CASES[name], getattr(args, CASES[name].model)
     decodes = case.prompt_tokens == SHORT_PROMPT
@@ -141,7 +147,7 @@ def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
     device, plan = report["device"], report["plan"]
     peak = max(device.get("peak_bytes", 0), device.get("peak_driver_bytes", 0), sampled or 0)
     checks = {
-        "wrong text": text.split() != [f"t{i}" for i in range(tokens)],
+        "wrong text": not is_planted_text(text, tokens),
         "over the plan": peak > plan["vram_bytes"],
     }
     reads = report["decode"]["disk_reads"] + report["prefill"]["disk_reads"]
@@ -193,15 +199,18 @@ COLUMNS: dict[str, Callable[[Result], str]] = {
 }
 
 
+def print_rows(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
+        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+
+
 def print_table(results: list[Result]) -> None:
     rows = [["Case", *COLUMNS, "Checks"]]
     for result in results:
         cells = [cell(result) if "report" in result else "" for cell in COLUMNS.values()]
         rows.append([result["case"], *cells, ", ".join(result["problems"]) or "ok"])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    for row in rows:
-        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+    print_rows(rows)
     reports = [result["report"] for result in results if "report" in result]
     for model, device in sorted({(r["model"]["name"], r["device"]["name"]) for r in reports}):
         print(f"\n{model!r} on {device!r}")

@@ -13,7 +13,7 @@ from planted import ModelError
 from planted.routing import choose_routes, read_trace, synthetic_routes, write_trace
 from planted.shapes import DEEPSEEK4, FIRST_TOKEN, SHAPES, TINY, tensors
 from support.gguf_files import read_gguf
-from support.llama_cpp import llama
+from support.llama_cpp import llama, llama_path
 from support.program import DEVICE, EXECUTABLE, ROOT
 
 NARROW_DEEPSEEK4 = replace(DEEPSEEK4, layers=5, width=256, heads=8, experts=32, expert_width=256)
@@ -145,3 +145,10 @@ def test_the_benchmark_checks_the_text(tiny, tmp_path, tokens, problems):
     (result,) = json.loads((tmp_path / "results.json").read_text())["cases"]
     assert result["problems"] == problems
     assert result["logits_sha256"][:8] in table and "synthetic routing" in table
+
+
+@pytest.mark.parametrize(("tokens", "status"), [(TOKENS, 0), (TOKENS + 1, 1)])
+def test_the_comparison_needs_the_planted_text(tiny, tokens, status):
+    arguments = (llama_path("completion"), tiny, "--program", EXECUTABLE, "--vram", "2G")
+    table = script("compare_llama_cpp.py", *arguments, "-n", tokens, status=status)
+    assert ("| llama.cpp | --n-cpu-moe 0 " in table) == (status == 0)

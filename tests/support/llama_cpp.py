@@ -18,13 +18,17 @@ SEARCH_PATH = os.pathsep.join(
 )
 
 
-def llama(tool: str, *arguments: object) -> str:
-    """Runs llama-TOOL and returns its output. Skips the test if it is not installed."""
+def llama_path(tool: str) -> str:
+    """Where llama-TOOL is. Skips the test if it is not installed."""
     executable = shutil.which(f"llama-{tool}", path=SEARCH_PATH)
     if executable is None:
         pytest.skip(f"llama-{tool} is not installed")
+    return executable
+
+
+def llama(tool: str, *arguments: object) -> str:
     done = subprocess.run(
-        [executable, *map(str, arguments)],
+        [llama_path(tool), *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
