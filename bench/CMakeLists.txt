@@ -7,3 +7,6 @@ target_link_libraries(disk_ceiling PRIVATE ds4p_host PkgConfig::liburing)
 
 add_executable(bench_ops ops.c timer.c)
 target_link_libraries(bench_ops PRIVATE ds4p_kernels)
+
+add_executable(bench_prompts prompts.c ../tools/units.c)
+target_link_libraries(bench_prompts PRIVATE ds4p_runtime PkgConfig::jansson)
