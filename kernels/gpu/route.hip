@@ -5,55 +5,53 @@
 
 namespace {
 
-constexpr uint32_t ROUTE_THREADS = 256, COMBINE_THREADS = 128, COMBINE_BATCH = 8;
+constexpr uint32_t COMBINE_THREADS = 128, COMBINE_BATCH = 8;
+static_assert(+ROUTE_MAX_EXPERTS <= +MAX_BLOCK_THREADS && +ROUTE_MAX_TOP_K <= +WARP);
 
-/* Each thread writes the scores of its own experts. */
-DEVICE void score_softmax(const float *logits, uint32_t experts, float *scores) {
-    float peak = -INFINITY, total = 0.0f;
-    for (uint32_t e = threadIdx.x; e < experts; e += blockDim.x) peak = fmaxf(peak, logits[e]);
-    peak = block_max(peak);
-    for (uint32_t e = threadIdx.x; e < experts; e += blockDim.x)
-        total += scores[e] = expf(logits[e] - peak);
-    total = block_sum(total);
-    for (uint32_t e = threadIdx.x; e < experts; e += blockDim.x) scores[e] /= total;
+/* A thread without an expert brings -INFINITY. */
+DEVICE float score_of(route_scoring scoring, float logit) {
+    if (scoring == SCORING_SQRT_SOFTPLUS)
+        return sqrtf(fmaxf(logit, 0.0f) + log1pf(expf(-fabsf(logit))));
+    float weight = expf(logit - block_max(logit));
+    return weight / block_sum(weight);
 }
 
-DEVICE void score_sqrt_softplus(const float *logits, uint32_t experts, float *scores) {
-    for (uint32_t e = threadIdx.x; e < experts; e += blockDim.x) {
-        float z = logits[e];
-        scores[e] = sqrtf(fmaxf(z, 0.0f) + log1pf(expf(-fabsf(z))));
-    }
+DEVICE uint32_t count_above(const uint64_t *rivals, uint32_t count, uint64_t rank) {
+    uint32_t above = 0;
+#pragma unroll 8
+    for (uint32_t i = 0; i < count; i++) above += rivals[i] > rank;
+    return above;
 }
 
-/* An expert's place is the number of experts that beat it, so no choice waits for another. */
-DEVICE void choose(const route_op &op, const float *scores, uint32_t *chosen) {
-    __shared__ uint64_t ranks[ROUTE_MAX_EXPERTS];
-    for (uint32_t e = threadIdx.x; e < op.experts; e += blockDim.x)
-        ranks[e] = (uint64_t)v4_score_rank(scores[e] + (op.bias ? op.bias[e] : 0.0f)) << 32 | ~e;
+/* An expert's place is the number that beat it, so no choice waits for another. Only the best of
+ * each warp go on to meet the others. */
+DEVICE uint32_t place_of(uint32_t key, uint32_t top_k) {
+    __shared__ uint64_t ranks[ROUTE_MAX_EXPERTS], finalists[ROUTE_MAX_EXPERTS];
+    uint32_t warp = threadIdx.x / WARP;
+    uint64_t rank = ranks[threadIdx.x] = (uint64_t)key << 32 | ~threadIdx.x;
     __syncthreads();
-    for (uint32_t e = threadIdx.x; e < op.experts; e += blockDim.x) {
-        uint32_t place = 0;
-#pragma unroll 16
-        for (uint32_t rival = 0; rival < op.experts; rival++) place += ranks[rival] > ranks[e];
-        if (place < op.top_k) chosen[place] = e;
-    }
+    uint32_t place = count_above(&ranks[warp * WARP], WARP, rank);
+    if (place < top_k) finalists[warp * top_k + place] = rank;
+    __syncthreads();
+    return place < top_k ? count_above(finalists, blockDim.x / WARP * top_k, rank) : top_k;
 }
 
-/* A block for each token. */
-__global__ void __launch_bounds__(ROUTE_THREADS) route_kernel(route_op op) {
+/* A block for each token, with a thread for each expert. */
+__global__ void __launch_bounds__(ROUTE_MAX_EXPERTS) route_kernel(route_op op) {
     __shared__ float scores[ROUTE_MAX_EXPERTS];
     __shared__ uint32_t chosen[ROUTE_MAX_TOP_K];
+    uint32_t expert = threadIdx.x;
+    bool exists = expert < op.experts;
+    float bias = exists && op.bias ? op.bias[expert] : 0.0f;
     await_inputs();
     size_t use = (size_t)blockIdx.x * op.top_k + threadIdx.x;
-    const float *logits = op.logits + (size_t)blockIdx.x * op.experts;
-    if (op.scoring == SCORING_SOFTMAX)
-        score_softmax(logits, op.experts, scores);
-    else
-        score_sqrt_softplus(logits, op.experts, scores);
-    if (!op.forced)
-        choose(op, scores, chosen);
-    else if (threadIdx.x < op.top_k)
-        chosen[threadIdx.x] = op.forced[use];
+    float logit = exists ? op.logits[(size_t)blockIdx.x * op.experts + expert] : -INFINITY;
+    if (op.forced && threadIdx.x < op.top_k) chosen[threadIdx.x] = op.forced[use];
+    float score = scores[expert] = score_of(op.scoring, logit);
+    if (!op.forced) {
+        uint32_t place = place_of(exists ? v4_score_rank(score + bias) : 0, op.top_k);
+        if (place < op.top_k) chosen[place] = expert;
+    }
     __syncthreads();
     if (threadIdx.x >= op.top_k) return;
 
@@ -93,7 +91,7 @@ __global__ void __launch_bounds__(COMBINE_THREADS) combine_kernel(combine_op op)
 } // namespace
 
 device_fault launch_route(const queue &on, const op &work) {
-    uint32_t threads = std::min(divide_up(work.route.experts, WARP) * WARP, ROUTE_THREADS);
+    uint32_t threads = divide_up(work.route.experts, WARP) * WARP;
     return launch(on, route_kernel, work.route.tokens, threads, work.route);
 }
 
