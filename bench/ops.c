@@ -69,10 +69,22 @@ static struct op v4_mix(struct bench *b) {
     size_t n = V4_MAX_STREAMS, products = (2 + n) * n;
     struct matrix fn = {take(&b->bytes, products * n * WIDTH * 2), TYPE_F16, products, n * WIDTH};
     return (struct op){.kind = OP_V4_MIX,
-                       .v4_mix = {activations(b, WIDTH), activations(b, n * WIDTH),
-                                  activations(b, n + n * n), activations(b, WIDTH), fn,
-                                  floats(b, 1, products), floats(b, 1, 3), floats(b, 1, WIDTH),
-                                  b->tokens, WIDTH, n, 20, V4_MIX_MIDDLE, 1e-6f, 1e-6f}};
+                       .v4_mix = {activations(b, WIDTH),
+                                  activations(b, n * WIDTH),
+                                  activations(b, n + n * n),
+                                  activations(b, WIDTH),
+                                  fn,
+                                  floats(b, 1, products),
+                                  floats(b, 1, 3),
+                                  floats(b, 1, WIDTH),
+                                  b->tokens,
+                                  WIDTH,
+                                  n,
+                                  20,
+                                  V4_MIX_MIDDLE,
+                                  1e-6f,
+                                  1e-6f,
+                                  {0}}};
 }
 
 static struct v4_compressor compressor(struct bench *b, enum v4_row_format format) {
@@ -124,9 +136,18 @@ static struct op v4_attention(struct bench *b) {
 
 static struct op v4_route(struct bench *b) {
     return (struct op){.kind = OP_ROUTE,
-                       .route = {activations(b, EXPERTS), floats(b, 1, EXPERTS), NULL, b->ids,
-                                 activations(b, TOP_EXPERTS), b->tokens, EXPERTS, TOP_EXPERTS,
-                                 SCORING_SQRT_SOFTPLUS, true, 1.5f}};
+                       .route = {activations(b, EXPERTS),
+                                 floats(b, 1, EXPERTS),
+                                 NULL,
+                                 b->ids,
+                                 activations(b, TOP_EXPERTS),
+                                 b->tokens,
+                                 EXPERTS,
+                                 TOP_EXPERTS,
+                                 SCORING_SQRT_SOFTPLUS,
+                                 true,
+                                 1.5f,
+                                 {0}}};
 }
 
 static struct op v4_combine(struct bench *b) {

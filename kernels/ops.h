@@ -76,6 +76,14 @@ struct experts_op {
     struct expert_job jobs[EXPERTS_MAX_JOBS];
 };
 
+/* Copies floats with a kernel. Either side may be shared memory. For a few rows this is quicker
+ * than a transfer, and it does not queue behind the experts on the copy engine. */
+struct move_op {
+    const float *from;
+    float *to;
+    size_t count;
+};
+
 enum route_scoring { SCORING_SOFTMAX, SCORING_SQRT_SOFTPLUS };
 
 /* Chooses each token's top_k experts by score + bias, best first; the lowest id wins a tie. The
@@ -91,6 +99,7 @@ struct route_op {
     enum route_scoring scoring;
     bool normalise;
     float scale;
+    struct move_op beside; /* made in the same launch; it may be empty */
 };
 
 /* out = scale * (shared + the sum of weight * row, in the router's order), added to what `out`
@@ -149,14 +158,6 @@ struct attention_op {
     struct kv_cache cache;
     uint32_t tokens, position, heads;
     float scale;
-};
-
-/* Copies floats with a kernel. Either side may be shared memory. For a few rows this is quicker
- * than a transfer, and it does not queue behind the experts on the copy engine. */
-struct move_op {
-    const float *from;
-    float *to;
-    size_t count;
 };
 
 /* Keeps its stream busy, to shake out missing fences. */

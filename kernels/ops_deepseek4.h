@@ -44,6 +44,8 @@ struct v4_mix_op {
     uint32_t tokens, width, count, sinkhorn_iterations;
     enum v4_mix_stage stage;
     float epsilon, gate_epsilon;
+    /* Unless its top_k is 0, this gives y. Its `out` is y, which a backend need not write. */
+    struct combine_op mixture;
 };
 
 enum v4_row_format {

@@ -54,7 +54,7 @@ void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_laye
 }
 
 static void choose(struct step *step, uint32_t index, const float *logits, uint32_t *ids,
-                   float *weights) {
+                   float *weights, struct move_op beside) {
     const struct network *network = step->moe->network;
     const struct moe_layer *layer = &network->moe[index];
     step_launch(step, &(struct op){.kind = OP_ROUTE,
@@ -68,15 +68,17 @@ static void choose(struct step *step, uint32_t index, const float *logits, uint3
                                              .top_k = network->top_k,
                                              .scoring = layer->scoring,
                                              .normalise = layer->normalise,
-                                             .scale = layer->weight_scale}});
+                                             .scale = layer->weight_scale,
+                                             .beside = beside}});
 }
 
 static void route(struct step *step, uint32_t index, const float *x) {
     struct moe *moe = step->moe;
     const struct network *network = moe->network;
     struct lookahead *lookahead = &moe->lookahead;
+    struct move_op to_host = {0};
     if (host_experts_apply(&moe->host, step, network->top_k))
-        step_move(step, x, moe->host.x, (size_t)step->tokens * network->width);
+        to_host = (struct move_op){x, moe->host.x, (size_t)step->tokens * network->width};
 
     bool guessing = lookahead_wants_guess(step, index);
     struct op scores = {.kind = OP_MATMUL,
@@ -90,9 +92,10 @@ static void route(struct step *step, uint32_t index, const float *x) {
         scores.matmul.products[scores.matmul.count++] =
             (struct product){network->moe[index + 1].router, lookahead->logits};
     step_launch(step, &scores);
-    choose(step, index, moe->logits, moe->chosen, moe->weights);
+    choose(step, index, moe->logits, moe->chosen, moe->weights, to_host);
     if (guessing)
-        choose(step, index + 1, lookahead->logits, lookahead->predicted, lookahead->weights);
+        choose(step, index + 1, lookahead->logits, lookahead->predicted, lookahead->weights,
+               (struct move_op){0});
     if (step->device && step_ok(step))
         step_check(step,
                    step->device->backend->event_record(step->device, moe->routed, step->stream));
@@ -231,8 +234,7 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
                          pager_survey(moe->pager, index, moe->groups.ids, count, moe->standings));
 }
 
-void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,
-              bool accumulate) {
+struct combine_op step_experts(struct step *step, uint32_t layer, const float *x, float *out) {
     struct moe *moe = step->moe;
     const struct network *network = moe->network;
     moe->host.uses = 0;
@@ -241,16 +243,22 @@ void step_moe(struct step *step, uint32_t layer, const float *x, float *out, flo
     route(step, layer, x);
     if (has_shared) run_shared_expert(step, &network->moe[layer], x);
     run_routed_experts(step, layer, x);
-    step_launch(step, &(struct op){.kind = OP_COMBINE,
-                                   .combine = {.rows = moe->rows,
-                                               .host_rows = moe->host.rows,
-                                               .host_uses = moe->host.uses,
-                                               .weights = moe->weights,
-                                               .shared = has_shared ? moe->shared_rows : NULL,
-                                               .out = out,
-                                               .tokens = step->tokens,
-                                               .top_k = network->top_k,
-                                               .width = network->width,
-                                               .scale = scale,
-                                               .accumulate = accumulate}});
+    return (struct combine_op){.rows = moe->rows,
+                               .host_rows = moe->host.rows,
+                               .host_uses = moe->host.uses,
+                               .weights = moe->weights,
+                               .shared = has_shared ? moe->shared_rows : NULL,
+                               .out = out,
+                               .tokens = step->tokens,
+                               .top_k = network->top_k,
+                               .width = network->width,
+                               .scale = 1};
+}
+
+void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,
+              bool accumulate) {
+    struct op op = {.kind = OP_COMBINE, .combine = step_experts(step, layer, x, out)};
+    op.combine.scale = scale;
+    op.combine.accumulate = accumulate;
+    step_launch(step, &op);
 }

@@ -63,5 +63,7 @@ static void mix_token(void *context, uint32_t token) {
 }
 
 void cpu_v4_mix(struct pool *pool, const struct cpu_kernels *kernels, const struct op *op) {
+    if (op->v4_mix.mixture.top_k > 0)
+        cpu_combine(pool, &(struct op){.kind = OP_COMBINE, .combine = op->v4_mix.mixture});
     pool_run(pool, op->v4_mix.tokens, mix_token, &(struct mix){&op->v4_mix, kernels});
 }

@@ -54,6 +54,8 @@ static void route_token(void *context, uint32_t token) {
 }
 
 void cpu_route(struct pool *pool, const struct op *op) {
+    const struct move_op *beside = &op->route.beside;
+    if (beside->count > 0) memmove(beside->to, beside->from, beside->count * sizeof(float));
     pool_run(pool, op->route.tokens, route_token, (void *)&op->route);
 }
 

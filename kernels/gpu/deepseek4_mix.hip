@@ -4,7 +4,7 @@
 #include "kernels/deepseek4_math.h"
 #include "kernels/formats/floats.h"
 #include "kernels/gpu/collective.h"
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/combine.h"
 
 namespace {
 
@@ -38,28 +38,33 @@ DEVICE float4 load_fn(const matrix &fn, size_t at) {
     }
 }
 
-/* Updates one quad of each stream, and leaves the new values in `merged`. */
+/* Updates one quad of each stream, and leaves the new values in `merged`. Everything is loaded
+ * before y is summed, which may wait for the bus. */
 DEVICE void merge_streams(const v4_mix_op &op, uint32_t token, uint32_t column,
                           float4 (&merged)[STREAMS]) {
     uint32_t n = op.count;
-    float4 y = load_quad(op.y + (size_t)token * op.width + column);
+    bool first = op.stage == V4_MIX_FIRST;
+    const float *gates = find_gates(op, token);
+    float4 old[STREAMS];
+    float post[STREAMS], c[STREAMS][STREAMS];
 #pragma unroll
-    for (uint32_t j = 0; j < STREAMS; j++) merged[j] = j < n ? y : zero_quad();
-    if (op.stage != V4_MIX_FIRST) {
-        const float *post = find_gates(op, token), *c = post + n;
+    for (uint32_t i = 0; i < STREAMS; i++) {
+        bool held = !first && i < n;
+        old[i] = held ? load_quad(find_stream(op, token, i) + column) : zero_quad();
+        post[i] = held ? gates[i] : i < n ? 1.0f : 0.0f;
 #pragma unroll
-        for (uint32_t j = 0; j < STREAMS; j++) merged[j] = scaled(merged[j], post[min(j, n - 1)]);
-#pragma unroll
-        for (uint32_t i = 0; i < STREAMS; i++) {
-            float4 old = load_quad(find_stream(op, token, min(i, n - 1)) + column);
-#pragma unroll
-            for (uint32_t j = 0; j < STREAMS; j++)
-                merged[j] = add_scaled(merged[j], i < n && j < n ? c[i * n + j] : 0.0f, old);
-        }
+        for (uint32_t j = 0; j < STREAMS; j++)
+            c[i][j] = held && j < n ? gates[(1 + i) * n + j] : 0.0f;
     }
+    float4 y = op.mixture.top_k > 0 ? combined(op.mixture, token, column)
+                                    : load_quad(op.y + (size_t)token * op.width + column);
 #pragma unroll
-    for (uint32_t j = 0; j < STREAMS; j++)
+    for (uint32_t j = 0; j < STREAMS; j++) {
+        merged[j] = scaled(y, post[j]);
+#pragma unroll
+        for (uint32_t i = 0; i < STREAMS; i++) merged[j] = add_scaled(merged[j], c[i][j], old[i]);
         if (j < n) store_quad(find_stream(op, token, j) + column, merged[j]);
+    }
 }
 
 /* The grid is (slices, runs of tokens). Each warp merges one token, then multiplies all the block's
@@ -95,6 +100,7 @@ __global__ void __launch_bounds__(WARPS *WARP) merge_kernel(v4_mix_op op, float 
         if (lane == 0) find_sums(op, scratch, first + warp, SQUARES)[blockIdx.x] = squares;
     }
     __syncthreads();
+#pragma unroll 1
     for (uint32_t t = 0; t < tokens; t++) {
         float sums[WARP_PRODUCTS] = {};
 #pragma unroll
@@ -113,77 +119,115 @@ __global__ void __launch_bounds__(WARPS *WARP) merge_kernel(v4_mix_op op, float 
 
 DEVICE void add_slices(const v4_mix_op &op, float *scratch, uint32_t token, float *totals) {
     uint32_t slices = divide_up(op.width, V4_MIX_SLICE), lane = threadIdx.x % WARP;
+#pragma unroll 1
     for (uint32_t sum = threadIdx.x / WARP; sum < V4_MIX_SUMS; sum += blockDim.x / WARP) {
         const float *shares = find_sums(op, scratch, token, sum);
         float total = 0.0f;
+#pragma unroll 1
         for (uint32_t slice = lane; slice < slices; slice += WARP) total += shares[slice];
         total = lanes_sum(total);
         if (lane == 0) totals[sum] = total;
     }
 }
 
+/* How one of the products becomes a gate's logit. */
+struct logit_source {
+    uint32_t product;
+    float scale, base;
+};
+
+DEVICE logit_source find_source(const v4_mix_op &op, uint32_t product) {
+    return {product, op.scale[min(product / op.count, 2u)], op.base[product]};
+}
+
+/* The whole block calls this. */
+DEVICE float logit_of(const v4_mix_op &op, float *scratch, logit_source from) {
+    __shared__ float totals[V4_MIX_SUMS];
+    add_slices(op, scratch, blockIdx.x, totals);
+    __syncthreads();
+    float factor = inverse_rms(totals[SQUARES], op.fn.cols, op.epsilon);
+    return from.scale * (totals[from.product] * factor) + from.base;
+}
+
 /* Divides by epsilon plus the sum of four lanes, `stride` apart. Forty of these run one after
  * another, so the division is the quick kind. */
 DEVICE float balanced(float entry, uint32_t stride, float epsilon) {
-    float sum = entry + shuffle_xor(entry, stride) +
-                (shuffle_xor(entry, 2 * stride) + shuffle_xor(entry, 3 * stride));
-    return entry == 0.0f ? 0.0f : __fdividef(entry, sum + epsilon);
+    return entry * rough_inverse((entry + epsilon + shuffle_xor(entry, stride)) +
+                                 (shuffle_xor(entry, 2 * stride) + shuffle_xor(entry, 3 * stride)));
 }
 
-/* v4_merge_gates() by one warp, with C[i][j] in lane 4i + j.
- */
-DEVICE void write_gates(const v4_mix_op &op, uint32_t token, const float *totals, float factor) {
+/* v4_merge_gates() by one warp, with C[i][j] in lane 4i + j and post in the next four. */
+DEVICE void write_gates(const v4_mix_op &op, float *scratch) {
     uint32_t n = op.count, i = threadIdx.x / STREAMS, j = threadIdx.x % STREAMS;
     bool in_c = i < n && j < n, in_post = i == STREAMS && j < n;
-    uint32_t product = in_c ? (2 + i) * n + j : in_post ? n + j : 0;
-    float logit = op.scale[in_c ? 2 : 1] * (totals[product] * factor) + op.base[product];
+    logit_source source = find_source(op, in_c ? (2 + i) * n + j : in_post ? n + j : 0);
+    await_inputs();
+    float logit = logit_of(op, scratch, source);
+    if (threadIdx.x >= WARP) return;
     float peak = lanes_max<STREAMS>(in_c ? logit : -INFINITY);
-    float entry = balanced(in_c ? fixed_exp(logit - peak) : 0.0f, 1, 0.0f);
-    if (in_c) entry += op.gate_epsilon;
-    for (uint32_t round = 0; round < op.sinkhorn_iterations; round++) {
-        if (round > 0) entry = balanced(entry, 1, op.gate_epsilon);
-        entry = balanced(entry, STREAMS, op.gate_epsilon);
-    }
-    if (in_c || in_post) find_gates(op, token)[product - n] = in_c ? entry : 2 * v4_sigmoid(logit);
+    /* Lanes outside C hold zero, and must not divide by it. */
+    float epsilon = in_c ? op.gate_epsilon : 1.0f;
+    float entry = balanced(in_c ? fixed_exp(logit - peak) : 0.0f, 1, in_c ? 0.0f : 1.0f);
+    if (in_c) entry += epsilon;
+#pragma unroll 1
+    for (uint32_t half = 1; half < 2 * op.sinkhorn_iterations; half++)
+        entry = balanced(entry, half % 2 ? STREAMS : 1, epsilon);
+    if (in_c || in_post)
+        find_gates(op, blockIdx.x)[source.product - n] = in_c ? entry : 2 * v4_sigmoid(logit);
+}
+
+struct stream_quads {
+    float4 of[STREAMS];
+};
+
+/* Streams that do not exist repeat the last. */
+DEVICE stream_quads load_streams(const v4_mix_op &op, uint32_t column) {
+    stream_quads quads = {};
+#pragma unroll
+    for (uint32_t i = 0; i < STREAMS; i++)
+        if (column < op.width)
+            quads.of[i] = load_quad(find_stream(op, blockIdx.x, min(i, op.count - 1)) + column);
+    return quads;
+}
+
+DEVICE float4 collapsed(const stream_quads &quads, const float (&pre)[STREAMS]) {
+    float4 x = zero_quad();
+#pragma unroll
+    for (uint32_t i = 0; i < STREAMS; i++) x = add_scaled(x, pre[i], quads.of[i]);
+    return x;
 }
 
 /* Every block of a token measures all of x, and writes a quad of it for each thread. */
-DEVICE void write_input(const v4_mix_op &op, uint32_t token, uint32_t own_column, float4 norm,
-                        float pre_of_lane) {
-    float pre[STREAMS], squares = 0.0f;
+DEVICE void write_input(const v4_mix_op &op, float *scratch, uint32_t own_column) {
+    uint32_t lane = threadIdx.x % WARP;
+    logit_source source = find_source(op, min(lane, op.count - 1));
+    float4 norm = own_column < op.width ? load_weight_quad(op.norm + own_column) : zero_quad();
+    await_inputs();
+    stream_quads streams = load_streams(op, own_column);
+    float gate = v4_sigmoid(logit_of(op, scratch, source)) + op.gate_epsilon, pre[STREAMS];
 #pragma unroll
-    for (uint32_t i = 0; i < STREAMS; i++) pre[i] = shuffle(pre_of_lane, i);
-    float4 own = zero_quad();
+    for (uint32_t i = 0; i < STREAMS; i++) pre[i] = shuffle(lane < op.count ? gate : 0.0f, i);
+    float4 own = collapsed(streams, pre);
+    float squares = 0.0f;
+#pragma unroll 1
     for (uint32_t column = threadIdx.x * 4; column < op.width; column += blockDim.x * 4) {
-        float4 x = zero_quad();
-#pragma unroll
-        for (uint32_t i = 0; i < STREAMS; i++)
-            x = add_scaled(x, pre[i],
-                           load_quad(find_stream(op, token, min(i, op.count - 1)) + column));
+        float4 x = column == own_column ? own : collapsed(load_streams(op, column), pre);
         squares = add_dot(squares, x, x);
-        if (column == own_column) own = x;
     }
     float factor = inverse_rms(block_sum(squares), op.width, op.epsilon);
     if (own_column < op.width)
-        store_quad(op.x + (size_t)token * op.width + own_column, scaled(scaled(own, factor), norm));
+        store_quad(op.x + (size_t)blockIdx.x * op.width + own_column,
+                   scaled(scaled(own, factor), norm));
 }
 
 /* The grid is (tokens, parts of x and then one more), so that Sinkhorn's iteration runs beside the
  * rest. */
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS) gate_kernel(v4_mix_op op, float *scratch) {
-    __shared__ float totals[V4_MIX_SUMS];
-    uint32_t token = blockIdx.x, lane = threadIdx.x % WARP;
-    uint32_t first_column = blockIdx.y * blockDim.x * 4, column = first_column + threadIdx.x * 4;
-    float4 norm = column < op.width ? load_weight_quad(op.norm + column) : zero_quad();
-    await_inputs();
-    add_slices(op, scratch, token, totals);
-    __syncthreads();
-    float factor = inverse_rms(totals[SQUARES], op.fn.cols, op.epsilon);
+    uint32_t first_column = blockIdx.y * blockDim.x * 4;
     if (first_column < op.width)
-        write_input(op, token, column, norm,
-                    lane < op.count ? v4_pre_gate(&op, totals[lane] * factor, lane) : 0.0f);
-    else if (threadIdx.x < WARP)
-        write_gates(op, token, totals, factor);
+        write_input(op, scratch, first_column + threadIdx.x * 4);
+    else
+        write_gates(op, scratch);
 }
 
 } // namespace

@@ -1,11 +1,12 @@
 /* The two ends of a mixture: choosing experts, and summing what they give. */
 #include "kernels/deepseek4_math.h"
 #include "kernels/gpu/collective.h"
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/combine.h"
+#include "kernels/gpu/move.h"
 
 namespace {
 
-constexpr uint32_t COMBINE_THREADS = 128, COMBINE_BATCH = 8;
+constexpr uint32_t COMBINE_THREADS = 128;
 static_assert(+ROUTE_MAX_EXPERTS <= +MAX_BLOCK_THREADS && +ROUTE_MAX_TOP_K <= +WARP);
 
 /* A thread without an expert brings -INFINITY. */
@@ -36,7 +37,7 @@ DEVICE uint32_t place_of(uint32_t key, uint32_t top_k) {
     return place < top_k ? count_above(finalists, blockDim.x / WARP * top_k, rank) : top_k;
 }
 
-/* A block for each token, with a thread for each expert. */
+/* A block for each token, with a thread for each expert. Further blocks make the move. */
 __global__ void __launch_bounds__(ROUTE_MAX_EXPERTS) route_kernel(route_op op) {
     __shared__ float scores[ROUTE_MAX_EXPERTS];
     __shared__ uint32_t chosen[ROUTE_MAX_TOP_K];
@@ -44,6 +45,7 @@ __global__ void __launch_bounds__(ROUTE_MAX_EXPERTS) route_kernel(route_op op) {
     bool exists = expert < op.experts;
     float bias = exists && op.bias ? op.bias[expert] : 0.0f;
     await_inputs();
+    if (blockIdx.x >= op.tokens) return move_share(op.beside, blockIdx.x - op.tokens);
     size_t use = (size_t)blockIdx.x * op.top_k + threadIdx.x;
     float logit = exists ? op.logits[(size_t)blockIdx.x * op.experts + expert] : -INFINITY;
     if (op.forced && threadIdx.x < op.top_k) chosen[threadIdx.x] = op.forced[use];
@@ -67,32 +69,15 @@ __global__ void __launch_bounds__(COMBINE_THREADS) combine_kernel(combine_op op)
     await_inputs();
     uint32_t token = blockIdx.x, column = (blockIdx.y * COMBINE_THREADS + threadIdx.x) * 4;
     if (column >= op.width) return;
-    size_t at = (size_t)token * op.width + column;
-    float4 sum = op.shared ? load_quad(op.shared + at) : zero_quad();
-    float4 held = op.accumulate ? load_quad(op.out + at) : zero_quad();
-    /* Rows are fetched in batches, since each one in host memory is a trip across the bus. */
-    for (uint32_t first = 0; first < op.top_k; first += COMBINE_BATCH) {
-        float4 rows[COMBINE_BATCH] = {};
-        float weights[COMBINE_BATCH] = {};
-#pragma unroll
-        for (uint32_t k = 0; k < COMBINE_BATCH; k++) {
-            if (first + k >= op.top_k) continue;
-            size_t use = (size_t)token * op.top_k + first + k;
-            bool on_host = use < 64 && op.host_uses >> use & 1;
-            rows[k] = load_quad((on_host ? op.host_rows : op.rows) + use * op.width + column);
-            weights[k] = op.weights[use];
-        }
-#pragma unroll
-        for (uint32_t k = 0; k < COMBINE_BATCH; k++) sum = add_scaled(sum, weights[k], rows[k]);
-    }
-    store_quad(op.out + at, add_scaled(held, op.scale, sum));
+    store_quad(op.out + (size_t)token * op.width + column, combined(op, token, column));
 }
 
 } // namespace
 
 device_fault launch_route(const queue &on, const op &work) {
     uint32_t threads = divide_up(work.route.experts, WARP) * WARP;
-    return launch(on, route_kernel, work.route.tokens, threads, work.route);
+    uint32_t blocks = work.route.tokens + move_blocks(work.route.beside, threads);
+    return launch(on, route_kernel, blocks, threads, work.route);
 }
 
 device_fault launch_combine(const queue &on, const op &work) {

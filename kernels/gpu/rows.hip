@@ -1,6 +1,6 @@
 /* Operations that treat each row by itself: norms, rotary embedding and moves. */
 #include "kernels/gpu/collective.h"
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/move.h"
 
 namespace {
 
@@ -99,11 +99,7 @@ __global__ void __launch_bounds__(ROPE_WARPS *WARP) rope_store_kernel(rope_store
 
 __global__ void __launch_bounds__(MOVE_THREADS) move_kernel(move_op op) {
     await_inputs();
-    size_t first = ((size_t)blockIdx.x * MOVE_THREADS + threadIdx.x) * 4;
-    if (first + 4 <= op.count)
-        store_quad(op.to + first, load_quad(op.from + first));
-    else
-        for (size_t i = first; i < op.count; i++) op.to[i] = op.from[i];
+    move_share(op, blockIdx.x);
 }
 
 __global__ void delay_kernel(delay_op op) {
@@ -125,9 +121,7 @@ device_fault launch_rope_store(const queue &on, const op &work) {
 }
 
 device_fault launch_move(const queue &on, const op &work) {
-    size_t block_values = size_t{MOVE_THREADS} * 4;
-    uint32_t blocks = (uint32_t)((work.move.count + block_values - 1) / block_values);
-    return launch(on, move_kernel, blocks, MOVE_THREADS, work.move);
+    return launch(on, move_kernel, move_blocks(work.move, MOVE_THREADS), MOVE_THREADS, work.move);
 }
 
 device_fault launch_delay(const queue &on, const op &work) {

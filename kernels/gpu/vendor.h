@@ -166,6 +166,18 @@ DEVICE uint32_t funnel_shift(uint32_t low, uint32_t high, uint32_t bits) {
     return __funnelshift_r(low, high, bits);
 }
 
+/* 1 / value within a unit in the last place, for a normal value with a normal inverse. */
+DEVICE float rough_inverse(float value) {
+#if defined(__CUDACC__)
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#elif defined(__HIP_DEVICE_COMPILE__)
+    return __builtin_amdgcn_rcpf(value);
+#else
+    return 1.0f / value;
+#endif
+}
+
 DEVICE float half_to_float(uint16_t bits) {
     return __half2float(__ushort_as_half(bits));
 }

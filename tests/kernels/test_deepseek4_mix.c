@@ -142,10 +142,37 @@ static void a_token_has_the_same_bits_alone(void **state) {
     }
 }
 
+static void a_mixture_gives_the_same_bits_as_its_own_launch(void **state) {
+    (void)state;
+    enum { TOP_K = 3 };
+    for (size_t s = 0; s < COUNT_OF(SHAPES); s++) {
+        struct v4_mix_op op = random_mix(SHAPES[s], V4_MIX_MIDDLE);
+        size_t values = (size_t)op.tokens * op.width;
+        struct combine_op mixture = {.rows = random_floats(values * TOP_K, 1),
+                                     .weights = random_floats((size_t)op.tokens * TOP_K, 1),
+                                     .shared = random_floats(values, 1),
+                                     .out = new_output(values * sizeof(float)),
+                                     .tokens = op.tokens,
+                                     .top_k = TOP_K,
+                                     .width = op.width,
+                                     .scale = 1};
+        run_tested(&(struct op){.kind = OP_COMBINE, .combine = mixture});
+        op.y = mixture.out;
+        struct v4_mix_op apart = run_mix(op, 0, op.tokens);
+
+        op.y = mixture.out = new_output(values * sizeof(float));
+        op.mixture = mixture;
+        struct v4_mix_op fused = run_mix(op, 0, op.tokens);
+        assert_same_bits(fused.x, apart.x, values);
+        assert_same_bits(fused.streams, apart.streams, values * op.count);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         KERNEL_TEST(every_stage_matches_float64),
         KERNEL_TEST(a_token_has_the_same_bits_alone),
+        KERNEL_TEST(a_mixture_gives_the_same_bits_as_its_own_launch),
     };
     return RUN_KERNEL_TESTS(tests);
 }

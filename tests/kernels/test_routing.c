@@ -103,6 +103,16 @@ static void forced_experts_keep_their_own_scores(void **state) {
     assert_routes_exactly(&op);
 }
 
+static void the_move_beside_is_made(void **state) {
+    (void)state;
+    enum { COUNT = 1003 };
+    struct op op = new_route(2, 40, 4, SCORING_SOFTMAX);
+    struct move_op move = {random_floats(COUNT, 1), new_shared(COUNT * sizeof(float)), COUNT};
+    op.route.beside = move;
+    assert_routes_exactly(&op);
+    assert_same_bits(move.to, move.from, COUNT);
+}
+
 static void large_logits_do_not_overflow(void **state) {
     (void)state;
     for (enum route_scoring scoring = SCORING_SOFTMAX; scoring <= SCORING_SQRT_SOFTPLUS;
@@ -207,6 +217,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         KERNEL_TEST(routing_matches_float64),
         KERNEL_TEST(forced_experts_keep_their_own_scores),
+        KERNEL_TEST(the_move_beside_is_made),
         KERNEL_TEST(large_logits_do_not_overflow),
         KERNEL_TEST(the_lowest_id_wins_a_tie),
         KERNEL_TEST(ids_stay_valid_when_logits_are_not_finite),

@@ -1,7 +1,8 @@
 /* Evaluates DeepSeek V4.
  *
- * Each sublayer reads buffers.x and leaves its result in the step's embeddings. The next
- * hyper-connection merges that into the streams, and makes the next x. */
+ * Each sublayer reads buffers.x. The next hyper-connection merges its result into the streams, and
+ * makes the next x. Attention leaves that result in the step's embeddings; the experts leave their
+ * rows for the hyper-connection to sum. */
 #include "kernels/deepseek4_math.h"
 #include "runtime/models/deepseek4/model.h"
 #include "runtime/models/models.h"
@@ -19,7 +20,8 @@ struct tile {
 };
 
 static void mix(const struct network *network, struct step *step,
-                const struct v4_connection *connection, enum v4_mix_stage stage) {
+                const struct v4_connection *connection, enum v4_mix_stage stage,
+                const struct combine_op *mixture) {
     const struct v4_model *model = network->body;
     struct op op = {.kind = OP_V4_MIX,
                     .v4_mix = {.y = step->embeddings,
@@ -37,6 +39,7 @@ static void mix(const struct network *network, struct step *step,
                                .stage = stage,
                                .epsilon = model->shape.epsilon,
                                .gate_epsilon = model->shape.gate_epsilon}};
+    if (mixture) op.v4_mix.mixture = *mixture;
     if (connection->expanded_fn) op.v4_mix.fn.data = connection->expanded_fn;
     step_launch(step, &op);
 }
@@ -194,14 +197,16 @@ static void run_attention(const struct network *network, struct step *step,
 
 static void forward(const struct network *network, struct step *step) {
     const struct v4_model *model = network->body;
+    struct combine_op mixture = {0};
     for (uint32_t index = 0; index < network->layers; index++) {
         const struct v4_layer *layer = &model->layers[index];
-        mix(network, step, &layer->before_attention, index == 0 ? V4_MIX_FIRST : V4_MIX_MIDDLE);
+        mix(network, step, &layer->before_attention, index == 0 ? V4_MIX_FIRST : V4_MIX_MIDDLE,
+            &mixture);
         run_attention(network, step, layer);
-        mix(network, step, &layer->before_experts, V4_MIX_MIDDLE);
-        step_moe(step, index, model->buffers.x, step->embeddings, 1.0f, false);
+        mix(network, step, &layer->before_experts, V4_MIX_MIDDLE, NULL);
+        mixture = step_experts(step, index, model->buffers.x, step->embeddings);
     }
-    mix(network, step, &model->before_head, V4_MIX_LAST);
+    mix(network, step, &model->before_head, V4_MIX_LAST, &mixture);
 }
 
 static void head(const struct network *network, struct step *step, uint32_t first, uint32_t count,

@@ -1,0 +1,28 @@
+/* The sum of a mixture's rows, for the kernels that begin with one. */
+#pragma once
+
+#include "kernels/gpu/quads.h"
+
+/* The quad of the output at `column`. */
+DEVICE float4 combined(const combine_op &op, uint32_t token, uint32_t column) {
+    constexpr uint32_t BATCH = 8;
+    size_t at = (size_t)token * op.width + column;
+    float4 sum = op.shared ? load_quad(op.shared + at) : zero_quad();
+    float4 held = op.accumulate ? load_quad(op.out + at) : zero_quad();
+    /* Rows are fetched in batches, since each one in host memory is a trip across the bus. */
+    for (uint32_t first = 0; first < op.top_k; first += BATCH) {
+        float4 rows[BATCH] = {};
+        float weights[BATCH] = {};
+#pragma unroll
+        for (uint32_t k = 0; k < BATCH; k++) {
+            if (first + k >= op.top_k) continue;
+            size_t use = (size_t)token * op.top_k + first + k;
+            bool on_host = use < 64 && op.host_uses >> use & 1;
+            rows[k] = load_quad((on_host ? op.host_rows : op.rows) + use * op.width + column);
+            weights[k] = op.weights[use];
+        }
+#pragma unroll
+        for (uint32_t k = 0; k < BATCH; k++) sum = add_scaled(sum, weights[k], rows[k]);
+    }
+    return add_scaled(held, op.scale, sum);
+}
