@@ -27,7 +27,10 @@ struct device_info {
     char name[128];        /* "AMD Radeon RX 7900 XTX" */
     char architecture[32]; /* "gfx1100", "sm_90", "avx2" */
     char pci_address[16];  /* "0000:03:00.0", or empty */
+    char runtime[32];      /* "HIP 6.3.42134", or empty */
     bool integrated;       /* its memory is the host's */
+    bool carved_out;       /* but the firmware has set that memory aside for it alone */
+    bool lacks_code;       /* it is known that open() will refuse it */
     uint32_t processors;   /* compute units, or CPU threads */
     uint64_t total_bytes, free_bytes;
 };
@@ -43,6 +46,7 @@ struct device_settings {
 struct device_usage {
     uint64_t allocated_bytes, peak_allocated_bytes; /* through alloc() */
     uint64_t free_bytes;                            /* as the driver sees it now */
+    uint64_t spilled_bytes; /* of those allocated, what the driver put in system memory */
 };
 
 struct device {
@@ -51,6 +55,8 @@ struct device {
     /* Keeps later launches off a GPU's matrix units, which changes the last bits of matrix
      * arithmetic. It starts false. Set it only while no other thread launches. */
     bool portable_tiles;
+    /* Likewise keeps decode's products on the general kernel, which changes no bit. */
+    bool portable_vectors;
 };
 
 struct backend {

@@ -5,6 +5,7 @@
 #include "offload/host.h"
 #include "offload/topology.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,16 +16,22 @@ struct ds4p_device {
     struct device *device;
     struct topology *topology;
     ds4p_device_info info;
-    ds4p_error passed_over;
+    ds4p_error passed_over, portable; /* causes of fallbacks, where the status is set */
 };
 
 static const struct vendor {
     enum device_kind kind;
     uint32_t pci_id;
     const char *prefix, *name, *toolchain;
+    const char *node, *if_absent, *if_forbidden; /* the driver's device node */
 } vendors[] = {
-    {DEVICE_HIP, PCI_VENDOR_AMD, "hip", "AMD", "ROCm"},
-    {DEVICE_CUDA, PCI_VENDOR_NVIDIA, "cuda", "NVIDIA", "the CUDA toolkit"},
+    {DEVICE_HIP, PCI_VENDOR_AMD, "hip", "AMD", "ROCm", "/dev/kfd",
+     "there is no /dev/kfd; load amdgpu, or start the container with --device /dev/kfd --device "
+     "/dev/dri",
+     "this user may not open /dev/kfd; run `sudo usermod -aG render,video $USER` and log in again"},
+    {DEVICE_CUDA, PCI_VENDOR_NVIDIA, "cuda", "NVIDIA", "the CUDA toolkit", "/dev/nvidiactl",
+     "there is no /dev/nvidiactl; load the driver, or start the container with --gpus all",
+     "this user may not open /dev/nvidiactl; join the group that owns it"},
 };
 enum { VENDORS = sizeof vendors / sizeof *vendors };
 
@@ -71,30 +78,34 @@ ds4p_status device_open_helper(const ds4p_device *handle, struct device **helper
 
 /* ---- Cards ---- */
 
+/* Failures in this part give a cause without an ending, since "auto" goes on and a name does not.
+ */
+
+static const char *explain_no_cards(const struct machine *machine, const struct vendor *vendor) {
+    int code = host_access(machine->root, vendor->node);
+    if (code == EACCES || code == EPERM) return vendor->if_forbidden;
+    return code == ENOENT ? vendor->if_absent : "the driver lists none";
+}
+
 /* Succeeds only if the vendor has a card for us. */
 static ds4p_status load_vendor(const struct machine *machine, const struct vendor *vendor,
-                               const struct backend **backend, uint32_t *count, ds4p_error *error) {
+                               const struct backend **backend, uint32_t *count, ds4p_error *cause) {
     bool built = true;
     device_fault fault = machine->load_backend(vendor->kind, backend, &built);
     if (fault && !built)
-        return fail(error, DS4P_UNSUPPORTED,
-                    "this build has no backend for %s cards. Install %s and build again, or use "
-                    "--device cpu.",
+        return fail(cause, DS4P_UNSUPPORTED,
+                    "this build has no backend for %s cards (install %s and build again)",
                     vendor->name, vendor->toolchain);
     if (!fault) fault = (*backend)->count(count);
-    if (!fault && !*count) fault = "the driver lists none";
-    if (fault)
-        return fail(error, DS4P_DEVICE,
-                    "no %s card can be used (%s). Check the driver and your access to the card, "
-                    "or use --device cpu.",
-                    vendor->name, fault);
+    if (fault || !*count)
+        return fail(cause, DS4P_DEVICE, "no %s card can be used (%s)", vendor->name,
+                    fault ? fault : explain_no_cards(machine, vendor));
     return DS4P_OK;
 }
 
 static ds4p_status card_failed(const struct vendor *vendor, uint32_t index, device_fault fault,
-                               ds4p_error *error) {
-    return fail(error, DS4P_DEVICE, "%s:%u cannot be used (%s). Choose another with --device.",
-                vendor->prefix, index, fault);
+                               ds4p_error *cause) {
+    return fail(cause, DS4P_DEVICE, "%s:%u cannot be used (%s)", vendor->prefix, index, fault);
 }
 
 static ds4p_status open_card(const struct machine *machine, const struct vendor *vendor,
@@ -122,18 +133,27 @@ static bool parse_card(const char *name, const struct vendor *vendor, uint32_t *
     return true;
 }
 
+static ds4p_status open_numbered(const struct machine *machine, const struct vendor *vendor,
+                                 uint32_t index, ds4p_device *handle, ds4p_error *cause) {
+    const struct backend *backend;
+    uint32_t count;
+    TRY(load_vendor(machine, vendor, &backend, &count, cause));
+    if (index >= count)
+        return fail(cause, DS4P_DEVICE, "there is no %s:%u: the last %s card is %s:%u",
+                    vendor->prefix, index, vendor->name, vendor->prefix, count - 1);
+    return open_card(machine, vendor, backend, index, handle, cause);
+}
+
 static ds4p_status open_named(const struct machine *machine, const char *name, ds4p_device *handle,
                               ds4p_error *error) {
     if (!strcmp(name, "cpu")) return open_cpu(machine, handle, error);
     for (const struct vendor *vendor = vendors; vendor < vendors + VENDORS; vendor++) {
-        const struct backend *backend;
-        uint32_t index, count;
+        uint32_t index;
+        ds4p_error cause;
         if (!parse_card(name, vendor, &index)) continue;
-        TRY(load_vendor(machine, vendor, &backend, &count, error));
-        if (index >= count)
-            return fail(error, DS4P_DEVICE, "there is no %s: the last %s card is %s:%u.", name,
-                        vendor->name, vendor->prefix, count - 1);
-        return open_card(machine, vendor, backend, index, handle, error);
+        if (open_numbered(machine, vendor, index, handle, &cause) == DS4P_OK) return DS4P_OK;
+        return fail(error, cause.status, "%s. Run `ds4-pager doctor`, or choose another --device.",
+                    cause.message);
     }
     return fail(error, DS4P_INVALID, "unknown device \"%s\". Use auto, cpu, hip:N or cuda:N.",
                 name);
@@ -170,6 +190,8 @@ static int best_first(const void *left, const void *right) {
     const struct device_info *a = &((const struct card *)left)->info;
     const struct device_info *b = &((const struct card *)right)->info;
     if (a->integrated != b->integrated) return a->integrated ? 1 : -1;
+    /* One that we have no code for is tried first among its kind, so that its refusal is heard. */
+    if (a->lacks_code != b->lacks_code) return a->lacks_code ? -1 : 1;
     if (a->free_bytes != b->free_bytes) return a->free_bytes < b->free_bytes ? 1 : -1;
     return strcmp(a->id, b->id);
 }
@@ -180,9 +202,12 @@ static ds4p_status open_best(const struct machine *machine, ds4p_device *handle,
     uint32_t count = list_cards(machine, cards, &handle->passed_over);
     qsort(cards, count, sizeof *cards, best_first);
     for (const struct card *card = cards; card < cards + count; card++) {
-        if (open_card(machine, card->vendor, card->backend, card->info.index, handle,
-                      &handle->passed_over) != DS4P_OK)
+        ds4p_error cause;
+        if (open_card(machine, card->vendor, card->backend, card->info.index, handle, &cause) !=
+            DS4P_OK) {
+            if (card == cards) handle->passed_over = cause; /* the best card's matters most */
             continue;
+        }
         /* Beside a working discrete card, one that we cannot drive is most often the CPU's own. */
         if (card == cards && !card->info.integrated) handle->passed_over.status = DS4P_OK;
         return DS4P_OK;
@@ -200,7 +225,7 @@ static void describe(const struct machine *machine, ds4p_device *handle) {
     info->total_bytes = found->total_bytes;
     info->is_gpu = found->kind != DEVICE_CPU;
     info->free_bytes = info->is_gpu ? found->free_bytes : host_available_ram(machine->root);
-    info->shares_host_memory = !info->is_gpu || found->integrated;
+    info->shares_host_memory = !info->is_gpu || (found->integrated && !found->carved_out);
 }
 
 ds4p_status device_open_on(const struct machine *machine, const ds4p_device_options *options,
@@ -249,6 +274,29 @@ struct device *device_of(const ds4p_device *handle) {
 
 const struct topology *topology_of(const ds4p_device *handle) {
     return handle->topology;
+}
+
+void device_note_portable(ds4p_device *handle, const char *cause) {
+    error_set(&handle->portable, DS4P_FALLBACK, "%s", cause);
+}
+
+static ds4p_status declare(const ds4p_error *cause, enum fallback_kind kind,
+                           struct fallbacks *fallbacks, ds4p_error *error) {
+    if (cause->status == DS4P_OK) return DS4P_OK;
+    return fallback_take(fallbacks, kind, error, "%s", cause->message);
+}
+
+ds4p_status device_declare_fallbacks(const ds4p_device *handle, struct fallbacks *fallbacks,
+                                     ds4p_error *error) {
+    TRY(declare(&handle->passed_over, FALLBACK_OTHER_DEVICE, fallbacks, error));
+    TRY(declare(&handle->portable, FALLBACK_PORTABLE_KERNELS, fallbacks, error));
+    if (!handle->info.is_gpu) return DS4P_OK;
+    struct device_usage usage;
+    TRY(check_device(handle->device->backend->usage(handle->device, &usage), error));
+    if (!usage.spilled_bytes) return DS4P_OK;
+    return fallback_take(fallbacks, FALLBACK_SPILLED, error,
+                         "the driver put %s meant for %s in system memory",
+                         size_text(usage.spilled_bytes).text, handle->info.id);
 }
 
 uint64_t ds4p_available_ram(void) {

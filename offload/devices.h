@@ -3,6 +3,7 @@
 
 #include "ds4pager/pager.h"
 #include "kernels/device.h"
+#include "offload/fallbacks.h"
 
 struct device *device_of(const ds4p_device *handle);
 
@@ -11,6 +12,14 @@ const struct topology *topology_of(const ds4p_device *handle);
 /* Opens the CPU beside a card, to compute experts in RAM. Close it before the handle. */
 ds4p_status device_open_helper(const ds4p_device *handle, struct device **helper,
                                ds4p_error *error);
+
+/* Records why the device has been put on its portable kernels. */
+void device_note_portable(ds4p_device *handle, const char *cause);
+
+/* Asks leave for each way in which the device falls short: a card passed over, portable kernels,
+ * and allocations so far that lie in system memory. */
+ds4p_status device_declare_fallbacks(const ds4p_device *handle, struct fallbacks *fallbacks,
+                                     ds4p_error *error);
 
 /* Where devices are looked for. Tests describe other machines with it. */
 struct machine {

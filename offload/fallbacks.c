@@ -12,8 +12,14 @@ static const struct {
                           "Allow io_uring in the container or kernel, or use --io threads."},
     [FALLBACK_BUFFERED] = {"reading through the page cache",
                            "Move the model to a file system with direct I/O, such as ext4 or XFS."},
-    [FALLBACK_UNPINNED] = {"slower copies from unpinned memory", "Lower --ram."},
+    [FALLBACK_UNPINNED] = {"slower copies through the driver's staging buffers", "Lower --ram."},
     [FALLBACK_ANY_NODE] = {"using memory of any NUMA node", "Allow mbind in the container."},
+    [FALLBACK_OTHER_DEVICE] = {"another device",
+                               "`ds4-pager doctor` says more, and --device settles the choice."},
+    [FALLBACK_PORTABLE_KERNELS] = {"slower, portable kernels",
+                                   "Please report this, with the output of `ds4-pager doctor`."},
+    [FALLBACK_SPILLED] = {"reading it over PCIe, many times slower",
+                          "Lower --vram, or close other programs that use the card."},
 };
 
 ds4p_status fallback_take(struct fallbacks *fallbacks, enum fallback_kind kind, ds4p_error *error,

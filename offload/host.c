@@ -1,6 +1,7 @@
 #include "offload/host.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -136,6 +137,12 @@ uint32_t host_cpu_quota(const char *root) {
 }
 
 /* ---- Cards ---- */
+
+int host_access(const char *root, const char *node) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s%s", root, node);
+    return access(path, R_OK | W_OK) == 0 ? 0 : errno;
+}
 
 bool host_has_card(const char *root, uint32_t vendor) {
     char bus[PATH_MAX / 2];

@@ -22,7 +22,7 @@ static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
     return leases_open(pager, error);
 }
 
-static ds4p_status set_up(ds4p_pager *pager, const ds4p_layout *layout,
+static ds4p_status set_up(ds4p_pager *pager, const ds4p_device *device, const ds4p_layout *layout,
                           const ds4p_pager_options *options, ds4p_error *error) {
     pager->fallbacks.strict = options->strict;
     pager->fallbacks.on_fallback = options->on_fallback;
@@ -32,6 +32,7 @@ static ds4p_status set_up(ds4p_pager *pager, const ds4p_layout *layout,
     for (int tier = 0; tier < TIERS; tier++)
         TRY(slabs_allocate(&pager->slabs[tier], pager->device, tier, &pager->catalog,
                            &pager->budget, error));
+    TRY(device_declare_fallbacks(device, &pager->fallbacks, error));
     TRY(mover_open(&pager->mover, &pager->residency, pager->slabs, &pager->files, options->io,
                    error));
     return fill_prepare_ram(pager, error);
@@ -49,7 +50,7 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
     if (!opened) return fail_out_of_memory(error);
     opened->device = device_of(device);
     opened->topology = topology_of(device);
-    ds4p_status status = set_up(opened, &our_layout, &our_options, error);
+    ds4p_status status = set_up(opened, device, &our_layout, &our_options, error);
     if (status == DS4P_OK)
         *pager = opened;
     else

@@ -99,10 +99,13 @@ static ds4p_status load_pieces(struct load *load, struct stream *stream, void *s
 static void run_loader(struct load *load, bool tells_progress) {
     struct device *device = load->device;
     struct stream *stream = NULL;
-    void *staging = NULL;
+    void *pinned = NULL;
     ds4p_error error;
     device_fault fault = device->backend->stream_create(device, &stream);
-    if (!fault) fault = device->backend->alloc_shared(device, PIECE_BYTES, &staging);
+    /* The RAM tier may have taken all that can be pinned, and has then said so. */
+    if (device->backend->alloc_shared(device, PIECE_BYTES, &pinned)) pinned = NULL;
+    void *staging = pinned ? pinned : malloc(PIECE_BYTES);
+    if (!staging) fault = "out of host memory while loading the weights. Close other programs";
     if (check_device(fault, &error) != DS4P_OK ||
         load_pieces(load, stream, staging, tells_progress, &error) != DS4P_OK) {
         pthread_mutex_lock(&load->lock);
@@ -110,7 +113,10 @@ static void run_loader(struct load *load, bool tells_progress) {
         pthread_mutex_unlock(&load->lock);
     }
     if (stream) device->backend->stream_destroy(device, stream);
-    if (staging) device->backend->free_shared(device, staging);
+    if (pinned)
+        device->backend->free_shared(device, pinned);
+    else
+        free(staging);
 }
 
 static void *loader_thread(void *load) {

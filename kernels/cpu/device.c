@@ -98,8 +98,9 @@ static void close_device(struct device *device) {
 
 static device_fault usage(struct device *device, struct device_usage *result) {
     struct cpu_device *cpu = (struct cpu_device *)device;
-    *result =
-        (struct device_usage){cpu->allocated_bytes, cpu->peak_allocated_bytes, available_bytes()};
+    *result = (struct device_usage){.allocated_bytes = cpu->allocated_bytes,
+                                    .peak_allocated_bytes = cpu->peak_allocated_bytes,
+                                    .free_bytes = available_bytes()};
     return NULL;
 }
 

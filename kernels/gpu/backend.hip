@@ -4,17 +4,19 @@
  *  (1) The runtime's current device belongs to the thread, so every entry point selects its own.
  *  (2) A status comes from the call that it describes, never from the runtime's "last error",
  *      which check() clears: one failure cannot be mistaken for a later call's.
- *  (3) `allocated` is the sum of `sizes`. Both, and `peak`, are guarded by `lock`. */
+ *  (3) `allocated` and `spilled` are sums over `blocks`. All, and `peak`, are guarded by `lock`. */
+#include "kernels/gpu/amd_cards.h"
 #include "kernels/gpu/launch.h"
 
 #include <algorithm>
+#include <chrono>
 #include <ctype.h>
-#include <inttypes.h>
 #include <mutex>
 #include <new>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <thread>
 #include <unordered_map>
 
 __attribute__((format(printf, 1, 2))) static device_fault fault(const char *format, ...) {
@@ -39,11 +41,16 @@ device_fault check(hipError_t status, const char *doing) {
 
 namespace {
 
+struct allocation {
+    size_t bytes;
+    bool spilled;
+};
+
 struct gpu : device {
     bool starts_early = false;
     std::mutex lock;
-    std::unordered_map<void *, size_t> sizes;
-    uint64_t allocated = 0, peak = 0;
+    std::unordered_map<void *, allocation> blocks;
+    uint64_t allocated = 0, spilled = 0, peak = 0;
 };
 
 gpu &gpu_of(device *card) {
@@ -66,21 +73,15 @@ device_fault enter(const device *card) {
     return select_card(card->info.index);
 }
 
+bool has_own_memory(const device_info &info) {
+    return !info.integrated || info.carved_out;
+}
+
 device_fault check_bytes(hipError_t status, const char *doing, size_t bytes, const char *what) {
     if (status == hipSuccess) return nullptr;
     char text[96];
     snprintf(text, sizeof text, "%s %.1f MiB of %s", doing, (double)bytes / (1 << 20), what);
     return check(status, text);
-}
-
-bool read_sysfs(const device_info &info, const char *name, uint64_t *value) {
-    char path[96];
-    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s/%s", info.pci_address, name);
-    FILE *file = fopen(path, "re");
-    if (!file) return false;
-    bool found = fscanf(file, "%" SCNu64, value) == 1;
-    fclose(file);
-    return found;
 }
 
 /* HIP's figure leaves out what the desktop holds; amdgpu's own does not, but on an integrated GPU
@@ -89,10 +90,9 @@ device_fault measure_free(const device_info &info, uint64_t *free_bytes) {
     size_t available = 0, total = 0;
     TRY(check(hipMemGetInfo(&available, &total), "asking for the free VRAM"));
     *free_bytes = std::min(available, total);
-    uint64_t size = 0, used = 0;
-    if (!info.integrated && read_sysfs(info, "mem_info_vram_total", &size) &&
-        read_sysfs(info, "mem_info_vram_used", &used))
-        *free_bytes = std::min(*free_bytes, size - std::min(size, used));
+    amdgpu_memory driver;
+    if (has_own_memory(info) && read_amdgpu_memory(info.pci_address, &driver))
+        *free_bytes = std::min(*free_bytes, driver.vram_free);
     return nullptr;
 }
 
@@ -123,9 +123,19 @@ device_fault gpu_describe(uint32_t index, device_info *info) {
     name_architecture(card, info->architecture, sizeof info->architecture);
     discard(hipDeviceGetPCIBusId(info->pci_address, sizeof info->pci_address, (int)index));
     for (char &digit : info->pci_address) digit = (char)tolower(digit);
-    info->integrated = card.integrated;
+    int version = 0;
+    discard(hipRuntimeGetVersion(&version));
+    name_runtime(version, info->runtime, sizeof info->runtime);
+    info->integrated = card.integrated || is_apu(info->architecture);
+    amdgpu_memory driver;
+    info->carved_out = info->integrated && read_amdgpu_memory(info->pci_address, &driver) &&
+                       card.totalGlobalMem <= driver.vram_total;
     info->processors = (uint32_t)card.multiProcessorCount;
     info->total_bytes = card.totalGlobalMem;
+    /* HIP can abort the process over a card that it has no code for, so leave that one alone. */
+    info->lacks_code =
+        info->kind == DEVICE_HIP && !has_code_for(DS4P_GPU_TARGETS, info->architecture);
+    if (info->lacks_code) return nullptr;
     TRY(select_card(index));
     return measure_free(*info, &info->free_bytes);
 }
@@ -139,19 +149,28 @@ device_fault not_built_for(const device_info &info) {
                  info.id, info.name, info.architecture, target);
 }
 
-/* HIP aborts the process when it finds no code for a card, so ask our own list first. */
-bool lacks_code(const device_info &info) {
-    if (info.kind != DEVICE_HIP || strstr(DS4P_GPU_TARGETS, "generic")) return false;
-    return !strstr(DS4P_GPU_TARGETS, info.architecture);
+/* Some releases of HIP load code for every card that they see, or for none. */
+device_fault blame_other_card(const device_info &info) {
+    uint32_t count = 0;
+    TRY(gpu_count(&count));
+    for (uint32_t index = 0; index < count; index++) {
+        device_info other;
+        if (gpu_describe(index, &other) || !other.lacks_code) continue;
+        return fault("HIP will not load the kernels while it sees %s, a %s, which this program was "
+                     "not built for. Hide that one with ROCR_VISIBLE_DEVICES=%u",
+                     other.id, other.architecture, info.index);
+    }
+    return nullptr;
 }
 
 device_fault gpu_open(uint32_t index, const device_settings *, device **opened) {
     device_info info;
     TRY(gpu_describe(index, &info));
-    if (lacks_code(info)) return not_built_for(info);
+    if (info.lacks_code) return not_built_for(info);
     hipFuncAttributes probe;
     hipError_t status = hipFuncGetAttributes(&probe, (const void *)probe_kernel);
     discard(status);
+    if (status != hipSuccess) TRY(blame_other_card(info));
     if (status == hipErrorNoBinaryForGpu || status == hipErrorInvalidDeviceFunction)
         return not_built_for(info);
     TRY(check(status, "loading the kernels"));
@@ -160,7 +179,7 @@ device_fault gpu_open(uint32_t index, const device_settings *, device **opened) 
     if (!card) return "out of memory while opening the GPU";
     card->backend = ds4p_backend();
     card->info = info;
-    card->portable_tiles = false;
+    card->portable_tiles = card->portable_vectors = false;
     card->starts_early = can_start_early(probe);
     *opened = card;
     return nullptr;
@@ -177,30 +196,55 @@ device_fault gpu_usage(device *card, device_usage *usage) {
     std::lock_guard<std::mutex> held(self.lock);
     usage->allocated_bytes = self.allocated;
     usage->peak_allocated_bytes = self.peak;
+    usage->spilled_bytes = self.spilled;
     return nullptr;
 }
 
-bool remember(gpu &self, void *memory, size_t bytes) {
+bool remember(gpu &self, void *memory, allocation block) {
     std::lock_guard<std::mutex> held(self.lock);
     try {
-        self.sizes[memory] = bytes;
+        self.blocks[memory] = block;
     } catch (const std::bad_alloc &) {
         return false;
     }
-    self.allocated += bytes;
+    self.allocated += block.bytes;
+    self.spilled += block.spilled ? block.bytes : 0;
     self.peak = std::max(self.peak, self.allocated);
     return true;
 }
 
 void forget(gpu &self, void *memory) {
     std::lock_guard<std::mutex> held(self.lock);
-    if (auto entry = self.sizes.extract(memory)) self.allocated -= entry.mapped();
+    auto entry = self.blocks.extract(memory);
+    if (!entry) return;
+    self.allocated -= entry.mapped().bytes;
+    self.spilled -= entry.mapped().spilled ? entry.mapped().bytes : 0;
+}
+
+/* A driver may grant VRAM that it does not have, from system memory. amdgpu then counts it as GTT.
+ * Without amdgpu, as under WSL, the sign is that more was granted than was free. */
+hipError_t allocate_watching(const device_info &info, void **memory, allocation *block) {
+    constexpr size_t SUBALLOCATED_BYTES = 2 << 20; /* the runtime serves less from its own pool */
+    size_t bytes = std::max<size_t>(block->bytes, 1), available = 0, total = 0;
+    if (bytes < SUBALLOCATED_BYTES || !has_own_memory(info)) return hipMalloc(memory, bytes);
+
+    amdgpu_memory before, after;
+    bool counted = read_amdgpu_memory(info.pci_address, &before);
+    hipError_t status = counted ? hipSuccess : hipMemGetInfo(&available, &total);
+    if (status == hipSuccess) status = hipMalloc(memory, bytes);
+    if (!counted)
+        block->spilled = bytes > available;
+    else if (read_amdgpu_memory(info.pci_address, &after))
+        block->spilled = after.gtt_used >= before.gtt_used + bytes / 2 &&
+                         after.vram_free + bytes / 2 > before.vram_free;
+    return status;
 }
 
 device_fault gpu_alloc(device *card, size_t bytes, void **memory) {
     TRY(enter(card));
-    TRY(check_bytes(hipMalloc(memory, std::max<size_t>(bytes, 1)), "allocating", bytes, "VRAM"));
-    if (remember(gpu_of(card), *memory, bytes)) return nullptr;
+    allocation block = {bytes, false};
+    TRY(check_bytes(allocate_watching(card->info, memory, &block), "allocating", bytes, "VRAM"));
+    if (remember(gpu_of(card), *memory, block)) return nullptr;
     discard(hipFree(*memory));
     *memory = nullptr;
     return "out of host memory while allocating VRAM";
@@ -282,7 +326,23 @@ device_fault gpu_event_query(device *card, event *handle, bool *fired) {
     return status == hipErrorNotReady ? nullptr : check(status, "work on the GPU");
 }
 
+/* hipEventSynchronize() holds the event's lock until it fires. Another thread that only asks about
+ * the event, or queues a wait for it, would stand still as long. */
+device_fault poll_event(device *card, event *handle) {
+    using namespace std::chrono;
+    steady_clock::time_point patient_from = steady_clock::now() + milliseconds(5);
+    for (bool fired;;) {
+        TRY(gpu_event_query(card, handle, &fired));
+        if (fired) return nullptr;
+        if (steady_clock::now() < patient_from)
+            std::this_thread::yield();
+        else
+            std::this_thread::sleep_for(microseconds(50));
+    }
+}
+
 device_fault gpu_event_sync(device *card, event *handle) {
+    if (card->info.kind == DEVICE_HIP) return poll_event(card, handle);
     TRY(enter(card));
     return check(hipEventSynchronize(native(handle)), "work on the GPU");
 }
@@ -311,9 +371,9 @@ device_fault gpu_zero(device *card, stream *on, void *memory, size_t bytes) {
 
 device_fault gpu_launch(device *card, stream *on, const op *work) {
     TRY(enter(card));
-    return launch_op(
-        {native(on), card->info.processors, gpu_of(card).starts_early, card->portable_tiles},
-        *work);
+    return launch_op({native(on), card->info.processors, gpu_of(card).starts_early,
+                      card->portable_tiles, card->portable_vectors},
+                     *work);
 }
 
 backend make_backend() {

@@ -12,8 +12,8 @@ enum { WARP = 32 };
 struct queue {
     hipStream_t stream;
     uint32_t processors;
-    bool starts_early; /* see await_inputs() */
-    bool portable_tiles;
+    bool starts_early;                     /* see await_inputs() */
+    bool portable_tiles, portable_vectors; /* as in struct device */
 };
 
 /* NULL for hipSuccess, else "`doing` failed: " and the runtime's reason. */

@@ -50,6 +50,7 @@
 #define hipMemcpyKind cudaMemcpyKind
 #define hipMemGetInfo cudaMemGetInfo
 #define hipMemsetAsync cudaMemsetAsync
+#define hipRuntimeGetVersion cudaRuntimeGetVersion
 #define hipSetDevice cudaSetDevice
 #define hipStream_t cudaStream_t
 #define hipStreamCreateWithFlags cudaStreamCreateWithFlags
@@ -247,7 +248,7 @@ static hipError_t start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 bl
     cudaLaunchConfig_t config = {grid, block, 0, stream, &overlap, early ? 1u : 0u};
     return cudaLaunchKernelExC(&config, (const void *)kernel, addresses);
 #elif defined(DS4P_SHIM)
-    return shim_launch(grid, block, stream, [&] { kernel(arguments...); });
+    return shim_launch(grid, block, stream, [&] { kernel(arguments...); }, (const void *)kernel);
 #else
     return hipLaunchKernel((const void *)kernel, grid, block, addresses, 0, stream);
 #endif
@@ -259,5 +260,15 @@ static inline void name_architecture(const hipDeviceProp_t &card, char *name, si
     snprintf(name, size, "sm_%d%d", card.major, card.minor);
 #else
     snprintf(name, size, "%.*s", (int)strcspn(card.gcnArchName, ":"), card.gcnArchName);
+#endif
+}
+
+/* "HIP 6.3.42134" or "CUDA 13.0". */
+static inline void name_runtime(int version, char *name, size_t size) {
+#if defined(__CUDACC__)
+    snprintf(name, size, "CUDA %d.%d", version / 1000, version % 1000 / 10);
+#else
+    snprintf(name, size, "HIP %d.%d.%d", version / 10000000, version / 100000 % 100,
+             version % 100000);
 #endif
 }

@@ -15,9 +15,11 @@ file(GLOB gpu_sources CONFIGURE_DEPENDS ${gpu}/*.hip)
 set_source_files_properties(${gpu_sources} test_faults.cpp PROPERTIES
     LANGUAGE CXX COMPILE_OPTIONS -Wno-shadow)
 
-add_library(shim_runtime OBJECT grid.cpp runtime.cpp)
+add_library(shim_runtime OBJECT grid.cpp runtime.cpp script.cpp)
 target_include_directories(shim_runtime SYSTEM PUBLIC include)
-target_compile_definitions(shim_runtime PUBLIC DS4P_SHIM DS4P_GPU_TARGETS="host")
+target_compile_definitions(shim_runtime PUBLIC DS4P_SHIM DS4P_GPU_TARGETS="host gfx1100 gfx1151 gfx12-generic")
+# The script answers for amdgpu's files in /sys too.
+target_link_options(shim_runtime INTERFACE LINKER:--wrap=fopen)
 # Kernels read memory as whatever type loads fastest. Without the FMA instruction they crawl.
 target_compile_options(shim_runtime PUBLIC -O1 -mfma -mf16c -fno-strict-aliasing
     -fvisibility-inlines-hidden -Wno-unknown-pragmas)

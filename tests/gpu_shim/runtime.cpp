@@ -1,37 +1,52 @@
-/* One pretend card, whose memory is the host's heap.
+/* Pretend cards, as script.h describes them, whose memory is the host's heap.
  *
  * Invariants:
- *  (1) `card_lock` is held while anything runs on the card, and guards the state below it.
- *  (2) `used_bytes` is the sum of `allocations`, and at most CARD_BYTES.
+ *  (1) `card_lock` is held while anything runs on a card, and guards the script and the state
+ *      below it.
+ *  (2) A card's `used` and `spilled` are the sums of its `allocations`, and `pinned_bytes` is the
+ *      sum of `pins`.
  *  (3) New memory holds NaNs. */
 #include "hip/hip_runtime_api.h"
+#include "tests/gpu_shim/script.h"
 
 #include <chrono>
+#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 
 using std::chrono::steady_clock;
+using namespace shim;
 
 struct shim_stream {};
 
 struct shim_event {
     bool timed;
     std::optional<steady_clock::time_point> recorded;
+    uint64_t queries_left = 0; /* until it has fired */
 };
 
 namespace {
 
-constexpr size_t CARD_BYTES = size_t{4} << 30, ALIGNMENT = 256;
-constexpr int PROCESSORS = 4;
+constexpr size_t ALIGNMENT = 256;
+constexpr int PROCESSORS = 4, VERSION = 60342134;
 
+struct allocation {
+    size_t bytes;
+    uint64_t *account; /* a card's `used` or `spilled` */
+};
+
+thread_local int current_card;
 std::mutex card_lock;
-std::unordered_map<void *, size_t> allocations;
-size_t used_bytes;
+std::unordered_map<void *, allocation> allocations;
+std::unordered_map<void *, size_t> pins;
+uint64_t pinned_bytes, launches;
 const char *launch_failure;
+const void *miscompiled;
 
 hipError_t allocate(void **memory, size_t bytes) {
     if (posix_memalign(memory, ALIGNMENT, bytes) != 0) return hipErrorOutOfMemory;
@@ -39,7 +54,50 @@ hipError_t allocate(void **memory, size_t bytes) {
     return hipSuccess;
 }
 
+bool is_card(int index) {
+    return index >= 0 && (size_t)index < the_script().cards.size();
+}
+
+card &current() {
+    return the_script().cards.at(current_card);
+}
+
+bool pin(void *memory, size_t bytes) {
+    std::lock_guard held(card_lock);
+    if (bytes > the_script().pin_limit - pinned_bytes) return false;
+    pinned_bytes += pins[memory] = bytes;
+    return true;
+}
+
+void unpin(void *memory) {
+    std::lock_guard held(card_lock);
+    pinned_bytes -= pins.at(memory);
+    pins.erase(memory);
+}
+
+FILE *file_of(uint64_t number) {
+    FILE *file = fmemopen(nullptr, 32, "w+");
+    fprintf(file, "%" PRIu64 "\n", number);
+    rewind(file);
+    return file;
+}
+
 } // namespace
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+extern "C" FILE *__real_fopen(const char *path, const char *mode);
+extern "C" FILE *__wrap_fopen(const char *path, const char *mode) {
+    char bus = 0, name[32];
+    if (sscanf(path, "/sys/bus/pci/devices/ffff:0%c:00.0/mem_info_%31s", &bus, name) != 2)
+        return __real_fopen(path, mode);
+    std::lock_guard held(card_lock);
+    const card &asked = the_script().cards.at(bus - '0');
+    if (asked.no_sysfs) return nullptr;
+    if (strcmp(name, "vram_total") == 0)
+        return file_of(asked.carve_out ? asked.carve_out : asked.vram);
+    return file_of(strcmp(name, "vram_used") == 0 ? asked.desktop + asked.used : asked.spilled);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 hipError_t hipGetLastError() {
     return hipSuccess;
@@ -51,68 +109,91 @@ const char *hipGetErrorString(hipError_t status) {
     return status == hipErrorOutOfMemory ? "out of memory" : "invalid argument";
 }
 
-hipError_t hipGetDeviceCount(int *count) {
-    *count = 1;
+hipError_t hipRuntimeGetVersion(int *version) {
+    *version = VERSION;
     return hipSuccess;
 }
 
+hipError_t hipGetDeviceCount(int *count) {
+    *count = (int)the_script().cards.size();
+    return *count ? hipSuccess : hipErrorNoDevice;
+}
+
 hipError_t hipSetDevice(int device) {
-    return device == 0 ? hipSuccess : hipErrorInvalidDevice;
+    if (!is_card(device)) return hipErrorInvalidDevice;
+    current_card = device;
+    if (current().foreign) abort();
+    return hipSuccess;
 }
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
-    *properties = {"", DS4P_GPU_TARGETS, CARD_BYTES, PROCESSORS, 0};
-    snprintf(properties->name, sizeof properties->name, "Host shim, wave %d", shim::wave_size);
-    return hipSetDevice(device);
+    if (!is_card(device)) return hipErrorInvalidDevice;
+    const card &asked = the_script().cards[device];
+    *properties = {"", "", asked.vram, PROCESSORS, asked.integrated != 0};
+    snprintf(properties->name, sizeof properties->name, "Host shim, wave %d", wave_size);
+    snprintf(properties->gcnArchName, sizeof properties->gcnArchName, "%s:xnack-",
+             asked.architecture.c_str());
+    return hipSuccess;
 }
 
-hipError_t hipDeviceGetPCIBusId(char *address, int, int device) {
-    *address = '\0';
-    return hipSetDevice(device);
+hipError_t hipDeviceGetPCIBusId(char *address, int size, int device) {
+    snprintf(address, size, "FFFF:0%d:00.0", device);
+    return is_card(device) ? hipSuccess : hipErrorInvalidDevice;
 }
 
 hipError_t hipFuncGetAttributes(hipFuncAttributes *, const void *) {
+    for (const card &visible : the_script().cards)
+        if (visible.foreign && the_script().all_or_no_code) return hipErrorInvalidDeviceFunction;
     return hipSuccess;
 }
 
 hipError_t hipMemGetInfo(size_t *available, size_t *total) {
     std::lock_guard held(card_lock);
-    *available = CARD_BYTES - used_bytes;
-    *total = CARD_BYTES;
+    *available = current().vram - current().used + current().phantom;
+    if (current().no_sysfs) *available -= current().desktop;
+    *total = current().vram;
     return hipSuccess;
 }
 
 hipError_t hipMalloc(void **memory, size_t bytes) {
     std::lock_guard held(card_lock);
-    if (bytes > CARD_BYTES - used_bytes || allocate(memory, bytes) != hipSuccess)
-        return hipErrorOutOfMemory;
-    allocations[*memory] = bytes;
-    used_bytes += bytes;
+    card &on = current();
+    bool fits = on.desktop + on.latecomer + on.used + bytes <= on.vram;
+    if ((!fits && !on.spills) || allocate(memory, bytes) != hipSuccess) return hipErrorOutOfMemory;
+    uint64_t *account = fits ? &on.used : &on.spilled;
+    allocations[*memory] = {bytes, account};
+    *account += bytes;
+    on.desktop += std::exchange(on.latecomer, 0);
     return hipSuccess;
 }
 
 hipError_t hipFree(void *memory) {
     std::lock_guard held(card_lock);
-    used_bytes -= allocations.at(memory);
+    *allocations.at(memory).account -= allocations.at(memory).bytes;
     allocations.erase(memory);
     free(memory);
     return hipSuccess;
 }
 
 hipError_t hipHostMalloc(void **memory, size_t bytes, unsigned) {
-    return allocate(memory, bytes);
+    if (allocate(memory, bytes) != hipSuccess) return hipErrorOutOfMemory;
+    if (pin(*memory, bytes)) return hipSuccess;
+    free(std::exchange(*memory, nullptr));
+    return hipErrorOutOfMemory;
 }
 
 hipError_t hipHostFree(void *memory) {
+    unpin(memory);
     free(memory);
     return hipSuccess;
 }
 
-hipError_t hipHostRegister(void *, size_t, unsigned) {
-    return hipSuccess;
+hipError_t hipHostRegister(void *memory, size_t bytes, unsigned) {
+    return pin(memory, bytes) ? hipSuccess : hipErrorInvalidValue;
 }
 
-hipError_t hipHostUnregister(void *) {
+hipError_t hipHostUnregister(void *memory) {
+    unpin(memory);
     return hipSuccess;
 }
 
@@ -127,7 +208,7 @@ hipError_t hipStreamDestroy(hipStream_t stream) {
 }
 
 hipError_t hipStreamWaitEvent(hipStream_t, hipEvent_t event, unsigned) {
-    return hipEventQuery(event);
+    return event ? hipSuccess : hipErrorInvalidHandle;
 }
 
 hipError_t hipStreamSynchronize(hipStream_t) {
@@ -147,15 +228,21 @@ hipError_t hipEventDestroy(hipEvent_t event) {
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t) {
     std::lock_guard held(card_lock);
     event->recorded = steady_clock::now();
+    event->queries_left = the_script().event_lag;
     return hipSuccess;
 }
 
 hipError_t hipEventQuery(hipEvent_t event) {
-    return event ? hipSuccess : hipErrorInvalidHandle;
+    if (!event) return hipErrorInvalidHandle;
+    std::lock_guard held(card_lock);
+    if (!event->queries_left) return hipSuccess;
+    event->queries_left--;
+    return hipErrorNotReady;
 }
 
-hipError_t hipEventSynchronize(hipEvent_t event) {
-    return hipEventQuery(event);
+/* The real one makes other threads' calls on the event wait too. */
+hipError_t hipEventSynchronize(hipEvent_t) {
+    abort();
 }
 
 hipError_t hipEventElapsedTime(float *milliseconds, hipEvent_t start, hipEvent_t end) {
@@ -179,8 +266,11 @@ hipError_t hipMemsetAsync(void *memory, int value, size_t bytes, hipStream_t) {
     return hipSuccess;
 }
 
-hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t, const std::function<void()> &thread) {
+hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t, const std::function<void()> &thread,
+                       const void *kernel) {
     std::lock_guard held(card_lock);
+    if (++launches == the_script().miscompiled) miscompiled = kernel;
+    if (the_script().idle || (kernel && kernel == miscompiled)) return hipSuccess;
     const char *broken = shim::run_grid(grid, block, thread);
     if (!broken) return hipSuccess;
     launch_failure = broken;

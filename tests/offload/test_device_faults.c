@@ -106,6 +106,7 @@ static device_fault copy(struct device *device, struct stream *stream,
 static void wrap(struct rig *rig) {
     fake.real = rig->backend;
     fake.wrapped = (struct backend){
+        .usage = rig->backend->usage,
         .alloc = alloc,
         .free = free_memory,
         .pin = pin,

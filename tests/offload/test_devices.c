@@ -116,7 +116,7 @@ static void auto_says_why_it_passed_over_a_card(void **state) {
     put(*state, "sys/bus/pci/devices/0000:03:00.0/class", "0x040300\n"); /* sound */
     assert_auto_chooses(*state, "cpu", NULL);
     put(*state, "sys/bus/pci/devices/0000:03:00.0/class", "0x030200\n");
-    assert_auto_chooses(*state, "cpu", "Install the CUDA toolkit");
+    assert_auto_chooses(*state, "cpu", "install the CUDA toolkit");
     put(*state, "sys/bus/pci/devices/0000:03:00.0/vendor", "0x1002\n");
     assert_auto_chooses(*state, "cpu", "an AMD card is present, but no AMD card can be used");
 }

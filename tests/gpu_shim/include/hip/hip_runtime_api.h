@@ -12,6 +12,7 @@ enum [[nodiscard]] hipError_t {
     hipErrorInvalidDevice,
     hipErrorInvalidDeviceFunction,
     hipErrorInvalidHandle,
+    hipErrorInvalidValue,
     hipErrorLaunchFailure,
     hipErrorNoBinaryForGpu,
     hipErrorNoDevice,
@@ -39,6 +40,7 @@ struct hipFuncAttributes {};
 hipError_t hipGetLastError();
 const char *hipGetErrorString(hipError_t status);
 
+hipError_t hipRuntimeGetVersion(int *version);
 hipError_t hipGetDeviceCount(int *count);
 hipError_t hipSetDevice(int device);
 hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device);
@@ -69,4 +71,5 @@ hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, hipMemcpyKin
 hipError_t hipMemsetAsync(void *memory, int value, size_t bytes, hipStream_t);
 
 /* In place of hipLaunchKernel(), whose untyped arguments only a HIP compiler can unpack. */
-hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t, const std::function<void()> &thread);
+hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t, const std::function<void()> &thread,
+                       const void *kernel = nullptr);
