@@ -155,7 +155,7 @@ static struct op v4_combine(struct bench *b) {
                        .combine = {activations(b, (size_t)TOP_EXPERTS * WIDTH), NULL, 0,
                                    activations(b, TOP_EXPERTS), activations(b, WIDTH),
                                    activations(b, WIDTH), b->tokens, TOP_EXPERTS, WIDTH, 1.0f,
-                                   false}};
+                                   .accumulate = false}};
 }
 
 static struct op qwen_norm(struct bench *b) {
@@ -168,10 +168,10 @@ static struct op qwen_attention(struct bench *b) {
     size_t bytes = (size_t)(b->position + b->tokens) * QWEN_KV_HEADS * QWEN_HEAD_SIZE * 2;
     size_t width = (size_t)QWEN_HEADS * QWEN_HEAD_SIZE;
     struct kv_cache cache = {take(&b->bytes, bytes), take(&b->bytes, bytes), TYPE_F16,
-                             QWEN_KV_HEADS, QWEN_HEAD_SIZE};
+                             QWEN_KV_HEADS,          QWEN_HEAD_SIZE,         .ring = 0};
     return (struct op){.kind = OP_ATTENTION,
                        .attention = {activations(b, width), activations(b, width), cache, b->tokens,
-                                     b->position, QWEN_HEADS, 0.1f}};
+                                     b->position, QWEN_HEADS, .scale = 0.1f}};
 }
 
 static const struct {

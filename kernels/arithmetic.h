@@ -50,6 +50,15 @@ PORTABLE float fixed_exp(float x) {
     return series * float_from_bits((uint32_t)((int32_t)twos + 127) << 23);
 }
 
+PORTABLE float sigmoid(float x) {
+    return 1.0f / (1.0f + fixed_exp(-x));
+}
+
+/* Backends may differ in its last bits. */
+PORTABLE float softplus(float x) {
+    return (x > 0.0f ? x : 0.0f) + log1pf(expf(-fabsf(x)));
+}
+
 PORTABLE float swiglu(float gate, float up, float limit) {
     gate = gate > limit ? limit : gate;
     up = up > limit ? limit : up < -limit ? -limit : up;

@@ -1,6 +1,7 @@
 #include "kernels/ops.h"
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/delta_net_math.h"
 
 /* Room for a backend to align and pad the arrays that it keeps in scratch. */
 enum { SCRATCH_SLACK = 4096 };
@@ -49,6 +50,8 @@ size_t op_scratch_bytes(const struct op *op) {
     case OP_ATTENTION:
         return split_bytes(op->attention.tokens, op->attention.heads, ATTENTION_SPLITS,
                            op->attention.cache.head_size);
+    case OP_DELTA_NET:
+        return delta_scratch_bytes(&op->delta_net);
     case OP_V4_MIX:
         return v4_mix_scratch_bytes(&op->v4_mix);
     case OP_V4_INDEX:

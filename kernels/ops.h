@@ -103,7 +103,7 @@ struct route_op {
 };
 
 /* out = scale * (shared + the sum of weight * row, in the router's order), added to what `out`
- * holds if `accumulate`. */
+ * holds if `accumulate`. With gates, `shared` is first multiplied by sigmoid(gate). */
 struct combine_op {
     const float *rows;      /* [tokens * top_k][width] */
     const float *host_rows; /* shared memory, the same shape */
@@ -114,6 +114,7 @@ struct combine_op {
     uint32_t tokens, top_k, width;
     float scale;
     bool accumulate;
+    const float *shared_gates; /* [tokens], or NULL */
 };
 
 /* out = x / sqrt(mean(x * x) + epsilon) * weight, row by row. `out` may be `x`. */
@@ -130,24 +131,28 @@ struct kv_cache {
     void *keys, *values;
     enum tensor_type type; /* TYPE_F16 or TYPE_F32 */
     uint32_t kv_heads, head_size;
+    uint32_t ring; /* for a window: unless zero, position p lies at p % ring */
 };
 
 enum rope_pairing {
     ROPE_ADJACENT, /* pair i is values 2i and 2i + 1 */
-    ROPE_HALVES,   /* pair i is values i and i + head_size / 2 */
+    ROPE_HALVES,   /* pair i is values i and i + rotary / 2 */
 };
 
-/* Normalises each head of q and k if weights are given, turns pair i of each head by the float
- * product position * frequencies[i], and appends k and v to the cache. q is changed in place. */
+/* Normalises each head of q and k if weights are given. Of its first `rotary` values, turns pair i
+ * by the float product position * frequencies[i] and lengthens it by `magnitude`. Then appends k
+ * and v to the cache. q is changed in place, or filled from the first half of each of gated_q's. */
 struct rope_store_op {
     float *q;                     /* [tokens][heads][head_size] */
+    const float *gated_q;         /* [tokens][heads][2 * head_size], or NULL */
     const float *k, *v;           /* [tokens][kv_heads][head_size] */
     const float *q_norm, *k_norm; /* [head_size], or NULL */
-    const float *frequencies;     /* [head_size / 2] */
+    const float *frequencies;     /* [rotary / 2] */
     struct kv_cache cache;
     uint32_t tokens, position, heads; /* `position` is the first token's */
+    uint32_t rotary;
     enum rope_pairing pairing;
-    float epsilon;
+    float magnitude, epsilon;
 };
 
 /* Causal attention over the cache, with softmax(scale * q . k). Head h reads KV head
@@ -158,6 +163,22 @@ struct attention_op {
     struct kv_cache cache;
     uint32_t tokens, position, heads;
     float scale;
+    uint32_t window;    /* positions that a token sees, its own included; zero for all */
+    const float *sinks; /* [heads], or NULL: one more score in the softmax, whose value is zero */
+};
+
+enum gate_curve { GATE_SIGMOID, GATE_SILU };
+
+/* Normalises each head of x if `norm` is given, then multiplies each value by curve(its gate). */
+struct gate_op {
+    float *x;           /* [heads][head_size] */
+    const float *gates; /* [heads][gate_stride] */
+    const float *norm;  /* [head_size], or NULL */
+    uint32_t heads;     /* of all tokens */
+    uint32_t head_size; /* up to ATTENTION_MAX_HEAD_SIZE */
+    uint32_t gate_stride;
+    enum gate_curve curve;
+    float epsilon;
 };
 
 /* Keeps its stream busy, to shake out missing fences. */
@@ -166,6 +187,7 @@ struct delay_op {
 };
 
 #include "kernels/ops_deepseek4.h"
+#include "kernels/ops_delta_net.h"
 
 enum op_kind {
     OP_MATMUL,
@@ -175,6 +197,8 @@ enum op_kind {
     OP_RMS_NORM,
     OP_ROPE_STORE,
     OP_ATTENTION,
+    OP_GATE,
+    OP_DELTA_NET,
     OP_MOVE,
     OP_DELAY,
     OP_V4_MIX,
@@ -195,6 +219,8 @@ struct op {
         struct rms_norm_op rms_norm;
         struct rope_store_op rope_store;
         struct attention_op attention;
+        struct gate_op gate;
+        struct delta_net_op delta_net;
         struct move_op move;
         struct delay_op delay;
         struct v4_mix_op v4_mix;

@@ -11,6 +11,8 @@
 
 enum { NAME_BYTES = 160, COUNT_LIMIT = 1 << 24 };
 
+static const char FUSED_EXPERTS[] = "ffn_gate_up_exps.weight";
+
 void bind_fail(struct binder *binder, ds4p_status status, const char *format, ...) {
     if (!bind_ok(binder)) return;
     char cause[sizeof binder->error.message];
@@ -192,6 +194,30 @@ float *bind_constants(struct binder *binder, const float **floats, uint32_t coun
     return bind_ok(binder) ? values : NULL;
 }
 
+/* Makes two tensors of one in which each expert's gate is followed by its `up`. */
+static void bind_fused_experts(struct binder *binder, struct moe_layer *moe, uint32_t layer) {
+    const struct gguf_tensor *fused =
+        bind_rows(binder, layer, FUSED_EXPERTS, binder->network->width, 2 * moe->hidden,
+                  binder->network->experts);
+    struct gguf_tensor *halves = bind_alloc(binder, 2, sizeof *halves);
+    if (!fused || !halves) return;
+    for (int part = PART_GATE; part <= PART_UP; part++) {
+        halves[part] = *fused;
+        halves[part].shape[1] /= 2;
+        halves[part].bytes /= 2;
+        halves[part].offset += part * expert_part_bytes(&halves[part]);
+        moe->experts[part] = &halves[part];
+        moe->strides[part] = expert_part_bytes(fused);
+    }
+}
+
+static void bind_expert_part(struct binder *binder, uint32_t layer, enum expert_part part,
+                             const char *name, uint32_t cols, uint32_t rows) {
+    struct moe_layer *moe = &binder->network->moe[layer];
+    moe->experts[part] = bind_rows(binder, layer, name, cols, rows, binder->network->experts);
+    if (moe->experts[part]) moe->strides[part] = expert_part_bytes(moe->experts[part]);
+}
+
 void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden) {
     if (!bind_ok(binder)) return;
     uint32_t width = binder->network->width, experts = binder->network->experts;
@@ -201,11 +227,21 @@ void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden) {
     moe->scoring = SCORING_SOFTMAX;
     moe->weight_scale = 1;
     bind_matrix(binder, &moe->router, layer, "ffn_gate_inp.weight", width, experts);
-    moe->experts[PART_GATE] =
-        bind_rows(binder, layer, "ffn_gate_exps.weight", width, hidden, experts);
-    moe->experts[PART_UP] = bind_rows(binder, layer, "ffn_up_exps.weight", width, hidden, experts);
-    moe->experts[PART_DOWN] =
-        bind_rows(binder, layer, "ffn_down_exps.weight", hidden, width, experts);
+    if (bind_peek(binder, layer, FUSED_EXPERTS)) {
+        bind_fused_experts(binder, moe, layer);
+    } else {
+        bind_expert_part(binder, layer, PART_GATE, "ffn_gate_exps.weight", width, hidden);
+        bind_expert_part(binder, layer, PART_UP, "ffn_up_exps.weight", width, hidden);
+    }
+    bind_expert_part(binder, layer, PART_DOWN, "ffn_down_exps.weight", hidden, width);
+}
+
+void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden) {
+    struct matrix *parts = binder->network->moe[layer].shared;
+    uint32_t width = binder->network->width;
+    bind_matrix(binder, &parts[PART_GATE], layer, "ffn_gate_shexp.weight", width, hidden);
+    bind_matrix(binder, &parts[PART_UP], layer, "ffn_up_shexp.weight", width, hidden);
+    bind_matrix(binder, &parts[PART_DOWN], layer, "ffn_down_shexp.weight", hidden, width);
 }
 
 void bind_token_experts(struct binder *binder, uint32_t layer, const char *name) {
@@ -227,4 +263,17 @@ void bind_ignore(struct binder *binder, const char *prefix) {
     for (size_t i = 0; i < binder->gguf->tensor_count; i++)
         if (strncmp(binder->gguf->tensors[i].name, prefix, strlen(prefix)) == 0)
             binder->claimed[i] = true;
+}
+
+/* Some files count such layers in block_count. Others announce them and hold none, so only the
+ * tensors can tell. */
+void bind_drop_draft_layers(struct binder *binder) {
+    struct network *network = binder->network;
+    uint32_t drafts = bind_count_or(binder, "nextn_predict_layers", 0);
+    if (drafts >= network->layers) return;
+    uint32_t kept = network->layers - drafts;
+    if (!bind_peek(binder, kept, "nextn.eh_proj.weight")) return;
+    for (uint32_t layer = kept; layer < network->layers; layer++)
+        bind_ignore(binder, full_name(layer, "").text);
+    network->layers = kept;
 }

@@ -64,9 +64,15 @@ float *bind_constants(struct binder *binder, const float **floats, uint32_t coun
  * scores, with no normalising, scaling or limit. */
 void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden);
 
+/* A layer's shared expert, under its usual names. */
+void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden);
+
 /* A layer's table of the experts that each token takes, into its `token_experts`. */
 void bind_token_experts(struct binder *binder, uint32_t layer, const char *name);
 
 /* Lets the file hold tensors that start with `prefix` unused. Any other that is not bound is an
  * error, since ignoring it could change the answer. */
 void bind_ignore(struct binder *binder, const char *prefix);
+
+/* Leaves out the last layers, if they only draft tokens for speculative decoding. */
+void bind_drop_draft_layers(struct binder *binder);

@@ -19,12 +19,12 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
     }
     for (size_t expert = 0; expert < experts; expert++)
         for (int part = 0; part < EXPERT_PARTS; part++) {
-            const struct gguf_tensor *tensor =
-                network->moe[expert / network->experts].experts[part];
-            uint64_t bytes = expert_part_bytes(tensor);
+            const struct moe_layer *layer = &network->moe[expert / network->experts];
+            const struct gguf_tensor *tensor = layer->experts[part];
+            uint64_t bytes = expert_part_bytes(tensor), stride = layer->strides[part];
             model->ranges[expert * EXPERT_PARTS + part] =
                 (ds4p_range){.file = tensor->file,
-                             .offset = tensor->offset + expert % network->experts * bytes,
+                             .offset = tensor->offset + expert % network->experts * stride,
                              .bytes = bytes};
             model->info.expert_bytes += bytes;
         }

@@ -20,6 +20,7 @@ void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
     moe->rows = arena_floats(device, uses, network->width);
     moe->shared_rows = arena_floats(device, batch, network->width);
     moe->uses = arena_take(device, uses * sizeof *moe->uses);
+    moe->shared_gates = arena_floats(device, batch, 1);
     moe->chosen = arena_take(shared, list_bytes);
     moe->groups.uses = arena_take(shared, list_bytes);
     moe->forced = arena_take(shared, network->layers * list_bytes);
@@ -91,6 +92,9 @@ static void route(struct step *step, uint32_t index, const float *x) {
     if (guessing)
         scores.matmul.products[scores.matmul.count++] =
             (struct product){network->moe[index + 1].router, lookahead->logits};
+    if (network->moe[index].shared_gate.rows > 0)
+        scores.matmul.products[scores.matmul.count++] =
+            (struct product){network->moe[index].shared_gate, moe->shared_gates};
     step_launch(step, &scores);
     choose(step, index, moe->logits, moe->chosen, moe->weights, to_host);
     if (guessing)
@@ -239,6 +243,7 @@ struct combine_op step_experts(struct step *step, uint32_t layer, const float *x
     const struct network *network = moe->network;
     moe->host.uses = 0;
     bool has_shared = network->moe[layer].shared[PART_GATE].rows > 0;
+    float *gates = network->moe[layer].shared_gate.rows > 0 ? moe->shared_gates : NULL;
     if (step->on_layer && step_ok(step)) step->on_layer(step, layer);
     route(step, layer, x);
     if (has_shared) run_shared_expert(step, &network->moe[layer], x);
@@ -248,6 +253,7 @@ struct combine_op step_experts(struct step *step, uint32_t layer, const float *x
                                .host_uses = moe->host.uses,
                                .weights = moe->weights,
                                .shared = has_shared ? moe->shared_rows : NULL,
+                               .shared_gates = gates,
                                .out = out,
                                .tokens = step->tokens,
                                .top_k = network->top_k,

@@ -15,7 +15,7 @@ struct moe {
     struct sweep sweep;
 
     /* Device memory. */
-    float *logits, *weights, *rows, *shared_rows;
+    float *logits, *weights, *rows, *shared_rows, *shared_gates;
     uint32_t *uses;
 
     /* Shared memory. */

@@ -8,10 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct architecture *const architectures[] = {
-    &deepseek4_architecture, &granitemoe_architecture, &llama_architecture,
-    &olmoe_architecture,     &qwen3moe_architecture,
-};
+#define LIST_ARCHITECTURE(name) &name##_architecture,
+static const struct architecture *const architectures[] = {ARCHITECTURES(LIST_ARCHITECTURE)};
 
 static void choose_architecture(struct network *network, struct binder *binder) {
     const char *name = gguf_string(gguf_find(binder->gguf, "general.architecture"), 0, NULL);

@@ -14,6 +14,7 @@ enum expert_part { PART_GATE, PART_UP, PART_DOWN, EXPERT_PARTS };
 /* One layer's mixture of experts. */
 struct moe_layer {
     const struct gguf_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
+    uint64_t strides[EXPERT_PARTS];                  /* bytes from one expert's part to the next */
     uint32_t hidden;
     float limit; /* as in experts_op */
 
@@ -26,6 +27,7 @@ struct moe_layer {
 
     struct matrix shared[EXPERT_PARTS]; /* no rows if there is no shared expert */
     float shared_limit;
+    struct matrix shared_gate; /* one row, as in combine_op, or none */
 };
 
 enum weight_form {

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Convert a Qwen3-MoE, OLMoE, Granite MoE or Mixtral checkpoint to GGUF, in llama.cpp's layout.
+"""Convert a Hugging Face checkpoint to GGUF, in llama.cpp's layout.
 
+Takes Qwen3-MoE, Qwen3.5 and 3.6 with experts, gpt-oss, OLMoE, Granite MoE and Mixtral.
 Needs numpy and gguf; huggingface_hub to download; sentencepiece for a tokenizer.model.
 """
 
@@ -14,8 +15,8 @@ import gguf
 import numpy as np
 from convert import ConversionError
 from convert.architectures import add_model_keys, identify
-from convert.checkpoint import index_tensors, locate, read_json
-from convert.tensors import Recipe, recipes
+from convert.checkpoint import Tensor, Tensors, index_tensors, locate, read_json
+from convert.tensors import gguf_tensors
 from convert.vocabulary import add_vocabulary
 from gguf import GGMLQuantizationType as Type
 
@@ -27,28 +28,31 @@ FILE_TYPES = {
 }
 
 
-def stored_type(recipe: Recipe, wanted: Type) -> Type:
-    if len(recipe.shape) == 1 or "ffn_gate_inp" in recipe.name:
+def stored_type(name: str, tensor: Tensor, wanted: Type) -> Type:
+    if tensor.packed_as:
+        return tensor.packed_as
+    if len(tensor.shape) == 1 or any(part in name for part in ("gate_inp", "conv1d", ".bias")):
         return Type.F32
-    if recipe.shape[-1] % gguf.GGML_QUANT_SIZES[wanted][0]:
+    if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[wanted][0]:
         raise ConversionError(
-            f"{recipe.name} has rows of {recipe.shape[-1]}, which are not whole {wanted.name} "
+            f"{name} has rows of {tensor.shape[-1]}, which are not whole {wanted.name} "
             "blocks. Use --type f16."
         )
     return wanted
 
 
-def write_tensors(writer: gguf.GGUFWriter, plan: list[Recipe], wanted: Type) -> None:
+def write_tensors(writer: gguf.GGUFWriter, plan: Tensors, wanted: Type) -> None:
     """Writes the header, then one tensor at a time, so that the model need not fit in memory."""
-    kinds = [stored_type(recipe, wanted) for recipe in plan]
-    for recipe, kind in zip(plan, kinds, strict=True):
-        shape = gguf.quant_shape_to_byte_shape(recipe.shape, kind)
-        writer.add_tensor_info(recipe.name, shape, np.dtype(np.uint8), math.prod(shape), kind)
+    kinds = [stored_type(name, tensor, wanted) for name, tensor in plan.items()]
+    for (name, tensor), kind in zip(plan.items(), kinds, strict=True):
+        shape = gguf.quant_shape_to_byte_shape(tensor.shape, kind)
+        writer.add_tensor_info(name, shape, np.dtype(np.uint8), math.prod(shape), kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for done, (recipe, kind) in enumerate(zip(plan, kinds, strict=True), start=1):
-        writer.write_tensor_data(gguf.quantize(np.ascontiguousarray(recipe.make()), kind))
+    for done, (tensor, kind) in enumerate(zip(plan.values(), kinds, strict=True), start=1):
+        data = np.ascontiguousarray(tensor.load())
+        writer.write_tensor_data(data if tensor.packed_as else gguf.quantize(data, kind))
         if sys.stderr.isatty():
             end = "\n" if done == len(plan) else ""
             print(f"\rconverting: {done}/{len(plan)} tensors", end=end, file=sys.stderr, flush=True)
@@ -58,6 +62,7 @@ def convert(source: str, output: Path, wanted: Type) -> None:
     """`output` appears whole or not at all."""
     folder = locate(source)
     config = read_json(folder / "config.json")
+    config = config.get("text_config", config)  # of a model that also takes images
     partial = output.with_name(f"{output.name}.{os.getpid()}.partial")
     architecture = identify(config)
     writer = gguf.GGUFWriter(partial, architecture.name)
@@ -68,7 +73,8 @@ def convert(source: str, output: Path, wanted: Type) -> None:
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         add_model_keys(writer, architecture, config)
         add_vocabulary(writer, architecture, folder, config["vocab_size"])
-        write_tensors(writer, list(recipes(architecture, config, index_tensors(folder))), wanted)
+        plan = dict(gguf_tensors(architecture, config, index_tensors(folder)))
+        write_tensors(writer, plan, wanted)
         writer.close()
         with partial.open("rb") as written:
             os.fsync(written.fileno())
@@ -89,7 +95,8 @@ def main() -> None:
         type=str.lower,
         choices=[kind.name.lower() for kind in FILE_TYPES],
         default="q8_0",
-        help="of the matrices; norms and routers stay F32 (default: %(default)s)",
+        help="of the matrices; norms, biases and routers stay F32, and MXFP4 stays MXFP4 "
+        "(default: %(default)s)",
     )
     args = parser.parse_args()
     try:

@@ -7,7 +7,8 @@
 
 /* Where one head of one position lies in the keys or the values. */
 static size_t cache_offset(const struct kv_cache *cache, size_t position, uint32_t head) {
-    return type_bytes(cache->type, (position * cache->kv_heads + head) * cache->head_size);
+    size_t place = cache->ring ? position % cache->ring : position;
+    return type_bytes(cache->type, (place * cache->kv_heads + head) * cache->head_size);
 }
 
 static void store_head(const struct kv_cache *cache, const float *head, void *to) {
@@ -24,12 +25,12 @@ struct rotation {
 
 static void turn_head(const struct rope_store_op *op, const struct rotation *rotation,
                       const float *norm, float *head) {
-    uint32_t pairs = op->cache.head_size / 2;
+    uint32_t pairs = op->rotary / 2;
     if (norm) normalise_row(head, norm, op->cache.head_size, op->epsilon, head);
     size_t step = op->pairing == ROPE_ADJACENT ? 2 : 1;
     size_t partner = op->pairing == ROPE_ADJACENT ? 1 : pairs;
     for (uint32_t i = 0; i < pairs; i++, head += step) {
-        float a = head[0], b = head[partner];
+        float a = head[0] * op->magnitude, b = head[partner] * op->magnitude;
         head[0] = a * rotation->cos[i] - b * rotation->sin[i];
         head[partner] = a * rotation->sin[i] + b * rotation->cos[i];
     }
@@ -40,11 +41,14 @@ static void rope_store_token(void *context, uint32_t token) {
     const struct kv_cache *cache = &op->cache;
     size_t size = cache->head_size, position = op->position + token;
     struct rotation rotation;
-    for (uint32_t i = 0; i < cache->head_size / 2; i++)
+    for (uint32_t i = 0; i < op->rotary / 2; i++)
         sincosf((float)position * op->frequencies[i], &rotation.sin[i], &rotation.cos[i]);
 
-    for (uint32_t h = 0; h < op->heads; h++)
-        turn_head(op, &rotation, op->q_norm, op->q + ((size_t)token * op->heads + h) * size);
+    for (uint32_t h = 0; h < op->heads; h++) {
+        size_t at = ((size_t)token * op->heads + h) * size;
+        if (op->gated_q) memcpy(op->q + at, op->gated_q + 2 * at, size * sizeof *op->q);
+        turn_head(op, &rotation, op->q_norm, op->q + at);
+    }
     for (uint32_t h = 0; h < cache->kv_heads; h++) {
         size_t from = ((size_t)token * cache->kv_heads + h) * size;
         size_t to = cache_offset(cache, position, h);
@@ -77,12 +81,17 @@ static void attend_head(void *context, uint32_t index) {
     size_t at = ((size_t)token * op->heads + head) * cache->head_size;
 
     struct running_softmax softmax = {.peak = -INFINITY};
+    if (op->sinks) softmax = (struct running_softmax){.peak = op->sinks[head], .total = 1};
     struct cache_rows rows = {
-        .stride = cache_offset(cache, 1, 0), .type = cache->type, .size = cache->head_size};
-    for (uint32_t first = 0; first < positions; first += BLOCK_POSITIONS) {
+        .stride = type_bytes(cache->type, (size_t)cache->kv_heads * cache->head_size),
+        .type = cache->type,
+        .size = cache->head_size};
+    uint32_t first = op->window && positions > op->window ? positions - op->window : 0;
+    for (; first < positions; first += rows.count) {
         size_t offset = cache_offset(cache, first, head / (op->heads / cache->kv_heads));
         float scores[BLOCK_POSITIONS];
         rows.count = task_items(positions, first, BLOCK_POSITIONS);
+        if (cache->ring) rows.count = task_items(cache->ring, first % cache->ring, rows.count);
         rows.data = (const uint8_t *)cache->keys + offset;
         attention->kernels->score(&rows, op->q + at, scores);
         softmax_weigh(&softmax, &rows, op->scale, scores);

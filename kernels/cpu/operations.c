@@ -33,6 +33,12 @@ void cpu_execute(struct pool *pool, const struct cpu_kernels *kernels, const str
     case OP_ATTENTION:
         cpu_attention(pool, kernels, op);
         break;
+    case OP_GATE:
+        cpu_gate(pool, op);
+        break;
+    case OP_DELTA_NET:
+        cpu_delta_net(pool, op);
+        break;
     case OP_MOVE:
         memmove(op->move.to, op->move.from, op->move.count * sizeof(float));
         break;

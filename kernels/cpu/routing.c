@@ -11,8 +11,7 @@ static void softmax(const float *logits, uint32_t count, float *scores) {
 }
 
 static void sqrt_softplus(const float *logits, uint32_t count, float *scores) {
-    for (uint32_t e = 0; e < count; e++)
-        scores[e] = sqrtf((logits[e] > 0 ? logits[e] : 0) + log1pf(expf(-fabsf(logits[e]))));
+    for (uint32_t e = 0; e < count; e++) scores[e] = sqrtf(softplus(logits[e]));
 }
 
 /* An insertion sort that keeps only the best. */
@@ -65,6 +64,10 @@ static void combine_cols(const struct combine_op *op, size_t token, uint32_t fir
                          uint32_t count) {
     float sum[COMBINE_COLS] = {0};
     if (op->shared) memcpy(sum, op->shared + token * op->width + first, count * sizeof *sum);
+    if (op->shared_gates) {
+        float opening = sigmoid(op->shared_gates[token]);
+        for (uint32_t i = 0; i < count; i++) sum[i] *= opening;
+    }
     for (size_t use = token * op->top_k; use < (token + 1) * op->top_k; use++) {
         bool on_host = use < 64 && op->host_uses >> use & 1;
         const float *row = (on_host ? op->host_rows : op->rows) + use * op->width + first;

@@ -16,21 +16,28 @@ struct half_format {
     }
 };
 
-template <typename Format>
+template <typename Format, bool WINDOWED>
 struct causal : attention_shape {
     static constexpr uint32_t MAX_SPLITS = ATTENTION_SPLITS;
-    static constexpr bool KEYS_ARE_VALUES = false, KEYS_ARE_PREFIXES = true;
+    static constexpr bool KEYS_ARE_VALUES = false, KEYS_ARE_PREFIXES = !WINDOWED;
     static constexpr bool PREPARES_QUERIES = false;
 
     Format format;
     const uint8_t *keys, *values;
-    uint32_t position, groups;
+    const float *sinks;
+    uint32_t position, groups, window, ring;
 
     __host__ __device__ uint32_t key_count(uint32_t token) const {
-        return position + token + 1;
+        uint32_t seen = position + token + 1;
+        return WINDOWED && window < seen ? window : seen;
     }
 
-    __device__ const uint8_t *key_row(uint32_t, uint32_t group, uint32_t key) const {
+    __device__ const uint8_t *key_row([[maybe_unused]] uint32_t token, uint32_t group,
+                                      uint32_t key) const {
+        if constexpr (WINDOWED) {
+            key += position + token + 1 - key_count(token);
+            if (ring) key %= ring;
+        }
         return keys + ((size_t)key * groups + group) * (size / 8) * sizeof(typename Format::raw);
     }
 
@@ -38,8 +45,8 @@ struct causal : attention_shape {
         return values + (key - keys);
     }
 
-    __device__ float sink(uint32_t) const {
-        return -INFINITY;
+    __device__ float sink(uint32_t head) const {
+        return sinks ? sinks[head] : -INFINITY;
     }
 
     __device__ float4 finished(float4 result, uint32_t, uint32_t) const {
@@ -47,22 +54,30 @@ struct causal : attention_shape {
     }
 };
 
-template <typename Format>
+template <typename Format, bool WINDOWED>
 device_fault attend(const queue &on, const op &work) {
     const attention_op &op = work.attention;
     const kv_cache &cache = op.cache;
-    causal<Format> problem = {{const_cast<float *>(op.q), op.out, op.tokens, op.heads,
-                               cache.head_size, op.heads / cache.kv_heads, op.scale},
-                              {},
-                              static_cast<const uint8_t *>(cache.keys),
-                              static_cast<const uint8_t *>(cache.values),
-                              op.position,
-                              cache.kv_heads};
+    causal<Format, WINDOWED> problem = {{const_cast<float *>(op.q), op.out, op.tokens, op.heads,
+                                         cache.head_size, op.heads / cache.kv_heads, op.scale},
+                                        {},
+                                        static_cast<const uint8_t *>(cache.keys),
+                                        static_cast<const uint8_t *>(cache.values),
+                                        op.sinks,
+                                        op.position,
+                                        cache.kv_heads,
+                                        op.window,
+                                        cache.ring};
     bool narrow = cache.head_size <= ATTENTION_MAX_HEAD_SIZE / 2;
     if (work.arithmetic != ARITHMETIC_DECODE)
         return narrow ? attend_in_tiles<1>(on, problem) : attend_in_tiles<2>(on, problem);
     return narrow ? attend_in_splits<WARP / 2, 1>(on, problem, work.scratch)
                   : attend_in_splits<WARP, 1>(on, problem, work.scratch);
+}
+
+template <typename Format>
+device_fault attend(const queue &on, const op &work) {
+    return work.attention.window ? attend<Format, true>(on, work) : attend<Format, false>(on, work);
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 /* The sum of a mixture's rows, for the kernels that begin with one. */
 #pragma once
 
+#include "kernels/arithmetic.h"
 #include "kernels/gpu/quads.h"
 
 /* The quad of the output at `column`. */
@@ -8,6 +9,7 @@ DEVICE float4 combined(const combine_op &op, uint32_t token, uint32_t column) {
     constexpr uint32_t BATCH = 8;
     size_t at = (size_t)token * op.width + column;
     float4 sum = op.shared ? load_quad(op.shared + at) : zero_quad();
+    if (op.shared_gates) sum = scaled(sum, sigmoid(op.shared_gates[token]));
     float4 held = op.accumulate ? load_quad(op.out + at) : zero_quad();
     /* Rows are fetched in batches, since each one in host memory is a trip across the bus. */
     for (uint32_t first = 0; first < op.top_k; first += BATCH) {

@@ -17,6 +17,10 @@ device_fault launch_op(const queue &on, const op &work) {
         return launch_rope_store(on, work);
     case OP_ATTENTION:
         return launch_attention(on, work);
+    case OP_GATE:
+        return launch_gate(on, work);
+    case OP_DELTA_NET:
+        return launch_delta_net(on, work);
     case OP_MOVE:
         return launch_move(on, work);
     case OP_DELAY:

@@ -46,13 +46,14 @@ struct head_job {
 DEVICE head_job find_head(const rope_store_op &op, uint32_t token, uint32_t head) {
     const kv_cache &cache = op.cache;
     if (head < op.heads) {
-        float *q = op.q + ((size_t)token * op.heads + head) * cache.head_size;
-        return {q, op.q_norm, q, true, false};
+        size_t at = ((size_t)token * op.heads + head) * cache.head_size;
+        return {op.gated_q ? op.gated_q + 2 * at : op.q + at, op.q_norm, op.q + at, true, false};
     }
     bool is_key = head - op.heads < cache.kv_heads, halves = cache.type == TYPE_F16;
     uint32_t kv_head = (head - op.heads) % cache.kv_heads;
     size_t from = ((size_t)token * cache.kv_heads + kv_head) * cache.head_size;
-    size_t to = (from + (size_t)op.position * cache.kv_heads * cache.head_size) * (halves ? 2 : 4);
+    size_t place = cache.ring ? (op.position + token) % cache.ring : op.position + token;
+    size_t to = (place * cache.kv_heads + kv_head) * cache.head_size * (halves ? 2 : 4);
     if (is_key) return {op.k + from, op.k_norm, (char *)cache.keys + to, true, halves};
     return {op.v + from, nullptr, (char *)cache.values + to, false, halves};
 }
@@ -64,6 +65,13 @@ DEVICE void put(const head_job &job, uint32_t i, float value) {
         static_cast<float *>(job.to)[i] = value;
 }
 
+/* The two values of a pair. Those past the rotary part are paired with their neighbours. */
+DEVICE uint2 pair_places(const rope_store_op &op, uint32_t pair) {
+    if (op.pairing == ROPE_HALVES && pair < op.rotary / 2)
+        return make_uint2(pair, pair + op.rotary / 2);
+    return make_uint2(2 * pair, 2 * pair + 1);
+}
+
 /* A warp for each head. A lane owns whole pairs. */
 __global__ void __launch_bounds__(ROPE_WARPS *WARP) rope_store_kernel(rope_store_op op) {
     await_inputs();
@@ -71,29 +79,32 @@ __global__ void __launch_bounds__(ROPE_WARPS *WARP) rope_store_kernel(rope_store
     if (head >= op.heads + 2 * op.cache.kv_heads) return;
     head_job job = find_head(op, blockIdx.x, head);
     uint32_t pairs = op.cache.head_size / 2;
-    uint32_t stride = op.pairing == ROPE_ADJACENT ? 2 : 1, gap = stride == 2 ? 1 : pairs;
 
     float u[LANE_PAIRS], v[LANE_PAIRS], squares = 0.0f;
 #pragma unroll
     for (uint32_t k = 0; k < LANE_PAIRS; k++) {
         uint32_t pair = k * WARP + lane;
-        u[k] = pair < pairs ? job.from[pair * stride] : 0.0f;
-        v[k] = pair < pairs ? job.from[pair * stride + gap] : 0.0f;
+        u[k] = pair < pairs ? job.from[pair_places(op, pair).x] : 0.0f;
+        v[k] = pair < pairs ? job.from[pair_places(op, pair).y] : 0.0f;
         squares += u[k] * u[k] + v[k] * v[k];
     }
     float factor = inverse_rms(lanes_sum(squares), op.cache.head_size, op.epsilon);
 #pragma unroll
     for (uint32_t k = 0; k < LANE_PAIRS; k++) {
-        uint32_t pair = k * WARP + lane, i = pair * stride;
+        uint32_t pair = k * WARP + lane;
         if (pair >= pairs) continue;
+        uint2 at = pair_places(op, pair);
         if (job.norm) {
-            u[k] = u[k] * factor * job.norm[i];
-            v[k] = v[k] * factor * job.norm[i + gap];
+            u[k] = u[k] * factor * job.norm[at.x];
+            v[k] = v[k] * factor * job.norm[at.y];
         }
-        if (job.turns)
+        if (job.turns && pair < op.rotary / 2) {
+            u[k] *= op.magnitude;
+            v[k] *= op.magnitude;
             turn_pair(u[k], v[k], (float)(op.position + blockIdx.x) * op.frequencies[pair]);
-        put(job, i, u[k]);
-        put(job, i + gap, v[k]);
+        }
+        put(job, at.x, u[k]);
+        put(job, at.y, v[k]);
     }
 }
 

@@ -1,10 +1,15 @@
-/* The architectures. network.c has the table that finds them by name. */
+/* The architectures. X(name) stands for the `name_architecture` that a file here defines. */
 #pragma once
 
 #include "runtime/network.h"
 
-extern const struct architecture deepseek4_architecture;
-extern const struct architecture granitemoe_architecture;
-extern const struct architecture llama_architecture;
-extern const struct architecture olmoe_architecture;
-extern const struct architecture qwen3moe_architecture;
+#define ARCHITECTURES(X)                                                                           \
+    X(deepseek4)                                                                                   \
+    X(granitemoe)                                                                                  \
+    X(llama)                                                                                       \
+    X(olmoe)                                                                                       \
+    X(qwen35moe)                                                                                   \
+    X(qwen3moe)
+
+#define DECLARE_ARCHITECTURE(name) extern const struct architecture name##_architecture;
+ARCHITECTURES(DECLARE_ARCHITECTURE)

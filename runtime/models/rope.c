@@ -33,8 +33,12 @@ static double pair_with_turns(const struct rope *rope, double turns) {
 /* How far a pair is slowed, from 0 to 1. YaRN leaves the fast pairs alone. */
 static float slowing(const struct rope *rope, uint32_t pair) {
     if (rope->scaling != ROPE_YARN) return rope->scaling == ROPE_LINEAR;
-    double low = fmax(floor(pair_with_turns(rope, rope->beta_fast)), 0);
-    double high = fmin(ceil(pair_with_turns(rope, rope->beta_slow)), rope->size - 1);
+    double low = fmax(pair_with_turns(rope, rope->beta_fast), 0);
+    double high = fmin(pair_with_turns(rope, rope->beta_slow), rope->size - 1);
+    if (!rope->exact_yarn) {
+        low = floor(low);
+        high = ceil(high);
+    }
     return (float)fmin(fmax((pair - low) / fmax(high - low, 0.001), 0), 1);
 }
 

@@ -12,6 +12,7 @@ struct rope {
     float factor;
     uint32_t original_context;
     float beta_fast, beta_slow;
+    bool exact_yarn; /* the ends of its ramp are not rounded to whole pairs */
 };
 
 /* Takes the scaling from the file's rope.scaling keys. */

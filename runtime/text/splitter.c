@@ -22,6 +22,15 @@
 #define GPT4_WORDS(number)                                                                         \
     "(?i:" CONTRACTIONS ")|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" number "|" OTHERS                       \
     "[\\r\\n]*|" LINES_OR_SPACES
+#define QWEN35_WORDS                                                                               \
+    "(?i:" CONTRACTIONS ")|[^\\r\\n\\p{L}\\p{N}]?[\\p{L}\\p{M}]+|\\p{N}| ?[^" SPACE                \
+    "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" LINES_OR_SPACES
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define CASED_WORD(letters) "[^\\r\\n\\p{L}\\p{N}]?" letters "(?i:" CONTRACTIONS ")?|"
+#define GPT4O_WORDS                                                                                \
+    CASED_WORD(UPPER "*" LOWER "+")                                                                \
+    CASED_WORD(UPPER "+" LOWER "*") "\\p{N}{1,3}|" OTHERS "[\\r\\n/]*|" LINES_OR_SPACES
 #define DEEPSEEK_WORDS                                                                             \
     "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}" SYMBOL "]?[\\p{L}\\p{M}]+| ?[" SYMBOL               \
     "]+[\\r\\n]*|" LINES_OR_SPACES
@@ -30,6 +39,7 @@
 static const struct split_scheme schemes[] = {
     {.name = "deepseek-v3", .patterns = {DEEPSEEK_PATTERNS}},
     {.name = "gpt-2", .patterns = {GPT2_WORDS}},
+    {.name = "gpt-4o", .patterns = {GPT4O_WORDS}, .prefers_whole_words = true},
     {.name = "joyai-llm", .patterns = {DEEPSEEK_PATTERNS}},
     {.name = "llama-bpe",
      .patterns = {GPT4_WORDS("\\p{N}{1,3}")},
@@ -37,6 +47,7 @@ static const struct split_scheme schemes[] = {
      .adds_bos = true},
     {.name = "olmo", .patterns = {GPT2_WORDS}, .composes = true},
     {.name = "qwen2", .patterns = {GPT4_WORDS("\\p{N}")}, .composes = true},
+    {.name = "qwen35", .patterns = {QWEN35_WORDS}, .composes = true},
     /* Granite's files carry this name. Its own tokenizer, unlike llama.cpp's, does not cut digits
      * out first. */
     {.name = "refact", .patterns = {GPT2_WORDS}},

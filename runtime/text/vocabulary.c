@@ -18,8 +18,8 @@ enum token_type {
 
 /* A file names one end token, but a model may end its reply with any of these that it has. */
 static const char *const reply_ends[] = {
-    "<|im_end|>", "<|endoftext|>", "<|end_of_text|>",       "<|eot_id|>",
-    "<|eom_id|>", "</s>",          "<｜end▁of▁sentence｜>",
+    "<|im_end|>", "<|endoftext|>",         "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>",
+    "</s>",       "<｜end▁of▁sentence｜>", "<|return|>",      "<|call|>",
 };
 
 /* The byte-level alphabet keeps the printable bytes of Latin-1, and gives the other 68 the

@@ -68,10 +68,11 @@ static void exact_turn(const struct rope_store_op *op, const float *head, const 
     uint32_t size = op->cache.head_size;
     for (uint32_t i = 0; i < size; i++) out[i] = head[i];
     if (norm) exact_norm(head, norm, size, out);
-    for (size_t i = 0; i < size / 2; i++) {
+    for (size_t i = 0; i < op->rotary; i++) out[i] *= op->magnitude;
+    for (size_t i = 0; i < op->rotary / 2; i++) {
         double angle = (float)(op->position + token) * op->frequencies[i];
         double *a = op->pairing == ROPE_ADJACENT ? &out[2 * i] : &out[i];
-        double *b = op->pairing == ROPE_ADJACENT ? a + 1 : a + size / 2;
+        double *b = op->pairing == ROPE_ADJACENT ? a + 1 : a + op->rotary / 2;
         double turned = *a * cos(angle) - *b * sin(angle);
         *b = *a * sin(angle) + *b * cos(angle);
         *a = turned;
@@ -101,29 +102,33 @@ static void check_rope_store(struct shape shape, int variant) {
     size_t token_values = (size_t)shape.heads * shape.head_size,
            count = shape.tokens * token_values;
     size_t cache_bytes = type_bytes(type, cache_values(shape, shape.position + shape.tokens));
-    const float *q = random_floats(count, 1);
+    bool gated = variant & 8;
+    const float *q = random_floats(gated ? 2 * count : count, 1);
     float *frequencies = new_input(shape.head_size / 2 * sizeof *frequencies);
     for (uint32_t i = 0; i < shape.head_size / 2; i++)
         frequencies[i] = powf(1e4f, -2.0f * i / shape.head_size);
     struct rope_store_op op = {
-        .q = output_from(q, count * sizeof *q),
+        .q = gated ? new_output(count * sizeof *q) : output_from(q, count * sizeof *q),
+        .gated_q = gated ? q : NULL,
         .k = random_floats(cache_values(shape, shape.tokens), 1),
         .v = random_floats(cache_values(shape, shape.tokens), 1),
         .q_norm = variant & 2 ? random_floats(shape.head_size, 1) : NULL,
         .k_norm = variant & 2 ? random_floats(shape.head_size, 1) : NULL,
         .frequencies = frequencies,
         .cache = {new_output(cache_bytes), new_output(cache_bytes), type, shape.kv_heads,
-                  shape.head_size},
+                  shape.head_size, .ring = 0},
         .tokens = shape.tokens,
         .position = shape.position,
         .heads = shape.heads,
+        .rotary = gated ? shape.head_size / 4 : shape.head_size,
+        .magnitude = gated ? 0.8f : 1,
         .pairing = variant & 4 ? ROPE_HALVES : ROPE_ADJACENT,
         .epsilon = EPSILON,
     };
     run_tested(&(struct op){.kind = OP_ROPE_STORE, .rope_store = op});
     for (size_t first = 0; first < count; first += shape.head_size) {
         double expected[ATTENTION_MAX_HEAD_SIZE];
-        exact_turn(&op, q + first, op.q_norm, first / token_values, expected);
+        exact_turn(&op, q + (gated ? 2 * first : first), op.q_norm, first / token_values, expected);
         for (uint32_t i = 0; i < shape.head_size; i++)
             assert_near(op.q[first + i], expected[i], TOLERANCE, first + i);
     }
@@ -135,7 +140,7 @@ static void rotation_and_storing_match_float64(void **state) {
     static const struct shape SHAPES[] = {
         {11, 0, 6, 2, 72}, {1, 7, 4, 4, 128}, {3, 30, 3, 1, 256}, {2, 40000, 1, 1, 8}};
     for (size_t s = 0; s < COUNT_OF(SHAPES); s++)
-        for (int variant = 0; variant < 8; variant++) check_rope_store(SHAPES[s], variant);
+        for (int variant = 0; variant < 16; variant++) check_rope_store(SHAPES[s], variant);
 }
 
 /* The cache ends at the last token, so that reading further meets poison. */
@@ -151,7 +156,7 @@ static struct op new_attention(enum arithmetic arithmetic, struct shape shape,
         .out = new_output(count * sizeof(float)),
         .cache = {(void *)random_matrix(type, positions, cols, false).data,
                   (void *)random_matrix(type, positions, cols, false).data, type, shape.kv_heads,
-                  shape.head_size},
+                  shape.head_size, .ring = 0},
         .tokens = shape.tokens,
         .position = shape.position,
         .heads = shape.heads,
@@ -164,9 +169,11 @@ static void assert_head_is_exact(const struct attention_op *op, size_t token, si
                                  double tolerance) {
     const struct kv_cache *cache = &op->cache;
     size_t size = cache->head_size, first = (token * op->heads + head) * size;
-    double sum[ATTENTION_MAX_HEAD_SIZE] = {0}, total = 0;
+    double sum[ATTENTION_MAX_HEAD_SIZE] = {0}, total = op->sinks ? exp((double)op->sinks[head]) : 0;
     for (size_t p = 0; p <= op->position + token; p++) {
-        size_t at = (p * cache->kv_heads + head / (op->heads / cache->kv_heads)) * size;
+        if (op->window && p + op->window <= op->position + token) continue;
+        size_t place = cache->ring ? p % cache->ring : p;
+        size_t at = (place * cache->kv_heads + head / (op->heads / cache->kv_heads)) * size;
         double score = 0;
         for (size_t i = 0; i < size; i++)
             score += op->q[first + i] * cached(cache, cache->keys, at + i);
@@ -202,6 +209,28 @@ static void attention_matches_float64(void **state) {
             if (arithmetic == ARITHMETIC_DECODE && SHAPES[s / 2].tokens > DECODE_MAX_TOKENS)
                 continue;
             struct op op = new_attention(arithmetic, SHAPES[s / 2], s % 2 ? TYPE_F16 : TYPE_F32);
+            assert_attends_exactly(&op, 1);
+        }
+}
+
+static void windows_and_sinks_match_float64(void **state) {
+    (void)state;
+    static const struct {
+        struct shape shape;
+        uint32_t window, ring;
+    } CASES[] = {{{1, 0, 2, 1, 64}, 128, 0},     {{8, 124, 8, 1, 64}, 128, 0},
+                 {{3, 530, 4, 2, 64}, 128, 512}, {{21, 45, 3, 1, 136}, 12, 32},
+                 {{5, 9, 2, 2, 8}, 1, 0},        {{40, 100, 2, 1, 64}, 0, 0}};
+    for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
+         arithmetic++)
+        for (size_t c = 0; c < COUNT_OF(CASES); c++) {
+            struct shape shape = CASES[c].shape;
+            if (arithmetic == ARITHMETIC_DECODE && shape.tokens > DECODE_MAX_TOKENS) continue;
+            struct op op = new_attention(arithmetic, shape,
+                                         arithmetic == ARITHMETIC_FLOAT ? TYPE_F32 : TYPE_F16);
+            op.attention.window = CASES[c].window;
+            op.attention.cache.ring = CASES[c].ring;
+            op.attention.sinks = random_floats(shape.heads, 6);
             assert_attends_exactly(&op, 1);
         }
 }
@@ -244,6 +273,7 @@ int main(void) {
         KERNEL_TEST(norms_match_float64),
         KERNEL_TEST(rotation_and_storing_match_float64),
         KERNEL_TEST(attention_matches_float64),
+        KERNEL_TEST(windows_and_sinks_match_float64),
         KERNEL_TEST(large_scores_do_not_overflow),
         KERNEL_TEST(a_token_attends_alike_in_any_company),
     };

@@ -169,6 +169,7 @@ static void assert_combines_exactly(const struct op *work, const float *start) {
     run_tested(work);
     for (size_t at = 0; at < (size_t)op->tokens * op->width; at++) {
         double sum = op->shared ? op->shared[at] : 0;
+        if (op->shared_gates) sum /= 1 + exp(-(double)op->shared_gates[at / op->width]);
         for (size_t k = 0, use = at / op->width * op->top_k; k < op->top_k; k++, use++)
             sum += (double)op->weights[use] * op->rows[use * op->width + at % op->width];
         /* top_k + 3 roundings, of sums no larger than top_k + 2. */
@@ -186,6 +187,7 @@ static void combining_matches_float64(void **state) {
             size_t count = (size_t)op.combine.tokens * op.combine.width;
             const float *start = random_floats(count, 1);
             if (variant & 1) op.combine.shared = random_floats(count, 1);
+            if (variant == 3) op.combine.shared_gates = random_floats(op.combine.tokens, 4);
             op.combine.accumulate = variant & 2;
             if (op.combine.accumulate) memcpy(op.combine.out, start, count * sizeof *start);
             assert_combines_exactly(&op, start);

@@ -1,4 +1,4 @@
-"""The four standard architectures against transformers and llama.cpp."""
+"""The architectures other than DeepSeek V4, against transformers and llama.cpp."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,7 +80,7 @@ def swap_rotary_pairs(values):
     [
         ("blk.2.ffn_down_exps.weight", swap_two_experts),
         ("blk.1.attn_k.weight", swap_rotary_pairs),
-        ("blk.2.ffn_norm.weight", lambda values: values * 1.01),
+        ("blk.2.attn_norm.weight", lambda values: values * 1.01),
     ],
 )
 def test_a_planted_error_fails_the_comparison(program, pair, tmp_path, name, damage):

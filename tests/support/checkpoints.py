@@ -49,6 +49,23 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "tie_word_embeddings": True,
     },
     "mixtral": {"num_local_experts": 8, "num_experts_per_tok": 2},
+    "qwen3_5_moe_text": {
+        "num_experts": 10,
+        "moe_intermediate_size": 96,
+        "shared_expert_intermediate_size": 64,
+        "head_dim": 80,
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 6,
+        "linear_key_head_dim": 48,
+        "linear_value_head_dim": 48,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 5000.0,
+            "partial_rotary_factor": 0.4,
+            "mrope_section": [6, 5, 5],
+        },
+    },
 }
 ROUTER_GAIN = 2.0  # spreads the chosen experts' weights, so that their order matters
 
@@ -64,7 +81,11 @@ def random_model(model_type: str, **changes: Any) -> Any:
     rng = np.random.default_rng(0)
     for name, parameter in model.named_parameters():
         shape = tuple(parameter.shape)
-        if len(shape) == 1:
+        if name.endswith("A_log"):
+            values = rng.uniform(-4, 0, shape)  # memories of one token to a few dozen
+        elif name.endswith(("bias", "sinks")):
+            values = rng.normal(0, 4 if "gate_up" in name else 0.5, shape)  # some pass the limit
+        elif len(shape) == 1:
             values = rng.uniform(0.5, 1.5, shape)
         elif "embed_tokens" in name:
             values = rng.normal(0, 0.5, shape)

@@ -1,10 +1,12 @@
 """Token ids equal those of `tokenizers` and `sentencepiece`."""
 
 import json
+import re
 
 import pytest
 import sentencepiece
 import transformers
+from convert.vocabulary import PRE_TOKENIZERS
 from text_corpus import corpus
 from text_models import (
     DEEPSEEK,
@@ -13,6 +15,7 @@ from text_models import (
     byte_level_keys,
     hub_file,
     mistral_model,
+    package_data,
     sentencepiece_keys,
     write_vocabulary,
 )
@@ -83,20 +86,34 @@ def qwen2(trained):
     return transformers.Qwen2Tokenizer(**trained).backend_tokenizer
 
 
+def qwen35(trained):
+    return transformers.Qwen3_5Tokenizer(**trained).backend_tokenizer
+
+
 def olmo(trained):
     tokenizer = transformers.GPTNeoXTokenizer(**trained).backend_tokenizer
     tokenizer.add_tokens([" " * count for count in range(2, 25)])
     return tokenizer
 
 
-def llama3(trained):
+def tiktoken(trained, pattern):
     # Without the last merges, some tokens can be reached only as whole words.
     tokenizer = Tokenizer(
         models.BPE(trained["vocab"], trained["merges"][:3000], ignore_merges=True)
     )
-    words = pre_tokenizers.Split(Regex(TikTokenConverter().pattern), "isolated")
+    words = pre_tokenizers.Split(Regex(pattern), "isolated")
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, BYTES])
     return tokenizer
+
+
+def llama3(trained):
+    return tiktoken(trained, TikTokenConverter().pattern)
+
+
+def gpt4o(trained):
+    source = (package_data("tiktoken==0.14.0") / "tiktoken_ext/openai_public.py").read_text()
+    definition = source.split("def o200k_base")[1].split("\ndef ")[0]
+    return tiktoken(trained, "|".join(re.findall(r'r"""(.*)"""', definition)))
 
 
 def starcoder(trained):
@@ -115,6 +132,8 @@ def deepseek(trained):
 
 FAMILIES = {
     "qwen2": qwen2,
+    "qwen35": qwen35,
+    "gpt-4o": gpt4o,
     "olmo": olmo,
     "llama-bpe": llama3,
     "starcoder": starcoder,
@@ -127,6 +146,12 @@ def test_pre_tokenizers(tmp_path, trained, pre):
     tokenizer = FAMILIES[pre](trained)
     model = write_vocabulary(tmp_path, byte_level_keys(tokenizer, pre))
     assert_same_ids(model, corpus(["<|endoftext|>"]), encoder(tokenizer))
+
+
+@pytest.mark.parametrize("pre", ["qwen2", "qwen35", "gpt-4o", "llama-bpe"])
+def test_the_converter_knows_the_pattern(trained, pre):
+    words = json.loads(FAMILIES[pre](trained).to_str())["pre_tokenizer"]["pretokenizers"][0]
+    assert PRE_TOKENIZERS[words["pattern"]["Regex"], "ByteLevel"] == pre
 
 
 @pytest.mark.parametrize(

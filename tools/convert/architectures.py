@@ -1,13 +1,12 @@
 """Turns config.json into GGUF's keys, as llama.cpp names them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import gguf
 
-from convert import ConversionError
-
-Config = dict[str, Any]
+from convert import Config, ConversionError, gpt_oss, qwen35
+from convert.checkpoint import Tensors
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,9 @@ class Architecture:
     implied: Config = field(default_factory=dict)
     # llama.cpp's name for this family's tokenizer, when that only has GPT-2's word pattern.
     plain_pre_tokenizer: str = "gpt-2"
+    # The family's own keys, and whatever brings its tensors to the names and values of the rest.
+    add_keys: Callable[[gguf.GGUFWriter, Config], None] = lambda _writer, _config: None
+    adapt: Callable[[Config, Tensors], Tensors] = lambda _config, tensors: tensors
 
     @property
     def name(self) -> str:
@@ -40,6 +42,15 @@ ARCHITECTURES = {
     ),
     "mixtral": Architecture(
         gguf.MODEL_ARCH.LLAMA, interleaves_rotary=True, implied={"sliding_window": None}
+    ),
+    "qwen3_5_moe_text": Architecture(
+        gguf.MODEL_ARCH.QWEN35MOE, add_keys=qwen35.add_keys, adapt=qwen35.adapt
+    ),
+    "gpt_oss": Architecture(
+        gguf.MODEL_ARCH.GPT_OSS,
+        implied={"swiglu_limit": 7.0, "swiglu_alpha": 1.702, "attention_bias": True},
+        add_keys=gpt_oss.add_keys,
+        adapt=gpt_oss.adapt,
     ),
 }
 
@@ -89,7 +100,6 @@ def add_model_keys(writer: gguf.GGUFWriter, architecture: Architecture, config: 
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config.get("rms_norm_eps", 1e-5))  # OLMoE's omits it
@@ -103,6 +113,7 @@ def add_model_keys(writer: gguf.GGUFWriter, architecture: Architecture, config: 
         writer.add_vocab_size(config["vocab_size"])
         writer.add_rope_dimension_count(head_width(config))
     for key, add in (
+        ("intermediate_size", writer.add_feed_forward_length),
         ("moe_intermediate_size", writer.add_expert_feed_forward_length),
         ("attention_multiplier", writer.add_attention_scale),
         ("embedding_multiplier", writer.add_embedding_scale),
@@ -111,3 +122,4 @@ def add_model_keys(writer: gguf.GGUFWriter, architecture: Architecture, config: 
     ):
         if key in config:
             add(config[key])
+    architecture.add_keys(writer, config)

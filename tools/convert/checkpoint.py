@@ -2,16 +2,19 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
 from convert import ConversionError
 
-STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1"}
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -38,20 +41,33 @@ def locate(source: str) -> Path:
 
 
 @dataclass(frozen=True)
-class Stored:
-    path: Path
-    offset: int
-    dtype: str
+class Tensor:
+    """Nothing is read until `load`, which gives floats, or the bytes of a quantised tensor."""
+
     shape: tuple[int, ...]
-
-    def load(self) -> NDArray[np.float32]:
-        raw = np.fromfile(self.path, STORAGE[self.dtype], math.prod(self.shape), offset=self.offset)
-        if self.dtype == "BF16":
-            raw = (raw.astype(np.uint32) << 16).view(np.float32)
-        return raw.astype(np.float32, copy=False).reshape(self.shape)
+    load: Callable[[], NDArray[Any]]
+    packed_as: GGMLQuantizationType | None = None  # if those are GGUF's blocks already
 
 
-def index_file(path: Path) -> dict[str, Stored]:
+Tensors = dict[str, Tensor]
+
+
+def derive(
+    source: Tensor,
+    change: Callable[[NDArray[Any]], NDArray[Any]],
+    shape: tuple[int, ...] | None = None,
+) -> Tensor:
+    return Tensor(shape or source.shape, lambda: change(source.load()))
+
+
+def read_values(path: Path, offset: int, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    raw = np.fromfile(path, STORAGE[dtype], math.prod(shape), offset=offset).reshape(shape)
+    if dtype == "BF16":
+        return (raw.astype(np.uint32) << 16).view(np.float32)
+    return raw if dtype == "U8" else raw.astype(np.float32, copy=False)
+
+
+def index_file(path: Path) -> Tensors:
     size = path.stat().st_size
     with path.open("rb") as file:
         start = 8 + int.from_bytes(file.read(8), "little")
@@ -63,18 +79,19 @@ def index_file(path: Path) -> dict[str, Stored]:
     tensors = {}
     for name, entry in header.items():
         begin, end = (start + offset for offset in entry["data_offsets"])
-        if entry["dtype"] not in STORAGE:
-            raise ConversionError(f"{name} is {entry['dtype']}; only F32, F16 and BF16 convert")
+        dtype, shape = entry["dtype"], tuple(entry["shape"])
+        if dtype not in STORAGE or (dtype == "U8") != name.endswith(("_blocks", "_scales")):
+            raise ConversionError(f"{name} is {dtype}; only F32, F16, BF16 and MXFP4 convert")
         if end > size:
             raise ConversionError(
                 f"{path} is truncated: {name} ends at byte {end} but the file has {size}. "
                 "Download it again."
             )
-        tensors[name] = Stored(path, begin, entry["dtype"], tuple(entry["shape"]))
+        tensors[name] = Tensor(shape, partial(read_values, path, begin, dtype, shape))
     return tensors
 
 
-def index_tensors(folder: Path) -> dict[str, Stored]:
+def index_tensors(folder: Path) -> Tensors:
     index = folder / "model.safetensors.index.json"
     names = (
         set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}

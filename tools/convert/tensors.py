@@ -1,49 +1,41 @@
 """Works out each GGUF tensor from the checkpoint's, without reading any until asked."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import gguf
 import numpy as np
-from numpy.typing import NDArray
 
-from convert import ConversionError
-from convert.architectures import Architecture, Config, expert_count, head_width
-from convert.checkpoint import Stored
+from convert import Config, ConversionError
+from convert.architectures import Architecture, expert_count, head_width
+from convert.checkpoint import Tensor, Tensors, derive
 
 ONE_EXPERT = re.compile(r"\.experts\.(\d+)\.")
-GATE_AND_UP = ".block_sparse_moe.input_linear.weight"  # Granite's
+GATE_AND_UP = re.compile(r"\.(block_sparse_moe\.input_linear\.weight|mlp\.experts\.gate_up_proj)$")
 
 
-@dataclass(frozen=True)
-class Recipe:
-    name: str
-    shape: tuple[int, ...]
-    make: Callable[[], NDArray[np.float32]]
-
-
-def stacked(name: str, experts: list[Stored]) -> Recipe:
+def stacked(experts: list[Tensor]) -> Tensor:
     shape = (len(experts), *experts[0].shape)
-    return Recipe(name, shape, lambda: np.stack([expert.load() for expert in experts]))
+    return Tensor(shape, lambda: np.stack([expert.load() for expert in experts]))
 
 
-def half(name: str, fused: Stored, which: int) -> Recipe:
+def half(fused: Tensor, which: int) -> Tensor:
     experts, rows, columns = fused.shape
     shape = (experts, rows // 2, columns)
-    return Recipe(name, shape, lambda: np.split(fused.load(), 2, axis=1)[which])
+    return derive(fused, lambda values: np.split(values, 2, axis=1)[which], shape)
 
 
-def interleaved(name: str, stored: Stored, width: int) -> Recipe:
+def interleaved(stored: Tensor, width: int) -> Tensor:
     """Within each head, row i of the second half moves to just after row i of the first."""
     rows = np.arange(stored.shape[0]).reshape(-1, 2, width // 2).transpose(0, 2, 1).ravel()
-    return Recipe(name, stored.shape, lambda: stored.load()[rows])
+    return derive(stored, lambda values: values[rows])
 
 
-def recipes(
-    architecture: Architecture, config: Config, tensors: dict[str, Stored]
-) -> Iterator[Recipe]:
+def gguf_tensors(
+    architecture: Architecture, config: Config, checkpoint: Tensors
+) -> Iterator[tuple[str, Tensor]]:
     names = gguf.get_tensor_name_map(architecture.id, config["num_hidden_layers"])
+    tensors = architecture.adapt(config, checkpoint)
 
     def rename(name: str) -> str:
         renamed = names.get_name(name, try_suffixes=(".weight", ".bias"))
@@ -60,12 +52,14 @@ def recipes(
                 merged = ONE_EXPERT.sub(".experts.", name)
                 # The name map knows Mixtral's merged experts only by Mistral's own names.
                 merged = re.sub(r"^model\.(.*)block_sparse_moe", r"\1feed_forward", merged)
-                yield stacked(rename(merged), [tensors[each] for each in every])
-        elif name.endswith(GATE_AND_UP):
+                yield rename(merged), stacked([tensors[each] for each in every])
+        elif GATE_AND_UP.search(name):
             for which, part in enumerate(("gate_proj", "up_proj")):
-                merged = name.replace(GATE_AND_UP, f".mlp.experts.{part}.weight")
-                yield half(rename(merged), stored, which)
+                merged = GATE_AND_UP.sub(f".mlp.experts.{part}.weight", name)
+                yield rename(merged), half(stored, which)
+        elif name.endswith(".experts.down_proj"):
+            yield rename(f"{name}.weight"), stored
         elif architecture.interleaves_rotary and re.search(r"\.[qk]_proj\.", name):
-            yield interleaved(rename(name), stored, head_width(config))
+            yield rename(name), interleaved(stored, head_width(config))
         else:
-            yield Recipe(rename(name), stored.shape, stored.load)
+            yield rename(name), stored

@@ -14,10 +14,25 @@ WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+MARKED_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+CASED_WORD = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]%s[\p{Ll}\p{Lm}\p{Lo}\p{M}]%s"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+)
+CASED_WORDS = (
+    CASED_WORD % ("*", "+")
+    + CASED_WORD % ("+", "*")
+    + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 # llama.cpp's names for the steps that cut text into words.
 PRE_TOKENIZERS = {
     (WORDS % r"\p{N}", "ByteLevel"): "qwen2",
     (WORDS % r"\p{N}{1,3}", "ByteLevel"): "llama-bpe",
+    (MARKED_WORDS, "ByteLevel"): "qwen35",
+    (CASED_WORDS, "ByteLevel"): "gpt-4o",
     ("Digits", "ByteLevel"): "starcoder",
 }
 

@@ -201,33 +201,15 @@ static void bind_experts(struct binder *binder, const struct network *network, u
     else
         bind_floats(binder, &moe->bias, layer, "exp_probs_b.bias", network->experts, 1);
 
-    uint32_t width = network->width;
     uint32_t shared = hidden * read_count(binder, "expert_shared_count", 1, SMALL_COUNT);
-    bind_matrix(binder, &moe->shared[PART_GATE], layer, "ffn_gate_shexp.weight", width, shared);
-    bind_matrix(binder, &moe->shared[PART_UP], layer, "ffn_up_shexp.weight", width, shared);
-    bind_matrix(binder, &moe->shared[PART_DOWN], layer, "ffn_down_shexp.weight", shared, width);
+    bind_shared_expert(binder, layer, shared);
     moe->shared_limit = bind_find(binder, "swiglu_clamp_shexp")
                             ? read_limit(binder, "swiglu_clamp_shexp", layer)
                             : moe->limit;
 }
 
-/* Some files count layers that only draft tokens in block_count. Others announce such layers and
- * hold none, so only the tensors can tell. */
-static void drop_draft_layers(struct binder *binder, struct network *network) {
-    uint32_t drafts = bind_count_or(binder, "nextn_predict_layers", 0);
-    if (drafts >= network->layers) return;
-    uint32_t kept = network->layers - drafts;
-    if (!bind_peek(binder, kept, "nextn.eh_proj.weight")) return;
-    for (uint32_t layer = kept; layer < network->layers; layer++) {
-        char prefix[NAME_BYTES];
-        snprintf(prefix, sizeof prefix, "blk.%u.", layer);
-        bind_ignore(binder, prefix);
-    }
-    network->layers = kept;
-}
-
 void v4_describe(struct network *network, struct binder *binder) {
-    drop_draft_layers(binder, network);
+    bind_drop_draft_layers(binder);
     struct v4_model *model = network->body = bind_alloc(binder, 1, sizeof *model);
     if (!model) return;
     model->layers = bind_alloc(binder, network->layers, sizeof *model->layers);

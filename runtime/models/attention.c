@@ -1,0 +1,175 @@
+#include "runtime/models/attention.h"
+
+#include "runtime/models/rope.h"
+
+#include <math.h>
+
+/* A window's keys lie in a ring this many times its size. The spare room is how many tokens can be
+ * stored at once without overwriting a key that the first of them needs. */
+enum { RING_WINDOWS = 4 };
+
+struct attention {
+    struct mixer mixer;
+    const struct attention_shape *shape;
+    uint32_t window;
+    struct matrix q, k, v;
+    const float *q_norm, *k_norm, *sinks;
+    struct kv_cache cache;
+    float *queries, *keys, *values;
+    float *gated_queries; /* NULL unless gated */
+};
+
+static void *take_rows(const struct kv_cache *cache, struct workspace *workspace) {
+    size_t row_bytes = type_bytes(cache->type, (size_t)cache->kv_heads * cache->head_size);
+    if (cache->ring) return state_rolling(&workspace->state, cache->ring * row_bytes);
+    return state_growing(&workspace->state, workspace->context, row_bytes, 1);
+}
+
+static void lay_out(struct mixer *mixer, struct workspace *workspace) {
+    struct attention *layer = (struct attention *)mixer;
+    const struct attention_shape *shape = layer->shape;
+    uint32_t ring = RING_WINDOWS * layer->window;
+    struct kv_cache *cache = &layer->cache;
+    *cache = (struct kv_cache){.type = workspace->no_rounding ? TYPE_F32 : TYPE_F16,
+                               .kv_heads = shape->kv_heads,
+                               .head_size = shape->head_size,
+                               .ring = ring < workspace->context ? ring : 0};
+    cache->keys = take_rows(cache, workspace);
+    cache->values = take_rows(cache, workspace);
+
+    struct arena *scratch = &workspace->scratch;
+    layer->queries = arena_floats(scratch, workspace->batch, mixer->output.cols);
+    layer->keys = arena_floats(scratch, workspace->batch, layer->k.rows);
+    layer->values = arena_floats(scratch, workspace->batch, layer->v.rows);
+    if (shape->style.gated)
+        layer->gated_queries = arena_floats(scratch, workspace->batch, layer->q.rows);
+}
+
+static void project(const struct attention *layer, struct step *step, const float *x) {
+    const struct attention_shape *shape = layer->shape;
+    float *queries = shape->style.gated ? layer->gated_queries : layer->queries;
+    step_launch(step, &(struct op){.kind = OP_MATMUL,
+                                   .matmul = {.x = x,
+                                              .tokens = step->tokens,
+                                              .groups = 1,
+                                              .scale = 1,
+                                              .count = 3,
+                                              .products = {{layer->q, queries},
+                                                           {layer->k, layer->keys},
+                                                           {layer->v, layer->values}}}});
+    if (shape->style.qk_norm != QK_NORM_ALL_HEADS) return;
+    step_rms_norm(step, queries, layer->q_norm, queries, step->tokens, layer->q.rows,
+                  shape->epsilon);
+    step_rms_norm(step, layer->keys, layer->k_norm, layer->keys, step->tokens, layer->k.rows,
+                  shape->epsilon);
+}
+
+/* Stores and attends for `count` of the step's tokens. */
+static void attend(const struct attention *layer, struct step *step, size_t first, uint32_t count,
+                   float *mixed) {
+    const struct attention_shape *shape = layer->shape;
+    size_t q_at = first * layer->mixer.output.cols, kv_at = first * layer->k.rows;
+    bool each = shape->style.qk_norm == QK_NORM_EACH_HEAD;
+    struct rope_store_op store = {.q = step_at(layer->queries, q_at),
+                                  .gated_q = step_at(layer->gated_queries, 2 * q_at),
+                                  .k = step_at(layer->keys, kv_at),
+                                  .v = step_at(layer->values, kv_at),
+                                  .q_norm = each ? layer->q_norm : NULL,
+                                  .k_norm = each ? layer->k_norm : NULL,
+                                  .frequencies = shape->frequencies,
+                                  .cache = layer->cache,
+                                  .tokens = count,
+                                  .position = step->position + first,
+                                  .heads = shape->heads,
+                                  .rotary = shape->rotary,
+                                  .pairing = shape->style.pairing,
+                                  .magnitude = shape->magnitude,
+                                  .epsilon = shape->epsilon};
+    step_launch(step, &(struct op){.kind = OP_ROPE_STORE, .rope_store = store});
+    step_launch(step, &(struct op){.kind = OP_ATTENTION,
+                                   .attention = {.q = store.q,
+                                                 .out = step_at(mixed, q_at),
+                                                 .cache = layer->cache,
+                                                 .tokens = count,
+                                                 .position = store.position,
+                                                 .heads = shape->heads,
+                                                 .scale = shape->scale,
+                                                 .window = layer->window,
+                                                 .sinks = layer->sinks}});
+}
+
+static void mix(const struct mixer *mixer, struct step *step, const float *x, float *mixed) {
+    const struct attention *layer = (const struct attention *)mixer;
+    const struct attention_shape *shape = layer->shape;
+    project(layer, step, x);
+    uint32_t most = layer->cache.ring ? layer->cache.ring - layer->window + 1 : step->tokens;
+    for (uint32_t first = 0; first < step->tokens; first += most) {
+        uint32_t left = step->tokens - first;
+        attend(layer, step, first, left < most ? left : most, mixed);
+    }
+    if (!shape->style.gated) return;
+    struct gate_op gate = {.x = mixed,
+                           .gates = step_at(layer->gated_queries, shape->head_size),
+                           .heads = step->tokens * shape->heads,
+                           .head_size = shape->head_size,
+                           .gate_stride = 2 * shape->head_size,
+                           .curve = GATE_SIGMOID};
+    step_launch(step, &(struct op){.kind = OP_GATE, .gate = gate});
+}
+
+/* ---- Reading the file ---- */
+
+static void read_heads(struct attention_shape *shape, struct binder *binder) {
+    uint32_t heads = shape->heads = bind_count(binder, "attention.head_count");
+    shape->kv_heads = bind_count_or(binder, "attention.head_count_kv", heads);
+    uint32_t size = bind_count_or(binder, "attention.key_length", binder->network->width / heads);
+    shape->head_size = size;
+    shape->rotary = bind_count_or(binder, "rope.dimension_count", size);
+    if (shape->kv_heads == 0 || heads % shape->kv_heads != 0 || heads > UINT16_MAX || size == 0 ||
+        size % 8 != 0 || size > ATTENTION_MAX_HEAD_SIZE ||
+        bind_count_or(binder, "attention.value_length", size) != size || shape->rotary == 0 ||
+        shape->rotary % 2 != 0 || shape->rotary > size)
+        bind_fail(binder, DS4P_UNSUPPORTED,
+                  "its attention (%u heads over %u KV heads, of %u values, %u of them rotated) is "
+                  "not supported. Heads must divide evenly, hold a multiple of 8 values up to %d, "
+                  "and have an even number of those rotated.",
+                  heads, shape->kv_heads, size, shape->rotary, ATTENTION_MAX_HEAD_SIZE);
+}
+
+struct attention_shape *attention_read(struct binder *binder, struct attention_style style) {
+    struct attention_shape *shape = bind_alloc(binder, 1, sizeof *shape);
+    if (!shape) return NULL;
+    shape->style = style;
+    read_heads(shape, binder);
+    shape->epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon");
+    shape->scale = 1 / sqrtf((float)shape->head_size);
+    struct rope rope =
+        rope_read(binder, shape->rotary, bind_number_or(binder, "rope.freq_base", 10000));
+    rope.exact_yarn = style.exact_yarn;
+    rope_bind(binder, &rope, &shape->frequencies);
+    shape->magnitude = rope_magnitude(&rope);
+    return bind_ok(binder) ? shape : NULL;
+}
+
+struct mixer *attention_bind(struct binder *binder, const struct attention_shape *shape,
+                             uint32_t index, uint32_t window) {
+    struct attention *layer = bind_alloc(binder, 1, sizeof *layer);
+    if (!layer) return NULL;
+    *layer = (struct attention){
+        .mixer = {.lay_out = lay_out, .mix = mix}, .shape = shape, .window = window};
+    struct attention_style style = shape->style;
+    uint32_t width = binder->network->width, size = shape->head_size;
+    uint32_t q_width = shape->heads * size, kv_width = shape->kv_heads * size;
+    bind_matrix(binder, &layer->q, index, "attn_q.weight", width, q_width * (style.gated ? 2 : 1));
+    bind_matrix(binder, &layer->k, index, "attn_k.weight", width, kv_width);
+    bind_matrix(binder, &layer->v, index, "attn_v.weight", width, kv_width);
+    bind_matrix(binder, &layer->mixer.output, index, "attn_output.weight", q_width, width);
+    if (style.qk_norm != QK_NORM_NONE) {
+        bool each = style.qk_norm == QK_NORM_EACH_HEAD;
+        bind_floats(binder, &layer->q_norm, index, "attn_q_norm.weight", each ? size : q_width, 1);
+        bind_floats(binder, &layer->k_norm, index, "attn_k_norm.weight", each ? size : kv_width, 1);
+    }
+    if (style.sinks)
+        bind_floats(binder, &layer->sinks, index, "attn_sinks.weight", shape->heads, 1);
+    return &layer->mixer;
+}

@@ -1,0 +1,31 @@
+/* Grouped-query attention with rotary positions, as a decoder's mixer. */
+#pragma once
+
+#include "runtime/models/decoder.h"
+
+enum qk_norm { QK_NORM_NONE, QK_NORM_EACH_HEAD, QK_NORM_ALL_HEADS };
+
+/* What a family implies and its files do not say. */
+struct attention_style {
+    enum qk_norm qk_norm;
+    /* The converter reorders the rows of Q and K for the families that pair adjacent values. */
+    enum rope_pairing pairing;
+    bool gated;      /* the rows of each head of Q are followed by those of a gate for its result */
+    bool sinks;      /* as in attention_op */
+    bool exact_yarn; /* as in struct rope */
+};
+
+/* What a network's attention layers have in common. */
+struct attention_shape {
+    struct attention_style style;
+    uint32_t heads, kv_heads, head_size, rotary;
+    float epsilon, scale, magnitude;
+    const float *frequencies;
+};
+
+/* NULL after a failure. */
+struct attention_shape *attention_read(struct binder *binder, struct attention_style style);
+
+/* A token sees the last `window` positions, or all if that is zero. NULL after a failure. */
+struct mixer *attention_bind(struct binder *binder, const struct attention_shape *shape,
+                             uint32_t layer, uint32_t window);

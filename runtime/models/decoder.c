@@ -1,0 +1,92 @@
+#include "runtime/models/decoder.h"
+
+struct decoder *decoder_bind(struct binder *binder) {
+    struct network *network = binder->network;
+    struct decoder *decoder = network->body = bind_alloc(binder, 1, sizeof *decoder);
+    if (!decoder) return NULL;
+    decoder->layers = bind_alloc(binder, network->layers, sizeof *decoder->layers);
+    decoder->epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon");
+    decoder->residual_scale = decoder->logit_scale = 1;
+    bool tied = !bind_peek(binder, NO_LAYER, "output.weight");
+    bind_floats(binder, &decoder->output_norm, NO_LAYER, "output_norm.weight", network->width, 1);
+    bind_matrix(binder, &decoder->output, NO_LAYER, tied ? "token_embd.weight" : "output.weight",
+                network->width, network->vocabulary);
+    return bind_ok(binder) ? decoder : NULL;
+}
+
+void decoder_bind_layer(struct binder *binder, uint32_t index, struct mixer *mixer,
+                        const char *moe_norm) {
+    struct decoder *decoder = binder->network->body;
+    struct decoder_layer *layer = &decoder->layers[index];
+    layer->mixer = mixer;
+    bind_floats(binder, &layer->mixer_norm, index, "attn_norm.weight", binder->network->width, 1);
+    bind_floats(binder, &layer->moe_norm, index, moe_norm, binder->network->width, 1);
+}
+
+void decoder_lay_out(struct network *network, struct workspace *workspace) {
+    struct decoder *decoder = network->body;
+    struct arena *scratch = &workspace->scratch;
+    size_t start = scratch->used, end = start, mixed_width = 0;
+    for (uint32_t i = 0; i < network->layers; i++) {
+        struct mixer *mixer = decoder->layers[i].mixer;
+        scratch->used = start;
+        mixer->lay_out(mixer, workspace);
+        if (scratch->used > end) end = scratch->used;
+        if (mixer->output.cols > mixed_width) mixed_width = mixer->output.cols;
+    }
+    scratch->used = end;
+    decoder->normed = arena_floats(scratch, workspace->batch, network->width);
+    decoder->mixed = arena_floats(scratch, workspace->batch, mixed_width);
+}
+
+void step_rms_norm(struct step *step, const float *x, const float *weight, float *out,
+                   uint32_t rows, uint32_t cols, float epsilon) {
+    step_launch(step, &(struct op){.kind = OP_RMS_NORM,
+                                   .rms_norm = {.x = x,
+                                                .weight = weight,
+                                                .out = out,
+                                                .rows = rows,
+                                                .cols = cols,
+                                                .epsilon = epsilon}});
+}
+
+static void add_mixed(const struct decoder *decoder, const struct mixer *mixer, struct step *step,
+                      float *residual) {
+    step_launch(step, &(struct op){.kind = OP_MATMUL,
+                                   .matmul = {.x = decoder->mixed,
+                                              .tokens = step->tokens,
+                                              .groups = 1,
+                                              .scale = decoder->residual_scale,
+                                              .accumulate = true,
+                                              .count = 1,
+                                              .products = {{mixer->output, residual}}}});
+}
+
+void decoder_forward(const struct network *network, struct step *step) {
+    const struct decoder *decoder = network->body;
+    float *residual = step->embeddings;
+    for (uint32_t i = 0; i < network->layers; i++) {
+        const struct decoder_layer *layer = &decoder->layers[i];
+        step_rms_norm(step, residual, layer->mixer_norm, decoder->normed, step->tokens,
+                      network->width, decoder->epsilon);
+        layer->mixer->mix(layer->mixer, step, decoder->normed, decoder->mixed);
+        add_mixed(decoder, layer->mixer, step, residual);
+        step_rms_norm(step, residual, layer->moe_norm, decoder->normed, step->tokens,
+                      network->width, decoder->epsilon);
+        step_moe(step, i, decoder->normed, residual, decoder->residual_scale, true);
+    }
+}
+
+void decoder_head(const struct network *network, struct step *step, uint32_t first, uint32_t count,
+                  float *logits) {
+    const struct decoder *decoder = network->body;
+    step_rms_norm(step, step_at(step->embeddings, (size_t)first * network->width),
+                  decoder->output_norm, decoder->normed, count, network->width, decoder->epsilon);
+    step_launch(step, &(struct op){.kind = OP_MATMUL,
+                                   .matmul = {.x = decoder->normed,
+                                              .tokens = count,
+                                              .groups = 1,
+                                              .scale = decoder->logit_scale,
+                                              .count = 1,
+                                              .products = {{decoder->output, logits}}}});
+}

@@ -1,0 +1,56 @@
+/* The pre-norm decoder that most families are. Each layer does
+ *
+ *   residual += output . mixer(norm(residual))
+ *   residual += experts(norm(residual))
+ *
+ * so a family only has to describe itself: a mixer and a mixture of experts for each layer. */
+#pragma once
+
+#include "runtime/binder.h"
+#include "runtime/step.h"
+
+/* What carries information from token to token. It is the first member of a kind's own struct. */
+struct mixer {
+    /* Scratch is needed only during mix(), so all layers are given the same. */
+    void (*lay_out)(struct mixer *, struct workspace *);
+    /* From x, [tokens][width], to `mixed`, [tokens][output.cols]. */
+    void (*mix)(const struct mixer *, struct step *, const float *x, float *mixed);
+    struct matrix output;
+};
+
+struct decoder_layer {
+    struct mixer *mixer;
+    const float *mixer_norm, *moe_norm;
+};
+
+struct decoder {
+    float epsilon;
+    float residual_scale, logit_scale; /* 1 unless the family changes them */
+    struct decoder_layer *layers;
+    const float *output_norm;
+    struct matrix output;
+    float *normed, *mixed;
+};
+
+/* Makes the network's body, and binds its head. NULL after a failure. */
+struct decoder *decoder_bind(struct binder *binder);
+
+/* Gives a layer its mixer and its two norms; families differ in the second's name. */
+void decoder_bind_layer(struct binder *binder, uint32_t layer, struct mixer *mixer,
+                        const char *moe_norm);
+
+void decoder_lay_out(struct network *, struct workspace *);
+void decoder_forward(const struct network *, struct step *);
+void decoder_head(const struct network *, struct step *, uint32_t first, uint32_t count,
+                  float *logits);
+
+#define DECODER_ARCHITECTURE(gguf_name, describe_function)                                         \
+    {.name = (gguf_name),                                                                          \
+     .describe = (describe_function),                                                              \
+     .lay_out = decoder_lay_out,                                                                   \
+     .forward = decoder_forward,                                                                   \
+     .head = decoder_head}
+
+/* Queues out = norm(x) * weight, row by row. */
+void step_rms_norm(struct step *step, const float *x, const float *weight, float *out,
+                   uint32_t rows, uint32_t cols, float epsilon);

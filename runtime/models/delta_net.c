@@ -1,0 +1,97 @@
+#include "runtime/models/delta_net.h"
+
+#include "kernels/delta_net_math.h"
+
+struct delta_net {
+    struct mixer mixer;
+    struct matrix qkv, gate, alpha, beta;
+    struct delta_net_op op; /* its shape, weights and state */
+    const float *norm;
+    float epsilon;
+    float *projected, *gates, *alphas, *betas;
+};
+
+static void lay_out(struct mixer *mixer, struct workspace *workspace) {
+    struct delta_net *layer = (struct delta_net *)mixer;
+    struct delta_net_op *op = &layer->op;
+    op->history =
+        state_rolling(&workspace->state, sizeof(float) * (DELTA_TAPS - 1) * delta_channels(op));
+    op->state =
+        state_rolling(&workspace->state, sizeof(float) * op->value_heads * op->size * op->size);
+
+    struct arena *scratch = &workspace->scratch;
+    layer->projected = arena_floats(scratch, workspace->batch, layer->qkv.rows);
+    layer->gates = arena_floats(scratch, workspace->batch, layer->gate.rows);
+    layer->alphas = arena_floats(scratch, workspace->batch, op->value_heads);
+    layer->betas = arena_floats(scratch, workspace->batch, op->value_heads);
+}
+
+static void mix(const struct mixer *mixer, struct step *step, const float *x, float *mixed) {
+    const struct delta_net *layer = (const struct delta_net *)mixer;
+    step_launch(step, &(struct op){.kind = OP_MATMUL,
+                                   .matmul = {.x = x,
+                                              .tokens = step->tokens,
+                                              .groups = 1,
+                                              .scale = 1,
+                                              .count = 4,
+                                              .products = {{layer->qkv, layer->projected},
+                                                           {layer->gate, layer->gates},
+                                                           {layer->alpha, layer->alphas},
+                                                           {layer->beta, layer->betas}}}});
+    struct delta_net_op op = layer->op;
+    op.mixed = layer->projected;
+    op.alpha = layer->alphas;
+    op.beta = layer->betas;
+    op.out = mixed;
+    op.tokens = step->tokens;
+    op.position = step->position;
+    step_launch(step, &(struct op){.kind = OP_DELTA_NET, .delta_net = op});
+    step_launch(step, &(struct op){.kind = OP_GATE,
+                                   .gate = {.x = mixed,
+                                            .gates = layer->gates,
+                                            .norm = layer->norm,
+                                            .heads = step->tokens * op.value_heads,
+                                            .head_size = op.size,
+                                            .gate_stride = op.size,
+                                            .curve = GATE_SILU,
+                                            .epsilon = layer->epsilon}});
+}
+
+/* GGUF keeps the shape under the names of Mamba's settings. */
+static void read_shape(struct delta_net_op *op, struct binder *binder) {
+    op->key_heads = bind_count(binder, "ssm.group_count");
+    op->value_heads = bind_count(binder, "ssm.time_step_rank");
+    op->size = bind_count(binder, "ssm.state_size");
+    uint32_t taps = bind_count(binder, "ssm.conv_kernel");
+    uint32_t value_size = bind_count(binder, "ssm.inner_size") / op->value_heads;
+    if (taps != DELTA_TAPS || op->size != value_size || op->size % 16 != 0 ||
+        op->size > DELTA_MAX_HEAD_SIZE || op->value_heads % op->key_heads != 0 ||
+        op->value_heads > UINT16_MAX)
+        bind_fail(binder, DS4P_UNSUPPORTED,
+                  "its delta net (%u value heads of %u over %u key heads of %u, with %u taps) is "
+                  "not supported. It must have %d taps, and heads that divide evenly and all hold "
+                  "the same multiple of 16 values, up to %d.",
+                  op->value_heads, value_size, op->key_heads, op->size, taps, DELTA_TAPS,
+                  DELTA_MAX_HEAD_SIZE);
+}
+
+struct mixer *delta_net_bind(struct binder *binder, uint32_t index) {
+    struct delta_net *layer = bind_alloc(binder, 1, sizeof *layer);
+    if (!layer) return NULL;
+    layer->mixer = (struct mixer){.lay_out = lay_out, .mix = mix};
+    layer->epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon");
+    struct delta_net_op *op = &layer->op;
+    read_shape(op, binder);
+    uint32_t width = binder->network->width, heads = op->value_heads;
+    uint32_t channels = (uint32_t)delta_channels(op), inner = heads * op->size;
+    bind_matrix(binder, &layer->qkv, index, "attn_qkv.weight", width, channels);
+    bind_matrix(binder, &layer->gate, index, "attn_gate.weight", width, inner);
+    bind_matrix(binder, &layer->alpha, index, "ssm_alpha.weight", width, heads);
+    bind_matrix(binder, &layer->beta, index, "ssm_beta.weight", width, heads);
+    bind_floats(binder, &op->taps, index, "ssm_conv1d.weight", DELTA_TAPS, channels);
+    bind_floats(binder, &op->decay_rates, index, "ssm_a", heads, 1);
+    bind_floats(binder, &op->alpha_bias, index, "ssm_dt.bias", heads, 1);
+    bind_floats(binder, &layer->norm, index, "ssm_norm.weight", op->size, 1);
+    bind_matrix(binder, &layer->mixer.output, index, "ssm_out.weight", inner, width);
+    return &layer->mixer;
+}

@@ -1,0 +1,7 @@
+/* The gated delta net as a decoder's mixer. Its state does not grow with the sequence. */
+#pragma once
+
+#include "runtime/models/decoder.h"
+
+/* NULL after a failure. */
+struct mixer *delta_net_bind(struct binder *binder, uint32_t layer);
