@@ -3,6 +3,7 @@
 
 #include "offload/clock.h"
 #include "offload/devices.h"
+#include "runtime/kernel_check.h"
 #include "runtime/plan.h"
 #include "runtime/weights.h"
 
@@ -70,6 +71,7 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     engine->progress = (struct progress){options->on_progress, options->user};
     TRY(network_open(model->gguf, &engine->network, error));
     TRY(plan_make(model, engine->network, engine->device_info, options, &engine->plan, error));
+    TRY(kernels_vouch_for(device, model->gguf, error));
     TRY(allocate_buffers(engine, error));
 
     ds4p_pager_options paging = plan_pager_options(&engine->plan, options);

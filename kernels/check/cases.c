@@ -1,0 +1,254 @@
+/* Shapes are awkward on purpose, and head sizes are those of real models. */
+#include "kernels/check/cases.h"
+
+#include "kernels/deepseek4_math.h"
+
+#define EPSILON 1e-6f
+
+static float *inputs(struct specimen *s, size_t count) {
+    return specimen_floats(s, count, -1, 1);
+}
+
+static float *gains(struct specimen *s, size_t count) {
+    return specimen_floats(s, count, 0.5f, 1.5f);
+}
+
+static float *frequencies(struct specimen *s, size_t rotary) {
+    return specimen_floats(s, rotary / 2, 0, 1);
+}
+
+static float *changed_in_place(struct specimen *s, size_t count) {
+    return specimen_expect(s, inputs(s, count), OUTPUT_FLOATS, count);
+}
+
+/* ---- Products ---- */
+
+static void matmul(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    const size_t rows = 19, cols = tokens == 1 ? 2304 : 512;
+    op->matmul = (struct matmul_op){.tokens = tokens, .groups = 1, .scale = 1, .count = 1};
+    op->matmul.x = inputs(s, tokens * cols);
+    op->matmul.products[0].weights = specimen_matrix(s, type, rows, cols);
+    op->matmul.products[0].out = specimen_output(s, tokens * rows);
+}
+
+/* Each matrix starts a row further into the same weights. */
+static void experts(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    const size_t width = 256, row = type_bytes(type, width);
+    const uint8_t *weights = specimen_matrix(s, type, width + 2, width).data;
+    op->experts = (struct experts_op){.tokens = tokens,
+                                      .top_k = 1,
+                                      .width = width,
+                                      .hidden = width,
+                                      .gate_type = type,
+                                      .up_type = type,
+                                      .down_type = type,
+                                      .limit = 2,
+                                      .job_count = 1};
+    op->experts.x = specimen_floats(s, tokens * width, -0.25f, 0.25f);
+    op->experts.out = specimen_output(s, tokens * width);
+    op->experts.jobs[0] = (struct expert_job){
+        .gate = weights, .up = weights + row, .down = weights + 2 * row, .count = tokens};
+}
+
+/* ---- Rows ---- */
+
+static void route(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t count = 200, top_k = 6, uses = tokens * top_k;
+    op->route = (struct route_op){.tokens = tokens,
+                                  .experts = count,
+                                  .top_k = top_k,
+                                  .scoring = tokens == 1 ? SCORING_SQRT_SOFTPLUS : SCORING_SOFTMAX,
+                                  .normalise = true,
+                                  .scale = 1.5f};
+    op->route.logits = specimen_floats(s, tokens * count, -4, 4);
+    op->route.ids = specimen_expect(s, specimen_ids(s, uses, 0, 0), OUTPUT_IDS, uses);
+    op->route.weights = specimen_output(s, uses);
+}
+
+static void combine(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t width = 264, top_k = 3;
+    op->combine = (struct combine_op){
+        .host_uses = 2, .tokens = tokens, .top_k = top_k, .width = width, .scale = 0.5f};
+    op->combine.rows = inputs(s, tokens * top_k * width);
+    op->combine.host_rows = inputs(s, tokens * top_k * width);
+    op->combine.weights = gains(s, tokens * top_k);
+    op->combine.shared = inputs(s, tokens * width);
+    op->combine.out = specimen_output(s, tokens * width);
+}
+
+static void rms_norm(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t cols = 1032;
+    op->rms_norm = (struct rms_norm_op){.rows = tokens, .cols = cols, .epsilon = EPSILON};
+    op->rms_norm.x = inputs(s, tokens * cols);
+    op->rms_norm.weight = gains(s, cols);
+    op->rms_norm.out = specimen_output(s, tokens * cols);
+}
+
+static void move(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    op->move.count = (size_t)tokens * 1001;
+    op->move.from = inputs(s, op->move.count);
+    op->move.to = specimen_output(s, op->move.count);
+}
+
+/* ---- Attention ---- */
+
+enum { HEADS = 4, HEAD_SIZE = 128, POSITION = 45 };
+
+static struct kv_cache filled_cache(struct specimen *s, uint32_t tokens) {
+    struct kv_cache cache = {.type = TYPE_F16, .kv_heads = 1, .head_size = HEAD_SIZE};
+    cache.keys = (void *)specimen_matrix(s, TYPE_F16, POSITION + tokens, HEAD_SIZE).data;
+    cache.values = (void *)specimen_matrix(s, TYPE_F16, POSITION + tokens, HEAD_SIZE).data;
+    return cache;
+}
+
+static void rope_store(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t values = (size_t)tokens * HEAD_SIZE,
+                 cached = values + (size_t)POSITION * HEAD_SIZE;
+    struct rope_store_op *store = &op->rope_store;
+    *store = (struct rope_store_op){.tokens = tokens,
+                                    .position = POSITION,
+                                    .heads = HEADS,
+                                    .pairing = ROPE_HALVES,
+                                    .epsilon = EPSILON};
+    store->q = changed_in_place(s, values * HEADS);
+    store->k = inputs(s, values);
+    store->v = inputs(s, values);
+    store->q_norm = store->k_norm = gains(s, HEAD_SIZE);
+    store->frequencies = frequencies(s, HEAD_SIZE);
+    store->cache = filled_cache(s, tokens);
+    specimen_expect(s, store->cache.keys, OUTPUT_HALVES, cached);
+    specimen_expect(s, store->cache.values, OUTPUT_HALVES, cached);
+}
+
+static void attention(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t values = (size_t)tokens * HEADS * HEAD_SIZE;
+    op->attention = (struct attention_op){
+        .tokens = tokens, .position = POSITION, .heads = HEADS, .scale = 0.5f};
+    op->attention.q = inputs(s, values);
+    op->attention.cache = filled_cache(s, tokens);
+    op->attention.out = specimen_output(s, values);
+}
+
+/* ---- DeepSeek V4 ---- */
+
+enum { V4_SIZE = 512, V4_INDEX_SIZE = 128, V4_ROTARY = 64, V4_RATIO = 4, V4_POSITION = 47 };
+
+static struct v4_rows key_rows(uint32_t capacity) {
+    return (struct v4_rows){NULL, V4_ROWS_FP8, V4_SIZE, V4_ROTARY, capacity};
+}
+
+static struct v4_rows index_rows(uint32_t capacity) {
+    return (struct v4_rows){NULL, V4_ROWS_FP4, V4_INDEX_SIZE, V4_ROTARY, capacity};
+}
+
+static void v4_mix(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t width = 256, n = V4_MAX_STREAMS, rows = (2 + n) * n, gates = tokens * (n + n * n);
+    struct v4_mix_op *mix = &op->v4_mix;
+    *mix = (struct v4_mix_op){.tokens = tokens,
+                              .width = width,
+                              .count = n,
+                              .sinkhorn_iterations = 20,
+                              .stage = V4_MIX_MIDDLE,
+                              .epsilon = EPSILON,
+                              .gate_epsilon = EPSILON};
+    mix->y = inputs(s, tokens * width);
+    mix->streams = changed_in_place(s, tokens * n * width);
+    mix->gates = changed_in_place(s, gates);
+    mix->x = specimen_output(s, tokens * width);
+    mix->fn = specimen_matrix(s, TYPE_F16, rows, n * width);
+    mix->base = inputs(s, rows);
+    mix->scale = specimen_floats(s, 3, 0.02f, 0.05f);
+    mix->norm = gains(s, width);
+}
+
+static struct v4_compressor compressor(struct specimen *s, struct v4_rows like, uint32_t tokens) {
+    const size_t channels = (size_t)2 * like.size;
+    struct v4_compressor made = {.ratio = V4_RATIO, .overlap = true};
+    made.values = inputs(s, tokens * channels);
+    made.gates = inputs(s, tokens * channels);
+    made.bias = inputs(s, V4_RATIO * channels);
+    made.norm = gains(s, like.size);
+    made.pools = (struct v4_pool *)gains(s, channels * sizeof *made.pools / sizeof(float));
+    made.rows = specimen_output_rows(s, like);
+    return made;
+}
+
+/* Its first token finishes a row. */
+static void v4_store(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t latent = 264, position = V4_RATIO - 1, rows = (position + tokens) / V4_RATIO;
+    struct v4_store_op *store = &op->v4_store;
+    *store = (struct v4_store_op){.compressor_count = 2,
+                                  .tokens = tokens,
+                                  .position = position,
+                                  .latent_size = latent,
+                                  .epsilon = EPSILON};
+    store->latent = changed_in_place(s, tokens * latent);
+    store->latent_norm = gains(s, latent);
+    store->kv = inputs(s, (size_t)tokens * V4_SIZE);
+    store->kv_norm = gains(s, V4_SIZE);
+    store->frequencies = frequencies(s, V4_ROTARY);
+    store->window = specimen_output_rows(s, key_rows(position + tokens));
+    store->compressors[0] = compressor(s, key_rows(rows), tokens);
+    store->compressors[1] = compressor(s, index_rows(rows), tokens);
+}
+
+static void v4_index(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t top_k = 5, listed = tokens * top_k, heads = (size_t)tokens * HEADS;
+    struct v4_index_op *index = &op->v4_index;
+    *index = (struct v4_index_op){.tokens = tokens,
+                                  .position = V4_POSITION,
+                                  .heads = HEADS,
+                                  .ratio = V4_RATIO,
+                                  .top_k = top_k};
+    index->q = inputs(s, heads * V4_INDEX_SIZE);
+    index->weights = gains(s, heads);
+    index->frequencies = frequencies(s, V4_ROTARY);
+    index->chosen = specimen_expect(s, specimen_ids(s, listed, 0, 0), OUTPUT_IDS, listed);
+    index->rows = specimen_rows(s, index_rows((V4_POSITION + tokens) / V4_RATIO));
+}
+
+static void v4_attention(struct specimen *s, struct op *op, uint32_t tokens,
+                         enum tensor_type type) {
+    (void)type;
+    const uint32_t span = 24;
+    struct v4_attention_op *attend = &op->v4_attention;
+    *attend = (struct v4_attention_op){.tokens = tokens,
+                                       .position = V4_POSITION,
+                                       .heads = HEADS,
+                                       .span = span,
+                                       .ratio = V4_RATIO,
+                                       .epsilon = EPSILON};
+    attend->q = changed_in_place(s, (size_t)tokens * HEADS * V4_SIZE);
+    attend->sinks = inputs(s, HEADS);
+    attend->frequencies = frequencies(s, V4_ROTARY);
+    attend->window = specimen_rows(s, key_rows(span + tokens - 1));
+    attend->compressed = specimen_rows(s, key_rows((V4_POSITION + tokens) / V4_RATIO));
+}
+
+#define CASE(function, op_kind) .name = #function, .kind = (op_kind), .build = (function)
+
+const struct check_case CHECK_CASES[] = {
+    {CASE(matmul, OP_MATMUL), .is_product = true, .uses_tiles = true},
+    {CASE(experts, OP_EXPERTS), .is_product = true, .uses_tiles = true},
+    {CASE(route, OP_ROUTE)},
+    {CASE(combine, OP_COMBINE)},
+    {CASE(rms_norm, OP_RMS_NORM)},
+    {CASE(move, OP_MOVE)},
+    {CASE(rope_store, OP_ROPE_STORE)},
+    {CASE(attention, OP_ATTENTION), .uses_tiles = true},
+    {CASE(v4_mix, OP_V4_MIX)},
+    {CASE(v4_store, OP_V4_STORE), .rounds_rows = true},
+    {CASE(v4_index, OP_V4_INDEX), .uses_tiles = true},
+    {CASE(v4_attention, OP_V4_ATTENTION), .uses_tiles = true},
+};
+
+const size_t CHECK_CASE_COUNT = sizeof CHECK_CASES / sizeof *CHECK_CASES;

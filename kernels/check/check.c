@@ -1,0 +1,130 @@
+#include "kernels/check/check.h"
+
+#include "kernels/check/cases.h"
+#include "kernels/cpu/operations.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Parts of an output's largest value. Rounding explains several times less than these, and a wrong
+ * kernel gives far more. */
+static const double CLOSE = 2e-3, ROUGH = 3e-2;
+
+static const struct pass {
+    const char *name;
+    enum arithmetic arithmetic;
+    uint32_t tokens;
+    bool in_quick;
+} PASSES[] = {
+    {"decode", ARITHMETIC_DECODE, 1, true},
+    {"3 tokens", ARITHMETIC_DECODE, 3, false},
+    {"prompt", ARITHMETIC_MATRIX, 17, true},
+    {"unrounded", ARITHMETIC_FLOAT, 2, false},
+};
+
+struct checker {
+    struct device *device;
+    const struct check_scope *scope;
+    struct stream *stream;
+    void *memory; /* on the device */
+    struct pool *pool;
+    uint8_t *images[2];
+};
+
+static struct op build(const struct check_case *sample, const struct pass *pass,
+                       enum tensor_type type, struct specimen *specimen) {
+    struct op op = {.kind = sample->kind, .arithmetic = pass->arithmetic};
+    sample->build(specimen, &op, pass->tokens, type);
+    op.scratch = specimen_scratch(specimen, op_scratch_bytes(&op));
+    return op;
+}
+
+static device_fault run_on_device(const struct checker *checker, const struct op *op,
+                                  const struct specimen *specimen) {
+    struct device *device = checker->device;
+    const struct backend *backend = device->backend;
+    struct stream *stream = checker->stream;
+    device_fault fault = backend->copy(device, stream, COPY_TO_DEVICE, specimen->base,
+                                       specimen->image, specimen->used);
+    if (!fault) fault = backend->launch(device, stream, op);
+    if (!fault)
+        fault = backend->copy(device, stream, COPY_TO_HOST, specimen->image, specimen->base,
+                              specimen->used);
+    return fault ? fault : backend->stream_sync(device, stream);
+}
+
+static double tolerance_of(const struct check_case *sample, const struct pass *pass) {
+    if (sample->rounds_rows || (sample->uses_tiles && pass->arithmetic == ARITHMETIC_MATRIX))
+        return ROUGH;
+    return sample->is_product && pass->arithmetic == ARITHMETIC_DECODE ? 0 : CLOSE;
+}
+
+static enum substitute substitute_for(const struct check_case *sample, const struct pass *pass) {
+    if (pass->arithmetic == ARITHMETIC_MATRIX && sample->uses_tiles) return SUBSTITUTE_TILES;
+    if (pass->arithmetic == ARITHMETIC_DECODE && sample->is_product) return SUBSTITUTE_VECTORS;
+    return SUBSTITUTE_NONE;
+}
+
+static void check_one(const struct checker *checker, const struct check_case *sample,
+                      const struct pass *pass, enum tensor_type type) {
+    struct check_result result = {.substitute = substitute_for(sample, pass)};
+    snprintf(result.name, sizeof result.name, "%s%s%s, %s", sample->name,
+             sample->is_product ? " " : "", sample->is_product ? type_info(type)->name : "",
+             pass->name);
+    struct specimen reference = {.image = checker->images[0], .base = checker->images[0]};
+    struct specimen tested = {.image = checker->images[1], .base = checker->memory};
+    struct op op = build(sample, pass, type, &reference);
+    cpu_execute(checker->pool, &SCALAR_KERNELS, &op);
+    op = build(sample, pass, type, &tested);
+    device_fault fault = run_on_device(checker, &op, &tested);
+    double distance = specimen_distance(&tested, &reference);
+    result.passed = !fault && distance <= tolerance_of(sample, pass);
+    if (fault) {
+        snprintf(result.flaw, sizeof result.flaw, "%s", fault);
+        checker->device->backend->stream_sync(checker->device, checker->stream);
+    } else if (!result.passed) {
+        snprintf(result.flaw, sizeof result.flaw, "off by %.2g, where %.2g is allowed", distance,
+                 tolerance_of(sample, pass));
+    }
+    checker->scope->on_result(checker->scope->user, &result);
+}
+
+static bool is_left_out(const struct check_scope *scope, const struct check_case *sample,
+                        const struct pass *pass) {
+    /* Only products have kernels of their own for these passes. */
+    if (!pass->in_quick) return scope->quick || !sample->is_product;
+    if (!scope->quick) return false;
+    /* A prompt's experts take the scalar reference long, and use the kernel of matmul. */
+    if (sample->kind == OP_EXPERTS && pass->arithmetic == ARITHMETIC_MATRIX) return true;
+    return substitute_for(sample, pass) == SUBSTITUTE_NONE;
+}
+
+static void check_case(const struct checker *checker, const struct check_case *sample) {
+    for (const struct pass *pass = PASSES; pass < PASSES + sizeof PASSES / sizeof *PASSES; pass++) {
+        if (is_left_out(checker->scope, sample, pass)) continue;
+        if (!sample->is_product) check_one(checker, sample, pass, TYPE_F32);
+        for (uint32_t type = 0; sample->is_product && type < TYPE_ID_LIMIT; type++)
+            if (checker->scope->types >> type & 1 && type_info(type) && type_info(type)->dequantise)
+                check_one(checker, sample, pass, type);
+    }
+}
+
+device_fault check_kernels(struct device *device, const struct check_scope *scope) {
+    const struct backend *backend = device->backend;
+    struct checker checker = {
+        .device = device,
+        .scope = scope,
+        .pool = pool_create(&(struct device_settings){.threads = 1}),
+        .images = {aligned_alloc(256, SPECIMEN_BYTES), aligned_alloc(256, SPECIMEN_BYTES)}};
+    bool ready = checker.pool && checker.images[0] && checker.images[1];
+    device_fault fault = ready ? NULL : "out of host memory for checking the kernels";
+    if (!fault) fault = backend->stream_create(device, &checker.stream);
+    if (!fault) fault = backend->alloc(device, SPECIMEN_BYTES, &checker.memory);
+    for (size_t i = 0; !fault && i < CHECK_CASE_COUNT; i++) check_case(&checker, &CHECK_CASES[i]);
+    if (checker.stream) backend->stream_destroy(device, checker.stream);
+    if (checker.memory) backend->free(device, checker.memory);
+    if (checker.pool) pool_destroy(checker.pool);
+    free(checker.images[0]);
+    free(checker.images[1]);
+    return fault;
+}
