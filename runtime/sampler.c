@@ -1,5 +1,6 @@
 /* Chooses the next token from a row of logits. */
-#include "ds4pager/engine.h"
+#include "runtime/sampler.h"
+
 #include "offload/error.h"
 
 #include <math.h>
@@ -13,10 +14,17 @@ struct candidate {
     ds4p_token token;
 };
 
+struct leaning {
+    uint32_t times_chosen;
+    float bias;
+};
+
 struct ds4p_sampler {
     ds4p_sampler_options options;
     uint32_t vocabulary;
     uint64_t state;
+    float *adjusted;          /* the logits after penalties, biases and a filter */
+    struct leaning *leanings; /* for each token; NULL without penalties or biases */
     struct candidate candidates[];
 };
 
@@ -27,6 +35,32 @@ static ds4p_status check_options(const ds4p_sampler_options *options, ds4p_error
     if (!(options->top_p >= 0 && options->top_p <= 1 && options->min_p >= 0 && options->min_p <= 1))
         return fail(error, DS4P_INVALID, "top-p is %g and min-p %g; each must be from 0 to 1.",
                     options->top_p, options->min_p);
+    if (!(options->repeat_penalty >= 0 && isfinite(options->repeat_penalty) &&
+          isfinite(options->presence_penalty) && isfinite(options->frequency_penalty)))
+        return fail(error, DS4P_INVALID,
+                    "penalties must be finite, and the repeat penalty must not be negative.");
+    return DS4P_OK;
+}
+
+static ds4p_status prepare_adjustments(ds4p_sampler *sampler, ds4p_error *error) {
+    ds4p_sampler_options *options = &sampler->options;
+    sampler->adjusted = calloc(sampler->vocabulary, sizeof *sampler->adjusted);
+    if (!sampler->adjusted) return fail_out_of_memory(error);
+    if (options->repeat_penalty == 0) options->repeat_penalty = 1;
+    if (options->repeat_penalty == 1 && options->presence_penalty == 0 &&
+        options->frequency_penalty == 0 && options->bias_count == 0)
+        return DS4P_OK;
+    sampler->leanings = calloc(sampler->vocabulary, sizeof *sampler->leanings);
+    if (!sampler->leanings) return fail_out_of_memory(error);
+    for (size_t i = 0; options->biases && i < options->bias_count; i++) {
+        ds4p_bias bias = options->biases[i];
+        if ((uint32_t)bias.token >= sampler->vocabulary || !(bias.bias < INFINITY))
+            return fail(error, DS4P_INVALID,
+                        "token %d cannot have a bias of %g. This model's ids are 0 to %u.",
+                        bias.token, bias.bias, sampler->vocabulary - 1);
+        sampler->leanings[bias.token].bias += bias.bias;
+    }
+    options->biases = NULL;
     return DS4P_OK;
 }
 
@@ -40,10 +74,18 @@ ds4p_status ds4p_sampler_open(uint32_t vocabulary, const ds4p_sampler_options *o
     *sampler = malloc(sizeof **sampler + vocabulary * sizeof(struct candidate));
     if (!*sampler) return fail_out_of_memory(error);
     **sampler = (ds4p_sampler){.options = ours, .vocabulary = vocabulary, .state = ours.seed};
-    return DS4P_OK;
+    ds4p_status status = prepare_adjustments(*sampler, error);
+    if (status != DS4P_OK) {
+        ds4p_sampler_close(*sampler);
+        *sampler = NULL;
+    }
+    return status;
 }
 
 void ds4p_sampler_close(ds4p_sampler *sampler) {
+    if (!sampler) return;
+    free(sampler->adjusted);
+    free(sampler->leanings);
     free(sampler);
 }
 
@@ -133,14 +175,55 @@ static ds4p_token draw(ds4p_sampler *sampler, const float *logits, float peak) {
     return kept[chosen].token;
 }
 
-ds4p_status ds4p_sample(ds4p_sampler *sampler, const float *logits, ds4p_token *token,
-                        ds4p_error *error) {
-    if (!logits) return fail(error, DS4P_INVALID, "there are no logits. Evaluate a token first.");
+static const float *adjust(ds4p_sampler *sampler, const float *logits) {
+    const ds4p_sampler_options *options = &sampler->options;
+    if (!sampler->leanings) return logits;
+    for (uint32_t i = 0; i < sampler->vocabulary; i++) {
+        struct leaning leaning = sampler->leanings[i];
+        float logit = logits[i];
+        if (leaning.times_chosen > 0) {
+            logit = logit > 0 ? logit / options->repeat_penalty : logit * options->repeat_penalty;
+            logit -= options->presence_penalty +
+                     options->frequency_penalty * (float)leaning.times_chosen;
+        }
+        sampler->adjusted[i] = logit + leaning.bias;
+    }
+    return sampler->adjusted;
+}
+
+/* Negative if the logits are no distribution. */
+static ds4p_token choose(ds4p_sampler *sampler, const float *logits) {
     ds4p_token best = likeliest(logits, sampler->vocabulary);
-    if (best < 0)
+    return best >= 0 && sampler->options.temperature > 0 ? draw(sampler, logits, logits[best])
+                                                         : best;
+}
+
+ds4p_status sample_allowed(ds4p_sampler *sampler, const float *logits, struct token_filter filter,
+                           ds4p_token *token, ds4p_error *error) {
+    if (!logits) return fail(error, DS4P_INVALID, "there are no logits. Evaluate a token first.");
+    logits = adjust(sampler, logits);
+    ds4p_token chosen = choose(sampler, logits);
+    if (chosen < 0)
         return fail(error, DS4P_INVALID,
                     "the model's output is not a number, so its weights are probably damaged. "
                     "Check the file's SHA-256, or download it again.");
-    *token = sampler->options.temperature > 0 ? draw(sampler, logits, logits[best]) : best;
+    /* A model mostly keeps to what is allowed, so the whole vocabulary is seldom tried. */
+    if (filter.allows && !filter.allows(filter.user, chosen)) {
+        for (uint32_t i = 0; i < sampler->vocabulary; i++)
+            sampler->adjusted[i] =
+                filter.allows(filter.user, (ds4p_token)i) ? logits[i] : -INFINITY;
+        chosen = choose(sampler, sampler->adjusted);
+    }
+    if (chosen < 0)
+        return fail(error, DS4P_UNSUPPORTED,
+                    "no token of this model can continue the reply as its schema requires. "
+                    "Simplify the schema.");
+    if (sampler->leanings) sampler->leanings[chosen].times_chosen++;
+    *token = chosen;
     return DS4P_OK;
+}
+
+ds4p_status ds4p_sample(ds4p_sampler *sampler, const float *logits, ds4p_token *token,
+                        ds4p_error *error) {
+    return sample_allowed(sampler, logits, (struct token_filter){0}, token, error);
 }

@@ -42,26 +42,69 @@ typedef enum ds4p_role {
     DS4P_ROLE_USER = 0,
     DS4P_ROLE_ASSISTANT = 1,
     DS4P_ROLE_SYSTEM = 2,
+    DS4P_ROLE_TOOL = 3, /* a call's result; several follow the order of their calls */
 } ds4p_role;
 
 typedef enum ds4p_switch { DS4P_AUTO = 0, DS4P_ON = 1, DS4P_OFF = 2 } ds4p_switch;
+
+typedef struct ds4p_tool {
+    size_t size; /* also the stride of an array of tools */
+    const char *name;
+    const char *description; /* or NULL */
+    const char *parameters;  /* a JSON Schema, or NULL */
+    bool strict;             /* a call's arguments must fit it */
+} ds4p_tool;
+
+typedef struct ds4p_tool_call {
+    size_t size; /* also the stride of an array of calls */
+    const char *name;
+    const char *arguments; /* a JSON object */
+} ds4p_tool_call;
 
 typedef struct ds4p_message {
     size_t size; /* also the stride of an array of messages */
     ds4p_role role;
     const char *content;
-    const char *reasoning; /* of an earlier reply, or NULL */
+    const char *reasoning;       /* of an earlier reply, or NULL */
+    const ds4p_tool_call *calls; /* that it made */
+    size_t call_count;
 } ds4p_message;
+
+typedef enum ds4p_effort {
+    DS4P_EFFORT_DEFAULT = 0,
+    DS4P_EFFORT_LOW = 1,
+    DS4P_EFFORT_MEDIUM = 2,
+    DS4P_EFFORT_HIGH = 3,
+    DS4P_EFFORT_MAX = 4,
+} ds4p_effort;
+
+typedef enum ds4p_tool_choice {
+    DS4P_TOOLS_AUTO = 0,
+    DS4P_TOOLS_NONE = 1,
+    DS4P_TOOLS_REQUIRED = 2,
+} ds4p_tool_choice;
 
 typedef struct ds4p_chat {
     size_t size;
     const ds4p_message *messages;
     size_t message_count;
     ds4p_switch think;
+    ds4p_effort effort;       /* of thinking */
+    uint32_t thinking_budget; /* tokens, after which thinking is ended; by default, as `effort` */
+    const ds4p_tool *tools;
+    size_t tool_count;
+    ds4p_tool_choice tool_choice;
+    const char *tool_name; /* the only tool that may be called, or NULL */
+    bool one_call;         /* at most */
+    const char *schema;    /* a JSON Schema that the reply's text must fit, or NULL */
+    bool continues;        /* the last message is the start of the reply */
 } ds4p_chat;
 
 /* The name of the model's chat format, or NULL if it has none that we know. */
 const char *ds4p_chat_format(const ds4p_tokenizer *tokenizer);
+
+enum { DS4P_CAN_THINK = 1, DS4P_CAN_SKIP_THINKING = 2, DS4P_CAN_CALL_TOOLS = 4 };
+uint32_t ds4p_chat_abilities(const ds4p_tokenizer *tokenizer);
 
 /* The prompt that asks for the next reply, for the caller to free. Control tokens spelled out in a
  * message stay text. */
@@ -202,16 +245,27 @@ ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *err
 
 typedef struct ds4p_sampler ds4p_sampler;
 
-/* The filters apply in this order, then the temperature. Zero turns a filter off. */
+typedef struct ds4p_bias {
+    ds4p_token token;
+    float bias; /* added to its logit */
+} ds4p_bias;
+
+/* The penalties and biases apply first, then the filters in this order, then the temperature. Zero
+ * turns any off. */
 typedef struct ds4p_sampler_options {
     size_t size;
     uint32_t top_k;
     float top_p, min_p;
     float temperature; /* zero takes the likeliest token */
     uint64_t seed;
+    /* For tokens that this sampler has chosen: a logit is scaled toward less by the first, and
+     * loses the second once and the third for each time. */
+    float repeat_penalty, presence_penalty, frequency_penalty;
+    const ds4p_bias *biases;
+    size_t bias_count;
 } ds4p_sampler_options;
 
-/* Fills in all but `size` and `seed` with what the model's file suggests, or common defaults. */
+/* Fills in the filters and temperature that the model's file suggests, or common defaults. */
 void ds4p_model_suggest_sampling(const ds4p_model *model, ds4p_sampler_options *options);
 
 ds4p_status ds4p_sampler_open(uint32_t vocabulary, const ds4p_sampler_options *options,
@@ -220,6 +274,41 @@ ds4p_status ds4p_sampler_open(uint32_t vocabulary, const ds4p_sampler_options *o
 ds4p_status ds4p_sample(ds4p_sampler *sampler, const float *logits, ds4p_token *token,
                         ds4p_error *error);
 void ds4p_sampler_close(ds4p_sampler *sampler);
+
+/* ---- Replies ---- */
+
+/* Sorts the tokens of one reply into reasoning, text and tool calls. Until a token ends the reply:
+ * ds4p_reply_sample(), ds4p_reply_add(), ds4p_engine_eval(). Then ds4p_reply_end(). */
+typedef struct ds4p_reply ds4p_reply;
+
+typedef enum ds4p_part_kind {
+    DS4P_PART_TEXT = 0,
+    DS4P_PART_REASONING = 1,
+    DS4P_PART_CALL = 2, /* whole, and only at the end; a malformed call is text */
+} ds4p_part_kind;
+
+typedef struct ds4p_part {
+    ds4p_part_kind kind;
+    const char *text; /* valid UTF-8, with no NUL after it; a call's arguments as a JSON object */
+    size_t length;
+    const char *name; /* of a call's tool */
+} ds4p_part;
+
+typedef void ds4p_part_callback(void *user, const ds4p_part *part);
+
+/* `chat` is NULL for plain text. A schema with a keyword that would not be enforced is
+ * DS4P_UNSUPPORTED. The tokenizer must outlive the reply. */
+ds4p_status ds4p_reply_open(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat,
+                            ds4p_part_callback *on_part, void *user, ds4p_reply **reply,
+                            ds4p_error *error);
+/* As ds4p_sample(), within the chat's schema, choice of tools and thinking budget. */
+ds4p_status ds4p_reply_sample(ds4p_reply *reply, ds4p_sampler *sampler, const float *logits,
+                              ds4p_token *token, ds4p_error *error);
+/* These two call `on_part` with whatever has become certain. */
+ds4p_status ds4p_reply_add(ds4p_reply *reply, ds4p_token token, ds4p_error *error);
+ds4p_status ds4p_reply_end(ds4p_reply *reply, ds4p_error *error);
+uint32_t ds4p_reply_reasoning_tokens(const ds4p_reply *reply);
+void ds4p_reply_close(ds4p_reply *reply);
 
 #ifdef __cplusplus
 }

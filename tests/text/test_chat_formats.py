@@ -81,7 +81,7 @@ def assert_prompts(model, name, chats, texts, think=AUTO):
         ("qwen3", "qwen3", OFF, WITH_TAGS),
         ("qwen3_thinking_2507", "qwen3-thinking", ON, WITH_TAGS),
         ("qwen3_instruct_2507", "chatml", OFF, []),
-        ("qwen3_coder", "chatml", AUTO, []),
+        ("qwen3_coder", "qwen3-coder", AUTO, []),
     ],
 )
 def test_qwen3(tmp_path, source, name, think, chats):

@@ -1,0 +1,26 @@
+/* Reads JSON Schemas. `root` is the document that references point into. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+enum {
+    NULL_TYPE = 1,
+    BOOLEAN_TYPE = 2,
+    INTEGER_TYPE = 4,
+    FRACTION_TYPE = 8,
+    STRING_TYPE = 16,
+    ARRAY_TYPE = 32,
+    OBJECT_TYPE = 64,
+    ANY_TYPE = 127,
+};
+
+unsigned value_type(const json_t *value);
+
+/* What its `type` keyword allows: all if there is none, and none if it is not understood. */
+unsigned declared_types(const json_t *schema);
+/* Every type that it may admit, through references, alternatives and lists of values. */
+unsigned schema_types(const json_t *root, const json_t *schema);
+
+/* What a `$ref` such as "#/$defs/Node" points to, or NULL. */
+const json_t *schema_resolve(const json_t *root, const char *reference);
