@@ -5,6 +5,17 @@
 
 #include <stdlib.h>
 
+/* Experts reach the kernels aligned as they lie in the file. */
+static ds4p_status check_alignment(const struct gguf *gguf, const struct gguf_tensor *tensor,
+                                   ds4p_error *error) {
+    uint32_t block = type_info(tensor->type)->block_bytes;
+    uint32_t needed = block % 4 == 0 ? 4 : block % 2 == 0 ? 2 : 1;
+    if (tensor->offset % needed == 0) return DS4P_OK;
+    return fail(error, DS4P_BAD_FILE,
+                "%s is damaged: %.99s does not start at a multiple of %u bytes. Download it again.",
+                gguf->files[tensor->file].path, tensor->name, needed);
+}
+
 static ds4p_status locate_experts(ds4p_model *model, const struct network *network,
                                   ds4p_error *error) {
     const struct gguf *gguf = model->gguf;
@@ -21,6 +32,7 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
         for (int part = 0; part < EXPERT_PARTS; part++) {
             const struct moe_layer *layer = &network->moe[expert / network->experts];
             const struct gguf_tensor *tensor = layer->experts[part];
+            TRY(check_alignment(gguf, tensor, error));
             uint64_t bytes = expert_part_bytes(tensor), stride = layer->strides[part];
             model->ranges[expert * EXPERT_PARTS + part] =
                 (ds4p_range){.file = tensor->file,

@@ -113,6 +113,8 @@ static void rope_store(struct specimen *s, struct op *op, uint32_t tokens, enum 
     *store = (struct rope_store_op){.tokens = tokens,
                                     .position = POSITION,
                                     .heads = HEADS,
+                                    .rotary = HEAD_SIZE,
+                                    .magnitude = 1,
                                     .pairing = ROPE_HALVES,
                                     .epsilon = EPSILON};
     store->q = changed_in_place(s, values * HEADS);
@@ -133,6 +135,37 @@ static void attention(struct specimen *s, struct op *op, uint32_t tokens, enum t
     op->attention.q = inputs(s, values);
     op->attention.cache = filled_cache(s, tokens);
     op->attention.out = specimen_output(s, values);
+}
+
+static void gate(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t heads = (size_t)tokens * HEADS;
+    op->gate = (struct gate_op){.heads = heads,
+                                .head_size = HEAD_SIZE,
+                                .gate_stride = HEAD_SIZE,
+                                .curve = GATE_SILU,
+                                .epsilon = EPSILON};
+    op->gate.x = changed_in_place(s, heads * HEAD_SIZE);
+    op->gate.gates = inputs(s, heads * HEAD_SIZE);
+    op->gate.norm = gains(s, HEAD_SIZE);
+}
+
+/* From the start, since each backend keeps the state in an order of its own. */
+static void delta_net(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t heads = 2, channels = (2 + heads) * HEAD_SIZE;
+    struct delta_net_op *net = &op->delta_net;
+    *net = (struct delta_net_op){
+        .tokens = tokens, .key_heads = 1, .value_heads = heads, .size = HEAD_SIZE};
+    net->mixed = inputs(s, tokens * channels);
+    net->alpha = inputs(s, tokens * heads);
+    net->beta = inputs(s, tokens * heads);
+    net->taps = inputs(s, channels * DELTA_TAPS);
+    net->decay_rates = specimen_floats(s, heads, -0.5f, 0);
+    net->alpha_bias = inputs(s, heads);
+    net->history = specimen_blank(s, (DELTA_TAPS - 1) * channels * sizeof(float));
+    net->state = specimen_blank(s, heads * HEAD_SIZE * HEAD_SIZE * sizeof(float));
+    net->out = specimen_output(s, tokens * heads * HEAD_SIZE);
 }
 
 /* ---- DeepSeek V4 ---- */
@@ -245,6 +278,8 @@ const struct check_case CHECK_CASES[] = {
     {CASE(move, OP_MOVE)},
     {CASE(rope_store, OP_ROPE_STORE)},
     {CASE(attention, OP_ATTENTION), .uses_tiles = true},
+    {CASE(gate, OP_GATE)},
+    {CASE(delta_net, OP_DELTA_NET)},
     {CASE(v4_mix, OP_V4_MIX)},
     {CASE(v4_store, OP_V4_STORE), .rounds_rows = true},
     {CASE(v4_index, OP_V4_INDEX), .uses_tiles = true},

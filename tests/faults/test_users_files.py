@@ -6,6 +6,7 @@ import shutil
 import struct
 import subprocess
 
+import gguf
 import pytest
 from support.gguf_files import write_gguf
 from support.measure import assert_same_bits
@@ -104,6 +105,13 @@ def test_a_model_overwritten_in_use_stops_the_reply(program, small_model, tmp_pa
             file.write(b"GGUF")
         assert b"has been written to" in process.communicate(timeout=HANG_SECONDS)[1]
         assert process.returncode == 1
+
+
+def test_an_expert_at_an_odd_offset_is_refused(program, small_model, tmp_path):
+    tensors = gguf.GGUFReader(shutil.copy(small_model, tmp_path / "odd.gguf"), "r+").tensors
+    next(t for t in tensors if t.name == "blk.0.ffn_up_exps.weight").field.parts[-1][0] += 1
+    done = program.run(tmp_path / "odd.gguf", "-p", "hi", status=1)
+    assert "ffn_up_exps.weight does not start at a multiple of 4" in done.stderr
 
 
 def key(name, kind):

@@ -58,6 +58,12 @@ def hub_listing_seeds(_):
         yield f"{json.dumps(files)}\0{quant}".encode()
 
 
+def trace_seeds(_):
+    header = "# moe-trace v1 model=m layers=2 experts=8 topk=2\n"
+    yield f"{header}# prefill\n0 1 2 3\n# decode\n7 6 5 4\n\n1 2 1 2\n".encode()
+    yield f"{header}0\t1 2 3 \r\n".encode("utf-8-sig")
+
+
 def main(target, folder):
     with tempfile.TemporaryDirectory() as scratch:
         for index, seed in enumerate(globals()[f"{target}_seeds"](Path(scratch))):

@@ -29,6 +29,7 @@ def evaluate(program, model, monkeypatch):
     def on(wave, prompt, *options, generate=0):
         monkeypatch.setattr(runner, "DEVICE", "hip:0" if wave else "cpu")
         env = {"DS4P_MODULE_PATH": str(MODULES), "DS4P_SHIM_WAVE": str(wave)}
+        env["DS4P_KERNEL_CHECK"] = "off"
         return program.evaluate(model, prompt, "-c", 64, *options, generate=generate, env=env)
 
     return on

@@ -54,10 +54,19 @@ static void every_case_notices_a_kernel_that_does_nothing(void **state) {
     assert_int_equal(count.failures, count.cases);
 }
 
+static void every_operation_that_computes_has_a_case(void **state) {
+    (void)state;
+    uint64_t kinds = UINT64_C(1) << OP_DELAY;
+    for (size_t i = 0; i < CHECK_CASE_COUNT; i++) kinds |= UINT64_C(1) << CHECK_CASES[i].kind;
+    assert_int_equal(kinds & (kinds + 1), 0); /* no gap */
+    assert_true(kinds >> OP_V4_ATTENTION);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         KERNEL_TEST(sound_kernels_pass),
         KERNEL_TEST(every_case_notices_a_kernel_that_does_nothing),
+        KERNEL_TEST(every_operation_that_computes_has_a_case),
     };
     return RUN_KERNEL_TESTS(tests);
 }
