@@ -28,13 +28,13 @@ DEVICE float *find_head(const v4_index_op &op, uint32_t token, uint32_t head) {
 
 /* A warp for each head. A rounded head takes the place of its floats, laid out as a row. */
 __global__ void __launch_bounds__(THREADS) prepare_kernel(v4_index_op op) {
-    await_inputs();
     uint32_t head = blockIdx.y * WARPS + threadIdx.x / WARP, column = threadIdx.x % WARP * 4;
+    quad_turns turns = turns_at(column, op.rows, op.frequencies, (float)(op.position + blockIdx.x));
+    await_inputs();
     if (head >= op.heads) return;
     uint32_t size = op.rows.size;
     float *q = find_head(op, blockIdx.x, head);
-    float4 quad = turned(column < size ? load_quad(q + column) : zero_quad(), column, op.rows,
-                         op.frequencies, (float)(op.position + blockIdx.x));
+    float4 quad = turned(column < size ? load_quad(q + column) : zero_quad(), turns);
     if (op.rows.format == V4_ROWS_FP4)
         write_fp4(op.rows, reinterpret_cast<uint8_t *>(q), column, quad);
     else if (column < size)

@@ -5,14 +5,19 @@
 #include "kernels/gpu/collective.h"
 #include "kernels/gpu/quads.h"
 
-/* R(position, row), for the quad at `column`. */
+/* What R(position, row) does to the quad at `column`. It reads only weights. */
+DEVICE quad_turns turns_at(uint32_t column, const v4_rows &rows, const float *frequencies,
+                           float position) {
+    uint32_t plain = rows.size - rows.rotary;
+    if (column < plain || column >= rows.size) return {{1.0f, 0.0f}, {1.0f, 0.0f}};
+    frequencies += (column - plain) / 2;
+    return {turn_by(position * frequencies[0]), turn_by(position * frequencies[1])};
+}
+
 DEVICE float4 turned(float4 quad, uint32_t column, const v4_rows &rows, const float *frequencies,
                      float position) {
-    uint32_t plain = rows.size - rows.rotary;
-    if (column < plain || column >= rows.size) return quad;
-    turn_pair(quad.x, quad.y, position * frequencies[(column - plain) / 2]);
-    turn_pair(quad.z, quad.w, position * frequencies[(column - plain) / 2 + 1]);
-    return quad;
+    if (column < rows.size - rows.rotary) return quad;
+    return turned(quad, turns_at(column, rows, frequencies, position));
 }
 
 DEVICE float butterfly(float mine, uint32_t step) {

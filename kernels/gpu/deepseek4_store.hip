@@ -25,36 +25,60 @@ DEVICE void write_fp8(const v4_rows &rows, uint8_t *row, uint32_t column, float4
     }
 }
 
-/* Stores R(position, N(u) * norm) as row `index`. Threads past the end of the row bring zeros. */
-DEVICE void write_row(const v4_store_op &op, const v4_rows &rows, uint32_t index, uint32_t position,
-                      const float *norm, float4 u) {
+/* What a block needs to store R(position, N(u) * norm), for the thread's quad of u. */
+struct row_writer {
+    v4_rows rows;
+    uint8_t *row;
+    float4 norm;
+    quad_turns turns;
+};
+
+/* It reads only weights. */
+DEVICE row_writer writer_of(const v4_store_op &op, v4_rows rows, uint32_t index, uint32_t position,
+                            const float *norm) {
     uint32_t column = threadIdx.x * 4;
-    float4 weights = column < rows.size ? load_weight_quad(norm + column) : zero_quad();
-    float factor = inverse_rms(block_sum(add_dot(0.0f, u, u)), rows.size, op.epsilon);
-    u = turned(scaled(scaled(u, factor), weights), column, rows, op.frequencies, (float)position);
-    uint8_t *row = v4_row(&rows, index);
-    if (rows.format == V4_ROWS_FP8)
-        write_fp8(rows, row, column, u);
-    else if (rows.format == V4_ROWS_FP4)
-        write_fp4(rows, row, column, u);
-    else if (column < rows.size)
-        store_quad(reinterpret_cast<float *>(row) + column, u);
+    return {rows, v4_row(&rows, index),
+            column < rows.size ? load_weight_quad(norm + column) : zero_quad(),
+            turns_at(column, rows, op.frequencies, (float)position)};
+}
+
+/* Threads past the end of the row bring zeros. */
+DEVICE void write_row(const row_writer &to, float epsilon, float4 u) {
+    uint32_t column = threadIdx.x * 4;
+    float factor = inverse_rms(block_sum(add_dot(0.0f, u, u)), to.rows.size, epsilon);
+    u = turned(scaled(scaled(u, factor), to.norm), to.turns);
+    if (to.rows.format == V4_ROWS_FP8)
+        write_fp8(to.rows, to.row, column, u);
+    else if (to.rows.format == V4_ROWS_FP4)
+        write_fp4(to.rows, to.row, column, u);
+    else if (column < to.rows.size)
+        store_quad(reinterpret_cast<float *>(to.row) + column, u);
 }
 
 DEVICE void normalise_latent(const v4_store_op &op, uint32_t token) {
-    float *latent = op.latent + (size_t)token * op.latent_size, squares = 0.0f;
-    for (uint32_t i = threadIdx.x * 4; i < op.latent_size; i += THREADS * 4)
+    constexpr uint32_t HELD = 2, STEP = THREADS * 4; /* quads kept in registers, and their stride */
+    uint32_t first = threadIdx.x * 4, size = op.latent_size;
+    float4 norms[HELD] = {}, quads[HELD] = {};
+    for (uint32_t k = 0; k < HELD; k++)
+        if (first + k * STEP < size) norms[k] = load_weight_quad(op.latent_norm + first + k * STEP);
+    await_inputs();
+    if (token >= op.tokens) return;
+    float *latent = op.latent + (size_t)token * size, squares = 0.0f;
+    for (uint32_t k = 0; k < HELD; k++)
+        if (first + k * STEP < size) quads[k] = load_quad(latent + first + k * STEP);
+    for (float4 quad : quads) squares = add_dot(squares, quad, quad);
+#pragma unroll 1
+    for (uint32_t i = first + HELD * STEP; i < size; i += STEP)
         squares = add_dot(squares, load_quad(latent + i), load_quad(latent + i));
-    float factor = inverse_rms(block_sum(squares), op.latent_size, op.epsilon);
-    for (uint32_t i = threadIdx.x * 4; i < op.latent_size; i += THREADS * 4)
+
+    float factor = inverse_rms(block_sum(squares), size, op.epsilon);
+    for (uint32_t k = 0; k < HELD; k++)
+        if (first + k * STEP < size)
+            store_quad(latent + first + k * STEP, scaled(scaled(quads[k], factor), norms[k]));
+#pragma unroll 1
+    for (uint32_t i = first + HELD * STEP; i < size; i += STEP)
         store_quad(latent + i, scaled(scaled(load_quad(latent + i), factor),
                                       load_weight_quad(op.latent_norm + i)));
-}
-
-DEVICE void append_to_window(const v4_store_op &op, uint32_t token) {
-    uint32_t column = threadIdx.x * 4, size = op.window.size, position = op.position + token;
-    float4 kv = column < size ? load_quad(op.kv + (size_t)token * size + column) : zero_quad();
-    write_row(op, op.window, position, position, op.kv_norm, kv);
 }
 
 /* Takes this step's share of a row, for the thread's four channels. Gives their means if that
@@ -70,7 +94,7 @@ DEVICE float4 pool_channels(const v4_store_op &op, const v4_compressor &c, uint3
         pools[i] = v4_pool_empty();
         if (begin < op.position) pools[i] = kept[i];
     }
-#pragma unroll 2
+#pragma unroll 1
     for (uint32_t t = max(begin, op.position); t < end; t++) {
         uint32_t channel = c.overlap && t >= own ? size + column : column;
         size_t at = (size_t)(t - op.position) * width + channel;
@@ -91,24 +115,32 @@ DEVICE float4 pool_channels(const v4_store_op &op, const v4_compressor &c, uint3
 
 /* A block for each row that the step touches. Only the first two rows can be waiting in a pool, so
  * their blocks also take the unfinished rows, each the one that will wait in the same pool. */
-DEVICE void compress(const v4_store_op &op, const v4_compressor &c) {
-    uint32_t row = op.position / c.ratio + blockIdx.x;
-    uint32_t finished = (op.position + op.tokens) / c.ratio;
-    if (row < finished)
-        write_row(op, c.rows, row, row * c.ratio, c.norm, pool_channels(op, c, row));
-    if (blockIdx.x < 2) pool_channels(op, c, finished + (finished + row) % 2);
+DEVICE float4 compress(const v4_store_op &op, const v4_compressor &c, uint32_t row,
+                       uint32_t finished) {
+    float4 means = zero_quad();
+#pragma unroll 1
+    for (uint32_t pass = row < finished ? 0 : 1; pass < (blockIdx.x < 2 ? 2 : 1); pass++) {
+        float4 given = pool_channels(op, c, pass == 0 ? row : finished + (finished + row) % 2);
+        if (pass == 0) means = given;
+    }
+    return means;
 }
 
 __global__ void __launch_bounds__(THREADS) store_kernel(v4_store_op op) {
+    if (blockIdx.y == JOB_LATENT) return normalise_latent(op, blockIdx.x);
+    bool compresses = blockIdx.y >= JOB_FIRST_COMPRESSOR;
+    v4_compressor c = blockIdx.y > JOB_FIRST_COMPRESSOR ? op.compressors[1] : op.compressors[0];
+    uint32_t ratio = compresses ? c.ratio : 1, column = threadIdx.x * 4;
+    uint32_t row = op.position / ratio + blockIdx.x, finished = (op.position + op.tokens) / ratio;
+    row_writer writer = writer_of(op, compresses ? c.rows : op.window, row, row * ratio,
+                                  compresses ? c.norm : op.kv_norm);
     await_inputs();
-    if (blockIdx.y >= JOB_FIRST_COMPRESSOR)
-        compress(op, op.compressors[blockIdx.y - JOB_FIRST_COMPRESSOR]);
-    else if (blockIdx.x >= op.tokens)
-        return;
-    else if (blockIdx.y == JOB_WINDOW)
-        append_to_window(op, blockIdx.x);
-    else
-        normalise_latent(op, blockIdx.x);
+    float4 u = zero_quad();
+    if (compresses)
+        u = compress(op, c, row, finished);
+    else if (row < finished && column < op.window.size)
+        u = load_quad(op.kv + (size_t)blockIdx.x * op.window.size + column);
+    if (row < finished) write_row(writer, op.epsilon, u);
 }
 
 } // namespace

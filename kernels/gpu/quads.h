@@ -53,14 +53,34 @@ DEVICE float inverse_rms(float squares, uint32_t count, float epsilon) {
     return 1.0f / sqrtf(squares / (float)count + epsilon);
 }
 
-DEVICE void turn_pair(float &u, float &v, float angle) {
+/* The cosine and the sine. */
+DEVICE float2 turn_by(float angle) {
     /* sincosf() needs scratch memory for large angles. Whole turns drop out exactly here, with
      * 1 / pi in two parts. */
     constexpr double PER_RADIAN = 0.31830988618379067154;
     constexpr float HIGH = (float)PER_RADIAN, LOW = (float)(PER_RADIAN - HIGH);
     float whole = 2.0f * rintf(angle * (HIGH / 2)), sine, cosine;
     sincospif(fmaf(angle, LOW, fmaf(angle, HIGH, -whole)), &sine, &cosine);
-    float turned = u * cosine - v * sine;
-    v = u * sine + v * cosine;
+    return make_float2(cosine, sine);
+}
+
+DEVICE void turn_pair(float &u, float &v, float2 turn) {
+    float turned = u * turn.x - v * turn.y;
+    v = u * turn.y + v * turn.x;
     u = turned;
+}
+
+DEVICE void turn_pair(float &u, float &v, float angle) {
+    turn_pair(u, v, turn_by(angle));
+}
+
+/* A turn for each pair of a quad. */
+struct alignas(16) quad_turns {
+    float2 front, back;
+};
+
+DEVICE float4 turned(float4 quad, quad_turns turns) {
+    turn_pair(quad.x, quad.y, turns.front);
+    turn_pair(quad.z, quad.w, turns.back);
+    return quad;
 }
