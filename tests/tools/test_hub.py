@@ -7,9 +7,10 @@ import time
 
 import huggingface_hub
 import pytest
+from gguf import GGMLQuantizationType as Type
 from mock_hub import REPOSITORY, MockHub, cut_after
 from processes import only_error, read_until, started
-from support.gguf_files import write_gguf
+from support.gguf_files import Tensor, write_gguf
 from support.program import DEVICE, EXECUTABLE, HANG_SECONDS
 from support.small_model import small_metadata, small_tensors
 
@@ -91,6 +92,43 @@ def test_all_shards_are_fetched_and_run(program, hub, small_model, tmp_path):
 
     del hub.files[max(shards)]
     assert "only 2 of the 3 shards" in only_error(fetch(program, "Q8_0", status=1))
+
+
+def offer_large_model(program, hub, folder, metadata, tensors):
+    """Three shards, the last padded until the download counts as large."""
+    folder.mkdir()
+    write_gguf(folder / "m.gguf", metadata, tensors, tensors_per_shard=15)
+    hub.files = {f"big/{path.name}": path.read_bytes() for path in folder.iterdir()}
+    hub.files[max(hub.files)] += bytes(48 << 20)
+    (folder / "tmp").mkdir()
+    program.environment["TMPDIR"] = str(folder / "tmp")
+
+
+@pytest.mark.parametrize(
+    ("keys", "kind", "words"),
+    [
+        ({"general.architecture": "qwen4exp"}, Type.Q8_0, ['"qwen4exp"', "qwen35moe"]),
+        ({"tokenizer.ggml.pre": "glm4"}, Type.Q8_0, ['"glm4"', "qwen2"]),
+        ({}, Type.TQ2_0, ["blk.2.ffn_down_exps.weight", "TQ2_0", "Q4_K"]),
+    ],
+    ids=["architecture", "tokenizer", "type"],
+)
+def test_what_is_unsupported_is_named_before_a_large_download(
+    program, hub, tmp_path, keys, kind, words
+):
+    tensors, last = small_tensors(), "blk.2.ffn_down_exps.weight"
+    tensors[last] = Tensor.of(tensors[last].values(), kind)
+    offer_large_model(program, hub, tmp_path / "split", small_metadata() | keys, tensors)
+    message = only_error(fetch(program, status=1))
+    assert all(word in message for word in [*words, "m-00001-of-00003.gguf", "not downloaded"])
+    assert str(tmp_path) not in message
+    assert not blobs(hub) and not list((tmp_path / "split/tmp").iterdir())
+
+
+def test_a_supported_model_passes_that_check(program, hub, tmp_path):
+    offer_large_model(program, hub, tmp_path / "split", small_metadata(), small_tensors())
+    assert "warning" not in fetch(program).stderr
+    assert len(hub.downloads()) == 2 * len(hub.files) and cached(hub) == hub.files
 
 
 @pytest.mark.parametrize(

@@ -153,12 +153,17 @@ static enum outcome create(const char *path, int *fd) {
     return *fd < 0 ? fail_on(path, errno) : DONE;
 }
 
+enum outcome download_target(const struct repository *repository, const char *commit,
+                             const struct hub_file *file, char target[PATH_MAX]) {
+    char escaped[PATH_MAX];
+    if (!http_escape_path(file->path, escaped))
+        return failed("the name %.100s... is too long.", file->path);
+    return path_format(target, "/%s/resolve/%s/%s", repository->name, commit, escaped);
+}
+
 static enum outcome transfer(struct download *download) {
-    char escaped[PATH_MAX], target[PATH_MAX];
-    if (!http_escape_path(download->file->path, escaped))
-        return failed("the name %.100s... is too long.", download->file->path);
-    TRY(path_format(target, "/%s/resolve/%s/%s", download->repository->name, download->commit,
-                    escaped));
+    char target[PATH_MAX];
+    TRY(download_target(download->repository, download->commit, download->file, target));
     TRY(create(download->partial, &download->fd));
     enum outcome outcome = read_earlier_part(download);
     if (outcome == DONE) outcome = receive(download, target);

@@ -2,6 +2,7 @@
 
 #include "tools/hub/choice.h"
 #include "tools/hub/download.h"
+#include "tools/hub/preview.h"
 #include "tools/units.h"
 
 #include <dirent.h>
@@ -121,6 +122,7 @@ static enum outcome use_hub(struct fetch *fetch) {
     struct listing *listing = &fetch->listing;
     if (!choice_make(listing, fetch->quant))
         return choice_explain(listing, fetch->repository.name, fetch->quant);
+    TRY(preview_model(&fetch->repository, listing));
     TRY(announce(fetch));
     for (size_t i = 0; i < listing->count; i++) {
         char task[64] = "Downloading";

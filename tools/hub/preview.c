@@ -1,0 +1,103 @@
+/* The engine itself judges the model. It is shown sparse files that have the real ones' names,
+ * sizes and first bytes, which is all that opening a model reads. */
+#include "tools/hub/preview.h"
+
+#include "ds4pager/engine.h"
+#include "tools/hub/download.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    /* The first shard's header holds the vocabulary, at some 60 bytes a token. */
+    FIRST_HEADER_BYTES = 24 << 20,
+    LATER_HEADER_BYTES = 1 << 20,
+    LARGE_DOWNLOAD_BYTES = 2 * FIRST_HEADER_BYTES,
+};
+
+struct stand_in {
+    int fd;
+    uint64_t have, wanted;
+};
+
+static enum outcome stand_in_path(const char *folder, const struct hub_file *file,
+                                  char path[PATH_MAX]) {
+    const char *slash = strrchr(file->path, '/');
+    return path_format(path, "%s/%s", folder, slash ? slash + 1 : file->path);
+}
+
+static bool on_bytes(void *user, uint64_t offset, const char *bytes, size_t length) {
+    struct stand_in *copy = user;
+    if (file_write_all(copy->fd, bytes, length) != 0) return false;
+    copy->have = offset + length;
+    return copy->have < copy->wanted;
+}
+
+static enum outcome make_stand_in(const struct repository *repository,
+                                  const struct listing *listing, size_t index, const char *folder) {
+    const struct hub_file *file = &listing->files[index];
+    char path[PATH_MAX], target[PATH_MAX];
+    TRY(stand_in_path(folder, file, path));
+    TRY(download_target(repository, listing->commit, file, target));
+    uint64_t header = index == 0 ? FIRST_HEADER_BYTES : LATER_HEADER_BYTES;
+    struct stand_in copy = {.fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
+                            .wanted = file->size < header ? file->size : header};
+    if (copy.fd < 0) return FAILED;
+    struct http_request request = {.target = target, .on_bytes = on_bytes, .user = &copy};
+    enum outcome outcome = http_get(repository, &request);
+    if (outcome != INTERRUPTED)
+        outcome =
+            copy.have >= copy.wanted && ftruncate(copy.fd, (off_t)file->size) == 0 ? DONE : FAILED;
+    close(copy.fd);
+    return outcome;
+}
+
+static enum outcome judge(const struct listing *listing, const char *folder) {
+    char path[PATH_MAX];
+    TRY(stand_in_path(folder, &listing->files[0], path));
+    ds4p_model *model;
+    ds4p_error error;
+    ds4p_status status = ds4p_model_open(path, &model, &error);
+    ds4p_model_close(model);
+    if (status != DS4P_UNSUPPORTED) return DONE;
+    size_t length = strlen(folder);
+    bool names_stand_in = strncmp(error.message, folder, length) == 0;
+    return failed("%s It was not downloaded.", error.message + (names_stand_in ? length + 1 : 0));
+}
+
+static enum outcome preview_in(const struct repository *repository, const struct listing *listing,
+                               const char *folder) {
+    for (size_t i = 0; i < listing->count; i++) {
+        enum outcome outcome = make_stand_in(repository, listing, i, folder);
+        if (outcome == INTERRUPTED) return outcome;
+        if (outcome == DONE) continue;
+        console_complain("warning: cannot check the header of %s before downloading it.",
+                         listing->files[i].path);
+        return DONE;
+    }
+    return judge(listing, folder);
+}
+
+enum outcome preview_model(const struct repository *repository, const struct listing *listing) {
+    double left = 0;
+    for (size_t i = 0; i < listing->count; i++)
+        left += (double)download_bytes_left(repository, &listing->files[i]);
+    if (left < LARGE_DOWNLOAD_BYTES) return DONE;
+
+    const char *temporary = environment("TMPDIR");
+    char folder[PATH_MAX], path[PATH_MAX];
+    TRY(path_format(folder, "%s/ds4-pager-XXXXXX", temporary ? temporary : "/tmp"));
+    if (!mkdtemp(folder)) {
+        console_complain("warning: cannot check the model before downloading it: %s: %s.", folder,
+                         strerror(errno));
+        return DONE;
+    }
+    enum outcome outcome = preview_in(repository, listing, folder);
+    for (size_t i = 0; i < listing->count; i++)
+        if (stand_in_path(folder, &listing->files[i], path) == DONE) unlink(path);
+    rmdir(folder);
+    return outcome;
+}
