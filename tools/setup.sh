@@ -53,7 +53,8 @@ install_build_tools() {
         file:/etc/ssl/certs/ca-certificates.crt=ca-certificates \
         library:liburing=liburing-dev library:hwloc=libhwloc-dev library:jansson=libjansson-dev \
         library:jemalloc=libjemalloc-dev library:libpcre2-8=libpcre2-dev library:libmd=libmd-dev \
-        library:libutf8proc=libutf8proc-dev library:libcurl=libcurl4-openssl-dev "$@"
+        library:libutf8proc=libutf8proc-dev library:libcurl=libcurl4-openssl-dev \
+        library:libmicrohttpd=libmicrohttpd-dev library:libedit=libedit-dev "$@"
 }
 
 # install_python VENV PACKAGE...: at the versions in tests/requirements.txt.

@@ -84,7 +84,11 @@ def test_parsing_does_not_depend_on_where_the_stream_is_cut(tmp_path, name):
 
 @pytest.mark.parametrize("name", TWO_CALLS)
 def test_a_malformed_call_is_text(tmp_path, name):
-    model, calls, thinking = FAMILIES[name].write(tmp_path), TWO_CALLS[name], FAMILIES[name].thinking
+    model, calls, thinking = (
+        FAMILIES[name].write(tmp_path),
+        TWO_CALLS[name],
+        FAMILIES[name].thinking,
+    )
     first = calls[: calls.index("flag")]
     texts = [f"x{first[:end]}" for end in range(1, len(first), 23)]
     texts.append("x" + calls.replace('"f"', '"g"').replace("=f>", "=g>").replace("now", "new"))
@@ -97,7 +101,9 @@ def babble(tmp_path, name, count=12, tools=(), **fields):
     """What a model that knows nothing says within the constraints, without its reasoning."""
     family = FAMILIES[name]
     urged = "</think></｜DSML｜parameter></parameter><tool_call><|tool_call|>"
-    requests = [driver_request(QUESTION, tools, urged=urged, seed=i, **fields) for i in range(count)]
+    requests = [
+        driver_request(QUESTION, tools, urged=urged, seed=i, **fields) for i in range(count)
+    ]
     answers = ask(family.write(tmp_path), requests)
     assert [answer for answer in answers if "error" in answer] == []
     return [[part for part in answer["parts"] if part[0] != "reasoning"] for answer in answers]

@@ -30,7 +30,9 @@ class Family:
         keys["tokens"] += [*self.markup, *self.words]
         keys["token_type"] += [4] * len(self.markup) + [1] * len(self.words)
         if BOS in self.markup:
-            keys |= {f"{k}_token_id": keys["tokens"].index(t) for k, t in [("bos", BOS), ("eos", EOS)]}
+            keys |= {
+                f"{k}_token_id": keys["tokens"].index(t) for k, t in [("bos", BOS), ("eos", EOS)]
+            }
         return write_vocabulary(folder, keys, self.architecture, template or self.detected_by)
 
 

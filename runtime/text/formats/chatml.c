@@ -2,6 +2,7 @@
 #include "runtime/text/formats/chatml.h"
 
 #include <string.h>
+#include <utf8proc.h>
 
 static const struct call_syntax json_in_tags = {
     .open = "<tool_call>",
@@ -27,9 +28,25 @@ static const struct reply_syntax optional_thinking = {
     .think_close = "</think>",
 };
 
+/* As Python's str.isspace(). */
+static bool is_white(utf8proc_int32_t character) {
+    const utf8proc_property_t *property = utf8proc_get_property(character);
+    return property->category == UTF8PROC_CATEGORY_ZS ||
+           property->bidi_class == UTF8PROC_BIDI_CLASS_WS ||
+           property->bidi_class == UTF8PROC_BIDI_CLASS_B ||
+           property->bidi_class == UTF8PROC_BIDI_CLASS_S;
+}
+
 struct text_range trimmed(const char *text) {
-    struct text_range range = {text + strspn(text, WHITE_SPACE), strchr(text, '\0')};
-    while (range.end > range.start && strchr(WHITE_SPACE, range.end[-1])) range.end--;
+    struct text_range range = {text, text};
+    for (const char *at = text; *at;) {
+        utf8proc_int32_t character;
+        utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)at, -1, &character);
+        bool keeps = length < 0 || !is_white(character);
+        if (keeps && range.start == range.end) range.start = at;
+        at += length > 0 ? length : 1;
+        if (keeps) range.end = at;
+    }
     return range;
 }
 

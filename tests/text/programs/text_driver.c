@@ -147,7 +147,7 @@ static ds4p_status babble(const ds4p_tokenizer *tokenizer, ds4p_reply *reply, ds
     for (int step = 0; step < MAX_REPLY; step++) {
         for (ds4p_token id = 0; id < (ds4p_token)ds4p_token_count(tokenizer); id++) {
             const char *text = ds4p_token_text(tokenizer, id, NULL);
-            logits[id] = *text && strchr("\"]},\\", *text) ? 3 : 0;
+            logits[id] = *text && strchr("\"]},/\\", *text) ? 3 : 0;
             if (ds4p_token_ends_reply(tokenizer, id)) logits[id] = 2;
             if (*text && strstr(urged, text) && text[1]) logits[id] = 4;
         }
