@@ -44,6 +44,9 @@ device_fault multiply_vectors(const queue &on, batch &work);
 /* For any batch. `scratch` holds the rounded input, if `rounds`. */
 device_fault multiply_tiles(const queue &on, const batch &work, bool rounds, void *scratch);
 
+/* For any batch under ARITHMETIC_MATRIX. `scratch` holds the input as halves. */
+device_fault multiply_matrices(const queue &on, batch &work, void *scratch);
+
 static __host__ __device__ inline uint32_t tasks_of(const batch_part &part) {
     return divide_up(part.rows, part.task_rows);
 }
@@ -85,6 +88,18 @@ DEVICE task find_task(const place &at, uint32_t index) {
     return {{first, part.up ? part.up + offset : first + (paired ? part.row_bytes : 0)}};
 }
 
+/* Turns a row's sum into its output. `up` counts only for FINISH_GATE_UP. */
+DEVICE void finish_row(const batch &work, const place &at, uint32_t row, uint32_t use, float sum,
+                       float up) {
+    float *out = at.part.out + ((size_t)use * work.groups + at.group) * at.part.rows + row;
+    if (work.finishing == FINISH_STORE)
+        *out = work.scale * sum;
+    else if (work.finishing == FINISH_ADD)
+        *out += work.scale * sum;
+    else
+        *out = swiglu(work.finishing == FINISH_GATE_UP ? sum : *out, up, work.limit);
+}
+
 /* The whole warp calls this with its lanes of a task's two rows. */
 DEVICE void finish_task(const batch &work, const place &at, uint32_t index, uint32_t use,
                         float first, float second) {
@@ -93,12 +108,5 @@ DEVICE void finish_task(const batch &work, const place &at, uint32_t index, uint
     uint32_t lane = threadIdx.x % WARP, which = lane / (WARP / 2);
     uint32_t row = index * at.part.task_rows + which;
     if (lane % (WARP / 2) != 0 || which >= at.part.task_rows || row >= at.part.rows) return;
-
-    float *out = at.part.out + ((size_t)use * work.groups + at.group) * at.part.rows + row;
-    if (work.finishing == FINISH_STORE)
-        *out = work.scale * sum;
-    else if (work.finishing == FINISH_ADD)
-        *out += work.scale * sum;
-    else
-        *out = swiglu(work.finishing == FINISH_GATE_UP ? sum : *out, up, work.limit);
+    finish_row(work, at, row, use, sum, up);
 }

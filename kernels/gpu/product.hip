@@ -24,6 +24,7 @@ device_fault multiply(const queue &on, batch &work, arithmetic kind, void *scrat
         work.parts[i].row_bytes = work.cols / layout.block_values * layout.block_bytes;
     }
     if (work.count == 0) return nullptr;
+    if (kind == ARITHMETIC_MATRIX) return multiply_matrices(on, work, scratch);
     if (kind == ARITHMETIC_DECODE && !on.portable_vectors && suits_vector_kernel(work))
         return multiply_vectors(on, work);
     return multiply_tiles(on, work, kind != ARITHMETIC_FLOAT, scratch);

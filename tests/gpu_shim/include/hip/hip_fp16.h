@@ -20,3 +20,24 @@ inline __half __ushort_as_half(uint16_t bits) {
 inline uint16_t __half_as_ushort(__half value) {
     return __builtin_bit_cast(uint16_t, value);
 }
+
+struct __half2 {
+    __half x, y;
+};
+
+inline __half2 __halves2half2(__half x, __half y) {
+    return {x, y};
+}
+
+inline __half2 __floats2half2_rn(float x, float y) {
+    return {__float2half_rn(x), __float2half_rn(y)};
+}
+
+inline __half2 __hsub2(__half2 a, __half2 b) {
+    return __floats2half2_rn(float{a.x} - b.x, float{a.y} - b.y);
+}
+
+/* This rounds twice, which matters only within 2^-24 of a tie. */
+inline __half2 __hfma2(__half2 a, __half2 b, __half2 c) {
+    return __floats2half2_rn(float{a.x} * b.x + c.x, float{a.y} * b.y + c.y);
+}
