@@ -1,4 +1,5 @@
 /* Causal attention over a cache of keys and values. */
+#include "kernels/gpu/attention/matrix.h"
 #include "kernels/gpu/attention/split.h"
 #include "kernels/gpu/attention/tiled.h"
 
@@ -13,6 +14,10 @@ struct half_format {
 
     __device__ quad_pair expand(const raw &halves, uint32_t) const {
         return {quad_from_halves(halves.x, halves.y), quad_from_halves(halves.z, halves.w)};
+    }
+
+    __device__ half_octet halves(const raw &from, uint32_t) const {
+        return {{from.x, from.y, from.z, from.w}};
     }
 };
 
@@ -69,6 +74,9 @@ device_fault attend(const queue &on, const op &work) {
                                         op.window,
                                         cache.ring};
     bool narrow = cache.head_size <= ATTENTION_MAX_HEAD_SIZE / 2;
+    if constexpr (FITS_HALVES<Format>)
+        if (work.arithmetic == ARITHMETIC_MATRIX)
+            return narrow ? attend_by_matrices<1>(on, problem) : attend_by_matrices<2>(on, problem);
     if (work.arithmetic != ARITHMETIC_DECODE)
         return narrow ? attend_in_tiles<1>(on, problem) : attend_in_tiles<2>(on, problem);
     return narrow ? attend_in_splits<WARP / 2, 1>(on, problem, work.scratch)

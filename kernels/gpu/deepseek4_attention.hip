@@ -1,4 +1,5 @@
 /* DeepSeek V4's attention over a window and compressed rows. */
+#include "kernels/gpu/attention/matrix.h"
 #include "kernels/gpu/attention/split.h"
 #include "kernels/gpu/attention/tiled.h"
 #include "kernels/gpu/deepseek4_rows.h"
@@ -35,6 +36,16 @@ struct fp8_format {
                           coded ? v4_scale_value(from.scale) * 256.0f : 1.0f);
         };
         return {quad(from.first.x, from.first), quad(from.first.y, from.second)};
+    }
+
+    __device__ half_octet halves(const raw &from, uint32_t column) const {
+        if (column >= plain) return {{from.first.x, from.first.y, from.second.x, from.second.y}};
+        float factor = v4_scale_value(from.scale) * 256.0f;
+        auto pair = [factors = round_pair(factor, factor)](uint32_t codes) {
+            return fma_pairs(as_halves(codes), factors, 0);
+        };
+        return {{pair(from.first.x), pair(from.first.x >> 16), pair(from.first.y),
+                 pair(from.first.y >> 16)}};
     }
 };
 
@@ -87,6 +98,9 @@ device_fault attend(const queue &on, const op &work, Format format) {
         {op.q, op.q, op.tokens, op.heads, size, op.heads, 1.0f / sqrtf((float)size)}, format, op};
     if (work.arithmetic == ARITHMETIC_DECODE)
         return attend_in_splits<WARP, V4_MAX_HEAD_SIZE / WARP / 8>(on, problem, work.scratch);
+    if constexpr (FITS_HALVES<Format>)
+        if (work.arithmetic == ARITHMETIC_MATRIX)
+            return attend_by_matrices<V4_MAX_HEAD_SIZE / 128>(on, problem);
     return attend_in_tiles<V4_MAX_HEAD_SIZE / WARP / 4>(on, problem);
 }
 

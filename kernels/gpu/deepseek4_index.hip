@@ -2,6 +2,7 @@
  *
  * Twice an FP4 value is a small integer, so rounded rows are scored with integer dot products. */
 #include "kernels/gpu/deepseek4_rows.h"
+#include "kernels/gpu/deepseek4_scores.h"
 #include "kernels/gpu/weights/mxfp4.h"
 
 namespace {
@@ -11,20 +12,6 @@ constexpr uint32_t GROUPS = V4_MAX_INDEX_SIZE / V4_FP4_GROUP, GROUP_WORDS = V4_F
 constexpr uint32_t LANE_ROWS = 2, BLOCK_ROWS = LANE_ROWS * WARP, BLOCK_TOKENS = 8;
 constexpr uint32_t SELECT_THREADS = 1024, DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS;
 static_assert(DIGITS == 2 * SELECT_THREADS);
-
-/* The v4_score_rank() of every row, for a run of tokens. */
-struct rank_tile {
-    uint32_t *ranks; /* [tokens][stride] */
-    uint32_t first_token, tokens, stride;
-};
-
-__host__ __device__ uint32_t visible_rows(const v4_index_op &op, uint32_t token) {
-    return (op.position + token + 1) / op.ratio;
-}
-
-DEVICE float *find_head(const v4_index_op &op, uint32_t token, uint32_t head) {
-    return op.q + ((size_t)token * op.heads + head) * op.rows.size;
-}
 
 /* A warp for each head. A rounded head takes the place of its floats, laid out as a row. */
 __global__ void __launch_bounds__(THREADS) prepare_kernel(v4_index_op op) {
@@ -225,10 +212,12 @@ __global__ void __launch_bounds__(SELECT_THREADS) select_kernel(v4_index_op op, 
     }
 }
 
-device_fault score_tile(const queue &on, const v4_index_op &op, const rank_tile &tile) {
+device_fault score_tile(const queue &on, const op &work, const rank_tile &tile) {
+    const v4_index_op &op = work.v4_index;
     if (op.rows.format == V4_ROWS_FLOAT)
         return launch(on, score_floats_kernel, dim3(divide_up(tile.stride, THREADS), tile.tokens),
                       THREADS, op, tile);
+    if (work.arithmetic == ARITHMETIC_MATRIX) return score_by_matrices(on, op, tile);
     dim3 grid(tile.stride / BLOCK_ROWS, divide_up(tile.tokens, BLOCK_TOKENS));
     return launch(on, score_fp4_kernel, grid, THREADS, op, tile);
 }
@@ -243,7 +232,7 @@ device_fault launch_v4_index(const queue &on, const op &work) {
         uint32_t rows = visible_rows(op, first + tokens - 1);
         rank_tile tile = {static_cast<uint32_t *>(work.scratch), first, tokens,
                           divide_up(rows, BLOCK_ROWS) * BLOCK_ROWS};
-        if (rows > op.top_k) TRY(score_tile(on, op, tile));
+        if (rows > op.top_k) TRY(score_tile(on, work, tile));
         TRY(launch(on, select_kernel, tokens, SELECT_THREADS, op, tile));
     }
     return nullptr;

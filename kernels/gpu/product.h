@@ -96,8 +96,10 @@ DEVICE void finish_row(const batch &work, const place &at, uint32_t row, uint32_
         *out = work.scale * sum;
     else if (work.finishing == FINISH_ADD)
         *out += work.scale * sum;
-    else
-        *out = swiglu(work.finishing == FINISH_GATE_UP ? sum : *out, up, work.limit);
+    else {
+        bool both = work.finishing == FINISH_GATE_UP;
+        *out = swiglu(both ? sum : *out, both ? up : sum, work.limit);
+    }
 }
 
 /* The whole warp calls this with its lanes of a task's two rows. */

@@ -46,9 +46,9 @@ __global__ void __launch_bounds__(THREADS) halve_kernel(const batch work, half_i
     uint32_t exponent = scale_exponent(block_max(peak));
     float factor = float_from_bits((254 - exponent) << 23);
     for (uint32_t i = threadIdx.x * OCTET_VALUES; i < work.cols; i += blockDim.x * OCTET_VALUES)
-        store_halves(to.halves + stretch * work.cols + i,
-                     round_quads(scaled(load_quad(x + i), factor),
-                                 scaled(load_quad(x + i + 4), factor)));
+        store_halves(
+            to.halves + stretch * work.cols + i,
+            round_quads(scaled(load_quad(x + i), factor), scaled(load_quad(x + i + 4), factor)));
     if (threadIdx.x == 0) to.scales[stretch] = float_from_bits(exponent << 23);
 }
 
@@ -86,7 +86,7 @@ DEVICE uint32_t use_of_line(uint32_t line) {
     return (index % WARP_TILES * WARPS_DOWN + index / WARP_TILES) * TILE + line % TILE;
 }
 
-/* Lines that have no use or row of their own are null, and are never staged. */
+/* Lines that have no use or row of their own are null, and are staged as zeros. */
 DEVICE void find_lines(const batch &work, const place &at, const extent &own, half_inputs x,
                        workspace &shared) {
     uint32_t line = threadIdx.x % ROWS;
@@ -246,7 +246,7 @@ __global__ void RESIDENT(THREADS, 2) matrix_kernel(const batch work, half_inputs
         inputs = fetch_inputs(shared, start + DEPTH, work.cols);
         if (wanted > 0)
             add_products<DEPTH>(sums, rows_of(shared.inputs).from(from.input, 0),
-                                  rows_of(shared.weights).from(from.weight, 0), portable, wanted);
+                                rows_of(shared.weights).from(from.weight, 0), portable, wanted);
     }
     finish_tiles(work, at, own, x.scales, quantised ? GAIN : 1, sums);
 }

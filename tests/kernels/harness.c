@@ -181,8 +181,19 @@ int start_kernel_test(void **state) {
     (void)state;
     release_buffers();
     restart_random();
+    tested->portable_tiles = false;
     describe_case("%s", tested->info.id);
     return 0;
+}
+
+void run_in_each_tile_form(void **state) {
+    CMUnitTestFunction test = *(CMUnitTestFunction *)*state;
+    test(state);
+    if (tested->info.kind == DEVICE_CPU || device_is_emulated()) return;
+    print_message("Again, with portable tiles\n");
+    start_kernel_test(state);
+    tested->portable_tiles = true;
+    test(state);
 }
 
 static void require(device_fault fault) {

@@ -202,7 +202,9 @@ static void attention_matches_float64(void **state) {
                                           {2, 33, 2, 1, 256},
                                           {1, MAX_POSITIONS, 2, 1, 16},
                                           {70, 0, 2, 1, 64},
-                                          {19, 250, 3, 3, 40}};
+                                          {19, 250, 3, 3, 40},
+                                          {9, 190, 5, 1, 200},
+                                          {2, 130, 70, 1, 24}};
     for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
          arithmetic++)
         for (size_t s = 0; s < 2 * COUNT_OF(SHAPES); s++) {
@@ -272,10 +274,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         KERNEL_TEST(norms_match_float64),
         KERNEL_TEST(rotation_and_storing_match_float64),
-        KERNEL_TEST(attention_matches_float64),
-        KERNEL_TEST(windows_and_sinks_match_float64),
-        KERNEL_TEST(large_scores_do_not_overflow),
-        KERNEL_TEST(a_token_attends_alike_in_any_company),
+        TILE_TEST(attention_matches_float64),
+        TILE_TEST(windows_and_sinks_match_float64),
+        TILE_TEST(large_scores_do_not_overflow),
+        TILE_TEST(a_token_attends_alike_in_any_company),
     };
     return RUN_KERNEL_TESTS(tests);
 }

@@ -3,6 +3,8 @@
 
 /* Weighted means of values below 3, whose scores are sums of 512 terms. */
 static const double TOLERANCE = 1e-5;
+/* Matrix arithmetic may round the queries and the softmax's weights to halves. */
+static const double HALF_TOLERANCE = 3 * 0x1p-11;
 
 struct shape {
     uint32_t tokens, position, heads, size, rotary, span, ratio;
@@ -13,6 +15,7 @@ static const struct shape SHAPES[] = {
     {1, 2400, 64, 512, 64, 128, 4, 512}, {2, 131070, 4, 512, 64, 128, 128, 0},
     {9, 123, 8, 512, 64, 128, 128, 0},   {8, 0, 3, 96, 32, 5, 0, 0},
     {41, 0, 11, 128, 64, 21, 4, 6},      {5, 1000003, 2, 192, 64, 128, 0, 0},
+    {9, 900, 40, 192, 64, 128, 4, 170},
 };
 
 /* Rising rows, scattered over those that each token sees. */
@@ -99,8 +102,10 @@ static void check_head(const struct v4_attention_op *op, const float *result, si
         add_row(&head, &op->compressed, op->chosen ? op->chosen[token * op->top_k + i] : i);
 
     v4_exact_rotate(head.sum, &op->window, op->frequencies, -(int64_t)position);
+    bool halves = v4_arithmetic(op->window.format, op->tokens) == ARITHMETIC_MATRIX;
     for (size_t i = 0; i < size; i++)
-        assert_near(result[at + i], head.sum[i] / head.total, TOLERANCE, at + i);
+        assert_near(result[at + i], head.sum[i] / head.total, halves ? HALF_TOLERANCE : TOLERANCE,
+                    at + i);
 }
 
 static void heads_match_float64_and_keep_their_bits_alone(void **state) {
@@ -142,7 +147,7 @@ static void extreme_sinks_do_not_overflow(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        KERNEL_TEST(heads_match_float64_and_keep_their_bits_alone),
+        TILE_TEST(heads_match_float64_and_keep_their_bits_alone),
         KERNEL_TEST(a_list_of_every_row_changes_no_bit),
         KERNEL_TEST(extreme_sinks_do_not_overflow),
     };

@@ -15,8 +15,7 @@ struct shape {
 static const struct shape SHAPES[] = {
     {3, 2050, 64, 128, 64, 512},          /* as published, where it first drops a row */
     {V4_INDEX_TILE + 9, 0, 5, 32, 32, 7}, /* from no rows at all, over two tiles */
-    {11, 1001, 24, 64, 32, 1},
-    {1, 20000, 3, 64, 64, 1500},
+    {18, 700, 64, 128, 64, 50},           {11, 1001, 24, 64, 32, 1}, {1, 20000, 3, 64, 64, 1500},
 };
 
 static uint32_t rows_seen(const struct v4_index_op *op, size_t token) {
@@ -137,7 +136,7 @@ static void scores_of_nan_still_give_rows_that_exist(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        KERNEL_TEST(the_best_rows_are_listed_in_order_at_any_step_size),
+        TILE_TEST(the_best_rows_are_listed_in_order_at_any_step_size),
         KERNEL_TEST(the_lowest_rows_win_ties),
         KERNEL_TEST(scores_of_nan_still_give_rows_that_exist),
     };

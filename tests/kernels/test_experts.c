@@ -194,6 +194,10 @@ static void every_arithmetic_matches_float64(void **state) {
                                                               tokens, 2, 3, 64, 96, 1, false});
         assert_matches_float64(&op);
 
+        op = new_experts(arithmetic, (struct shape){TYPE_Q8_0, TYPE_Q8_0, TYPE_Q4_0, tokens, 1, 5,
+                                                    160, 96, 1, false});
+        assert_matches_float64(&op);
+
         /* A shared expert: one job over a range of tokens. */
         op = new_experts(arithmetic, (struct shape){TYPE_Q8_0, TYPE_Q8_0, TYPE_Q8_0, tokens, 1, 2,
                                                     64, 96, INFINITY, false});
@@ -243,8 +247,8 @@ int main(void) {
         KERNEL_TEST(decode_matches_the_reference_at_a_real_size),
         KERNEL_TEST(decode_matches_the_reference_with_the_most_jobs),
         KERNEL_TEST(decode_matches_the_reference_on_extreme_activations),
-        KERNEL_TEST(every_arithmetic_matches_float64),
-        KERNEL_TEST(a_use_gets_the_same_bits_in_any_company),
+        TILE_TEST(every_arithmetic_matches_float64),
+        TILE_TEST(a_use_gets_the_same_bits_in_any_company),
         KERNEL_TEST(fixed_exp_is_within_two_units_of_the_last_place),
     };
     return RUN_KERNEL_TESTS(tests);

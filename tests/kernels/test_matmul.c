@@ -205,6 +205,32 @@ static void decode_arithmetic_matches_float64(void **state) {
 static void matrix_arithmetic_matches_float64(void **state) {
     (void)state;
     check_arithmetic(ARITHMETIC_MATRIX, 3, 139);
+    struct op op = single_product(ARITHMETIC_MATRIX, TYPE_Q4_0, 147, 150, 160, true);
+    assert_matches_float64(&op);
+}
+
+/* Halves end at 65504 and fade below 2^-14. Tokens must not, nor share their neighbours' faults. */
+static void matrix_arithmetic_takes_activations_of_any_size(void **state) {
+    (void)state;
+    static const float SIZES[] = {0, 0x1p-80f, 0x1p-20f, 1, 0x1p20f, 0x1p100f};
+    enum { COLS = 256, ROWS = 3, SOUND = COUNT_OF(SIZES) };
+    static const enum tensor_type TYPES[] = {TYPE_F16, TYPE_Q2_K};
+    for (size_t t = 0; t < COUNT_OF(TYPES); t++) {
+        struct op op = single_product(ARITHMETIC_MATRIX, TYPES[t], SOUND + 2, ROWS, COLS, false);
+        float(*x)[COLS] = (float(*)[COLS])op.matmul.x;
+        for (int token = 0; token < SOUND; token++)
+            for (int c = 0; c < COLS; c++) x[token][c] *= SIZES[token];
+        x[SOUND][COLS - 1] = NAN;
+        x[SOUND + 1][40] = INFINITY;
+        run_tested(&op);
+        const struct product *product = &op.matmul.products[0];
+        for (uint32_t at = 0; at < op.matmul.tokens * ROWS; at++) {
+            if (at / ROWS < SOUND)
+                assert_row_is_exact(&op, product, NULL, at / ROWS, at % ROWS);
+            else
+                assert_false(isfinite(product->out[at]));
+        }
+    }
 }
 
 static void float_arithmetic_matches_float64(void **state) {
@@ -218,7 +244,7 @@ static void a_token_gets_the_same_bits_in_any_company(void **state) {
     for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
          arithmetic++)
         for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
-            uint32_t tokens = arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : 70;
+            uint32_t tokens = arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : 150;
             struct op whole = single_product(arithmetic, weight_type(t), tokens, ROWS, COLS, false);
             run_tested(&whole);
             for (size_t count = 1; count < tokens; count *= 5) {
@@ -243,9 +269,10 @@ int main(void) {
         KERNEL_TEST(decode_matches_the_reference_on_extreme_activations),
         KERNEL_TEST(decode_matches_the_reference_on_extreme_weights),
         KERNEL_TEST(decode_arithmetic_matches_float64),
-        KERNEL_TEST(matrix_arithmetic_matches_float64),
+        TILE_TEST(matrix_arithmetic_matches_float64),
+        TILE_TEST(matrix_arithmetic_takes_activations_of_any_size),
         KERNEL_TEST(float_arithmetic_matches_float64),
-        KERNEL_TEST(a_token_gets_the_same_bits_in_any_company),
+        TILE_TEST(a_token_gets_the_same_bits_in_any_company),
     };
     return RUN_KERNEL_TESTS(tests);
 }

@@ -1,7 +1,8 @@
 /* What the attention kernels ask of an architecture. Its `Problem` extends attention_shape with:
  *
  *   format                    how rows are kept: fetch(row, column) starts loading eight values,
- *                             and expand(raw, column) gives them as a quad_pair
+ *                             and expand(raw, column) gives them as a quad_pair; if FITS_HALVES,
+ *                             halves(raw, column) gives them as a half_octet
  *   MAX_SPLITS                partial results that scratch holds for each head
  *   KEYS_ARE_VALUES           or else value_row(key_row) finds a key's value
  *   KEYS_ARE_PREFIXES         a token's keys are the first of the next token's
@@ -14,6 +15,8 @@
 
 #include "kernels/gpu/collective.h"
 #include "kernels/gpu/quads.h"
+
+#include <type_traits>
 
 struct attention_shape {
     float *q, *out; /* [tokens][heads][size]; q is written only if PREPARES_QUERIES */
@@ -45,3 +48,6 @@ struct float_format {
         return values;
     }
 };
+
+template <typename Format>
+constexpr bool FITS_HALVES = !std::is_same_v<Format, float_format>;

@@ -1,12 +1,12 @@
-/* Attention for prompts. A block takes 32 queries that read the same keys, and passes those through
- * shared memory 128 at a time, first to score them and then to sum their values. A warp owns four
- * queries from start to finish, so the softmax needs no barrier.
+/* Attention for prompts, in floats. A block takes 32 queries that read the same keys, and passes
+ * those through shared memory 128 at a time, first to score them and then to sum their values. A
+ * warp owns four queries from start to finish, so the softmax needs no barrier.
  *
  * Tiles of keys start at a query's first key, and a masked key adds exactly nothing, so a result
  * does not depend on which queries share its block. */
 #pragma once
 
-#include "kernels/gpu/attention/problem.h"
+#include "kernels/gpu/attention/queries.h"
 
 namespace tiled_attention {
 
@@ -16,12 +16,6 @@ constexpr uint32_t LANE_KEYS = 4, KEYS = LANE_KEYS * WARP;
 constexpr uint32_t SLICE = 32, SLICE_STRIDE = SLICE + 4;
 constexpr uint32_t THREAD_OCTETS = KEYS * SLICE / 8 / THREADS; /* staged by a thread at once */
 
-/* A place in the block that has no query of its own repeats a neighbour's, and writes nothing. */
-struct query {
-    uint32_t token, group, head;
-    bool real;
-};
-
 struct alignas(16) workspace {
     float staged[KEYS * SLICE_STRIDE];
     float query_slices[QUERIES][SLICE];
@@ -30,29 +24,6 @@ struct alignas(16) workspace {
     query places[QUERIES];
 };
 
-/* A block's queries are a rectangle of tokens and heads within one group. */
-struct rectangle {
-    uint32_t tokens, heads;
-};
-
-template <typename Problem>
-static __host__ __device__ rectangle block_rectangle(const Problem &p) {
-    uint32_t heads = p.sharing < QUERIES ? p.sharing : QUERIES;
-    return {Problem::KEYS_ARE_PREFIXES ? QUERIES / heads : 1, heads};
-}
-
-/* The grid is (runs of tokens, sets of heads). The last tokens have most keys, so they go first. */
-template <typename Problem>
-DEVICE query find_query(const Problem &p, uint32_t place) {
-    rectangle block = block_rectangle(p);
-    uint32_t sets = divide_up(p.sharing, block.heads), group = blockIdx.y / sets;
-    uint32_t first = (gridDim.x - 1 - blockIdx.x) * block.tokens;
-    uint32_t token = first + place / block.heads, end = min(first + block.tokens, p.tokens);
-    uint32_t member = blockIdx.y % sets * block.heads + place % block.heads;
-    return {min(token, end - 1), group, group * p.sharing + min(member, p.sharing - 1),
-            token < end && member < p.sharing};
-}
-
 DEVICE uint32_t first_place() {
     return threadIdx.x / WARP * WARP_QUERIES;
 }
@@ -60,21 +31,6 @@ DEVICE uint32_t first_place() {
 /* Of a lane's i-th quad of a query or result. */
 DEVICE uint32_t column_of(uint32_t i) {
     return (i * WARP + threadIdx.x % WARP) * 4;
-}
-
-template <typename Problem>
-DEVICE void prepare_queries(const Problem &p, const workspace &shared) {
-    for (uint32_t r = 0; r < WARP_QUERIES; r++) {
-        query mine = shared.places[first_place() + r];
-        if (!mine.real) continue;
-        float *q = p.q + head_index(p, mine.token, mine.head) * p.size, squares = 0.0f;
-        for (uint32_t i = 0; column_of(i) < p.size; i++)
-            squares = add_dot(squares, load_quad(q + column_of(i)), load_quad(q + column_of(i)));
-        squares = lanes_sum(squares);
-        for (uint32_t i = 0; column_of(i) < p.size; i++)
-            store_quad(q + column_of(i),
-                       p.prepared(load_quad(q + column_of(i)), squares, mine.token, column_of(i)));
-    }
 }
 
 /* Carries a rectangle of the tile's rows, WIDTH columns wide, into workspace::staged. The loads for
@@ -243,10 +199,7 @@ DEVICE void write_results(const Problem &p, const workspace &shared, const softm
 template <typename Problem, uint32_t QUADS>
 __global__ void RESIDENT(THREADS, 2) attend_kernel(Problem p) {
     __shared__ workspace shared;
-    if (threadIdx.x < QUERIES) shared.places[threadIdx.x] = find_query(p, threadIdx.x);
-    await_inputs();
-    __syncthreads();
-    if constexpr (Problem::PREPARES_QUERIES) prepare_queries(p, shared);
+    start_queries(p, shared.places);
     softmax<QUADS> state = {};
 #pragma unroll
     for (uint32_t r = 0; r < WARP_QUERIES; r++) state.peak[r] = LOWEST_SCORE;
@@ -272,8 +225,5 @@ __global__ void RESIDENT(THREADS, 2) attend_kernel(Problem p) {
 template <uint32_t QUADS, typename Problem>
 static device_fault attend_in_tiles(const queue &on, const Problem &p) {
     using namespace tiled_attention;
-    rectangle block = block_rectangle(p);
-    dim3 grid(divide_up(p.tokens, block.tokens),
-              p.heads / p.sharing * divide_up(p.sharing, block.heads));
-    return launch(on, attend_kernel<Problem, QUADS>, grid, THREADS, p);
+    return launch(on, attend_kernel<Problem, QUADS>, query_grid<QUERIES>(p), THREADS, p);
 }

@@ -21,8 +21,8 @@ DEVICE uint32_t round_pair(float first, float second) {
 }
 
 DEVICE half_octet round_quads(float4 a, float4 b) {
-    return {{round_pair(a.x, a.y), round_pair(a.z, a.w), round_pair(b.x, b.y),
-             round_pair(b.z, b.w)}};
+    return {
+        {round_pair(a.x, a.y), round_pair(a.z, a.w), round_pair(b.x, b.y), round_pair(b.z, b.w)}};
 }
 
 /* a * b + c, rounded once. */

@@ -28,11 +28,14 @@ struct operand {
 
     /* `depth` is a multiple of 8. */
     __device__ __forceinline__ half_octet read(uint32_t line, uint32_t depth) const {
-        if constexpr (!TRANSPOSED) return load_halves(at(line, depth));
         half_octet halves;
+        if constexpr (TRANSPOSED) {
 #pragma unroll
-        for (uint32_t i = 0; i < 4; i++)
-            halves[i] = *at(line, depth + 2 * i) | (uint32_t)*at(line, depth + 2 * i + 1) << 16;
+            for (uint32_t i = 0; i < 4; i++)
+                halves[i] = *at(line, depth + 2 * i) | (uint32_t)*at(line, depth + 2 * i + 1) << 16;
+        } else {
+            halves = load_halves(at(line, depth));
+        }
         return halves;
     }
 };

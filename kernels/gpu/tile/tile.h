@@ -111,8 +111,8 @@ DEVICE void multiply_by_units(tile (&sums)[M][N], Left left, Right right, uint32
 /* The whole warp calls this. It adds the products of M * 16 lines of `left` with N * 16 of `right`,
  * but only to the first `wanted` rows of tiles. */
 template <uint32_t DEPTH, uint32_t M, uint32_t N, typename Left, typename Right>
-DEVICE void add_products(tile (&sums)[M][N], Left left, Right right,
-                           [[maybe_unused]] bool portable, uint32_t wanted = M) {
+DEVICE void add_products(tile (&sums)[M][N], Left left, Right right, [[maybe_unused]] bool portable,
+                         uint32_t wanted = M) {
 #ifndef NO_MATRIX_UNITS
     if (!portable) return multiply_by_units<DEPTH>(sums, left, right, wanted);
 #endif

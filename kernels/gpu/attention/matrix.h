@@ -1,0 +1,313 @@
+/* Attention under matrix arithmetic: queries, keys, values and the softmax's weights are halves,
+ * and all sums are floats. A block passes its keys through shared memory 128 at a time, first to
+ * score them and then to sum their values. Its warps form two rows, each with half of the queries,
+ * and four columns, which share out first the keys and then the columns of the values.
+ *
+ * Runs of keys start at a query's first key, and a masked key weighs exactly nothing, so a result
+ * does not depend on which queries share its block. */
+#pragma once
+
+#include "kernels/gpu/attention/queries.h"
+#include "kernels/gpu/tile/tile.h"
+
+namespace matrix_attention {
+
+constexpr uint32_t THREADS = 256, WARPS_ACROSS = 4, WARPS_DOWN = THREADS / WARP / WARPS_ACROSS;
+/* Scoring stages DEPTH columns of KEYS keys at a time, and summing SLICE columns of DEPTH keys. */
+constexpr uint32_t ACROSS = 2, KEYS = WARPS_ACROSS * ACROSS * TILE, SLICE = KEYS, DEPTH = 64;
+constexpr uint32_t THREAD_OCTETS = KEYS * DEPTH / 8 / THREADS;
+constexpr float LOG2_E = 1.44269504f;
+
+template <uint32_t QUERIES>
+struct workspace {
+    union {
+        struct {
+            union {
+                staged_halves<KEYS, DEPTH> keys;
+                staged_halves<DEPTH, SLICE> values;
+            };
+            staged_halves<QUERIES, DEPTH> queries;
+            staged_halves<QUERIES, KEYS> weights;
+        } staged;
+        float results[QUERIES][SLICE + 4];
+    };
+    float by_warp[QUERIES][WARPS_ACROSS]; /* peaks, and at the end totals */
+    const uint8_t *rows[KEYS];
+    query places[QUERIES];
+};
+
+DEVICE uint32_t warp_column() {
+    return warp_index() % WARPS_ACROSS;
+}
+
+/* The first key, or column of values, that is the warp's own. */
+DEVICE uint32_t first_across() {
+    return warp_column() * ACROSS * TILE;
+}
+
+/* Carries a rectangle of keys or values, WIDTH columns wide, into shared memory. Its loads are in
+ * flight while the block works on the previous one. */
+template <typename Problem, uint32_t WIDTH, bool VALUES>
+struct stager {
+    typename decltype(Problem::format)::raw held[THREAD_OCTETS];
+
+    DEVICE uint32_t row_of(uint32_t i) {
+        return (i * THREADS + threadIdx.x) / (WIDTH / 8);
+    }
+
+    DEVICE uint32_t offset() {
+        return threadIdx.x % (WIDTH / 8) * 8;
+    }
+
+    /* Columns past the end of a head repeat its start. */
+    DEVICE uint32_t source_column(const Problem &p, uint32_t first_column) {
+        return first_column + offset() < p.size ? first_column + offset() : 0;
+    }
+
+    __device__ __forceinline__ void fetch(const Problem &p, const uint8_t *const *rows,
+                                          uint32_t first_column) {
+#pragma unroll
+        for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
+            const uint8_t *row = rows[row_of(i)];
+            if constexpr (VALUES && !Problem::KEYS_ARE_VALUES) row = p.value_row(row);
+            held[i] = p.format.fetch(row, source_column(p, first_column));
+        }
+    }
+
+    template <typename Array>
+    __device__ __forceinline__ void store(const Problem &p, Array &to,
+                                          uint32_t first_column) const {
+#pragma unroll
+        for (uint32_t i = 0; i < THREAD_OCTETS; i++)
+            store_halves(&to.at[row_of(i)][offset()],
+                         p.format.halves(held[i], source_column(p, first_column)));
+    }
+};
+
+/* Likewise for DEPTH columns of the queries. Past the end of a head they are zero. */
+template <uint32_t QUERIES>
+struct query_stager {
+    static constexpr uint32_t PASS = THREADS / (DEPTH / 8);
+    quad_pair held[QUERIES / PASS];
+
+    DEVICE uint32_t place_of(uint32_t i) {
+        return i * PASS + threadIdx.x / (DEPTH / 8);
+    }
+
+    DEVICE uint32_t offset() {
+        return threadIdx.x % (DEPTH / 8) * 8;
+    }
+
+    __device__ __forceinline__ void fetch(const attention_shape &p, const query *places,
+                                          uint32_t first_column) {
+#pragma unroll
+        for (uint32_t i = 0; i < QUERIES / PASS; i++) {
+            const query &from = places[place_of(i)];
+            const float *q = p.q + head_index(p, from.token, from.head) * p.size;
+            uint32_t column = first_column + offset();
+            held[i] = {zero_quad(), zero_quad()};
+            if (column < p.size) held[i] = {load_quad(q + column), load_quad(q + column + 4)};
+        }
+    }
+
+    __device__ __forceinline__ void store(staged_halves<QUERIES, DEPTH> &to) const {
+#pragma unroll
+        for (uint32_t i = 0; i < QUERIES / PASS; i++)
+            store_halves(&to.at[place_of(i)][offset()], round_quads(held[i].low, held[i].high));
+    }
+};
+
+/* A warp's share of the work, for heads of up to SLICES slices. Peaks are in powers of two, and
+ * each lane totals the weights of its own keys. */
+template <typename Problem, uint32_t QUERIES, uint32_t SLICES>
+struct warp_state {
+    static constexpr uint32_t DOWN = QUERIES / WARPS_DOWN / TILE;
+    using tiles = tile[DOWN][ACROSS];
+    using value_stager = stager<Problem, SLICE, true>;
+
+    const Problem &p;
+    workspace<QUERIES> &shared;
+    bool portable;
+    uint32_t wanted = 0; /* rows of tiles that hold a real query */
+    float peak[DOWN][LANE_ROWS], total[DOWN][LANE_ROWS] = {};
+    tiles sums[SLICES] = {};
+
+    DEVICE uint32_t first_place() {
+        return warp_index() / WARPS_ACROSS * DOWN * TILE;
+    }
+
+    DEVICE uint32_t place_of(uint32_t m, uint32_t r) {
+        return first_place() + m * TILE + tile_row(r);
+    }
+
+    DEVICE uint32_t across(uint32_t n, uint32_t c) {
+        return first_across() + n * TILE + tile_column(c);
+    }
+
+    __device__ __forceinline__ warp_state(const Problem &problem, workspace<QUERIES> &memory,
+                                          bool by_dots)
+        : p(problem), shared(memory), portable(by_dots) {
+        for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) { peak[m][r] = LOWEST_SCORE; });
+        for (uint32_t m = 0; m < DOWN; m++) wanted += shared.places[first_place() + m * TILE].real;
+    }
+
+    /* For the `count` keys in workspace::rows. */
+    __device__ __forceinline__ void score(uint32_t count, tiles &scores) {
+        stager<Problem, DEPTH, false> keys;
+        query_stager<QUERIES> queries;
+        keys.fetch(p, shared.rows, 0);
+        queries.fetch(p, shared.places, 0);
+        for (uint32_t column = 0; column < p.size; column += DEPTH) {
+            if (column > 0) __syncthreads();
+            keys.store(p, shared.staged.keys, column);
+            queries.store(shared.staged.queries);
+            __syncthreads();
+            if (column + DEPTH < p.size) {
+                keys.fetch(p, shared.rows, column + DEPTH);
+                queries.fetch(p, shared.places, column + DEPTH);
+            }
+            if (wanted > 0 && first_across() < count)
+                add_products<DEPTH>(scores, rows_of(shared.staged.queries).from(first_place(), 0),
+                                    rows_of(shared.staged.keys).from(first_across(), 0), portable,
+                                    wanted);
+        }
+    }
+
+    /* Scales and masks the scores of the keys from `first` on, and publishes their peaks. */
+    __device__ __forceinline__ void find_peaks(uint32_t first, tiles &scores) {
+        for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
+            uint32_t keys = p.key_count(shared.places[place_of(m, r)].token);
+            float highest = LOWEST_SCORE;
+            for_lane_columns<ACROSS>([&](uint32_t n, uint32_t c) {
+                float &score = scores[m][n].at[r][c];
+                score = first + across(n, c) < keys ? score * (p.scale * LOG2_E) : -INFINITY;
+                highest = fmaxf(highest, score);
+            });
+            shared.by_warp[place_of(m, r)][warp_column()] = row_max(highest);
+        });
+    }
+
+    /* Moves the softmax to the new peaks, and stages the keys' weights. */
+    __device__ __forceinline__ void weigh(const tiles &scores) {
+        for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
+            float highest = peak[m][r];
+            for (float other : shared.by_warp[place_of(m, r)]) highest = fmaxf(highest, other);
+            float kept = exp2f(peak[m][r] - highest);
+            peak[m][r] = highest;
+            total[m][r] *= kept;
+            for_lane_columns<ACROSS>([&](uint32_t n, uint32_t c) {
+                float weight = exp2f(scores[m][n].at[r][c] - highest);
+                total[m][r] += weight;
+                shared.staged.weights.at[place_of(m, r)][across(n, c)] = float_to_half(weight);
+#pragma unroll
+                for (uint32_t s = 0; s < SLICES; s++) sums[s][m][n].at[r][c] *= kept;
+            });
+        });
+    }
+
+    /* `values` has fetched the first rectangle. */
+    __device__ __forceinline__ void sum(uint32_t count, value_stager &values) {
+        for (uint32_t key = 0; key < count; key += DEPTH) {
+#pragma unroll
+            for (uint32_t s = 0; s < SLICES; s++) {
+                uint32_t column = s * SLICE;
+                if (column >= p.size) break;
+                values.store(p, shared.staged.values, column);
+                __syncthreads();
+                bool last = s + 1 == SLICES || column + SLICE >= p.size;
+                if (!last || key + DEPTH < count)
+                    values.fetch(p, shared.rows + key + (last ? DEPTH : 0),
+                                 last ? 0 : column + SLICE);
+                if (wanted > 0 && column + first_across() < p.size)
+                    add_products<DEPTH>(
+                        sums[s], rows_of(shared.staged.weights).from(first_place(), key),
+                        columns_of(shared.staged.values).from(first_across(), 0), portable, wanted);
+                __syncthreads();
+            }
+        }
+    }
+
+    /* Takes in the `count` keys from `first` on, which are in workspace::rows. */
+    __device__ __forceinline__ void attend(uint32_t first, uint32_t count) {
+        tiles scores = {};
+        score(count, scores);
+        value_stager values;
+        values.fetch(p, shared.rows, 0);
+        find_peaks(first, scores);
+        __syncthreads();
+        weigh(scores);
+        sum(count, values);
+    }
+
+    /* Turns the totals into what the sums must be multiplied by. */
+    __device__ __forceinline__ void invert_totals() {
+        for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
+            shared.by_warp[place_of(m, r)][warp_column()] = row_sum(total[m][r]);
+        });
+        __syncthreads();
+        for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
+            float all = exp2f(p.sink(shared.places[place_of(m, r)].head) * LOG2_E - peak[m][r]);
+            for (float share : shared.by_warp[place_of(m, r)]) all += share;
+            total[m][r] = 1.0f / all;
+        });
+    }
+
+    /* Results pass through shared memory, so that each lane can finish and store a quad. */
+    __device__ __forceinline__ void write_results() {
+        invert_totals();
+#pragma unroll
+        for (uint32_t s = 0; s < SLICES; s++) {
+            if (s > 0) __syncthreads();
+            for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
+                for_lane_columns<ACROSS>([&](uint32_t n, uint32_t c) {
+                    shared.results[place_of(m, r)][across(n, c)] =
+                        sums[s][m][n].at[r][c] * total[m][r];
+                });
+            });
+            __syncthreads();
+            uint32_t offset = lane_index() * 4, column = s * SLICE + offset;
+#pragma unroll 1
+            for (uint32_t place = warp_index(); place < QUERIES; place += THREADS / WARP) {
+                query mine = shared.places[place];
+                if (mine.real && column < p.size)
+                    store_quad(
+                        p.out + head_index(p, mine.token, mine.head) * p.size + column,
+                        p.finished(load_quad(&shared.results[place][offset]), mine.token, column));
+            }
+        }
+    }
+};
+
+#ifndef XRES
+#define XRES 2
+#endif
+template <typename Problem, uint32_t QUERIES, uint32_t SLICES>
+__global__ void RESIDENT(THREADS, XRES) attend_kernel(Problem p, bool portable) {
+    __shared__ workspace<QUERIES> shared;
+    start_queries(p, shared.places);
+    warp_state<Problem, QUERIES, SLICES> state(p, shared, portable);
+    const query &last = shared.places[QUERIES - 1];
+    uint32_t keys = p.key_count(last.token);
+    for (uint32_t first = 0; first < keys; first += KEYS) {
+        if (threadIdx.x < KEYS)
+            shared.rows[threadIdx.x] =
+                p.key_row(last.token, last.group, min(first + threadIdx.x, keys - 1));
+        __syncthreads(); /* also publishes the prepared queries */
+        state.attend(first, min(keys - first, KEYS));
+    }
+    state.write_results();
+}
+
+} // namespace matrix_attention
+
+/* For heads of up to SLICES * 128 values, in a format that has halves(). */
+template <uint32_t SLICES, typename Problem>
+static device_fault attend_by_matrices(const queue &on, const Problem &p) {
+    using namespace matrix_attention;
+#ifndef XQ
+#define XQ 32
+#endif
+    constexpr uint32_t QUERIES = SLICES == 1 ? 64 : XQ; /* whose sums fit in registers */
+    return launch(on, attend_kernel<Problem, QUERIES, SLICES>, query_grid<QUERIES>(p), THREADS, p,
+                  on.portable_tiles);
+}
