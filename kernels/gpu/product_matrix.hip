@@ -21,10 +21,11 @@ static_assert(ROWS * LINE_UNITS == THREADS && USES == ROWS);
 /* Quantised weights are expanded this much too large, to keep their scales normal as halves. */
 constexpr float GAIN = 16;
 
-/* Stretch s of the input is scales[s] times its halves. */
+/* Stretch s of the input is scales[s] times its halves, which zeros pad to whole steps. */
 struct half_inputs {
     uint16_t *halves;
     float *scales;
+    uint32_t stride;
 };
 
 /* The exponent byte of the power of two that brings a peak to between 2^14 and 2^15. */
@@ -45,18 +46,20 @@ __global__ void __launch_bounds__(THREADS) halve_kernel(const batch work, half_i
         peak = fmaxf(peak, largest_magnitude(load_quad(x + i)));
     uint32_t exponent = scale_exponent(block_max(peak));
     float factor = float_from_bits((254 - exponent) << 23);
-    for (uint32_t i = threadIdx.x * OCTET_VALUES; i < work.cols; i += blockDim.x * OCTET_VALUES)
-        store_halves(
-            to.halves + stretch * work.cols + i,
-            round_quads(scaled(load_quad(x + i), factor), scaled(load_quad(x + i + 4), factor)));
+    for (uint32_t i = threadIdx.x * OCTET_VALUES; i < to.stride; i += blockDim.x * OCTET_VALUES) {
+        half_octet halves = {};
+        if (i < work.cols)
+            halves =
+                round_quads(scaled(load_quad(x + i), factor), scaled(load_quad(x + i + 4), factor));
+        store_halves(to.halves + stretch * to.stride + i, halves);
+    }
     if (threadIdx.x == 0) to.scales[stretch] = float_from_bits(exponent << 23);
 }
 
 struct workspace {
     staged_halves<USES, DEPTH> inputs;
     staged_halves<ROWS, DEPTH> weights;
-    const uint16_t *input_lines[USES];
-    const uint8_t *weight_lines[ROWS];
+    vram_address input_lines[USES], weight_lines[ROWS];
     lookup_tables tables;
 };
 
@@ -86,24 +89,24 @@ DEVICE uint32_t use_of_line(uint32_t line) {
     return (index % WARP_TILES * WARPS_DOWN + index / WARP_TILES) * TILE + line % TILE;
 }
 
-/* Lines that have no use or row of their own are null, and are staged as zeros. */
+/* Lines past the last use or row repeat it, and weights past the last column repeat that, so that
+ * no load waits behind a branch. */
 DEVICE void find_lines(const batch &work, const place &at, const extent &own, half_inputs x,
                        workspace &shared) {
     uint32_t line = threadIdx.x % ROWS;
     if (threadIdx.x < ROWS) {
-        uint32_t row = row_of_line(at, own, line);
+        uint32_t row = min(row_of_line(at, own, line), at.part.rows - 1);
         const uint8_t *matrix = at.part.up && line / TILE % 2 ? at.part.up : at.part.weights;
         size_t offset = (size_t)(at.group * at.part.rows + row) * at.part.row_bytes;
-        shared.weight_lines[line] = row < at.part.rows ? matrix + offset : nullptr;
-    } else if (use_of_line(line) < own.uses) {
-        uint32_t use = use_of(work, at.part, own.first_use + use_of_line(line));
-        shared.input_lines[line] = x.halves + (size_t)stretch_of(work, at, use) * work.cols;
+        shared.weight_lines[line] = {(uintptr_t)(matrix + offset)};
     } else {
-        shared.input_lines[line] = nullptr;
+        uint32_t use = use_of(work, at.part, own.first_use + min(use_of_line(line), own.uses - 1));
+        size_t offset = (size_t)stretch_of(work, at, use) * x.stride;
+        shared.input_lines[line] = {(uintptr_t)(x.halves + offset)};
     }
 }
 
-/* A thread's share of one step of an operand. Columns past the end of a row are zero. */
+/* A thread's share of one step of an operand. */
 struct share {
     half_octet octets[THREAD_OCTETS];
 };
@@ -126,26 +129,24 @@ DEVICE uint32_t unit_column() {
     return threadIdx.x % LINE_UNITS * UNIT_VALUES;
 }
 
-DEVICE share fetch_inputs(const workspace &shared, uint32_t start, uint32_t cols) {
-    share held = {};
-    uint32_t column = start + octet_column();
+DEVICE share fetch_inputs(const workspace &shared, uint32_t start) {
+    share held;
 #pragma unroll
     for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
-        const uint16_t *line = shared.input_lines[octet_line(i)];
-        if (line && column < cols) held.octets[i] = load_halves(line + column);
+        auto *line = (const uint16_t *)shared.input_lines[octet_line(i)].get();
+        held.octets[i] = load_halves(line + start + octet_column());
     }
     return held;
 }
 
 template <typename W>
 DEVICE share fetch_floats(const workspace &shared, uint32_t start, uint32_t cols) {
-    share held = {};
-    uint32_t column = start + octet_column();
+    share held;
+    uint32_t index = min(start + octet_column(), cols - 1) / OCTET_VALUES;
 #pragma unroll
     for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
-        const uint8_t *line = shared.weight_lines[octet_line(i)];
-        if (!line || column >= cols) continue;
-        octet values = load_octet<W, LEAST_ALIGN<W>>(line, column / OCTET_VALUES, shared.tables);
+        const uint8_t *line = shared.weight_lines[octet_line(i)].get();
+        octet values = load_octet<W, LEAST_ALIGN<W>>(line, index, shared.tables);
 #pragma unroll
         for (uint32_t k = 0; k < 4; k++)
             held.octets[i][k] = round_pair(values.at[2 * k], values.at[2 * k + 1]);
@@ -155,11 +156,10 @@ DEVICE share fetch_floats(const workspace &shared, uint32_t start, uint32_t cols
 
 template <typename W>
 DEVICE share fetch_unit(const workspace &shared, uint32_t start, uint32_t cols) {
-    share held = {};
-    uint32_t column = start + unit_column();
-    const uint8_t *line = shared.weight_lines[unit_line()];
-    if (!line || column >= cols) return held;
-    packed_unit unit = load_unit<W, LEAST_ALIGN<W>>(line, column / UNIT_VALUES, shared.tables);
+    share held;
+    uint32_t index = min(start + unit_column(), cols - 1) / UNIT_VALUES;
+    const uint8_t *line = shared.weight_lines[unit_line()].get();
+    packed_unit unit = load_unit<W, LEAST_ALIGN<W>>(line, index, shared.tables);
 #pragma unroll
     for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
         float scale = GAIN * unit.d * (float)unit.sub_scales[i / 2];
@@ -230,7 +230,7 @@ __global__ void RESIDENT(THREADS, 2) matrix_kernel(const batch work, half_inputs
     corner from = find_corner();
     uint32_t wanted = wanted_tiles(at, own, from);
     tile sums[WARP_TILES][2] = {};
-    share inputs = fetch_inputs(shared, 0, work.cols);
+    share inputs = fetch_inputs(shared, 0);
     for (uint32_t start = 0; start < work.cols; start += DEPTH) {
         share weights = {};
         with_weights(at.part.type, [&](auto type) {
@@ -243,7 +243,7 @@ __global__ void RESIDENT(THREADS, 2) matrix_kernel(const batch work, half_inputs
         __syncthreads(); /* the previous step's readers */
         stage(shared, inputs, weights, quantised);
         __syncthreads();
-        inputs = fetch_inputs(shared, start + DEPTH, work.cols);
+        inputs = fetch_inputs(shared, min(start + DEPTH, x.stride - DEPTH));
         if (wanted > 0)
             add_products<DEPTH>(sums, rows_of(shared.inputs).from(from.input, 0),
                                 rows_of(shared.weights).from(from.weight, 0), portable, wanted);
@@ -272,7 +272,9 @@ device_fault halve_inputs(const queue &on, batch work, half_inputs to) {
 
 device_fault multiply_matrices(const queue &on, batch &work, void *scratch) {
     auto *halves = static_cast<uint16_t *>(scratch);
-    half_inputs x = {halves, (float *)(halves + (size_t)work.inputs * work.groups * work.cols)};
+    uint32_t stride = divide_up(work.cols, DEPTH) * DEPTH;
+    half_inputs x = {halves, (float *)(halves + (size_t)work.inputs * work.groups * stride),
+                     stride};
     TRY(halve_inputs(on, work, x));
     uint32_t blocks = 0;
     for (uint32_t i = 0; i < work.count; i++) {

@@ -32,7 +32,7 @@ struct workspace {
         float results[QUERIES][SLICE + 4];
     };
     float by_warp[QUERIES][WARPS_ACROSS]; /* peaks, and at the end totals */
-    const uint8_t *rows[KEYS];
+    vram_address rows[KEYS];
     query places[QUERIES];
 };
 
@@ -64,11 +64,11 @@ struct stager {
         return first_column + offset() < p.size ? first_column + offset() : 0;
     }
 
-    __device__ __forceinline__ void fetch(const Problem &p, const uint8_t *const *rows,
+    __device__ __forceinline__ void fetch(const Problem &p, const vram_address *rows,
                                           uint32_t first_column) {
 #pragma unroll
         for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
-            const uint8_t *row = rows[row_of(i)];
+            const uint8_t *row = rows[row_of(i)].get();
             if constexpr (VALUES && !Problem::KEYS_ARE_VALUES) row = p.value_row(row);
             held[i] = p.format.fetch(row, source_column(p, first_column));
         }
@@ -104,16 +104,20 @@ struct query_stager {
         for (uint32_t i = 0; i < QUERIES / PASS; i++) {
             const query &from = places[place_of(i)];
             const float *q = p.q + head_index(p, from.token, from.head) * p.size;
-            uint32_t column = first_column + offset();
-            held[i] = {zero_quad(), zero_quad()};
-            if (column < p.size) held[i] = {load_quad(q + column), load_quad(q + column + 4)};
+            q += min(first_column + offset(), p.size - 8);
+            held[i] = {load_quad(q), load_quad(q + 4)};
         }
     }
 
-    __device__ __forceinline__ void store(staged_halves<QUERIES, DEPTH> &to) const {
+    __device__ __forceinline__ void store(const attention_shape &p,
+                                          staged_halves<QUERIES, DEPTH> &to,
+                                          uint32_t first_column) const {
 #pragma unroll
-        for (uint32_t i = 0; i < QUERIES / PASS; i++)
-            store_halves(&to.at[place_of(i)][offset()], round_quads(held[i].low, held[i].high));
+        for (uint32_t i = 0; i < QUERIES / PASS; i++) {
+            half_octet halves = round_quads(held[i].low, held[i].high);
+            store_halves(&to.at[place_of(i)][offset()],
+                         first_column + offset() < p.size ? halves : half_octet{});
+        }
     }
 };
 
@@ -160,7 +164,7 @@ struct warp_state {
         for (uint32_t column = 0; column < p.size; column += DEPTH) {
             if (column > 0) __syncthreads();
             keys.store(p, shared.staged.keys, column);
-            queries.store(shared.staged.queries);
+            queries.store(p, shared.staged.queries, column);
             __syncthreads();
             if (column + DEPTH < p.size) {
                 keys.fetch(p, shared.rows, column + DEPTH);
@@ -290,8 +294,8 @@ __global__ void RESIDENT(THREADS, XRES) attend_kernel(Problem p, bool portable) 
     uint32_t keys = p.key_count(last.token);
     for (uint32_t first = 0; first < keys; first += KEYS) {
         if (threadIdx.x < KEYS)
-            shared.rows[threadIdx.x] =
-                p.key_row(last.token, last.group, min(first + threadIdx.x, keys - 1));
+            shared.rows[threadIdx.x] = {
+                (uintptr_t)p.key_row(last.token, last.group, min(first + threadIdx.x, keys - 1))};
         __syncthreads(); /* also publishes the prepared queries */
         state.attend(first, min(keys - first, KEYS));
     }

@@ -31,6 +31,13 @@ DEVICE uint32_t warp_index() {
 #endif
 }
 
+/* Keeps AMD's compiler from moving loads across this point, which it does until registers spill. */
+DEVICE void hold_order() {
+#if defined(__HIP_DEVICE_COMPILE__)
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
 /* Combines a value from each of the lanes that share a row. All of them get the same bits. */
 template <typename Combine>
 DEVICE float along_row(float value, Combine combine) {
@@ -71,6 +78,7 @@ DEVICE void multiply_by_dots(tile (&sums)[M][N], Left left, Right right, uint32_
             lines[m][r] = left.read(m * TILE + tile_row(r), depth);
         });
         for_lane_columns<N>([&](uint32_t n, uint32_t c) {
+            if (c % 4 == 0) hold_order();
             half_octet other = right.read(n * TILE + tile_column(c), depth);
             for_lane_rows<M>([&](uint32_t m, uint32_t r) {
                 if (m >= wanted) return;
@@ -85,10 +93,12 @@ DEVICE void multiply_by_dots(tile (&sums)[M][N], Left left, Right right, uint32_
 #ifndef NO_MATRIX_UNITS
 template <uint32_t DEPTH, uint32_t M, uint32_t N, typename Left, typename Right>
 DEVICE void multiply_by_units(tile (&sums)[M][N], Left left, Right right, uint32_t wanted) {
-    constexpr uint32_t STEPS = 2; /* between one test of `wanted` and the next */
+    /* Between one test of `wanted` and the next. RDNA3's fragments are twice the size. */
+    constexpr uint32_t STEPS = 32 / sizeof(fragment);
     static_assert(DEPTH % (STEPS * TILE) == 0);
 #pragma unroll
     for (uint32_t depth = 0; depth < DEPTH; depth += STEPS * TILE) {
+        hold_order();
         fragment others[STEPS][N];
 #pragma unroll
         for (uint32_t i = 0; i < STEPS * N; i++)

@@ -60,5 +60,8 @@ DEVICE lane_sums wmma(fragment first, fragment second, lane_sums sums) {
 #endif
 
 DEVICE void multiply_fragments(tile &sums, fragment left, fragment right) {
-    sums = __builtin_bit_cast(tile, wmma(right, left, __builtin_bit_cast(lane_sums, sums)));
+    lane_sums added = wmma(right, left, __builtin_bit_cast(lane_sums, sums));
+    /* Or else the compiler sinks the product past later branches, and its operands spill. */
+    asm volatile("" : "+v"(added));
+    sums = __builtin_bit_cast(tile, added);
 }
