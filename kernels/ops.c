@@ -7,10 +7,10 @@
 enum { SCRATCH_SLACK = 4096 };
 
 /* Activations rounded to int8 with their scales and sums, or to halves with a scale for each row.
- * The CPU pads each row to whole tiles, and a GPU to 64 halves. */
+ * The CPU pads each row to whole tiles, and a GPU to 256 halves. */
 static size_t rounded_bytes(size_t rows, size_t cols) {
     size_t tiled = (cols + TILE_VALUES - 1) / TILE_VALUES * sizeof(struct rounded_tile);
-    size_t halves = (cols + 63) / 64 * 64 * sizeof(uint16_t) + sizeof(float);
+    size_t halves = (cols + 255) / 256 * 256 * sizeof(uint16_t) + sizeof(float);
     return rows * (halves > tiled ? halves : tiled) + SCRATCH_SLACK;
 }
 

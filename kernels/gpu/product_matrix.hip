@@ -1,7 +1,11 @@
 /* Products under matrix arithmetic. A first kernel rounds the input to halves. In the second, a
- * block takes 128 uses and 128 rows of weights through shared memory, 64 columns at a time, and
+ * block passes 128 lines of inputs and 128 of weights through shared memory, 64 columns a step, and
  * expands the weights to halves on the way. The type is chosen inside that loop, so one kernel
- * serves them all. */
+ * serves them all.
+ *
+ * A step is slow to come round, so work too small to fill the card is folded: with f folds a block
+ * takes 128 / f uses and rows, and its lines hold f runs of 64 columns of each. Every sum still
+ * meets its columns in rising order, so folding changes no bit. */
 #include "kernels/gpu/collective.h"
 #include "kernels/gpu/product.h"
 #include "kernels/gpu/quads.h"
@@ -9,14 +13,14 @@
 
 namespace {
 
-constexpr uint32_t THREADS = 256, USES = 128, ROWS = 128, DEPTH = 64;
+constexpr uint32_t THREADS = 256, WARPS = THREADS / WARP, LINES = 128, DEPTH = 64, MAX_FOLDS = 4;
 /* A warp has two columns of tiles, which may be the same rows of gate and of up. */
-constexpr uint32_t WARP_ROWS = 2 * TILE, WARPS_ACROSS = ROWS / WARP_ROWS;
-constexpr uint32_t WARPS_DOWN = THREADS / WARP / WARPS_ACROSS;
-constexpr uint32_t WARP_TILES = USES / TILE / WARPS_DOWN;
+constexpr uint32_t WARP_WEIGHTS = 2 * TILE, WARPS_ACROSS = LINES / WARP_WEIGHTS;
+constexpr uint32_t WARPS_DOWN = WARPS / WARPS_ACROSS, WARP_INPUTS = LINES / WARPS_DOWN;
+constexpr uint32_t WARP_TILES = WARP_INPUTS / TILE;
 constexpr uint32_t LINE_OCTETS = DEPTH / OCTET_VALUES, LINE_UNITS = DEPTH / UNIT_VALUES;
-constexpr uint32_t THREAD_OCTETS = ROWS * LINE_OCTETS / THREADS, PASS_LINES = THREADS / LINE_OCTETS;
-static_assert(ROWS * LINE_UNITS == THREADS && USES == ROWS);
+constexpr uint32_t PASS_LINES = THREADS / LINE_OCTETS, PASSES = LINES / PASS_LINES;
+static_assert(LINES * LINE_UNITS == THREADS && 2 * LINES == THREADS);
 
 /* Quantised weights are expanded this much too large, to keep their scales normal as halves. */
 constexpr float GAIN = 16;
@@ -57,198 +61,235 @@ __global__ void __launch_bounds__(THREADS) halve_kernel(const batch work, half_i
 }
 
 struct workspace {
-    staged_halves<USES, DEPTH> inputs;
-    staged_halves<ROWS, DEPTH> weights;
-    vram_address input_lines[USES], weight_lines[ROWS];
+    union {
+        struct {
+            staged_halves<LINES, DEPTH> inputs, weights;
+        } staged;
+        float results[WARPS][TILE][WARP_WEIGHTS + 1];
+    };
+    vram_address input_lines[LINES], weight_lines[LINES];
+    uint32_t uses[LINES]; /* by line of inputs, like `scales` */
+    float scales[LINES];
     lookup_tables tables;
 };
 
-/* A block's share of its part. */
+__host__ __device__ uint32_t block_rows(const batch_part &part, uint32_t folds) {
+    return LINES / folds / (part.up ? 2 : 1);
+}
+
+/* A block's share of its part, and what each line holds of it.
+ *
+ * Lines of weights go by fold and then by row, with gate and up taking turns a tile at a time.
+ * Lines of inputs go by row of warps, then by fold, then by use. Tiles of uses are dealt to the
+ * rows of warps in turn, so that a few uses still keep them all at work. */
 struct extent {
-    uint32_t first_use, uses, first_row;
+    uint32_t folds, first_use, uses, first_row, end_row;
+    bool paired;
+
+    __device__ __forceinline__ uint32_t weight_fold(uint32_t line) const {
+        return line * folds / LINES;
+    }
+
+    __device__ __forceinline__ uint32_t row_of(uint32_t line) const {
+        line = line * folds % LINES / folds;
+        return first_row + (paired ? line / WARP_WEIGHTS * TILE + line % TILE : line);
+    }
+
+    __device__ __forceinline__ uint32_t input_fold(uint32_t line) const {
+        return line % WARP_INPUTS * folds / WARP_INPUTS;
+    }
+
+    /* Counted from first_use. */
+    __device__ __forceinline__ uint32_t use_index(uint32_t line) const {
+        uint32_t within = line * folds % WARP_INPUTS / folds;
+        return (within / TILE * WARPS_DOWN + line / WARP_INPUTS) * TILE + line % TILE;
+    }
 };
 
-__host__ __device__ uint32_t block_rows(const batch_part &part) {
-    return part.up ? ROWS / 2 : ROWS;
-}
-
 /* Neighbouring blocks share their weights, which then come from VRAM only once. */
-DEVICE extent find_extent(const place &at) {
-    uint32_t runs = divide_up(at.part.count, USES), first = at.block % runs * USES;
-    return {first, min(at.part.count - first, USES), at.block / runs * block_rows(at.part)};
-}
-
-/* Gate and up take turns, a tile at a time. */
-DEVICE uint32_t row_of_line(const place &at, const extent &own, uint32_t line) {
-    return own.first_row + (at.part.up ? line / WARP_ROWS * TILE + line % TILE : line);
-}
-
-/* Tiles of uses are dealt to the warps in turn, so that a few uses still keep them all at work. */
-DEVICE uint32_t use_of_line(uint32_t line) {
-    uint32_t index = line / TILE;
-    return (index % WARP_TILES * WARPS_DOWN + index / WARP_TILES) * TILE + line % TILE;
+DEVICE extent find_extent(const place &at, uint32_t folds) {
+    uint32_t most = LINES / folds, runs = divide_up(at.part.count, most);
+    uint32_t rows = block_rows(at.part, folds);
+    uint32_t first_use = at.block % runs * most, first_row = at.block / runs * rows;
+    return {folds,
+            first_use,
+            min(at.part.count - first_use, most),
+            first_row,
+            min(first_row + rows, at.part.rows),
+            at.part.up != nullptr};
 }
 
 /* Lines past the last use or row repeat it, and weights past the last column repeat that, so that
  * no load waits behind a branch. */
 DEVICE void find_lines(const batch &work, const place &at, const extent &own, half_inputs x,
                        workspace &shared) {
-    uint32_t line = threadIdx.x % ROWS;
-    if (threadIdx.x < ROWS) {
-        uint32_t row = min(row_of_line(at, own, line), at.part.rows - 1);
-        const uint8_t *matrix = at.part.up && line / TILE % 2 ? at.part.up : at.part.weights;
+    uint32_t line = threadIdx.x % LINES;
+    if (threadIdx.x < LINES) {
+        uint32_t row = min(own.row_of(line), own.end_row - 1);
+        const uint8_t *matrix = own.paired && line / TILE % 2 ? at.part.up : at.part.weights;
         size_t offset = (size_t)(at.group * at.part.rows + row) * at.part.row_bytes;
         shared.weight_lines[line] = {(uintptr_t)(matrix + offset)};
     } else {
-        uint32_t use = use_of(work, at.part, own.first_use + min(use_of_line(line), own.uses - 1));
-        size_t offset = (size_t)stretch_of(work, at, use) * x.stride;
-        shared.input_lines[line] = {(uintptr_t)(x.halves + offset)};
+        uint32_t use =
+            use_of(work, at.part, own.first_use + min(own.use_index(line), own.uses - 1));
+        size_t stretch = stretch_of(work, at, use);
+        shared.input_lines[line] = {
+            (uintptr_t)(x.halves + stretch * x.stride + own.input_fold(line) * DEPTH)};
+        shared.uses[line] = use;
+        shared.scales[line] = x.scales[stretch];
     }
 }
 
-/* A thread's share of one step of an operand. */
-struct share {
-    half_octet octets[THREAD_OCTETS];
-};
-
 /* Inputs and float weights are shared out so that neighbouring threads read neighbouring octets. */
-DEVICE uint32_t octet_line(uint32_t i) {
-    return i * PASS_LINES + threadIdx.x / LINE_OCTETS;
+DEVICE uint32_t octet_line(uint32_t pass) {
+    return pass * PASS_LINES + threadIdx.x / LINE_OCTETS;
 }
 
 DEVICE uint32_t octet_column() {
     return threadIdx.x % LINE_OCTETS * OCTET_VALUES;
 }
 
-/* Of quantised weights, each thread takes a whole unit. */
-DEVICE uint32_t unit_line() {
-    return threadIdx.x / LINE_UNITS;
-}
+/* A thread's share of a step's inputs, in flight while it expands its weights. */
+struct input_share {
+    half_octet octets[PASSES];
 
-DEVICE uint32_t unit_column() {
-    return threadIdx.x % LINE_UNITS * UNIT_VALUES;
-}
-
-DEVICE share fetch_inputs(const workspace &shared, uint32_t start) {
-    share held;
+    __device__ __forceinline__ void fetch(const workspace &shared, uint32_t start) {
 #pragma unroll
-    for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
-        auto *line = (const uint16_t *)shared.input_lines[octet_line(i)].get();
-        held.octets[i] = load_halves(line + start + octet_column());
+        for (uint32_t i = 0; i < PASSES; i++) {
+            auto *line = (const uint16_t *)shared.input_lines[octet_line(i)].get();
+            octets[i] = load_halves(line + start + octet_column());
+        }
     }
-    return held;
-}
 
-template <typename W>
-DEVICE share fetch_floats(const workspace &shared, uint32_t start, uint32_t cols) {
-    share held;
-    uint32_t index = min(start + octet_column(), cols - 1) / OCTET_VALUES;
+    __device__ __forceinline__ void store(workspace &shared) const {
 #pragma unroll
-    for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
-        const uint8_t *line = shared.weight_lines[octet_line(i)].get();
-        octet values = load_octet<W, LEAST_ALIGN<W>>(line, index, shared.tables);
-#pragma unroll
-        for (uint32_t k = 0; k < 4; k++)
-            held.octets[i][k] = round_pair(values.at[2 * k], values.at[2 * k + 1]);
+        for (uint32_t i = 0; i < PASSES; i++)
+            store_halves(&shared.staged.inputs.at[octet_line(i)][octet_column()], octets[i]);
     }
-    return held;
-}
-
-template <typename W>
-DEVICE share fetch_unit(const workspace &shared, uint32_t start, uint32_t cols) {
-    share held;
-    uint32_t index = min(start + unit_column(), cols - 1) / UNIT_VALUES;
-    const uint8_t *line = shared.weight_lines[unit_line()].get();
-    packed_unit unit = load_unit<W, LEAST_ALIGN<W>>(line, index, shared.tables);
-#pragma unroll
-    for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
-        float scale = GAIN * unit.d * (float)unit.sub_scales[i / 2];
-        float offset = W::HAS_MINIMUM ? -GAIN * unit.m * (float)unit.sub_minimums[i / 2] : 0.0f;
-        held.octets[i] = scale_codes(unit.codes[2 * i], unit.codes[2 * i + 1],
-                                     round_pair(scale, scale), round_pair(offset, offset));
-    }
-    return held;
-}
-
-DEVICE void stage(workspace &shared, const share &inputs, const share &weights, bool quantised) {
-#pragma unroll
-    for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
-        store_halves(&shared.inputs.at[octet_line(i)][octet_column()], inputs.octets[i]);
-        store_halves(quantised ? &shared.weights.at[unit_line()][unit_column() + i * OCTET_VALUES]
-                               : &shared.weights.at[octet_line(i)][octet_column()],
-                     weights.octets[i]);
-    }
-}
-
-/* Where a warp's tiles start, in lines of each operand. */
-struct corner {
-    uint32_t input, weight;
 };
 
-DEVICE corner find_corner() {
-    return {warp_index() / WARPS_ACROSS * WARP_TILES * TILE,
-            warp_index() % WARPS_ACROSS * WARP_ROWS};
+template <typename W, uint32_t ALIGN>
+DEVICE void stage_floats(workspace &shared, const extent &own, uint32_t start, uint32_t cols) {
+    half_octet halves[PASSES];
+#pragma unroll
+    for (uint32_t i = 0; i < PASSES; i++) {
+        uint32_t column = start + own.weight_fold(i * PASS_LINES) * DEPTH + octet_column();
+        octet values = load_octet<W, ALIGN>(shared.weight_lines[octet_line(i)].get(),
+                                            min(column, cols - 1) / OCTET_VALUES, shared.tables);
+#pragma unroll
+        for (uint32_t k = 0; k < 4; k++)
+            halves[i][k] = round_pair(values.at[2 * k], values.at[2 * k + 1]);
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < PASSES; i++)
+        store_halves(&shared.staged.weights.at[octet_line(i)][octet_column()], halves[i]);
 }
 
-/* The rows of a warp's tiles that hold any result. */
-DEVICE uint32_t wanted_tiles(const place &at, const extent &own, corner from) {
-    uint32_t skipped = use_of_line(from.input);
-    if (skipped >= own.uses || row_of_line(at, own, from.weight) >= at.part.rows) return 0;
-    return divide_up(own.uses - skipped, WARPS_DOWN * TILE);
+/* Each thread takes a whole unit. */
+template <typename W>
+DEVICE void stage_units(workspace &shared, const extent &own, uint32_t start, uint32_t cols) {
+    uint32_t line = threadIdx.x / LINE_UNITS, offset = threadIdx.x % LINE_UNITS * UNIT_VALUES;
+    uint32_t column = min(start + own.weight_fold(line) * DEPTH + offset, cols - 1);
+    packed_unit unit = load_unit<W, LEAST_ALIGN<W>>(shared.weight_lines[line].get(),
+                                                    column / UNIT_VALUES, shared.tables);
+#pragma unroll
+    for (uint32_t i = 0; i < UNIT_VALUES / OCTET_VALUES; i++) {
+        float scale = GAIN * unit.d * (float)unit.sub_scales[i / 2];
+        float minimum = W::HAS_MINIMUM ? -GAIN * unit.m * (float)unit.sub_minimums[i / 2] : 0.0f;
+        store_halves(&shared.staged.weights.at[line][offset + i * OCTET_VALUES],
+                     scale_codes(unit.codes[2 * i], unit.codes[2 * i + 1], round_pair(scale, scale),
+                                 round_pair(minimum, minimum)));
+    }
 }
 
-DEVICE void finish_tiles(const batch &work, const place &at, const extent &own, const float *scales,
-                         float gain, const tile (&sums)[WARP_TILES][2]) {
-    corner from = find_corner();
-    for_lane_rows<WARP_TILES>([&](uint32_t m, uint32_t r) {
-        uint32_t index = use_of_line(from.input + m * TILE + tile_row(r));
-        if (index >= own.uses) return;
-        uint32_t use = use_of(work, at.part, own.first_use + index);
-        float scale = scales[stretch_of(work, at, use)] / gain;
-        for_lane_columns<2>([&](uint32_t n, uint32_t c) {
-            uint32_t row = row_of_line(at, own, from.weight + n * TILE + tile_column(c));
-            if (row < at.part.rows && !(n == 1 && at.part.up))
-                finish_row(work, at, row, use, scale * sums[m][n].at[r][c],
-                           scale * sums[m][1].at[r][c]);
-        });
+DEVICE void stage_weights(workspace &shared, const batch_part &part, const extent &own,
+                          uint32_t start, uint32_t cols) {
+    with_weights(part.type, [&](auto type) {
+        using W = decltype(type);
+        if constexpr (W::QUANTISED)
+            stage_units<W>(shared, own, start, cols);
+        else if (LOADS_UNALIGNED || ((uintptr_t)part.weights | (uintptr_t)part.up) % BEST_ALIGN<W>)
+            stage_floats<W, LEAST_ALIGN<W>>(shared, own, start, cols);
+        else
+            stage_floats<W, BEST_ALIGN<W>>(shared, own, start, cols);
     });
 }
 
-__global__ void RESIDENT(THREADS, 2) matrix_kernel(const batch work, half_inputs x, bool portable) {
+/* A warp's first lines in the first fold, and how many of its rows of tiles hold any result. */
+struct warp_share {
+    uint32_t input, weight, wanted;
+};
+
+DEVICE warp_share find_share(const extent &own) {
+    uint32_t input = warp_index() / WARPS_ACROSS * WARP_INPUTS;
+    uint32_t weight = warp_index() % WARPS_ACROSS * WARP_WEIGHTS, skipped = own.use_index(input);
+    bool idle =
+        skipped >= own.uses || own.weight_fold(weight) > 0 || own.row_of(weight) >= own.end_row;
+    return {input, weight, idle ? 0 : divide_up(own.uses - skipped, WARPS_DOWN * TILE)};
+}
+
+/* Finishes one row of a warp's tiles, whose lines of inputs start at `line`, from its results. */
+DEVICE void finish_tiles(const batch &work, const place &at, const extent &own, uint32_t line,
+                         uint32_t weight, float gain, const workspace &shared) {
+    uint32_t across = own.paired ? TILE : WARP_WEIGHTS, column = lane_index() % across;
+    uint32_t row = own.row_of(weight) + column;
+    uint32_t count = row < own.end_row ? min(own.uses - own.use_index(line), TILE) : 0;
+#pragma unroll 1
+    for (uint32_t i = lane_index() / across; i < count; i += WARP / across) {
+        const float *sums = shared.results[warp_index()][i];
+        float scale = shared.scales[line + i] * (1 / gain);
+        finish_row(work, at, row, shared.uses[line + i], scale * sums[column],
+                   scale * sums[TILE + column % TILE]);
+    }
+}
+
+__global__ void RESIDENT(THREADS, 2)
+    matrix_kernel(const batch work, half_inputs x, uint32_t folds, bool portable) {
     __shared__ workspace shared;
     place at = find_place(work);
-    extent own = find_extent(at);
-    bool quantised = false;
+    extent own = find_extent(at, folds);
+    float gain = 1;
     with_weights(at.part.type, [&](auto type) {
         fill_tables<decltype(type)>(shared.tables);
-        quantised = decltype(type)::QUANTISED;
+        gain = decltype(type)::QUANTISED ? GAIN : 1;
     });
     await_inputs();
     find_lines(work, at, own, x, shared);
     __syncthreads();
 
-    corner from = find_corner();
-    uint32_t wanted = wanted_tiles(at, own, from);
+    warp_share mine = find_share(own);
+    uint32_t fold_inputs = WARP_INPUTS / folds, fold_weights = LINES / folds;
     tile sums[WARP_TILES][2] = {};
-    share inputs = fetch_inputs(shared, 0);
-    for (uint32_t start = 0; start < work.cols; start += DEPTH) {
-        share weights = {};
-        with_weights(at.part.type, [&](auto type) {
-            using W = decltype(type);
-            if constexpr (W::QUANTISED)
-                weights = fetch_unit<W>(shared, start, work.cols);
-            else
-                weights = fetch_floats<W>(shared, start, work.cols);
-        });
-        __syncthreads(); /* the previous step's readers */
-        stage(shared, inputs, weights, quantised);
+    for (uint32_t start = 0; start < work.cols; start += folds * DEPTH) {
+        input_share inputs;
+        inputs.fetch(shared, start);
+        stage_weights(shared, at.part, own, start, work.cols);
+        inputs.store(shared);
         __syncthreads();
-        inputs = fetch_inputs(shared, min(start + DEPTH, x.stride - DEPTH));
-        if (wanted > 0)
-            add_products<DEPTH>(sums, rows_of(shared.inputs).from(from.input, 0),
-                                rows_of(shared.weights).from(from.weight, 0), portable, wanted);
+        uint32_t filled = mine.wanted ? min(folds, divide_up(work.cols - start, DEPTH)) : 0;
+#pragma unroll 1
+        for (uint32_t f = 0; f < filled; f++)
+            add_products<DEPTH>(
+                sums, rows_of(shared.staged.inputs).from(mine.input + f * fold_inputs, 0),
+                rows_of(shared.staged.weights).from(mine.weight + f * fold_weights, 0), portable,
+                mine.wanted);
+        __syncthreads();
     }
-    finish_tiles(work, at, own, x.scales, quantised ? GAIN : 1, sums);
+
+    /* Results pass through shared memory, so that neighbouring lanes write neighbouring rows. */
+#pragma unroll
+    for (uint32_t m = 0; m < WARP_TILES; m++) {
+        if (m > 0) __syncthreads();
+        for_lane_rows<1>([&](uint32_t, uint32_t r) {
+            for_lane_columns<2>([&](uint32_t n, uint32_t c) {
+                shared.results[warp_index()][tile_row(r)][n * TILE + tile_column(c)] =
+                    sums[m][n].at[r][c];
+            });
+        });
+        __syncthreads();
+        if (m < mine.wanted)
+            finish_tiles(work, at, own, mine.input + m * TILE, mine.weight, gain, shared);
+    }
 }
 
 /* Takes the inputs use by use, or all of them if that is less work. */
@@ -268,20 +309,35 @@ device_fault halve_inputs(const queue &on, batch work, half_inputs to) {
     return launch(on, halve_kernel, dim3(most, work.count, work.groups), threads, work, to);
 }
 
-} // namespace
-
-device_fault multiply_matrices(const queue &on, batch &work, void *scratch) {
-    auto *halves = static_cast<uint16_t *>(scratch);
-    uint32_t stride = divide_up(work.cols, DEPTH) * DEPTH;
-    half_inputs x = {halves, (float *)(halves + (size_t)work.inputs * work.groups * stride),
-                     stride};
-    TRY(halve_inputs(on, work, x));
+/* Returns the size of the grid. */
+uint32_t assign_blocks(batch &work, uint32_t folds) {
     uint32_t blocks = 0;
     for (uint32_t i = 0; i < work.count; i++) {
         batch_part &part = work.parts[i];
         part.first_block = blocks;
-        part.group_blocks = divide_up(part.rows, block_rows(part)) * divide_up(part.count, USES);
+        part.group_blocks =
+            divide_up(part.rows, block_rows(part, folds)) * divide_up(part.count, LINES / folds);
         blocks += part.group_blocks * work.groups;
     }
-    return launch(on, matrix_kernel, blocks, THREADS, work, x, on.portable_tiles);
+    return blocks;
+}
+
+/* Folding halves a block's steps, which pays as long as all the blocks still run at once. */
+uint32_t choose_folds(const queue &on, batch &work) {
+    uint32_t folds = 1;
+    while (folds < MAX_FOLDS && assign_blocks(work, 2 * folds) <= 2 * on.processors) folds *= 2;
+    return folds;
+}
+
+} // namespace
+
+device_fault multiply_matrices(const queue &on, batch &work, void *scratch) {
+    uint32_t folds = choose_folds(on, work);
+    uint32_t stride = divide_up(work.cols, folds * DEPTH) * folds * DEPTH;
+    auto *halves = static_cast<uint16_t *>(scratch);
+    half_inputs x = {halves, (float *)(halves + (size_t)work.inputs * work.groups * stride),
+                     stride};
+    TRY(halve_inputs(on, work, x));
+    uint32_t blocks = assign_blocks(work, folds);
+    return launch(on, matrix_kernel, blocks, THREADS, work, x, folds, on.portable_tiles);
 }

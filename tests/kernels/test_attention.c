@@ -272,12 +272,9 @@ static void a_token_attends_alike_in_any_company(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        KERNEL_TEST(norms_match_float64),
-        KERNEL_TEST(rotation_and_storing_match_float64),
-        TILE_TEST(attention_matches_float64),
-        TILE_TEST(windows_and_sinks_match_float64),
-        TILE_TEST(large_scores_do_not_overflow),
-        TILE_TEST(a_token_attends_alike_in_any_company),
+        KERNEL_TEST(norms_match_float64),        KERNEL_TEST(rotation_and_storing_match_float64),
+        TILE_TEST(attention_matches_float64),    TILE_TEST(windows_and_sinks_match_float64),
+        TILE_TEST(large_scores_do_not_overflow), TILE_TEST(a_token_attends_alike_in_any_company),
     };
     return RUN_KERNEL_TESTS(tests);
 }

@@ -282,11 +282,8 @@ struct warp_state {
     }
 };
 
-#ifndef XRES
-#define XRES 2
-#endif
 template <typename Problem, uint32_t QUERIES, uint32_t SLICES>
-__global__ void RESIDENT(THREADS, XRES) attend_kernel(Problem p, bool portable) {
+__global__ void RESIDENT(THREADS, 2) attend_kernel(Problem p, bool portable) {
     __shared__ workspace<QUERIES> shared;
     start_queries(p, shared.places);
     warp_state<Problem, QUERIES, SLICES> state(p, shared, portable);
@@ -308,10 +305,8 @@ __global__ void RESIDENT(THREADS, XRES) attend_kernel(Problem p, bool portable) 
 template <uint32_t SLICES, typename Problem>
 static device_fault attend_by_matrices(const queue &on, const Problem &p) {
     using namespace matrix_attention;
-#ifndef XQ
-#define XQ 32
-#endif
-    constexpr uint32_t QUERIES = SLICES == 1 ? 64 : XQ; /* whose sums fit in registers */
+    /* Fewer where their sums would not fit in registers, or where a block has only one token. */
+    constexpr uint32_t QUERIES = SLICES == 1 && Problem::KEYS_ARE_PREFIXES ? 64 : 32;
     return launch(on, attend_kernel<Problem, QUERIES, SLICES>, query_grid<QUERIES>(p), THREADS, p,
                   on.portable_tiles);
 }

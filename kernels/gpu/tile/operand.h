@@ -26,18 +26,22 @@ struct operand {
         return {at(line, depth)};
     }
 
-    /* `depth` is a multiple of 8. */
-    __device__ __forceinline__ half_octet read(uint32_t line, uint32_t depth) const {
-        half_octet halves;
+    /* COUNT halves of a line, from a depth that is a multiple of COUNT. */
+    template <uint32_t COUNT>
+    __device__ __forceinline__ words<COUNT / 2> read(uint32_t line, uint32_t depth) const {
+        struct alignas(2 * COUNT) run {
+            words<COUNT / 2> pairs;
+        } halves;
         if constexpr (TRANSPOSED) {
 #pragma unroll
-            for (uint32_t i = 0; i < 4; i++)
-                halves[i] = bits_of(__halves2half2(__ushort_as_half(*at(line, depth + 2 * i)),
-                                                   __ushort_as_half(*at(line, depth + 2 * i + 1))));
+            for (uint32_t i = 0; i < COUNT; i += 2)
+                halves.pairs[i / 2] =
+                    bits_of(__halves2half2(__ushort_as_half(*at(line, depth + i)),
+                                           __ushort_as_half(*at(line, depth + i + 1))));
         } else {
-            halves = load_halves(at(line, depth));
+            halves = *reinterpret_cast<const run *>(at(line, depth));
         }
-        return halves;
+        return halves.pairs;
     }
 };
 

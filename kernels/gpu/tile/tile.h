@@ -71,20 +71,19 @@ DEVICE void for_lane_columns(Visit visit) {
 
 template <uint32_t DEPTH, uint32_t M, uint32_t N, typename Left, typename Right>
 DEVICE void multiply_by_dots(tile (&sums)[M][N], Left left, Right right, uint32_t wanted) {
+    constexpr uint32_t STEP = 4;
 #pragma unroll 1
-    for (uint32_t depth = 0; depth < DEPTH; depth += 8) {
-        half_octet lines[M][LANE_ROWS];
-        for_lane_rows<M>([&](uint32_t m, uint32_t r) {
-            lines[m][r] = left.read(m * TILE + tile_row(r), depth);
-        });
+    for (uint32_t depth = 0; depth < DEPTH; depth += STEP) {
+        words<STEP / 2> others[N][LANE_COLUMNS];
         for_lane_columns<N>([&](uint32_t n, uint32_t c) {
-            if (c % 4 == 0) hold_order();
-            half_octet other = right.read(n * TILE + tile_column(c), depth);
-            for_lane_rows<M>([&](uint32_t m, uint32_t r) {
-                if (m >= wanted) return;
+            others[n][c] = right.template read<STEP>(n * TILE + tile_column(c), depth);
+        });
+        for_lane_rows<M>([&](uint32_t m, uint32_t r) {
+            if (m >= wanted) return;
+            auto line = left.template read<STEP>(m * TILE + tile_row(r), depth);
+            for_lane_columns<N>([&](uint32_t n, uint32_t c) {
                 float &sum = sums[m][n].at[r][c];
-#pragma unroll
-                for (uint32_t i = 0; i < 4; i++) sum = dot_pairs(lines[m][r][i], other[i], sum);
+                sum = dot_pairs(line[1], others[n][c][1], dot_pairs(line[0], others[n][c][0], sum));
             });
         });
     }

@@ -32,7 +32,8 @@ DEVICE uint32_t tile_column(uint32_t c) {
 
 template <typename Operand>
 DEVICE fragment load_fragment(Operand from) {
-    half_octet both[] = {from.read(tile_row(0), 0), from.read(tile_row(0), 8)};
+    half_octet both[] = {from.template read<8>(tile_row(0), 0),
+                         from.template read<8>(tile_row(0), 8)};
     return __builtin_bit_cast(fragment, both);
 }
 
@@ -50,7 +51,8 @@ DEVICE uint32_t tile_column(uint32_t c) {
 
 template <typename Operand>
 DEVICE fragment load_fragment(Operand from) {
-    return __builtin_bit_cast(fragment, from.read(tile_row(0), lane_index() / TILE * 8));
+    return __builtin_bit_cast(fragment,
+                              from.template read<8>(tile_row(0), lane_index() / TILE * 8));
 }
 
 DEVICE lane_sums wmma(fragment first, fragment second, lane_sums sums) {
