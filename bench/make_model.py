@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from planted import ModelError
-from planted.blocks import IQ2_XXS, MXFP4, Q2_K, Q4_K, Q8_0
+from planted.blocks import BF16, IQ2_XXS, MXFP4, Q2_K, Q4_K, Q8_0
 from planted.routing import Routes, choose_routes, write_trace
 from planted.shapes import SHAPES, Shape, metadata, tensors
 from planted.weights import Weights
@@ -23,6 +23,7 @@ EXPERT_TYPES = {
     "q4_k": (Q4_K, Q4_K),
     "mxfp4": (MXFP4, MXFP4),
     "q8_0": (Q8_0, Q8_0),
+    "bf16": (BF16, BF16),
 }
 
 

@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include "kernels/ops.h"
+
 #include <math.h>
 #include <stdint.h>
 
@@ -59,8 +61,16 @@ PORTABLE float softplus(float x) {
     return (x > 0.0f ? x : 0.0f) + log1pf(expf(-fabsf(x)));
 }
 
-PORTABLE float swiglu(float gate, float up, float limit) {
+PORTABLE float activated(enum activation activation, float gate, float up, float limit) {
+    /* Neither multiplying by 1 nor adding -0 changes a bit. */
+    float slope = activation == ACTIVATION_SWIGLU ? 1.0f : 1.702f;
+    float shift = activation == ACTIVATION_SWIGLU ? -0.0f : 1.0f;
     gate = gate > limit ? limit : gate;
     up = up > limit ? limit : up < -limit ? -limit : up;
-    return gate / (1.0f + fixed_exp(-gate)) * up;
+    return gate / (1.0f + fixed_exp(-(slope * gate))) * (up + shift);
+}
+
+/* One expert's row of a table in struct expert_biases. */
+PORTABLE const float *bias_row(const float *table, uint32_t expert, uint32_t length) {
+    return table ? table + (size_t)expert * length : NULL;
 }

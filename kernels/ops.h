@@ -46,7 +46,7 @@ struct product {
 };
 
 /* Multiplies one input by several matrices of equal `cols` and any types:
- * out = scale * (weights . x), added to what `out` holds if `accumulate`. */
+ * out = scale * (weights . x + bias), added to what `out` holds if `accumulate`. */
 struct matmul_op {
     const float *x; /* [tokens][groups * cols] */
     uint32_t tokens;
@@ -55,15 +55,28 @@ struct matmul_op {
     bool accumulate;
     uint32_t count;
     struct product products[MATMUL_MAX_PRODUCTS];
+    const float *biases[MATMUL_MAX_PRODUCTS]; /* [rows] for each product, or NULL */
 };
 
 /* One expert's share of an experts_op. A use is token * top_k + choice. */
 struct expert_job {
     const void *gate, *up, *down;
     uint32_t first, count; /* its uses are uses[first] onward, or first onward if uses is NULL */
+    uint32_t expert;       /* its row of the biases */
 };
 
-/* For each use of each job: out[use] = down . (silu(g) * u), where g = min(gate . x, limit) and
+enum activation {
+    ACTIVATION_SWIGLU,        /* g * sigmoid(g) * u */
+    ACTIVATION_SHIFTED_GEGLU, /* g * sigmoid(1.702 * g) * (u + 1) */
+};
+
+/* A row for each expert, added to that part's product. Any may be NULL. */
+struct expert_biases {
+    const float *gate, *up; /* [experts][hidden] */
+    const float *down;      /* [experts][width] */
+};
+
+/* For each use of each job: out[use] = down . activation(g, u), where g = min(gate . x, limit) and
  * u = clamp(up . x, -limit, limit). Rows of other uses are left alone. */
 struct experts_op {
     const float *x; /* [tokens][width] */
@@ -72,6 +85,8 @@ struct experts_op {
     uint32_t tokens, top_k, width, hidden;
     enum tensor_type gate_type, up_type, down_type;
     float limit; /* INFINITY for none */
+    enum activation activation;
+    struct expert_biases biases;
     uint32_t job_count;
     struct expert_job jobs[EXPERTS_MAX_JOBS];
 };

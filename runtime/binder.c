@@ -236,6 +236,26 @@ void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden) {
     bind_expert_part(binder, layer, PART_DOWN, "ffn_down_exps.weight", hidden, width);
 }
 
+/* A row for each expert. Returns the host's copy. */
+static const float *bind_expert_rows(struct binder *binder, const float **floats, uint32_t layer,
+                                     const char *name, uint32_t cols) {
+    bind_floats(binder, floats, layer, name, cols, binder->network->experts);
+    if (!bind_ok(binder)) return NULL;
+    struct weight *weight = binder->network->weights;
+    return weight->host = bind_alloc(binder, weight->bytes, 1);
+}
+
+void bind_moe_biases(struct binder *binder, uint32_t layer) {
+    const struct network *network = binder->network;
+    struct moe_layer *moe = &network->moe[layer];
+    struct expert_biases *biases = &moe->biases, *host = &moe->host_biases;
+    bind_floats(binder, &moe->router_bias, layer, "ffn_gate_inp.bias", network->experts, 1);
+    host->gate = bind_expert_rows(binder, &biases->gate, layer, "ffn_gate_exps.bias", moe->hidden);
+    host->up = bind_expert_rows(binder, &biases->up, layer, "ffn_up_exps.bias", moe->hidden);
+    host->down =
+        bind_expert_rows(binder, &biases->down, layer, "ffn_down_exps.bias", network->width);
+}
+
 void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden) {
     struct matrix *parts = binder->network->moe[layer].shared;
     uint32_t width = binder->network->width;

@@ -64,6 +64,9 @@ float *bind_constants(struct binder *binder, const float **floats, uint32_t coun
  * scores, with no normalising, scaling or limit. */
 void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden);
 
+/* After bind_moe(), the biases of the router and of every part of every expert. */
+void bind_moe_biases(struct binder *binder, uint32_t layer);
+
 /* A layer's shared expert, under its usual names. */
 void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden);
 

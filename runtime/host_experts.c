@@ -31,8 +31,8 @@ static uint32_t mark(const struct standing *standings, uint32_t count, bool admi
 }
 
 void host_experts_assign(struct host_experts *host, const struct op *work, const uint32_t *uses,
-                         double expert_bytes, const struct standing *standings, uint32_t count,
-                         struct conditions conditions, double now, bool *on_host) {
+                         const struct moe_layer *layer, const struct standing *standings,
+                         uint32_t count, struct conditions conditions, double now, bool *on_host) {
     host->pending = *work;
     host->pending.arithmetic = ARITHMETIC_DECODE;
     host->pending.scratch = host->scratch;
@@ -40,18 +40,19 @@ void host_experts_assign(struct host_experts *host, const struct op *work, const
     host->pending.experts.out = host->rows;
     host->pending.experts.uses = uses;
     host->pending.experts.job_count = 0;
-    host->expert_bytes = expert_bytes;
+    host->pending.experts.biases = layer->host_biases;
+    host->expert_bytes = expert_bytes(layer);
 
     /* A miss on disk arrives alone, long after the bus has gone quiet. */
     struct conditions later = {.copy_bytes_per_second = conditions.copy_bytes_per_second};
-    bool takes_late = steering_cpu_share(&host->steering, 1, expert_bytes, later) > 0;
+    bool takes_late = steering_cpu_share(&host->steering, 1, host->expert_bytes, later) > 0;
     uint32_t in_ram = 0;
     for (uint32_t i = 0; i < count; i++) {
         on_host[i] = standings[i].tier == DS4P_TIER_DISK && takes_late;
         in_ram += standings[i].tier == DS4P_TIER_RAM;
     }
     /* Those that the policy admits will cross the bus anyway, so they are the ones to wait for. */
-    uint32_t share = steering_assign(&host->steering, in_ram, expert_bytes, conditions, now);
+    uint32_t share = steering_assign(&host->steering, in_ram, host->expert_bytes, conditions, now);
     share -= mark(standings, count, false, share, on_host);
     mark(standings, count, true, share, on_host);
 }

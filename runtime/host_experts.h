@@ -27,8 +27,8 @@ bool host_experts_apply(const struct host_experts *host, const struct step *step
 /* Fills `on_host` for a layer's experts. `work` is the layer's operation for the main device, and
  * `uses` the host's copy of its list of uses. */
 void host_experts_assign(struct host_experts *host, const struct op *work, const uint32_t *uses,
-                         double expert_bytes, const struct standing *standings, uint32_t count,
-                         struct conditions conditions, double now, bool *on_host);
+                         const struct moe_layer *layer, const struct standing *standings,
+                         uint32_t count, struct conditions conditions, double now, bool *on_host);
 
 void host_experts_add(struct host_experts *host, struct expert_job job);
 

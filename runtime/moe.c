@@ -88,10 +88,13 @@ static void route(struct step *step, uint32_t index, const float *x) {
                                    .groups = 1,
                                    .scale = 1,
                                    .count = 1,
-                                   .products = {{network->moe[index].router, moe->logits}}}};
-    if (guessing)
+                                   .products = {{network->moe[index].router, moe->logits}},
+                                   .biases = {network->moe[index].router_bias}}};
+    if (guessing) {
+        scores.matmul.biases[scores.matmul.count] = network->moe[index + 1].router_bias;
         scores.matmul.products[scores.matmul.count++] =
             (struct product){network->moe[index + 1].router, lookahead->logits};
+    }
     if (network->moe[index].shared_gate.rows > 0)
         scores.matmul.products[scores.matmul.count++] =
             (struct product){network->moe[index].shared_gate, moe->shared_gates};
@@ -152,7 +155,8 @@ struct expert_job moe_job(const struct moe *moe, const ds4p_expert *expert) {
                                .up = expert->parts[PART_UP],
                                .down = expert->parts[PART_DOWN],
                                .first = moe->groups.first[expert->id],
-                               .count = moe->groups.use_count[expert->id]};
+                               .count = moe->groups.use_count[expert->id],
+                               .expert = expert->id};
 }
 
 /* The lease's next experts. Rather than wait for the disk, the CPU first does what it has. */
@@ -193,9 +197,9 @@ static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op,
     struct moe *moe = step->moe;
     bool on_host = host_experts_apply(&moe->host, step, moe->network->top_k);
     if (on_host)
-        host_experts_assign(&moe->host, op, moe->groups.uses,
-                            expert_bytes(&moe->network->moe[layer]), moe->standings,
-                            moe->groups.count, conditions, step->timeline->mark, moe->on_host);
+        host_experts_assign(&moe->host, op, moe->groups.uses, &moe->network->moe[layer],
+                            moe->standings, moe->groups.count, conditions, step->timeline->mark,
+                            moe->on_host);
     ds4p_request request = {.size = sizeof request,
                             .layer = layer,
                             .ids = moe->groups.ids,
@@ -222,7 +226,9 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
                                 .gate_type = layer->experts[PART_GATE]->type,
                                 .up_type = layer->experts[PART_UP]->type,
                                 .down_type = layer->experts[PART_DOWN]->type,
-                                .limit = layer->limit}};
+                                .limit = layer->limit,
+                                .activation = layer->activation,
+                                .biases = layer->biases}};
     if (!step->device) {
         step_launch(step, &op);
         return;

@@ -16,9 +16,13 @@ struct moe_layer {
     const struct gguf_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
     uint64_t strides[EXPERT_PARTS];                  /* bytes from one expert's part to the next */
     uint32_t hidden;
-    float limit; /* as in experts_op */
+    /* As in experts_op. The biases are never paged: the device and the host both keep them. */
+    float limit;
+    enum activation activation;
+    struct expert_biases biases, host_biases;
 
     struct matrix router;
+    const float *router_bias;      /* added to its product, or NULL */
     const float *bias;             /* as in route_op */
     const uint32_t *token_experts; /* host memory, [vocabulary][top_k], if tokens fix the choice */
     enum route_scoring scoring;
@@ -32,7 +36,7 @@ struct moe_layer {
 
 enum weight_form {
     WEIGHT_BLOCKS,        /* the tensor as it is in the file */
-    WEIGHT_FLOATS,        /* the tensor expanded */
+    WEIGHT_FLOATS,        /* the tensor expanded; into `host` too, if that is set */
     WEIGHT_CONSTANTS,     /* `host`, which the architecture computed */
     WEIGHT_TOKEN_EXPERTS, /* the tensor read into `host`, and kept off the device */
 };

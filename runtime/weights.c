@@ -70,10 +70,11 @@ static ds4p_status stage_piece(const struct load *load, const struct piece *piec
     const struct weight *weight = piece->weight;
     if (weight->form == WEIGHT_BLOCKS)
         return gguf_read(load->gguf, weight->tensor, piece->offset, piece->bytes, staging, error);
+    void *floats = weight->host ? (char *)weight->host + piece->offset : staging;
     if (weight->form == WEIGHT_FLOATS)
-        return tensor_read_floats(load->gguf, weight->tensor, piece->offset / sizeof(float),
-                                  piece->bytes / sizeof(float), staging, error);
-    memcpy(staging, (const char *)weight->host + piece->offset, piece->bytes);
+        TRY(tensor_read_floats(load->gguf, weight->tensor, piece->offset / sizeof(float),
+                               piece->bytes / sizeof(float), floats, error));
+    if (weight->host) memcpy(staging, floats, piece->bytes);
     return DS4P_OK;
 }
 

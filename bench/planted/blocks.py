@@ -27,7 +27,7 @@ class Type:
         return values // self.block_values * self.block_bytes
 
 
-F32, F16, I32 = Type(0, 1, 4), Type(1, 1, 2), Type(26, 1, 4)
+F32, F16, I32, BF16 = Type(0, 1, 4), Type(1, 1, 2), Type(26, 1, 4), Type(30, 1, 2)
 Q8_0 = Type(8, 32, 34, code_rms=74)
 Q2_K = Type(10, 256, 84, scale_at=80, code_rms=17, mean_code=1.5)
 Q4_K = Type(12, 256, 144, code_rms=258, mean_code=7.5)
@@ -41,6 +41,9 @@ def encode(values: NDArray[Any], kind: Type) -> Bytes:
         scales = (np.abs(blocks).max(1, keepdims=True) / 127).astype(np.float16)
         codes = np.rint(blocks / scales).clip(-127, 127).astype(np.int8)
         return np.hstack([scales.view(np.uint8), codes.view(np.uint8)]).ravel()
+    if kind == BF16:
+        upper_halves = np.ascontiguousarray(values, "<f4").view("<u2")[..., 1::2]
+        return np.ascontiguousarray(upper_halves).view(np.uint8).ravel()
     plain = {F32: "<f4", F16: "<f2", I32: "<i4"}[kind]
     return np.ascontiguousarray(values, plain).view(np.uint8).ravel()
 

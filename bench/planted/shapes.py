@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from planted.blocks import F16, F32, I32, IQ2_XXS, Q2_K, Q8_0, Type
+from planted.blocks import BF16, F16, F32, I32, IQ2_XXS, MXFP4, Q2_K, Q8_0, Type
 
 FIRST_TOKEN = 1000  # token FIRST_TOKEN + i reads " ti"
 CHATML = (
@@ -33,7 +33,7 @@ class Shape:
     architecture: str
     layers: int
     hash_layers: int  # the first layers route by token id
-    width: int  # a power of two
+    width: int  # an order that `hadamard` can make
     heads: int
     experts: int
     top_k: int
@@ -43,6 +43,7 @@ class Shape:
     control_tokens: dict[int, str]  # the first two begin and end a text
     tokens: int  # of synthetic routing
     routing_noise: float  # gives synthetic routing 74% LRU hits with 17% of the experts cached
+    dense_type: Type = Q8_0
 
 
 def deepseek4_ratio(layer: int) -> int:
@@ -132,8 +133,8 @@ def deepseek4_keys(shape: Shape) -> Keys:
     }
 
 
-def qwen3_ends(shape: Shape) -> Rows:
-    return [("token_embd", [shape.width, shape.vocabulary], Q8_0)]
+def plain_ends(shape: Shape) -> Rows:
+    return [("token_embd", [shape.width, shape.vocabulary], shape.dense_type)]
 
 
 def qwen3_layer(shape: Shape, _layer: int) -> Rows:
@@ -159,6 +160,91 @@ def qwen3_keys(shape: Shape) -> Keys:
     }
 
 
+def qwen35_layer(shape: Shape, layer: int) -> Rows:
+    width, kind = shape.width, shape.dense_type
+    values, queries = 2 * shape.heads * 128, shape.heads * 256
+    attention: Rows = [
+        ("attn_q", [width, 2 * queries], kind),
+        ("attn_k", [width, 2 * 256], kind),
+        ("attn_v", [width, 2 * 256], kind),
+        ("attn_q_norm", [256], F32),
+        ("attn_k_norm", [256], F32),
+        ("attn_output", [queries, width], kind),
+    ]
+    delta_net: Rows = [
+        ("attn_qkv", [width, 2 * values], kind),
+        ("attn_gate", [width, values], kind),
+        ("ssm_alpha", [width, 2 * shape.heads], kind),
+        ("ssm_beta", [width, 2 * shape.heads], kind),
+        ("ssm_conv1d", [4, 2 * values], F32),
+        ("ssm_a", [2 * shape.heads], F32),
+        ("ssm_dt.bias", [2 * shape.heads], F32),
+        ("ssm_norm", [128], F32),
+        ("ssm_out", [values, width], kind),
+    ]
+    return [
+        *(attention if layer % 4 == 3 else delta_net),
+        ("ffn_gate_inp", [width, shape.experts], F32),
+        ("ffn_gate_inp_shexp", [width], F32),
+        ("ffn_gate_shexp", [width, shape.expert_width], kind),
+        ("ffn_up_shexp", [width, shape.expert_width], kind),
+        ("ffn_down_shexp", [shape.expert_width, width], kind),
+    ]
+
+
+def qwen35_keys(shape: Shape) -> Keys:
+    return {
+        "context_length": 262144,
+        "attention.head_count_kv": 2,
+        "attention.key_length": 256,
+        "attention.value_length": 256,
+        "rope.dimension_count": 64,
+        "rope.dimension_sections": [11, 11, 10, 0],
+        "rope.freq_base": 10000000.0,
+        "full_attention_interval": 4,
+        "expert_shared_feed_forward_length": shape.expert_width,
+        "ssm.conv_kernel": 4,
+        "ssm.state_size": 128,
+        "ssm.group_count": shape.heads,
+        "ssm.time_step_rank": 2 * shape.heads,
+        "ssm.inner_size": 2 * shape.heads * 128,
+    }
+
+
+def gpt_oss_layer(shape: Shape, _layer: int) -> Rows:
+    width, queries = shape.width, shape.heads * 64
+    matrices: Rows = [
+        ("attn_q", [width, queries], shape.dense_type),
+        ("attn_k", [width, 8 * 64], shape.dense_type),
+        ("attn_v", [width, 8 * 64], shape.dense_type),
+        ("attn_output", [queries, width], shape.dense_type),
+        ("ffn_gate_inp", [width, shape.experts], F32),
+    ]
+    return [
+        *matrices,
+        *((f"{name}.bias", sizes[1:], F32) for name, sizes, _ in matrices),
+        ("attn_sinks", [shape.heads], F32),
+        ("ffn_gate_exps.bias", [shape.expert_width, shape.experts], F32),
+        ("ffn_up_exps.bias", [shape.expert_width, shape.experts], F32),
+        ("ffn_down_exps.bias", [width, shape.experts], F32),
+    ]
+
+
+def gpt_oss_keys(shape: Shape) -> Keys:
+    return {
+        "context_length": 131072,
+        "feed_forward_length": shape.expert_width,
+        "attention.head_count_kv": 8,
+        "attention.key_length": 64,
+        "attention.value_length": 64,
+        "attention.sliding_window": 128,
+        "rope.freq_base": 150000.0,
+        "rope.scaling.type": "yarn",
+        "rope.scaling.factor": 32.0,
+        "rope.scaling.original_context_length": 4096,
+    }
+
+
 @dataclass(frozen=True)
 class Architecture:
     """What differs between architectures; `tensors` and `metadata` add what they share."""
@@ -167,6 +253,7 @@ class Architecture:
     layer: Callable[[Shape, int], Rows]
     keys: Callable[[Shape], Keys]
     tokenizer: Keys
+    second_norm: str = "ffn_norm"
 
 
 ARCHITECTURES = {
@@ -174,7 +261,17 @@ ARCHITECTURES = {
         deepseek4_ends, deepseek4_layer, deepseek4_keys, {"ggml.pre": "joyai-llm"}
     ),
     "qwen3moe": Architecture(
-        qwen3_ends, qwen3_layer, qwen3_keys, {"ggml.pre": "qwen2", "chat_template": CHATML}
+        plain_ends, qwen3_layer, qwen3_keys, {"ggml.pre": "qwen2", "chat_template": CHATML}
+    ),
+    "qwen35moe": Architecture(
+        plain_ends,
+        qwen35_layer,
+        qwen35_keys,
+        {"ggml.pre": "qwen35", "chat_template": CHATML},
+        "post_attention_norm",
+    ),
+    "gpt-oss": Architecture(
+        plain_ends, gpt_oss_layer, gpt_oss_keys, {"ggml.pre": "gpt-4o"}, "post_attention_norm"
     ),
 }
 
@@ -219,6 +316,47 @@ QWEN3 = Shape(
     tokens=1025,
     routing_noise=0.75,
 )
+QWEN36 = Shape(
+    title="Qwen3.6-35B-A3B shape",
+    architecture="qwen35moe",
+    layers=40,
+    hash_layers=0,
+    width=2048,
+    heads=16,
+    experts=256,
+    top_k=8,
+    expert_width=512,
+    expert_types=(BF16, BF16),
+    vocabulary=248320,
+    control_tokens={248044: "<|endoftext|>", 248046: "<|im_end|>", 248045: "<|im_start|>"},
+    tokens=1025,
+    routing_noise=1.0,
+    dense_type=BF16,
+)
+GPT_OSS = Shape(
+    title="gpt-oss-120b shape",
+    architecture="gpt-oss",
+    layers=36,
+    hash_layers=0,
+    width=2880,
+    heads=64,
+    experts=128,
+    top_k=4,
+    expert_width=2880,
+    expert_types=(MXFP4, MXFP4),
+    vocabulary=201088,
+    control_tokens={
+        199998: "<|startoftext|>",
+        200002: "<|return|>",
+        200005: "<|channel|>",
+        200006: "<|start|>",
+        200007: "<|end|>",
+        200008: "<|message|>",
+        200012: "<|call|>",
+    },
+    tokens=1025,
+    routing_noise=0.9,
+)
 TINY = replace(
     QWEN3,
     title="Tiny model",
@@ -232,25 +370,33 @@ TINY = replace(
     control_tokens=dict(enumerate(QWEN3.control_tokens.values())),
     tokens=256,
 )
-SHAPES = {"deepseek4": DEEPSEEK4, "qwen3": QWEN3, "tiny": TINY}
+SHAPES = {
+    "deepseek4": DEEPSEEK4,
+    "qwen3": QWEN3,
+    "qwen3.6": QWEN36,
+    "gpt-oss": GPT_OSS,
+    "tiny": TINY,
+}
 
 
 def tensors(shape: Shape) -> list[Tensor]:
     architecture = ARCHITECTURES[shape.architecture]
     width, inner, (up, down) = shape.width, shape.expert_width, shape.expert_types
     rows = architecture.ends(shape)
-    rows += [("output_norm", [width], F32), ("output", [width, shape.vocabulary], Q8_0)]
+    rows += [("output_norm", [width], F32), ("output", [width, shape.vocabulary], shape.dense_type)]
     for layer in range(shape.layers):
         block = [
             *architecture.layer(shape, layer),
             ("attn_norm", [width], F32),
-            ("ffn_norm", [width], F32),
+            (architecture.second_norm, [width], F32),
             ("ffn_gate_exps", [width, inner, shape.experts], up),
             ("ffn_up_exps", [width, inner, shape.experts], up),
             ("ffn_down_exps", [inner, width, shape.experts], down),
         ]
         rows += [(f"blk.{layer}.{name}", sizes, kind) for name, sizes, kind in block]
-    return [Tensor(n if n.endswith(".bias") else f"{n}.weight", d, t) for n, d, t in rows]
+    return [
+        Tensor(n if n.endswith((".bias", ".ssm_a")) else f"{n}.weight", d, t) for n, d, t in rows
+    ]
 
 
 def vocabulary(shape: Shape) -> list[str]:

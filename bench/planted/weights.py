@@ -37,7 +37,13 @@ class Piece(NamedTuple):
 
 
 def hadamard(order: int) -> Floats:
+    """The order is a power of two, or else a multiple of four that follows a prime (Paley's)."""
     matrix = np.ones((1, 1), np.float32)
+    if order & (order - 1):
+        numbers = np.arange(order - 1)
+        signs = np.where(np.isin(numbers, numbers[1:] ** 2 % (order - 1)), 1, -1)
+        matrix = np.ones((order, order), np.float32)
+        matrix[1:, 1:] = signs[numbers[:, None] - numbers]
     while len(matrix) < order:
         matrix = np.block([[matrix, matrix], [matrix, -matrix]])
     return matrix
@@ -88,7 +94,7 @@ class Weights:
             others = (self.spare_noise(PROMPT_EMBEDDINGS) + self.start) * (EMBEDDING_RMS / 2**0.5)
             yield from self.windows(tensor.size, encode(others, kind), row_bytes)
             yield Piece(FIRST_TOKEN * row_bytes, encode(self.marks * EMBEDDING_RMS, kind))
-        elif "ffn_gate_inp" in name:
+        elif name.endswith("ffn_gate_inp.weight"):
             yield Piece(0, encode(self.router(layer), kind))
         elif "tid2eid" in name:
             lines = (np.arange(self.shape.vocabulary) - FIRST_TOKEN) % len(self.routes)

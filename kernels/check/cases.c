@@ -28,6 +28,7 @@ static void matmul(struct specimen *s, struct op *op, uint32_t tokens, enum tens
     op->matmul = (struct matmul_op){.tokens = tokens, .groups = 1, .scale = 1, .count = 1};
     op->matmul.x = inputs(s, tokens * cols);
     op->matmul.products[0].weights = specimen_matrix(s, type, rows, cols);
+    op->matmul.biases[0] = inputs(s, rows);
     op->matmul.products[0].out = specimen_output(s, tokens * rows);
 }
 

@@ -12,7 +12,8 @@
 /* The kernels that work on floats, which wider vectors would speed little. */
 void avx2_round(const float *x, uint32_t cols, struct rounded_tile *tiles);
 product_kernel avx2_multiply_floats;
-void avx2_activate(const float *gate, const float *up, float limit, uint32_t count, float *out);
+void avx2_activate(enum activation, const float *gate, const float *up, float limit, uint32_t count,
+                   float *out);
 void avx2_score(const struct cache_rows *, const float *query, float *scores);
 void avx2_blend(const struct cache_rows *, const float *weights, float *sum);
 

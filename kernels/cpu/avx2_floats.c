@@ -116,9 +116,10 @@ AVX2 void avx2_multiply_floats(const struct matrix *run, const struct batch *bat
 }
 
 /* The scalar loop, but here fmaf and rintf are instructions rather than calls. */
-__attribute__((flatten)) AVX2 void avx2_activate(const float *gate, const float *up, float limit,
-                                                 uint32_t count, float *out) {
-    for (uint32_t i = 0; i < count; i++) out[i] = swiglu(gate[i], up[i], limit);
+__attribute__((flatten)) AVX2 void avx2_activate(enum activation activation, const float *gate,
+                                                 const float *up, float limit, uint32_t count,
+                                                 float *out) {
+    for (uint32_t i = 0; i < count; i++) out[i] = activated(activation, gate[i], up[i], limit);
 }
 
 AVX2_INLINE void score_as(enum tensor_type type, struct cache_rows rows, const float *query,

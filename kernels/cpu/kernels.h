@@ -45,7 +45,8 @@ struct cpu_kernels {
     void (*round)(const float *x, uint32_t cols, struct rounded_tile *tiles);
     product_kernel *multiply_rounded; /* quantised weights */
     product_kernel *multiply_floats;  /* any weights, expanded */
-    void (*activate)(const float *gate, const float *up, float limit, uint32_t count, float *out);
+    void (*activate)(enum activation, const float *gate, const float *up, float limit,
+                     uint32_t count, float *out);
     /* scores[r] = row r . query */
     void (*score)(const struct cache_rows *, const float *query, float *scores);
     /* sum += weights[r] * row r, in rising order */

@@ -75,6 +75,12 @@ static void multiply(const struct matrix *run, const struct inputs *inputs, cons
     }
 }
 
+static void add_bias(const float *bias, uint32_t first, uint32_t rows, uint32_t count,
+                     float dots[][RUN_ROWS]) {
+    for (uint32_t i = 0; bias && i < count; i++)
+        for (uint32_t r = 0; r < rows; r++) dots[i][r] += bias[first + r];
+}
+
 struct matmul {
     const struct matmul_op *op;
     struct inputs inputs; /* row token * groups + group */
@@ -109,6 +115,7 @@ static void matmul_task(void *context, uint32_t index) {
         float dots[BATCH_INPUTS][RUN_ROWS];
         for (uint32_t i = 0; i < count; i++) rows[i] = (token + i) * op->groups + group;
         multiply(&run, &matmul->inputs, rows, count, dots);
+        add_bias(op->biases[product - op->products], first, run.rows, count, dots);
         for (uint32_t i = 0; i < count; i++, token++)
             store_results(op, dots[i], run.rows,
                           product->out + (size_t)token * product->weights.rows + first);
@@ -158,9 +165,11 @@ static void gate_and_up_task(void *context, uint32_t index) {
         for (uint32_t i = 0; i < count; i++) tokens[i] = use_of(op, job, done + i) / op->top_k;
         multiply(&gate, &experts->x, tokens, count, g);
         multiply(&up, &experts->x, tokens, count, u);
+        add_bias(bias_row(op->biases.gate, job->expert, op->hidden), first, rows, count, g);
+        add_bias(bias_row(op->biases.up, job->expert, op->hidden), first, rows, count, u);
         for (uint32_t i = 0; i < count; i++) {
             float *h = experts->hidden_values + (size_t)use_of(op, job, done + i) * op->hidden;
-            experts->x.kernels->activate(g[i], u[i], op->limit, rows, h + first);
+            experts->x.kernels->activate(op->activation, g[i], u[i], op->limit, rows, h + first);
         }
     }
 }
@@ -186,6 +195,7 @@ static void down_task(void *context, uint32_t index) {
         float y[BATCH_INPUTS][RUN_ROWS];
         for (uint32_t i = 0; i < count; i++) uses[i] = use_of(op, job, done + i);
         multiply(&down, &experts->hidden, uses, count, y);
+        add_bias(bias_row(op->biases.down, job->expert, op->width), first, rows, count, y);
         for (uint32_t i = 0; i < count; i++)
             memcpy(op->out + (size_t)uses[i] * op->width + first, y[i], rows * sizeof(float));
     }

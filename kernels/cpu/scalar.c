@@ -95,8 +95,9 @@ static void multiply_floats(const struct matrix *run, const struct batch *batch,
     }
 }
 
-static void activate(const float *gate, const float *up, float limit, uint32_t count, float *out) {
-    for (uint32_t i = 0; i < count; i++) out[i] = swiglu(gate[i], up[i], limit);
+static void activate(enum activation activation, const float *gate, const float *up, float limit,
+                     uint32_t count, float *out) {
+    for (uint32_t i = 0; i < count; i++) out[i] = activated(activation, gate[i], up[i], limit);
 }
 
 static float cached_value(const struct cache_rows *rows, uint32_t r, uint32_t i) {

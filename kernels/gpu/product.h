@@ -8,17 +8,18 @@
 #include "kernels/gpu/dot.h"
 #include "kernels/gpu/weights/types.h"
 
-/* What becomes of a row's sum. */
+/* What becomes of a row's sum, once it has its bias. */
 enum finish {
     FINISH_STORE,      /* out = scale * sum */
     FINISH_ADD,        /* out += scale * sum */
-    FINISH_GATE_UP,    /* out = swiglu(sum of `weights`, sum of `up`) */
-    FINISH_AFTER_GATE, /* out = swiglu(out, sum), where gate and up differ in type */
+    FINISH_GATE_UP,    /* out = activated(sum of `weights`, sum of `up`) */
+    FINISH_AFTER_GATE, /* out = activated(out, sum), where gate and up differ in type */
 };
 
 struct batch_part {
     const uint8_t *weights, *up;
-    float *out; /* [use][groups * rows] */
+    const float *bias, *up_bias; /* [groups * rows], or NULL */
+    float *out;                  /* [use][groups * rows] */
     tensor_type type;
     uint32_t rows; /* in each group */
     uint32_t row_bytes;
@@ -32,6 +33,7 @@ struct batch {
     const uint32_t *uses;
     uint32_t inputs, uses_per_input, groups, cols;
     finish finishing;
+    activation activating;
     float scale, limit;
     uint32_t count;
     batch_part parts[EXPERTS_MAX_JOBS];
@@ -91,6 +93,8 @@ DEVICE task find_task(const place &at, uint32_t index) {
 /* Turns a row's sum into its output. `up` counts only for FINISH_GATE_UP. */
 DEVICE void finish_row(const batch &work, const place &at, uint32_t row, uint32_t use, float sum,
                        float up) {
+    if (at.part.bias) sum += at.part.bias[at.group * at.part.rows + row];
+    if (at.part.up_bias) up += at.part.up_bias[row];
     float *out = at.part.out + ((size_t)use * work.groups + at.group) * at.part.rows + row;
     if (work.finishing == FINISH_STORE)
         *out = work.scale * sum;
@@ -98,7 +102,7 @@ DEVICE void finish_row(const batch &work, const place &at, uint32_t row, uint32_
         *out += work.scale * sum;
     else {
         bool both = work.finishing == FINISH_GATE_UP;
-        *out = swiglu(both ? sum : *out, both ? up : sum, work.limit);
+        *out = activated(work.activating, both ? sum : *out, both ? up : sum, work.limit);
     }
 }
 

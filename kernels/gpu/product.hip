@@ -3,18 +3,28 @@
 
 namespace {
 
-void add_part(batch &work, const matrix &weights, const void *up, float *out, uint32_t first,
+/* A matrix, and what is added to its product. */
+struct affine {
+    matrix weights;
+    const float *bias;
+};
+
+/* `up` is empty but for FINISH_GATE_UP. */
+void add_part(batch &work, const affine &map, const affine &up, float *out, uint32_t first,
               uint32_t count) {
+    const matrix &weights = map.weights;
     if (count == 0 || weights.rows == 0) return;
     batch_part &part = work.parts[work.count++];
     part.weights = (const uint8_t *)weights.data;
-    part.up = (const uint8_t *)up;
+    part.up = (const uint8_t *)up.weights.data;
+    part.bias = map.bias;
+    part.up_bias = up.bias;
     part.out = out;
     part.type = weights.type;
     part.rows = weights.rows / work.groups;
     part.first = first;
     part.count = count;
-    part.task_rows = up ? 1 : 2;
+    part.task_rows = part.up ? 1 : 2;
 }
 
 device_fault multiply(const queue &on, batch &work, arithmetic kind, void *scratch) {
@@ -46,6 +56,7 @@ batch experts_batch(const experts_op &experts, finish finishing) {
     stage.groups = 1;
     stage.finishing = finishing;
     stage.scale = 1;
+    stage.activating = experts.activation;
     stage.limit = experts.limit;
     return stage;
 }
@@ -59,10 +70,12 @@ device_fault to_hidden(const queue &on, const op &work, finish finishing) {
     stage.cols = experts.width;
     for (uint32_t i = 0; i < experts.job_count; i++) {
         const expert_job &job = experts.jobs[i];
-        matrix gate = {job.gate, experts.gate_type, experts.hidden, experts.width};
-        matrix up = {job.up, experts.up_type, experts.hidden, experts.width};
+        affine gate = {{job.gate, experts.gate_type, experts.hidden, experts.width},
+                       bias_row(experts.biases.gate, job.expert, experts.hidden)};
+        affine up = {{job.up, experts.up_type, experts.hidden, experts.width},
+                     bias_row(experts.biases.up, job.expert, experts.hidden)};
         add_part(stage, finishing == FINISH_AFTER_GATE ? up : gate,
-                 finishing == FINISH_GATE_UP ? job.up : nullptr, hidden_rows(work), job.first,
+                 finishing == FINISH_GATE_UP ? up : affine{}, hidden_rows(work), job.first,
                  job.count);
     }
     return multiply(on, stage, work.arithmetic, stage_scratch(work));
@@ -77,8 +90,9 @@ device_fault from_hidden(const queue &on, const op &work) {
     stage.cols = experts.hidden;
     for (uint32_t i = 0; i < experts.job_count; i++) {
         const expert_job &job = experts.jobs[i];
-        add_part(stage, {job.down, experts.down_type, experts.width, experts.hidden}, nullptr,
-                 experts.out, job.first, job.count);
+        affine down = {{job.down, experts.down_type, experts.width, experts.hidden},
+                       bias_row(experts.biases.down, job.expert, experts.width)};
+        add_part(stage, down, {}, experts.out, job.first, job.count);
     }
     return multiply(on, stage, work.arithmetic, stage_scratch(work));
 }
@@ -96,8 +110,8 @@ device_fault launch_matmul(const queue &on, const op &work) {
     products.finishing = matmul.accumulate ? FINISH_ADD : FINISH_STORE;
     products.scale = matmul.scale;
     for (uint32_t i = 0; i < matmul.count; i++)
-        add_part(products, matmul.products[i].weights, nullptr, matmul.products[i].out, 0,
-                 matmul.tokens);
+        add_part(products, {matmul.products[i].weights, matmul.biases[i]}, {},
+                 matmul.products[i].out, 0, matmul.tokens);
     return multiply(on, products, work.arithmetic, work.scratch);
 }
 

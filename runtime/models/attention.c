@@ -13,7 +13,7 @@ struct attention {
     const struct attention_shape *shape;
     uint32_t window;
     struct matrix q, k, v;
-    const float *q_norm, *k_norm, *sinks;
+    const float *q_bias, *k_bias, *v_bias, *q_norm, *k_norm, *sinks;
     struct kv_cache cache;
     float *queries, *keys, *values;
     float *gated_queries; /* NULL unless gated */
@@ -48,15 +48,17 @@ static void lay_out(struct mixer *mixer, struct workspace *workspace) {
 static void project(const struct attention *layer, struct step *step, const float *x) {
     const struct attention_shape *shape = layer->shape;
     float *queries = shape->style.gated ? layer->gated_queries : layer->queries;
-    step_launch(step, &(struct op){.kind = OP_MATMUL,
-                                   .matmul = {.x = x,
-                                              .tokens = step->tokens,
-                                              .groups = 1,
-                                              .scale = 1,
-                                              .count = 3,
-                                              .products = {{layer->q, queries},
-                                                           {layer->k, layer->keys},
-                                                           {layer->v, layer->values}}}});
+    step_launch(step,
+                &(struct op){.kind = OP_MATMUL,
+                             .matmul = {.x = x,
+                                        .tokens = step->tokens,
+                                        .groups = 1,
+                                        .scale = 1,
+                                        .count = 3,
+                                        .products = {{layer->q, queries},
+                                                     {layer->k, layer->keys},
+                                                     {layer->v, layer->values}},
+                                        .biases = {layer->q_bias, layer->k_bias, layer->v_bias}}});
     if (shape->style.qk_norm != QK_NORM_ALL_HEADS) return;
     step_rms_norm(step, queries, layer->q_norm, queries, step->tokens, layer->q.rows,
                   shape->epsilon);
@@ -168,6 +170,12 @@ struct mixer *attention_bind(struct binder *binder, const struct attention_shape
         bool each = style.qk_norm == QK_NORM_EACH_HEAD;
         bind_floats(binder, &layer->q_norm, index, "attn_q_norm.weight", each ? size : q_width, 1);
         bind_floats(binder, &layer->k_norm, index, "attn_k_norm.weight", each ? size : kv_width, 1);
+    }
+    if (style.biased) {
+        bind_floats(binder, &layer->q_bias, index, "attn_q.bias", layer->q.rows, 1);
+        bind_floats(binder, &layer->k_bias, index, "attn_k.bias", kv_width, 1);
+        bind_floats(binder, &layer->v_bias, index, "attn_v.bias", kv_width, 1);
+        bind_floats(binder, &layer->mixer.output_bias, index, "attn_output.bias", width, 1);
     }
     if (style.sinks)
         bind_floats(binder, &layer->sinks, index, "attn_sinks.weight", shape->heads, 1);

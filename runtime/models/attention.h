@@ -11,6 +11,7 @@ struct attention_style {
     /* The converter reorders the rows of Q and K for the families that pair adjacent values. */
     enum rope_pairing pairing;
     bool gated;      /* the rows of each head of Q are followed by those of a gate for its result */
+    bool biased;     /* all four products are */
     bool sinks;      /* as in attention_op */
     bool exact_yarn; /* as in struct rope */
 };

@@ -59,7 +59,8 @@ static void add_mixed(const struct decoder *decoder, const struct mixer *mixer, 
                                               .scale = decoder->residual_scale,
                                               .accumulate = true,
                                               .count = 1,
-                                              .products = {{mixer->output, residual}}}});
+                                              .products = {{mixer->output, residual}},
+                                              .biases = {mixer->output_bias}}});
 }
 
 void decoder_forward(const struct network *network, struct step *step) {

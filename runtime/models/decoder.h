@@ -16,6 +16,7 @@ struct mixer {
     /* From x, [tokens][width], to `mixed`, [tokens][output.cols]. */
     void (*mix)(const struct mixer *, struct step *, const float *x, float *mixed);
     struct matrix output;
+    const float *output_bias; /* or NULL */
 };
 
 struct decoder_layer {

@@ -5,6 +5,7 @@
 
 #define ARCHITECTURES(X)                                                                           \
     X(deepseek4)                                                                                   \
+    X(gpt_oss)                                                                                     \
     X(granitemoe)                                                                                  \
     X(llama)                                                                                       \
     X(olmoe)                                                                                       \

@@ -11,12 +11,15 @@ import pytest
 from make_model import EXPERT_TYPES, make_model
 from planted import ModelError
 from planted.routing import choose_routes, read_trace, synthetic_routes, write_trace
-from planted.shapes import DEEPSEEK4, FIRST_TOKEN, SHAPES, TINY, tensors
+from planted.shapes import DEEPSEEK4, FIRST_TOKEN, GPT_OSS, QWEN36, SHAPES, TINY, tensors
 from support.gguf_files import read_gguf
 from support.llama_cpp import llama, llama_path
 from support.program import DEVICE, EXECUTABLE, ROOT
 
 NARROW_DEEPSEEK4 = replace(DEEPSEEK4, layers=5, width=256, heads=8, experts=32, expert_width=256)
+SMALL = {"layers": 4, "experts": 32, "vocabulary": 2048, "control_tokens": TINY.control_tokens}
+NARROW_QWEN36 = replace(QWEN36, width=256, heads=2, expert_width=64, **SMALL)
+NARROW_GPT_OSS = replace(GPT_OSS, width=192, heads=8, expert_width=96, **SMALL)
 TOKENS = 40
 
 
@@ -57,7 +60,11 @@ def tiny(tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="module", params=[TINY, NARROW_DEEPSEEK4], ids=lambda s: s.architecture)
+@pytest.fixture(
+    scope="module",
+    params=[TINY, NARROW_DEEPSEEK4, NARROW_QWEN36, NARROW_GPT_OSS],
+    ids=lambda s: s.architecture,
+)
 def planted(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("planted") / "model.gguf"
     yield request.param, path, plant(path, request.param, fold=2)
@@ -98,7 +105,10 @@ def test_synthetic_routing_has_the_locality_of_a_real_model(name):
         assert low < lru_hits(routes, round(share * total)) / routes.size < high
 
 
-@pytest.mark.parametrize(("name", "gibibytes"), [("deepseek4", 80.8), ("qwen3", 30.2)])
+@pytest.mark.parametrize(
+    ("name", "gibibytes"),
+    [("deepseek4", 80.8), ("qwen3", 30.2), ("qwen3.6", 64.6), ("gpt-oss", 59.0)],
+)
 def test_the_shapes_have_the_published_sizes(name, gibibytes):
     assert round(sum(tensor.size for tensor in tensors(SHAPES[name])) / 2**30, 1) == gibibytes
 

@@ -40,8 +40,10 @@ static void add_jobs(struct experts_op *op, const struct shape *shape) {
         op->jobs[op->job_count++] = (struct expert_job){
             random_matrix(shape->gate, shape->hidden, shape->width, shape->misaligned).data,
             random_matrix(shape->up, shape->hidden, shape->width, shape->misaligned).data,
-            random_matrix(shape->down, shape->width, shape->hidden, shape->misaligned).data, first,
-            listed - first};
+            random_matrix(shape->down, shape->width, shape->hidden, shape->misaligned).data,
+            first,
+            listed - first,
+            e};
     }
     op->uses = uses;
 }
@@ -142,6 +144,10 @@ static void decode_matches_the_reference_on_extreme_activations(void **state) {
     }
 }
 
+static double bias_at(const float *table, const struct expert_job *job, size_t rows, size_t row) {
+    return table ? table[job->expert * rows + row] : 0;
+}
+
 /* The length of a row's error, relative to the length of the unrounded result. */
 static double error_of_use(const struct experts_op *op, const struct expert_job *job, size_t use) {
     struct matrix gate = {job->gate, op->gate_type, op->hidden, op->width};
@@ -150,12 +156,15 @@ static double error_of_use(const struct experts_op *op, const struct expert_job 
     double x[MAX_COLS], h[MAX_COLS], error = 0, length = 0;
     exact_inputs(op->x + use / op->top_k * op->width, op->width, false, x);
     for (uint32_t r = 0; r < op->hidden; r++) {
-        double g = fmin(exact_dot(&gate, r, x).value, op->limit);
-        double u = fmax(fmin(exact_dot(&up, r, x).value, op->limit), -op->limit);
-        h[r] = g / (1 + exp(-g)) * u;
+        double g = exact_dot(&gate, r, x).value + bias_at(op->biases.gate, job, op->hidden, r);
+        double u = exact_dot(&up, r, x).value + bias_at(op->biases.up, job, op->hidden, r);
+        g = fmin(g, op->limit);
+        u = fmax(fmin(u, op->limit), -op->limit);
+        h[r] = op->activation == ACTIVATION_SWIGLU ? g / (1 + exp(-g)) * u
+                                                   : g / (1 + exp(-1.702 * g)) * (u + 1);
     }
     for (uint32_t r = 0; r < op->width; r++) {
-        double y = exact_dot(&down, r, h).value;
+        double y = exact_dot(&down, r, h).value + bias_at(op->biases.down, job, op->width, r);
         error = hypot(error, op->out[use * op->width + r] - y);
         length = hypot(length, y);
     }
@@ -208,6 +217,27 @@ static void every_arithmetic_matches_float64(void **state) {
     }
 }
 
+static void biases_and_the_shifted_activation_match(void **state) {
+    (void)state;
+    static const struct shape SHAPES[] = {
+        {TYPE_MXFP4, TYPE_MXFP4, TYPE_MXFP4, 1, 3, 4, 96, 160, 2, false},
+        {TYPE_BF16, TYPE_BF16, TYPE_F16, 1, 2, 3, 72, 40, 2, false},
+        {TYPE_Q8_0, TYPE_F16, TYPE_MXFP4, 7, 2, 4, 64, 96, 2, true},
+    };
+    for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
+         arithmetic++)
+        for (size_t s = 0; s < COUNT_OF(SHAPES); s++) {
+            size_t experts = SHAPES[s].experts;
+            struct op op = new_experts(arithmetic, SHAPES[s]);
+            op.experts.activation = ACTIVATION_SHIFTED_GEGLU;
+            op.experts.biases = (struct expert_biases){random_floats(experts * SHAPES[s].hidden, 2),
+                                                       random_floats(experts * SHAPES[s].hidden, 2),
+                                                       random_floats(experts * SHAPES[s].width, 2)};
+            assert_matches_float64(&op);
+            if (arithmetic == ARITHMETIC_DECODE) assert_matches_reference(&op);
+        }
+}
+
 static void a_use_gets_the_same_bits_in_any_company(void **state) {
     (void)state;
     static const enum tensor_type TYPES[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_K};
@@ -225,7 +255,7 @@ static void a_use_gets_the_same_bits_in_any_company(void **state) {
             op->out = new_output(op->width * sizeof(float));
             op->uses = NULL;
             op->tokens = op->top_k = op->job_count = 1;
-            op->jobs[0] = (struct expert_job){job.gate, job.up, job.down, 0, 1};
+            op->jobs[0] = (struct expert_job){job.gate, job.up, job.down, 0, 1, job.expert};
             run_tested(&alone);
             assert_true(isfinite(op->out[0]));
             assert_same_bits(op->out, whole.experts.out + use * op->width, op->width);
@@ -248,6 +278,7 @@ int main(void) {
         KERNEL_TEST(decode_matches_the_reference_with_the_most_jobs),
         KERNEL_TEST(decode_matches_the_reference_on_extreme_activations),
         TILE_TEST(every_arithmetic_matches_float64),
+        TILE_TEST(biases_and_the_shifted_activation_match),
         TILE_TEST(a_use_gets_the_same_bits_in_any_company),
         KERNEL_TEST(fixed_exp_is_within_two_units_of_the_last_place),
     };

@@ -80,7 +80,7 @@ static void decode_matches_the_reference_on_tall_matrices(void **state) {
     }
 }
 
-/* Three groups of rows in as many products as fit, each of another type. */
+/* Three groups of rows in as many products as fit, each of another type, some biased. */
 static struct op mixed_products(enum arithmetic arithmetic, uint32_t tokens, uint32_t first_type,
                                 bool accumulate) {
     release_buffers();
@@ -90,6 +90,8 @@ static struct op mixed_products(enum arithmetic arithmetic, uint32_t tokens, uin
     for (uint32_t p = 0; p < MATMUL_MAX_PRODUCTS; p++)
         add_product(
             &op, random_matrix(weight_type(first_type + p), 3 * (p == 2 ? 35 : p + 1), 512, p % 2));
+    for (uint32_t p = 2; p < MATMUL_MAX_PRODUCTS; p += 3)
+        op.matmul.biases[p] = random_floats(op.matmul.products[p].weights.rows, 1);
     return op;
 }
 
@@ -152,6 +154,8 @@ static void assert_row_is_exact(const struct op *op, const struct product *produ
     size_t group = row / (weights->rows / matmul->groups), at = (size_t)token * weights->rows + row;
     const float *x = matmul->x + ((size_t)token * matmul->groups + group) * weights->cols;
     double start = matmul->accumulate ? before[at] : 0, inputs[MAX_COLS];
+    const float *bias = matmul->biases[product - matmul->products];
+    if (bias) start += (double)matmul->scale * bias[row];
 
     bool rounded = op->arithmetic != ARITHMETIC_FLOAT && type_info(weights->type)->unpack;
     exact_inputs(x, weights->cols, rounded, inputs);

@@ -49,6 +49,20 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "tie_word_embeddings": True,
     },
     "mixtral": {"num_local_experts": 8, "num_experts_per_tok": 2},
+    "gpt_oss": {
+        "num_local_experts": 10,
+        "head_dim": 64,
+        "sliding_window": 12,
+        # llama.cpp rounds the ends of YaRN's ramp to whole pairs. Here they are 0 and 9.9999.
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 65480.0,
+            "factor": 4.0,
+            "original_max_position_embeddings": 201,
+            "truncate": False,
+        },
+        "max_position_embeddings": 804,
+    },
     "qwen3_5_moe_text": {
         "num_experts": 10,
         "moe_intermediate_size": 96,
