@@ -139,6 +139,7 @@ static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
                     "lease, or ask for fewer.",
                     request->count, request->layer, ds4p_pager_lease_limit(pager, request->layer));
     count_uses(pager, request, placements);
+    insight_note_request(&pager->insight, mover, request->phase, placements, request->count);
     mover_submit(mover, &pager->moves);
     for (uint32_t i = 0; i < request->count; i++)
         mover_demand(mover, tier_of(&placements[i]), placements[i].slot[tier_of(&placements[i])]);
@@ -175,6 +176,7 @@ ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p
     if (mover->active < MAX_BACKLOG_FOR_HINTS &&
         mover_reserve(mover, ours.count, NULL) == DS4P_OK) {
         residency_hint(&pager->residency, pager->hinted, ours.count, ours.is_guess, &pager->moves);
+        insight_note_hint(&pager->insight, &pager->moves);
         mover_submit(mover, &pager->moves);
         mover_advance(mover);
     }

@@ -15,7 +15,7 @@ static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
     TRY(catalog_init(&pager->catalog, layout, error));
     TRY(budget_init(&pager->budget, &pager->catalog, options, error));
     pager->decode = calloc(layout->layers, sizeof *pager->decode);
-    if (!pager->decode ||
+    if (!pager->decode || !insight_init(&pager->insight, &pager->catalog) ||
         !residency_init(&pager->residency, &pager->catalog, &pager->budget, policy) ||
         !seeding_init(&pager->seeding, &pager->residency))
         return fail_out_of_memory(error);
@@ -35,7 +35,8 @@ static ds4p_status set_up(ds4p_pager *pager, const ds4p_device *device, const ds
     TRY(device_declare_fallbacks(device, &pager->fallbacks, error));
     TRY(mover_open(&pager->mover, &pager->residency, pager->slabs, &pager->files, options->io,
                    error));
-    return fill_prepare_ram(pager, error);
+    TRY(fill_prepare_ram(pager, error));
+    return live_start(pager, error);
 }
 
 ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
@@ -48,6 +49,7 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
     TRY(struct_import(&our_options, sizeof our_options, options, error));
     ds4p_pager *opened = calloc(1, sizeof *opened);
     if (!opened) return fail_out_of_memory(error);
+    live_init(&opened->live);
     opened->device = device_of(device);
     opened->topology = topology_of(device);
     ds4p_status status = set_up(opened, device, &our_layout, &our_options, error);
@@ -60,6 +62,7 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
 
 void ds4p_pager_close(ds4p_pager *pager) {
     if (!pager) return;
+    live_close(&pager->live);
     fill_stop(pager);
     mover_close(&pager->mover);
     for (int tier = 0; tier < TIERS; tier++) slabs_free(&pager->slabs[tier]);
@@ -68,6 +71,7 @@ void ds4p_pager_close(ds4p_pager *pager) {
     seeding_free(&pager->seeding);
     residency_free(&pager->residency);
     free(pager->decode);
+    insight_free(&pager->insight);
     budget_free(&pager->budget);
     catalog_free(&pager->catalog);
     free(pager);

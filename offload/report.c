@@ -69,8 +69,7 @@ static json_t *settings_report(const ds4p_pager *pager) {
     // clang-format on
 }
 
-/* A message may quote a path that is not UTF-8, which JSON cannot hold. */
-static json_t *message_report(const char *message) {
+json_t *report_text(const char *message) {
     json_t *text = json_string(message);
     char *ascii = text ? NULL : strdup(message);
     if (!ascii) return text;
@@ -85,12 +84,76 @@ static json_t *fallbacks_report(const struct fallbacks *fallbacks) {
     json_t *messages = json_array();
     for (int kind = 0; kind < FALLBACK_KINDS; kind++) {
         const char *message = fallback_message(fallbacks, kind);
-        if (message) messages = append(messages, message_report(message));
+        if (message) messages = append(messages, report_text(message));
     }
     return messages;
 }
 
-json_t *pager_report(ds4p_pager *pager) {
+static json_t *prefetches_report(const struct prefetches *prefetches) {
+    uint64_t judged = prefetches->useful + prefetches->late + prefetches->wasted;
+    return json_pack("{sI sI sI sI sI}", "issued", (json_int_t)prefetches->issued, "useful",
+                     (json_int_t)prefetches->useful, "late", (json_int_t)prefetches->late, "wasted",
+                     (json_int_t)prefetches->wasted, "pending",
+                     (json_int_t)(prefetches->issued - judged));
+}
+
+static json_t *curve_report(const struct reuse *reuse) {
+    uint64_t misses = 0;
+    for (int bin = 0; bin < REUSE_BINS; bin++) misses += reuse->bins[bin];
+    json_t *points = append(json_array(), json_integer((json_int_t)misses));
+    for (uint32_t bin = 0; bin * reuse->bin_slots < reuse->keys; bin++)
+        points = append(points, json_integer((json_int_t)(misses -= reuse->bins[bin])));
+    return json_pack("{si so}", "step_slots", (int)reuse->bin_slots, "misses", points);
+}
+
+static char tier_mark(const ds4p_pager *pager, uint32_t key) {
+    return "vrd"[residency_locate(&pager->residency, key)];
+}
+
+static char heat_mark(const ds4p_pager *pager, uint32_t key) {
+    uint32_t uses = pager->insight.reuse.entries[key].uses;
+    return "0123456789abcdefghijklmnopqrstuvw"[uses ? 32 - __builtin_clz(uses) : 0];
+}
+
+/* A string for each layer, with a character for each expert. */
+static json_t *marks_report(const ds4p_pager *pager, char (*mark)(const ds4p_pager *, uint32_t)) {
+    uint32_t experts = pager->catalog.experts;
+    char *row = malloc(experts);
+    json_t *rows = row ? json_array() : NULL;
+    for (uint32_t layer = 0; rows && layer < pager->catalog.layers; layer++) {
+        for (uint32_t id = 0; id < experts; id++) row[id] = mark(pager, layer * experts + id);
+        rows = append(rows, json_stringn_nocheck(row, experts));
+    }
+    free(row);
+    return rows;
+}
+
+static json_t *insight_report(ds4p_pager *pager) {
+    struct insight *insight = &pager->insight;
+    insight_settle(insight, &pager->residency);
+    // clang-format off
+    return json_pack("{so so s{so so} s{sf sI sf}}",
+        "prefetches", prefetches_report(&insight->prefetches),
+        "miss_curve", curve_report(&insight->reuse),
+        "map",
+            "tiers", marks_report(pager, tier_mark),
+            "heat", marks_report(pager, heat_mark),
+        "counting",
+            "decode_s", insight->seconds,
+            "updates", (json_int_t)pager->live.updates,
+            "updates_s", pager->live.update_seconds);
+    // clang-format on
+}
+
+/* Takes both references. */
+static json_t *merge(json_t *report, json_t *more) {
+    int failed = json_object_update_recursive(report, more);
+    json_decref(more);
+    if (failed) json_decref(report);
+    return failed ? NULL : report;
+}
+
+static json_t *own_report(ds4p_pager *pager) {
     struct mover *mover = &pager->mover;
     pthread_mutex_lock(&mover->lock);
     mover_poll(mover);
@@ -112,8 +175,37 @@ json_t *pager_report(ds4p_pager *pager) {
         "settings", settings_report(pager),
         "fallbacks", fallbacks_report(&pager->fallbacks));
     // clang-format on
+    json_t *insight = insight_report(pager);
     pthread_mutex_unlock(&mover->lock);
+    return merge(report, insight);
+}
+
+json_t *report_make(ds4p_pager *pager) {
+    const struct live *live = &pager->live;
+    json_t *report = own_report(pager);
+    if (live->failure.status)
+        json_object_set_new(report, "live_error", report_text(live->failure.message));
+    if (live->engine_report) report = merge(report, live->engine_report(live->engine));
+    char *text = live->extension ? live->extension(live->user) : NULL;
+    json_t *extension = text ? json_loads(text, 0, NULL) : NULL;
+    json_object_update_recursive(report, extension);
+    json_decref(extension);
+    free(text);
     return report;
+}
+
+void report_add_engine(ds4p_pager *pager, json_t *(*engine_report)(void *engine), void *engine) {
+    pthread_mutex_lock(&pager->live.lock);
+    pager->live.engine_report = engine_report;
+    pager->live.engine = engine;
+    pthread_mutex_unlock(&pager->live.lock);
+}
+
+void ds4p_pager_extend_report(ds4p_pager *pager, ds4p_report_extension *extension, void *user) {
+    pthread_mutex_lock(&pager->live.lock);
+    pager->live.extension = extension;
+    pager->live.user = user;
+    pthread_mutex_unlock(&pager->live.lock);
 }
 
 ds4p_status report_print(json_t *report, char **json, ds4p_error *error) {
@@ -123,5 +215,8 @@ ds4p_status report_print(json_t *report, char **json, ds4p_error *error) {
 }
 
 ds4p_status ds4p_pager_report(ds4p_pager *pager, char **json, ds4p_error *error) {
-    return report_print(pager_report(pager), json, error);
+    pthread_mutex_lock(&pager->live.lock);
+    json_t *report = report_make(pager);
+    pthread_mutex_unlock(&pager->live.lock);
+    return report_print(report, json, error);
 }

@@ -5,8 +5,14 @@
 
 #include <jansson.h>
 
-/* A new reference, or NULL if memory ran out. Any thread may call it. */
-json_t *pager_report(ds4p_pager *pager);
+/* A new reference, or NULL if memory ran out. It needs the lock of the pager's `live`. */
+json_t *report_make(ds4p_pager *pager);
+
+/* `engine_report` gives a new reference to merge into every report, from any thread. */
+void report_add_engine(ds4p_pager *pager, json_t *(*engine_report)(void *engine), void *engine);
+
+/* A message may quote a path that is not UTF-8, which JSON cannot hold. */
+json_t *report_text(const char *message);
 
 /* Prints a report for the caller of a public function to free, and drops the reference. A NULL
  * report is a lack of memory. */

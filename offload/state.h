@@ -2,6 +2,8 @@
 #pragma once
 
 #include "offload/fill.h"
+#include "offload/insight.h"
+#include "offload/live.h"
 #include "offload/mover.h"
 #include "offload/seeding.h"
 
@@ -21,6 +23,7 @@ struct ds4p_pager {
 
     struct fallbacks fallbacks;
     struct fill fill;
+    struct live live;
 
     /* Guarded by the mover's lock. */
     struct mover mover;
@@ -29,6 +32,7 @@ struct ds4p_pager {
     struct slot_range loan;
     struct tally prefill;
     struct tally *decode; /* by layer */
+    struct insight insight;
 
     /* Used only by the calling thread. */
     struct moves moves;

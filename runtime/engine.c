@@ -3,6 +3,7 @@
 
 #include "offload/clock.h"
 #include "offload/devices.h"
+#include "offload/report.h"
 #include "runtime/kernel_check.h"
 #include "runtime/plan.h"
 #include "runtime/weights.h"
@@ -45,16 +46,37 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
     return check_device(device->backend->event_create(device, false, &buffers->moe.routed), error);
 }
 
-static ds4p_status open_cpu_path(ds4p_engine *engine, const ds4p_device *device,
-                                 ds4p_error *error) {
+static ds4p_status set_cpu_path(ds4p_engine *engine, ds4p_switch mode, ds4p_error *error) {
     struct host_experts *host = &engine->buffers.moe.host;
     const struct network *network = engine->network;
-    host->steering.mode = engine->options.cpu_experts;
     bool can_miss = engine->plan.vram_slots < network->layers * network->experts;
-    if (host->steering.mode == DS4P_OFF || (host->steering.mode == DS4P_AUTO && !can_miss))
-        return DS4P_OK;
-    if (engine->device_info->is_gpu) TRY(device_open_helper(device, &engine->helper, error));
-    host->device = engine->helper ? engine->helper : engine->device;
+    bool wanted = mode == DS4P_ON || (mode == DS4P_AUTO && can_miss);
+    if (wanted && engine->device_info->is_gpu && !engine->helper)
+        TRY(device_open_helper(engine->handle, &engine->helper, error));
+    host->steering.mode = mode;
+    host->device = !wanted ? NULL : engine->helper ? engine->helper : engine->device;
+    return DS4P_OK;
+}
+
+static ds4p_status check_tuning(ds4p_prefetch prefetch, ds4p_switch cpu_experts,
+                                ds4p_error *error) {
+    if ((unsigned)prefetch > DS4P_PREFETCH_OFF)
+        return fail(error, DS4P_INVALID, "%d is not a ds4p_prefetch.", (int)prefetch);
+    if ((unsigned)cpu_experts > DS4P_OFF)
+        return fail(error, DS4P_INVALID, "%d is not a ds4p_switch.", (int)cpu_experts);
+    return DS4P_OK;
+}
+
+ds4p_status ds4p_engine_tune(ds4p_engine *engine, const ds4p_tuning *tuning, ds4p_error *error) {
+    ds4p_tuning ours;
+    TRY(struct_import(&ours, sizeof ours, tuning, error));
+    TRY(check_tuning(ours.prefetch, ours.cpu_experts, error));
+    TRY(set_cpu_path(engine, ours.cpu_experts, error));
+    engine->buffers.moe.lookahead.mode = ours.prefetch;
+    pthread_mutex_lock(&engine->counters_lock);
+    engine->options.prefetch = ours.prefetch;
+    engine->options.cpu_experts = ours.cpu_experts;
+    pthread_mutex_unlock(&engine->counters_lock);
     return DS4P_OK;
 }
 
@@ -63,14 +85,12 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     const ds4p_model *model = engine->model;
     ds4p_engine_options *options = &engine->options;
     TRY(struct_import(options, sizeof *options, given, error));
-    if ((unsigned)options->prefetch > DS4P_PREFETCH_OFF)
-        return fail(error, DS4P_INVALID, "%d is not a ds4p_prefetch.", (int)options->prefetch);
-    if ((unsigned)options->cpu_experts > DS4P_OFF)
-        return fail(error, DS4P_INVALID, "%d is not a ds4p_switch.", (int)options->cpu_experts);
+    TRY(check_tuning(options->prefetch, options->cpu_experts, error));
     TRY(lookahead_init(&engine->buffers.moe.lookahead, options->prefetch, error));
     engine->progress = (struct progress){options->on_progress, options->user};
     TRY(network_open(model->gguf, &engine->network, error));
-    TRY(plan_make(model, engine->network, engine->device_info, options, &engine->plan, error));
+    TRY(plan_make(model, engine->network, engine->device_info, ds4p_available_ram(), options,
+                  &engine->plan, error));
     TRY(kernels_vouch_for(device, model->gguf, error));
     TRY(allocate_buffers(engine, error));
 
@@ -79,7 +99,8 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     TRY(ds4p_pager_open(device, &model->layout, &paging, &engine->pager, error));
     TRY(gguf_check_paths(model->gguf, error));
     engine->buffers.moe.pager = engine->pager;
-    TRY(open_cpu_path(engine, device, error));
+    TRY(set_cpu_path(engine, options->cpu_experts, error));
+    report_add_engine(engine->pager, engine_report, engine);
 
     /* No token can come before these weights, so they have the disk to themselves. */
     TRY(weights_load(engine->network, model->gguf, engine->device, engine->weight_memory,
@@ -98,6 +119,7 @@ ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
     if (!*engine) return fail_out_of_memory(error);
     pthread_mutex_init(&(*engine)->counters_lock, NULL);
     (*engine)->model = model;
+    (*engine)->handle = device;
     (*engine)->device = device_of(device);
     (*engine)->device_info = ds4p_device_describe(device);
     (*engine)->opened_at = clock_seconds();

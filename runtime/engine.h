@@ -7,6 +7,7 @@
 #include "runtime/progress.h"
 #include "runtime/sequence.h"
 
+#include <jansson.h>
 #include <pthread.h>
 
 struct phase_counters {
@@ -27,6 +28,7 @@ struct engine_counters {
 
 struct ds4p_engine {
     const ds4p_model *model;
+    const ds4p_device *handle;
     const ds4p_device_info *device_info;
     struct device *device;
     ds4p_engine_options options; /* without its strings */
@@ -51,3 +53,6 @@ struct ds4p_engine {
 /* Checks that these are tokens of the model, and fit in the context after `position` others. */
 ds4p_status engine_check_tokens(const ds4p_engine *engine, const ds4p_token *tokens, size_t count,
                                 uint32_t position, ds4p_error *error);
+
+/* The engine's part of the pager's report. Any thread may call it. */
+json_t *engine_report(void *handle);

@@ -99,9 +99,10 @@ static ds4p_status adopt_header(struct gguf *gguf, uint32_t file, struct gguf_he
  */
 static ds4p_status read_file(struct gguf *gguf, uint32_t index, struct split *split,
                              ds4p_error *error) {
-    const struct gguf_file *file = &gguf->files[index];
-    struct gguf_header header = {0};
+    struct gguf_file *file = &gguf->files[index];
+    struct gguf_header header = {.may_be_cut = gguf->may_be_cut};
     ds4p_status status = gguf_header_read(file, &header, error);
+    file->missing_bytes = header.missing_bytes;
     if (status == DS4P_OK) status = read_split(file->path, &header, split, error);
     if (status == DS4P_OK && split->index == index)
         status = adopt_header(gguf, index, &header, error);
@@ -212,14 +213,24 @@ static ds4p_status load(struct gguf *gguf, const char *path, ds4p_error *error) 
     return sort_tensors(gguf, error);
 }
 
-ds4p_status gguf_open(const char *path, struct gguf **gguf, ds4p_error *error) {
+static ds4p_status open_gguf(const char *path, bool may_be_cut, struct gguf **gguf,
+                             ds4p_error *error) {
     if (!(*gguf = calloc(1, sizeof **gguf))) return fail_out_of_memory(error);
+    (*gguf)->may_be_cut = may_be_cut;
     ds4p_status status = load(*gguf, path, error);
     if (status != DS4P_OK) {
         gguf_close(*gguf);
         *gguf = NULL;
     }
     return status;
+}
+
+ds4p_status gguf_open(const char *path, struct gguf **gguf, ds4p_error *error) {
+    return open_gguf(path, false, gguf, error);
+}
+
+ds4p_status gguf_open_header(const char *path, struct gguf **gguf, ds4p_error *error) {
+    return open_gguf(path, true, gguf, error);
 }
 
 void gguf_close(struct gguf *gguf) {

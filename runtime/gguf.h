@@ -12,6 +12,7 @@ struct gguf_file {
     char *path;
     int descriptor; /* read-only */
     uint64_t bytes;
+    uint64_t missing_bytes; /* of its tensors, after gguf_open_header() */
     struct stat opened;
 };
 
@@ -30,11 +31,14 @@ struct gguf {
     struct gguf_tensor *tensors; /* sorted by name */
     size_t tensor_count;
     struct gguf_metadata *metadata;
+    bool may_be_cut;
 };
 
 struct gguf_value;
 
 ds4p_status gguf_open(const char *path, struct gguf **gguf, ds4p_error *error);
+/* The same, but a file may end before its tensors do. */
+ds4p_status gguf_open_header(const char *path, struct gguf **gguf, ds4p_error *error);
 void gguf_close(struct gguf *gguf);
 
 /* Fails unless each path still names the file whose header was read. */

@@ -211,9 +211,9 @@ static ds4p_status place_tensors(const struct reader *reader, struct gguf_header
         tensor->offset += data_start;
         if (!last || tensor->offset + tensor->bytes > last->offset + last->bytes) last = tensor;
     }
-    if (last && last->offset + last->bytes > reader->file->bytes)
-        return report_truncation(reader, header, last);
-    return DS4P_OK;
+    if (!last || last->offset + last->bytes <= reader->file->bytes) return DS4P_OK;
+    header->missing_bytes = last->offset + last->bytes - reader->file->bytes;
+    return header->may_be_cut ? DS4P_OK : report_truncation(reader, header, last);
 }
 
 ds4p_status gguf_header_read(const struct gguf_file *file, struct gguf_header *header,

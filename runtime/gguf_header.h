@@ -37,6 +37,8 @@ struct gguf_header {
     struct gguf_metadata metadata;
     struct gguf_tensor *tensors; /* in the file's order, their bytes inside the file */
     size_t tensor_count;
+    bool may_be_cut; /* set by the caller, to accept tensors that end outside it */
+    uint64_t missing_bytes;
 };
 
 /* `header` starts zeroed, and is the caller's to free even after a failure. */

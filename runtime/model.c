@@ -2,6 +2,7 @@
 
 #include "offload/error.h"
 #include "runtime/text/tokenizer.h"
+#include "runtime/workload.h"
 
 #include <stdlib.h>
 
@@ -24,9 +25,11 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
     model->ranges = calloc(experts * EXPERT_PARTS, sizeof *model->ranges);
     if (!model->paths || !model->ranges) return fail_out_of_memory(error);
 
+    model->info.is_whole = true;
     for (uint32_t i = 0; i < gguf->file_count; i++) {
         model->paths[i] = gguf->files[i].path;
-        model->info.file_bytes += gguf->files[i].bytes;
+        model->info.file_bytes += gguf->files[i].bytes + gguf->files[i].missing_bytes;
+        model->info.is_whole &= gguf->files[i].missing_bytes == 0;
     }
     for (size_t expert = 0; expert < experts; expert++)
         for (int part = 0; part < EXPERT_PARTS; part++) {
@@ -40,6 +43,7 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
                              .bytes = bytes};
             model->info.expert_bytes += bytes;
         }
+    model->info.expert_path = model->paths[model->ranges[0].file];
     model->layout = (ds4p_layout){.size = sizeof model->layout,
                                   .paths = model->paths,
                                   .file_count = gguf->file_count,
@@ -51,8 +55,9 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
     return DS4P_OK;
 }
 
-static ds4p_status read_header(ds4p_model *model, const char *path, ds4p_error *error) {
-    TRY(gguf_open(path, &model->gguf, error));
+static ds4p_status read_header(ds4p_model *model, const char *path, bool may_be_cut,
+                               ds4p_error *error) {
+    TRY((may_be_cut ? gguf_open_header : gguf_open)(path, &model->gguf, error));
     struct network *network;
     TRY(network_open(model->gguf, &network, error));
     const char *name = gguf_string(gguf_find(model->gguf, "general.name"), 0, NULL);
@@ -64,6 +69,7 @@ static ds4p_status read_header(ds4p_model *model, const char *path, ds4p_error *
                                     .vocabulary = network->vocabulary,
                                     .trained_context = network->trained_context};
     ds4p_status status = locate_experts(model, network, error);
+    workload_describe(network, &model->info);
     network_close(network);
     TRY(status);
 
@@ -76,15 +82,24 @@ static ds4p_status read_header(ds4p_model *model, const char *path, ds4p_error *
     return DS4P_OK;
 }
 
-ds4p_status ds4p_model_open(const char *path, ds4p_model **model, ds4p_error *error) {
+static ds4p_status open_model(const char *path, bool may_be_cut, ds4p_model **model,
+                              ds4p_error *error) {
     *model = calloc(1, sizeof **model);
     if (!*model) return fail_out_of_memory(error);
-    ds4p_status status = read_header(*model, path, error);
+    ds4p_status status = read_header(*model, path, may_be_cut, error);
     if (status != DS4P_OK) {
         ds4p_model_close(*model);
         *model = NULL;
     }
     return status;
+}
+
+ds4p_status ds4p_model_open(const char *path, ds4p_model **model, ds4p_error *error) {
+    return open_model(path, false, model, error);
+}
+
+ds4p_status ds4p_model_open_header(const char *path, ds4p_model **model, ds4p_error *error) {
+    return open_model(path, true, model, error);
 }
 
 const ds4p_model_info *ds4p_model_describe(const ds4p_model *model) {

@@ -229,8 +229,8 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
 }
 
 ds4p_status plan_make(const ds4p_model *model, struct network *network,
-                      const ds4p_device_info *device, const ds4p_engine_options *options,
-                      ds4p_plan *plan, ds4p_error *error) {
+                      const ds4p_device_info *device, uint64_t available_ram,
+                      const ds4p_engine_options *options, ds4p_plan *plan, ds4p_error *error) {
     if (options->context > LARGEST_CONTEXT || options->batch > LARGEST_BATCH)
         return fail(error, DS4P_INVALID, "--ctx can be at most %d, and --batch at most %d.",
                     LARGEST_CONTEXT, LARGEST_BATCH);
@@ -238,7 +238,7 @@ ds4p_status plan_make(const ds4p_model *model, struct network *network,
                               .network = network,
                               .device = device,
                               .options = options,
-                              .available_ram = ds4p_available_ram(),
+                              .available_ram = available_ram,
                               .plan = {.size = sizeof *plan, .context = options->context}};
     if (!options->context)
         planner.plan.context = smaller(DEFAULT_CONTEXT, network->trained_context);
@@ -262,17 +262,35 @@ ds4p_pager_options plan_pager_options(const ds4p_plan *plan, const ds4p_engine_o
                                 .user = options->user};
 }
 
-ds4p_status ds4p_engine_make_plan(const ds4p_model *model, const ds4p_device *device,
-                                  const ds4p_engine_options *options, ds4p_plan *plan,
-                                  ds4p_error *error) {
+static ds4p_status plan_for_caller(const ds4p_model *model, const ds4p_device_info *device,
+                                   uint64_t available_ram, const ds4p_engine_options *options,
+                                   ds4p_plan *plan, ds4p_error *error) {
     ds4p_engine_options ours;
     TRY(struct_import(&ours, sizeof ours, options, error));
     struct network *network;
     TRY(network_open(model->gguf, &network, error));
     ds4p_plan made;
-    ds4p_status status =
-        plan_make(model, network, ds4p_device_describe(device), &ours, &made, error);
+    ds4p_status status = plan_make(model, network, device, available_ram, &ours, &made, error);
     network_close(network);
     if (status == DS4P_OK) struct_export(plan, &made, sizeof made);
     return status;
+}
+
+ds4p_status ds4p_engine_make_plan(const ds4p_model *model, const ds4p_device *device,
+                                  const ds4p_engine_options *options, ds4p_plan *plan,
+                                  ds4p_error *error) {
+    return plan_for_caller(model, ds4p_device_describe(device), ds4p_available_ram(), options, plan,
+                           error);
+}
+
+ds4p_status ds4p_engine_make_plan_for(const ds4p_model *model, const ds4p_machine *machine,
+                                      const ds4p_engine_options *options, ds4p_plan *plan,
+                                      ds4p_error *error) {
+    ds4p_machine ours;
+    TRY(struct_import(&ours, sizeof ours, machine, error));
+    ds4p_device_info card = {.id = "the card described",
+                             .total_bytes = ours.vram_bytes,
+                             .free_bytes = ours.free_vram_bytes,
+                             .is_gpu = true};
+    return plan_for_caller(model, &card, ours.available_ram_bytes, options, plan, error);
 }

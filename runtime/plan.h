@@ -5,8 +5,8 @@
 
 /* `options` has been through struct_import(). The network is laid out, for measuring only. */
 ds4p_status plan_make(const ds4p_model *model, struct network *network,
-                      const ds4p_device_info *device, const ds4p_engine_options *options,
-                      ds4p_plan *plan, ds4p_error *error);
+                      const ds4p_device_info *device, uint64_t available_ram,
+                      const ds4p_engine_options *options, ds4p_plan *plan, ds4p_error *error);
 
 /* What to open the pager with, to follow the plan. */
 ds4p_pager_options plan_pager_options(const ds4p_plan *plan, const ds4p_engine_options *options);

@@ -56,10 +56,13 @@ static json_t *cache_report(const ds4p_engine *engine, const struct sequence_cou
 }
 
 static json_t *model_report(const ds4p_model_info *model) {
-    return json_pack("{so ss si si si sI sI}", "name", text(model->name), "architecture",
-                     model->architecture, "layers", model->layers, "experts", model->experts,
-                     "top_k", model->top_k, "file_bytes", integer(model->file_bytes),
-                     "expert_bytes", integer(model->expert_bytes));
+    return json_pack("{so ss si si si sI sI sI sI sI si}", "name", text(model->name),
+                     "architecture", model->architecture, "layers", model->layers, "experts",
+                     model->experts, "top_k", model->top_k, "file_bytes",
+                     integer(model->file_bytes), "expert_bytes", integer(model->expert_bytes),
+                     "expert_parameters", integer(model->expert_parameters), "dense_bytes",
+                     integer(model->dense_bytes), "dense_parameters",
+                     integer(model->dense_parameters), "operations", model->operations);
 }
 
 static json_t *device_report(const ds4p_engine *engine) {
@@ -100,9 +103,8 @@ static json_t *plan_report(const ds4p_plan *plan) {
     return report;
 }
 
-static json_t *settings_report(const ds4p_engine *engine) {
+static json_t *settings_report(const ds4p_engine *engine, const ds4p_engine_options *options) {
     static const char *const prefetch_names[] = {"auto", "exact", "off"};
-    const ds4p_engine_options *options = &engine->options;
     static const char *const switch_names[] = {"auto", "on", "off"};
     json_t *report =
         json_pack("{ss ss sb sb si}", "prefetch", prefetch_names[options->prefetch], "cpu_experts",
@@ -116,13 +118,14 @@ static json_t *settings_report(const ds4p_engine *engine) {
     return report;
 }
 
-ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error) {
+json_t *engine_report(void *handle) {
+    ds4p_engine *engine = handle;
     pthread_mutex_lock(&engine->counters_lock);
     struct engine_counters counters = engine->counters;
+    ds4p_engine_options options = engine->options;
     pthread_mutex_unlock(&engine->counters_lock);
-    json_t *report = pager_report(engine->pager);
     // clang-format off
-    json_t *ours = json_pack("{so so sf sf so s{sf} so so so so so}",
+    return json_pack("{so so sf sf so s{sf} so so so so so}",
         "decode", decode_report(&counters),
         "prefill", phase_report(&counters.phases[DS4P_PHASE_PREFILL]),
         "load_s", counters.load_seconds,
@@ -133,12 +136,23 @@ ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *err
         "model", model_report(&engine->model->info),
         "device", device_report(engine),
         "plan", plan_report(&engine->plan),
-        "settings", settings_report(engine));
+        "settings", settings_report(engine, &options));
     // clang-format on
-    if (json_object_update_recursive(report, ours) != 0) {
-        json_decref(report);
-        report = NULL;
-    }
-    json_decref(ours);
-    return report_print(report, json, error);
+}
+
+ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error) {
+    return ds4p_pager_report(engine->pager, json, error);
+}
+
+void ds4p_engine_extend_report(ds4p_engine *engine, ds4p_report_extension *extension, void *user) {
+    ds4p_pager_extend_report(engine->pager, extension, user);
+}
+
+ds4p_status ds4p_plan_report(const ds4p_model *model, const ds4p_plan *plan, char **json,
+                             ds4p_error *error) {
+    ds4p_plan ours;
+    TRY(struct_import(&ours, sizeof ours, plan, error));
+    return report_print(
+        json_pack("{so so}", "model", model_report(&model->info), "plan", plan_report(&ours)), json,
+        error);
 }

@@ -14,6 +14,7 @@ void step_launch(struct step *step, struct op *op) {
         step_check(step, step->device->backend->launch(step->device, step->stream, op));
         return;
     }
+    step->operations++;
     size_t bytes = op_scratch_bytes(op);
     if (bytes > step->scratch_needed) step->scratch_needed = bytes;
 }

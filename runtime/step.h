@@ -26,6 +26,7 @@ struct step {
     void *user;
     void *scratch;
     size_t scratch_needed; /* the most that an operation has asked for */
+    uint32_t operations;   /* that a dry step would have launched */
     ds4p_error error;
 };
 

@@ -9,7 +9,9 @@ struct command {
     const char *usage; /* what follows the name */
     const struct option_group *groups;
     size_t settings_size;
+    bool takes_lists; /* its settings start with a struct option_lists */
     enum outcome (*run)(const void *settings);
 };
 
 extern const struct command run_command, stats_command, tokenize_command, perplexity_command;
+extern const struct command bench_command, plan_command;

@@ -8,7 +8,7 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &run_command, &stats_command, &tokenize_command, &perplexity_command, NULL,
+    &run_command, &stats_command, &bench_command, &tokenize_command, &perplexity_command, NULL,
 };
 
 static void print_overview(FILE *out) {
@@ -46,12 +46,14 @@ static enum outcome run(const struct command *command, char **arguments) {
     void *settings = calloc(1, command->settings_size);
     if (!settings) return out_of_memory();
     bool wants_help;
+    struct option_lists *lists = command->takes_lists ? settings : NULL;
     enum outcome outcome =
-        options_parse(command->name, command->groups, arguments, settings, &wants_help);
+        options_parse(command->name, command->groups, arguments, settings, lists, &wants_help);
     if (outcome == DONE && wants_help)
         print_help(command);
     else if (outcome == DONE)
         outcome = command->run(settings);
+    option_lists_free(lists);
     free(settings);
     return outcome;
 }

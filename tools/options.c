@@ -74,6 +74,43 @@ static enum outcome store(const struct option_spec *option, const char *name, co
     }
 }
 
+/* ---- Lists ---- */
+
+const struct option_list *option_lists_find(const struct option_lists *lists, size_t offset) {
+    for (size_t i = 0; i < lists->count; i++)
+        if (lists->list[i].offset == offset) return &lists->list[i];
+    return NULL;
+}
+
+const char *option_list_word(const struct option_list *list, size_t index) {
+    const char *word = list->words;
+    while (index-- > 0) word += strlen(word) + 1;
+    return word;
+}
+
+void option_list_choose(const struct option_list *list, size_t index, void *settings) {
+    store(list->option, "", option_list_word(list, index), (char *)settings + list->offset);
+}
+
+void option_lists_free(struct option_lists *lists) {
+    while (lists && lists->count > 0) free(lists->list[--lists->count].words);
+}
+
+static enum outcome store_list(struct option_lists *lists, const struct option_spec *option,
+                               const char *name, const char *text, size_t offset, char *settings) {
+    const struct option_list *earlier = option_lists_find(lists, offset);
+    if (!earlier && lists->count == OPTION_MOST_LISTS) return misused("too many options.");
+    struct option_list *list =
+        &lists->list[earlier ? (size_t)(earlier - lists->list) : lists->count++];
+    free(list->words);
+    *list = (struct option_list){.option = option, .offset = offset, .words = strdup(text)};
+    if (!list->words) return out_of_memory();
+    for (char *rest = list->words; rest; list->count++)
+        TRY(store(option, name, strsep(&rest, ","), settings + offset));
+    option_list_choose(list, 0, settings);
+    return DONE;
+}
+
 /* ---- Parsing ---- */
 
 struct parser {
@@ -81,6 +118,7 @@ struct parser {
     const struct option_group *groups;
     char *settings;
     char **next;
+    struct option_lists *lists;
 };
 
 #define FOR_EACH_OPTION(groups, group, option)                                                     \
@@ -108,7 +146,11 @@ static enum outcome take_value(struct parser *parser, const struct option_spec *
     }
     if (!attached && !*parser->next)
         return misused("%s needs a value: %s %s.", name, name, option->value);
-    return store(option, name, attached ? attached : *parser->next++, field);
+    const char *text = attached ? attached : *parser->next++;
+    if (!parser->lists || (option->kind == OPTION_TEXT && strcmp(option->value, "NAME") != 0))
+        return store(option, name, text, field);
+    return store_list(parser->lists, option, name, text, (char *)field - parser->settings,
+                      parser->settings);
 }
 
 static enum outcome take_option(struct parser *parser, const char *argument) {
@@ -134,8 +176,8 @@ static enum outcome take_option(struct parser *parser, const char *argument) {
 }
 
 enum outcome options_parse(const char *command, const struct option_group *groups, char **arguments,
-                           void *settings, bool *wants_help) {
-    struct parser parser = {command, groups, settings, arguments};
+                           void *settings, struct option_lists *lists, bool *wants_help) {
+    struct parser parser = {command, groups, settings, arguments, lists};
     bool options_ended = false;
     *wants_help = false;
     while (*parser.next && !*wants_help) {

@@ -49,8 +49,32 @@ struct option_group {
     size_t offset;                     /* of the group's struct, in the command's settings */
 };
 
-/* `arguments` follow the command's name, and end with NULL. Stops early at -h or --help. */
+/* The values of an option that was given as a list, such as 12G,22G. Any option that takes a
+ * number, a size, a choice or a NAME can be. */
+struct option_list {
+    const struct option_spec *option;
+    size_t offset; /* of its field, in the command's settings */
+    char *words;   /* one after another, each with its NUL */
+    size_t count;
+};
+
+enum { OPTION_MOST_LISTS = 64 };
+
+struct option_lists {
+    struct option_list list[OPTION_MOST_LISTS];
+    size_t count;
+};
+
+/* NULL if the option with this field was not given. */
+const struct option_list *option_lists_find(const struct option_lists *lists, size_t offset);
+const char *option_list_word(const struct option_list *list, size_t index);
+/* Puts one of the values in the option's field. Parsing leaves the first there. */
+void option_list_choose(const struct option_list *list, size_t index, void *settings);
+void option_lists_free(struct option_lists *lists);
+
+/* `arguments` follow the command's name, and end with NULL. Stops early at -h or --help. `lists`
+ * is NULL for a command that takes none. */
 enum outcome options_parse(const char *command, const struct option_group *groups, char **arguments,
-                           void *settings, bool *wants_help);
+                           void *settings, struct option_lists *lists, bool *wants_help);
 
 void options_print_help(const struct option_group *groups);

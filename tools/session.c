@@ -1,10 +1,12 @@
 #include "tools/session.h"
 
 #include "tools/interrupt.h"
+#include "tools/machine.h"
 #include "tools/report/render.h"
 #include "tools/report/store.h"
 #include "tools/units.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define FIELD(name) .offset = offsetof(struct session_settings, name)
@@ -107,7 +109,7 @@ enum outcome session_open_model(struct session *session) {
     return outcome_of(ds4p_model_open(path, &session->model, &error), &error);
 }
 
-static enum outcome open_device(struct session *session) {
+enum outcome session_open_device(struct session *session) {
     ds4p_device_options options = {.size = sizeof options,
                                    .name = session->settings->device,
                                    .threads = session->settings->threads.value};
@@ -115,9 +117,8 @@ static enum outcome open_device(struct session *session) {
     return outcome_of(ds4p_device_open(&options, &session->device, &error), &error);
 }
 
-enum outcome session_plan(struct session *session, uint32_t context) {
+void session_set_options(struct session *session, uint32_t context) {
     const struct session_settings *settings = session->settings;
-    if (!session->device) TRY(open_device(session));
     session->options = (ds4p_engine_options){
         .size = sizeof session->options,
         .vram_bytes = settings->vram.value,
@@ -137,18 +138,36 @@ enum outcome session_plan(struct session *session, uint32_t context) {
         .user = session,
     };
     session->plan = (ds4p_plan){.size = sizeof session->plan};
+}
+
+enum outcome session_plan(struct session *session, uint32_t context) {
+    if (!session->device) TRY(session_open_device(session));
+    session_set_options(session, context);
     ds4p_error error;
     return outcome_of(ds4p_engine_make_plan(session->model, session->device, &session->options,
                                             &session->plan, &error),
                       &error);
 }
 
+static char *extend_report(void *user) {
+    const struct session *session = user;
+    json_t *extension = json_loads(session->machine, 0, NULL);
+    report_add_heap(extension);
+    char *text = json_dumps(extension, 0);
+    json_decref(extension);
+    return text;
+}
+
 enum outcome session_load(struct session *session) {
     print_plan(session);
+    json_t *machine = machine_measure(session->model, session->device, &session->plan);
+    session->machine = json_dumps(machine, 0);
+    json_decref(machine);
     progress_begin(&session->progress, "Loading weights", PROGRESS_BYTES, 0);
     ds4p_error error;
     ds4p_status status = ds4p_engine_open(session->model, session->device, &session->options,
                                           &session->engine, &error);
+    if (status == DS4P_OK) ds4p_engine_extend_report(session->engine, extend_report, session);
     if (status == DS4P_OK && session->settings->wait_fill)
         status = ds4p_engine_wait_filled(session->engine, &error);
     progress_end(&session->progress);
@@ -170,7 +189,7 @@ const char *session_stop_reason(enum outcome outcome) {
     return reasons[outcome];
 }
 
-static enum outcome read_counters(struct session *session, json_t **report) {
+enum outcome session_report(struct session *session, json_t **report) {
     if (!session->engine) {
         *report = report_empty();
     } else {
@@ -186,7 +205,7 @@ static enum outcome read_counters(struct session *session, json_t **report) {
 static enum outcome save_counters(struct session *session, json_t *run) {
     json_t *report;
     if (!run) return out_of_memory();
-    TRY(read_counters(session, &report));
+    TRY(session_report(session, &report));
     report_add_process(report, run);
     render_summary(report);
     enum outcome outcome = report_save(report, session->settings->stats_json);
@@ -194,12 +213,21 @@ static enum outcome save_counters(struct session *session, json_t *run) {
     return outcome;
 }
 
+void session_unload(struct session *session) {
+    ds4p_engine_close(session->engine);
+    ds4p_device_close(session->device);
+    free(session->machine);
+    session->engine = NULL;
+    session->device = NULL;
+    session->machine = NULL;
+    session->stage = DS4P_STAGE_WEIGHTS;
+}
+
 enum outcome session_finish(struct session *session, enum outcome outcome, json_t *run) {
     if ((session->engine || outcome == INTERRUPTED) && save_counters(session, run) != DONE)
         outcome = FAILED;
     json_decref(run);
-    ds4p_engine_close(session->engine);
-    ds4p_device_close(session->device);
+    session_unload(session);
     ds4p_model_close(session->model);
     return outcome;
 }

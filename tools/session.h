@@ -34,6 +34,7 @@ struct session {
     ds4p_engine *engine;
     ds4p_engine_options options;
     ds4p_plan plan;
+    char *machine;            /* JSON text, which the engine's reporting thread reads */
     struct progress progress; /* the engine's work shows in it while a task is begun */
     ds4p_stage stage;
     uint64_t tokens_before, tokens_in_task; /* if the task is more than one evaluation */
@@ -44,6 +45,15 @@ enum outcome session_open_model(struct session *session);
 enum outcome session_plan(struct session *session, uint32_t context);
 enum outcome session_load(struct session *session);
 enum outcome session_eval(struct session *session, const ds4p_batch *batch);
+
+/* The counters so far, as a new reference. */
+enum outcome session_report(struct session *session, json_t **report);
+/* Closes the engine and the device, so that the session can be planned and loaded again. */
+void session_unload(struct session *session);
+
+/* The first two parts of session_plan(). */
+enum outcome session_open_device(struct session *session);
+void session_set_options(struct session *session, uint32_t context);
 
 /* What a report's `run.stop` calls an outcome. */
 const char *session_stop_reason(enum outcome outcome);

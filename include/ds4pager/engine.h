@@ -124,13 +124,25 @@ typedef struct ds4p_model_info {
     uint32_t layers, experts, top_k, vocabulary;
     uint32_t trained_context;
     uint64_t file_bytes, expert_bytes;
+    uint64_t expert_parameters;
+    uint64_t dense_bytes, dense_parameters; /* of the matrices that every token multiplies by */
+    uint32_t operations;                    /* given to the device for one decoded token */
+    const char *expert_path;                /* the file that holds the first expert */
+    bool is_whole;                          /* the files hold all that their headers list */
 } ds4p_model_info;
 
 /* `path` is a GGUF file, or any shard of a split one. */
 ds4p_status ds4p_model_open(const char *path, ds4p_model **model, ds4p_error *error);
+/* The same, but the files may end anywhere after their headers. That is enough to make a plan. */
+ds4p_status ds4p_model_open_header(const char *path, ds4p_model **model, ds4p_error *error);
 const ds4p_model_info *ds4p_model_describe(const ds4p_model *model);
 const ds4p_tokenizer *ds4p_model_tokenizer(const ds4p_model *model);
 void ds4p_model_close(ds4p_model *model);
+
+/* ds4p_measure_ceilings(), and the CPU's speed on experts of this model's shape and types. */
+ds4p_status ds4p_model_measure_ceilings(const ds4p_model *model, ds4p_device *device,
+                                        const ds4p_ceiling_options *options,
+                                        ds4p_ceilings *ceilings, ds4p_error *error);
 
 /* ---- Engines ---- */
 
@@ -187,6 +199,22 @@ ds4p_status ds4p_engine_make_plan(const ds4p_model *model, const ds4p_device *de
                                   const ds4p_engine_options *options, ds4p_plan *plan,
                                   ds4p_error *error);
 
+/* A machine with a discrete card, which need not exist. */
+typedef struct ds4p_machine {
+    size_t size;
+    uint64_t vram_bytes, free_vram_bytes;
+    uint64_t available_ram_bytes;
+} ds4p_machine;
+
+/* The plan that ds4p_engine_open() would follow there. */
+ds4p_status ds4p_engine_make_plan_for(const ds4p_model *model, const ds4p_machine *machine,
+                                      const ds4p_engine_options *options, ds4p_plan *plan,
+                                      ds4p_error *error);
+
+/* The `model` and `plan` of a report (docs/stats.md) as JSON, for the caller to free. */
+ds4p_status ds4p_plan_report(const ds4p_model *model, const ds4p_plan *plan, char **json,
+                             ds4p_error *error);
+
 /* Loads everything but the experts, which go on loading in the background. The model and the
  * device must outlive the engine. */
 ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
@@ -196,6 +224,15 @@ const ds4p_plan *ds4p_engine_plan(const ds4p_engine *engine);
 /* Waits until the tiers are as full as they will get. Evaluating does not need this. */
 ds4p_status ds4p_engine_wait_filled(ds4p_engine *engine, ds4p_error *error);
 void ds4p_engine_close(ds4p_engine *engine);
+
+/* The options that can change between evaluations. */
+typedef struct ds4p_tuning {
+    size_t size;
+    ds4p_prefetch prefetch;
+    ds4p_switch cpu_experts;
+} ds4p_tuning;
+
+ds4p_status ds4p_engine_tune(ds4p_engine *engine, const ds4p_tuning *tuning, ds4p_error *error);
 
 typedef struct ds4p_batch {
     size_t size;
@@ -240,6 +277,8 @@ ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *prom
 
 /* The counters as JSON (docs/stats.md), for the caller to free. Any thread may call it. */
 ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error);
+/* As ds4p_pager_extend_report(). */
+void ds4p_engine_extend_report(ds4p_engine *engine, ds4p_report_extension *extension, void *user);
 
 /* ---- Sampling ---- */
 

@@ -78,6 +78,28 @@ void ds4p_device_close(ds4p_device *device);
 /* The host memory that this process could take now, within its cgroup. */
 uint64_t ds4p_available_ram(void);
 
+/* How fast this machine moves bytes. Zero is a figure that could not be measured. */
+typedef struct ds4p_ceilings {
+    size_t size;
+    double vram_bytes_per_s;       /* a copy within the device, read plus written */
+    double copy_bytes_per_s;       /* from pinned RAM to VRAM */
+    double ram_bytes_per_s;        /* the device's CPU threads, reading */
+    double read_bytes_per_s;       /* direct reads of `path` */
+    double cpu_expert_bytes_per_s; /* only from ds4p_model_measure_ceilings() */
+    double launch_s;               /* the least kernel, among others like it */
+    double round_trip_s;           /* the same alone, and waiting for it */
+} ds4p_ceilings;
+
+typedef struct ds4p_ceiling_options {
+    size_t size;
+    const char *path;      /* a large file on the disk to measure, or NULL */
+    uint64_t memory_bytes; /* the most to borrow of RAM, and of VRAM; by default, 512 MiB */
+} ds4p_ceiling_options;
+
+/* Takes some tenths of a second, and wants the machine otherwise idle. */
+ds4p_status ds4p_measure_ceilings(ds4p_device *device, const ds4p_ceiling_options *options,
+                                  ds4p_ceilings *ceilings, ds4p_error *error);
+
 /* ---- Setting up a pager ---- */
 
 #define DS4P_MAX_PARTS 8
@@ -212,8 +234,20 @@ ds4p_status ds4p_lease_release(ds4p_lease *lease, ds4p_stream stream, ds4p_error
  * to VRAM, or only as far as RAM where `on_host`. It fails only if the request is invalid. */
 ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p_error *error);
 
+/* ---- Counters ---- */
+
 /* The counters as JSON (docs/stats.md), for the caller to free. Any thread may call it. */
 ds4p_status ds4p_pager_report(ds4p_pager *pager, char **json, ds4p_error *error);
+
+/* Returns a JSON object from malloc(), whose keys join the report's; or NULL. It is called from any
+ * thread until the pager is closed, and must not call the pager. */
+typedef char *ds4p_report_extension(void *user);
+void ds4p_pager_extend_report(ds4p_pager *pager, ds4p_report_extension *extension, void *user);
+
+/* Every pager publishes its report twice a second in shared memory, where `ds4-pager stats` finds
+ * it. This gives the latest of each of this user's pagers as a JSON array, for the caller to free.
+ */
+ds4p_status ds4p_live_reports(char **json, ds4p_error *error);
 
 /* ---- Recorded routing ---- */
 

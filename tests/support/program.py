@@ -37,7 +37,11 @@ class Program:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.environment = {**os.environ, "XDG_STATE_HOME": str(folder / "state")}
+        self.environment = {
+            **os.environ,
+            "XDG_STATE_HOME": str(folder / "state"),
+            "DS4P_LIVE_DIR": str(folder),
+        }
 
     def __call__(
         self, *arguments: object, status: int = 0, env: Mapping[str, str] | None = None

@@ -1,47 +1,11 @@
 #include "tools/report/render.h"
 
 #include "tools/report/query.h"
-#include "tools/safe_text.h"
+#include "tools/report/rows.h"
 
-#include <stdarg.h>
 #include <string.h>
 
-enum { PAGE_COLUMNS = 80, TITLE_COLUMNS = 11, BAR_CELLS = 40 };
-
-/* A titled line, wrapped at spaces. The text may come from anyone's file. */
-__attribute__((format(printf, 3, 4))) static void print_row(FILE *out, const char *title,
-                                                            const char *format, ...) {
-    char raw[1024], text[4 * sizeof raw] = "";
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(raw, sizeof raw, format, arguments);
-    va_end(arguments);
-    FILE *safe = fmemopen(text, sizeof text, "w");
-    if (!safe) return;
-    safe_text_print(raw, safe);
-    fclose(safe);
-
-    size_t column = fprintf(out, "%-*s", TITLE_COLUMNS - 1, title);
-    char *rest;
-    for (char *word = strtok_r(text, " \n", &rest); word; word = strtok_r(NULL, " \n", &rest)) {
-        if (column >= TITLE_COLUMNS && column + 1 + strlen(word) > PAGE_COLUMNS)
-            column = fprintf(out, "\n%*s", TITLE_COLUMNS - 1, "") - 1;
-        column += fprintf(out, " %s", word);
-    }
-    fputc('\n', out);
-}
-
-static struct label size_at(const json_t *root, const char *path) {
-    return format_size(query_number(root, path));
-}
-
-static struct label count_at(const json_t *root, const char *path) {
-    return format_count(query_count(root, path));
-}
-
-static struct label duration_at(const json_t *root, const char *path) {
-    return format_duration(query_number(root, path));
-}
+enum { BAR_CELLS = 40 };
 
 /* ---- What ran ---- */
 
@@ -59,31 +23,13 @@ static const char *stop_in_words(const char *stop) {
 }
 
 static void print_subject(const json_t *report, FILE *out) {
-    const json_t *run = query(report, "run"), *model = query(report, "model");
-    const json_t *device = query(report, "device"), *settings = query(report, "settings");
+    const json_t *run = query(report, "run");
     if (run)
         print_row(out, "Command", "%s, %s, %s", query_text(run, "command"),
                   query_text(run, "ended"), stop_in_words(query_text(run, "stop")));
-    if (model)
-        print_row(out, "Model", "%s (%s): %s layers of %s experts, %s used in each",
-                  query_text(model, "name"), query_text(model, "architecture"),
-                  count_at(model, "layers").text, count_at(model, "experts").text,
-                  count_at(model, "top_k").text);
-    if (device)
-        print_row(out, "Device", "%s, %s (%s)", query_text(device, "id"),
-                  query_text(device, "name"), query_text(device, "architecture"));
-    if (query(settings, "policy"))
-        print_row(out, "Pager", "policy %s; %s reads through %s; RAM %s",
-                  query_text(settings, "policy"),
-                  json_is_true(query(settings, "direct_io")) ? "direct" : "buffered",
-                  query_text(settings, "io"),
-                  json_is_true(query(settings, "pinned")) ? "pinned" : "not pinned");
-    const json_t *fallbacks = query(report, "fallbacks");
-    for (size_t i = 0; i < json_array_size(fallbacks); i++) {
-        const char *fallback = json_string_value(json_array_get(fallbacks, i));
-        if (fallback) print_row(out, "Fallback", "%s", fallback);
-    }
-    if (json_array_size(fallbacks) == 0) print_row(out, "Fallbacks", "none");
+    print_model(report, out);
+    print_device(report, out);
+    print_settings(report, out);
 }
 
 /* ---- How fast ---- */

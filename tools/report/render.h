@@ -14,3 +14,7 @@ void render_summary(const json_t *report);
 
 /* All of it, in 80 columns. Sections that the report lacks are left out. */
 void render_page(const json_t *report, FILE *out);
+
+/* One test of `bench`. The first is preceded by the titles, and in Markdown by the machine. */
+void render_bench_markdown(const json_t *report, bool is_first, FILE *out);
+void render_bench_csv(const json_t *report, bool is_first, FILE *out);

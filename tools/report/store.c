@@ -42,6 +42,10 @@ static json_t *heap_figures(void) {
 #endif
 }
 
+void report_add_heap(json_t *report) {
+    json_object_set_new(report, "heap", heap_figures());
+}
+
 void report_add_process(json_t *report, json_t *run) {
     char ended[32];
     struct tm parts;
@@ -49,7 +53,7 @@ void report_add_process(json_t *report, json_t *run) {
     json_object_set_new(run, "ended", json_string(ended));
     json_object_set_new(run, "version", json_string(ds4p_version()));
     json_object_set(report, "run", run);
-    json_object_set_new(report, "heap", heap_figures());
+    report_add_heap(report);
 }
 
 char *report_to_text(const json_t *report) {
@@ -57,6 +61,14 @@ char *report_to_text(const json_t *report) {
     if (json && asprintf(&text, "%s\n", json) < 0) text = NULL;
     free(json);
     return text;
+}
+
+enum outcome report_show_json(const json_t *report) {
+    char *text = report_to_text(report);
+    if (!text) return out_of_memory();
+    fputs(text, stdout);
+    free(text);
+    return DONE;
 }
 
 static bool last_run_path(char path[PATH_MAX]) {

@@ -11,6 +11,8 @@ json_t *report_empty(void);
 /* Adds what the libraries cannot know: `run`, with the version and the time, and the heap. */
 void report_add_process(json_t *report, json_t *run);
 
+void report_add_heap(json_t *report);
+
 /* Saves it as the last run, and at `path` unless that is NULL. */
 enum outcome report_save(const json_t *report, const char *path);
 
@@ -19,3 +21,5 @@ enum outcome report_load(const char *path, json_t **report);
 
 /* As JSON text with a final newline, for the caller to free. NULL if memory ran out. */
 char *report_to_text(const json_t *report);
+/* The same, on stdout. */
+enum outcome report_show_json(const json_t *report);

@@ -1,0 +1,111 @@
+/* Adds to the machine's ceilings the one that depends on the model: the CPU's speed on experts. */
+#include "offload/ceilings.h"
+
+#include "offload/clock.h"
+#include "offload/devices.h"
+#include "offload/error.h"
+#include "runtime/model.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    JOBS = 2, /* about what a layer gives the CPU */
+    LAUNCHES = 8,
+    MOST_TRIALS = 8,
+    ALIGNMENT = 256,
+};
+
+static const double ENOUGH_SECONDS = 0.04;
+
+static size_t aligned(size_t bytes) {
+    return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
+/* Each part follows the one before through the probe, so that none is in a cache. */
+static const void *next_part(const struct probe *probe, const struct gguf_tensor *tensor,
+                             size_t *offset) {
+    size_t bytes = aligned(expert_part_bytes(tensor));
+    if (*offset + bytes + ALIGNMENT > probe->bytes) *offset = ALIGNMENT;
+    *offset += bytes;
+    return probe->memory + *offset - bytes;
+}
+
+static ds4p_status time_launches(const struct probe *probe, const struct moe_layer *layer,
+                                 struct device *cpu, struct op *op, double *rate,
+                                 ds4p_error *error) {
+    size_t offset = ALIGNMENT;
+    double deadline = clock_seconds() + ENOUGH_SECONDS;
+    for (int trial = 0; trial < MOST_TRIALS && clock_seconds() < deadline; trial++) {
+        double start = clock_seconds();
+        for (int launch = 0; launch < LAUNCHES; launch++) {
+            for (uint32_t i = 0; i < JOBS; i++) {
+                struct expert_job *job = &op->experts.jobs[i];
+                *job = (struct expert_job){.first = i, .count = 1};
+                job->gate = next_part(probe, layer->experts[PART_GATE], &offset);
+                job->up = next_part(probe, layer->experts[PART_UP], &offset);
+                job->down = next_part(probe, layer->experts[PART_DOWN], &offset);
+            }
+            TRY(check_device(cpu->backend->launch(cpu, NULL, op), error));
+        }
+        *rate = fmax(*rate, LAUNCHES * JOBS * expert_bytes(layer) / (clock_seconds() - start));
+    }
+    return DS4P_OK;
+}
+
+static ds4p_status time_experts(const struct probe *probe, const struct network *network,
+                                struct device *cpu, double *rate, ds4p_error *error) {
+    const struct moe_layer *layer = &network->moe[network->layers - 1];
+    if (expert_bytes(layer) + 3 * ALIGNMENT > (double)probe->bytes) return DS4P_OK;
+    struct op op = {.kind = OP_EXPERTS,
+                    .arithmetic = ARITHMETIC_DECODE,
+                    .experts = {.x = (const float *)probe->memory,
+                                .tokens = 1,
+                                .top_k = JOBS,
+                                .width = network->width,
+                                .hidden = layer->hidden,
+                                .gate_type = layer->experts[PART_GATE]->type,
+                                .up_type = layer->experts[PART_UP]->type,
+                                .down_type = layer->experts[PART_DOWN]->type,
+                                .limit = 1,
+                                .job_count = JOBS}};
+    size_t scratch_bytes = aligned(op_scratch_bytes(&op));
+    char *memory =
+        aligned_alloc(ALIGNMENT, scratch_bytes + aligned(sizeof(float) * JOBS * network->width));
+    if (!memory) return fail_out_of_memory(error);
+    op.scratch = memory;
+    op.experts.out = (float *)(memory + scratch_bytes);
+    ds4p_status status = time_launches(probe, layer, cpu, &op, rate, error);
+    free(memory);
+    return status;
+}
+
+static ds4p_status measure_cpu(const struct probe *probe, const ds4p_model *model, double *rate,
+                               ds4p_error *error) {
+    struct network *network;
+    TRY(network_open(model->gguf, &network, error));
+    struct device *helper = NULL;
+    ds4p_status status = ds4p_device_describe(probe->device)->is_gpu
+                             ? device_open_helper(probe->device, &helper, error)
+                             : DS4P_OK;
+    if (status == DS4P_OK)
+        status =
+            time_experts(probe, network, helper ? helper : device_of(probe->device), rate, error);
+    if (helper) helper->backend->close(helper);
+    network_close(network);
+    return status;
+}
+
+ds4p_status ds4p_model_measure_ceilings(const ds4p_model *model, ds4p_device *device,
+                                        const ds4p_ceiling_options *options,
+                                        ds4p_ceilings *ceilings, ds4p_error *error) {
+    struct probe probe;
+    ds4p_ceilings measured = {.size = sizeof measured};
+    ds4p_status status = probe_open(&probe, device, options, error);
+    if (status == DS4P_OK)
+        status = measure_cpu(&probe, model, &measured.cpu_expert_bytes_per_s, error);
+    if (status == DS4P_OK) status = probe_measure(&probe, &measured, error);
+    probe_close(&probe);
+    if (status == DS4P_OK) struct_export(ceilings, &measured, sizeof measured);
+    return status;
+}

@@ -1,0 +1,30 @@
+#include "runtime/workload.h"
+
+#include "runtime/buffers.h"
+
+static uint64_t values_in(const struct gguf_tensor *tensor) {
+    uint64_t values = 1;
+    for (int i = 0; i < GGUF_MAX_DIMENSIONS; i++) values *= tensor->shape[i];
+    return values;
+}
+
+static uint32_t count_operations(struct network *network) {
+    struct buffers buffers = {0};
+    buffers_measure(&buffers, network, 1, 1, false);
+    struct step step = {.tokens = 1, .arithmetic = ARITHMETIC_DECODE, .moe = &buffers.moe};
+    network->architecture->forward(network, &step);
+    network->architecture->head(network, &step, 0, 1, NULL);
+    return step.operations;
+}
+
+void workload_describe(struct network *network, ds4p_model_info *info) {
+    for (const struct weight *weight = network->weights; weight; weight = weight->next) {
+        if (weight->form != WEIGHT_BLOCKS) continue;
+        info->dense_bytes += weight->bytes;
+        info->dense_parameters += values_in(weight->tensor);
+    }
+    for (uint32_t layer = 0; layer < network->layers; layer++)
+        for (int part = 0; part < EXPERT_PARTS; part++)
+            info->expert_parameters += values_in(network->moe[layer].experts[part]);
+    info->operations = count_operations(network);
+}

@@ -1,0 +1,142 @@
+#include "tools/report/cost.h"
+
+#include "tools/report/query.h"
+#include "tools/units.h"
+
+#include <math.h>
+#include <string.h>
+
+/* What a kernel that streams a large matrix gets of the memory's ceiling. */
+static const double VRAM_EFFICIENCY = 0.8;
+/* An operation is a kernel or two, each of which has to start, fill the card and drain. */
+static const double LAUNCHES_PER_OPERATION = 2;
+/* One expert's reads do not keep a disk's queue full. */
+static const double READ_EFFICIENCY = 0.85;
+/* The cache that halves the misses of the rest holds about this many tokens' experts. */
+static const double HALVING_TOKENS = 3;
+
+enum { MOST_TOP_K = 64 };
+
+bool costs_from_report(const json_t *report, struct costs *costs) {
+    const json_t *model = query(report, "model"), *ceilings = query(report, "ceilings");
+    const char *cpu_experts = query_text(report, "settings.cpu_experts");
+    double all_experts = query_number(model, "layers") * query_number(model, "experts");
+    *costs = (struct costs){
+        .layers = query_number(model, "layers"),
+        .experts = query_number(model, "experts"),
+        .top_k = query_number(model, "top_k"),
+        .expert_bytes = ratio(query_number(model, "expert_bytes"), all_experts),
+        .expert_parameters = ratio(query_number(model, "expert_parameters"), all_experts),
+        .dense_bytes = query_number(model, "dense_bytes"),
+        .dense_parameters = query_number(model, "dense_parameters"),
+        .operations = query_number(model, "operations"),
+        .is_gpu = strcmp(query_text(report, "device.id"), "cpu") != 0,
+        .bus_takes_misses = strcmp(cpu_experts, "on") != 0,
+        .cpu_takes_misses = strcmp(cpu_experts, "off") != 0,
+        .vram_rate = query_number(ceilings, "vram_bytes_per_s"),
+        .copy_rate = query_number(ceilings, "copy_bytes_per_s"),
+        .ram_rate = query_number(ceilings, "ram_bytes_per_s"),
+        .cpu_rate = query_number(ceilings, "cpu_expert_bytes_per_s"),
+        .read_rate = query_number(ceilings, "read_bytes_per_s"),
+        .launch_seconds = query_number(ceilings, "launch_s"),
+        .round_trip_seconds = query_number(ceilings, "round_trip_s"),
+    };
+    if (costs->cpu_rate == 0) costs->cpu_rate = costs->ram_rate;
+    if (costs->read_rate == 0) costs->read_rate = query_number(report, "read.bytes_per_s");
+    return costs->expert_bytes > 0 && costs->top_k <= MOST_TOP_K && costs->vram_rate > 0 &&
+           costs->copy_rate > 0 && costs->cpu_rate > 0;
+}
+
+/* ---- Misses ---- */
+
+struct misses misses_from_report(const json_t *report) {
+    const json_t *decode = query(report, "decode");
+    return (struct misses){query_share(decode, "ram_hits") / 100,
+                           query_share(decode, "disk_reads") / 100};
+}
+
+static double typical_miss(const struct costs *costs, double slots) {
+    double cached = fmin(slots / (costs->layers * costs->experts), 1);
+    return (1 - cached) / (1 + cached * costs->experts / (HALVING_TOKENS * costs->top_k));
+}
+
+struct misses misses_typical(const struct costs *costs, double vram_slots, double ram_slots) {
+    double disk = typical_miss(costs, vram_slots + ram_slots);
+    return (struct misses){typical_miss(costs, vram_slots) - disk, disk};
+}
+
+/* ---- Time ---- */
+
+static double token_expert_bytes(const struct costs *costs) {
+    return costs->layers * costs->top_k * costs->expert_bytes;
+}
+
+/* Without a card, an expert in RAM is as near as one in "VRAM". */
+static bool misses_are_free(const struct costs *costs) {
+    return !costs->is_gpu && costs->cpu_takes_misses;
+}
+
+struct token_time cost_floor(const struct costs *costs, struct misses misses) {
+    double bytes = token_expert_bytes(costs);
+    double miss_rate =
+        costs->bus_takes_misses * costs->copy_rate + costs->cpu_takes_misses * costs->cpu_rate;
+    return (struct token_time){
+        .device = (costs->dense_bytes + bytes) / costs->vram_rate,
+        .ram = misses_are_free(costs) ? 0 : (misses.ram + misses.disk) * bytes / miss_rate,
+        .disk = ratio(misses.disk * bytes, costs->read_rate)};
+}
+
+static double device_seconds(const struct costs *costs) {
+    double bytes = costs->dense_bytes + token_expert_bytes(costs);
+    double streaming = bytes / (VRAM_EFFICIENCY * costs->vram_rate);
+    if (costs->is_gpu)
+        return streaming + costs->operations * LAUNCHES_PER_OPERATION * costs->launch_seconds +
+               costs->layers * costs->round_trip_seconds;
+    /* A CPU is often bound by unpacking weights sooner than by reading them. */
+    double experts =
+        costs->layers * costs->top_k + ratio(costs->dense_parameters, costs->expert_parameters);
+    return fmax(streaming, experts * costs->expert_bytes / costs->cpu_rate);
+}
+
+/* A layer's misses go whole to the CPU or to the bus, whichever way ends the layer soonest. Both
+ * draw on the same RAM. */
+static double shared_seconds(const struct costs *costs, int misses) {
+    if (misses_are_free(costs)) return 0;
+    double soonest = INFINITY;
+    for (int on_cpu = costs->bus_takes_misses ? 0 : misses;
+         on_cpu <= (costs->cpu_takes_misses ? misses : 0); on_cpu++)
+        soonest =
+            fmin(soonest, fmax(on_cpu / costs->cpu_rate, (misses - on_cpu) / costs->copy_rate));
+    double ram_rate = fmax(costs->ram_rate, fmax(costs->cpu_rate, costs->copy_rate));
+    return costs->expert_bytes * fmax(soonest, misses / ram_rate);
+}
+
+static double binomial(int trials, int successes, double chance) {
+    double ways = 1;
+    for (int i = 0; i < successes; i++) ways = ways * (trials - i) / (i + 1);
+    return ways * pow(chance, successes) * pow(1 - chance, trials - successes);
+}
+
+struct token_time cost_estimate(const struct costs *costs, struct misses misses) {
+    struct token_time time = {.device = device_seconds(costs)};
+    int top_k = (int)costs->top_k;
+    double read = ratio(costs->expert_bytes, READ_EFFICIENCY * costs->read_rate);
+    double disk_chance = fmin(misses.disk, 1);
+    double ram_chance = fmin(ratio(misses.ram, 1 - disk_chance), 1);
+    for (int on_disk = 0; on_disk <= top_k; on_disk++)
+        for (int in_ram = 0; on_disk + in_ram <= top_k; in_ram++) {
+            double layers = costs->layers * binomial(top_k, on_disk, disk_chance) *
+                            binomial(top_k - on_disk, in_ram, ram_chance);
+            /* Misses in RAM are served during the reads, and the last read after its end. */
+            double ram = shared_seconds(costs, in_ram);
+            time.ram += layers * (ram + (on_disk ? shared_seconds(costs, 1) : 0));
+            time.disk += layers * fmax(on_disk * read - ram, 0);
+        }
+    return time;
+}
+
+double cost_prefill_floor(const struct costs *costs, double chunks, double copied, double read) {
+    double bus = copied * costs->expert_bytes / costs->copy_rate;
+    double disk = ratio(read * costs->expert_bytes, costs->read_rate);
+    return fmax(chunks * costs->dense_bytes / costs->vram_rate, fmax(bus, disk));
+}
