@@ -33,11 +33,16 @@ class Case:
     options: str
     prompt_tokens: int = SHORT_PROMPT
     environment: dict[str, str] = field(default_factory=dict)
+    most_tokens: int = sys.maxsize  # to decode, if its model's routing repeats sooner than most
 
 
 CASES = {
     "qwen3-ram": Case("qwen3", "--vram 22G -c 8192"),
     "qwen3-ssd": Case("qwen3", "--vram 10G --ram 10G -c 8192 --strict"),
+    "qwen3.6-ram": Case("qwen36", "--vram 22G -c 8192"),
+    "qwen3.6-prefill": Case("qwen36", "--vram 22G -c 8192", prompt_tokens=4096),
+    "gpt-oss-ram": Case("gpt_oss", "--vram 22G -c 8192", most_tokens=399),
+    "gpt-oss-prefill": Case("gpt_oss", "--vram 22G -c 8192", prompt_tokens=4096),
     "v4-ram": Case("deepseek4", "--vram 22G -c 8192"),
     "v4-ssd": Case("deepseek4", "--vram 22G --ram 32G -c 8192 --strict"),
     "v4-desktop": Case(
@@ -126,7 +131,7 @@ def is_planted_text(text: str, tokens: int) -> bool:
 def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
     case, model = CASES[name], getattr(args, CASES[name].model)
     decodes = case.prompt_tokens == SHORT_PROMPT
-    tokens = args.tokens if decodes else TOKENS_AFTER_LONG_PROMPT
+    tokens = min(args.tokens, case.most_tokens) if decodes else TOKENS_AFTER_LONG_PROMPT
     hashes = args.hash_logits and decodes
     options = [*COMMON.split(), *case.options.split(), "-n", str(tokens), *args.run_options]
     stats, logits, prompt = folder / "stats.json", folder / "logits.f32", folder / "prompt.txt"
@@ -223,6 +228,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--program", type=Path, default=Path("build/ds4-pager"), help="default: %(default)s")
     add("--deepseek4", type=Path, metavar="FILE", help="the model for the v4 cases")
     add("--qwen3", type=Path, metavar="FILE", help="the model for the qwen3 cases")
+    add("--qwen36", type=Path, metavar="FILE", help="the model for the qwen3.6 cases")
+    add("--gpt-oss", type=Path, metavar="FILE", help="the model for the gpt-oss cases")
     add("-n", "--tokens", type=int, default=1000, help="to decode (default: %(default)s)")
     add("--hash-logits", action="store_true", help="compare the decode cases' logits")
     add("--json", type=Path, metavar="FILE", help="write every figure, after each case")
@@ -231,7 +238,7 @@ def parse_arguments() -> argparse.Namespace:
     args.run_options = sys.argv[split + 1 :]
     possible = [name for name, case in CASES.items() if getattr(args, case.model)]
     if not possible:
-        parser.error("name a model with --deepseek4 or --qwen3")
+        parser.error("name a model with --deepseek4, --qwen3, --qwen36 or --gpt-oss")
     if impossible := set(args.cases) - set(possible):
         parser.error(f"cannot run {min(impossible)}; these models allow {', '.join(possible)}")
     if not os.access(args.program, os.X_OK):
