@@ -12,10 +12,14 @@ constexpr uint32_t MAX_UNITS = 512;
 constexpr uint32_t STAGED_BYTES = MAX_UNITS * ROUNDED_UNIT_BYTES;
 constexpr uint32_t MAX_OCTETS = STAGED_BYTES / sizeof(octet);
 
+/* A warp keeps the sums of its tasks, one in each lane, until it has done them all. */
+constexpr uint32_t WARP_TASKS = WARP / 2;
+/* Of weights that a processor prefetches. More would delay the kernel that is still running. */
+constexpr uint32_t EARLY_BYTES = 32 * 1024;
+
 struct schedule {
     uint32_t block_tasks;
-    uint32_t early_bytes; /* of weights that a warp prefetches before the input is ready */
-    uint32_t rolling;
+    uint32_t early_bytes; /* of a warp's first task */
 };
 
 /* The input: rounded_units, or the front and back halves of float octets as two arrays. */
@@ -41,6 +45,7 @@ DEVICE void stage_rounded(const float *x, uint32_t octets, staged_input &staged)
 }
 
 DEVICE void stage_floats(const float *x, uint32_t octets, staged_input &staged) {
+#pragma unroll 1
     for (uint32_t i = threadIdx.x; i < octets; i += THREADS) {
         float4 front = ((const float4 *)x)[2 * i], back = ((const float4 *)x)[2 * i + 1];
         staged.floats[0][i] = front;
@@ -48,21 +53,28 @@ DEVICE void stage_floats(const float *x, uint32_t octets, staged_input &staged) 
     }
 }
 
-/* Each of these loads all its weights before it uses any. */
+/* What a warp reads of a row at a time: a unit, or an octet, for each lane. */
+template <typename W>
+constexpr uint32_t ROUND_BYTES = WARP * sizeof(typename W::block) *
+                                 (W::QUANTISED ? +UNIT_VALUES : +OCTET_VALUES) / W::BLOCK_VALUES;
+
+/* Each of these loads all its weights before it uses any. `rows` point at the round of `unit`, so
+ * that where a lane's weights lie within a round is worked out only once. */
 template <typename W, uint32_t ROUNDS>
-DEVICE void add_units(float2 &lanes, const task &rows, uint32_t unit, staged_input &staged,
+DEVICE void add_units(float2 &lanes, task &rows, uint32_t &unit, staged_input &staged,
                       const lookup_tables &tables) {
     packed_unit weights[ROUNDS][2];
 #pragma unroll
     for (uint32_t i = 0; i < 2 * ROUNDS; i++)
-        weights[i / 2][i % 2] =
-            load_unit<W, BEST_ALIGN<W>>(rows.rows[i % 2], unit + i / 2 * WARP, tables);
+        weights[i / 2][i % 2] = load_unit<W, BEST_ALIGN<W>>(
+            rows.rows[i % 2] + i / 2 * ROUND_BYTES<W>, threadIdx.x % WARP, tables);
 #pragma unroll
-    for (uint32_t i = 0; i < ROUNDS; i++) {
-        rounded_unit x = rounded_units{staged.rounded, MAX_UNITS}[unit + i * WARP];
+    for (uint32_t i = 0; i < ROUNDS; i++, unit += WARP) {
+        rounded_unit x = rounded_units{staged.rounded, MAX_UNITS}[unit];
         lanes.x = add_unit<W>(lanes.x, weights[i][0], x);
         lanes.y = add_unit<W>(lanes.y, weights[i][1], x);
     }
+    for (const uint8_t *&row : rows.rows) row += ROUNDS * ROUND_BYTES<W>;
 }
 
 template <typename W, uint32_t ROUNDS>
@@ -71,24 +83,20 @@ DEVICE void add_octets(octet &sums, const uint8_t *row, uint32_t index, const st
     octet weights[ROUNDS];
 #pragma unroll
     for (uint32_t i = 0; i < ROUNDS; i++)
-        weights[i] = load_octet<W, BEST_ALIGN<W>>(row, index + i * WARP, tables);
+        weights[i] = load_octet<W, BEST_ALIGN<W>>(row + i * ROUND_BYTES<W>, index, tables);
 #pragma unroll
     for (uint32_t i = 0; i < ROUNDS; i++, index += WARP)
         add_octet(sums, weights[i], octet_of(staged.floats[0][index], staged.floats[1][index]));
 }
 
 template <typename W>
-DEVICE float2 multiply_rounded(const task &rows, uint32_t cols, staged_input &staged,
+DEVICE float2 multiply_rounded(task rows, uint32_t cols, staged_input &staged,
                                const lookup_tables &tables) {
-    constexpr uint32_t ROUNDS = 2;
     float2 lanes = make_float2(0, 0);
     uint32_t units = cols / UNIT_VALUES, unit = threadIdx.x % WARP;
-    if constexpr (ROUNDS > 1)
 #pragma unroll 1
-        for (; unit + (ROUNDS - 1) * WARP < units; unit += ROUNDS * WARP)
-            add_units<W, ROUNDS>(lanes, rows, unit, staged, tables);
-#pragma unroll 1
-    for (; unit < units; unit += WARP) add_units<W, 1>(lanes, rows, unit, staged, tables);
+    while (unit + WARP < units) add_units<W, 2>(lanes, rows, unit, staged, tables);
+    if (unit < units) add_units<W, 1>(lanes, rows, unit, staged, tables);
     return lanes;
 }
 
@@ -106,6 +114,9 @@ DEVICE float2 multiply_floats(const task &rows, uint32_t cols, const staged_inpu
         for (; index + (ROUNDS - 1) * WARP < octets; index += ROUNDS * WARP)
             add_octets<W, ROUNDS>(sums, row, index, staged, tables);
 #pragma unroll 1
+        for (; index + (ROUNDS / 2 - 1) * WARP < octets; index += ROUNDS / 2 * WARP)
+            add_octets<W, ROUNDS / 2>(sums, row, index, staged, tables);
+#pragma unroll 1
         for (; index < octets; index += WARP) add_octets<W, 1>(sums, row, index, staged, tables);
         lanes.y = lane_of(sums);
         if (row == rows.rows[0]) lanes.x = lanes.y;
@@ -113,29 +124,65 @@ DEVICE float2 multiply_floats(const task &rows, uint32_t cols, const staged_inpu
     }
 }
 
-DEVICE void prefetch_task(const place &at, uint32_t index, uint32_t bytes) {
-    if (threadIdx.x % WARP != 0) return;
-    task rows = find_task(at, index);
-    prefetch(rows.rows[0], bytes);
-    if (rows.rows[1] != rows.rows[0]) prefetch(rows.rows[1], bytes);
+/* A warp's tasks, which are WARPS apart. */
+struct share {
+    uint32_t first, count;
+    task rows;       /* of the first */
+    uint32_t stride; /* in bytes */
+    uint32_t pairs;  /* the tasks before the one, if any, that an odd row has to itself */
+};
+
+DEVICE share find_share(const place &at, uint32_t block_tasks) {
+    const batch_part &part = at.part;
+    uint32_t first = at.block * block_tasks + threadIdx.x / WARP;
+    uint32_t end = min((at.block + 1) * block_tasks, tasks_of(part));
+    auto before = [&](uint32_t limit) {
+        return first < limit ? divide_up(limit - first, WARPS) : 0;
+    };
+    return {first, before(end), find_task(at, first), WARPS * part.task_rows * part.row_bytes,
+            before(part.task_rows == 2 ? part.rows / 2 : end)};
 }
 
-DEVICE void prefetch_early(const place &at, uint32_t first, uint32_t end, uint32_t budget) {
-    if (at.part.task_rows == 2 || at.part.up) budget /= 2;
-    for (uint32_t index = first; index < end && budget > 0; index += WARPS) {
-        uint32_t bytes = min(budget, at.part.row_bytes);
-        prefetch_task(at, index, bytes);
-        budget -= bytes;
+/* Lane i gets the sum of task i's first row, and lane WARP_TASKS + i that of its second. */
+template <typename W>
+DEVICE float multiply_share(share mine, uint32_t cols, staged_input &staged,
+                            const lookup_tables &tables) {
+    float kept = 0;
+#pragma unroll 1
+    for (uint32_t i = 0; i < mine.count; i++) {
+        if (i == mine.pairs) mine.rows.rows[1] = mine.rows.rows[0];
+        float2 lanes;
+        if constexpr (W::QUANTISED)
+            lanes = multiply_rounded<W>(mine.rows, cols, staged, tables);
+        else
+            lanes = multiply_floats<W>(mine.rows, cols, staged, tables);
+        float sum = sum_two_rows(lanes.x, lanes.y);
+        if (threadIdx.x % WARP_TASKS == i) kept = sum;
+        for (const uint8_t *&row : mine.rows.rows) row += mine.stride;
     }
+    return kept;
 }
 
-__global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(const batch work, schedule plan) {
+DEVICE void finish_share(const batch &work, const place &at, const share &mine, uint32_t use,
+                         float sum) {
+    float up = shuffle_xor(sum, WARP_TASKS);
+    uint32_t i = threadIdx.x % WARP_TASKS, which = threadIdx.x % WARP / WARP_TASKS;
+    uint32_t row = (mine.first + i * WARPS) * at.part.task_rows + which;
+    if (i < mine.count && which < at.part.task_rows && row < at.part.rows)
+        finish_row(work, at, row, use, sum, work.finishing == FINISH_GATE_UP ? up : sum);
+}
+
+__global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(schedule plan, const batch work) {
     __shared__ staged_input staged;
-    __shared__ lookup_tables tables;
+    [[maybe_unused]] __shared__ lookup_tables tables;
     place at = find_place(work);
-    uint32_t first = at.block * plan.block_tasks + threadIdx.x / WARP;
-    uint32_t end = min((at.block + 1) * plan.block_tasks, tasks_of(at.part));
-    prefetch_early(at, first, end, plan.early_bytes);
+    share mine = find_share(at, plan.block_tasks);
+    if (threadIdx.x % WARP == 0 && mine.count > 0) {
+        bool two = mine.rows.rows[1] != mine.rows.rows[0];
+        uint32_t bytes = min(plan.early_bytes >> two, at.part.row_bytes);
+        if (two) prefetch(mine.rows.rows[1], bytes);
+        prefetch(mine.rows.rows[0], bytes);
+    }
     bool quantised = false;
     with_weights(at.part.type, [&](auto type) {
         fill_tables<decltype(type)>(tables);
@@ -151,20 +198,11 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(const batch wor
         stage_floats(x, work.cols / OCTET_VALUES, staged);
     __syncthreads();
 
+    float sum = 0;
     with_weights(at.part.type, [&](auto type) {
-        using W = decltype(type);
-        for (uint32_t index = first; index < end; index += WARPS) {
-            if (at.part.row_bytes <= plan.rolling && index + WARPS < end)
-                prefetch_task(at, index + WARPS, at.part.row_bytes);
-            task rows = find_task(at, index);
-            float2 lanes;
-            if constexpr (W::QUANTISED)
-                lanes = multiply_rounded<W>(rows, work.cols, staged, tables);
-            else
-                lanes = multiply_floats<W>(rows, work.cols, staged, tables);
-            finish_task(work, at, index, use, lanes.x, lanes.y);
-        }
+        sum = multiply_share<decltype(type)>(mine, work.cols, staged, tables);
     });
+    finish_share(work, at, mine, use, sum);
 }
 
 /* Returns the size of the grid. */
@@ -200,14 +238,15 @@ device_fault multiply_vectors(const queue &on, batch &work) {
         if (!layout_of(part.type).quantised) part.task_rows = 1;
         tasks += tasks_of(part) * work.groups;
     }
-    /* All blocks run at once, with the same number on each processor. */
+    /* Every processor gets the same number of blocks, and if it can, all at once. */
     uint32_t depth = divide_up(tasks, on.processors * WARPS);
-    uint32_t room = on.processors * (depth < RESIDENT_BLOCKS ? depth : RESIDENT_BLOCKS);
-    schedule plan = {divide_up(tasks, room), 0, 2500};
+    uint32_t room = on.processors * std::min(depth, RESIDENT_BLOCKS);
+    room *= divide_up(tasks, room * WARPS * WARP_TASKS);
+    schedule plan = {divide_up(tasks, room), 0};
     uint32_t blocks = assign_blocks(work, plan.block_tasks);
-    while (blocks > room && work.count * work.groups <= room / 2)
+    while (blocks > room && work.count * work.groups <= room / 2 &&
+           plan.block_tasks < WARPS * WARP_TASKS)
         blocks = assign_blocks(work, ++plan.block_tasks);
-    plan.early_bytes = on.processors * 128 * 1024 /
-                       (blocks * (plan.block_tasks < WARPS ? plan.block_tasks : WARPS));
-    return launch(on, vector_kernel, blocks, THREADS, work, plan);
+    plan.early_bytes = on.processors * EARLY_BYTES / (blocks * std::min(plan.block_tasks, WARPS));
+    return launch(on, vector_kernel, blocks, THREADS, plan, work);
 }

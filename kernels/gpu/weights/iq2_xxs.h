@@ -3,19 +3,19 @@
 #include "kernels/formats/iq2_xxs.h"
 #include "kernels/gpu/weights/unit.h"
 
-/* The tables hold a nibble for each of eight values, in look_up_in_8()'s order. An entry's nibbles
- * choose a magnitude, and a sign pattern's move the choice to the negated ones. */
+/* Eight values are a nibble each, in look_up_in_8()'s order. The table's nibbles choose a
+ * magnitude, and a sign moves the choice to the negated ones. */
 struct iq2_xxs_weights : quantised_weights<block_iq2_xxs, SUPER_UNITS> {
-    static constexpr uint32_t SIGN_PATTERNS = 128, SIGNS_AT = IQ2_XXS_ENTRIES;
-    static constexpr uint32_t TABLE_WORDS = SIGNS_AT + SIGN_PATTERNS;
+    static constexpr uint32_t TABLE_WORDS = IQ2_XXS_ENTRIES;
 
     DEVICE uint32_t table_word(uint32_t index) {
-        if (index < SIGNS_AT) {
-            uint64_t picks = iq2_xxs_codebook()[index] >> 4 & 0x0303030303030303; /* 8, 25, 43 */
-            return (uint32_t)picks | (uint32_t)(picks >> 32) << 4;
-        }
-        uint32_t signs = iq2_xxs_signs(index - SIGNS_AT);
-        return bits_to_bytes(signs & 15) << 2 | bits_to_bytes(signs >> 4) << 6;
+        uint64_t picks = iq2_xxs_codebook()[index] >> 4 & 0x0303030303030303; /* 8, 25, 43 */
+        return (uint32_t)picks | (uint32_t)(picks >> 32) << 4;
+    }
+
+    /* Four copies, seven bits apart, put each sign in its nibble. The eighth is the parity. */
+    DEVICE uint32_t sign_picks(uint32_t seven) {
+        return (seven * 0x00810204 + ((uint32_t)__popc(seven) << 30)) & 0x44444444;
     }
 
     template <uint32_t ALIGN>
@@ -26,8 +26,7 @@ struct iq2_xxs_weights : quantised_weights<block_iq2_xxs, SUPER_UNITS> {
         unit.sub_scales[0] = unit.sub_scales[1] = (int32_t)(data[1] >> 28) * 2 + 1;
         uint2 magnitudes = make_uint2(0x002b1908, 0x00d5e7f8);
         for (uint32_t e = 0; e < 4; e++) {
-            uint32_t picks = tables.words[byte_of(data[0], e)] |
-                             tables.words[SIGNS_AT + (data[1] >> 7 * e & 127)];
+            uint32_t picks = tables.words[byte_of(data[0], e)] | sign_picks(data[1] >> 7 * e & 127);
             uint2 found = look_up_in_8(magnitudes, picks);
             unit.codes[2 * e] = found.x;
             unit.codes[2 * e + 1] = found.y;

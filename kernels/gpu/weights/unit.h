@@ -22,7 +22,7 @@ struct packed_unit {
 
 /* A type's own table, in __shared__ memory. */
 struct lookup_tables {
-    uint32_t words[384];
+    uint32_t words[256];
 };
 
 template <typename Block, uint32_t UNITS>

@@ -59,10 +59,6 @@ inline uint32_t atomicAdd(uint32_t *total, uint32_t step) {
     return (*total += step) - step;
 }
 
-inline float __fdividef(float dividend, float divisor) {
-    return dividend / divisor;
-}
-
 inline void sincospif(float half_turns, float *sine, float *cosine) {
     *sine = static_cast<float>(sin(M_PI * half_turns));
     *cosine = static_cast<float>(cos(M_PI * half_turns));
@@ -74,6 +70,10 @@ inline uint32_t __popc(uint32_t bits) {
 
 inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t bits) {
     return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> (bits & 31));
+}
+
+inline uint32_t __funnelshift_rc(uint32_t low, uint32_t high, uint32_t bits) {
+    return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> min(bits, 32u));
 }
 
 /* For selectors below 8. */
