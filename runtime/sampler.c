@@ -1,13 +1,19 @@
 /* Chooses the next token from a row of logits. */
 #include "runtime/sampler.h"
 
+#include "kernels/arithmetic.h"
 #include "offload/error.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* This far below the best, in nats, a million tokens together are less likely than 2^-23. */
 static const float NEGLIGIBLE = 30;
+
+/* A vocabulary is large enough to cost a twentieth of a token's time, so it is taken in runs, by
+ * loops that the compiler vectorises. */
+enum { RUN = 64, LANES = 8 };
 
 struct candidate {
     float logit; /* relative to the best */
@@ -97,17 +103,42 @@ static double uniform(ds4p_sampler *sampler) {
     return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
 }
 
+static size_t run_end(size_t first, size_t count) {
+    return count - first < RUN ? count : first + RUN;
+}
+
+/* NaN counts as above. */
+static bool any_above(const float *logits, size_t first, size_t end, float bar) {
+    int found = 0;
+    for (size_t i = first; i < end; i++) found |= !(logits[i] <= bar);
+    return found;
+}
+
 /* The first of the likeliest tokens, or -1 if the logits are no distribution. */
 static ds4p_token likeliest(const float *logits, uint32_t count) {
-    uint32_t best = 0;
+    size_t best = 0;
     float peak = -INFINITY;
-    for (uint32_t i = 0; i < count; i++) {
-        if (logits[i] <= peak) continue;
-        if (isnan(logits[i])) return -1;
-        best = i;
-        peak = logits[i];
+    for (size_t first = 0; first < count; first += RUN) {
+        size_t end = run_end(first, count);
+        if (!any_above(logits, first, end, peak)) continue;
+        for (size_t i = first; i < end; i++) {
+            if (logits[i] <= peak) continue;
+            if (isnan(logits[i])) return -1;
+            best = i;
+            peak = logits[i];
+        }
     }
     return isfinite(peak) ? (ds4p_token)best : -1;
+}
+
+/* exp(x) to five digits, for x up to 0; or 0 far below that. Unlike expf(), it vectorises. */
+static inline float odds(float x) {
+    static const float ROUNDER = 0x1.8p23f;
+    float twos = x * 0x1.715476p+0f, shifted = twos + ROUNDER;
+    float r = (twos - (shifted - ROUNDER)) * 0x1.62e43p-1f;
+    float series = 1 + r * (1 + r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120)))));
+    uint32_t in_range = -(uint32_t)(x > -80);
+    return float_from_bits((float_bits(series) + (float_bits(shifted) << 23)) & in_range);
 }
 
 static bool likelier(struct candidate a, struct candidate b) {
@@ -124,9 +155,21 @@ static void sift_down(struct candidate *heap, size_t count, size_t at) {
     heap[at] = moving;
 }
 
+static double run_mass(const struct candidate *candidates, size_t first, size_t end,
+                       float temperature) {
+    float each[RUN] = {0}, lanes[LANES] = {0};
+    for (size_t i = first; i < end; i++) each[i - first] = odds(candidates[i].logit / temperature);
+    for (size_t i = 0; i < RUN; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++) lanes[lane] += each[i + lane];
+    double sum = 0;
+    for (size_t lane = 0; lane < LANES; lane++) sum += lanes[lane];
+    return sum;
+}
+
 static double mass(const struct candidate *candidates, size_t count, float temperature) {
     double sum = 0;
-    for (size_t i = 0; i < count; i++) sum += expf(candidates[i].logit / temperature);
+    for (size_t first = 0; first < count; first += RUN)
+        sum += run_mass(candidates, first, run_end(first, count), temperature);
     return sum;
 }
 
@@ -141,38 +184,73 @@ static struct candidate *keep_likeliest(struct candidate *all, size_t *count, si
         all[0] = all[--left];
         sift_down(all, left, 0);
         all[left] = best;
-        kept += expf(best.logit);
+        kept += odds(best.logit);
     }
     *count -= left;
     return all + left;
 }
 
+static size_t keep_from(struct candidate *candidates, size_t count, float least) {
+    size_t passed = 0;
+    for (size_t i = 0; i < count; i++) {
+        candidates[passed] = candidates[i];
+        passed += candidates[passed].logit >= least;
+    }
+    return passed;
+}
+
+/* Lists the tokens that are within `reach` of the peak and might be among the top k. */
+static size_t gather(ds4p_sampler *sampler, const float *logits, float peak, float reach) {
+    struct candidate *all = sampler->candidates;
+    size_t count = 0, top_k = sampler->options.top_k;
+    float bar = nextafterf(peak - reach, -INFINITY);
+    for (size_t first = 0; first < sampler->vocabulary; first += RUN) {
+        size_t end = run_end(first, sampler->vocabulary);
+        if (!any_above(logits, first, end, bar)) continue;
+        for (size_t i = first; i < end; i++) {
+            all[count] = (struct candidate){logits[i] - peak, (ds4p_token)i};
+            count += logits[i] > bar;
+        }
+        if (top_k == 0 || count < 4 * top_k) continue;
+        const struct candidate *best = keep_likeliest(all, &count, top_k, INFINITY);
+        memmove(all, best, count * sizeof *all);
+        bar = logits[all[0].token];
+    }
+    return count;
+}
+
+static struct candidate *keep_nucleus(struct candidate *all, size_t *count, float top_p) {
+    double total = mass(all, *count, 1);
+    /* Tokens below this hold, all together, less than what is left out. They need no ordering. */
+    *count = keep_from(all, *count, (float)log((1 - top_p) * total / (double)(2 * *count)));
+    return keep_likeliest(all, count, *count, top_p * total);
+}
+
+static size_t pick(const struct candidate *kept, size_t count, float temperature, double share) {
+    double target = share * mass(kept, count, temperature);
+    size_t chosen = 0;
+    for (; chosen + RUN < count; chosen += RUN) {
+        double run = run_mass(kept, chosen, chosen + RUN, temperature);
+        if (target < run) break;
+        target -= run;
+    }
+    while (chosen + 1 < count && (target -= odds(kept[chosen].logit / temperature)) >= 0) chosen++;
+    return chosen;
+}
+
 static ds4p_token draw(ds4p_sampler *sampler, const float *logits, float peak) {
     const ds4p_sampler_options *options = &sampler->options;
-    struct candidate *kept = sampler->candidates;
-    size_t count = 0;
+    bool has_top_p = options->top_p > 0 && options->top_p < 1;
     float reach = NEGLIGIBLE * fmaxf(options->temperature, 1);
-    for (uint32_t i = 0; i < sampler->vocabulary; i++)
-        if (logits[i] - peak >= -reach)
-            kept[count++] = (struct candidate){logits[i] - peak, (ds4p_token)i};
+    if (options->min_p > 0 && !has_top_p) reach = fminf(reach, -logf(options->min_p));
+    struct candidate *kept = sampler->candidates;
+    size_t count = gather(sampler, logits, peak, reach);
 
     if (options->top_k > 0 && options->top_k < count)
         kept = keep_likeliest(kept, &count, options->top_k, INFINITY);
-    if (options->top_p > 0 && options->top_p < 1)
-        kept = keep_likeliest(kept, &count, count, options->top_p * mass(kept, count, 1));
-    if (options->min_p > 0) {
-        size_t passed = 0;
-        float least = logf(options->min_p);
-        for (size_t i = 0; i < count; i++)
-            if (kept[i].logit >= least) kept[passed++] = kept[i];
-        count = passed;
-    }
-
-    double target = uniform(sampler) * mass(kept, count, options->temperature);
-    size_t chosen = 0;
-    while (chosen + 1 < count && (target -= expf(kept[chosen].logit / options->temperature)) >= 0)
-        chosen++;
-    return kept[chosen].token;
+    if (has_top_p) kept = keep_nucleus(kept, &count, options->top_p);
+    if (options->min_p > 0) count = keep_from(kept, count, logf(options->min_p));
+    return kept[pick(kept, count, options->temperature, uniform(sampler))].token;
 }
 
 static const float *adjust(ds4p_sampler *sampler, const float *logits) {

@@ -28,16 +28,18 @@ static ds4p_token sample(ds4p_sampler *sampler) {
     return token;
 }
 
-/* Each token is drawn in proportion to its weight, to four standard deviations. */
+/* To four standard deviations. */
+static void assert_often(double times, double draws, double chance) {
+    assert_true(fabs(times - draws * chance) <= 4 * sqrt(draws * chance * (1 - chance)));
+}
+
+/* Each token is drawn in proportion to its weight. */
 static void assert_draws(ds4p_sampler_options options, const float weights[TOKENS]) {
     ds4p_sampler *sampler = open_sampler(options);
     double drawn[TOKENS] = {0}, total = 0;
     for (int i = 0; i < DRAWS; i++) drawn[sample(sampler)]++;
     for (int i = 0; i < TOKENS; i++) total += weights[i];
-    for (int i = 0; i < TOKENS; i++) {
-        double chance = weights[i] / total;
-        assert_true(fabs(drawn[i] - DRAWS * chance) <= 4 * sqrt(DRAWS * chance * (1 - chance)));
-    }
+    for (int i = 0; i < TOKENS; i++) assert_often(drawn[i], DRAWS, weights[i] / total);
     ds4p_sampler_close(sampler);
 }
 
@@ -69,6 +71,39 @@ static void top_p_counts_only_what_top_k_left(void **state) {
     (void)state;
     assert_draws((ds4p_sampler_options){.temperature = 1, .top_k = 2, .top_p = 0.6f},
                  (float[]){0, 0, 1, 0, 0});
+}
+
+/* The same tokens far apart, behind a crowd that is together as likely as they are. */
+static void a_crowd_of_unlikely_tokens_counts(void **state) {
+    (void)state;
+    enum { VOCABULARY = 1003, GAP = 200, CROWD = TOKENS, FEW_DRAWS = 4000 };
+    static const struct {
+        ds4p_sampler_options options;
+        double chances[TOKENS + 1];
+    } cases[] = {
+        {{.temperature = 1}, {0.075, 0.02, 0.25, 0.005, 0.15, 0.5}},
+        {{.temperature = 1, .top_k = 2}, {0, 0, 0.625, 0, 0.375, 0}},
+        {{.temperature = 1, .top_p = 0.39f}, {0, 0, 0.625, 0, 0.375, 0}},
+        {{.temperature = 1, .min_p = 0.5f}, {0, 0, 0.625, 0, 0.375, 0}},
+    };
+    float logits[VOCABULARY];
+    for (int i = 0; i < VOCABULARY; i++)
+        logits[i] =
+            logf(i > 0 && i % GAP == 0 ? chances[i / GAP - 1] : 1.0f / (VOCABULARY - TOKENS));
+    for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
+        ds4p_sampler_options options = cases[c].options;
+        options.size = sizeof options;
+        ds4p_sampler *sampler;
+        assert_int_equal(ds4p_sampler_open(VOCABULARY, &options, &sampler, NULL), DS4P_OK);
+        double drawn[TOKENS + 1] = {0};
+        for (int i = 0; i < FEW_DRAWS; i++) {
+            ds4p_token token;
+            assert_int_equal(ds4p_sample(sampler, logits, &token, NULL), DS4P_OK);
+            drawn[token > 0 && token % GAP == 0 ? token / GAP - 1 : CROWD]++;
+        }
+        for (int i = 0; i <= CROWD; i++) assert_often(drawn[i], FEW_DRAWS, cases[c].chances[i]);
+        ds4p_sampler_close(sampler);
+    }
 }
 
 static void a_seed_fixes_the_draws(void **state) {
@@ -114,6 +149,7 @@ int main(void) {
         cmocka_unit_test(half_the_temperature_squares_the_odds),
         cmocka_unit_test(each_filter_keeps_its_own_tokens),
         cmocka_unit_test(top_p_counts_only_what_top_k_left),
+        cmocka_unit_test(a_crowd_of_unlikely_tokens_counts),
         cmocka_unit_test(a_seed_fixes_the_draws),
         cmocka_unit_test(logits_that_are_not_numbers_are_reported),
         cmocka_unit_test(senseless_options_are_refused),
