@@ -11,6 +11,7 @@ from text_models import GRANITE, hub_file, package_data, published_template, wri
 
 ROLES = ["user", "assistant", "system", "tool"]
 BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
+V4_MARKUP = [BOS, EOS, "<｜User｜>", "<｜Assistant｜>", "<think>", "</think>", "｜DSML｜"]
 QWEN_MARKUP = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 QWEN_MARKUP += ["<tool_response>", "</tool_response>"]
 
@@ -48,8 +49,7 @@ def qwen(name, detected_by, thinking="", words=()):
 FAMILIES = {
     "deepseek4": Family(
         "deepseek4",
-        [BOS, EOS, "<｜User｜>", "<｜Assistant｜>", "<think>", "</think>", "｜DSML｜"]
-        + ["</｜DSML｜parameter>"],
+        [*V4_MARKUP, "</｜DSML｜parameter>"],
         lambda: None,
         None,
         "R</think>",
