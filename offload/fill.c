@@ -2,6 +2,7 @@
 
 #include "offload/clock.h"
 #include "offload/error.h"
+#include "offload/recorder.h"
 #include "offload/state.h"
 
 #include <time.h>
@@ -68,22 +69,22 @@ static void fill_expert(ds4p_pager *pager, uint32_t key) {
     struct moves moves = {list, 0};
     while (should_go_on(pager) && mover_reserve(mover, 1, &mover->fill.error) == DS4P_OK) {
         if (mover->fill.active < FILL_WINDOW && residency_fill(&pager->residency, key, &moves)) {
+            if (!moves.count) return;
+            record_fill(pager, key);
             mover_submit(mover, &moves);
-            if (moves.count) mover_advance(mover);
+            mover_advance(mover);
             return;
         }
         pthread_cond_wait(&mover->changed, &mover->lock);
     }
 }
 
-/* Goes across the layers, so that each gets its share of a tier that cannot hold everything. */
 static void *fill_experts(void *argument) {
     ds4p_pager *pager = argument;
     struct mover *mover = &pager->mover;
     pthread_mutex_lock(&mover->lock);
-    for (uint32_t id = 0; id < pager->catalog.experts; id++)
-        for (uint32_t layer = 0; layer < pager->catalog.layers; layer++)
-            fill_expert(pager, layer * pager->catalog.experts + id);
+    for (uint32_t i = 0; i < pager->catalog.layers * pager->catalog.experts; i++)
+        fill_expert(pager, pager->popularity.order[i]);
     while (mover->fill.active && !pager->fill.stopping)
         pthread_cond_wait(&mover->changed, &mover->lock);
     pager->fill.filling = false;

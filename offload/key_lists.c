@@ -4,6 +4,7 @@
 
 bool key_lists_init(struct key_lists *lists, uint32_t keys, uint32_t pools) {
     lists->keys = keys;
+    lists->pools = pools;
     lists->links = calloc((size_t)keys + pools, sizeof *lists->links);
     if (!lists->links) return false;
     for (uint32_t i = 0; i < keys + pools; i++) lists->links[i] = (struct key_link){i, i};
@@ -44,4 +45,13 @@ uint32_t key_lists_first(const struct key_lists *lists, uint32_t pool, const boo
     for (uint32_t key = lists->links[head].next; key != head; key = lists->links[key].next)
         if (!pinned[key]) return key;
     return NO_KEY;
+}
+
+uint32_t key_lists_after(const struct key_lists *lists, uint32_t key) {
+    key = lists->links[key == NO_KEY ? lists->keys : key].next;
+    while (key >= lists->keys) {
+        if (key + 1 == lists->keys + lists->pools) return NO_KEY;
+        key = lists->links[key + 1].next;
+    }
+    return key;
 }

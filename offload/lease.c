@@ -6,6 +6,7 @@
  *      host address only once its bytes are there.
  *  (3) A VRAM slot that was handed out gets a fence before it is unpinned. */
 #include "offload/error.h"
+#include "offload/recorder.h"
 #include "offload/state.h"
 
 #include <stdlib.h>
@@ -122,6 +123,7 @@ static void count_uses(ds4p_pager *pager, const ds4p_request *request,
         if (tier != DS4P_TIER_DISK)
             tier = mover_source(&pager->mover, tier, placements[i].slot[tier]);
         tally->found[tier]++;
+        pager->popularity.uses[placements[i].key] += request->phase == DS4P_PHASE_DECODE;
     }
 }
 
@@ -132,6 +134,7 @@ static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
     while (mover->active > MAX_BACKLOG) pthread_cond_wait(&mover->changed, &mover->lock);
     TRY(mover_status(mover, error));
     TRY(mover_reserve(mover, request->count, error));
+    record_request(pager, request);
     if (!residency_acquire(&pager->residency, request->phase, placements, request->count,
                            &pager->moves))
         return fail(error, DS4P_INVALID,

@@ -1,6 +1,7 @@
 /* Opens and closes a pager. */
 #include "offload/devices.h"
 #include "offload/error.h"
+#include "offload/recorder.h"
 #include "offload/state.h"
 
 #include <stdlib.h>
@@ -19,6 +20,7 @@ static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
         !residency_init(&pager->residency, &pager->catalog, &pager->budget, policy) ||
         !seeding_init(&pager->seeding, &pager->residency))
         return fail_out_of_memory(error);
+    TRY(popularity_init(&pager->popularity, &pager->residency, options->popularity, error));
     return leases_open(pager, error);
 }
 
@@ -64,10 +66,12 @@ void ds4p_pager_close(ds4p_pager *pager) {
     if (!pager) return;
     live_close(&pager->live);
     fill_stop(pager);
+    pager_end_trace(pager, NULL);
     mover_close(&pager->mover);
     for (int tier = 0; tier < TIERS; tier++) slabs_free(&pager->slabs[tier]);
     files_close(&pager->files);
     leases_close(pager);
+    popularity_free(&pager->popularity);
     seeding_free(&pager->seeding);
     residency_free(&pager->residency);
     free(pager->decode);

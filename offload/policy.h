@@ -28,9 +28,17 @@ struct policy {
     uint32_t (*victim)(void *state, uint32_t pool, const bool *pinned);
     /* Whether an expert that need not enter is worth more than the victim. */
     bool (*admits)(void *state, uint32_t key, uint32_t victim);
+
+    /* Optional. Before anything has entered: this share of earlier runs' tokens used the expert. */
+    void (*expect)(void *state, uint32_t key, float chance);
+    /* For a policy that keeps each pool in order, the first to give way first. Entering them again
+     * in that order restores it. */
+    const struct key_lists *(*order)(void *state);
 };
 
-extern const struct policy lru_policy;
+extern const struct policy forecast_policy, lru_policy;
+
+#define POLICY_NAMES "auto, forecast or lru"
 
 /* NULL and "auto" name the default. */
 ds4p_status policy_find(const char *name, const struct policy **policy, ds4p_error *error);

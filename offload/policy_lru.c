@@ -60,6 +60,10 @@ static bool admits(void *state, uint32_t key, uint32_t loser) {
     return true;
 }
 
+static const struct key_lists *order(void *state) {
+    return &((struct lru *)state)->lists;
+}
+
 const struct policy lru_policy = {.name = "lru",
                                   .create = create,
                                   .destroy = destroy,
@@ -68,4 +72,5 @@ const struct policy lru_policy = {.name = "lru",
                                   .use = use,
                                   .worth = worth,
                                   .victim = victim,
-                                  .admits = admits};
+                                  .admits = admits,
+                                  .order = order};

@@ -7,19 +7,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { REPORT_SCHEMA = 1 };
-
-/* Drops the array if the item is missing. */
-static json_t *append(json_t *array, json_t *item) {
+json_t *report_append(json_t *array, json_t *item) {
     if (!json_array_append_new(array, item)) return array;
     json_decref(array);
     return NULL;
 }
 
-static json_t *tally_report(const struct tally *tally) {
-    json_int_t vram = (json_int_t)tally->found[DS4P_TIER_VRAM];
-    json_int_t ram = (json_int_t)tally->found[DS4P_TIER_RAM];
-    json_int_t disk = (json_int_t)tally->found[DS4P_TIER_DISK];
+json_t *report_uses(const uint64_t *found) {
+    json_int_t vram = (json_int_t)found[DS4P_TIER_VRAM];
+    json_int_t ram = (json_int_t)found[DS4P_TIER_RAM];
+    json_int_t disk = (json_int_t)found[DS4P_TIER_DISK];
     return json_pack("{sI sI sI sI}", "uses", vram + ram + disk, "vram_hits", vram, "ram_hits", ram,
                      "disk_reads", disk);
 }
@@ -29,13 +26,13 @@ static json_t *decode_report(const ds4p_pager *pager) {
     for (uint32_t layer = 0; layer < pager->catalog.layers; layer++)
         for (int tier = 0; tier <= DS4P_TIER_DISK; tier++)
             sum.found[tier] += pager->decode[layer].found[tier];
-    return tally_report(&sum);
+    return report_uses(sum.found);
 }
 
 static json_t *layers_report(const ds4p_pager *pager) {
     json_t *layers = json_array();
     for (uint32_t layer = 0; layer < pager->catalog.layers; layer++)
-        layers = append(layers, tally_report(&pager->decode[layer]));
+        layers = report_append(layers, report_uses(pager->decode[layer].found));
     return layers;
 }
 
@@ -84,7 +81,7 @@ static json_t *fallbacks_report(const struct fallbacks *fallbacks) {
     json_t *messages = json_array();
     for (int kind = 0; kind < FALLBACK_KINDS; kind++) {
         const char *message = fallback_message(fallbacks, kind);
-        if (message) messages = append(messages, report_text(message));
+        if (message) messages = report_append(messages, report_text(message));
     }
     return messages;
 }
@@ -100,9 +97,9 @@ static json_t *prefetches_report(const struct prefetches *prefetches) {
 static json_t *curve_report(const struct reuse *reuse) {
     uint64_t misses = 0;
     for (int bin = 0; bin < REUSE_BINS; bin++) misses += reuse->bins[bin];
-    json_t *points = append(json_array(), json_integer((json_int_t)misses));
+    json_t *points = report_append(json_array(), json_integer((json_int_t)misses));
     for (uint32_t bin = 0; bin * reuse->bin_slots < reuse->keys; bin++)
-        points = append(points, json_integer((json_int_t)(misses -= reuse->bins[bin])));
+        points = report_append(points, json_integer((json_int_t)(misses -= reuse->bins[bin])));
     return json_pack("{si so}", "step_slots", (int)reuse->bin_slots, "misses", points);
 }
 
@@ -122,7 +119,7 @@ static json_t *marks_report(const ds4p_pager *pager, char (*mark)(const ds4p_pag
     json_t *rows = row ? json_array() : NULL;
     for (uint32_t layer = 0; rows && layer < pager->catalog.layers; layer++) {
         for (uint32_t id = 0; id < experts; id++) row[id] = mark(pager, layer * experts + id);
-        rows = append(rows, json_stringn_nocheck(row, experts));
+        rows = report_append(rows, json_stringn_nocheck(row, experts));
     }
     free(row);
     return rows;
@@ -162,7 +159,7 @@ static json_t *own_report(ds4p_pager *pager) {
     json_t *report = json_pack("{si so so sI sI sI so so s{so so} so so so}",
         "schema", REPORT_SCHEMA,
         "decode", decode_report(pager),
-        "prefill", tally_report(&pager->prefill),
+        "prefill", report_uses(pager->prefill.found),
         "bytes_copied", (json_int_t)copy.bytes,
         "bytes_read", (json_int_t)read.bytes,
         "bytes_written_back", (json_int_t)mover->write_backs.lane.bytes,

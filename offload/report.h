@@ -5,6 +5,14 @@
 
 #include <jansson.h>
 
+enum { REPORT_SCHEMA = 1 };
+
+/* Drops the array if the item is missing. */
+json_t *report_append(json_t *array, json_t *item);
+
+/* Uses, from their counts by ds4p_tier. */
+json_t *report_uses(const uint64_t *found);
+
 /* A new reference, or NULL if memory ran out. It needs the lock of the pager's `live`. */
 json_t *report_make(ds4p_pager *pager);
 

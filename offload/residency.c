@@ -431,6 +431,22 @@ void residency_reinstate(struct residency *residency, ds4p_tier tier, struct slo
     assert(!residency_check(residency));
 }
 
+/* ---- Replaying ---- */
+
+void residency_clear(struct residency *residency) {
+    for (int tier = 0; tier < TIERS; tier++)
+        for (uint32_t key = 0; key < residency->tables[tier].keys; key++)
+            if (holds(residency, tier, key)) drop(residency, tier, key);
+    assert(!residency_check(residency));
+}
+
+void residency_restore(struct residency *residency, ds4p_tier tier, uint32_t key, enum role role) {
+    uint32_t pool = pool_of(residency, key);
+    if (holds(residency, tier, key) || !has_free_slot(residency, tier, pool)) return;
+    slot_table_place(&residency->tables[tier], pool, key);
+    set_role(residency, tier, key, role, false);
+}
+
 /* ---- Checking ---- */
 
 static const char *check_expert(const struct residency *residency, uint32_t key) {

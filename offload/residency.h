@@ -151,5 +151,14 @@ void residency_withdraw_ram(struct residency *residency, struct slot_range range
 
 void residency_reinstate(struct residency *residency, ds4p_tier tier, struct slot_range range);
 
+/* ---- Replaying ---- */
+
+/* Empties both tiers, which must have no pins. */
+void residency_clear(struct residency *residency);
+
+/* Puts an expert last among those with its role, with no move. Does nothing if the tier holds it,
+ * or is full. */
+void residency_restore(struct residency *residency, ds4p_tier tier, uint32_t key, enum role role);
+
 /* NULL, or the invariant that is broken. Debug builds run it after every transition. */
 const char *residency_check(const struct residency *residency);

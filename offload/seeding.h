@@ -7,6 +7,9 @@
 
 #include "offload/residency.h"
 
+/* Earlier tokens of a prompt say little about what will follow it. */
+enum { SEED_TOKENS = 512 };
+
 /* A layer's routing in one chunk of a prompt. */
 struct seeds {
     uint32_t layer;

@@ -5,6 +5,7 @@
 #include "offload/insight.h"
 #include "offload/live.h"
 #include "offload/mover.h"
+#include "offload/popularity.h"
 #include "offload/seeding.h"
 
 /* Uses of experts, by the tier that held them. */
@@ -30,6 +31,8 @@ struct ds4p_pager {
     struct residency residency;
     struct seeding seeding;
     struct slot_range loan;
+    struct popularity popularity;
+    struct recorder *recorder; /* or NULL */
     struct tally prefill;
     struct tally *decode; /* by layer */
     struct insight insight;

@@ -1,7 +1,6 @@
 /* Reads traces. */
 #include "offload/trace.h"
 
-#include "offload/catalog.h"
 #include "offload/error.h"
 #include "offload/lines.h"
 
@@ -12,15 +11,48 @@
 #define HEADER "# " TRACE_MAGIC " v1 model=NAME layers=L experts=E topk=K"
 
 const char *const note_words[NOTE_KINDS] = {
-    [NOTE_BYTES] = "bytes", [NOTE_VRAM_SLOTS] = "vram-slots", [NOTE_RAM_SLOTS] = "ram-slots",
-    [NOTE_VRAM] = "vram",   [NOTE_PASSING] = "passing",       [NOTE_RAM] = "ram",
-    [NOTE_FILL] = "fill",   [NOTE_FROM_RAM] = "from-ram",     [NOTE_FROM_DISK] = "from-disk",
+    [NOTE_BYTES] = "bytes",
+    [NOTE_VRAM_SLOTS] = "vram-slots",
+    [NOTE_RAM_SLOTS] = "ram-slots",
+    [NOTE_REPEATS] = "repeats",
+    [NOTE_TIERS] = "tiers",
+    [NOTE_VRAM] = "vram",
+    [NOTE_VRAM_PASSING] = "vram-passing",
+    [NOTE_VRAM_DEMOTED] = "vram-demoted",
+    [NOTE_RAM] = "ram",
+    [NOTE_RAM_PASSING] = "ram-passing",
+    [NOTE_RAM_DEMOTED] = "ram-demoted",
+    [NOTE_FILL] = "fill",
+    [NOTE_FILL_LEASED] = "fill-leased",
+    [NOTE_FROM_RAM] = "from-ram",
+    [NOTE_FROM_DISK] = "from-disk",
 };
+
+static const struct holding holdings[NOTE_KINDS] = {
+    [NOTE_VRAM] = {DS4P_TIER_VRAM, ROLE_RANKED},
+    [NOTE_VRAM_PASSING] = {DS4P_TIER_VRAM, ROLE_PASSING},
+    [NOTE_VRAM_DEMOTED] = {DS4P_TIER_VRAM, ROLE_DEMOTED},
+    [NOTE_RAM] = {DS4P_TIER_RAM, ROLE_RANKED},
+    [NOTE_RAM_PASSING] = {DS4P_TIER_RAM, ROLE_PASSING},
+    [NOTE_RAM_DEMOTED] = {DS4P_TIER_RAM, ROLE_DEMOTED},
+};
+
+enum note_kind note_of_holding(struct holding holding) {
+    for (enum note_kind kind = 0; kind < NOTE_KINDS; kind++)
+        if (holdings[kind].tier == holding.tier && holdings[kind].role == holding.role) return kind;
+    return NOTE_RAM; /* redundant, which follows from what VRAM holds */
+}
+
+bool holding_of_note(enum note_kind kind, struct holding *holding) {
+    *holding = holdings[kind];
+    return holding->role != ROLE_ABSENT;
+}
 
 struct reading {
     ds4p_trace *trace;
     struct lines lines;
     ds4p_phase phase;
+    bool allows_repeats;
     size_t *named_in; /* by id: the last choice to name it, from 1 */
 };
 
@@ -88,7 +120,6 @@ static ds4p_status read_header(struct reading *reading, ds4p_error *error) {
 
 static bool is_sound(const ds4p_trace_info *info, const struct note *note) {
     uint64_t keys = (uint64_t)info->layers * info->experts, least = 0, most = keys - 1;
-    size_t first = 0;
     if (note->kind == NOTE_BYTES) {
         if (note->count != info->layers) return false;
         least = 1;
@@ -97,11 +128,12 @@ static bool is_sound(const ds4p_trace_info *info, const struct note *note) {
         if (!note->count || note->count > info->layers) return false;
         least = info->top_k;
         most = keys;
-    } else if (note->kind == NOTE_FILL) {
-        if (!note->count) return false;
-        first = 1;
+    } else if (note->kind == NOTE_FILL || note->kind == NOTE_FILL_LEASED) {
+        if (note->count != 2 || note->numbers[0] >= info->layers) return false;
+    } else if (note->kind == NOTE_FROM_RAM || note->kind == NOTE_FROM_DISK) {
+        if (note->count != 1) return false;
     }
-    for (size_t i = first; i < note->count; i++)
+    for (size_t i = 0; i < note->count; i++)
         if (note->numbers[i] < least || note->numbers[i] > most) return false;
     return true;
 }
@@ -116,6 +148,7 @@ static ds4p_status read_note(struct reading *reading, enum note_kind kind, ds4p_
     size_t count = lines_count_words(lines);
     *note = (struct note){kind, trace->info.tokens, count, calloc(count + 1, sizeof(uint64_t))};
     if (!note->numbers) return fail_out_of_memory(error);
+    reading->allows_repeats |= kind == NOTE_REPEATS;
     bool numeric = true;
     for (size_t i = 0; numeric && i < count; i++)
         numeric = parse_number(lines_word(lines), UINT64_MAX, &note->numbers[i]);
@@ -130,8 +163,6 @@ static ds4p_status read_comment(struct reading *reading, ds4p_error *error) {
     if (word && !next && strcmp(word, "prefill") == 0) reading->phase = DS4P_PHASE_PREFILL;
     if (word && !next && strcmp(word, "decode") == 0) reading->phase = DS4P_PHASE_DECODE;
     if (!word || !next || strcmp(word, NOTE_MARK) != 0) return DS4P_OK;
-    if (strcmp(next, "policy") == 0 && (word = lines_word(&reading->lines)))
-        snprintf(reading->trace->policy, TRACE_NAME_BYTES, "%s", word);
     for (enum note_kind kind = 0; kind < NOTE_KINDS; kind++)
         if (strcmp(next, note_words[kind]) == 0) return read_note(reading, kind, error);
     return DS4P_OK;
@@ -174,7 +205,7 @@ static ds4p_status read_token(struct reading *reading, size_t words, ds4p_error 
             return lines_fail(lines, error, "\"%.40s\" is not an expert id from 0 to %u.", word,
                               info->experts - 1);
         size_t choice = (first + i) / info->top_k + 1;
-        if (reading->named_in[id] == choice)
+        if (reading->named_in[id] == choice && !reading->allows_repeats)
             return lines_fail(lines, error, "layer %zu names expert %" PRIu64 " twice.",
                               i / info->top_k, id);
         reading->named_in[id] = choice;
@@ -186,6 +217,7 @@ static ds4p_status read_token(struct reading *reading, size_t words, ds4p_error 
 static ds4p_status read_file(struct reading *reading, const char *path, ds4p_error *error) {
     struct lines *lines = &reading->lines;
     reading->phase = DS4P_PHASE_DECODE;
+    reading->allows_repeats = false;
     TRY(lines_open(lines, path, error));
     TRY(read_header(reading, error));
     for (;;) {
@@ -215,7 +247,7 @@ ds4p_status ds4p_trace_open(const char *const *paths, size_t count, ds4p_trace *
         lines_close(&reading.lines);
     }
     free(reading.named_in);
-    if (count > 1) reading.trace->policy[0] = '\0';
+    reading.trace->files = count;
     if (status == DS4P_OK && !reading.trace->info.tokens)
         status = fail(error, DS4P_BAD_FILE, "%s has a header but no tokens.", paths[0]);
     if (status == DS4P_OK)

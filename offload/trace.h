@@ -1,7 +1,7 @@
 /* Recorded routing in memory. docs/pager.md has the format. */
 #pragma once
 
-#include "ds4pager/pager.h"
+#include "offload/residency.h"
 
 #define TRACE_MAGIC "moe-trace"
 #define NOTE_MARK "ds4p"
@@ -12,16 +12,36 @@ enum note_kind {
     NOTE_BYTES,      /* of an expert, for each layer */
     NOTE_VRAM_SLOTS, /* for each size class */
     NOTE_RAM_SLOTS,
-    NOTE_VRAM,      /* the keys held when decoding begins, the first to give way first */
-    NOTE_PASSING,   /* those among them that only a prompt has used */
-    NOTE_RAM,       /* like NOTE_VRAM */
-    NOTE_FILL,      /* a moment of the next token (its acquires and releases so far), and a key */
-    NOTE_FROM_RAM,  /* a key that the next token found still on its way from RAM */
-    NOTE_FROM_DISK, /* or from the disk */
+    NOTE_REPEATS, /* from here on, a token may name an expert twice in a layer */
+    NOTE_TIERS,   /* the tiers hold what the next notes list, and nothing else */
+    /* Keys, by tier and role, the first to give way first. */
+    NOTE_VRAM,
+    NOTE_VRAM_PASSING,
+    NOTE_VRAM_DEMOTED,
+    NOTE_RAM,
+    NOTE_RAM_PASSING,
+    NOTE_RAM_DEMOTED,
+    NOTE_FILL,        /* a layer of the next token, and a key that the fill placed before it */
+    NOTE_FILL_LEASED, /* the same, while the layer before was still on lease */
+    NOTE_FROM_RAM,    /* a key that the next token found still on its way from RAM */
+    NOTE_FROM_DISK,   /* or from the disk */
     NOTE_KINDS,
 };
 
 extern const char *const note_words[NOTE_KINDS];
+
+struct holding {
+    ds4p_tier tier;
+    enum role role;
+};
+
+enum note_kind note_of_holding(struct holding holding);
+/* False if the note is of another kind. */
+bool holding_of_note(enum note_kind kind, struct holding *holding);
+
+static inline enum note_kind note_of_slots(ds4p_tier tier) {
+    return tier == DS4P_TIER_VRAM ? NOTE_VRAM_SLOTS : NOTE_RAM_SLOTS;
+}
 
 struct note {
     enum note_kind kind;
@@ -33,7 +53,7 @@ struct note {
 struct ds4p_trace {
     ds4p_trace_info info;
     char model[TRACE_NAME_BYTES];
-    char policy[TRACE_NAME_BYTES]; /* empty, unless this is the trace of one run of ours */
+    size_t files;
     uint32_t *routing;
     ds4p_phase *phases;
     struct note *notes;

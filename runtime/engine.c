@@ -3,6 +3,7 @@
 
 #include "offload/clock.h"
 #include "offload/devices.h"
+#include "offload/recorder.h"
 #include "offload/report.h"
 #include "runtime/kernel_check.h"
 #include "runtime/plan.h"
@@ -95,6 +96,8 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     TRY(allocate_buffers(engine, error));
 
     ds4p_pager_options paging = plan_pager_options(&engine->plan, options);
+    paging.popularity = options->popularity;
+    options->popularity = NULL;
     options->policy = NULL;
     TRY(ds4p_pager_open(device, &model->layout, &paging, &engine->pager, error));
     TRY(gguf_check_paths(model->gguf, error));
@@ -142,6 +145,18 @@ ds4p_status ds4p_engine_wait_filled(ds4p_engine *engine, ds4p_error *error) {
         TRY(progress_tell(&engine->progress, DS4P_STAGE_EXPERTS, done, total, error));
     } while (done < total);
     return DS4P_OK;
+}
+
+void ds4p_engine_count_uses(ds4p_engine *engine, uint64_t *uses) {
+    ds4p_pager_count_uses(engine->pager, uses);
+}
+
+ds4p_status ds4p_engine_start_trace(ds4p_engine *engine, const char *path, ds4p_error *error) {
+    return pager_start_trace(engine->pager, path, ds4p_model_describe(engine->model)->name, error);
+}
+
+ds4p_status ds4p_engine_end_trace(ds4p_engine *engine, ds4p_error *error) {
+    return pager_end_trace(engine->pager, error);
 }
 
 void ds4p_engine_close(ds4p_engine *engine) {

@@ -7,6 +7,8 @@
  *     So the order of arrival cannot change the answer. */
 #include "runtime/moe.h"
 
+#include "offload/recorder.h"
+
 #include <string.h>
 
 void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
@@ -235,6 +237,8 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
     }
     op.experts.uses = group_uses(step);
     if (!step_ok(step)) return;
+    if (step->phase == DS4P_PHASE_PREFILL)
+        pager_record_prompt(step->moe->pager, index, step->moe->chosen, step->tokens);
     struct moe *moe = step->moe;
     uint32_t count = moe->groups.count, room = ds4p_pager_lease_limit(moe->pager, index);
     if (moe->sweep.active || count > room || count > EXPERTS_MAX_JOBS)

@@ -19,8 +19,6 @@ enum {
     /* Without streaming: one lease computing, one loading, and one so that the bus never waits. */
     SHORT_WINDOW = 3 * EXPERTS_MAX_JOBS,
     READ_AHEAD_LAYERS = 4,
-    /* Earlier tokens of a prompt say little about what will follow it. */
-    SEED_TOKENS = 512,
 };
 
 static size_t smaller(size_t a, size_t b) {

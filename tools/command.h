@@ -13,5 +13,6 @@ struct command {
     enum outcome (*run)(const void *settings);
 };
 
-extern const struct command run_command, stats_command, tokenize_command, perplexity_command;
+extern const struct command run_command, stats_command, simulate_command, tokenize_command,
+    perplexity_command;
 extern const struct command bench_command, plan_command;

@@ -128,6 +128,12 @@ struct parser {
 static enum outcome take_operand(const struct parser *parser, const char *text) {
     FOR_EACH_OPTION(parser->groups, group, option) {
         const char **field = (void *)(parser->settings + group->offset + option->offset);
+        if (option->kind == OPTION_OPERANDS) {
+            struct operands *operands = (void *)field;
+            if (!operands->count) operands->list = (const char **)parser->next - 1;
+            operands->list[operands->count++] = text;
+            return DONE;
+        }
         if (option->kind != OPTION_OPERAND || *field) continue;
         *field = text;
         return DONE;

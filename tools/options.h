@@ -19,15 +19,21 @@ struct real {
     bool given;
 };
 
+struct operands {
+    const char **list; /* within the array of arguments, which is reordered */
+    size_t count;
+};
+
 /* Each names the type of the field that it fills. */
 enum option_kind {
-    OPTION_FLAG,    /* bool */
-    OPTION_TEXT,    /* const char * */
-    OPTION_INTEGER, /* struct integer, from `min` to `max` */
-    OPTION_REAL,    /* struct real, from `min` to `max` */
-    OPTION_SIZE,    /* struct integer: bytes, above zero */
-    OPTION_CHOICE,  /* int: which of the words in `value`, such as "auto|on|off" */
-    OPTION_OPERAND, /* const char *: an argument that is not an option; it has no names */
+    OPTION_FLAG,     /* bool */
+    OPTION_TEXT,     /* const char * */
+    OPTION_INTEGER,  /* struct integer, from `min` to `max` */
+    OPTION_REAL,     /* struct real, from `min` to `max` */
+    OPTION_SIZE,     /* struct integer: bytes, above zero */
+    OPTION_CHOICE,   /* int: which of the words in `value`, such as "auto|on|off" */
+    OPTION_OPERAND,  /* const char *: an argument that is not an option; it has no names */
+    OPTION_OPERANDS, /* struct operands: all of those */
 };
 
 enum { OPTION_NAMES = 3 };

@@ -1,5 +1,6 @@
 #include "tools/session.h"
 
+#include "tools/files.h"
 #include "tools/interrupt.h"
 #include "tools/machine.h"
 #include "tools/report/render.h"
@@ -30,7 +31,10 @@ const struct option_spec session_options[] = {
      .min = 1, .max = INT32_MAX, .help = "prompt tokens evaluated together"},
     {{"-t", "--threads"}, "N", OPTION_INTEGER, FIELD(threads), .min = 1, .max = 1024,
      .help = "CPU threads; default: one per core"},
-    {{"--policy"}, "NAME", OPTION_TEXT, FIELD(policy), .help = "which experts stay: auto or lru"},
+    {{"--policy"}, "NAME", OPTION_TEXT, FIELD(policy), .help = "which experts stay: auto, forecast or lru"},
+    {{"--hot-list"}, "FILE|off", OPTION_TEXT, FIELD(hot_list),
+     .help = "where the experts' popularity is kept, to warm the next start; default: a file for "
+             "each model, under ~/.local/state/ds4-pager"},
     {{"--cpu-experts"}, "auto|on|off", OPTION_CHOICE, FIELD(cpu_experts),
      .help = "whether the CPU computes experts that are not in VRAM; auto: when that is quicker"},
     {{"--prefetch"}, "auto|exact|off", OPTION_CHOICE, FIELD(prefetch),
@@ -43,6 +47,8 @@ const struct option_spec session_options[] = {
     {{"--no-rounding"}, NULL, OPTION_FLAG, FIELD(no_rounding),
      .help = "for checking: float activations and sequence state"},
     {{"--stats-json"}, "FILE", OPTION_TEXT, FIELD(stats_json), .help = "save the final counters"},
+    {{"--trace-out"}, "FILE", OPTION_TEXT, FIELD(trace_out),
+     .help = "save every token's routing, for `ds4-pager simulate`"},
     OPTIONS_END,
 };
 // clang-format on
@@ -102,6 +108,19 @@ static void print_plan(const struct session *session) {
 
 /* ---- The steps ---- */
 
+enum outcome session_check_outputs(const struct session_settings *settings, const char *input,
+                                   const char *output) {
+    TRY(file_check_output("--stats-json", settings->stats_json, input));
+    TRY(file_check_output("--trace-out", settings->trace_out, input));
+    const char *paths[] = {settings->stats_json, settings->trace_out,
+                           hot_list_file(settings->hot_list), output};
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+        for (size_t j = 0; j < i; j++)
+            if (file_is_same(paths[i], paths[j]))
+                return misused("two options both name %s. Give each its own file.", paths[i]);
+    return DONE;
+}
+
 enum outcome session_open_model(struct session *session) {
     char path[PATH_MAX];
     TRY(model_source_resolve(&session->settings->model, path));
@@ -160,6 +179,10 @@ static char *extend_report(void *user) {
 
 enum outcome session_load(struct session *session) {
     print_plan(session);
+    const char *hot_list = session->settings->hot_list;
+    if (hot_list || !session->is_benchmark)
+        hot_list_open(&session->hot_list, hot_list, ds4p_model_describe(session->model));
+    session->options.popularity = session->hot_list.popularity;
     json_t *machine = machine_measure(session->model, session->device, &session->plan);
     session->machine = json_dumps(machine, 0);
     json_decref(machine);
@@ -168,6 +191,8 @@ enum outcome session_load(struct session *session) {
     ds4p_status status = ds4p_engine_open(session->model, session->device, &session->options,
                                           &session->engine, &error);
     if (status == DS4P_OK) ds4p_engine_extend_report(session->engine, extend_report, session);
+    if (status == DS4P_OK && session->settings->trace_out)
+        status = ds4p_engine_start_trace(session->engine, session->settings->trace_out, &error);
     if (status == DS4P_OK && session->settings->wait_fill)
         status = ds4p_engine_wait_filled(session->engine, &error);
     progress_end(&session->progress);
@@ -214,6 +239,7 @@ static enum outcome save_counters(struct session *session, json_t *run) {
 }
 
 void session_unload(struct session *session) {
+    hot_list_close(&session->hot_list, session->is_benchmark ? NULL : session->engine);
     ds4p_engine_close(session->engine);
     ds4p_device_close(session->device);
     free(session->machine);
@@ -227,6 +253,10 @@ enum outcome session_finish(struct session *session, enum outcome outcome, json_
     if ((session->engine || outcome == INTERRUPTED) && save_counters(session, run) != DONE)
         outcome = FAILED;
     json_decref(run);
+    ds4p_error error;
+    if (session->engine &&
+        outcome_of(ds4p_engine_end_trace(session->engine, &error), &error) != DONE)
+        outcome = FAILED;
     session_unload(session);
     ds4p_model_close(session->model);
     return outcome;

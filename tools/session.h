@@ -8,6 +8,7 @@
 #pragma once
 
 #include "ds4pager/engine.h"
+#include "tools/hot_list.h"
 #include "tools/model_source.h"
 #include "tools/progress.h"
 
@@ -15,7 +16,7 @@
 
 struct session_settings {
     struct model_source model;
-    const char *device, *policy, *stats_json;
+    const char *device, *policy, *stats_json, *hot_list, *trace_out;
     struct integer context, batch, threads, vram, ram, vram_slots, ram_slots;
     int cpu_experts; /* a ds4p_switch */
     int prefetch;    /* a ds4p_prefetch */
@@ -34,11 +35,18 @@ struct session {
     ds4p_engine *engine;
     ds4p_engine_options options;
     ds4p_plan plan;
+    struct hot_list hot_list;
+    bool is_benchmark;        /* a hot list is then read only if it is named, and never changed */
     char *machine;            /* JSON text, which the engine's reporting thread reads */
     struct progress progress; /* the engine's work shows in it while a task is begun */
     ds4p_stage stage;
     uint64_t tokens_before, tokens_in_task; /* if the task is more than one evaluation */
 };
+
+/* Checks that the files to be written can be, and are not one another, `input` or `output`. Either
+ * of those may be NULL. */
+enum outcome session_check_outputs(const struct session_settings *settings, const char *input,
+                                   const char *output);
 
 enum outcome session_open_model(struct session *session);
 /* A `context` of zero leaves it to the engine. */

@@ -179,7 +179,8 @@ typedef struct ds4p_engine_options {
     bool (*on_progress)(void *user, ds4p_stage stage, uint64_t done, uint64_t total);
     void (*on_fallback)(void *user, const char *message); /* as in ds4p_pager_options */
     void *user;
-    uint64_t cache_bytes; /* host memory for ds4p_engine_read_prompt(); by default, 2 GiB */
+    uint64_t cache_bytes;    /* host memory for ds4p_engine_read_prompt(); by default, 2 GiB */
+    const float *popularity; /* as in ds4p_pager_options */
 } ds4p_engine_options;
 
 /* Where the memory goes, in bytes. */
@@ -279,6 +280,14 @@ ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *prom
 ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error);
 /* As ds4p_pager_extend_report(). */
 void ds4p_engine_extend_report(ds4p_engine *engine, ds4p_report_extension *extension, void *user);
+
+/* As ds4p_pager_count_uses(). */
+void ds4p_engine_count_uses(ds4p_engine *engine, uint64_t *uses);
+
+/* Writes the routing of every token from now on to a file, for ds4p_trace_open(). */
+ds4p_status ds4p_engine_start_trace(ds4p_engine *engine, const char *path, ds4p_error *error);
+/* Fails if any of it could not be written. Closing the engine ends it too, without telling. */
+ds4p_status ds4p_engine_end_trace(ds4p_engine *engine, ds4p_error *error);
 
 /* ---- Sampling ---- */
 

@@ -129,12 +129,15 @@ typedef struct ds4p_pager_options {
      * must be. No tier takes more than every expert needs. */
     uint64_t vram_bytes, ram_bytes;
     uint32_t vram_slots, ram_slots;
-    const char *policy; /* "auto" (the default) or "lru" */
+    const char *policy; /* "auto" (the default), "forecast" or "lru" */
     ds4p_io io;
     bool strict; /* fail with DS4P_FALLBACK rather than fall back */
     /* Told of each fallback once, from any thread. It must not call the pager. */
     void (*on_fallback)(void *user, const char *message);
     void *user;
+    /* NULL, or for each expert, as [layers][experts], the share of tokens expected to use it. The
+     * fill starts with the most popular, and the default policy favours them. */
+    const float *popularity;
 } ds4p_pager_options;
 
 typedef struct ds4p_tier_plan {
@@ -249,6 +252,9 @@ void ds4p_pager_extend_report(ds4p_pager *pager, ds4p_report_extension *extensio
  */
 ds4p_status ds4p_live_reports(char **json, ds4p_error *error);
 
+/* How often decoding has used each expert, as [layers][experts]. Any thread may call it. */
+void ds4p_pager_count_uses(ds4p_pager *pager, uint64_t *uses);
+
 /* ---- Recorded routing ---- */
 
 /* A trace never changes, so any number of threads may share one. */
@@ -267,6 +273,22 @@ ds4p_status ds4p_trace_open(const char *const *paths, size_t count, ds4p_trace *
                             ds4p_error *error);
 const ds4p_trace_info *ds4p_trace_describe(const ds4p_trace *trace);
 void ds4p_trace_close(ds4p_trace *trace);
+
+typedef struct ds4p_simulation {
+    size_t size;
+    uint32_t vram_slots; /* by default, as many as the recorded run had */
+    uint32_t ram_slots;  /* the same; or all, if the trace does not say */
+    const char *policy;  /* as for a pager, or "belady": the optimum */
+    bool cpu_experts;    /* every miss is asked for `on_host`, so the policy may keep it out */
+    /* Tiers as large as the recorded run's start, and fill, as its did, unless this is set. Others
+     * always start empty. */
+    bool cold;
+} ds4p_simulation;
+
+/* Replays a trace through a pager's own residency and policy code, and gives the counters as JSON
+ * (docs/pager.md), for the caller to free. It needs no device or model. */
+ds4p_status ds4p_simulate(const ds4p_trace *trace, const ds4p_simulation *options, char **json,
+                          ds4p_error *error);
 
 #ifdef __cplusplus
 }

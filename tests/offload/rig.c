@@ -255,8 +255,8 @@ static char *report_text(struct rig *rig) {
     return text;
 }
 
-double rig_number(struct rig *rig, const char *path) {
-    char *text = report_text(rig), steps[64], *rest = steps;
+double number_in(const char *text, const char *path) {
+    char steps[64], *rest = steps;
     json_t *report = json_loads(text, 0, NULL), *value = report;
     snprintf(steps, sizeof steps, "%s", path);
     for (const char *step; (step = strsep(&rest, "."));)
@@ -267,6 +267,12 @@ double rig_number(struct rig *rig, const char *path) {
                     : json_is_boolean(value) ? json_is_true(value)
                                              : json_number_value(value);
     json_decref(report);
+    return number;
+}
+
+double rig_number(struct rig *rig, const char *path) {
+    char *text = report_text(rig);
+    double number = number_in(text, path);
     ds4p_free(text);
     return number;
 }

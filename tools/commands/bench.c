@@ -230,7 +230,8 @@ static enum outcome run_bench(const void *parsed) {
     struct bench bench = {.now = *(const struct settings *)parsed};
     bench.session.settings = &bench.now.session;
     TRY(model_source_check(&bench.now.session.model));
-    TRY(file_check_output("--stats-json", bench.now.session.stats_json, bench.now.trace));
+    bench.session.is_benchmark = true;
+    TRY(session_check_outputs(&bench.now.session, bench.now.trace, NULL));
     TRY(read_lists(&bench));
     enum outcome outcome = sweep(&bench);
     feed_close(&bench.feed);

@@ -154,7 +154,7 @@ static enum outcome measure(const void *parsed) {
     if (!settings->text.file) return misused("name the text with -f FILE.");
     if (context->given && context->value < SHORTEST_CHUNK)
         return misused("-c must be at least %d, to leave a token to score.", SHORTEST_CHUNK);
-    TRY(file_check_output("--stats-json", settings->session.stats_json, settings->text.file));
+    TRY(session_check_outputs(&settings->session, settings->text.file, NULL));
 
     struct measurement measurement = {
         .session.settings = &settings->session,

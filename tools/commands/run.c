@@ -77,18 +77,14 @@ static const char *input_file(const struct settings *settings) {
 
 static enum outcome check_settings(const struct settings *settings) {
     const struct prompt_settings *prompt = &settings->prompt;
-    const char *stats = settings->session.stats_json;
     TRY(model_source_check(&settings->session.model));
     if (!!prompt->text + !!prompt->file + !!settings->ids != 1)
         return misused("give one prompt: -p TEXT, -f FILE or --tokens 1,2,3.");
     if ((settings->raw || settings->ids) && prompt_has_chat_settings(prompt))
         return misused("--system and --think belong to the chat format, which %s skips.",
                        settings->ids ? "--tokens" : "--raw");
-    TRY(file_check_output("--stats-json", stats, input_file(settings)));
     TRY(file_check_output("--logits-out", settings->logits_out, input_file(settings)));
-    if (file_is_same(stats, settings->logits_out))
-        return misused("--stats-json and --logits-out both name %s.", stats);
-    return DONE;
+    return session_check_outputs(&settings->session, input_file(settings), settings->logits_out);
 }
 
 static enum outcome tokenize_prompt(struct run *run) {

@@ -1,0 +1,55 @@
+#include "offload/popularity.h"
+
+#include "offload/error.h"
+#include "offload/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct ordering {
+    const float *expected;
+    uint32_t experts;
+};
+
+/* Equals go across the layers, so that each gets its share of a tier that cannot hold them all. */
+static int most_popular_first(const void *left, const void *right, void *user) {
+    const struct ordering *by = user;
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    if (by->expected && by->expected[a] != by->expected[b])
+        return by->expected[a] > by->expected[b] ? -1 : 1;
+    if (a % by->experts != b % by->experts) return a % by->experts < b % by->experts ? -1 : 1;
+    return (a > b) - (a < b);
+}
+
+ds4p_status popularity_init(struct popularity *popularity, struct residency *residency,
+                            const float *expected, ds4p_error *error) {
+    uint32_t experts = residency->catalog->experts, keys = residency->catalog->layers * experts;
+    popularity->order = calloc(keys, sizeof *popularity->order);
+    popularity->uses = calloc(keys, sizeof *popularity->uses);
+    if (!popularity->order || !popularity->uses) return fail_out_of_memory(error);
+    for (uint32_t key = 0; key < keys; key++) {
+        popularity->order[key] = key;
+        if (!expected) continue;
+        if (!(expected[key] >= 0 && expected[key] <= 1))
+            return fail(error, DS4P_INVALID,
+                        "expert %u of layer %u has a popularity of %g. It must be from 0 to 1.",
+                        key % experts, key / experts, (double)expected[key]);
+        for (int tier = 0; tier < TIERS && residency->policy->expect; tier++)
+            residency->policy->expect(residency->ranking[tier], key, expected[key]);
+    }
+    qsort_r(popularity->order, keys, sizeof *popularity->order, most_popular_first,
+            &(struct ordering){expected, experts});
+    return DS4P_OK;
+}
+
+void popularity_free(struct popularity *popularity) {
+    free(popularity->order);
+    free(popularity->uses);
+}
+
+void ds4p_pager_count_uses(ds4p_pager *pager, uint64_t *uses) {
+    pthread_mutex_lock(&pager->mover.lock);
+    memcpy(uses, pager->popularity.uses,
+           (size_t)pager->catalog.layers * pager->catalog.experts * sizeof *uses);
+    pthread_mutex_unlock(&pager->mover.lock);
+}

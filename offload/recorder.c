@@ -1,0 +1,240 @@
+#include "offload/recorder.h"
+
+#include "offload/error.h"
+#include "offload/state.h"
+#include "offload/trace.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct recorder {
+    char *path;
+    FILE *file;
+    int failure;        /* the first errno */
+    const char *marked; /* the phase of the latest token, or NULL */
+    bool in_step;       /* a replay would now have the tiers as they are */
+    bool has_repeats;
+    uint32_t layer; /* that decoding asks for next */
+    uint32_t *rows; /* [tokens][layers][top_k] */
+    uint32_t room;  /* in tokens */
+};
+
+static const char PREFILL[] = "prefill", DECODE[] = "decode";
+
+static void begin_note(const struct recorder *recorder, enum note_kind kind) {
+    fprintf(recorder->file, "# " NOTE_MARK " %s", note_words[kind]);
+}
+
+static void add_number(const struct recorder *recorder, uint64_t number) {
+    fprintf(recorder->file, " %" PRIu64, number);
+}
+
+static void end_line(const struct recorder *recorder) {
+    fputc('\n', recorder->file);
+}
+
+static void flush(struct recorder *recorder) {
+    if ((fflush(recorder->file) != 0 || ferror(recorder->file)) && !recorder->failure)
+        recorder->failure = errno ? errno : EIO;
+}
+
+/* ---- Tokens ---- */
+
+static void mark_phase(struct recorder *recorder, const char *phase) {
+    if (recorder->marked == phase) return;
+    if (recorder->marked == DECODE) end_line(recorder);
+    fprintf(recorder->file, "# %s\n", phase);
+    recorder->marked = phase;
+}
+
+static bool make_room(struct recorder *recorder, const struct catalog *catalog, uint32_t tokens) {
+    if (tokens <= recorder->room) return true;
+    free(recorder->rows);
+    recorder->rows = calloc((size_t)tokens * catalog->layers, catalog->top_k * sizeof(uint32_t));
+    recorder->room = recorder->rows ? tokens : 0;
+    if (!recorder->rows) recorder->failure = ENOMEM;
+    return recorder->rows;
+}
+
+/* A table of experts by token id may name one twice, which a trace must announce. */
+static void note_repeats(struct recorder *recorder, const uint32_t *choice, size_t top_k) {
+    for (size_t i = 0; i < top_k; i++)
+        for (size_t j = 0; j < i && !recorder->has_repeats; j++) {
+            if (choice[i] != choice[j]) continue;
+            begin_note(recorder, NOTE_REPEATS);
+            end_line(recorder);
+            recorder->has_repeats = true;
+        }
+}
+
+/* `chosen` is [tokens][each]. Tokens are written once their last layer is known. */
+static void add_layer(struct recorder *recorder, const struct catalog *catalog, uint32_t layer,
+                      const uint32_t *chosen, size_t tokens, size_t each) {
+    if (recorder->failure || !make_room(recorder, catalog, tokens)) return;
+    size_t top_k = catalog->top_k, width = catalog->layers * top_k;
+    for (size_t token = 0; token < tokens; token++) {
+        uint32_t *choice = recorder->rows + token * width + layer * top_k;
+        for (size_t i = 0; i < top_k; i++) choice[i] = chosen[token * each + i % each];
+        note_repeats(recorder, choice, top_k);
+    }
+    if (layer + 1 < catalog->layers) return;
+    for (size_t i = 0; i < tokens * width; i++)
+        fprintf(recorder->file, "%u%c", recorder->rows[i], (i + 1) % width ? ' ' : '\n');
+    flush(recorder);
+}
+
+void pager_record_prompt(ds4p_pager *pager, uint32_t layer, const uint32_t *chosen,
+                         uint32_t tokens) {
+    if (!pager->recorder) return;
+    pthread_mutex_lock(&pager->mover.lock);
+    pager->recorder->in_step = false;
+    mark_phase(pager->recorder, PREFILL);
+    add_layer(pager->recorder, &pager->catalog, layer, chosen, tokens, pager->catalog.top_k);
+    pthread_mutex_unlock(&pager->mover.lock);
+}
+
+/* ---- The tiers' contents ---- */
+
+/* Neighbours with one role share a line. `open` is the kind of the line in hand, or NOTE_KINDS. */
+static void add_resident(const struct recorder *recorder, const struct residency *residency,
+                         ds4p_tier tier, uint32_t key, enum note_kind *open) {
+    enum note_kind kind = note_of_holding((struct holding){tier, residency->roles[tier][key]});
+    if (kind != *open && *open != NOTE_KINDS) end_line(recorder);
+    if (kind != *open) begin_note(recorder, kind);
+    *open = kind;
+    add_number(recorder, key);
+}
+
+static void note_tier(const struct recorder *recorder, const struct residency *residency,
+                      ds4p_tier tier) {
+    const struct policy *policy = residency->policy;
+    const struct key_lists *order = policy->order ? policy->order(residency->ranking[tier]) : NULL;
+    const struct key_lists *expendable = &residency->expendable[tier];
+    enum note_kind open = NOTE_KINDS;
+    for (uint32_t key = NO_KEY; (key = key_lists_after(expendable, key)) != NO_KEY;)
+        add_resident(recorder, residency, tier, key, &open);
+    for (uint32_t key = NO_KEY; order && (key = key_lists_after(order, key)) != NO_KEY;)
+        add_resident(recorder, residency, tier, key, &open);
+    for (uint32_t key = 0; !order && key < residency->tables[tier].keys; key++)
+        if (residency->roles[tier][key] == ROLE_RANKED)
+            add_resident(recorder, residency, tier, key, &open);
+    if (open != NOTE_KINDS) end_line(recorder);
+}
+
+static void note_tiers(struct recorder *recorder, const struct residency *residency) {
+    begin_note(recorder, NOTE_TIERS);
+    end_line(recorder);
+    for (int tier = 0; tier < TIERS; tier++) note_tier(recorder, residency, tier);
+    recorder->in_step = true;
+}
+
+static void note_if_late(const ds4p_pager *pager, uint32_t key) {
+    ds4p_tier tier = residency_locate(&pager->residency, key);
+    if (tier == DS4P_TIER_DISK) return;
+    ds4p_tier source =
+        mover_source(&pager->mover, tier, pager->residency.tables[tier].slot_of[key]);
+    if (source == tier) return;
+    begin_note(pager->recorder, source == DS4P_TIER_RAM ? NOTE_FROM_RAM : NOTE_FROM_DISK);
+    add_number(pager->recorder, key);
+    end_line(pager->recorder);
+}
+
+void record_request(ds4p_pager *pager, const ds4p_request *request) {
+    struct recorder *recorder = pager->recorder;
+    const struct catalog *catalog = &pager->catalog;
+    if (!recorder) return;
+    if (request->phase != DS4P_PHASE_DECODE) {
+        recorder->in_step = false;
+        return;
+    }
+    if (!request->count) return;
+    if (request->layer != recorder->layer) recorder->in_step = false; /* a token was given up */
+    mark_phase(recorder, DECODE);
+    if (!recorder->in_step) note_tiers(recorder, &pager->residency);
+    for (uint32_t i = 0; i < request->count; i++)
+        note_if_late(pager, request->layer * catalog->experts + request->ids[i]);
+    add_layer(recorder, catalog, request->layer, request->ids, 1, request->count);
+    recorder->layer = (request->layer + 1) % catalog->layers;
+}
+
+void record_fill(ds4p_pager *pager, uint32_t key) {
+    const struct recorder *recorder = pager->recorder;
+    if (!recorder || !recorder->in_step) return;
+    const struct pool *ram =
+        &pager->residency.tables[DS4P_TIER_RAM]
+             .pools[pager->catalog.class_of_layer[key / pager->catalog.experts]];
+    begin_note(recorder, ram->pinned > ram->withdrawn ? NOTE_FILL_LEASED : NOTE_FILL);
+    add_number(recorder, recorder->layer);
+    add_number(recorder, key);
+    end_line(recorder);
+}
+
+/* ---- Starting and ending ---- */
+
+static void write_header(struct recorder *recorder, const ds4p_pager *pager, const char *model) {
+    const struct catalog *catalog = &pager->catalog;
+    fprintf(recorder->file, "# " TRACE_MAGIC " v%d model=", TRACE_VERSION);
+    for (size_t i = 0; model[i] && i + 1 < TRACE_NAME_BYTES; i++)
+        fputc(model[i] > ' ' && model[i] <= '~' ? model[i] : '-', recorder->file);
+    fprintf(recorder->file,
+            "%s layers=%u experts=%u topk=%u\n# Recorded by ds4-pager %s with the policy %s.\n",
+            *model ? "" : "unnamed", catalog->layers, catalog->experts, catalog->top_k,
+            ds4p_version(), pager->residency.policy->name);
+    begin_note(recorder, NOTE_BYTES);
+    for (uint32_t layer = 0; layer < catalog->layers; layer++)
+        add_number(recorder, catalog->classes[catalog->class_of_layer[layer]].expert_bytes);
+    end_line(recorder);
+    for (int tier = 0; tier < TIERS; tier++) {
+        begin_note(recorder, note_of_slots(tier));
+        for (uint32_t pool = 0; pool < catalog->class_count; pool++)
+            add_number(recorder, pager->budget.slots[tier][pool]);
+        end_line(recorder);
+    }
+    flush(recorder);
+}
+
+static ds4p_status close_recorder(struct recorder *recorder, ds4p_error *error) {
+    if (recorder->file && fclose(recorder->file) != 0 && !recorder->failure)
+        recorder->failure = errno;
+    ds4p_status status = DS4P_OK;
+    if (recorder->failure)
+        status = fail(error, DS4P_IO, "cannot write the trace %s: %s.", recorder->path,
+                      strerror(recorder->failure));
+    free(recorder->path);
+    free(recorder->rows);
+    free(recorder);
+    return status;
+}
+
+static struct recorder *exchange_recorder(ds4p_pager *pager, struct recorder *recorder) {
+    pthread_mutex_lock(&pager->mover.lock);
+    struct recorder *former = pager->recorder;
+    pager->recorder = recorder;
+    pthread_mutex_unlock(&pager->mover.lock);
+    return former;
+}
+
+ds4p_status pager_start_trace(ds4p_pager *pager, const char *path, const char *model,
+                              ds4p_error *error) {
+    if (pager->recorder)
+        return fail(error, DS4P_INVALID, "a trace is being written already. End it first.");
+    struct recorder *recorder = calloc(1, sizeof *recorder);
+    if (!recorder || !(recorder->path = strdup(path))) {
+        free(recorder);
+        return fail_out_of_memory(error);
+    }
+    if ((recorder->file = fopen(path, "we")))
+        write_header(recorder, pager, model);
+    else
+        recorder->failure = errno;
+    if (recorder->failure) return close_recorder(recorder, error);
+    exchange_recorder(pager, recorder);
+    return DS4P_OK;
+}
+
+ds4p_status pager_end_trace(ds4p_pager *pager, ds4p_error *error) {
+    return pager->recorder ? close_recorder(exchange_recorder(pager, NULL), error) : DS4P_OK;
+}

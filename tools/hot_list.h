@@ -1,0 +1,22 @@
+/* The hot list: how often each expert of a model has been used, kept from one run to warm the next.
+ * docs/pager.md has the format. A run works without it, so every failure is only a warning. */
+#pragma once
+
+#include "ds4pager/engine.h"
+
+#include <limits.h>
+
+struct hot_list {
+    char path[PATH_MAX]; /* empty if it is off, or the file is not ours to replace */
+    const ds4p_model_info *model;
+    float *popularity; /* as in ds4p_engine_options; NULL if nothing is known yet */
+};
+
+/* The file that --hot-list names, or NULL for the default and for "off". */
+const char *hot_list_file(const char *option);
+
+/* `option` is what --hot-list gave, or NULL. Keeps `model`. */
+void hot_list_open(struct hot_list *list, const char *option, const ds4p_model_info *model);
+
+/* Adds what the engine, unless it is NULL, has decoded. A list that is zeroed may be closed too. */
+void hot_list_close(struct hot_list *list, ds4p_engine *engine);
