@@ -7,9 +7,10 @@
 
 /* The first that fits a file is its format. */
 static const struct chat_format *const formats[] = {
-    &deepseek4_format,  &qwen3_format,       &qwen3_thinking_format, &qwen3_coder_format,
-    &chatml_format,     &granite_3_1_format, &granite_3_0_format,    &olmoe_format,
-    &mixtral_v3_format, &mixtral_format,
+    &deepseek4_format,   &harmony_format,        &qwen3_6_format,     &qwen3_5_format,
+    &qwen3_format,       &qwen3_thinking_format, &qwen3_coder_format, &chatml_format,
+    &granite_3_1_format, &granite_3_0_format,    &olmoe_format,       &mixtral_v3_format,
+    &mixtral_format,
 };
 
 static bool fits(const struct chat_format *format, const struct vocabulary *vocabulary,

@@ -29,8 +29,9 @@ enum { MOST_MARKERS = 8 };
 struct reply_syntax {
     enum zone start; /* when thinking; any other reply starts as text */
     struct marker markers[MOST_MARKERS];
-    /* What a constrained reply has around its reasoning and before its text. NULL is nothing. */
-    const char *think_open, *think_close, *text_open;
+    /* What a constrained reply has around its reasoning and before its text or its calls. NULL is
+     * nothing. */
+    const char *think_open, *think_close, *text_open, *calls_open;
 };
 
 struct chat_format {
@@ -51,9 +52,9 @@ struct chat_format {
     const struct call_syntax *calls;  /* NULL if it has no tools */
 };
 
-extern const struct chat_format deepseek4_format, qwen3_format, qwen3_thinking_format,
-    qwen3_coder_format, chatml_format, granite_3_0_format, granite_3_1_format, olmoe_format,
-    mixtral_format, mixtral_v3_format;
+extern const struct chat_format deepseek4_format, harmony_format, qwen3_5_format, qwen3_6_format,
+    qwen3_format, qwen3_thinking_format, qwen3_coder_format, chatml_format, granite_3_0_format,
+    granite_3_1_format, olmoe_format, mixtral_format, mixtral_v3_format;
 
 static inline const char *role_name(ds4p_role role) {
     static const char *const names[] = {[DS4P_ROLE_USER] = "user",

@@ -59,6 +59,8 @@ static node_id answer(struct builder *builder) {
         conversation->tools ? conversation->chat.tool_choice : DS4P_TOOLS_NONE;
     node_id opened = choice == DS4P_TOOLS_NONE ? NEVER : opened_calls(builder), text = NEVER;
     node_id calls = opened == NEVER ? NEVER : grammar_markup(grammar, syntax->open, opened);
+    if (builder->format->reply)
+        calls = grammar_markup(grammar, builder->format->reply->calls_open, calls);
     if (choice == DS4P_TOOLS_REQUIRED) return after_blank_lines(grammar, calls);
 
     if (conversation->schema)

@@ -92,6 +92,15 @@ def test_qwen3(tmp_path, source, name, think, chats):
     assert_prompts(model, name, chats, texts, think)
 
 
+@pytest.mark.parametrize("think", [AUTO, OFF])
+def test_qwen3_5(tmp_path, think):
+    template = published_template("qwen3_5_think")
+    model = write_vocabulary(tmp_path, small_keys("<think>", "</think>"), "qwen35moe", template)
+    chats = ALTERNATING + IRREGULAR[2:] + WITH_TAGS  # the template refuses the other two
+    texts = [apply_template(template, chat, enable_thinking=think != OFF) for chat in chats]
+    assert_prompts(model, "qwen3.5", chats, texts, think)
+
+
 def test_a_model_that_always_thinks_refuses_not_to(tmp_path):
     model = write_vocabulary(
         tmp_path, small_keys(), template=published_template("qwen3_thinking_2507")

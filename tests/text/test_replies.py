@@ -54,6 +54,7 @@ TWO_CALLS = {
     + "</function>\n</tool_call>\n<tool_call>\n<function=now>\n</function>\n</tool_call>",
     "granite-3.1": f'<|tool_call|>[{{"name": "f", "arguments": {AS_JSON}}}, {{"name": "now"}}]',
 }
+TWO_CALLS["qwen3.5"] = TWO_CALLS["qwen3-coder"]
 
 
 def parse(model, replies, tools=TOOLS):

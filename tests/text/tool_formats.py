@@ -41,11 +41,28 @@ def granite_template():
     return json.loads(hub_file(GRANITE, "tokenizer_config.json").read_text())["chat_template"]
 
 
-def qwen(name, detected_by, thinking="", words=()):
+def qwen(name, detected_by, thinking="", words=(), architecture="qwen3moe"):
     template = functools.partial(published_template, name)
-    return Family("qwen3moe", QWEN_MARKUP, template, f"<|im_start|>{detected_by}", thinking, words)
+    return Family(
+        architecture, QWEN_MARKUP, template, f"<|im_start|>{detected_by}", thinking, words
+    )
 
 
+def qwen35(name, detected_by):
+    return qwen(name, detected_by, "R\n</think>\n\n", ("</parameter>",), "qwen35moe")
+
+
+HARMONY = Family(
+    "gpt-oss",
+    [
+        f"<|{name}|>"
+        for name in ("start", "channel", "constrain", "message", "end", "call", "return")
+    ],
+    functools.partial(published_template, "gptoss"),
+    "<|start|><|channel|>",
+    "<|channel|>analysis<|message|>R<|end|><|start|>assistant",
+    ("assistant",),
+)
 FAMILIES = {
     "deepseek4": Family(
         "deepseek4",
@@ -58,6 +75,8 @@ FAMILIES = {
     "qwen3-thinking": qwen("qwen3_thinking_2507", "assistant\\n<think>", "R\n</think>\n\n"),
     "chatml": qwen("qwen3_instruct_2507", ""),
     "qwen3-coder": qwen("qwen3_coder", "<function=", words=("</parameter>",)),
+    "qwen3.5": qwen35("qwen3_5_think", "<function=<think>"),
+    "qwen3.6": qwen35("qwen3_6", "<function=preserve_thinking"),
     "granite-3.1": Family(
         "granitemoe",
         ["<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>", "<|tool_call|>"],

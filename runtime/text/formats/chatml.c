@@ -38,10 +38,14 @@ static bool is_white(utf8proc_int32_t character) {
 }
 
 struct text_range trimmed(const char *text) {
-    struct text_range range = {text, text};
-    for (const char *at = text; *at;) {
+    return trimmed_range((struct text_range){text, strchr(text, '\0')});
+}
+
+struct text_range trimmed_range(struct text_range text) {
+    struct text_range range = {text.start, text.start};
+    for (const char *at = text.start; at < text.end;) {
         utf8proc_int32_t character;
-        utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)at, -1, &character);
+        utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)at, text.end - at, &character);
         bool keeps = length < 0 || !is_white(character);
         if (keeps && range.start == range.end) range.start = at;
         at += length > 0 ? length : 1;

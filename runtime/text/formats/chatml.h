@@ -9,6 +9,7 @@ struct text_range {
 
 /* Without the white space at either end. */
 struct text_range trimmed(const char *text);
+struct text_range trimmed_range(struct text_range text);
 
 void chatml_start_turn(struct prompt *prompt, ds4p_role role);
 void chatml_end_turn(struct prompt *prompt);
