@@ -13,6 +13,23 @@ DEVICE float lanes_sum(float value) {
     return value;
 }
 
+/* COUNT sums for little more than the price of one. Each LANES / COUNT lanes in turn get one of
+ * them. `values` is destroyed. */
+template <uint32_t LANES, uint32_t COUNT>
+DEVICE float lanes_sums(float *values) {
+    if constexpr (COUNT == 1) {
+        return lanes_sum<LANES>(values[0]);
+    } else {
+        bool upper = threadIdx.x & LANES / 2;
+#pragma unroll
+        for (uint32_t i = 0; i < COUNT / 2; i++) {
+            float low = values[i], high = values[i + COUNT / 2];
+            values[i] = (upper ? high : low) + shuffle_xor(upper ? low : high, LANES / 2);
+        }
+        return lanes_sums<LANES / 2, COUNT / 2>(values);
+    }
+}
+
 template <uint32_t LANES = WARP>
 DEVICE float lanes_max(float value) {
 #pragma unroll

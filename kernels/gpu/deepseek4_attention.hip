@@ -76,9 +76,17 @@ struct windowed : attention_shape {
         return v4_row(&op.compressed, op.chosen ? op.chosen[(size_t)token * op.top_k + key] : key);
     }
 
+    __device__ quad_turns turns(uint32_t token, uint32_t column) const {
+        return turns_at(column, op.window, op.frequencies, (float)(op.position + token));
+    }
+
+    __device__ float query_factor(float squares) const {
+        return inverse_rms(squares, size, op.epsilon);
+    }
+
     __device__ float4 prepared(float4 quad, float squares, uint32_t token, uint32_t column) const {
-        return turned(scaled(quad, inverse_rms(squares, size, op.epsilon)), column, op.window,
-                      op.frequencies, (float)(op.position + token));
+        return turned(scaled(quad, query_factor(squares)), column, op.window, op.frequencies,
+                      (float)(op.position + token));
     }
 
     __device__ float sink(uint32_t head) const {

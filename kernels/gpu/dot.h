@@ -1,6 +1,7 @@
 /* The steps of a dot product, in the order of docs/arithmetic.md. A warp's lanes are its lanes. */
 #pragma once
 
+#include "kernels/gpu/collective.h"
 #include "kernels/gpu/rounding.h"
 
 static_assert(+WARP == +DOT_LANES && WARP * +OCTET_VALUES == FLOAT_LANES);
@@ -39,8 +40,6 @@ DEVICE float lane_of(const octet &sums) {
 /* Two trees for the price of one: the first row's sum comes back in lanes 0..15 and the second's
  * in lanes 16..31. */
 DEVICE float sum_two_rows(float first, float second) {
-    bool upper = threadIdx.x & WARP / 2;
-    float sum = (upper ? second : first) + shuffle_xor(upper ? first : second, WARP / 2);
-    for (uint32_t step = WARP / 4; step > 0; step /= 2) sum += shuffle_xor(sum, step);
-    return sum;
+    float lanes[] = {first, second};
+    return lanes_sums<WARP, 2>(lanes);
 }

@@ -84,3 +84,7 @@ DEVICE float4 turned(float4 quad, quad_turns turns) {
     turn_pair(quad.z, quad.w, turns.back);
     return quad;
 }
+
+DEVICE quad_turns reversed(quad_turns turns) {
+    return {{turns.front.x, -turns.front.y}, {turns.back.x, -turns.back.y}};
+}

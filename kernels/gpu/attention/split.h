@@ -20,17 +20,31 @@ struct partial {
     float4 sum;
 };
 
-DEVICE partial merged(const partial &a, const partial &b) {
-    float peak = fmaxf(a.peak, b.peak), kept = expf(a.peak - peak), added = expf(b.peak - peak);
-    return {peak, fmaf(a.total, kept, b.total * added),
-            add_scaled(scaled(a.sum, kept), added, b.sum)};
-}
-
-DEVICE partial merge_parts(const float *parts, uint32_t stride, uint32_t count, uint32_t column) {
-    partial all = {LOWEST_SCORE, 0.0f, zero_quad()};
-#pragma unroll 4
-    for (uint32_t i = 0; i < count; i++, parts += stride)
-        all = merged(all, {parts[0], parts[1], load_quad(parts + PART_HEADER + column)});
+/* Adds `count` parts to `all`, with AT_ONCE of them in flight. */
+template <uint32_t AT_ONCE>
+DEVICE partial merge_parts(partial all, const float *parts, uint32_t stride, uint32_t count,
+                           uint32_t column) {
+#pragma unroll 1
+    for (uint32_t first = 0; first < count; first += AT_ONCE) {
+        float2 headers[AT_ONCE];
+        float4 sums[AT_ONCE];
+        float peak = all.peak;
+#pragma unroll
+        for (uint32_t i = 0; i < AT_ONCE; i++) {
+            const float *part = parts + min(first + i, count - 1) * stride;
+            headers[i] = *reinterpret_cast<const float2 *>(part);
+            sums[i] = load_quad(part + PART_HEADER + column);
+            peak = fmaxf(peak, headers[i].x);
+        }
+        float kept = expf(all.peak - peak);
+        all = {peak, all.total * kept, scaled(all.sum, kept)};
+#pragma unroll
+        for (uint32_t i = 0; i < AT_ONCE; i++) {
+            float weight = expf(first + i < count ? headers[i].x - peak : -INFINITY);
+            all.total = fmaf(weight, headers[i].y, all.total);
+            all.sum = add_scaled(all.sum, weight, sums[i]);
+        }
+    }
     return all;
 }
 
@@ -39,16 +53,21 @@ DEVICE void store_part(float *part, uint32_t column, const partial &from) {
     store_quad(part + PART_HEADER + column, from.sum);
 }
 
-/* LANES lanes that take one key at a time for HEADS heads, each lane holding OCTETS of its octets.
- */
+/* LANES lanes that take BATCH keys at a time for HEADS heads, each lane holding OCTETS of their
+ * octets. Each pair of a head and a key has lanes of its own that turn its score into a weight. */
 template <typename Problem, uint32_t LANES, uint32_t OCTETS>
 struct team {
     static constexpr uint32_t COUNT = THREADS / LANES, HEADS = 4 / OCTETS;
     static constexpr uint32_t STEP = COUNT * BATCH; /* keys that a block takes at once */
-    static constexpr uint32_t PART_FLOATS = PART_HEADER + LANES * OCTETS * 8;
+    static constexpr uint32_t HEAD_QUADS = LANES * OCTETS * 2;
+    static constexpr uint32_t PART_FLOATS = PART_HEADER + HEAD_QUADS * 4;
+    /* Enough for all the blocks of a usual shape to run at once. */
+    static constexpr uint32_t RESIDENT_BLOCKS = OCTETS == 1 ? 4 : 3;
+    static constexpr uint32_t HEAD_LANES = LANES / HEADS, PAIR_LANES = HEAD_LANES / BATCH;
 
     float4 q[HEADS][OCTETS * 2], sum[HEADS][OCTETS * 2];
-    float peak[HEADS], total[HEADS];
+    float scale, peak; /* of the lane's own head */
+    float total;       /* of its own pairs */
 
     /* Keys in each split but the last. */
     DEVICE uint32_t span(uint32_t keys) {
@@ -76,33 +95,43 @@ struct team {
 
     __device__ __forceinline__ void start(const Problem &p, uint32_t token, uint32_t first_head,
                                           uint32_t heads) {
+        scale = p.scale;
+        peak = LOWEST_SCORE;
+        total = 0.0f;
 #pragma unroll
         for (uint32_t h = 0; h < HEADS; h++) {
             const float *head = p.q + head_index(p, token, first_head + min(h, heads - 1)) * p.size;
-            peak[h] = LOWEST_SCORE;
-            total[h] = 0.0f;
 #pragma unroll
             for (uint32_t i = 0; i < OCTETS * 2; i++) {
                 q[h][i] = column_of(i) < p.size ? load_quad(head + column_of(i)) : zero_quad();
                 sum[h][i] = zero_quad();
             }
         }
-        if constexpr (Problem::PREPARES_QUERIES) {
-#pragma unroll
-            for (uint32_t h = 0; h < HEADS; h++) {
-                float squares = dot(q[h], q[h]);
-#pragma unroll
-                for (uint32_t i = 0; i < OCTETS * 2; i++)
-                    q[h][i] = p.prepared(q[h][i], squares, token, column_of(i));
-            }
-        }
     }
 
+    /* `turns` has an entry for each quad of a head. */
+    __device__ __forceinline__ void prepare(const Problem &p, const quad_turns *turns) {
+        float squares[HEADS];
+#pragma unroll
+        for (uint32_t h = 0; h < HEADS; h++) {
+            squares[h] = dot(q[h], q[h]);
+#pragma unroll
+            for (uint32_t i = 0; i < OCTETS * 2; i++)
+                q[h][i] = turned(q[h][i], turns[column_of(i) / 4]);
+        }
+        scale *= p.query_factor(lanes_sums<LANES, HEADS>(squares));
+    }
+
+    /* The lane's share. */
     DEVICE float dot(const float4 (&a)[OCTETS * 2], const float4 (&b)[OCTETS * 2]) {
         float product = 0.0f;
 #pragma unroll
         for (uint32_t i = 0; i < OCTETS * 2; i++) product = add_dot(product, a[i], b[i]);
-        return lanes_sum<LANES>(product);
+        return product;
+    }
+
+    DEVICE float of_pair(float value, uint32_t h, uint32_t k) {
+        return shuffle(value, threadIdx.x % WARP / LANES * LANES + h * HEAD_LANES + k * PAIR_LANES);
     }
 
     /* Takes the BATCH keys from rows[first] on. Those from `count` on are there, but masked. */
@@ -118,43 +147,48 @@ struct team {
             for (uint32_t k = 0; k < BATCH; k++) batch[k] = p.value_row(batch[k]);
             load_batch(p, batch, own_values);
         }
+        float dots[HEADS * BATCH];
+#pragma unroll
+        for (uint32_t i = 0; i < HEADS * BATCH; i++) dots[i] = dot(q[i / BATCH], keys[i % BATCH]);
+        float score = lanes_sums<LANES, HEADS * BATCH>(dots) * scale;
+        accumulate(first + threadIdx.x / PAIR_LANES % BATCH < count ? score : -INFINITY,
+                   Problem::KEYS_ARE_VALUES ? keys : own_values);
+    }
+
+    __device__ __forceinline__ void accumulate(float score,
+                                               const float4 (&values)[BATCH][OCTETS * 2]) {
+        float before = peak;
+        peak = fmaxf(peak, score);
+#pragma unroll
+        for (uint32_t step = PAIR_LANES; step < HEAD_LANES; step *= 2)
+            peak = fmaxf(peak, shuffle_xor(peak, step));
+        float kept = expf(before - peak), weight = expf(score - peak);
+        total = fmaf(total, kept, weight);
 #pragma unroll
         for (uint32_t h = 0; h < HEADS; h++) {
-            float scores[BATCH];
+            float factor = of_pair(kept, h, 0);
+#pragma unroll
+            for (uint32_t i = 0; i < OCTETS * 2; i++) sum[h][i] = scaled(sum[h][i], factor);
 #pragma unroll
             for (uint32_t k = 0; k < BATCH; k++) {
-                float score = dot(q[h], keys[k]) * p.scale;
-                scores[k] = first + k < count ? score : -INFINITY;
+                factor = of_pair(weight, h, k);
+#pragma unroll
+                for (uint32_t i = 0; i < OCTETS * 2; i++)
+                    sum[h][i] = add_scaled(sum[h][i], factor, values[k][i]);
             }
-            accumulate(h, scores, Problem::KEYS_ARE_VALUES ? keys : own_values);
         }
     }
 
-    __device__ __forceinline__ void accumulate(uint32_t h, const float (&scores)[BATCH],
-                                               const float4 (&values)[BATCH][OCTETS * 2]) {
-        float before = peak[h];
+    __device__ __forceinline__ void store(float (&parts)[HEADS][PART_FLOATS]) {
 #pragma unroll
-        for (uint32_t k = 0; k < BATCH; k++) peak[h] = fmaxf(peak[h], scores[k]);
-        float kept = expf(before - peak[h]);
-        total[h] *= kept;
-#pragma unroll
-        for (uint32_t i = 0; i < OCTETS * 2; i++) sum[h][i] = scaled(sum[h][i], kept);
-#pragma unroll
-        for (uint32_t k = 0; k < BATCH; k++) {
-            float weight = expf(scores[k] - peak[h]);
-            total[h] += weight;
-#pragma unroll
-            for (uint32_t i = 0; i < OCTETS * 2; i++)
-                sum[h][i] = add_scaled(sum[h][i], weight, values[k][i]);
-        }
-    }
-
-    __device__ __forceinline__ void store(float (&parts)[HEADS][PART_FLOATS]) const {
+        for (uint32_t step = PAIR_LANES; step < HEAD_LANES; step *= 2)
+            total += shuffle_xor(total, step);
 #pragma unroll
         for (uint32_t h = 0; h < HEADS; h++) {
+            float head_peak = of_pair(peak, h, 0), head_total = of_pair(total, h, 0);
 #pragma unroll
             for (uint32_t i = 0; i < OCTETS * 2; i++)
-                store_part(parts[h], column_of(i), {peak[h], total[h], sum[h][i]});
+                store_part(parts[h], column_of(i), {head_peak, head_total, sum[h][i]});
         }
     }
 };
@@ -168,51 +202,66 @@ DEVICE float *find_part(const Problem &p, float *parts, uint32_t token, uint32_t
 
 /* The grid is (sets of heads, splits, tokens). */
 template <typename Problem, typename Team>
-__global__ void __launch_bounds__(THREADS) attend_kernel(Problem p, float *parts) {
+__global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p, float *parts) {
     __shared__ const uint8_t *rows[THREADS];
+    [[maybe_unused]] __shared__ quad_turns turns[THREADS];
     alignas(16) __shared__ float team_parts[Team::COUNT][Team::HEADS][Team::PART_FLOATS];
-    await_inputs();
     uint32_t token = blockIdx.z, keys = p.key_count(token), span = Team::span(keys);
     uint32_t begin = blockIdx.y * span, end = min(begin + span, keys);
-    if (begin >= keys) return;
     uint32_t sets = divide_up(p.sharing, Team::HEADS), group = blockIdx.x / sets;
     uint32_t skipped = blockIdx.x % sets * Team::HEADS, first_head = group * p.sharing + skipped;
     uint32_t heads = min(p.sharing - skipped, Team::HEADS);
     uint32_t member_of = threadIdx.x / (THREADS / Team::COUNT);
+    if constexpr (Problem::PREPARES_QUERIES) {
+        turns[threadIdx.x] = p.turns(token, threadIdx.x * 4);
+        __syncthreads();
+    }
+    await_inputs();
+    if (begin >= keys) return;
 
     Team mine;
-    const uint8_t *row = p.key_row(token, group, min(begin + threadIdx.x, end - 1));
     mine.start(p, token, first_head, heads);
-    for (; begin < end; begin += THREADS) {
-        rows[threadIdx.x] = row;
+    rows[threadIdx.x] = p.key_row(token, group, min(begin + threadIdx.x, end - 1));
+    if constexpr (Problem::PREPARES_QUERIES) mine.prepare(p, turns);
+    for (;;) {
         __syncthreads();
-        row = p.key_row(token, group, min(begin + THREADS + threadIdx.x, end - 1));
         uint32_t count = min(end - begin, THREADS);
+#pragma unroll 1
         for (uint32_t first = 0; first < count; first += Team::STEP)
             mine.attend(p, rows, first + member_of * BATCH, count);
+        if ((begin += THREADS) >= end) break;
         __syncthreads();
+        rows[threadIdx.x] = p.key_row(token, group, min(begin + threadIdx.x, end - 1));
     }
     mine.store(team_parts[member_of]);
     __syncthreads();
-    for (uint32_t i = threadIdx.x * 4; i < heads * p.size; i += THREADS * 4) {
-        uint32_t h = i / p.size, column = i % p.size;
-        store_part(
-            find_part(p, parts, token, first_head + h, blockIdx.y), column,
-            merge_parts(team_parts[0][h], Team::HEADS * Team::PART_FLOATS, Team::COUNT, column));
+    uint32_t column = threadIdx.x % Team::HEAD_QUADS * 4;
+#pragma unroll
+    for (uint32_t h = threadIdx.x / Team::HEAD_QUADS; h < Team::HEADS;
+         h += THREADS / Team::HEAD_QUADS) {
+        partial all =
+            merge_parts<Team::COUNT>({LOWEST_SCORE, 0.0f, zero_quad()}, team_parts[0][h],
+                                     Team::HEADS * Team::PART_FLOATS, Team::COUNT, column);
+        if (h < heads && column < p.size)
+            store_part(find_part(p, parts, token, first_head + h, blockIdx.y), column, all);
     }
 }
 
 /* The grid is (heads, tokens), with a thread for each quad. */
 template <typename Problem, typename Team>
 __global__ void __launch_bounds__(THREADS) merge_kernel(Problem p, float *parts) {
+    constexpr uint32_t AT_ONCE = Problem::MAX_SPLITS < 16 ? Problem::MAX_SPLITS : 16;
     uint32_t head = blockIdx.x, token = blockIdx.y, column = threadIdx.x * 4;
-    partial sink = {p.sink(head), 1.0f, zero_quad()};
-    await_inputs();
     uint32_t keys = p.key_count(token), splits = divide_up(keys, Team::span(keys));
-    const float *first = find_part(p, parts, token, head, 0);
-    partial all = merged(merge_parts(first, PART_HEADER + p.size, splits, column), sink);
-    store_quad(p.out + head_index(p, token, head) * p.size + column,
-               p.finished(scaled(all.sum, 1.0f / all.total), token, column));
+    partial sink = {p.sink(head), 1.0f, zero_quad()};
+    [[maybe_unused]] quad_turns turns;
+    if constexpr (Problem::PREPARES_QUERIES) turns = p.turns(token, column);
+    await_inputs();
+    partial all = merge_parts<AT_ONCE>(sink, find_part(p, parts, token, head, 0),
+                                       PART_HEADER + p.size, splits, column);
+    float4 result = scaled(all.sum, 1.0f / all.total);
+    if constexpr (Problem::PREPARES_QUERIES) result = turned(result, reversed(turns));
+    store_quad(p.out + head_index(p, token, head) * p.size + column, result);
 }
 
 } // namespace split_attention
