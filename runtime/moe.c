@@ -7,6 +7,8 @@
  *     So the order of arrival cannot change the answer. */
 #include "runtime/moe.h"
 
+#include "runtime/choice.h"
+
 #include "offload/recorder.h"
 
 #include <string.h>
@@ -75,6 +77,12 @@ static void choose(struct step *step, uint32_t index, const float *logits, uint3
                                              .beside = beside}});
 }
 
+/* In decoding the host watches a GPU's choice arrive, which it sees well before the event. */
+static bool watches_choice(const struct step *step) {
+    return step->device && step->device->info.kind != DEVICE_CPU &&
+           step->tokens <= DECODE_MAX_TOKENS;
+}
+
 static void route(struct step *step, uint32_t index, const float *x) {
     struct moe *moe = step->moe;
     const struct network *network = moe->network;
@@ -101,6 +109,7 @@ static void route(struct step *step, uint32_t index, const float *x) {
         scores.matmul.products[scores.matmul.count++] =
             (struct product){network->moe[index].shared_gate, moe->shared_gates};
     step_launch(step, &scores);
+    if (watches_choice(step)) choice_expect(moe->chosen, step->tokens * network->top_k);
     choose(step, index, moe->logits, moe->chosen, moe->weights, to_host);
     if (guessing)
         choose(step, index + 1, lookahead->logits, lookahead->predicted, lookahead->weights,
@@ -115,13 +124,21 @@ void moe_await_copies(struct step *step) {
         timeline_charge(step->timeline, TIME_COPIES);
 }
 
+/* After this, all that route() sends is in shared memory. */
+static void await_routed(struct step *step) {
+    if (step_ok(step))
+        step_check(step, step->device->backend->event_sync(step->device, step->moe->routed));
+}
+
 /* Fills moe->groups, and gives the device its list of uses if it needs one. */
 static const uint32_t *group_uses(struct step *step) {
     struct moe *moe = step->moe;
     uint32_t count = step->tokens * moe->network->top_k;
     moe_await_copies(step);
-    if (step_ok(step))
-        step_check(step, step->device->backend->event_sync(step->device, moe->routed));
+    if (step_ok(step) && watches_choice(step))
+        step_check(step, choice_await(moe->chosen, count, step->device, moe->routed));
+    else
+        await_routed(step);
     timeline_charge(step->timeline, TIME_DEVICE);
     if (!step_ok(step)) return NULL;
     expert_groups_make(&moe->groups, moe->chosen, count, moe->network->experts);
@@ -161,12 +178,17 @@ struct expert_job moe_job(const struct moe *moe, const ds4p_expert *expert) {
                                .expert = expert->id};
 }
 
+static void run_on_host(struct step *step) {
+    if (step->moe->host.pending.experts.job_count > 0) await_routed(step);
+    host_experts_run(&step->moe->host, step);
+}
+
 /* The lease's next experts. Rather than wait for the disk, the CPU first does what it has. */
 static uint32_t next_experts(struct step *step, ds4p_lease *lease,
                              const ds4p_expert *const **ready) {
     bool blocks = ds4p_lease_would_block(lease);
     if (blocks) {
-        host_experts_run(&step->moe->host, step);
+        run_on_host(step);
         timeline_charge(step->timeline, TIME_DEVICE);
     }
     uint32_t count = 0;
@@ -190,7 +212,7 @@ static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
         }
         if (op->experts.job_count > 0) step_launch(step, op);
     }
-    host_experts_run(&moe->host, step);
+    run_on_host(step);
     ds4p_lease_release(lease, step->stream, step_ok(step) ? &step->error : NULL);
 }
 
@@ -210,6 +232,7 @@ static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op,
                             .on_host = on_host ? moe->on_host : NULL};
     ds4p_lease *lease;
     if (ds4p_pager_acquire(moe->pager, &request, &lease, &step->error) != DS4P_OK) return;
+    if (lookahead_wants_guess(step, layer)) await_routed(step);
     lookahead_advance(step, layer, moe->standings, conditions);
     timeline_charge(step->timeline, TIME_OTHER);
     run_lease(step, lease, op);
