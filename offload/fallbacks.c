@@ -13,6 +13,8 @@ static const struct {
     [FALLBACK_BUFFERED] = {"reading through the page cache",
                            "Move the model to a file system with direct I/O, such as ext4 or XFS."},
     [FALLBACK_UNPINNED] = {"slower copies through the driver's staging buffers", "Lower --ram."},
+    [FALLBACK_LESS_RAM] = {"a smaller RAM tier until that eases",
+                           "Close other programs, or lower --ram."},
     [FALLBACK_ANY_NODE] = {"using memory of any NUMA node", "Allow mbind in the container."},
     [FALLBACK_OTHER_DEVICE] = {"another device",
                                "`ds4-pager doctor` says more, and --device settles the choice."},

@@ -10,8 +10,6 @@
 /* Enough moves to keep the disk busy. More would only claim slots early. */
 enum { FILL_WINDOW = 32 };
 
-#define LONGEST_WAIT_SECONDS 1e9
-
 /* ---- Preparing RAM ---- */
 
 static ds4p_status prepare_slab(ds4p_pager *pager, uint32_t index, ds4p_error *error) {
@@ -39,7 +37,9 @@ static void *prepare_slabs(void *argument) {
 
 ds4p_status fill_prepare_ram(ds4p_pager *pager, ds4p_error *error) {
     TRY(prepare_slab(pager, 0, error));
+    pthread_mutex_lock(&pager->mover.lock);
     pager->mover.ready_slabs = 1;
+    pthread_mutex_unlock(&pager->mover.lock);
     if (pager->slabs[DS4P_TIER_RAM].count == 1) return DS4P_OK;
     return thread_start(&pager->fill.preparer, "ds4p-prepare", prepare_slabs, pager, error);
 }
@@ -107,18 +107,10 @@ void ds4p_pager_start_fill(ds4p_pager *pager) {
     pthread_mutex_unlock(&mover->lock);
 }
 
-static struct timespec deadline_after(double seconds) {
-    if (!(seconds > 0)) seconds = 0;
-    double when =
-        clock_seconds() + (seconds < LONGEST_WAIT_SECONDS ? seconds : LONGEST_WAIT_SECONDS);
-    time_t whole = (time_t)when;
-    return (struct timespec){whole, (long)((when - (double)whole) * 1e9)};
-}
-
 ds4p_status ds4p_pager_wait_fill(ds4p_pager *pager, double seconds, uint64_t *done_bytes,
                                  uint64_t *total_bytes, ds4p_error *error) {
     struct mover *mover = &pager->mover;
-    struct timespec deadline = deadline_after(seconds);
+    struct timespec deadline = clock_deadline(seconds);
     pthread_mutex_lock(&mover->lock);
     while (pager->fill.filling && !pthread_cond_timedwait(&mover->changed, &mover->lock, &deadline))
         continue;

@@ -140,7 +140,8 @@ static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
         return fail(error, DS4P_INVALID,
                     "%u more experts would pass layer %u's limit of %u on lease at once. Release a "
                     "lease, or ask for fewer.",
-                    request->count, request->layer, ds4p_pager_lease_limit(pager, request->layer));
+                    request->count, request->layer,
+                    residency_lease_limit(&pager->residency, request->layer));
     count_uses(pager, request, placements);
     insight_note_request(&pager->insight, mover, request->phase, placements, request->count);
     mover_submit(mover, &pager->moves);
@@ -200,7 +201,12 @@ ds4p_tier ds4p_pager_locate(ds4p_pager *pager, uint32_t layer, uint32_t id) {
 }
 
 uint32_t ds4p_pager_lease_limit(const ds4p_pager *pager, uint32_t layer) {
-    return layer < pager->catalog.layers ? residency_lease_limit(&pager->residency, layer) : 0;
+    if (layer >= pager->catalog.layers) return 0;
+    pthread_mutex_t *lock = (pthread_mutex_t *)&pager->mover.lock;
+    pthread_mutex_lock(lock);
+    uint32_t limit = residency_lease_limit(&pager->residency, layer);
+    pthread_mutex_unlock(lock);
+    return limit;
 }
 
 /* ---- Handing out ---- */

@@ -297,11 +297,7 @@ ds4p_tier mover_source(const struct mover *mover, ds4p_tier tier, uint32_t slot)
 
 static void init_locks(struct mover *mover) {
     pthread_mutex_init(&mover->lock, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&mover->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    condition_init(&mover->changed);
     pthread_cond_init(&mover->uploads.called, NULL);
     pthread_cond_init(&mover->write_backs.called, NULL);
 }

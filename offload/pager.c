@@ -37,6 +37,7 @@ static ds4p_status set_up(ds4p_pager *pager, const ds4p_device *device, const ds
     TRY(device_declare_fallbacks(device, &pager->fallbacks, error));
     TRY(mover_open(&pager->mover, &pager->residency, pager->slabs, &pager->files, options->io,
                    error));
+    TRY(pressure_start(pager, "", error));
     TRY(fill_prepare_ram(pager, error));
     return live_start(pager, error);
 }
@@ -65,6 +66,7 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
 void ds4p_pager_close(ds4p_pager *pager) {
     if (!pager) return;
     live_close(&pager->live);
+    pressure_stop(pager);
     fill_stop(pager);
     pager_end_trace(pager, NULL);
     mover_close(&pager->mover);

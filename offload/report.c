@@ -43,9 +43,13 @@ static json_t *traffic_report(struct traffic traffic) {
 
 static json_t *tier_report(const ds4p_pager *pager, ds4p_tier tier) {
     const struct slot_table *table = &pager->residency.tables[tier];
-    json_int_t used = table->slots;
-    for (uint32_t pool = 0; pool < table->pool_count; pool++) used -= table->pools[pool].free;
-    return json_pack("{sI sI sI}", "slots", (json_int_t)table->slots, "used_slots", used, "bytes",
+    json_int_t used = table->slots, withdrawn = 0;
+    for (const struct pool *pool = table->pools; pool < table->pools + table->pool_count; pool++) {
+        used -= pool->free + pool->withdrawn;
+        withdrawn += pool->withdrawn;
+    }
+    return json_pack("{sI sI sI sI}", "slots", (json_int_t)table->slots, "used_slots", used,
+                     "lent_slots", withdrawn, "bytes",
                      (json_int_t)budget_of(&pager->budget, tier)->bytes);
 }
 

@@ -8,8 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* Where the tier has room for as many slabs that each hold a layer, so that some can be given back.
- */
+/* RAM is given back by the slab, so even a small tier has several, if each can hold a layer. */
 enum { RAM_SLABS_AT_LEAST = 4 };
 
 enum { MAX_TOUCHERS = 8, BYTES_PER_TOUCHER = 64 << 20 };
@@ -17,10 +16,6 @@ enum { MAX_TOUCHERS = 8, BYTES_PER_TOUCHER = 64 << 20 };
 /* Drivers cope badly with pinning more than 1 GiB at once. */
 static const uint64_t slab_limit[TIERS] = {
     [DS4P_TIER_VRAM] = UINT64_C(4) << 30, [DS4P_TIER_RAM] = UINT64_C(1) << 30};
-
-static size_t slab_bytes(const struct slab *slab) {
-    return slab->slots * slab->slot_bytes;
-}
 
 uint32_t slabs_slots_in_each(ds4p_tier tier, const struct catalog *catalog,
                              const struct budget *budget, uint32_t pool) {
@@ -65,6 +60,7 @@ static ds4p_status add_round(struct slabs *slabs, const struct catalog *catalog,
         uint32_t left = class_slots[i] - round * most;
         struct slab *slab = &slabs->list[slabs->count];
         *slab = (struct slab){.slot_bytes = catalog->classes[i].slot_bytes,
+                              .pool = i,
                               .first_slot = first + round * most,
                               .slots = left < most ? left : most};
         TRY(slabs->tier == DS4P_TIER_VRAM ? allocate_vram(slabs->device, slab, error)
@@ -146,4 +142,10 @@ ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topo
         if (slabs->list[i].pinned) pinned += slab_bytes(&slabs->list[i]);
     return fallback_take(fallbacks, FALLBACK_UNPINNED, error,
                          "pinning RAM was refused after %s (%s)", size_text(pinned).text, fault);
+}
+
+void slabs_discard(const struct slabs *slabs, struct slab *slab) {
+    if (slab->pinned) slabs->device->backend->unpin(slabs->device, slab->memory);
+    slab->pinned = false;
+    madvise(slab->memory, slab_bytes(slab), MADV_DONTNEED);
 }

@@ -9,9 +9,14 @@
 struct slab {
     char *memory;
     uint64_t slot_bytes;
-    uint32_t first_slot, slots;
+    uint32_t pool, first_slot, slots;
     bool pinned;
+    bool given_back; /* see pressure.h; guarded by the mover's lock */
 };
+
+static inline size_t slab_bytes(const struct slab *slab) {
+    return slab->slots * slab->slot_bytes;
+}
 
 struct slabs {
     struct device *device;
@@ -35,6 +40,9 @@ void slabs_free(struct slabs *slabs);
  */
 ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topology *topology,
                           struct fallbacks *fallbacks, ds4p_error *error);
+
+/* Undoes that. It may wait for every stream of the device. */
+void slabs_discard(const struct slabs *slabs, struct slab *slab);
 
 static inline char *slabs_address(const struct slabs *slabs, uint32_t slot) {
     const struct slab *slab = &slabs->list[slabs->slab_of[slot]];

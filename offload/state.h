@@ -6,6 +6,7 @@
 #include "offload/live.h"
 #include "offload/mover.h"
 #include "offload/popularity.h"
+#include "offload/pressure.h"
 #include "offload/seeding.h"
 
 /* Uses of experts, by the tier that held them. */
@@ -25,6 +26,7 @@ struct ds4p_pager {
     struct fallbacks fallbacks;
     struct fill fill;
     struct live live;
+    struct pressure pressure;
 
     /* Guarded by the mover's lock. */
     struct mover mover;

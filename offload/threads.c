@@ -29,6 +29,14 @@ void thread_join(struct thread *thread) {
     thread->running = false;
 }
 
+void condition_init(pthread_cond_t *condition) {
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
 void jitter_init(struct jitter *jitter) {
     const char *seed = getenv("DS4P_JITTER");
     jitter->enabled = seed && *seed;

@@ -17,6 +17,9 @@ ds4p_status thread_start(struct thread *thread, const char *name, void *(*run)(v
 /* Does nothing to a thread that is zeroed, or joined already. */
 void thread_join(struct thread *thread);
 
+/* A condition whose timed waits follow CLOCK_MONOTONIC. */
+void condition_init(pthread_cond_t *condition);
+
 /* Random delays that shake out races, if $DS4P_JITTER gives a seed. Any thread may draw. */
 struct jitter {
     bool enabled;

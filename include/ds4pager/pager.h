@@ -211,7 +211,8 @@ typedef void *ds4p_stream;
 /* The fastest tier that holds an expert now. */
 ds4p_tier ds4p_pager_locate(ds4p_pager *pager, uint32_t layer, uint32_t id);
 
-/* How many of a layer's experts can be on lease at once; at least top_k. */
+/* How many of a layer's experts can be on lease at once; at least top_k. It falls while RAM is
+ * given back to other programs, but not below two layers' experts. */
 uint32_t ds4p_pager_lease_limit(const ds4p_pager *pager, uint32_t layer);
 
 /* Starts to bring the experts in, and returns without waiting for them. They cannot be evicted
