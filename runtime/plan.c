@@ -26,6 +26,11 @@ enum {
 
 /* What a GPU driver adds to our allocations: kernel code, streams, and rounding up to pages. */
 #define DRIVER_BYTES (64 * MIB)
+/* The driver's context, made when the card is opened. */
+#define USUAL_CONTEXT_BYTES (512 * MIB)
+#define MOST_CONTEXT_BYTES (768 * MIB)
+/* A card keeps page tables for the RAM that is pinned: 8 bytes for each 4 KiB. */
+enum { PINNED_PER_TABLE_BYTE = 512 };
 
 struct planner {
     const ds4p_model *model;
@@ -66,10 +71,28 @@ static uint64_t staging_bytes(const struct planner *planner) {
     return smaller(planner->limits.ram.least_bytes * STAGING_DEPTH, planner->limits.ram.full_bytes);
 }
 
+uint64_t plan_context_bytes(const ds4p_device_info *device) {
+    if (device->shares_host_memory) return 0;
+    return smaller(less(device->total_bytes, device->free_bytes), MOST_CONTEXT_BYTES);
+}
+
+/* What was free before we opened the device. */
+static uint64_t usable_bytes(const ds4p_device_info *device) {
+    return device->free_bytes + plan_context_bytes(device);
+}
+
+static uint64_t driver_bytes(const struct planner *planner) {
+    const ds4p_device_info *device = planner->device;
+    if (device->shares_host_memory) return device->is_gpu ? DRIVER_BYTES : 0;
+    uint64_t ram = planner->options->ram_bytes ? planner->options->ram_bytes : spare_ram(planner);
+    return DRIVER_BYTES + plan_context_bytes(device) +
+           smaller(ram, planner->limits.ram.bytes) / PINNED_PER_TABLE_BYTE;
+}
+
 static uint64_t default_vram(const struct planner *planner) {
     const ds4p_device_info *device = planner->device;
     /* A desktop's share of the card grows as windows open. */
-    uint64_t free = less(device->free_bytes, smaller(device->total_bytes / 24, GIB));
+    uint64_t free = less(usable_bytes(device), smaller(device->total_bytes / 24, GIB));
     if (!device->shares_host_memory) return free;
     uint64_t ram = planner->options->ram_bytes;
     uint64_t shared = less(spare_ram(planner), ram ? ram : staging_bytes(planner));
@@ -148,7 +171,8 @@ static ds4p_status refuse_vram(const struct planner *planner, ds4p_error *error)
     if (given) snprintf(advice, sizeof advice, "Give --vram %s or more", enough(needed).text);
     return fail(error, DS4P_NO_MEMORY,
                 "%s is %s, but this model needs at least %s on %s: %s of weights, %s for a context "
-                "of %u tokens, %s of scratch and %s for %u experts. %s, or lower --ctx.",
+                "of %u tokens, %s of scratch and for the driver, and %s for %u experts. %s, or "
+                "lower --ctx.",
                 given ? "the VRAM budget" : "the free VRAM, less a reserve,",
                 size_text(plan->vram_budget).text, size_text(needed).text, planner->device->id,
                 size_text(plan->weight_bytes).text, size_text(plan->state_bytes).text,
@@ -174,7 +198,7 @@ static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
     const ds4p_engine_options *options = planner->options;
     plan->vram_budget = options->vram_bytes ? options->vram_bytes : default_vram(planner);
     plan->weight_bytes = weights_bytes(planner->network);
-    plan->driver_bytes = planner->device->is_gpu ? DRIVER_BYTES : 0;
+    plan->driver_bytes = driver_bytes(planner);
     TRY(choose_batch(planner, error));
     if (!fits(planner)) return refuse_vram(planner, error);
 
@@ -189,12 +213,12 @@ static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
                     "--vram-slots %u takes %s, but %s has room for %u slots. Ask for fewer.",
                     options->vram_slots, size_text(planner->limits.vram.bytes).text,
                     planner->device->id, tiers.vram.slots);
-    if (plan->vram_bytes > planner->device->free_bytes)
+    if (plan->vram_bytes > usable_bytes(planner->device))
         return fail(error, DS4P_NO_MEMORY,
                     "the plan takes %s on %s, which has %s free. Lower --vram, or leave it out to "
                     "use what is free.",
                     size_text(plan->vram_bytes).text, planner->device->id,
-                    size_text(planner->device->free_bytes).text);
+                    size_text(usable_bytes(planner->device)).text);
     return DS4P_OK;
 }
 
@@ -290,7 +314,7 @@ ds4p_status ds4p_engine_make_plan_for(const ds4p_model *model, const ds4p_machin
     TRY(struct_import(&ours, sizeof ours, machine, error));
     ds4p_device_info card = {.id = "the card described",
                              .total_bytes = ours.vram_bytes,
-                             .free_bytes = ours.free_vram_bytes,
+                             .free_bytes = less(ours.free_vram_bytes, USUAL_CONTEXT_BYTES),
                              .is_gpu = true};
     return plan_for_caller(model, &card, ours.available_ram_bytes, options, plan, error);
 }

@@ -2,6 +2,7 @@
 #include "offload/report.h"
 
 #include "runtime/engine.h"
+#include "runtime/plan.h"
 
 static json_int_t integer(uint64_t value) {
     return (json_int_t)value;
@@ -74,8 +75,9 @@ static json_t *device_report(const ds4p_engine *engine) {
     json_object_set_new(report, "peak_bytes", json_integer(integer(usage.peak_allocated_bytes)));
     /* Nothing is freed while an engine is open, so the driver's figure now is its peak. */
     if (info->is_gpu && usage.free_bytes <= info->free_bytes)
-        json_object_set_new(report, "peak_driver_bytes",
-                            json_integer(integer(info->free_bytes - usage.free_bytes)));
+        json_object_set_new(
+            report, "peak_driver_bytes",
+            json_integer(integer(plan_context_bytes(info) + info->free_bytes - usage.free_bytes)));
     return report;
 }
 

@@ -1,15 +1,20 @@
 #include "runtime/weights.h"
 
+#include "runtime/bulk_read.h"
 #include "runtime/tensor_floats.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum {
     /* A disk needs several reads in flight to reach its speed. */
     LOADERS = 8,
-    PIECE_BYTES = 4 << 20,
+    /* Huge pages keep a direct read in one piece on its way to the disk. */
+    HUGE_PAGE_BYTES = 2 << 20,
+    STAGING_BYTES = 2 * HUGE_PAGE_BYTES,
+    PIECE_BYTES = STAGING_BYTES - 4 * BULK_PADDING,
     /* Kernels may read a little past either end of a tensor. */
     MARGIN_BYTES = 256,
 };
@@ -66,10 +71,12 @@ static bool take_piece(struct load *load, struct piece *piece, uint64_t *done) {
 }
 
 static ds4p_status stage_piece(const struct load *load, const struct piece *piece, void *staging,
-                               ds4p_error *error) {
+                               const char **data, ds4p_error *error) {
     const struct weight *weight = piece->weight;
     if (weight->form == WEIGHT_BLOCKS)
-        return gguf_read(load->gguf, weight->tensor, piece->offset, piece->bytes, staging, error);
+        return bulk_read(load->gguf, weight->tensor, piece->offset, piece->bytes, staging, data,
+                         error);
+    *data = staging;
     void *floats = weight->host ? (char *)weight->host + piece->offset : staging;
     if (weight->form == WEIGHT_FLOATS)
         TRY(tensor_read_floats(load->gguf, weight->tensor, piece->offset / sizeof(float),
@@ -86,11 +93,12 @@ static ds4p_status load_pieces(struct load *load, struct stream *stream, void *s
     while (take_piece(load, &piece, &done)) {
         if (tells_progress)
             TRY(progress_tell(load->progress, DS4P_STAGE_WEIGHTS, done, load->total, error));
-        TRY(stage_piece(load, &piece, staging, error));
+        const char *data;
+        TRY(stage_piece(load, &piece, staging, &data, error));
         char *address;
         memcpy((void *)&address, piece.weight->address, sizeof address);
         TRY(check_device(device->backend->copy(device, stream, COPY_TO_DEVICE,
-                                               address + piece.offset, staging, piece.bytes),
+                                               address + piece.offset, data, piece.bytes),
                          error));
         TRY(check_device(device->backend->stream_sync(device, stream), error));
     }
@@ -100,12 +108,12 @@ static ds4p_status load_pieces(struct load *load, struct stream *stream, void *s
 static void run_loader(struct load *load, bool tells_progress) {
     struct device *device = load->device;
     struct stream *stream = NULL;
-    void *pinned = NULL;
     ds4p_error error;
     device_fault fault = device->backend->stream_create(device, &stream);
+    void *staging = aligned_alloc(HUGE_PAGE_BYTES, STAGING_BYTES);
+    if (staging) madvise(staging, STAGING_BYTES, MADV_HUGEPAGE);
     /* The RAM tier may have taken all that can be pinned, and has then said so. */
-    if (device->backend->alloc_shared(device, PIECE_BYTES, &pinned)) pinned = NULL;
-    void *staging = pinned ? pinned : malloc(PIECE_BYTES);
+    bool pinned = staging && !device->backend->pin(device, staging, STAGING_BYTES);
     if (!staging) fault = "out of host memory while loading the weights. Close other programs";
     if (check_device(fault, &error) != DS4P_OK ||
         load_pieces(load, stream, staging, tells_progress, &error) != DS4P_OK) {
@@ -114,10 +122,8 @@ static void run_loader(struct load *load, bool tells_progress) {
         pthread_mutex_unlock(&load->lock);
     }
     if (stream) device->backend->stream_destroy(device, stream);
-    if (pinned)
-        device->backend->free_shared(device, pinned);
-    else
-        free(staging);
+    if (pinned) device->backend->unpin(device, staging);
+    free(staging);
 }
 
 static void *loader_thread(void *load) {

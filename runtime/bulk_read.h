@@ -1,0 +1,13 @@
+/* Reads large parts of tensors that are needed only once. What is not in the page cache goes round
+ * it: filling the cache is slower than the disk, and competes with the RAM tier for memory. */
+#pragma once
+
+#include "offload/catalog.h"
+#include "runtime/gguf.h"
+
+enum { BULK_PADDING = 2 * DISK_BLOCK };
+
+/* As gguf_read(), but `buffer` starts on a DISK_BLOCK and has BULK_PADDING to spare. `data` is set
+ * to where in it the bytes are. */
+ds4p_status bulk_read(const struct gguf *gguf, const struct gguf_tensor *tensor, uint64_t offset,
+                      size_t bytes, char *buffer, const char **data, ds4p_error *error);
