@@ -109,7 +109,9 @@ struct piece *disk_take_piece(struct disk *disk) {
     pthread_mutex_unlock(&disk->lock);
     if (!cut) return NULL;
     const struct file *file = cut->file;
-    cut->piece.descriptor = atomic_load(&file->direct_works) ? file->direct : file->buffered;
+    bool direct = atomic_load(&file->direct_works);
+    cut->piece.descriptor = direct ? file->direct : file->buffered;
+    cut->piece.copied_by_cpu = !direct || file->in_memory;
     return &cut->piece;
 }
 

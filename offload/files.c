@@ -5,10 +5,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 ds4p_status file_check(const struct file *file, uint64_t end, ds4p_error *error) {
@@ -65,6 +67,8 @@ static ds4p_status open_next(struct files *files, const ds4p_layout *layout, ds4
         fstat(file->buffered, &file->opened))
         return fail(error, DS4P_BAD_FILE, "cannot open %s: %s.", file->path, strerror(errno));
     TRY(file_check(file, last_byte_used(layout, index), error));
+    struct statfs system;
+    file->in_memory = fstatfs(file->buffered, &system) == 0 && system.f_type == TMPFS_MAGIC;
     TRY(open_direct(files, file, error));
     return stamp_check_unreplaced(&file->opened, file->path, error);
 }

@@ -9,6 +9,7 @@ struct file {
     char *path;
     int buffered, direct;
     struct stat opened;
+    bool in_memory;           /* on tmpfs */
     atomic_bool direct_works; /* it can stop, but never start again */
 };
 

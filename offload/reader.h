@@ -13,6 +13,7 @@ struct piece {
     char *to;
     uint64_t offset;
     uint32_t bytes;
+    bool copied_by_cpu; /* from the page cache, not by the disk itself */
 };
 
 /* The next piece to read, or NULL if none may start now. */

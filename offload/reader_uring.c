@@ -33,6 +33,8 @@ static void submit_pieces(struct uring_reader *reader) {
         struct io_uring_sqe *entry = io_uring_get_sqe(&reader->ring);
         io_uring_prep_read(entry, piece->descriptor, piece->to, piece->bytes, piece->offset);
         io_uring_sqe_set_data(entry, piece);
+        /* Otherwise the kernel would do all the copying on this one thread. */
+        if (piece->copied_by_cpu) io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
         /* One at a time, so that the disk works while the next piece's pages are pinned. */
         io_uring_submit(&reader->ring);
     }
