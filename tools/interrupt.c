@@ -32,3 +32,7 @@ void interrupt_catch(void) {
 int interrupt_signal(void) {
     return first_signal;
 }
+
+bool interrupt_forgive(void) {
+    return atomic_compare_exchange_strong(&first_signal, &(int){SIGINT}, 0);
+}

@@ -2,8 +2,13 @@
  * second or more later, ends it at once. */
 #pragma once
 
+#include <stdbool.h>
+
 /* From now on blocking calls may fail with EINTR, and writes to a closed pipe with EPIPE. */
 void interrupt_catch(void);
 
 /* The signal that asked, or zero. */
 int interrupt_signal(void);
+
+/* Takes back a Ctrl-C that has been acted on. Tells whether there was one. */
+bool interrupt_forgive(void);

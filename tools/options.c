@@ -48,12 +48,7 @@ static enum outcome store_size(const char *name, const char *text, struct intege
 
 static enum outcome store_choice(const struct option_spec *option, const char *name,
                                  const char *text, int *field) {
-    const char *word = option->value;
-    for (*field = 0; *word; ++*field) {
-        size_t length = strcspn(word, "|");
-        if (length == strlen(text) && memcmp(word, text, length) == 0) return DONE;
-        word += length + (word[length] == '|');
-    }
+    if ((*field = word_index(text, option->value)) >= 0) return DONE;
     return misused("%s takes one of %s, not '%s'.", name, option->value, text);
 }
 

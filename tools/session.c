@@ -67,7 +67,7 @@ static bool on_progress(void *user, ds4p_stage stage, uint64_t done, uint64_t to
     session->stage = stage;
     progress_update(&session->progress, session->tokens_before + done,
                     session->tokens_in_task ? session->tokens_in_task : total);
-    return !interrupt_signal();
+    return !interrupt_signal() && !session->is_cancelled;
 }
 
 /* ---- The plan ---- */

@@ -13,6 +13,7 @@
 #include "tools/progress.h"
 
 #include <jansson.h>
+#include <stdatomic.h>
 
 struct session_settings {
     struct model_source model;
@@ -41,6 +42,7 @@ struct session {
     struct progress progress; /* the engine's work shows in it while a task is begun */
     ds4p_stage stage;
     uint64_t tokens_before, tokens_in_task; /* if the task is more than one evaluation */
+    atomic_bool is_cancelled; /* any thread may set it, to stop the engine's work */
 };
 
 /* Checks that the files to be written can be, and are not one another, `input` or `output`. Either

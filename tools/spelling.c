@@ -37,3 +37,12 @@ void spelling_consider(struct spelling *spelling, const char *name) {
     spelling->best = name;
     spelling->distance = distance;
 }
+
+int word_index(const char *word, const char *words) {
+    for (int index = 0; *words; index++) {
+        size_t length = strcspn(words, "|");
+        if (length == strlen(word) && memcmp(words, word, length) == 0) return index;
+        words += length + (words[length] == '|');
+    }
+    return -1;
+}

@@ -11,3 +11,6 @@ struct spelling {
 };
 
 void spelling_consider(struct spelling *spelling, const char *name);
+
+/* Which of `words`, such as "auto|on|off", is `word`; or -1. */
+int word_index(const char *word, const char *words);

@@ -1,0 +1,290 @@
+/* ds4-pager chat: a conversation in the terminal. Replies go to stdout, and thinking to stderr. */
+#include "tools/command.h"
+#include "tools/files.h"
+#include "tools/generation.h"
+#include "tools/interrupt.h"
+#include "tools/line_editor.h"
+#include "tools/output.h"
+#include "tools/report/render.h"
+#include "tools/sampling.h"
+#include "tools/spelling.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct settings {
+    struct session_settings session;
+    struct conversation_settings conversation;
+    struct sampling_settings sampling;
+    const char *system;
+    int think; /* a ds4p_switch */
+    bool no_history;
+};
+
+#define FIELD(name) .offset = offsetof(struct settings, name)
+
+// clang-format off
+static const struct option_spec chat_options[] = {
+    {{"-sys", "--system", "--system-prompt"}, "TEXT", OPTION_TEXT, FIELD(system),
+     .help = "a system message"},
+    {{"--think"}, "auto|on|off", OPTION_CHOICE, FIELD(think),
+     .help = "whether a reasoning model thinks first; /think changes it"},
+    {{"--no-history"}, NULL, OPTION_FLAG, FIELD(no_history),
+     .help = "do not keep what you type for later chats"},
+    OPTIONS_END,
+};
+// clang-format on
+
+static const struct option_group groups[] = {
+    {"Model", model_source_options, FIELD(session.model)},
+    {"Conversation", chat_options, 0},
+    {NULL, conversation_options, FIELD(conversation)},
+    {"Sampling (by default, what the model suggests)", sampling_options, FIELD(sampling)},
+    {"Memory and speed", session_options, FIELD(session)},
+    {0},
+};
+
+static const char help[] = "/stats              speed, and where the experts came from\n"
+                           "/think auto|on|off  whether the model thinks first\n"
+                           "/undo               forget the last message and its reply\n"
+                           "/clear              start a new conversation\n"
+                           "/quit               or Ctrl-D\n"
+                           "Ctrl-C stops a reply. End a line with \\ to add another.";
+
+struct conversation {
+    const struct settings *settings;
+    struct session session;
+    ds4p_sampler *sampler;
+    ds4p_switch think;
+    ds4p_message *messages; /* their content is ours */
+    size_t count;
+    bool is_over;
+};
+
+/* ---- Messages ---- */
+
+static enum outcome add_message(struct conversation *conversation, ds4p_role role, const char *text) {
+    ds4p_message *messages =
+        reallocarray(conversation->messages, conversation->count + 1, sizeof *messages);
+    if (!messages) return out_of_memory();
+    conversation->messages = messages;
+    char *content = strdup(text);
+    if (!content) return out_of_memory();
+    messages[conversation->count++] =
+        (ds4p_message){.size = sizeof *messages, .role = role, .content = content};
+    return DONE;
+}
+
+static void keep_messages(struct conversation *conversation, size_t count) {
+    while (conversation->count > count)
+        free((void *)conversation->messages[--conversation->count].content);
+}
+
+/* ---- A reply ---- */
+
+struct turn {
+    struct generation generation;
+    struct reply shown;
+    struct buffer text;
+    bool is_thinking;
+    enum outcome outcome; /* of showing it */
+};
+
+static void show_thinking(const char *text, size_t length) {
+    bool dims = console_columns() > 0 && !environment("NO_COLOR");
+    if (dims) fputs("\x1b[2m", stderr);
+    safe_text_add(&(struct safe_text){.hide_controls = true}, text, length, stderr);
+    if (dims) fputs("\x1b[0m", stderr);
+    fflush(stderr);
+}
+
+static void set_thinking(struct turn *turn, bool is_thinking) {
+    const char *mark = is_thinking ? "[thinking] " : "\n\n";
+    if (is_thinking != turn->is_thinking) show_thinking(mark, strlen(mark));
+    turn->is_thinking = is_thinking;
+}
+
+static void on_part(void *user, const ds4p_part *part) {
+    struct turn *turn = user;
+    set_thinking(turn, part->kind == DS4P_PART_REASONING);
+    if (turn->is_thinking) {
+        show_thinking(part->text, part->length);
+    } else if (turn->outcome == DONE) {
+        buffer_add(&turn->text, part->text, part->length);
+        turn->outcome = reply_add(&turn->shown, part->text, part->length);
+        turn->generation.is_stopped = turn->outcome != DONE;
+    }
+}
+
+static enum outcome generate(struct conversation *conversation, struct turn *turn) {
+    static const char *const endings[ENDING_FAULT + 1] = {[ENDING_LIMIT] = "; cut short by -n",
+                                                          [ENDING_CONTEXT] = "; the context is full",
+                                                          [ENDING_CANCELLED] = "; stopped"};
+    struct generation *generation = &turn->generation;
+    generation_run(generation, &conversation->session);
+    interrupt_forgive();
+    set_thinking(turn, false);
+    if (turn->outcome != INTERRUPTED) TRY(turn->outcome);
+    TRY(reply_end(&turn->shown));
+    if (generation->ending >= ENDING_ERROR) return failed("%s", generation->error.message);
+    const char *ending = endings[generation->ending];
+    generation_print(generation, "[", make_label("%s]\n", ending ? ending : "").text);
+    if (turn->text.is_out_of_memory) return out_of_memory();
+    /* A question that was stopped before any answer is forgotten. */
+    if (generation->ending == ENDING_CANCELLED && turn->text.length == 0) {
+        keep_messages(conversation, conversation->count - 1);
+        return DONE;
+    }
+    return add_message(conversation, DS4P_ROLE_ASSISTANT, buffer_text(&turn->text));
+}
+
+static enum outcome answer(struct conversation *conversation, const char *question) {
+    TRY(add_message(conversation, DS4P_ROLE_USER, question));
+    const ds4p_tokenizer *tokenizer = ds4p_model_tokenizer(conversation->session.model);
+    const struct integer *limit = &conversation->settings->conversation.limit;
+    ds4p_chat chat = {.size = sizeof chat,
+                      .messages = conversation->messages,
+                      .message_count = conversation->count,
+                      .think = conversation->think};
+    struct turn turn = {.shown = reply_begin(),
+                        .generation = {.is_chat = true,
+                                       .limit = limit->given ? limit->value : -1,
+                                       .sampler = conversation->sampler}};
+    struct generation *generation = &turn.generation;
+    uint32_t context = ds4p_engine_plan(conversation->session.engine)->context;
+    ds4p_token *tokens;
+    ds4p_error error;
+    TRY(outcome_of(ds4p_chat_tokenize(tokenizer, &chat, &tokens, &generation->prompt_tokens, &error),
+                   &error));
+    generation->prompt = tokens;
+    enum outcome outcome =
+        outcome_of(ds4p_reply_open(tokenizer, &chat, on_part, &turn, &generation->reply, &error), &error);
+    if (generation->prompt_tokens >= context) {
+        console_complain("with that message the conversation has %zu tokens, and the context holds "
+                         "%u. Use /undo or /clear, or start again with a higher -c.",
+                         generation->prompt_tokens, context);
+        keep_messages(conversation, conversation->count - 1);
+    } else if (outcome == DONE) {
+        outcome = generate(conversation, &turn);
+    }
+    ds4p_reply_close(generation->reply);
+    buffer_free(&turn.text);
+    ds4p_free(tokens);
+    return outcome;
+}
+
+/* ---- Commands ---- */
+
+static enum outcome show_stats(struct conversation *conversation) {
+    json_t *report;
+    TRY(session_report(&conversation->session, &report));
+    render_page(report, stdout);
+    json_decref(report);
+    return output_flush();
+}
+
+static void change_thinking(struct conversation *conversation, const char *word) {
+    int think = word_index(word, "auto|on|off");
+    uint32_t abilities = ds4p_chat_abilities(ds4p_model_tokenizer(conversation->session.model));
+    if (think < 0)
+        console_complain("/think takes auto, on or off.");
+    else if (think != DS4P_AUTO &&
+             !(abilities & (think == DS4P_ON ? DS4P_CAN_THINK : DS4P_CAN_SKIP_THINKING)))
+        console_complain("this model cannot have thinking %s.", word);
+    else
+        conversation->think = think;
+}
+
+static enum outcome obey(struct conversation *conversation, const char *line) {
+    enum { STATS, UNDO, CLEAR, QUIT, EXIT, THINK, HELP };
+    size_t length = strcspn(line, " "), first = conversation->settings->system != NULL;
+    struct label name = make_label("%.*s", (int)length, line);
+    switch (word_index(name.text, "/stats|/undo|/clear|/quit|/exit|/think|/help")) {
+    case STATS:
+        return show_stats(conversation);
+    case UNDO:
+        if (conversation->count > first) keep_messages(conversation, conversation->count - 2);
+        return DONE;
+    case CLEAR:
+        keep_messages(conversation, first);
+        return DONE;
+    case QUIT:
+    case EXIT:
+        conversation->is_over = true;
+        return DONE;
+    case THINK:
+        change_thinking(conversation, line + length + strspn(line + length, " "));
+        return DONE;
+    case HELP:
+        console_note("%s", help);
+        return DONE;
+    default:
+        console_complain("there is no command %s. See /help; to send it, start with a space.", name.text);
+        return DONE;
+    }
+}
+
+/* A path, or a comment in C, is no command. */
+static bool is_command(const char *line) {
+    size_t length = line[0] == '/' ? 1 + strspn(line + 1, "abcdefghijklmnopqrstuvwxyz") : 0;
+    return length > 1 && (!line[length] || line[length] == ' ');
+}
+
+static enum outcome converse(struct conversation *conversation, struct line_editor *editor) {
+    struct buffer line = {0};
+    enum outcome outcome = DONE;
+    if (editor->editor) console_note("Type a message, or /help. Ctrl-C stops a reply; Ctrl-D quits.\n");
+    while (outcome == DONE && !conversation->is_over && !interrupt_signal()) {
+        if (!line_editor_read(editor, &line))
+            conversation->is_over = !editor->editor || !interrupt_forgive();
+        else if (line.is_out_of_memory)
+            outcome = out_of_memory();
+        else if (line.length > 0)
+            outcome = (is_command(line.bytes) ? obey : answer)(conversation, line.bytes);
+    }
+    buffer_free(&line);
+    return outcome == DONE && interrupt_signal() ? INTERRUPTED : outcome;
+}
+
+static enum outcome prepare(struct conversation *conversation) {
+    const struct settings *settings = conversation->settings;
+    struct session *session = &conversation->session;
+    TRY(session_open_model(session));
+    if (!ds4p_chat_format(ds4p_model_tokenizer(session->model)))
+        return failed("this model has no chat format that ds4-pager knows. Use `ds4-pager run --raw`.");
+    TRY(generation_check_thinking(session, settings->think));
+    if (settings->system) TRY(add_message(conversation, DS4P_ROLE_SYSTEM, settings->system));
+    ds4p_sampler_options sampling = sampling_choose(&settings->sampling, session->model);
+    ds4p_error error;
+    TRY(outcome_of(ds4p_sampler_open(ds4p_model_describe(session->model)->vocabulary, &sampling,
+                                     &conversation->sampler, &error),
+                   &error));
+    return generation_load(session, &settings->conversation);
+}
+
+static enum outcome chat(const void *parsed) {
+    const struct settings *settings = parsed;
+    TRY(model_source_check(&settings->session.model));
+    TRY(file_check_output("--stats-json", settings->session.stats_json, NULL));
+    struct conversation conversation = {
+        .settings = settings, .session.settings = &settings->session, .think = settings->think};
+    struct line_editor editor = {0};
+    enum outcome outcome = prepare(&conversation);
+    if (outcome == DONE) outcome = line_editor_open(&editor, !settings->no_history);
+    if (outcome == DONE) outcome = converse(&conversation, &editor);
+    line_editor_close(&editor);
+    keep_messages(&conversation, 0);
+    free(conversation.messages);
+    ds4p_sampler_close(conversation.sampler);
+    return session_finish(&conversation.session, outcome,
+                          json_pack("{ss ss}", "command", "chat", "stop", session_stop_reason(outcome)));
+}
+
+const struct command chat_command = {
+    .name = "chat",
+    .summary = "Hold a conversation in the terminal",
+    .usage = "-m MODEL [options]",
+    .groups = groups,
+    .settings_size = sizeof(struct settings),
+    .run = chat,
+};

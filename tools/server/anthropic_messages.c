@@ -1,0 +1,246 @@
+/* Anthropic's /v1/messages. */
+#include "tools/server/exchange.h"
+#include "tools/server/fields.h"
+#include "tools/server/settings.h"
+
+#include <string.h>
+
+/* ---- Requests ---- */
+
+/* Claude Code starts with a block for billing. It changes with every request, so that no prefix
+ * could be reused. */
+static void read_system(struct request *request) {
+    static const char billing[] = "x-anthropic-billing-header:";
+    json_t *blocks = field(request->body, "system");
+    const char *first = json_string_value(field(json_array_get(blocks, 0), "text"));
+    if (first && strncmp(first, billing, strlen(billing)) == 0) json_array_remove(blocks, 0);
+    json_t *text = field_content(request, request->body, "system");
+    if (json_string_length(text) > 0) request_add_message(request, DS4P_ROLE_SYSTEM, json_incref(text));
+    json_decref(text);
+}
+
+static void read_reply_block(struct request *request, const json_t *block) {
+    enum { TEXT, THINKING, REDACTED, TOOL_USE };
+    json_t *reply = request_last_reply(request);
+    int type = field_choice(request, block, "type", "text|thinking|redacted_thinking|tool_use");
+    if (type == TEXT || type == THINKING) {
+        const char *text = field_required_text(request, block, type == TEXT ? "text" : "thinking");
+        request_extend(request, reply, type == TEXT ? "content" : "reasoning", json_string(text));
+    } else if (type == TOOL_USE) {
+        json_t *input = json_text_of(request, field_object(request, block, "input"));
+        request_add_call(request, reply, field_text(request, block, "id"),
+                         field_required_text(request, block, "name"), json_string_value(input));
+        json_decref(input);
+    }
+}
+
+/* `turn` is the message that takes text, once there is one. */
+static void read_question_block(struct request *request, const json_t *block, ds4p_role role,
+                                json_t **turn) {
+    enum { TEXT, TOOL_RESULT };
+    int type = field_choice(request, block, "type", "text|tool_result");
+    if (type == TEXT) {
+        if (!*turn) *turn = request_add_message(request, role, NULL);
+        request_extend(request, *turn, "content",
+                       json_string(field_required_text(request, block, "text")));
+    } else if (type == TOOL_RESULT) {
+        request_add_result(request, field_text(request, block, "tool_use_id"),
+                           field_content(request, block, "content"));
+        *turn = NULL;
+    }
+}
+
+static void read_message(struct request *request, const json_t *message) {
+    field_required_text(request, message, "role");
+    int role = field_choice(request, message, "role", "user|assistant|system"); /* a ds4p_role */
+    json_t *content = field(message, "content"), *turn = NULL;
+    if (!content) reject(request, "content", "a message has no `content`.");
+    json_t *blocks = json_is_string(content) ? json_pack("[{ss sO}]", "type", "text", "text", content)
+                                             : json_incref(field_list(request, message, "content"));
+    for (size_t i = 0; role >= 0 && i < json_array_size(blocks); i++) {
+        field_required_text(request, json_array_get(blocks, i), "type");
+        if (role == DS4P_ROLE_ASSISTANT)
+            read_reply_block(request, json_array_get(blocks, i));
+        else
+            read_question_block(request, json_array_get(blocks, i), role, &turn);
+    }
+    json_decref(blocks);
+    request->chat.continues = role == DS4P_ROLE_ASSISTANT;
+}
+
+static void read_tools(struct request *request) {
+    enum { NAMED = DS4P_TOOLS_REQUIRED + 1 };
+    const json_t *tools = field_list(request, request->body, "tools");
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const char *type = field_text(request, json_array_get(tools, i), "type");
+        if (type && !is_one_of(type, "custom"))
+            reject(request, "tools",
+                   "`tools` has the type \"%.64s\". Only tools with an input_schema are supported.", type);
+        request_add_tool(request, json_array_get(tools, i), "input_schema");
+    }
+    const json_t *choice = field_object(request, request->body, "tool_choice");
+    if (!choice) return;
+    field_required_text(request, choice, "type");
+    int type = field_choice(request, choice, "type", "auto|none|any|tool");
+    request->chat.tool_choice = type == NAMED ? DS4P_TOOLS_REQUIRED : type;
+    if (type == NAMED) request->chat.tool_name = field_required_text(request, choice, "name");
+    request->chat.one_call = field_flag(request, choice, "disable_parallel_tool_use", false);
+}
+
+static void read_request(struct request *request) {
+    read_common_fields(request, "messages|system|max_tokens|stop_sequences|tools|tool_choice|"
+                                "thinking|output_config|output_format");
+    const json_t *body = request->body, *messages = field_list(request, body, "messages");
+    if (json_array_size(messages) == 0)
+        reject(request, "messages", "`messages` must have at least one message.");
+    read_system(request);
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        read_message(request, json_array_get(messages, i));
+    read_limit(request, "max_tokens");
+    read_stops(request, "stop_sequences");
+    read_tools(request);
+
+    /* In this API, a model thinks only when asked to. */
+    uint32_t abilities = ds4p_chat_abilities(ds4p_model_tokenizer(request->offer->model));
+    if (abilities & DS4P_CAN_SKIP_THINKING && (request->chat.think == DS4P_AUTO || request->chat.continues))
+        request->chat.think = DS4P_OFF;
+    read_thinking(request);
+    const json_t *output = field_object(request, body, "output_config");
+    read_effort(request, output, "effort", false);
+    read_format(request, body, "output_format");
+    read_format(request, output, "format");
+}
+
+/* ---- Answers ---- */
+
+static json_t *error_of(const struct refusal *refusal) {
+    static const struct {
+        unsigned status;
+        const char *type;
+    } types[] = {{HTTP_UNAUTHORIZED, "authentication_error"}, {HTTP_FORBIDDEN, "permission_error"},
+                 {HTTP_NOT_FOUND, "not_found_error"},         {HTTP_TOO_LARGE, "request_too_large"},
+                 {HTTP_TOO_MANY, "rate_limit_error"}};
+    const char *type = refusal->status >= HTTP_FAILED ? "api_error" : "invalid_request_error";
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
+        if (types[i].status == refusal->status) type = types[i].type;
+    return json_pack("{ss s{ss so}}", "type", "error", "error", "type", type, "message",
+                     lenient_string(refusal->message));
+}
+
+/* Nothing checks a signature, but some clients drop thinking that has none. */
+static const char signature[] = "ds4-pager";
+
+/* A block as it starts, empty, or else whole. */
+static json_t *block_of(const struct exchange *exchange, const struct block *block, size_t index,
+                        bool is_whole) {
+    if (block->kind == DS4P_PART_CALL)
+        return json_pack("{ss ss ss so}", "type", "tool_use", "id",
+                         exchange_block_id(exchange, "toolu_", index).text, "name", block->name,
+                         "input",
+                         json_loads(is_whole ? buffer_text(&block->text) : "{}", JSON_ALLOW_NUL, NULL));
+    json_t *text = is_whole ? block_text(block) : json_string("");
+    if (block->kind == DS4P_PART_TEXT) return json_pack("{ss so}", "type", "text", "text", text);
+    return json_pack("{ss so ss}", "type", "thinking", "thinking", text, "signature",
+                     is_whole ? signature : "");
+}
+
+static json_t *usage_of(size_t prompt, size_t reused, size_t generated) {
+    return json_pack("{sI sI si sI}", "input_tokens", (json_int_t)(prompt - reused),
+                     "cache_read_input_tokens", (json_int_t)reused, "cache_creation_input_tokens", 0,
+                     "output_tokens", (json_int_t)generated);
+}
+
+static json_t *final_usage(const struct generation *generation) {
+    return usage_of(generation->prompt_tokens, generation->reused_tokens, generation->generated_tokens);
+}
+
+static json_t *stop_of(const struct job *job) {
+    static const char *const reasons[] = {[ENDING_REPLY] = "end_turn",
+                                          [ENDING_LIMIT] = "max_tokens",
+                                          [ENDING_CONTEXT] = "model_context_window_exceeded",
+                                          [ENDING_STOPPED] = "stop_sequence"};
+    enum ending ending = job->generation.ending;
+    return json_pack("{ss ss?}", "stop_reason",
+                     ending == ENDING_REPLY && job_made_calls(job) ? "tool_use" : reasons[ending],
+                     "stop_sequence", job->stop);
+}
+
+static json_t *empty_message(const struct exchange *exchange) {
+    return json_pack("{ss ss ss ss s[] sn sn so}", "id", exchange_id(exchange, "msg_").text, "type",
+                     "message", "role", "assistant", "model", exchange->request.offer->model_id,
+                     "content", "stop_reason", "stop_sequence", "usage",
+                     usage_of(exchange->job.generation.prompt_tokens, 0, 0));
+}
+
+static json_t *whole_message(const struct exchange *exchange) {
+    json_t *message = empty_message(exchange), *content = field(message, "content");
+    for (const struct block *block = exchange->job.blocks; block; block = block->next)
+        json_array_append_new(content, block_of(exchange, block, json_array_size(content), true));
+    json_object_update_new(message, stop_of(&exchange->job));
+    json_object_set_new(message, "usage", final_usage(&exchange->job.generation));
+    return message;
+}
+
+static void send_event(struct exchange *exchange, json_t *event) {
+    exchange_send(exchange, json_string_value(field(event, "type")), event);
+}
+
+static void send_for_block(struct exchange *exchange, const char *type, const char *key,
+                           json_t *value) {
+    send_event(exchange, json_pack("{ss sI so*}", "type", type, "index",
+                                   (json_int_t)exchange->block_index, key, value));
+}
+
+static void begin(struct exchange *exchange) {
+    send_event(exchange,
+               json_pack("{ss so}", "type", "message_start", "message", empty_message(exchange)));
+}
+
+static void open_block(struct exchange *exchange, const struct block *block) {
+    send_for_block(exchange, "content_block_start", "content_block",
+                   block_of(exchange, block, exchange->block_index, false));
+}
+
+static void extend_block(struct exchange *exchange, const struct block *block, json_t *text) {
+    static const char *const names[][2] = {[DS4P_PART_TEXT] = {"text_delta", "text"},
+                                           [DS4P_PART_REASONING] = {"thinking_delta", "thinking"},
+                                           [DS4P_PART_CALL] = {"input_json_delta", "partial_json"}};
+    send_for_block(exchange, "content_block_delta", "delta",
+                   json_pack("{ss so}", "type", names[block->kind][0], names[block->kind][1], text));
+}
+
+static void close_block(struct exchange *exchange, const struct block *block) {
+    if (block->kind == DS4P_PART_REASONING)
+        send_for_block(exchange, "content_block_delta", "delta",
+                       json_pack("{ss ss}", "type", "signature_delta", "signature", signature));
+    send_for_block(exchange, "content_block_stop", "", NULL);
+}
+
+static void end(struct exchange *exchange) {
+    send_event(exchange, json_pack("{ss so so}", "type", "message_delta", "delta",
+                                   stop_of(&exchange->job), "usage",
+                                   final_usage(&exchange->job.generation)));
+    send_event(exchange, json_pack("{ss}", "type", "message_stop"));
+}
+
+static void fail(struct exchange *exchange) {
+    send_event(exchange, error_of(&exchange->job.failure));
+}
+
+static json_t *count(size_t tokens) {
+    return json_pack("{sI}", "input_tokens", (json_int_t)tokens);
+}
+
+const struct protocol messages_protocol = {
+    .read = read_request,
+    .error = error_of,
+    .answer = whole_message,
+    .begin = begin,
+    .open = open_block,
+    .extend = extend_block,
+    .close = close_block,
+    .end = end,
+    .fail = fail,
+    .keep_alive = "event: ping\ndata: {\"type\":\"ping\"}\n\n",
+    .count = count,
+};

@@ -1,0 +1,138 @@
+#include "tools/server/documents.h"
+
+#include "tools/report/render.h"
+#include "tools/server/exchange.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+enum { HTTP_OK = 200 };
+
+struct document json_document(unsigned status, json_t *json) {
+    struct document document = {.status = status, .type = "application/json"};
+    char *text = json_dumps(json, JSON_COMPACT);
+    if (text) buffer_add_text(&document.body, text);
+    free(text);
+    json_decref(json);
+    return document;
+}
+
+struct document page_document(struct server *server) {
+    static const unsigned char page[] = {
+#include "page_bytes.h"
+    };
+    (void)server;
+    struct document document = {.status = HTTP_OK, .type = "text/html; charset=utf-8"};
+    buffer_add(&document.body, (const char *)page, sizeof page);
+    return document;
+}
+
+/* It needs no key, so the cause, which may name files, is left to /stats. */
+struct document health_document(struct server *server) {
+    struct refusal closure;
+    queue_state(&server->queue, &closure);
+    if (!closure.status) return json_document(HTTP_OK, json_pack("{ss}", "status", "ok"));
+    const char *cause = server->access.api_key ? "the engine has stopped." : closure.message;
+    return json_document(closure.status,
+                         json_pack("{ss so}", "status", "failed", "error", lenient_string(cause)));
+}
+
+static json_t *make_report(struct server *server) {
+    json_t *report;
+    if (session_report(server->queue.session, &report) != DONE) return NULL;
+    struct refusal closure;
+    struct queue_counters counters = queue_state(&server->queue, &closure);
+    // clang-format off
+    json_object_set_new(report, "server", json_pack("{so? sI sI s{sI sI sI sI} s{sI sI sI}}",
+        "error", closure.status ? lenient_string(closure.message) : NULL,
+        "waiting", (json_int_t)counters.waiting,
+        "running", (json_int_t)counters.running,
+        "requests",
+            "completed", (json_int_t)counters.completed,
+            "cancelled", (json_int_t)counters.cancelled,
+            "failed", (json_int_t)counters.failed,
+            "turned_away", (json_int_t)counters.turned_away,
+        "tokens",
+            "prompt", (json_int_t)counters.prompt_tokens,
+            "reused", (json_int_t)counters.reused_tokens,
+            "generated", (json_int_t)counters.generated_tokens));
+    // clang-format on
+    return report;
+}
+
+struct document stats_document(struct server *server) {
+    return json_document(HTTP_OK, make_report(server));
+}
+
+static void print_gauge(FILE *out, const char *name, const char *help, json_int_t value) {
+    fprintf(out, "# HELP ds4p_server_%s %s\n# TYPE ds4p_server_%s gauge\n", name, help, name);
+    fprintf(out, "ds4p_server_%s %" JSON_INTEGER_FORMAT "\n", name, value);
+}
+
+static void print_counters(FILE *out, const json_t *server, const char *name, const char *label,
+                           const char *help) {
+    fprintf(out, "# HELP ds4p_server_%s_total %s\n# TYPE ds4p_server_%s_total counter\n", name, help,
+            name);
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_object_get(server, name), key, value) {
+        fprintf(out, "ds4p_server_%s_total{%s=\"%s\"} %" JSON_INTEGER_FORMAT "\n", name, label, key,
+                json_integer_value(value));
+    }
+}
+
+static void print_metrics(const json_t *report, FILE *out) {
+    const json_t *server = json_object_get(report, "server");
+    render_prometheus(report, out);
+    print_gauge(out, "healthy", "Whether the engine takes requests.",
+                json_is_null(json_object_get(server, "error")));
+    print_gauge(out, "waiting", "Requests in the queue.",
+                json_integer_value(json_object_get(server, "waiting")));
+    print_gauge(out, "running", "Requests that the engine is working on.",
+                json_integer_value(json_object_get(server, "running")));
+    print_counters(out, server, "requests", "outcome", "Requests that reached the queue.");
+    print_counters(out, server, "tokens", "kind", "Tokens of requests; prompt includes reused.");
+}
+
+struct document metrics_document(struct server *server) {
+    struct document document = {.status = HTTP_OK, .type = "text/plain; version=0.0.4; charset=utf-8"};
+    json_t *report = make_report(server);
+    FILE *out = report ? open_memstream(&document.body.bytes, &document.body.length) : NULL;
+    if (out) {
+        print_metrics(report, out);
+        document.body.is_out_of_memory = fclose(out) != 0;
+    }
+    json_decref(report);
+    return document;
+}
+
+/* With the keys of both OpenAI and Anthropic. */
+static json_t *describe_model(const struct offer *offer) {
+    char date[32];
+    struct tm started;
+    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){offer->started}, &started));
+    // clang-format off
+    return json_pack("{ss ss ss sI ss ss so ss si si}",
+        "id", offer->model_id,
+        "object", "model",
+        "type", "model",
+        "created", (json_int_t)offer->started,
+        "created_at", date,
+        "owned_by", "ds4-pager",
+        "display_name", lenient_string(ds4p_model_describe(offer->model)->name),
+        "lifecycle", "active",
+        "context_length", offer->context,
+        "max_input_tokens", offer->context - 1);
+    // clang-format on
+}
+
+struct document model_document(struct server *server) {
+    return json_document(HTTP_OK, describe_model(&server->offer));
+}
+
+struct document models_document(struct server *server) {
+    const char *id = server->offer.model_id;
+    return json_document(HTTP_OK, json_pack("{ss s[o] sb ss ss}", "object", "list", "data",
+                                            describe_model(&server->offer), "has_more", false,
+                                            "first_id", id, "last_id", id));
+}

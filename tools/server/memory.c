@@ -1,0 +1,32 @@
+#include "tools/server/memory.h"
+
+void memory_init(struct memory *memory) {
+    pthread_mutex_init(&memory->lock, NULL);
+    memory->conversations = json_object();
+}
+
+void memory_destroy(struct memory *memory) {
+    json_decref(memory->conversations);
+    pthread_mutex_destroy(&memory->lock);
+}
+
+/* Conversations are kept as text, so that threads share no JSON. */
+void memory_keep(struct memory *memory, const char *id, json_t *items) {
+    char *text = json_dumps(items, JSON_COMPACT);
+    json_decref(items);
+    pthread_mutex_lock(&memory->lock);
+    json_t *all = memory->conversations;
+    json_object_set_new(all, id, json_string_nocheck(text));
+    if (json_object_size(all) > REMEMBERED_RESPONSES)
+        json_object_del(all, json_object_iter_key(json_object_iter(all)));
+    pthread_mutex_unlock(&memory->lock);
+    free(text);
+}
+
+json_t *memory_recall(struct memory *memory, const char *id) {
+    pthread_mutex_lock(&memory->lock);
+    const char *text = json_string_value(json_object_get(memory->conversations, id));
+    json_t *items = text ? json_loads(text, JSON_ALLOW_NUL, NULL) : NULL;
+    pthread_mutex_unlock(&memory->lock);
+    return items;
+}

@@ -1,0 +1,20 @@
+/* The conversations of the latest responses, for `previous_response_id`. Any thread may use it. */
+#pragma once
+
+#include <jansson.h>
+#include <pthread.h>
+
+enum { REMEMBERED_RESPONSES = 64 };
+
+struct memory {
+    pthread_mutex_t lock;
+    json_t *conversations; /* by id, the oldest first */
+};
+
+void memory_init(struct memory *memory);
+void memory_destroy(struct memory *memory);
+
+/* Takes the reference to `items`. */
+void memory_keep(struct memory *memory, const char *id, json_t *items);
+/* A new reference, or NULL. */
+json_t *memory_recall(struct memory *memory, const char *id);

@@ -1,0 +1,140 @@
+#include "tools/server/queue.h"
+
+#include "tools/interrupt.h"
+#include "tools/server/waiting.h"
+
+static const double signal_poll_s = 0.1;
+
+void queue_init(struct queue *queue, struct session *session, uint64_t limit) {
+    *queue = (struct queue){.session = session, .limit = limit};
+    pthread_mutex_init(&queue->lock, NULL);
+    waiting_init(&queue->changed);
+}
+
+void queue_destroy(struct queue *queue) {
+    pthread_cond_destroy(&queue->changed);
+    pthread_mutex_destroy(&queue->lock);
+}
+
+/* Where `job` is linked, or else the end of the list. */
+static struct job **link_to(struct queue *queue, const struct job *job) {
+    struct job **link = &queue->first;
+    while (*link && *link != job) link = &(*link)->next;
+    return link;
+}
+
+static struct job *unlink_job(struct queue *queue, struct job **link) {
+    struct job *job = *link;
+    *link = job->next;
+    queue->counters.waiting--;
+    return job;
+}
+
+void queue_submit(struct queue *queue, struct job *job) {
+    struct refusal *refusal = &job->request->refusal;
+    pthread_mutex_lock(&queue->lock);
+    if (queue->closure.status) {
+        *refusal = queue->closure;
+    } else if (queue->counters.waiting + queue->counters.running > queue->limit) {
+        refuse(refusal, HTTP_TOO_MANY, NULL,
+               "the queue is full. Try again shortly, or raise the server's --queue.");
+        queue->counters.turned_away++;
+    } else {
+        *link_to(queue, NULL) = job;
+        queue->counters.waiting++;
+        pthread_cond_broadcast(&queue->changed);
+    }
+    pthread_mutex_unlock(&queue->lock);
+}
+
+void queue_withdraw(struct queue *queue, struct job *job) {
+    pthread_mutex_lock(&queue->lock);
+    struct job **link = link_to(queue, job);
+    if (*link) {
+        unlink_job(queue, link);
+        queue->counters.cancelled++;
+    }
+    while (queue->running == job) {
+        queue->session->is_cancelled = true;
+        pthread_cond_wait(&queue->changed, &queue->lock);
+    }
+    pthread_mutex_unlock(&queue->lock);
+}
+
+struct queue_counters queue_state(struct queue *queue, struct refusal *closure) {
+    pthread_mutex_lock(&queue->lock);
+    struct queue_counters counters = queue->counters;
+    *closure = queue->closure;
+    pthread_mutex_unlock(&queue->lock);
+    return counters;
+}
+
+static void fail_waiting(struct queue *queue) {
+    while (queue->first) {
+        struct job *job = unlink_job(queue, &queue->first);
+        job->failure = queue->closure;
+        queue->counters.failed++;
+        job_finish(job);
+    }
+}
+
+static void log_job(const struct job *job) {
+    static const char *const endings[] = {
+        [ENDING_REPLY] = "",         [ENDING_LIMIT] = "; token limit", [ENDING_CONTEXT] = "; context full",
+        [ENDING_STOPPED] = "",       [ENDING_CANCELLED] = "; cancelled", [ENDING_ERROR] = "; failed",
+        [ENDING_FAULT] = "; failed"};
+    const struct generation *generation = &job->generation;
+    generation_print(generation, make_label("%s: ", job->route).text, endings[generation->ending]);
+    if (generation->ending >= ENDING_ERROR) console_complain("%s", generation->error.message);
+}
+
+static void count_job(struct queue_counters *counters, const struct job *job) {
+    const struct generation *generation = &job->generation;
+    if (generation->ending == ENDING_CANCELLED)
+        counters->cancelled++;
+    else if (job->failure.status)
+        counters->failed++;
+    else
+        counters->completed++;
+    counters->prompt_tokens += generation->prompt_tokens;
+    counters->reused_tokens += generation->reused_tokens;
+    counters->generated_tokens += generation->generated_tokens;
+}
+
+/* Called with the lock held, which it drops meanwhile. */
+static void run_first(struct queue *queue) {
+    struct job *job = queue->running = unlink_job(queue, &queue->first);
+    queue->counters.running = 1;
+    queue->session->is_cancelled = false;
+    pthread_mutex_unlock(&queue->lock);
+    job_run(job, queue->session);
+    log_job(job);
+    pthread_mutex_lock(&queue->lock);
+
+    count_job(&queue->counters, job);
+    if (job->generation.ending == ENDING_FAULT) {
+        refuse(&queue->closure, HTTP_UNAVAILABLE, NULL,
+               "the engine has failed, and the server must be restarted: %s",
+               job->generation.error.message);
+        fail_waiting(queue);
+    }
+    job_finish(job);
+    queue->running = NULL;
+    queue->counters.running = 0;
+    pthread_cond_broadcast(&queue->changed);
+}
+
+enum outcome queue_serve(struct queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    while (!interrupt_signal()) {
+        if (queue->first)
+            run_first(queue);
+        else
+            waiting_wait(&queue->changed, &queue->lock, signal_poll_s);
+    }
+    enum outcome outcome = queue->closure.status ? FAILED : DONE;
+    refuse(&queue->closure, HTTP_UNAVAILABLE, NULL, "the server is stopping.");
+    fail_waiting(queue);
+    pthread_mutex_unlock(&queue->lock);
+    return outcome;
+}

@@ -1,0 +1,35 @@
+/* Jobs waiting for the engine, which takes one at a time in order of arrival. */
+#pragma once
+
+#include "tools/server/job.h"
+
+struct queue_counters {
+    uint64_t waiting, running;
+    uint64_t completed, cancelled, failed, turned_away;
+    uint64_t prompt_tokens, reused_tokens, generated_tokens;
+};
+
+struct queue {
+    struct session *session;
+    uint64_t limit; /* of those waiting */
+
+    pthread_mutex_t lock; /* for the rest; taken before a job's */
+    pthread_cond_t changed;
+    struct job *first, *running;
+    struct queue_counters counters;
+    struct refusal closure; /* why no more jobs are taken */
+};
+
+void queue_init(struct queue *queue, struct session *session, uint64_t limit);
+void queue_destroy(struct queue *queue);
+
+/* Runs jobs on this thread until a signal comes, then fails those that are left. */
+enum outcome queue_serve(struct queue *queue);
+
+/* Refuses the job's request if the queue is full or closed. */
+void queue_submit(struct queue *queue, struct job *job);
+/* Cancels a submitted job unless it has finished, and returns once the engine is done with it. */
+void queue_withdraw(struct queue *queue, struct job *job);
+
+/* `closure` has no status while the engine is sound. */
+struct queue_counters queue_state(struct queue *queue, struct refusal *closure);

@@ -1,0 +1,155 @@
+#include "tools/server/request.h"
+
+#include "tools/server/fields.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Results are put in order for replies with this many calls at most. */
+enum { MOST_CALLS = 128 };
+
+void refuse(struct refusal *refusal, unsigned status, const char *field, const char *format, ...) {
+    if (refusal->status) return;
+    refusal->status = status;
+    snprintf(refusal->field, sizeof refusal->field, "%s", field ? field : "");
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(refusal->message, sizeof refusal->message, format, arguments);
+    va_end(arguments);
+}
+
+void refuse_for_memory(struct refusal *refusal) {
+    refuse(refusal, HTTP_FAILED, NULL, "the server is out of memory. Lower its --ram.");
+}
+
+/* The value of the \u escape at `at`, or -1. */
+static long escaped_unit(const char *at, const char *end) {
+    char digits[5] = "";
+    if (end - at < 6 || at[0] != '\\' || at[1] != 'u') return -1;
+    memcpy(digits, at + 2, 4);
+    return strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtol(digits, NULL, 16) : -1;
+}
+
+/* A tool's output may hold a NUL, and clients cut strings between surrogates. Refusing either would
+ * end the conversation for good, so each becomes U+FFFD. */
+static void mend_escapes(char *text, size_t length) {
+    const char *end = text + length;
+    for (char *at = text; at < end && (at = memchr(at, '\\', end - at)); at += at + 1 < end ? 2 : 1) {
+        long unit = escaped_unit(at, end);
+        if (unit >> 10 == 0xd800 >> 10 && escaped_unit(at + 6, end) >> 10 == 0xdc00 >> 10)
+            at += 6;
+        else if (unit == 0 || (unit >= 0xd800 && unit <= 0xdfff))
+            memcpy(at + 2, (char[]){'f', 'f', 'f', 'd'}, 4);
+    }
+}
+
+void request_open(struct request *request, const struct offer *offer, char *text, size_t length) {
+    *request = (struct request){.offer = offer,
+                                .messages = json_array(),
+                                .tools = json_array(),
+                                .stops = json_array(),
+                                .chat = {.size = sizeof request->chat, .think = offer->think},
+                                .sampling = sampling_choose(&offer->sampling, offer->model),
+                                .limit = offer->limit};
+    if (!request->messages || !request->tools || !request->stops) refuse_for_memory(&request->refusal);
+    json_error_t error = {.text = "it is empty"};
+    if (length > 0) {
+        mend_escapes(text, length);
+        request->body = json_loadb(text, length, 0, &error);
+    }
+    if (!request->body)
+        reject(request, NULL, "the body is not valid JSON: %s, at byte %d.", error.text,
+               error.position);
+    else if (!json_is_object(request->body))
+        reject(request, NULL, "the body must be a JSON object.");
+}
+
+void request_close(struct request *request) {
+    json_decref(request->body);
+    json_decref(request->messages);
+    json_decref(request->tools);
+    json_decref(request->stops);
+    json_decref(request->schema);
+    free((void *)request->sampling.biases);
+}
+
+static json_t *append(struct request *request, json_t *list, json_t *item) {
+    if (json_array_append_new(list, item) == 0) return item;
+    refuse_for_memory(&request->refusal);
+    return NULL;
+}
+
+static json_t *last_if(const struct request *request, ds4p_role role) {
+    json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
+    return last && json_integer_value(json_object_get(last, "role")) == role ? last : NULL;
+}
+
+void request_extend(struct request *request, json_t *message, const char *key, json_t *text) {
+    const json_t *before = json_object_get(message, key);
+    if (text && json_string_length(before) > 0) {
+        json_t *joined = json_pack("s++", json_string_value(before),
+                                   json_string_length(text) ? "\n\n" : "", json_string_value(text));
+        json_decref(text);
+        if (!(text = joined)) refuse_for_memory(&request->refusal);
+    }
+    if (text && json_object_set_new(message, key, text) != 0) refuse_for_memory(&request->refusal);
+}
+
+json_t *request_add_message(struct request *request, ds4p_role role, json_t *content) {
+    /* Most formats have room for one system message, at the start. */
+    json_t *message = role == DS4P_ROLE_SYSTEM && json_array_size(request->messages) == 1
+                          ? last_if(request, role)
+                          : NULL;
+    if (!message) message = append(request, request->messages, json_pack("{si}", "role", role));
+    request_extend(request, message, "content", content);
+    return message;
+}
+
+json_t *request_last_reply(struct request *request) {
+    json_t *last = last_if(request, DS4P_ROLE_ASSISTANT);
+    return last ? last : request_add_message(request, DS4P_ROLE_ASSISTANT, NULL);
+}
+
+void request_add_call(struct request *request, json_t *message, const char *id, const char *name,
+                      const char *arguments) {
+    if (!json_object_get(message, "calls")) json_object_set_new(message, "calls", json_array());
+    append(request, json_object_get(message, "calls"),
+           json_pack("{ss* ss* ss*}", "id", id, "name", name, "arguments", arguments));
+}
+
+static size_t call_index(const json_t *calls, const json_t *result) {
+    size_t index = 0;
+    while (index < json_array_size(calls) &&
+           !json_equal(json_object_get(json_array_get(calls, index), "id"),
+                       json_object_get(result, "call_id")))
+        index++;
+    return index;
+}
+
+/* Prompts have no ids, so a result must take the place of its call. */
+void request_add_result(struct request *request, const char *call_id, json_t *content) {
+    json_t *messages = request->messages;
+    json_t *result = json_pack("{si so* ss*}", "role", DS4P_ROLE_TOOL, "content", content, "call_id",
+                               call_id);
+    size_t place = json_array_size(messages), first = place;
+    while (first > 0 && place - first <= MOST_CALLS &&
+           json_integer_value(json_object_get(json_array_get(messages, first - 1), "role")) ==
+               DS4P_ROLE_TOOL)
+        first--;
+    const json_t *calls = json_object_get(json_array_get(messages, first - 1), "calls");
+    size_t index = json_array_size(calls) <= MOST_CALLS ? call_index(calls, result) : SIZE_MAX;
+    while (place > first && index != SIZE_MAX &&
+           call_index(calls, json_array_get(messages, place - 1)) > index)
+        place--;
+    if (json_array_insert_new(messages, place, result) != 0) refuse_for_memory(&request->refusal);
+}
+
+void request_add_tool(struct request *request, const json_t *tool, const char *schema_key) {
+    const char *name = field_required_text(request, tool, "name");
+    const char *description = field_text(request, tool, "description");
+    json_t *parameters = json_text_of(request, field_object(request, tool, schema_key));
+    append(request, request->tools,
+           json_pack("{ss* ss* so* sb}", "name", name, "description", description, "parameters",
+                     parameters, "strict", field_flag(request, tool, "strict", false)));
+}

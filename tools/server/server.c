@@ -1,0 +1,284 @@
+#include "tools/server/server.h"
+
+#include "tools/server/documents.h"
+#include "tools/server/exchange.h"
+
+#include <microhttpd.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    SPARE_CONNECTIONS = 256, /* beyond the queue */
+    IDLE_SECONDS = 120,
+    LEAST_BODY_BYTES = 4 << 20,
+    BODY_BYTES_PER_TOKEN = 32,
+    STREAM_BLOCK_BYTES = 16 << 10,
+};
+
+static const double hang_up_poll_s = 0.05, farewell_s = 1;
+
+/* A route has a document, or else a protocol. */
+static const struct route {
+    const char *path; /* a final * stands for anything */
+    document_maker *document;
+    const struct protocol *protocol;
+    bool only_counts, needs_no_key;
+} routes[] = {
+    {"/", .document = page_document, .needs_no_key = true},
+    {"/health", .document = health_document, .needs_no_key = true},
+    {"/stats", .document = stats_document},
+    {"/metrics", .document = metrics_document},
+    {"/v1/models", .document = models_document},
+    {"/v1/models/*", .document = model_document},
+    {"/v1/chat/completions", .protocol = &chat_protocol},
+    {"/v1/completions", .protocol = &completions_protocol},
+    {"/v1/responses", .protocol = &responses_protocol},
+    {"/v1/responses/input_tokens", .protocol = &responses_protocol, .only_counts = true},
+    {"/v1/messages", .protocol = &messages_protocol},
+    {"/v1/messages/count_tokens", .protocol = &messages_protocol, .only_counts = true},
+};
+
+/* One HTTP request, from its headers until its answer has gone or its client has. */
+struct visit {
+    struct server *server;
+    struct MHD_Connection *connection;
+    const struct route *route;
+    bool is_preflight;
+    struct refusal refusal;
+    struct buffer body;
+    struct exchange *exchange;
+};
+
+static const char *header(const struct visit *visit, const char *name) {
+    return MHD_lookup_connection_value(visit->connection, MHD_HEADER_KIND, name);
+}
+
+/* ---- Answering ---- */
+
+static enum MHD_Result respond(struct visit *visit, unsigned status, const char *type,
+                               struct MHD_Response *response) {
+    if (!response) return MHD_NO;
+    const char *origin = header(visit, "Origin");
+    bool shares = access_lists_origin(&visit->server->access, origin);
+    const char *const headers[][2] = {
+        {"Content-Type", type},
+        {"Cache-Control", "no-store"},
+        {"X-Content-Type-Options", "nosniff"},
+        {"X-Accel-Buffering", "no"}, /* or nginx would hold events back */
+        {"Content-Security-Policy",
+         visit->route && visit->route->document == page_document
+             ? "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+               "img-src data:; connect-src 'self'; frame-ancestors 'none'"
+             : NULL},
+        {"Retry-After", status == HTTP_TOO_MANY ? "5" : NULL},
+        /* The official clients would otherwise try again, in vain. */
+        {"X-Should-Retry", status >= HTTP_FAILED ? "false" : NULL},
+        {"Access-Control-Allow-Origin", shares ? origin : NULL},
+        {"Access-Control-Allow-Methods", shares ? "GET, POST" : NULL},
+        {"Access-Control-Allow-Headers",
+         shares ? header(visit, "Access-Control-Request-Headers") : NULL},
+    };
+    for (size_t i = 0; i < sizeof headers / sizeof *headers; i++)
+        if (headers[i][1]) MHD_add_response_header(response, headers[i][0], headers[i][1]);
+    enum MHD_Result result = MHD_queue_response(visit->connection, status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result send_document(struct visit *visit, struct document document) {
+    struct MHD_Response *response =
+        document.body.bytes && !document.body.is_out_of_memory
+            ? MHD_create_response_from_buffer(document.body.length, document.body.bytes,
+                                              MHD_RESPMEM_MUST_COPY)
+            : NULL;
+    buffer_free(&document.body);
+    return respond(visit, document.status, document.type, response);
+}
+
+static enum MHD_Result send_refusal(struct visit *visit, const struct refusal *refusal) {
+    const struct protocol *protocol = visit->route ? visit->route->protocol : NULL;
+    if (!protocol) protocol = header(visit, "anthropic-version") ? &messages_protocol : &chat_protocol;
+    return send_document(visit, json_document(refusal->status, protocol->error(refusal)));
+}
+
+/* libmicrohttpd notices only when it next writes. */
+static bool has_hung_up(const struct visit *visit) {
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(visit->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+    struct pollfd socket = {.fd = info ? info->connect_fd : -1, .events = POLLRDHUP};
+    return poll(&socket, 1, 0) > 0;
+}
+
+static enum MHD_Result send_whole_answer(struct visit *visit) {
+    struct job *job = &visit->exchange->job;
+    /* The wait is ours, and does not count as the client's idleness. */
+    MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    pthread_mutex_lock(&job->lock);
+    while (!job->is_finished && !has_hung_up(visit)) job_await(job, hang_up_poll_s);
+    bool is_finished = job->is_finished;
+    pthread_mutex_unlock(&job->lock);
+    MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)IDLE_SECONDS);
+    if (!is_finished) return MHD_NO;
+    if (job->failure.status) return send_refusal(visit, &job->failure);
+    return send_document(visit,
+                         json_document(MHD_HTTP_OK, visit->exchange->protocol->answer(visit->exchange)));
+}
+
+/* Returns once there is something to send, or nothing more will be. */
+static void await_events(struct visit *visit) {
+    struct exchange *exchange = visit->exchange;
+    double due = seconds_now() + visit->server->keep_alive_s;
+    pthread_mutex_lock(&exchange->job.lock);
+    exchange_catch_up(exchange);
+    while (exchange->events.length == 0 && !exchange->has_ended && !has_hung_up(visit)) {
+        if (seconds_now() >= due)
+            buffer_add_text(&exchange->events, exchange->protocol->keep_alive);
+        else
+            job_await(&exchange->job, hang_up_poll_s);
+        exchange_catch_up(exchange);
+    }
+    pthread_mutex_unlock(&exchange->job.lock);
+}
+
+static ssize_t read_events(void *user, uint64_t position, char *bytes, size_t room) {
+    (void)position;
+    struct visit *visit = user;
+    struct buffer *events = &visit->exchange->events;
+    if (events->length == 0) await_events(visit);
+    if (events->is_out_of_memory) return MHD_CONTENT_READER_END_WITH_ERROR;
+    if (events->length == 0)
+        return visit->exchange->has_ended ? MHD_CONTENT_READER_END_OF_STREAM
+                                          : MHD_CONTENT_READER_END_WITH_ERROR;
+    size_t length = events->length < room ? events->length : room;
+    memcpy(bytes, events->bytes, length);
+    buffer_drop(events, length);
+    return (ssize_t)length;
+}
+
+static enum MHD_Result generate(struct visit *visit) {
+    const struct protocol *protocol = visit->route->protocol;
+    struct exchange *exchange = visit->exchange =
+        exchange_open(protocol, &visit->server->offer, visit->route->path, &visit->body);
+    buffer_free(&visit->body);
+    if (!exchange) return MHD_NO;
+    const struct refusal *refusal = &exchange->request.refusal;
+    if (visit->route->only_counts && !refusal->status)
+        return send_document(
+            visit, json_document(MHD_HTTP_OK, protocol->count(exchange->job.generation.prompt_tokens)));
+    job_check_length(&exchange->job);
+    if (!refusal->status) queue_submit(&visit->server->queue, &exchange->job);
+    if (refusal->status) return send_refusal(visit, refusal);
+    if (!exchange->request.streams) return send_whole_answer(visit);
+    if (protocol->begin) protocol->begin(exchange);
+    return respond(visit, MHD_HTTP_OK, "text/event-stream; charset=utf-8",
+                   MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES,
+                                                     read_events, visit, NULL));
+}
+
+static enum MHD_Result answer(struct visit *visit) {
+    if (visit->body.is_out_of_memory) refuse_for_memory(&visit->refusal);
+    if (visit->refusal.status) return send_refusal(visit, &visit->refusal);
+    if (visit->is_preflight)
+        return respond(visit, MHD_HTTP_NO_CONTENT, NULL,
+                       MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT));
+    if (visit->route->document) return send_document(visit, visit->route->document(visit->server));
+    return generate(visit);
+}
+
+/* ---- Receiving ---- */
+
+static const struct route *find_route(const char *path) {
+    for (size_t i = 0; i < sizeof routes / sizeof *routes; i++) {
+        size_t fixed = strcspn(routes[i].path, "*");
+        if (strncmp(path, routes[i].path, fixed) == 0 && (routes[i].path[fixed] || !path[fixed]))
+            return &routes[i];
+    }
+    return NULL;
+}
+
+static bool is_too_large(struct visit *visit, uint64_t bytes) {
+    uint64_t limit = (uint64_t)visit->server->offer.context * BODY_BYTES_PER_TOKEN;
+    if (limit < LEAST_BODY_BYTES) limit = LEAST_BODY_BYTES;
+    if (bytes > limit)
+        refuse(&visit->refusal, HTTP_TOO_LARGE, NULL,
+               "the body is larger than %s, which is more than the context can hold. Shorten it.",
+               format_size(limit).text);
+    return bytes > limit;
+}
+
+static void check_headers(struct visit *visit, const char *path, const char *method) {
+    const struct access *access = &visit->server->access;
+    const struct route *route = visit->route = find_route(path);
+    visit->is_preflight = strcmp(method, "OPTIONS") == 0;
+    access_check_site(access, header(visit, "Host"), header(visit, "Origin"), &visit->refusal);
+    if (!route) {
+        refuse(&visit->refusal, HTTP_NOT_FOUND, NULL,
+               "there is no route %.200s. OpenAI's clients need a base URL that ends in /v1, and "
+               "Anthropic's one that does not.",
+               path);
+    } else if (!visit->is_preflight) {
+        if (!route->needs_no_key)
+            access_check_key(access, header(visit, "Authorization"), header(visit, "x-api-key"),
+                             &visit->refusal);
+        const char *wanted = route->document ? "GET" : "POST";
+        if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, wanted) != 0)
+            refuse(&visit->refusal, HTTP_BAD_METHOD, NULL, "%s takes only %s.", route->path, wanted);
+    }
+}
+
+static enum MHD_Result on_request(void *server, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *upload,
+                                  size_t *upload_bytes, void **state) {
+    (void)version;
+    struct visit *visit = *state;
+    if (!visit) {
+        if (!(visit = *state = calloc(1, sizeof *visit))) return MHD_NO;
+        *visit = (struct visit){.server = server, .connection = connection};
+        visit->server->requests++;
+        check_headers(visit, path, method);
+        /* Any other refusal waits for the body, so that the connection can be used again. */
+        const char *length = header(visit, "Content-Length");
+        return length && is_too_large(visit, strtoull(length, NULL, 10)) ? answer(visit) : MHD_YES;
+    }
+    if (*upload_bytes == 0) return answer(visit);
+    if (!visit->refusal.status && !is_too_large(visit, visit->body.length + *upload_bytes))
+        buffer_add(&visit->body, upload, *upload_bytes);
+    *upload_bytes = 0;
+    return MHD_YES;
+}
+
+static void on_completed(void *server, struct MHD_Connection *connection, void **state,
+                         enum MHD_RequestTerminationCode reason) {
+    (void)server, (void)connection, (void)reason;
+    struct visit *visit = *state;
+    if (!visit) return;
+    if (visit->exchange) queue_withdraw(&visit->server->queue, &visit->exchange->job);
+    exchange_close(visit->exchange);
+    buffer_free(&visit->body);
+    visit->server->requests--;
+    free(visit);
+    *state = NULL;
+}
+
+enum outcome server_run(struct server *server, const struct listener *listener) {
+    // clang-format off
+    struct MHD_Daemon *daemon = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
+        0, NULL, NULL, on_request, server,
+        MHD_OPTION_LISTEN_SOCKET, listener->fd,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(server->queue.limit + SPARE_CONNECTIONS),
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
+        MHD_OPTION_END);
+    // clang-format on
+    if (!daemon) return failed("libmicrohttpd could not start. Check the limits on threads and files.");
+    console_note("Listening on %s, as the model %s", listener->url.text, server->offer.model_id);
+    enum outcome outcome = queue_serve(&server->queue);
+    /* Let clients hear why their requests ended. */
+    for (double end = seconds_now() + farewell_s; server->requests > 0 && seconds_now() < end;)
+        usleep((useconds_t)(hang_up_poll_s * 1e6));
+    MHD_stop_daemon(daemon);
+    return outcome;
+}
