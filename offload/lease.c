@@ -161,6 +161,7 @@ ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, d
     TRY(read_request(pager, &ours, opened->placements, error));
     pthread_mutex_lock(&pager->mover.lock);
     ds4p_status status = pin_and_fetch(pager, &ours, opened->placements, error);
+    pager->leases += status == DS4P_OK;
     pthread_mutex_unlock(&pager->mover.lock);
     if (status != DS4P_OK) return status;
     pager->unused_leases = opened->next_unused;
@@ -325,6 +326,7 @@ ds4p_status ds4p_lease_release(ds4p_lease *lease, ds4p_stream stream, ds4p_error
     pthread_mutex_lock(&pager->mover.lock);
     ds4p_status status = fence_slots(lease, stream, error);
     residency_release(&pager->residency, lease->placements, lease->count);
+    pager->leases--;
     pthread_cond_broadcast(&pager->mover.changed); /* a fill may be waiting for these slots */
     pthread_mutex_unlock(&pager->mover.lock);
     shelve(lease);

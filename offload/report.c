@@ -160,7 +160,7 @@ static json_t *own_report(ds4p_pager *pager) {
     mover_poll(mover);
     struct traffic copy = lane_traffic(&mover->uploads.lane), read = disk_traffic(mover->disk);
     // clang-format off
-    json_t *report = json_pack("{si so so sI sI sI so so s{so so} so so so}",
+    json_t *report = json_pack("{si so so sI sI sI so so s{so so} si so so so}",
         "schema", REPORT_SCHEMA,
         "decode", decode_report(pager),
         "prefill", report_uses(pager->prefill.found),
@@ -172,6 +172,7 @@ static json_t *own_report(ds4p_pager *pager) {
         "tiers",
             "vram", tier_report(pager, DS4P_TIER_VRAM),
             "ram", tier_report(pager, DS4P_TIER_RAM),
+        "leases", (int)pager->leases,
         "layers", layers_report(pager),
         "settings", settings_report(pager),
         "fallbacks", fallbacks_report(&pager->fallbacks));

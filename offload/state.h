@@ -35,6 +35,7 @@ struct ds4p_pager {
     struct slot_range loan;
     struct popularity popularity;
     struct recorder *recorder; /* or NULL */
+    uint32_t leases;           /* now held */
     struct tally prefill;
     struct tally *decode; /* by layer */
     struct insight insight;

@@ -71,8 +71,8 @@ static void print_gauge(FILE *out, const char *name, const char *help, json_int_
 
 static void print_counters(FILE *out, const json_t *server, const char *name, const char *label,
                            const char *help) {
-    fprintf(out, "# HELP ds4p_server_%s_total %s\n# TYPE ds4p_server_%s_total counter\n", name, help,
-            name);
+    fprintf(out, "# HELP ds4p_server_%s_total %s\n# TYPE ds4p_server_%s_total counter\n", name,
+            help, name);
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(server, name), key, value) {
@@ -83,7 +83,6 @@ static void print_counters(FILE *out, const json_t *server, const char *name, co
 
 static void print_metrics(const json_t *report, FILE *out) {
     const json_t *server = json_object_get(report, "server");
-    render_prometheus(report, out);
     print_gauge(out, "healthy", "Whether the engine takes requests.",
                 json_is_null(json_object_get(server, "error")));
     print_gauge(out, "waiting", "Requests in the queue.",
@@ -95,7 +94,8 @@ static void print_metrics(const json_t *report, FILE *out) {
 }
 
 struct document metrics_document(struct server *server) {
-    struct document document = {.status = HTTP_OK, .type = "text/plain; version=0.0.4; charset=utf-8"};
+    struct document document = {.status = HTTP_OK,
+                                .type = "text/plain; version=0.0.4; charset=utf-8"};
     json_t *report = make_report(server);
     FILE *out = report ? open_memstream(&document.body.bytes, &document.body.length) : NULL;
     if (out) {
@@ -110,7 +110,8 @@ struct document metrics_document(struct server *server) {
 static json_t *describe_model(const struct offer *offer) {
     char date[32];
     struct tm started;
-    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){offer->started}, &started));
+    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ",
+             gmtime_r(&(time_t){offer->started}, &started));
     // clang-format off
     return json_pack("{ss ss ss sI ss ss so ss si si}",
         "id", offer->model_id,
