@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr uint32_t THREADS = 256, ROWS = THREADS / WARP * TILE, BLOCK_TOKENS = 16;
+constexpr uint32_t THREADS = 256, ROWS = THREADS / WARP * TILE, RESIDENT_BLOCKS = 3;
 constexpr uint32_t HEADS = V4_MAX_INDEX_HEADS, HEAD_TILES = HEADS / TILE, DEPTH = 64;
 constexpr uint32_t PIECE_VALUES = 16, HEAD_PIECES = DEPTH / PIECE_VALUES;
 constexpr uint32_t ROW_PIECES = V4_MAX_INDEX_SIZE / PIECE_VALUES;
@@ -96,10 +96,11 @@ DEVICE void write_ranks(const tile (&dots)[1][HEAD_TILES], const workspace &shar
 }
 
 /* The grid is (runs of rows, runs of tokens). */
-__global__ void RESIDENT(THREADS, 3) score_kernel(v4_index_op op, rank_tile to, bool portable) {
+__global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
+    score_kernel(v4_index_op op, rank_tile to, uint32_t block_tokens, bool portable) {
     __shared__ workspace shared;
     await_inputs();
-    uint32_t begin = blockIdx.y * BLOCK_TOKENS, end = min(begin + BLOCK_TOKENS, to.tokens);
+    uint32_t begin = blockIdx.y * block_tokens, end = min(begin + block_tokens, to.tokens);
     uint32_t first_row = blockIdx.x * ROWS, visible = visible_rows(op, to.first_token + end - 1);
     if (first_row >= visible) return;
     stage_rows(op.rows, first_row, visible, shared);
@@ -126,6 +127,9 @@ __global__ void RESIDENT(THREADS, 3) score_kernel(v4_index_op op, rank_tile to, 
 } // namespace
 
 device_fault score_by_matrices(const queue &on, const v4_index_op &op, const rank_tile &tile) {
-    dim3 grid(divide_up(tile.stride, ROWS), divide_up(tile.tokens, BLOCK_TOKENS));
-    return launch(on, score_kernel, grid, THREADS, op, tile, on.portable_tiles);
+    /* Enough runs of tokens to fill the card twice, or as many as still repay staging the rows. */
+    uint32_t across = divide_up(tile.stride, ROWS), room = 2 * RESIDENT_BLOCKS * on.processors;
+    uint32_t block_tokens = std::max(divide_up(tile.tokens, std::max(room / across, 1u)), 2u);
+    return launch(on, score_kernel, dim3(across, divide_up(tile.tokens, block_tokens)), THREADS, op,
+                  tile, block_tokens, on.portable_tiles);
 }
