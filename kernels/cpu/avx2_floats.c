@@ -105,14 +105,61 @@ AVX2_INLINE void multiply_as(enum tensor_type loaded, const struct matrix *run,
     }
 }
 
+/* A block's sums, its weights and one input fill the sixteen registers. */
+enum { BLOCK_ROWS = 3, BLOCK_INPUTS = 4, BLOCK_SUMS = BLOCK_ROWS * BLOCK_INPUTS };
+
+AVX2_INLINE void multiply_block(enum tensor_type type, const void *const *rows,
+                                const float *const *inputs, size_t vectors, __m256 *sums) {
+    for (size_t v = 0; v < vectors; v++) {
+#pragma GCC unroll 12
+        for (int k = 0; k < BLOCK_SUMS; k++)
+            sums[k] = _mm256_fmadd_ps(load_floats(type, rows[k % BLOCK_ROWS], v),
+                                      _mm256_loadu_ps(inputs[k / BLOCK_ROWS] + 8 * v), sums[k]);
+    }
+}
+
+static uint32_t within(uint32_t index, uint32_t count) {
+    return index < count ? index : count - 1;
+}
+
+/* A short block repeats its last row or input. */
+AVX2_INLINE void multiply_in_blocks(enum tensor_type type, const struct matrix *run,
+                                    const struct batch *batch, float out[][RUN_ROWS]) {
+    size_t row_bytes = type_bytes(type, run->cols);
+    for (uint32_t r = 0; r < run->rows; r += BLOCK_ROWS)
+        for (uint32_t i = 0; i < batch->count; i += BLOCK_INPUTS) {
+            const void *rows[BLOCK_ROWS];
+            const float *inputs[BLOCK_INPUTS];
+            __m256 sums[BLOCK_SUMS] = {0};
+            for (uint32_t k = 0; k < BLOCK_ROWS; k++)
+                rows[k] = (const uint8_t *)run->data + within(r + k, run->rows) * row_bytes;
+            for (uint32_t k = 0; k < BLOCK_INPUTS; k++)
+                inputs[k] = batch->inputs[within(i + k, batch->count)];
+            multiply_block(type, rows, inputs, run->cols / 8, sums);
+#pragma GCC unroll 12
+            for (uint32_t k = 0; k < BLOCK_SUMS; k++) {
+                float *results = out[within(i + k / BLOCK_ROWS, batch->count)];
+                results[within(r + k % BLOCK_ROWS, run->rows)] = sum_of_eight(sums[k]);
+            }
+        }
+}
+
+AVX2_INLINE void multiply_either_way(enum tensor_type loaded, const struct matrix *run,
+                                     const struct batch *batch, float out[][RUN_ROWS]) {
+    if (batch->eight_sums && loaded == run->type)
+        multiply_in_blocks(loaded, run, batch, out);
+    else
+        multiply_as(loaded, run, batch, out);
+}
+
 AVX2 void avx2_multiply_floats(const struct matrix *run, const struct batch *batch,
                                float out[][RUN_ROWS]) {
     if (run->type == TYPE_F16)
-        multiply_as(TYPE_F16, run, batch, out);
+        multiply_either_way(TYPE_F16, run, batch, out);
     else if (run->type == TYPE_BF16)
-        multiply_as(TYPE_BF16, run, batch, out);
+        multiply_either_way(TYPE_BF16, run, batch, out);
     else
-        multiply_as(TYPE_F32, run, batch, out);
+        multiply_either_way(TYPE_F32, run, batch, out);
 }
 
 /* The scalar loop, but here fmaf and rintf are instructions rather than calls. */

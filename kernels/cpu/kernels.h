@@ -27,6 +27,7 @@ struct rounded_tile {
 struct batch {
     const void *inputs[BATCH_INPUTS];
     uint32_t count;
+    bool eight_sums; /* matrix arithmetic's order for float weights, which batches better */
 };
 
 /* out[i][r] = row r . input i */

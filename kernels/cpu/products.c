@@ -1,4 +1,5 @@
-/* Matrix products and experts, cut into tasks. Matrix arithmetic is the same as decode's here.
+/* Matrix products and experts, cut into tasks. With quantised weights, matrix arithmetic is the
+ * same as decode's here.
  *
  * A task takes a run of rows small enough to stay in cache, and passes its inputs over them a
  * batch at a time. */
@@ -17,16 +18,16 @@ struct inputs {
     const float *values;
     uint32_t cols;
     struct rounded_tile *tiles; /* the same rows rounded, if any weights need that */
-    bool never_round;
+    enum arithmetic arithmetic;
 };
 
 static struct inputs inputs_of(const struct cpu_kernels *kernels, const struct op *op,
                                const float *values, uint32_t cols, void *room) {
-    return (struct inputs){kernels, values, cols, room, op->arithmetic == ARITHMETIC_FLOAT};
+    return (struct inputs){kernels, values, cols, room, op->arithmetic};
 }
 
 static bool needs_rounding(const struct inputs *inputs, enum tensor_type weights) {
-    return !inputs->never_round && type_info(weights)->unpack;
+    return inputs->arithmetic != ARITHMETIC_FLOAT && type_info(weights)->unpack;
 }
 
 static struct rounded_tile *rounded_row(const struct inputs *inputs, size_t row) {
@@ -64,7 +65,7 @@ static struct matrix run_of(struct matrix matrix, uint32_t first, uint32_t rows)
 /* out[i][r] = row r of `run` . input rows[i] */
 static void multiply(const struct matrix *run, const struct inputs *inputs, const uint32_t *rows,
                      uint32_t count, float out[][RUN_ROWS]) {
-    struct batch batch = {.count = count};
+    struct batch batch = {.count = count, .eight_sums = inputs->arithmetic == ARITHMETIC_MATRIX};
     if (needs_rounding(inputs, run->type)) {
         for (uint32_t i = 0; i < count; i++) batch.inputs[i] = rounded_row(inputs, rows[i]);
         inputs->kernels->multiply_rounded(run, &batch, out);

@@ -75,10 +75,15 @@ static float sum_accumulators(const float *a) {
     return sum_tree(lanes);
 }
 
+static float sum_eight(const float *a) {
+    return ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]));
+}
+
 static void multiply_floats(const struct matrix *run, const struct batch *batch,
                             float out[][RUN_ROWS]) {
     const uint8_t *blocks = run->data;
     float sums[BATCH_INPUTS][FLOAT_LANES], weights[FLOAT_LANES];
+    uint32_t mask = (batch->eight_sums ? 8 : FLOAT_LANES) - 1;
     for (uint32_t r = 0; r < run->rows; r++) {
         memset(sums, 0, batch->count * sizeof sums[0]);
         for (uint32_t first = 0; first < run->cols; first += FLOAT_LANES) {
@@ -88,10 +93,11 @@ static void multiply_floats(const struct matrix *run, const struct batch *batch,
             for (uint32_t i = 0; i < batch->count; i++) {
                 const float *x = (const float *)batch->inputs[i] + first;
                 for (uint32_t c = 0; c < count; c++)
-                    sums[i][c] = fmaf(weights[c], x[c], sums[i][c]);
+                    sums[i][c & mask] = fmaf(weights[c], x[c], sums[i][c & mask]);
             }
         }
-        for (uint32_t i = 0; i < batch->count; i++) out[i][r] = sum_accumulators(sums[i]);
+        for (uint32_t i = 0; i < batch->count; i++)
+            out[i][r] = batch->eight_sums ? sum_eight(sums[i]) : sum_accumulators(sums[i]);
     }
 }
 
@@ -111,7 +117,7 @@ static void score(const struct cache_rows *rows, const float *query, float *scor
         float a[8] = {0};
         for (uint32_t i = 0; i < rows->size; i++)
             a[i % 8] = fmaf(cached_value(rows, r, i), query[i], a[i % 8]);
-        scores[r] = ((a[0] + a[4]) + (a[2] + a[6])) + ((a[1] + a[5]) + (a[3] + a[7]));
+        scores[r] = sum_eight(a);
     }
 }
 

@@ -213,6 +213,15 @@ static void matrix_arithmetic_matches_float64(void **state) {
     assert_matches_float64(&op);
 }
 
+static void matrix_arithmetic_has_the_same_bits_on_every_cpu(void **state) {
+    (void)state;
+    if (tested_device()->info.kind != DEVICE_CPU) skip();
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
+        struct op op = single_product(ARITHMETIC_MATRIX, weight_type(t), 9 + t, 7 + t, 520, true);
+        assert_matches_reference(&op);
+    }
+}
+
 /* Halves end at 65504 and fade below 2^-14. Tokens must not, nor share their neighbours' faults. */
 static void matrix_arithmetic_takes_activations_of_any_size(void **state) {
     (void)state;
@@ -275,6 +284,7 @@ int main(void) {
         KERNEL_TEST(decode_arithmetic_matches_float64),
         TILE_TEST(matrix_arithmetic_matches_float64),
         TILE_TEST(matrix_arithmetic_takes_activations_of_any_size),
+        KERNEL_TEST(matrix_arithmetic_has_the_same_bits_on_every_cpu),
         KERNEL_TEST(float_arithmetic_matches_float64),
         TILE_TEST(a_token_gets_the_same_bits_in_any_company),
     };
