@@ -30,7 +30,7 @@ bool costs_from_report(const json_t *report, struct costs *costs) {
         .dense_bytes = query_number(model, "dense_bytes"),
         .dense_parameters = query_number(model, "dense_parameters"),
         .operations = query_number(model, "operations"),
-        .is_gpu = strcmp(query_text(report, "device.id"), "cpu") != 0,
+        .is_gpu = report_is_of_gpu(report),
         .bus_takes_misses = strcmp(cpu_experts, "on") != 0,
         .cpu_takes_misses = strcmp(cpu_experts, "off") != 0,
         .vram_rate = query_number(ceilings, "vram_bytes_per_s"),

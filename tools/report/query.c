@@ -31,3 +31,7 @@ const char *query_text(const json_t *root, const char *path) {
 double query_share(const json_t *counters, const char *counter) {
     return 100 * ratio(query_number(counters, counter), query_number(counters, "uses"));
 }
+
+bool report_is_of_gpu(const json_t *report) {
+    return strcmp(query_text(report, "device.id"), "cpu") != 0;
+}

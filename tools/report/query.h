@@ -3,6 +3,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 json_t *query(const json_t *root, const char *path);
@@ -12,3 +13,5 @@ const char *query_text(const json_t *root, const char *path); /* never NULL */
 
 /* One of the counters of a phase or a layer, as a percentage of its `uses`. */
 double query_share(const json_t *counters, const char *counter);
+
+bool report_is_of_gpu(const json_t *report);

@@ -1,6 +1,7 @@
 /* Reports, for people to read. */
 #pragma once
 
+#include "tools/report/map.h"
 #include "tools/units.h"
 
 #include <jansson.h>
@@ -12,8 +13,17 @@ struct label render_phase(const json_t *phase);
 /* The few lines that end a run, on stderr. */
 void render_summary(const json_t *report);
 
-/* All of it, in 80 columns. Sections that the report lacks are left out. */
-void render_page(const json_t *report, FILE *out);
+/* All of it, in 80 columns but for the map. Sections that the report lacks are left out. */
+void render_page(const json_t *report, struct view view, FILE *out);
+
+/* As much as fits a screen, drawn over what is there. `recent` covers the last few seconds. */
+void render_screen(const json_t *report, const json_t *recent, struct view view, FILE *out);
+
+/* The map, the time of a token and any verdict, as an SVG document. */
+void render_svg(const json_t *report, bool by_id, FILE *out);
+
+/* In Prometheus's text format, version 0.0.4. */
+void render_prometheus(const json_t *report, FILE *out);
 
 /* One test of `bench`. The first is preceded by the titles, and in Markdown by the machine. */
 void render_bench_markdown(const json_t *report, bool is_first, FILE *out);

@@ -1,0 +1,120 @@
+/* One frame of `stats --watch`. Sections are taken in order of worth while they fit, and the map
+ * gets the space that is left: below them, or beside them on a wide terminal. */
+#include "tools/report/query.h"
+#include "tools/report/render.h"
+#include "tools/report/rows.h"
+#include "tools/report/sections.h"
+#include "tools/report/verdict.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { GUTTER_COLUMNS = 4, LEAST_MAP_COLUMNS = 66, LEAST_MAP_ROWS = 7 };
+
+/* In the order in which they are shown. */
+enum section { PROCESS, MACHINE, NOW, SPEED, TIME, TIERS, TRAFFIC, MEMORY, VERDICT, SECTIONS };
+
+static const enum section by_worth[SECTIONS] = {PROCESS, NOW,     TIME,    TIERS, VERDICT,
+                                                SPEED,   TRAFFIC, MACHINE, MEMORY};
+
+struct frame {
+    const json_t *report, *recent;
+    struct view view;
+};
+
+static void print_now(const struct frame *frame, FILE *out) {
+    const json_t *decode = query(frame->recent, "decode");
+    if (query_count(decode, "tokens") > 0)
+        print_row(out, "Now", "%s tokens/s; %.1f%% from VRAM, %.1f%% from RAM, %.1f%% from disk",
+                  format_rate(query_number(decode, "tokens_per_s")).text,
+                  query_share(decode, "vram_hits"), query_share(decode, "ram_hits"),
+                  query_share(decode, "disk_reads"));
+    else
+        print_row(out, "Now", "%s",
+                  query_count(frame->recent, "prefill.uses") > 0 ? "reading a prompt"
+                  : query_count(decode, "uses") > 0              ? "decoding"
+                  : query_count(frame->recent, "bytes_read") > 0 ? "loading experts"
+                                                                 : "idle");
+}
+
+static void print_section(const struct frame *frame, enum section section, FILE *out) {
+    const json_t *report = frame->report;
+    if (section == PROCESS) print_process(report, out);
+    if (section == MACHINE) print_model(report, out);
+    if (section == MACHINE) print_device(report, out);
+    if (section == MACHINE) print_settings(report, out);
+    if (section == NOW) print_now(frame, out);
+    if (section == SPEED) print_speed(report, out);
+    if (section == TIME) print_time(report, frame->view.colour, out);
+    if (section == TIERS) print_tiers(report, out);
+    if (section == TRAFFIC) print_traffic(report, out);
+    if (section == MEMORY) print_memory(report, out);
+    if (section == VERDICT) verdict_print(report, out);
+}
+
+/* For the caller to free; SECTIONS is the map. NULL if memory ran out. */
+static char *section_text(const struct frame *frame, enum section section) {
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    if (!out) return NULL;
+    if (section == SECTIONS) map_print(frame->report, frame->view, out);
+    print_section(frame, section, out);
+    fclose(out);
+    return text;
+}
+
+static int lines_in(const char *text) {
+    int lines = 0;
+    for (; text && *text; text++) lines += *text == '\n';
+    return lines;
+}
+
+/* Rows and columns count from 1. Returns the row after the text. */
+static int draw(const char *text, int row, int column, FILE *out) {
+    for (const char *end; text && (end = strchr(text, '\n')); text = end + 1)
+        fprintf(out, "\033[%d;%dH\033[K%.*s", row++, column, (int)(end - text), text);
+    return row;
+}
+
+static bool starts_group(enum section section) {
+    return section == NOW || section == TIERS || section == TRAFFIC || section == VERDICT;
+}
+
+/* Drops the sections that do not fit in `room` rows, and returns the rows to spare. */
+static int fit(char *texts[SECTIONS], int room) {
+    for (int i = 0; i < SECTIONS; i++) {
+        char **text = &texts[by_worth[i]];
+        if (lines_in(*text) <= room)
+            room -= lines_in(*text);
+        else if (*text)
+            **text = '\0';
+    }
+    return room;
+}
+
+void render_screen(const json_t *report, const json_t *recent, struct view view, FILE *out) {
+    struct frame frame = {report, recent, view};
+    int map_column = PAGE_COLUMNS + GUTTER_COLUMNS + 1;
+    bool is_wide = view.columns - map_column >= LEAST_MAP_COLUMNS;
+    int map_rows = is_wide ? 0 : view.rows / 3 > LEAST_MAP_ROWS ? view.rows / 3 : LEAST_MAP_ROWS;
+    char *texts[SECTIONS];
+    for (int section = 0; section < SECTIONS; section++)
+        texts[section] = section_text(&frame, section);
+    int spare = fit(texts, view.rows - map_rows), row = 1;
+    for (int section = 0; section < SECTIONS; section++) {
+        if (starts_group(section) && lines_in(texts[section]) > 0 && spare-- > 0)
+            row = draw("\n", row, 1, out);
+        row = draw(texts[section], row, 1, out);
+        free(texts[section]);
+    }
+    if (!is_wide && view.rows - row >= LEAST_MAP_ROWS) row = draw("\n", row, 1, out);
+    if (row > view.rows && !is_wide) return;
+    if (row <= view.rows) fprintf(out, "\033[%d;1H\033[J", row);
+
+    frame.view.columns = is_wide ? view.columns - map_column : view.columns;
+    frame.view.rows = is_wide ? view.rows : view.rows - row + 1;
+    char *map = section_text(&frame, SECTIONS);
+    draw(map, is_wide ? 1 : row, is_wide ? map_column : 1, out);
+    free(map);
+}

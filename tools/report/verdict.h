@@ -1,0 +1,22 @@
+/* What limits a run's decoding, and what more hardware would give. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+/* The bytes to forecast for. Zero is 8 GiB of VRAM, and 32 GiB of RAM. */
+struct upgrades {
+    double vram_bytes, ram_bytes;
+};
+
+/* Sets the report's `verdict`, if it has timed any decoding. */
+void verdict_add(json_t *report, struct upgrades upgrades);
+
+/* The `verdict` in words: one sentence on the limit, and a line for each forecast. */
+struct sentence {
+    char text[240];
+};
+struct sentence verdict_limit(const json_t *report);
+struct sentence verdict_forecast(const json_t *report, const json_t *forecast);
+
+void verdict_print(const json_t *report, FILE *out);
