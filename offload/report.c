@@ -53,6 +53,16 @@ static json_t *tier_report(const ds4p_pager *pager, ds4p_tier tier) {
                      (json_int_t)budget_of(&pager->budget, tier)->bytes);
 }
 
+static json_t *ram_report(const ds4p_pager *pager) {
+    const struct slab *slabs = pager->slabs[DS4P_TIER_RAM].list;
+    uint64_t pinned = 0;
+    for (const struct slab *slab = slabs; slab < slabs + pager->mover.ready_slabs; slab++)
+        if (slab->pinned) pinned += slab->slots * slab->slot_bytes;
+    json_t *report = tier_report(pager, DS4P_TIER_RAM);
+    json_object_set_new(report, "pinned_bytes", json_integer((json_int_t)pinned));
+    return report;
+}
+
 static json_t *settings_report(const ds4p_pager *pager) {
     const struct catalog *catalog = &pager->catalog;
     // clang-format off
@@ -171,7 +181,7 @@ static json_t *own_report(ds4p_pager *pager) {
         "read", traffic_report(read),
         "tiers",
             "vram", tier_report(pager, DS4P_TIER_VRAM),
-            "ram", tier_report(pager, DS4P_TIER_RAM),
+            "ram", ram_report(pager),
         "leases", (int)pager->leases,
         "layers", layers_report(pager),
         "settings", settings_report(pager),

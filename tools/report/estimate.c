@@ -1,0 +1,131 @@
+#include "tools/report/estimate.h"
+
+#include "tools/report/cost.h"
+#include "tools/report/query.h"
+#include "tools/report/rows.h"
+
+#include <math.h>
+
+static const double PROMPT_TOKENS = 4096;
+
+static json_t *prefill_estimate(const struct costs *costs, const json_t *plan) {
+    double tokens = fmin(PROMPT_TOKENS, query_number(plan, "context"));
+    double chunks = ceil(ratio(tokens, query_number(plan, "batch")));
+    double passes = chunks * (1 - pow(1 - costs->top_k / costs->experts, ratio(tokens, chunks)));
+    double outside_vram = costs->layers * costs->experts - query_number(plan, "vram_slots");
+    double on_disk = fmax(outside_vram - query_number(plan, "ram_slots"), 0);
+    double seconds = cost_prefill_floor(costs, chunks, passes * outside_vram, passes * on_disk);
+    /* With nothing to move, only arithmetic limits a prompt, and that is not modelled. */
+    if (outside_vram <= 0 || !costs->is_gpu) return NULL;
+    return json_pack("{sI sf}", "tokens", (json_int_t)tokens, "floor_tokens_per_s",
+                     ratio(tokens, seconds));
+}
+
+void estimate_add(json_t *report) {
+    struct costs costs;
+    if (!costs_from_report(report, &costs)) return;
+    const json_t *plan = query(report, "plan");
+    struct misses misses =
+        misses_typical(&costs, query_number(plan, "vram_slots"), query_number(plan, "ram_slots"));
+    struct token_time time = cost_estimate(&costs, misses);
+    // clang-format off
+    json_object_set_new(report, "estimate", json_pack("{s{sf sf sf sf s{sf sf sf}} so*}",
+        "decode",
+            "tokens_per_s", ratio(1, token_seconds(time)),
+            "floor_tokens_per_s", ratio(1, token_seconds(cost_floor(&costs, misses))),
+            "vram_hit_share", 1 - misses.ram - misses.disk,
+            "disk_read_share", misses.disk,
+            "token_s",
+                "device", time.device,
+                "ram", time.ram,
+                "disk", time.disk,
+        "prefill", prefill_estimate(&costs, plan)));
+    // clang-format on
+}
+
+/* ---- In words ---- */
+
+static void print_speeds(const json_t *report, FILE *out) {
+    static const char *const links[][2] = {{"vram_bytes_per_s", "VRAM"},
+                                           {"copy_bytes_per_s", "RAM to VRAM"},
+                                           {"ram_bytes_per_s", "RAM"},
+                                           {"cpu_expert_bytes_per_s", "CPU on experts"},
+                                           {"read_bytes_per_s", "Disk"}};
+    for (size_t i = 0; i < sizeof links / sizeof *links; i++)
+        fprintf(out, "%-*s%-15s %11s  %s\n", TITLE_COLUMNS, i == 0 ? "Ceilings" : "", links[i][1],
+                format_bandwidth(query_number(query(report, "ceilings"), links[i][0])).text,
+                query_text(query(report, "ceiling_sources"), links[i][0]));
+}
+
+static void print_part(const char *title, const json_t *plan, const char *key, const char *what,
+                       FILE *out) {
+    if (query_number(plan, key) > 0)
+        fprintf(out, "%-*s%10s  %s\n", TITLE_COLUMNS, title, size_at(plan, key).text, what);
+}
+
+static struct label experts_in_words(double count, double all) {
+    return make_label("%s of %s experts (%.0f%%)", format_count((uint64_t)count).text,
+                      format_count((uint64_t)all).text, 100 * ratio(count, all));
+}
+
+static void print_memory_plan(const json_t *report, FILE *out) {
+    const json_t *plan = query(report, "plan");
+    double all = query_number(report, "model.layers") * query_number(report, "model.experts");
+    double vram = query_number(plan, "vram_slots"), ram = query_number(plan, "ram_slots");
+    print_part("VRAM", plan, "weight_bytes", "weights", out);
+    print_part("", plan, "state_bytes",
+               make_label("a context of %s tokens", count_at(plan, "context").text).text, out);
+    print_part("", plan, "scratch_bytes",
+               make_label("scratch; prompts are read %s tokens at a time", count_at(plan, "batch").text).text, out);
+    print_part("", plan, "driver_bytes", "the driver", out);
+    print_part("", plan, "vram_slot_bytes", experts_in_words(vram, all).text, out);
+    print_part("", plan, "vram_bytes",
+               make_label("in all, of a budget of %s", size_at(plan, "vram_budget").text).text, out);
+    print_part("RAM", plan, "ram_slot_bytes", experts_in_words(ram, all).text, out);
+    double left = fmax(all - vram - ram, 0);
+    if (left > 0)
+        fprintf(out, "%-*s%10s  %s\n", TITLE_COLUMNS, "Disk only",
+                format_size(query_number(report, "model.expert_bytes") * left / all).text,
+                experts_in_words(left, all).text);
+}
+
+static void print_estimate(const json_t *report, FILE *out) {
+    const json_t *decode = query(report, "estimate.decode");
+    const json_t *prefill = query(report, "estimate.prefill");
+    double vram = query_number(decode, "vram_hit_share");
+    double disk = query_number(decode, "disk_read_share");
+    print_row(out, "Estimate", "about %s tokens/s in decode. This is not a measurement.",
+              format_rate(query_number(decode, "tokens_per_s")).text);
+    print_row(out, "",
+              "With routing like that of recorded models, %.0f%% of uses come from VRAM, %.0f%% "
+              "from RAM and %.1f%% from disk. A token then takes %s of %s work, %s for misses and "
+              "%s for the disk.",
+              100 * vram, 100 * fmax(1 - vram - disk, 0), 100 * disk,
+              format_milliseconds(query_number(decode, "token_s.device")).text,
+              report_is_of_gpu(report) ? "GPU" : "CPU",
+              format_milliseconds(query_number(decode, "token_s.ram")).text,
+              format_milliseconds(query_number(decode, "token_s.disk")).text);
+    print_row(out, "Floor", "the ceilings allow %s tokens/s in decode%s",
+              format_rate(query_number(decode, "floor_tokens_per_s")).text,
+              prefill ? make_label(", and %s for a prompt of %s",
+                                   format_rate(query_number(prefill, "floor_tokens_per_s")).text,
+                                   count_at(prefill, "tokens").text)
+                            .text
+                      : "");
+}
+
+void render_plan(const json_t *report, FILE *out) {
+    const json_t *described = query(report, "described");
+    print_model(report, out);
+    if (described)
+        print_row(out, "Machine", "as described: a card of %s, and %s of RAM",
+                  size_at(described, "vram_bytes").text, size_at(described, "ram_bytes").text);
+    else
+        print_device(report, out);
+    print_speeds(report, out);
+    fputc('\n', out);
+    print_memory_plan(report, out);
+    if (!query(report, "estimate")) return;
+    fputc('\n', out);
+    print_estimate(report, out);
+}
