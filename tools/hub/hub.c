@@ -18,6 +18,7 @@ struct fetch {
     struct listing listing;
     char ref[PATH_MAX];       /* refs/main */
     char snapshots[PATH_MAX]; /* the folder */
+    ds4p_model **header;      /* if set, it is opened in place of a large download */
 };
 
 static enum outcome snapshot_path(const struct fetch *fetch, size_t file, char path[PATH_MAX]) {
@@ -89,6 +90,7 @@ static enum outcome announce(const struct fetch *fetch) {
         return failed("the download needs %s, and %s has %s free. Make room, or set HF_HOME to a "
                       "folder on another disk.",
                       format_size(needed).text, repository->folder, format_size(room).text);
+    TRY(preview_model(repository, &fetch->listing));
     console_note("Downloading %s (%s) to %s", fetch->listing.files[0].path,
                  format_size(needed).text, repository->folder);
     return DONE;
@@ -122,7 +124,8 @@ static enum outcome use_hub(struct fetch *fetch) {
     struct listing *listing = &fetch->listing;
     if (!choice_make(listing, fetch->quant))
         return choice_explain(listing, fetch->repository.name, fetch->quant);
-    TRY(preview_model(&fetch->repository, listing));
+    if (fetch->header && preview_is_worthwhile(&fetch->repository, listing))
+        return preview_open(&fetch->repository, listing, fetch->header);
     TRY(announce(fetch));
     for (size_t i = 0; i < listing->count; i++) {
         char task[64] = "Downloading";
@@ -143,9 +146,9 @@ static enum outcome obtain(struct fetch *fetch) {
                                : outcome;
 }
 
-enum outcome hub_fetch(const char *name, char path[PATH_MAX]) {
+static enum outcome fetch_model(const char *name, char path[PATH_MAX], ds4p_model **header) {
     size_t length = strcspn(name, ":");
-    struct fetch fetch = {.quant = name[length] && name[length + 1] ? name + length + 1 : NULL};
+    struct fetch fetch = {.quant = name[length] && name[length + 1] ? name + length + 1 : NULL, .header = header};
     TRY(repository_locate(&fetch.repository, name, length));
     TRY(path_format(fetch.ref, "%s/refs/main", fetch.repository.folder));
     TRY(path_format(fetch.snapshots, "%s/snapshots", fetch.repository.folder));
@@ -153,4 +156,16 @@ enum outcome hub_fetch(const char *name, char path[PATH_MAX]) {
     if (outcome == DONE) outcome = snapshot_path(&fetch, 0, path);
     listing_clear(&fetch.listing);
     return outcome;
+}
+
+enum outcome hub_fetch(const char *name, char path[PATH_MAX]) {
+    return fetch_model(name, path, NULL);
+}
+
+enum outcome hub_open_header(const char *name, ds4p_model **model) {
+    char path[PATH_MAX];
+    *model = NULL;
+    TRY(fetch_model(name, path, model));
+    ds4p_error error;
+    return *model ? DONE : outcome_of(ds4p_model_open_header(path, model, &error), &error);
 }

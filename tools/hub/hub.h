@@ -7,7 +7,11 @@
  *     .locks/models--OWNER--NAME/HASH.lock             held while that blob is written */
 #pragma once
 
+#include "ds4pager/engine.h"
 #include "tools/files.h"
 
 /* Downloads what the cache lacks of REPO[:QUANT], and gives the path of its first shard. */
 enum outcome hub_fetch(const char *name, char path[PATH_MAX]);
+
+/* Opens it for planning, and fetches no more of a large model than its headers. */
+enum outcome hub_open_header(const char *name, ds4p_model **model);

@@ -1,12 +1,12 @@
-/* The engine itself judges the model. It is shown sparse files that have the real ones' names,
- * sizes and first bytes, which is all that opening a model reads. */
+/* The engine itself judges the model. It is shown files that have the real ones' names and first
+ * bytes, which is all that opening a model reads. */
 #include "tools/hub/preview.h"
 
-#include "ds4pager/engine.h"
 #include "tools/hub/download.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -49,55 +49,69 @@ static enum outcome make_stand_in(const struct repository *repository,
     struct http_request request = {.target = target, .on_bytes = on_bytes, .user = &copy};
     enum outcome outcome = http_get(repository, &request);
     if (outcome != INTERRUPTED)
-        outcome =
-            copy.have >= copy.wanted && ftruncate(copy.fd, (off_t)file->size) == 0 ? DONE : FAILED;
+        outcome = copy.have >= copy.wanted ? DONE : FAILED;
     close(copy.fd);
     return outcome;
 }
 
-static enum outcome judge(const struct listing *listing, const char *folder) {
+/* FAILED, with nothing printed, unless the model was opened. `error` then says why not. */
+static enum outcome open_in(const struct repository *repository, const struct listing *listing,
+                            const char *folder, ds4p_model **model, ds4p_error *error) {
+    for (size_t i = 0; i < listing->count; i++) {
+        *error = (ds4p_error){.status = DS4P_IO};
+        snprintf(error->message, sizeof error->message, "cannot check the header of %.900s before downloading it.",
+                 listing->files[i].path);
+        TRY(make_stand_in(repository, listing, i, folder));
+    }
     char path[PATH_MAX];
     TRY(stand_in_path(folder, &listing->files[0], path));
-    ds4p_model *model;
-    ds4p_error error;
-    ds4p_status status = ds4p_model_open(path, &model, &error);
-    ds4p_model_close(model);
-    if (status != DS4P_UNSUPPORTED) return DONE;
+    if (ds4p_model_open_header(path, model, error) == DS4P_OK) return DONE;
     size_t length = strlen(folder);
-    bool names_stand_in = strncmp(error.message, folder, length) == 0;
-    return failed("%s It was not downloaded.", error.message + (names_stand_in ? length + 1 : 0));
+    if (strncmp(error->message, folder, length) == 0)
+        memmove(error->message, error->message + length + 1, strlen(error->message + length));
+    return FAILED;
 }
 
-static enum outcome preview_in(const struct repository *repository, const struct listing *listing,
-                               const char *folder) {
-    for (size_t i = 0; i < listing->count; i++) {
-        enum outcome outcome = make_stand_in(repository, listing, i, folder);
-        if (outcome == INTERRUPTED) return outcome;
-        if (outcome == DONE) continue;
-        console_complain("warning: cannot check the header of %s before downloading it.",
-                         listing->files[i].path);
-        return DONE;
-    }
-    return judge(listing, folder);
-}
-
-enum outcome preview_model(const struct repository *repository, const struct listing *listing) {
-    double left = 0;
-    for (size_t i = 0; i < listing->count; i++)
-        left += (double)download_bytes_left(repository, &listing->files[i]);
-    if (left < LARGE_DOWNLOAD_BYTES) return DONE;
-
+static enum outcome open_remote(const struct repository *repository, const struct listing *listing,
+                                ds4p_model **model, ds4p_error *error) {
     const char *temporary = environment("TMPDIR");
     char folder[PATH_MAX], path[PATH_MAX];
-    TRY(path_format(folder, "%s/ds4-pager-XXXXXX", temporary ? temporary : "/tmp"));
+    *error = (ds4p_error){.status = DS4P_IO};
+    snprintf(folder, sizeof folder, "%s/ds4-pager-XXXXXX", temporary ? temporary : "/tmp");
     if (!mkdtemp(folder)) {
-        console_complain("warning: cannot check the model before downloading it: %s: %s.", folder,
-                         strerror(errno));
-        return DONE;
+        snprintf(error->message, sizeof error->message,
+                 "cannot check the model before downloading it: %.800s: %s.", folder, strerror(errno));
+        return FAILED;
     }
-    enum outcome outcome = preview_in(repository, listing, folder);
+    enum outcome outcome = open_in(repository, listing, folder, model, error);
     for (size_t i = 0; i < listing->count; i++)
         if (stand_in_path(folder, &listing->files[i], path) == DONE) unlink(path);
     rmdir(folder);
     return outcome;
+}
+
+bool preview_is_worthwhile(const struct repository *repository, const struct listing *listing) {
+    double left = 0;
+    for (size_t i = 0; i < listing->count; i++)
+        left += (double)download_bytes_left(repository, &listing->files[i]);
+    return left >= LARGE_DOWNLOAD_BYTES;
+}
+
+enum outcome preview_open(const struct repository *repository, const struct listing *listing,
+                          ds4p_model **model) {
+    ds4p_error error;
+    enum outcome outcome = open_remote(repository, listing, model, &error);
+    return outcome == FAILED ? failed("%s", error.message) : outcome;
+}
+
+enum outcome preview_model(const struct repository *repository, const struct listing *listing) {
+    if (!preview_is_worthwhile(repository, listing)) return DONE;
+    ds4p_model *model = NULL;
+    ds4p_error error;
+    enum outcome outcome = open_remote(repository, listing, &model, &error);
+    ds4p_model_close(model);
+    if (outcome != FAILED) return outcome;
+    if (error.status == DS4P_UNSUPPORTED) return failed("%s It was not downloaded.", error.message);
+    if (error.status == DS4P_IO) console_complain("warning: %s", error.message);
+    return DONE;
 }
