@@ -90,9 +90,9 @@ static enum outcome choose_machine(struct planning *planning) {
     TRY(session_open_device(&planning->session));
     const ds4p_device_info *device = ds4p_device_describe(planning->session.device);
     const struct integer *budget = &settings->session.vram;
-    planning->other_card |= (uint64_t)budget->value > device->free_bytes ||
-                            (budget->given && !device->is_gpu &&
-                             (planning->other_host || settings->vram_rate.given));
+    planning->other_card |=
+        (uint64_t)budget->value > device->free_bytes ||
+        (budget->given && !device->is_gpu && (planning->other_host || settings->vram_rate.given));
     if (settings->system_memory.given && !planning->other_card && device->shares_host_memory)
         return misused("this machine has no discrete card, so describe one with --gpu-memory.");
     planning->other_host &= planning->other_card || !device->shares_host_memory;
@@ -163,7 +163,9 @@ static double settle(json_t *report, const char *key, struct real given, bool is
     double value = given.given ? given.value * 1e9 : measured > 0 ? measured : typical;
     json_object_set_new(ceilings, key, json_real(value));
     json_object_set_new(query(report, "ceiling_sources"), key,
-                        json_string(given.given ? "given" : measured > 0 ? "measured" : "assumed"));
+                        json_string(given.given    ? "given"
+                                    : measured > 0 ? "measured"
+                                                   : "assumed"));
     return value;
 }
 
@@ -206,9 +208,9 @@ static enum outcome check_settings(const struct settings *settings) {
 
 static enum outcome make_plan(struct planning *planning) {
     static const char *const switches[] = {"auto", "on", "off"};
-    planning->report = json_pack("{si s{} s{} s{ss}}", "schema", 1, "ceilings", "ceiling_sources",
-                                 "settings", "cpu_experts",
-                                 switches[planning->settings->session.cpu_experts]);
+    planning->report =
+        json_pack("{si s{} s{} s{ss}}", "schema", 1, "ceilings", "ceiling_sources", "settings",
+                  "cpu_experts", switches[planning->settings->session.cpu_experts]);
     if (!planning->report) return out_of_memory();
     TRY(open_header(&planning->session));
     TRY(choose_machine(planning));

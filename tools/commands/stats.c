@@ -118,8 +118,8 @@ static struct view choose_view(const struct settings *settings) {
     bool suits = is_capable_terminal() && !environment("NO_COLOR");
     return (struct view){.columns = size.ws_col ? size.ws_col : PAGE_COLUMNS,
                          .rows = size.ws_row ? size.ws_row : 24,
-                         .colour = settings->colour == DS4P_AUTO ? suits
-                                                                 : settings->colour == DS4P_ON,
+                         .colour =
+                             settings->colour == DS4P_AUTO ? suits : settings->colour == DS4P_ON,
                          .by_id = settings->by_id};
 }
 

@@ -148,7 +148,8 @@ static enum outcome obtain(struct fetch *fetch) {
 
 static enum outcome fetch_model(const char *name, char path[PATH_MAX], ds4p_model **header) {
     size_t length = strcspn(name, ":");
-    struct fetch fetch = {.quant = name[length] && name[length + 1] ? name + length + 1 : NULL, .header = header};
+    struct fetch fetch = {.quant = name[length] && name[length + 1] ? name + length + 1 : NULL,
+                          .header = header};
     TRY(repository_locate(&fetch.repository, name, length));
     TRY(path_format(fetch.ref, "%s/refs/main", fetch.repository.folder));
     TRY(path_format(fetch.snapshots, "%s/snapshots", fetch.repository.folder));

@@ -48,8 +48,7 @@ static enum outcome make_stand_in(const struct repository *repository,
     if (copy.fd < 0) return FAILED;
     struct http_request request = {.target = target, .on_bytes = on_bytes, .user = &copy};
     enum outcome outcome = http_get(repository, &request);
-    if (outcome != INTERRUPTED)
-        outcome = copy.have >= copy.wanted ? DONE : FAILED;
+    if (outcome != INTERRUPTED) outcome = copy.have >= copy.wanted ? DONE : FAILED;
     close(copy.fd);
     return outcome;
 }
@@ -59,7 +58,8 @@ static enum outcome open_in(const struct repository *repository, const struct li
                             const char *folder, ds4p_model **model, ds4p_error *error) {
     for (size_t i = 0; i < listing->count; i++) {
         *error = (ds4p_error){.status = DS4P_IO};
-        snprintf(error->message, sizeof error->message, "cannot check the header of %.900s before downloading it.",
+        snprintf(error->message, sizeof error->message,
+                 "cannot check the header of %.900s before downloading it.",
                  listing->files[i].path);
         TRY(make_stand_in(repository, listing, i, folder));
     }
@@ -80,7 +80,8 @@ static enum outcome open_remote(const struct repository *repository, const struc
     snprintf(folder, sizeof folder, "%s/ds4-pager-XXXXXX", temporary ? temporary : "/tmp");
     if (!mkdtemp(folder)) {
         snprintf(error->message, sizeof error->message,
-                 "cannot check the model before downloading it: %.800s: %s.", folder, strerror(errno));
+                 "cannot check the model before downloading it: %.800s: %s.", folder,
+                 strerror(errno));
         return FAILED;
     }
     enum outcome outcome = open_in(repository, listing, folder, model, error);

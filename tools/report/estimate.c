@@ -75,12 +75,16 @@ static void print_memory_plan(const json_t *report, FILE *out) {
     print_part("VRAM", plan, "weight_bytes", "weights", out);
     print_part("", plan, "state_bytes",
                make_label("a context of %s tokens", count_at(plan, "context").text).text, out);
-    print_part("", plan, "scratch_bytes",
-               make_label("scratch; prompts are read %s tokens at a time", count_at(plan, "batch").text).text, out);
+    print_part(
+        "", plan, "scratch_bytes",
+        make_label("scratch; prompts are read %s tokens at a time", count_at(plan, "batch").text)
+            .text,
+        out);
     print_part("", plan, "driver_bytes", "the driver", out);
     print_part("", plan, "vram_slot_bytes", experts_in_words(vram, all).text, out);
     print_part("", plan, "vram_bytes",
-               make_label("in all, of a budget of %s", size_at(plan, "vram_budget").text).text, out);
+               make_label("in all, of a budget of %s", size_at(plan, "vram_budget").text).text,
+               out);
     print_part("RAM", plan, "ram_slot_bytes", experts_in_words(ram, all).text, out);
     double left = fmax(all - vram - ram, 0);
     if (left > 0)

@@ -13,8 +13,18 @@ struct metric {
     } samples[MOST_SAMPLES];
 };
 
-#define BY_PHASE(key) {{"phase=\"decode\"", "decode." key}, {"phase=\"prefill\"", "prefill." key}}
-#define BY_TIER(key) {{"tier=\"vram\"", "tiers.vram." key}, {"tier=\"ram\"", "tiers.ram." key}}
+#define BY_PHASE(key)                                                                              \
+    {                                                                                              \
+        {"phase=\"decode\"", "decode." key}, {                                                     \
+            "phase=\"prefill\"", "prefill." key                                                    \
+        }                                                                                          \
+    }
+#define BY_TIER(key)                                                                               \
+    {                                                                                              \
+        {"tier=\"vram\"", "tiers.vram." key}, {                                                    \
+            "tier=\"ram\"", "tiers.ram." key                                                       \
+        }                                                                                          \
+    }
 #define USES(phase, tier, key) {"phase=\"" phase "\",tier=\"" tier "\"", phase "." key}
 #define NAMED(label, object, key) {label "=\"" key "\"", object "." key}
 

@@ -152,9 +152,9 @@ static void print_link(const char *title, double bytes, const json_t *link, doub
 }
 
 static struct label part_in_words(const json_t *prefetches, const char *key) {
-    return make_label(
-        "%s %s (%.0f%%)", count_at(prefetches, key).text, key,
-        100 * ratio(query_number(prefetches, key), query_number(prefetches, "issued")));
+    return make_label("%s %s (%.0f%%)", count_at(prefetches, key).text, key,
+                      100 *
+                          ratio(query_number(prefetches, key), query_number(prefetches, "issued")));
 }
 
 void print_traffic(const json_t *report, FILE *out) {
@@ -187,8 +187,8 @@ static double counting_share(const json_t *report) {
 }
 
 void print_memory(const json_t *report, FILE *out) {
-    const char *peak =
-        query(report, "device.peak_driver_bytes") ? "device.peak_driver_bytes" : "device.peak_bytes";
+    const char *peak = query(report, "device.peak_driver_bytes") ? "device.peak_driver_bytes"
+                                                                 : "device.peak_bytes";
     if (query(report, "plan"))
         print_row(out, "Peak VRAM", "%s; the plan was %s, of a budget of %s",
                   size_at(report, peak).text, size_at(report, "plan.vram_bytes").text,

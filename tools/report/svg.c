@@ -66,7 +66,8 @@ static void draw_heading(const json_t *report, FILE *out) {
     draw_text(MARGIN, 44, "title", *name ? name : "Experts by tier", out);
     const json_t *decode = query(report, "decode");
     char line[512];
-    snprintf(line, sizeof line, "%.99s%sdecode: %s; %.1f%% from VRAM, %.1f%% from RAM, %.1f%% from disk",
+    snprintf(line, sizeof line,
+             "%.99s%sdecode: %s; %.1f%% from VRAM, %.1f%% from RAM, %.1f%% from disk",
              query_text(report, "device.name"), query(report, "device.name") ? "; " : "",
              render_phase(decode).text, query_share(decode, "vram_hits"),
              query_share(decode, "ram_hits"), query_share(decode, "disk_reads"));
@@ -154,13 +155,14 @@ static void draw(const json_t *report, bool by_id, FILE *out) {
     double y = MAP_TOP + (has_map ? row_height * (double)map.layers + 68 : 0);
     const json_t *forecasts = query(report, "verdict.forecasts");
     double height = y + LINE * (double)json_array_size(forecasts) + MARGIN;
-    fprintf(out,
-            "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%.0f' viewBox='0 0 %d %.0f' "
-            "font-family='system-ui, Helvetica, Arial, sans-serif' font-size='13' fill='#e6e8eb'>\n"
-            "<style>.title{font-size:20px;font-weight:600}.dim{fill:#9aa3ad}"
-            ".axis{fill:#9aa3ad;font-size:11px;text-anchor:end}</style>\n"
-            "<rect width='100%%' height='100%%' rx='8' fill='#14171c'/>\n",
-            WIDTH, height, WIDTH, height);
+    fprintf(
+        out,
+        "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%.0f' viewBox='0 0 %d %.0f' "
+        "font-family='system-ui, Helvetica, Arial, sans-serif' font-size='13' fill='#e6e8eb'>\n"
+        "<style>.title{font-size:20px;font-weight:600}.dim{fill:#9aa3ad}"
+        ".axis{fill:#9aa3ad;font-size:11px;text-anchor:end}</style>\n"
+        "<rect width='100%%' height='100%%' rx='8' fill='#14171c'/>\n",
+        WIDTH, height, WIDTH, height);
     draw_heading(report, out);
     draw_time(report, out);
     if (has_map) draw_map(report, &map, row_height, out);

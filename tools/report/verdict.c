@@ -56,7 +56,8 @@ static json_t *forecast(const struct run *run, const char *change, double more_v
     struct costs costs = run->costs;
     costs.read_rate *= disk_speed_up;
     struct token_time now = cost_estimate(&run->costs, run->misses);
-    struct token_time then = cost_estimate(&costs, (struct misses){outside_vram - on_disk, on_disk});
+    struct token_time then =
+        cost_estimate(&costs, (struct misses){outside_vram - on_disk, on_disk});
     double seconds = run->other_seconds + run->measured.device +
                      scaled(run->measured.ram, now.ram, then.ram) +
                      scaled(run->measured.disk, now.disk, then.disk);
@@ -80,8 +81,8 @@ static json_t *forecasts(struct run *run, struct upgrades upgrades) {
         list, with(forecast(run, "vram", ratio(vram, slot_bytes), 0, 1), "more_bytes", vram));
     json_array_append_new(
         list, with(forecast(run, "ram", 0, ratio(ram, slot_bytes), 1), "more_bytes", ram));
-    json_array_append_new(list, with(forecast(run, "disk", 0, 0, DISK_SPEED_UP), "times_as_fast",
-                                     DISK_SPEED_UP));
+    json_array_append_new(
+        list, with(forecast(run, "disk", 0, 0, DISK_SPEED_UP), "times_as_fast", DISK_SPEED_UP));
     return list;
 }
 
@@ -168,12 +169,14 @@ struct sentence verdict_forecast(const json_t *report, const json_t *forecast) {
 }
 
 static void print_advice(const json_t *report, FILE *out) {
-    double slots = query_number(report, "tiers.vram.slots") + query_number(report, "tiers.ram.slots");
+    double slots =
+        query_number(report, "tiers.vram.slots") + query_number(report, "tiers.ram.slots");
     double experts =
         query_number(report, "settings.layers") * query_number(report, "settings.experts");
     if (query_count(report, "decode.disk_reads") > 0 && slots >= experts)
-        print_row(out, "", "Every expert fits in memory, so the disk goes quiet once the tiers have "
-                           "filled.");
+        print_row(out, "",
+                  "Every expert fits in memory, so the disk goes quiet once the tiers have "
+                  "filled.");
     if (json_array_size(query(report, "fallbacks")) > 0)
         print_row(out, "", "Mending the fallbacks above may help, and costs nothing.");
     if (query_count(report, "decode.tokens") < TELLING_TOKENS)
