@@ -1,38 +1,17 @@
 """The architectures other than DeepSeek V4, against transformers and llama.cpp."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 import pytest
-from convert_checkpoint import convert
-from gguf import GGMLQuantizationType as Type
-from support.checkpoints import SETTINGS, random_model, reference_logits, save_checkpoint
+from support.checkpoints import SETTINGS, reference_logits
 from support.gguf_files import Tensor, read_gguf, write_gguf
 from support.llama_cpp import llama_logits
 from support.measure import relative_error, row_errors
+from support.pairs import make_pair
 
 TOLERANCE = 1e-4
 TEXT = "Seventy-one bytes: longer than two tiles of 32, and a multiple of none."
 PROMPT = list(TEXT.encode())
 PAGED = ("--vram-slots", 5, "--ram-slots", 9)
-
-
-@dataclass(frozen=True)
-class Pair:
-    reference: Any
-    path: Path
-
-    def error(self, evaluation):
-        expected = reference_logits(self.reference, evaluation.tokens)
-        return relative_error(evaluation.logits, expected)
-
-
-def make_pair(folder, model_type, kind=Type.F32, **changes):
-    model = random_model(model_type, **changes)
-    convert(str(save_checkpoint(model, folder)), folder / "model.gguf", kind)
-    return Pair(model, folder / "model.gguf")
 
 
 @pytest.fixture(scope="module", params=SETTINGS)

@@ -1,0 +1,28 @@
+"""A random model in transformers, and the GGUF file that the converter makes of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from convert_checkpoint import convert
+from gguf import GGMLQuantizationType as Type
+
+from support.checkpoints import random_model, reference_logits, save_checkpoint
+from support.measure import relative_error
+from support.program import Evaluation
+
+
+@dataclass(frozen=True)
+class Pair:
+    reference: Any
+    path: Path
+
+    def error(self, evaluation: Evaluation) -> float:
+        expected = reference_logits(self.reference, evaluation.tokens)
+        return relative_error(evaluation.logits, expected)
+
+
+def make_pair(folder: Path, model_type: str, kind: Type = Type.F32, **changes: Any) -> Pair:
+    model = random_model(model_type, **changes)
+    convert(str(save_checkpoint(model, folder)), folder / "model.gguf", kind)
+    return Pair(model, folder / "model.gguf")
