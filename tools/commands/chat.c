@@ -6,6 +6,8 @@
 #include "tools/line_editor.h"
 #include "tools/output.h"
 #include "tools/report/render.h"
+#include "tools/report/rows.h"
+#include "tools/report/verdict.h"
 #include "tools/sampling.h"
 #include "tools/spelling.h"
 
@@ -178,7 +180,8 @@ static enum outcome answer(struct conversation *conversation, const char *questi
 static enum outcome show_stats(struct conversation *conversation) {
     json_t *report;
     TRY(session_report(&conversation->session, &report));
-    render_page(report, stdout);
+    verdict_add(report, (struct upgrades){0});
+    render_page(report, (struct view){.columns = PAGE_COLUMNS}, stdout);
     json_decref(report);
     return output_flush();
 }
