@@ -94,9 +94,12 @@ DEVICE float2 multiply_rounded(task rows, uint32_t cols, staged_input &staged,
                                const lookup_tables &tables) {
     float2 lanes = make_float2(0, 0);
     uint32_t units = cols / UNIT_VALUES, unit = threadIdx.x % WARP;
+    constexpr uint32_t ROUNDS = W::BULKY ? 1 : 2;
 #pragma unroll 1
-    while (unit + WARP < units) add_units<W, 2>(lanes, rows, unit, staged, tables);
-    if (unit < units) add_units<W, 1>(lanes, rows, unit, staged, tables);
+    while (unit + (ROUNDS - 1) * WARP < units)
+        add_units<W, ROUNDS>(lanes, rows, unit, staged, tables);
+    if constexpr (ROUNDS > 1)
+        if (unit < units) add_units<W, 1>(lanes, rows, unit, staged, tables);
     return lanes;
 }
 
@@ -124,41 +127,42 @@ DEVICE float2 multiply_floats(const task &rows, uint32_t cols, const staged_inpu
     }
 }
 
-/* A warp's tasks, which are WARPS apart. */
+/* A block's tasks, which its warps take in turn. */
 struct share {
     uint32_t first, count;
     task rows;       /* of the first */
     uint32_t stride; /* in bytes */
     uint32_t pairs;  /* the tasks before the one, if any, that an odd row has to itself */
+
+    __device__ __forceinline__ task operator[](uint32_t index) const {
+        uint32_t offset = index * stride;
+        return {{rows.rows[0] + offset, (index < pairs ? rows.rows[1] : rows.rows[0]) + offset}};
+    }
 };
 
 DEVICE share find_share(const place &at, uint32_t block_tasks) {
     const batch_part &part = at.part;
-    uint32_t first = at.block * block_tasks + threadIdx.x / WARP;
-    uint32_t end = min((at.block + 1) * block_tasks, tasks_of(part));
-    auto before = [&](uint32_t limit) {
-        return first < limit ? divide_up(limit - first, WARPS) : 0;
-    };
-    return {first, before(end), find_task(at, first), WARPS * part.task_rows * part.row_bytes,
-            before(part.task_rows == 2 ? part.rows / 2 : end)};
+    uint32_t first = at.block * block_tasks;
+    return {first, min(block_tasks, tasks_of(part) - first), find_task(at, first),
+            part.task_rows * part.row_bytes,
+            (part.task_rows == 2 ? part.rows / 2 : part.rows) - first};
 }
 
-/* Lane i gets the sum of task i's first row, and lane WARP_TASKS + i that of its second. */
+/* Lane i gets the sum of the first row of the warp's i-th task, and lane WARP_TASKS + i that of its
+ * second. */
 template <typename W>
-DEVICE float multiply_share(share mine, uint32_t cols, staged_input &staged,
+DEVICE float multiply_share(const share &mine, uint32_t cols, staged_input &staged,
                             const lookup_tables &tables) {
     float kept = 0;
 #pragma unroll 1
-    for (uint32_t i = 0; i < mine.count; i++) {
-        if (i == mine.pairs) mine.rows.rows[1] = mine.rows.rows[0];
+    for (uint32_t i = threadIdx.x / WARP; i < mine.count; i += WARPS) {
         float2 lanes;
         if constexpr (W::QUANTISED)
-            lanes = multiply_rounded<W>(mine.rows, cols, staged, tables);
+            lanes = multiply_rounded<W>(mine[i], cols, staged, tables);
         else
-            lanes = multiply_floats<W>(mine.rows, cols, staged, tables);
+            lanes = multiply_floats<W>(mine[i], cols, staged, tables);
         float sum = sum_two_rows(lanes.x, lanes.y);
-        if (threadIdx.x % WARP_TASKS == i) kept = sum;
-        for (const uint8_t *&row : mine.rows.rows) row += mine.stride;
+        if (threadIdx.x % WARP_TASKS == i / WARPS) kept = sum;
     }
     return kept;
 }
@@ -166,10 +170,18 @@ DEVICE float multiply_share(share mine, uint32_t cols, staged_input &staged,
 DEVICE void finish_share(const batch &work, const place &at, const share &mine, uint32_t use,
                          float sum) {
     float up = shuffle_xor(sum, WARP_TASKS);
-    uint32_t i = threadIdx.x % WARP_TASKS, which = threadIdx.x % WARP / WARP_TASKS;
-    uint32_t row = (mine.first + i * WARPS) * at.part.task_rows + which;
+    uint32_t i = threadIdx.x / WARP + threadIdx.x % WARP_TASKS * WARPS;
+    uint32_t which = threadIdx.x % WARP / WARP_TASKS;
+    uint32_t row = (mine.first + i) * at.part.task_rows + which;
     if (i < mine.count && which < at.part.task_rows && row < at.part.rows)
-        finish_row(work, at, row, use, sum, work.finishing == FINISH_GATE_UP ? up : sum);
+        finish_row(work, at, row, use, sum, up);
+}
+
+DEVICE void prefetch_task(const task &rows, uint32_t row_bytes, uint32_t budget) {
+    bool two = rows.rows[1] != rows.rows[0];
+    uint32_t bytes = min(two ? budget / 2 : budget, row_bytes);
+    prefetch(rows.rows[0], bytes);
+    if (two) prefetch(rows.rows[1], bytes);
 }
 
 __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(schedule plan, const batch work) {
@@ -177,12 +189,8 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(schedule plan, 
     [[maybe_unused]] __shared__ lookup_tables tables;
     place at = find_place(work);
     share mine = find_share(at, plan.block_tasks);
-    if (threadIdx.x % WARP == 0 && mine.count > 0) {
-        bool two = mine.rows.rows[1] != mine.rows.rows[0];
-        uint32_t bytes = min(plan.early_bytes >> two, at.part.row_bytes);
-        if (two) prefetch(mine.rows.rows[1], bytes);
-        prefetch(mine.rows.rows[0], bytes);
-    }
+    if (threadIdx.x % WARP == 0 && threadIdx.x / WARP < mine.count)
+        prefetch_task(mine[threadIdx.x / WARP], at.part.row_bytes, plan.early_bytes);
     bool quantised = false;
     with_weights(at.part.type, [&](auto type) {
         fill_tables<decltype(type)>(tables);

@@ -5,6 +5,7 @@
 
 struct q3_k_weights : quantised_weights<block_q3_k, SUPER_UNITS> {
     static constexpr bool SCALES_HALVES = true;
+    static constexpr bool BULKY = true;
 
     template <uint32_t ALIGN>
     DEVICE packed_unit load(const block *from, uint32_t u, const lookup_tables &) {
