@@ -6,7 +6,9 @@
 static const double MEMORY_SECONDS = 2;
 static const double TRIAL_SHARE = 0.01;
 /* A copied expert has still to be computed. */
-static const double KERNEL_SECONDS = 20e-6;
+static const double KERNEL_SECONDS = 10e-6;
+/* The next layer's kernels are queued during a copy, but only after the CPU's work. */
+static const double HANDOFF_SECONDS = 30e-6;
 /* Long enough for the workers to be awake for most of it. */
 enum { TRIAL_LAYERS = 12 };
 
@@ -26,7 +28,7 @@ uint32_t steering_cpu_share(const struct steering *steering, uint32_t misses, do
     double soonest = INFINITY;
     for (uint32_t share = 0; share <= misses; share++) {
         double bus = share < misses ? backlog + (misses - share) * copy + KERNEL_SECONDS : 0;
-        double end = fmax(share * cpu, bus);
+        double end = fmax(share ? share * cpu + HANDOFF_SECONDS : 0, bus);
         if (end >= soonest) continue;
         soonest = end;
         best = share;

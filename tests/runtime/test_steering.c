@@ -77,7 +77,7 @@ static void a_cpu_that_is_free_again_is_used_again(void **state) {
     decode(&machine, busy, LAYERS);
     assert_int_equal(steering_cpu_share(&machine.steering, 3, EXPERT_BYTES, IDLE_BUS), 0);
     decode(&machine, idle, 2 * LAYERS);
-    assert_int_equal(steering_cpu_share(&machine.steering, 3, EXPERT_BYTES, IDLE_BUS), 3);
+    assert_int_equal(steering_cpu_share(&machine.steering, 2, EXPERT_BYTES, IDLE_BUS), 2);
 }
 
 static void a_queue_on_the_bus_sends_more_to_the_cpu(void **state) {
