@@ -1,5 +1,5 @@
 /* Residency alone, with its moves performed on slots that hold a key instead of bytes. */
-#include "offload/residency.h"
+#include "offload/seeding.h"
 #include "tests/offload/testing.h"
 
 #include <stdlib.h>
@@ -10,6 +10,12 @@
 
 enum { LAYERS = 6, EXPERTS = 32, TOP_K = 4, KEYS = LAYERS * EXPERTS, OPEN_LEASES = 3 };
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(NDEBUG)
+enum { STEPS_IN_A_WORLD = 250 }; /* each is many times slower */
+#else
+enum { STEPS_IN_A_WORLD = 10000 };
+#endif
+
 struct lease {
     struct placement experts[EXPERTS];
     uint32_t count;
@@ -19,6 +25,8 @@ struct world {
     struct catalog catalog;
     struct budget budget;
     struct residency residency;
+    struct seeding seeding;
+    struct slot_range given_back;
     struct move list[EXPERTS * MOVES_PER_EXPERT];
     struct moves moves;
     uint32_t contents[TIERS][KEYS];
@@ -26,7 +34,8 @@ struct world {
     uint64_t random;
 };
 
-static struct world *create(uint32_t vram_slots, uint32_t ram_slots, uint32_t size_classes) {
+static struct world *create_with(const struct policy *policy, uint32_t vram_slots,
+                                 uint32_t ram_slots, uint32_t size_classes) {
     struct world *world = calloc(1, sizeof *world);
     ds4p_range ranges[KEYS];
     for (uint32_t key = 0; key < KEYS; key++)
@@ -36,14 +45,20 @@ static struct world *create(uint32_t vram_slots, uint32_t ram_slots, uint32_t si
     ds4p_error error;
     assert_ok(catalog_init(&world->catalog, &layout, &error));
     assert_ok(budget_init(&world->budget, &world->catalog, &options, &error));
-    assert_true(residency_init(&world->residency, &world->catalog, &world->budget, &lru_policy));
+    assert_true(residency_init(&world->residency, &world->catalog, &world->budget, policy));
+    assert_true(seeding_init(&world->seeding, &world->residency));
     world->moves.list = world->list;
     memset(world->contents, 0xff, sizeof world->contents);
     world->random = vram_slots * 1000 + ram_slots;
     return world;
 }
 
+static struct world *create(uint32_t vram_slots, uint32_t ram_slots, uint32_t size_classes) {
+    return create_with(&lru_policy, vram_slots, ram_slots, size_classes);
+}
+
 static void destroy(struct world *world) {
+    seeding_free(&world->seeding);
     residency_free(&world->residency);
     budget_free(&world->budget);
     catalog_free(&world->catalog);
@@ -66,7 +81,8 @@ static void assert_tables_are_true(const struct world *world) {
     for (int tier = 0; tier < TIERS; tier++)
         for (uint32_t key = 0; key < KEYS; key++) {
             uint32_t slot = world->residency.tables[tier].slot_of[key];
-            assert_true(slot == NO_SLOT || world->contents[tier][slot] == key);
+            if (slot != NO_SLOT && world->contents[tier][slot] != key)
+                fail_msg("slot %u of tier %d does not hold expert %u", slot, tier, key);
         }
 }
 
@@ -128,7 +144,7 @@ static void reset_counts(struct world *world) {
 static void replace_a_lease(struct world *world, struct lease *leases, struct lease wanted) {
     struct lease *lease = &leases[random_below(&world->random, OPEN_LEASES)];
     release(world, lease);
-    uint32_t on_lease = wanted.count;
+    uint32_t on_lease = wanted.count + world->residency.ahead_count;
     for (int i = 0; i < OPEN_LEASES; i++) on_lease += leases[i].count;
     for (uint32_t i = 0; i < wanted.count; i++)
         wanted.experts[i].on_host = !random_below(&world->random, 4);
@@ -139,35 +155,97 @@ static void replace_a_lease(struct world *world, struct lease *leases, struct le
                     residency_lease_limit(&world->residency, wanted.experts[0].key / EXPERTS));
 }
 
+static void step_a_sweep(struct world *world, const struct lease *wanted) {
+    struct residency *residency = &world->residency;
+    uint32_t layer = wanted->experts[0].key / EXPERTS, ids[EXPERTS];
+    for (uint32_t i = 0; i < wanted->count; i++) ids[i] = wanted->experts[i].key % EXPERTS;
+    uint32_t choice = random_below(&world->random, 8);
+    if (!residency->sweeping) {
+        if (choice == 0) residency_begin_sweep(residency);
+    } else if (choice < 2) {
+        seeding_finish(&world->seeding);
+        residency_end_sweep(residency);
+    } else if (choice == 2) {
+        residency_leave_layer(residency, layer);
+    } else if (choice < 5) {
+        seeding_sow(&world->seeding,
+                    &(struct seeds){layer, ids, wanted->count, ids, wanted->count / TOP_K});
+    } else {
+        residency_read_ahead(residency, wanted->experts[0].key, &world->moves);
+        perform_moves(world);
+    }
+}
+
+/* RAM is given back to the system, and taken again. */
+static void resize_ram(struct world *world) {
+    struct slot_range *range = &world->given_back;
+    if (range->count) {
+        residency_reinstate(&world->residency, RAM, *range);
+        range->count = 0;
+        return;
+    }
+    range->pool = random_below(&world->random, world->catalog.class_count);
+    const struct pool *pool = &world->residency.tables[RAM].pools[range->pool];
+    range->count = random_below(&world->random, pool->slots - TOP_K + 1);
+    range->first = pool->first + pool->slots - range->count;
+    if (range->count) residency_withdraw_ram(&world->residency, *range);
+}
+
+/* A prompt borrows VRAM slots, scribbles on them, and gives them back. */
+static void borrow_vram(struct world *world, struct lease *leases) {
+    struct residency *residency = &world->residency;
+    for (int i = 0; i < OPEN_LEASES; i++) release(world, &leases[i]);
+    uint32_t room = residency_capacity(residency, VRAM, 0) - TOP_K;
+    struct slot_range range = {0, 0, random_below(&world->random, room + 1)};
+    while (residency_vacate(residency, 0, range.count, &world->moves)) perform_moves(world);
+    struct relocation relocations[KEYS];
+    for (uint32_t i = residency_withdraw_vram(residency, range, relocations); i-- > 0;)
+        world->contents[VRAM][relocations[i].to] = world->contents[VRAM][relocations[i].from];
+    for (uint32_t slot = 0; slot < range.count; slot++) world->contents[VRAM][slot] = NO_KEY;
+    assert_tables_are_true(world);
+    residency_reinstate(residency, VRAM, range);
+}
+
 static void take_a_random_step(struct world *world, struct lease *leases) {
     struct residency *residency = &world->residency;
     struct lease wanted = choose(world, random_below(&world->random, LAYERS),
                                  1 + random_below(&world->random, 2 * TOP_K));
-    uint32_t choice = random_below(&world->random, 10), tier = random_below(&world->random, TIERS);
+    uint32_t choice = random_below(&world->random, 200), tier = random_below(&world->random, TIERS);
     if (choice == 0) {
+        resize_ram(world);
+    } else if (choice == 1) {
+        borrow_vram(world, leases);
+    } else if (choice < 15) {
         residency_forget(residency, tier,
                          random_below(&world->random, residency->tables[tier].slots));
-    } else if (choice == 1) {
+    } else if (choice < 35) {
+        for (uint32_t i = 0; i < wanted.count; i++) wanted.experts[i].on_host = choice < 20;
         residency_hint(residency, wanted.experts, wanted.count, tier == RAM, &world->moves);
         perform_moves(world);
-    } else if (choice == 2) {
+    } else if (choice < 55) {
         residency_fill(residency, wanted.experts[0].key, &world->moves);
         perform_moves(world);
+    } else if (choice < 80) {
+        step_a_sweep(world, &wanted);
     } else {
         replace_a_lease(world, leases, wanted);
     }
 }
 
-static void random_operations_keep_every_invariant(void **state) {
+/* A hundred worlds, each with its own seed. */
+static void a_million_random_operations_keep_every_invariant(void **state) {
     (void)state;
     const uint32_t budgets[] = {0, 1, 12, 90, KEYS};
-    for (uint32_t classes = 1; classes <= 2; classes++)
+    for (uint32_t kind = 0; kind < 4; kind++)
         for (size_t pair = 0; pair < COUNT_OF(budgets) * COUNT_OF(budgets); pair++) {
+            uint32_t classes = 1 + kind % 2;
             struct world *world =
-                create(classes * TOP_K + budgets[pair / COUNT_OF(budgets)],
-                       classes * TOP_K + budgets[pair % COUNT_OF(budgets)], classes);
+                create_with(kind < 2 ? &lru_policy : &forecast_policy,
+                            classes * TOP_K + budgets[pair / COUNT_OF(budgets)],
+                            classes * TOP_K + budgets[pair % COUNT_OF(budgets)], classes);
+            world->random += (uint64_t)kind << 32;
             struct lease leases[OPEN_LEASES] = {0};
-            for (int step = 0; step < 400; step++) {
+            for (int step = 0; step < STEPS_IN_A_WORLD; step++) {
                 take_a_random_step(world, leases);
                 assert_tables_are_true(world);
                 for (int i = 0; i < OPEN_LEASES; i++) assert_lease_is_intact(world, &leases[i]);
@@ -284,6 +362,23 @@ static void wrong_guesses_replace_one_another(void **state) {
     destroy(world);
 }
 
+static void an_expert_that_is_hinted_at_stays_until_its_turn(void **state) {
+    (void)state;
+    struct world *world = create_with(&forecast_policy, 60, KEYS, 1);
+    decode(world, 50);
+    uint64_t next_token = world->random;
+    for (uint32_t layer = 0; layer < LAYERS; layer++) {
+        struct lease hinted = choose(world, layer, TOP_K);
+        residency_hint(&world->residency, hinted.experts, hinted.count, false, &world->moves);
+        perform_moves(world);
+    }
+    reset_counts(world);
+    world->random = next_token;
+    decode(world, 1);
+    assert_int_equal(world->found[VRAM], LAYERS * TOP_K);
+    destroy(world);
+}
+
 static void the_checker_notices_a_corrupt_table(void **state) {
     (void)state;
     struct world *world = create(20, 20, 1);
@@ -301,13 +396,14 @@ static void the_checker_notices_a_corrupt_table(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(random_operations_keep_every_invariant),
+        cmocka_unit_test(a_million_random_operations_keep_every_invariant),
         cmocka_unit_test(lru_hits_exactly_what_a_plain_lru_does),
         cmocka_unit_test(tiers_that_add_up_to_the_model_stop_reading),
         cmocka_unit_test(an_upload_never_takes_a_slot_that_its_own_request_writes_back),
         cmocka_unit_test(a_sweep_hits_what_is_resident_and_writes_nothing_back),
         cmocka_unit_test(a_sweep_leaves_the_last_tokens_experts_in_vram),
         cmocka_unit_test(wrong_guesses_replace_one_another),
+        cmocka_unit_test(an_expert_that_is_hinted_at_stays_until_its_turn),
         cmocka_unit_test(the_checker_notices_a_corrupt_table),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
