@@ -18,12 +18,22 @@ static const struct span {
 
 /* A miss that the CPU computes is copied too if its chance is this many times the victim's. Having
  * just been used, any miss has several times the chance of an ordinary victim. */
-static const float ADMISSION = 5;
+static const float ADMISSION = 3;
+
+/* An expert is stale once its longest rate is under this part of one use's. How often a layer turns
+ * to stale experts is measured over some 200 tokens, and doubted until many have been passed over.
+ */
+static const float STALE = 0.25F, STALE_KEEP = 0.995F, STALE_DOUBT = 100;
 
 /* These keep rates clear of denormal numbers, which are slow. */
 static const float LEAST_RATE = 1e-20F, LEAST_KEPT = 1e-15F;
 /* Above any chance, which as a sum of estimates may pass 1. */
 static const float AWAITED_BONUS = 4;
+
+struct layer_forecast {
+    uint64_t clock;                 /* the token that its rates are up to */
+    float stale_uses, stale_offers; /* both fading */
+};
 
 /* Shared by the tiers. */
 struct forecast {
@@ -31,15 +41,15 @@ struct forecast {
     float keep[SPANS], gain[SPANS]; /* for each token, and for each use */
     float *rates[SPANS], *recalled; /* by key */
     float *chances;                 /* by key: their sum */
-    uint64_t *clocks;               /* by layer: the token that its rates are up to */
-    uint32_t layer;                 /* of the latest use */
+    struct layer_forecast *layers;
+    uint32_t layer; /* of the latest use */
     uint64_t predictions;
     struct recall *recall;
 };
 
 struct tier {
     struct forecast *forecast;
-    bool is_owner;
+    bool is_top; /* the fastest, which owns the forecast */
     struct ranking ranking;
     uint64_t predictions; /* that the ranking has taken in */
     /* Those that entered ahead of their use, and are safe until their layer has had its turn. */
@@ -52,7 +62,7 @@ static void forecast_destroy(struct forecast *forecast) {
     if (!forecast) return;
     recall_destroy(forecast->recall);
     free(forecast->chances);
-    free(forecast->clocks);
+    free(forecast->layers);
     free(forecast);
 }
 
@@ -61,10 +71,11 @@ static struct forecast *forecast_create(const struct policy_shape *shape) {
     struct forecast *forecast = calloc(1, sizeof *forecast);
     if (!forecast) return NULL;
     forecast->shape = *shape;
+    forecast->layer = shape->layers - 1;
     forecast->chances = calloc((SPANS + 2) * keys, sizeof *forecast->chances);
-    forecast->clocks = calloc(shape->layers, sizeof *forecast->clocks);
+    forecast->layers = calloc(shape->layers, sizeof *forecast->layers);
     forecast->recall = recall_create(shape);
-    if (!forecast->chances || !forecast->clocks || !forecast->recall) {
+    if (!forecast->chances || !forecast->layers || !forecast->recall) {
         forecast_destroy(forecast);
         return NULL;
     }
@@ -78,9 +89,11 @@ static struct forecast *forecast_create(const struct policy_shape *shape) {
 }
 
 static void add_up(struct forecast *forecast, size_t first, size_t count) {
-    for (size_t key = first; key < first + count; key++)
-        forecast->chances[key] = forecast->rates[0][key] + forecast->rates[1][key] +
-                                 forecast->rates[2][key] + forecast->recalled[key];
+    for (size_t key = first; key < first + count; key++) {
+        float chance = forecast->recalled[key];
+        for (int span = 0; span < SPANS; span++) chance += forecast->rates[span][key];
+        forecast->chances[key] = chance;
+    }
 }
 
 static float kept_after(const struct forecast *forecast, int span, uint64_t tokens) {
@@ -88,26 +101,48 @@ static float kept_after(const struct forecast *forecast, int span, uint64_t toke
     return fmaxf(exp2f(-(float)tokens / spans[span].half_life), LEAST_KEPT);
 }
 
+static bool is_stale(const struct forecast *forecast, size_t key) {
+    return forecast->rates[LONGEST_SPAN][key] < STALE * forecast->gain[LONGEST_SPAN];
+}
+
+/* The chance that the layer has shown for any one of its stale experts. */
+static float stale_chance(const struct forecast *forecast, uint32_t layer) {
+    return forecast->layers[layer].stale_uses /
+           (forecast->layers[layer].stale_offers + STALE_DOUBT);
+}
+
+static void count_stale(struct forecast *forecast, uint32_t layer) {
+    size_t experts = forecast->shape.experts;
+    int stale = 0;
+    for (size_t id = 0; id < experts; id++) stale += is_stale(forecast, layer * experts + id);
+    struct layer_forecast *counts = &forecast->layers[layer];
+    counts->stale_offers = fmaxf(counts->stale_offers * STALE_KEEP + (float)stale, LEAST_RATE);
+    counts->stale_uses = fmaxf(counts->stale_uses * STALE_KEEP, LEAST_RATE);
+}
+
 static void advance_layer(struct forecast *forecast, uint32_t layer, uint64_t token) {
     size_t experts = forecast->shape.experts, first = layer * experts;
     for (int span = 0; span < SPANS; span++) {
-        float kept = kept_after(forecast, span, token - forecast->clocks[layer]);
+        float kept = kept_after(forecast, span, token - forecast->layers[layer].clock);
         float *rates = forecast->rates[span] + first;
         for (size_t id = 0; id < experts; id++) {
             float rate = rates[id] * kept;
             rates[id] = rate > LEAST_RATE ? rate : 0;
         }
     }
-    forecast->clocks[layer] = token;
+    forecast->layers[layer].clock = token;
+    count_stale(forecast, layer);
     add_up(forecast, first, experts);
 }
 
 static void learn(struct forecast *forecast, uint32_t layer, uint32_t key, uint64_t token) {
-    if (token > forecast->clocks[layer]) advance_layer(forecast, layer, token);
+    if (token > forecast->layers[layer].clock) advance_layer(forecast, layer, token);
+    if (is_stale(forecast, key)) forecast->layers[layer].stale_uses++;
     for (int span = 0; span < SPANS; span++)
         forecast->rates[span][key] =
             forecast->rates[span][key] * (1 - spans[span].renewal) +
-            forecast->gain[span] * kept_after(forecast, span, forecast->clocks[layer] - token);
+            forecast->gain[span] *
+                kept_after(forecast, span, forecast->layers[layer].clock - token);
     add_up(forecast, key, 1);
     forecast->layer = layer;
     if (!recall_note(forecast->recall, key, token)) return;
@@ -121,14 +156,14 @@ static void learn(struct forecast *forecast, uint32_t layer, uint32_t key, uint6
 static void destroy(void *state) {
     struct tier *tier = state;
     ranking_free(&tier->ranking);
-    if (tier->is_owner) forecast_destroy(tier->forecast);
+    if (tier->is_top) forecast_destroy(tier->forecast);
     free(tier);
 }
 
 static void *create(const struct policy_shape *shape, void *above) {
     struct tier *tier = calloc(1, sizeof *tier);
     if (!tier) return NULL;
-    tier->is_owner = !above;
+    tier->is_top = !above;
     tier->forecast = above ? ((struct tier *)above)->forecast : forecast_create(shape);
     if (tier->forecast && ranking_init(&tier->ranking, shape, tier->forecast->chances)) return tier;
     destroy(tier);
@@ -166,7 +201,7 @@ static void use(void *state, uint32_t pool, uint32_t key, uint64_t token) {
     struct tier *tier = state;
     struct forecast *forecast = tier->forecast;
     uint32_t layer = key / forecast->shape.experts;
-    if (tier->is_owner) learn(forecast, layer, key, token);
+    if (tier->is_top) learn(forecast, layer, key, token);
     ranking_touch(&tier->ranking, layer);
     stop_awaiting(tier, (layer + 1) * forecast->shape.experts);
     if (tier->predictions == forecast->predictions) return;
@@ -188,25 +223,29 @@ static double worth(void *state, uint32_t key) {
     return tier->forecast->chances[key];
 }
 
-/* The wait for an expert, in tokens, is 1 / chance, less the part of a token by which its layer's
- * turn comes sooner than that of the layer in hand. The longest wait gives way. */
+/* Keeping an expert until its layer's next turn costs a slot for that long, and gains its chance.
+ * The dearest gives way. The layer in hand has chosen already, so its next turn is the farthest.
+ * A slower tier's victims are stale, and hundreds of tokens from a use. What matters there is not
+ * whose turn is next, but which layers spread their choices widely. */
 static uint32_t victim(void *state, uint32_t pool, const bool *pinned) {
     struct tier *tier = state;
     const struct policy_shape *shape = &tier->forecast->shape;
-    uint32_t chosen = NO_KEY, layer = tier->forecast->layer;
-    double step = 1.0 / shape->layers, longest = -INFINITY;
-    float least = INFINITY;
-    for (uint32_t back = 0; back < shape->layers;
-         back++, layer = (layer ? layer : shape->layers) - 1) {
+    uint32_t chosen = NO_KEY, in_hand = (tier->forecast->layer + 1) % shape->layers;
+    float least = INFINITY, dearest = -INFINITY;
+    for (uint32_t wait = shape->layers; wait > 0; wait--) {
+        uint32_t layer = in_hand + wait - (in_hand + wait < shape->layers ? 0 : shape->layers);
         if (shape->pool_of_layer[layer] != pool) continue;
         uint32_t key = ranking_least(&tier->ranking, layer, pinned);
-        /* Turns only come sooner from here on, so only a lower chance can wait longer. */
-        if (key == NO_KEY || ranking_value(&tier->ranking, key) >= least) continue;
-        least = ranking_value(&tier->ranking, key);
-        double wait = 1 / ((double)least + LEAST_RATE) - back * step;
-        if (least >= AWAITED_BONUS) wait -= 1; /* below that of any other */
-        if (wait <= longest) continue;
-        longest = wait;
+        if (key == NO_KEY) continue;
+        float chance = ranking_value(&tier->ranking, key);
+        if (!tier->is_top) chance += stale_chance(tier->forecast, layer);
+        /* The waits only get shorter, so only a lower chance can be dearer. */
+        if (chance >= least) continue;
+        least = chance;
+        float price =
+            tier->is_top && chance < AWAITED_BONUS ? (float)wait / (chance + LEAST_RATE) : -chance;
+        if (price <= dearest) continue;
+        dearest = price;
         chosen = key;
     }
     return chosen;

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 bool ranking_init(struct ranking *ranking, const struct policy_shape *shape, const float *values) {
     size_t keys = (size_t)shape->layers * shape->experts;
@@ -34,29 +33,27 @@ void ranking_remove(struct ranking *ranking, uint32_t key) {
     ranking_put(ranking, key, INFINITY);
 }
 
-/* Floats that are not negative have the order of their bits, and compilers vectorise the search for
- * a least integer, but not for a least float. */
-static int32_t bits_of(float value) {
-    int32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
+static float lesser(float a, float b) {
+    return a < b ? a : b;
 }
 
+/* Each lane keeps the least of every LANES-th value, which compilers vectorise. */
 static uint32_t search(const struct ranking *ranking, uint32_t layer) {
-    enum { RUN = 32 };
-    size_t first = (size_t)layer * ranking->experts, end = first + ranking->experts, at = end;
-    int32_t least = bits_of(INFINITY);
-    for (size_t run = first; run < end; run += RUN) {
-        int32_t before = least;
-        for (size_t key = run, stop = end - run < RUN ? end : run + RUN; key < stop; key++) {
-            int32_t bits = bits_of(ranking->values[key] + ranking->bonus[key]);
-            least = bits < least ? bits : least;
-        }
-        at = least < before ? run : at;
-    }
-    if (at == end) return NO_KEY;
-    while (bits_of(ranking_value(ranking, at)) != least) at++;
-    return at;
+    enum { LANES = 16 };
+    size_t first = (size_t)layer * ranking->experts, count = ranking->experts, id = 0;
+    const float *values = ranking->values + first, *bonus = ranking->bonus + first;
+    float least[LANES];
+    for (size_t lane = 0; lane < LANES; lane++) least[lane] = INFINITY;
+    for (; id + LANES <= count; id += LANES)
+#pragma GCC unroll 4
+        for (size_t lane = 0; lane < LANES; lane++)
+            least[lane] = lesser(values[id + lane] + bonus[id + lane], least[lane]);
+    for (; id < count; id++) least[id % LANES] = lesser(values[id] + bonus[id], least[id % LANES]);
+    size_t best = 0;
+    for (size_t lane = 1; lane < LANES; lane++) best = least[lane] < least[best] ? lane : best;
+    if (least[best] == INFINITY) return NO_KEY;
+    for (id = best; values[id] + bonus[id] != least[best];) id += LANES;
+    return first + id;
 }
 
 static uint32_t search_unpinned(const struct ranking *ranking, uint32_t layer, const bool *pinned) {

@@ -6,7 +6,7 @@
 
 struct ranking {
     uint32_t layers, experts;
-    const float *values; /* by key; finite, and not negative */
+    const float *values; /* by key; finite */
     float *bonus;        /* by key: added to its value; infinite if it is not resident */
     struct layer_rank {
         bool known;
