@@ -304,8 +304,16 @@ void residency_release(struct residency *residency, const struct placement *expe
 
 void residency_hint(struct residency *residency, struct placement *experts, uint32_t count,
                     bool is_guess, struct moves *moves) {
-    if (bring_in(residency, experts, count, CAUSE_HINT, is_guess, moves))
-        residency_release(residency, experts, count);
+    if (!bring_in(residency, experts, count, CAUSE_HINT, is_guess, moves)) return;
+    /* Those that were in VRAM already enter afresh, or the next hint might evict them. */
+    for (const struct placement *expert = experts; !is_guess && expert < experts + count;
+         expert++) {
+        if (expert->found != VRAM || role_of(residency, VRAM, expert->key) != ROLE_RANKED) continue;
+        uint32_t pool = pool_of(residency, expert->key);
+        residency->policy->leave(residency->ranking[VRAM], pool, expert->key);
+        residency->policy->enter(residency->ranking[VRAM], pool, expert->key, false);
+    }
+    residency_release(residency, experts, count);
 }
 
 /* ---- Filling ---- */

@@ -65,7 +65,8 @@ struct conversation {
 
 /* ---- Messages ---- */
 
-static enum outcome add_message(struct conversation *conversation, ds4p_role role, const char *text) {
+static enum outcome add_message(struct conversation *conversation, ds4p_role role,
+                                const char *text) {
     ds4p_message *messages =
         reallocarray(conversation->messages, conversation->count + 1, sizeof *messages);
     if (!messages) return out_of_memory();
@@ -120,7 +121,8 @@ static void on_part(void *user, const ds4p_part *part) {
 
 static enum outcome generate(struct conversation *conversation, struct turn *turn) {
     static const char *const endings[ENDING_FAULT + 1] = {[ENDING_LIMIT] = "; cut short by -n",
-                                                          [ENDING_CONTEXT] = "; the context is full",
+                                                          [ENDING_CONTEXT] =
+                                                              "; the context is full",
                                                           [ENDING_CANCELLED] = "; stopped"};
     struct generation *generation = &turn->generation;
     generation_run(generation, &conversation->session);
@@ -156,11 +158,11 @@ static enum outcome answer(struct conversation *conversation, const char *questi
     uint32_t context = ds4p_engine_plan(conversation->session.engine)->context;
     ds4p_token *tokens;
     ds4p_error error;
-    TRY(outcome_of(ds4p_chat_tokenize(tokenizer, &chat, &tokens, &generation->prompt_tokens, &error),
-                   &error));
+    TRY(outcome_of(
+        ds4p_chat_tokenize(tokenizer, &chat, &tokens, &generation->prompt_tokens, &error), &error));
     generation->prompt = tokens;
-    enum outcome outcome =
-        outcome_of(ds4p_reply_open(tokenizer, &chat, on_part, &turn, &generation->reply, &error), &error);
+    enum outcome outcome = outcome_of(
+        ds4p_reply_open(tokenizer, &chat, on_part, &turn, &generation->reply, &error), &error);
     if (generation->prompt_tokens >= context) {
         console_complain("with that message the conversation has %zu tokens, and the context holds "
                          "%u. Use /undo or /clear, or start again with a higher -c.",
@@ -222,7 +224,8 @@ static enum outcome obey(struct conversation *conversation, const char *line) {
         console_note("%s", help);
         return DONE;
     default:
-        console_complain("there is no command %s. See /help; to send it, start with a space.", name.text);
+        console_complain("there is no command %s. See /help; to send it, start with a space.",
+                         name.text);
         return DONE;
     }
 }
@@ -236,7 +239,8 @@ static bool is_command(const char *line) {
 static enum outcome converse(struct conversation *conversation, struct line_editor *editor) {
     struct buffer line = {0};
     enum outcome outcome = DONE;
-    if (editor->editor) console_note("Type a message, or /help. Ctrl-C stops a reply; Ctrl-D quits.\n");
+    if (editor->editor)
+        console_note("Type a message, or /help. Ctrl-C stops a reply; Ctrl-D quits.\n");
     while (outcome == DONE && !conversation->is_over && !interrupt_signal()) {
         if (!line_editor_read(editor, &line))
             conversation->is_over = !editor->editor || !interrupt_forgive();
@@ -254,7 +258,8 @@ static enum outcome prepare(struct conversation *conversation) {
     struct session *session = &conversation->session;
     TRY(session_open_model(session));
     if (!ds4p_chat_format(ds4p_model_tokenizer(session->model)))
-        return failed("this model has no chat format that ds4-pager knows. Use `ds4-pager run --raw`.");
+        return failed(
+            "this model has no chat format that ds4-pager knows. Use `ds4-pager run --raw`.");
     TRY(generation_check_thinking(session, settings->think));
     if (settings->system) TRY(add_message(conversation, DS4P_ROLE_SYSTEM, settings->system));
     ds4p_sampler_options sampling = sampling_choose(&settings->sampling, session->model);
@@ -268,7 +273,7 @@ static enum outcome prepare(struct conversation *conversation) {
 static enum outcome chat(const void *parsed) {
     const struct settings *settings = parsed;
     TRY(model_source_check(&settings->session.model));
-    TRY(file_check_output("--stats-json", settings->session.stats_json, NULL));
+    TRY(session_check_outputs(&settings->session, NULL, NULL));
     struct conversation conversation = {
         .settings = settings, .session.settings = &settings->session, .think = settings->think};
     struct line_editor editor = {0};
@@ -279,8 +284,9 @@ static enum outcome chat(const void *parsed) {
     keep_messages(&conversation, 0);
     free(conversation.messages);
     ds4p_sampler_close(conversation.sampler);
-    return session_finish(&conversation.session, outcome,
-                          json_pack("{ss ss}", "command", "chat", "stop", session_stop_reason(outcome)));
+    return session_finish(
+        &conversation.session, outcome,
+        json_pack("{ss ss}", "command", "chat", "stop", session_stop_reason(outcome)));
 }
 
 const struct command chat_command = {

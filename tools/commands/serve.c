@@ -65,7 +65,7 @@ static enum outcome check_settings(const struct settings *settings) {
         return misused("--api-key is empty. Give a key, or leave the option out.");
     if (settings->keep_alive.given && settings->keep_alive.value <= 0)
         return misused("--keep-alive takes a time above zero.");
-    return file_check_output("--stats-json", settings->session.stats_json, NULL);
+    return session_check_outputs(&settings->session, NULL, NULL);
 }
 
 static enum outcome load(struct session *session, const struct settings *settings) {
@@ -80,8 +80,8 @@ static enum outcome load(struct session *session, const struct settings *setting
 
 static enum outcome serve_loaded(struct session *session, const struct settings *settings,
                                  const struct listener *listener) {
-    json_t *id =
-        lenient_string(settings->alias ? settings->alias : ds4p_model_describe(session->model)->name);
+    json_t *id = lenient_string(settings->alias ? settings->alias
+                                                : ds4p_model_describe(session->model)->name);
     if (!id) return out_of_memory();
     struct memory memory;
     const struct integer *limit = &settings->conversation.limit;
@@ -97,13 +97,15 @@ static enum outcome serve_loaded(struct session *session, const struct settings 
         .access = {.api_key = settings->api_key ? settings->api_key : environment("DS4P_API_KEY"),
                    .origins = settings->origins,
                    .is_loopback = listener->is_loopback},
-        .keep_alive_s = settings->keep_alive.given ? settings->keep_alive.value : DEFAULT_KEEP_ALIVE_S,
+        .keep_alive_s =
+            settings->keep_alive.given ? settings->keep_alive.value : DEFAULT_KEEP_ALIVE_S,
     };
     if (!listener->is_loopback && !server.access.api_key)
         console_complain("warning: anyone who can reach %s may use the model. Set --api-key.",
                          listener->url.text);
     memory_init(&memory);
-    queue_init(&server.queue, session, settings->queue.given ? settings->queue.value : DEFAULT_QUEUE);
+    queue_init(&server.queue, session,
+               settings->queue.given ? settings->queue.value : DEFAULT_QUEUE);
     enum outcome outcome = server_run(&server, listener);
     queue_destroy(&server.queue);
     memory_destroy(&memory);
@@ -123,8 +125,9 @@ static enum outcome serve(const void *parsed) {
         outcome = serve_loaded(&session, settings, &listener);
     else
         close(listener.fd);
-    return session_finish(&session, outcome,
-                          json_pack("{ss ss}", "command", "serve", "stop", session_stop_reason(outcome)));
+    return session_finish(
+        &session, outcome,
+        json_pack("{ss ss}", "command", "serve", "stop", session_stop_reason(outcome)));
 }
 
 const struct command serve_command = {
