@@ -83,6 +83,7 @@ static void print_counters(FILE *out, const json_t *server, const char *name, co
 
 static void print_metrics(const json_t *report, FILE *out) {
     const json_t *server = json_object_get(report, "server");
+    render_prometheus(report, out);
     print_gauge(out, "healthy", "Whether the engine takes requests.",
                 json_is_null(json_object_get(server, "error")));
     print_gauge(out, "waiting", "Requests in the queue.",

@@ -1,0 +1,215 @@
+"""Bad requests, other sites, a full queue and a broken engine."""
+
+import contextlib
+import os
+import signal
+
+import pytest
+from reciting_model import write_model
+from support.serving import events, serving, wait_for
+from support.small_model import write_small_model
+from support.talking_models import GREETING
+
+pytestmark = pytest.mark.sanitize
+
+CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
+RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
+HI = {"messages": [{"role": "user", "content": "Hi"}]}
+SOUND = {CHAT: HI, TEXT: {"prompt": "Hi"}, RESPONSES: {"input": "Hi"}, MESSAGES: HI}
+ENDLESS = {"prompt": "Hi", "ignore_eos": True, "max_tokens": -1}
+FRIEND = "https://friend.example"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("greeting") / "model.gguf", GREETING)
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    options = ("-c", 512, "--allow-origin", f"http://other.example:81, {FRIEND}/")
+    with serving(model.parent, model, *options) as server:
+        yield server
+
+
+def complaint(server, path, body, status=400, **options):
+    """The message of an error, which must have that API's shape."""
+    answer = server.ask(path, body, status=status, **options)
+    if path.startswith(MESSAGES):
+        assert (answer["type"], set(answer["error"])) == ("error", {"type", "message"})
+    else:
+        assert set(answer["error"]) == {"message", "type", "param", "code"}
+    return answer["error"]["message"]
+
+
+def user_says(content):
+    return {"messages": [{"role": "user", "content": content}]}
+
+
+def function(**fields):
+    return {"tools": [{"type": "function", "function": {"name": "f", **fields}}]}
+
+
+def schema(given):
+    return {"response_format": {"type": "json_schema", "json_schema": {"schema": given}}}
+
+
+UNENFORCED = {"properties": {"a": {"pattern": "x"}}}
+REFUSED = [
+    (CHAT, {"messages": []}, "`messages`"),
+    (CHAT, {"messages": ["Hi"]}, "`messages`"),
+    (CHAT, {"messages": [{"role": "robot", "content": ""}]}, "`role`"),
+    (CHAT, {"messages": [{"role": "user"}]}, "`content`"),
+    (CHAT, user_says([{"type": "image_url"}]), "image_url"),
+    (CHAT, user_says(7), "`content`"),
+    (CHAT, {"temperature": "hot"}, "`temperature`"),
+    (CHAT, {"top_p": 2}, "`top_p`"),
+    (CHAT, {"max_tokens": 1.5}, "`max_tokens`"),
+    (CHAT, {"stop": [""]}, "`stop`"),
+    (CHAT, {"stream": 1}, "`stream`"),
+    (CHAT, {"logprobs": True}, "`logprobs`"),
+    (CHAT, {"mirostat": 2}, "`mirostat`"),
+    (CHAT, {"logit_bias": {"99999": 1}}, "`logit_bias`"),
+    (CHAT, {"reasoning_effort": "high"}, "`reasoning_effort`"),
+    (CHAT, {"chat_template_kwargs": {"persona": 1}}, "`persona`"),
+    (CHAT, {"tool_choice": "required"}, "`tool_choice`"),
+    (CHAT, function() | {"tool_choice": {"type": "function", "name": "g"}}, "`tool_choice`"),
+    (CHAT, function(name='a"b'), "Use only letters"),
+    (CHAT, function(strict=True, parameters=UNENFORCED), "`pattern`"),
+    (CHAT, schema(UNENFORCED), "`pattern`"),
+    (CHAT, schema(None), "`schema`"),
+    (CHAT, user_says("x" * 600), "maximum context length is 512"),
+    (TEXT, {"prompt": ["a", "b"]}, "`prompt`"),
+    (TEXT, {"prompt": [1, 99999]}, "`prompt`"),
+    (TEXT, {"prompt": ""}, "`prompt`"),
+    (TEXT, {"suffix": "x"}, "`suffix`"),
+    (TEXT, schema({}), "`response_format`"),
+    (RESPONSES, {"input": []}, "`input`"),
+    (RESPONSES, {"input": [{"type": "item_reference"}]}, "item_reference"),
+    (RESPONSES, {"previous_response_id": "resp_1"}, "`previous_response_id`"),
+    (RESPONSES, {"tools": [{"type": "web_search"}]}, "web_search"),
+    (RESPONSES, {"truncation": "auto"}, "`truncation`"),
+    (MESSAGES, user_says([{"type": "image"}]), "image"),
+    (MESSAGES, {"system": 1}, "`system`"),
+    (MESSAGES, {"thinking": {"type": "enabled"}}, "`thinking`"),
+    (MESSAGES, {"tools": [{"type": "bash_20250124", "name": "bash"}]}, "bash_20250124"),
+    (MESSAGES, {"tool_choice": {"type": "tool"}}, "`name`"),
+]
+
+
+def test_what_cannot_be_honoured_is_refused_by_name(server):
+    for path, fields, name in REFUSED:
+        assert name in complaint(server, path, SOUND[path] | fields), fields
+
+
+def test_what_changes_nothing_is_accepted_and_the_unknown_is_logged(server):
+    fields = {"n": 1.0, "logprobs": False, "stop": None, "user": "x", "tools": [], "new_fangled": 1}
+    for _ in range(2):
+        assert server.ask(CHAT, HI | fields)["choices"][0]["finish_reason"] == "stop"
+    assert server.log.read_text().count("is unknown") == 1
+    assert "`new_fangled`" in server.log.read_text()
+
+
+def test_escapes_that_are_no_characters_are_replaced(server):
+    def count(text):
+        return server.ask(f"{MESSAGES}/count_tokens", user_says(text))["input_tokens"]
+
+    assert count("\0|\ud83d|\ude00|😀|\\u0000") == count("\ufffd|\ufffd|\ufffd|1234|123456")
+
+
+@pytest.mark.parametrize("path", SOUND)
+def test_malformed_and_oversized_bodies(server, path):
+    for body in (b"", b'{"a": "\xff"}', b"[" * 100_000, b'{"a": "\\u12', b'"\\'):
+        assert "not valid JSON" in complaint(server, path, body)
+    assert "object" in complaint(server, path, b"[]")
+    assert "POST" in complaint(server, path, None, 405)
+    unsent = {"Content-Length": str(1 << 40)}
+    assert "4.00 MiB" in complaint(server, path, b"", 413, headers=unsent)
+    assert "4.00 MiB" in complaint(server, path, iter([b" " * (1 << 20)] * 5), 413)
+
+
+def test_an_unknown_route(server):
+    assert "/v1" in complaint(server, "/chat/%ff/completions", HI, 404)
+
+
+def test_other_sites_are_refused_unless_allowed(server):
+    for origin in ("https://stranger.example", "null", f"{FRIEND}.example", "http://127.0.0.1:1"):
+        assert "--allow-origin" in complaint(server, CHAT, HI, 403, headers={"Origin": origin})
+    rebound = {"Host": "stranger.example", "Origin": "http://stranger.example"}
+    assert "stranger.example" in complaint(server, "/stats", None, 403, headers=rebound)
+    server.ask(CHAT, HI, {"Origin": server.url})
+    server.ask("/health", headers={"Host": f"localhost:{server.port}"})
+    server.ask("/health", headers={"Host": "other.example:81"})
+
+    asked = {"Origin": FRIEND, "Access-Control-Request-Headers": "x-api-key"}
+    with contextlib.closing(server.send(CHAT, headers=asked, method="OPTIONS")) as connection:
+        headers = connection.getresponse().headers
+    assert headers["Access-Control-Allow-Origin"] == FRIEND
+    assert headers["Access-Control-Allow-Headers"] == "x-api-key"
+
+
+def test_the_key_guards_all_but_the_page_and_health(tmp_path, model, monkeypatch):
+    monkeypatch.setenv("DS4P_API_KEY", "k")
+    with serving(tmp_path, model, "-c", 512) as server:
+        for path in ("/stats", "/metrics", "/v1/models", *SOUND):
+            assert "API key" in complaint(server, path, SOUND.get(path), 401)
+            server.ask(path, SOUND.get(path), {"Authorization": "bearer k"})
+        assert "<canvas" in server.ask("/")
+        assert server.ask("/health") == {"status": "ok"}
+
+
+def test_metrics_count_requests(tmp_path, model):
+    with serving(tmp_path, model, "-n", 3) as server:
+        server.ask(TEXT, {"prompt": "Hi", "max_tokens": 100})
+        lines = [line for line in server.ask("/metrics").splitlines() if line[0] != "#"]
+        assert "Context  32,768 tokens" in server.log.read_text()
+    metrics = {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines)}
+    assert metrics['ds4p_server_requests_total{outcome="completed"}'] == 1
+    assert metrics['ds4p_server_tokens_total{kind="generated"}'] == 3
+    assert metrics["ds4p_server_healthy"] == 1
+    assert any(not name.startswith("ds4p_server_") for name in metrics)
+
+
+def test_a_busy_port_is_reported(program, server, model):
+    assert "--port" in program("serve", "-m", model, "--port", server.port, status=1).stderr
+
+
+def test_requests_queue_up_to_a_limit_and_a_hang_up_cancels(tmp_path, model):
+    with serving(tmp_path, model, "--queue", 2, "--keep-alive", 0.01, "-c", 200_000) as server:
+        first = server.send(TEXT, ENDLESS)
+        server.wait_until(running=1)
+        second = server.send(TEXT, ENDLESS)
+        server.wait_until(running=1, waiting=1)
+        third = server.send(MESSAGES, HI | {"stream": True})
+        waiting = events(third.getresponse())
+        assert [next(waiting)["type"] for _ in range(3)] == ["message_start", "ping", "ping"]
+        assert "--queue" in complaint(server, CHAT, HI, 429)
+        second.close()
+        server.wait_until(running=1, waiting=1)
+        first.close()
+        assert list(waiting)[-1]["type"] == "message_stop"
+        requests = server.wait_until(running=0)["server"]["requests"]
+        assert requests == {"completed": 1, "cancelled": 2, "failed": 0, "turned_away": 1}
+
+
+def test_stopping_tells_clients_why(tmp_path, model):
+    with serving(tmp_path, model, "-c", 200_000) as server:
+        stream = events(server.send(TEXT, ENDLESS | {"stream": True}).getresponse())
+        next(stream)
+        server.process.send_signal(signal.SIGINT)
+        assert "stopping" in list(stream)[-1]["error"]["message"]
+        wait_for(lambda: server.process.poll() is not None)
+
+
+def test_after_an_engine_fault_requests_fail_at_once(tmp_path):
+    model = write_small_model(tmp_path / "model.gguf")
+    with serving(tmp_path, model, "--vram-slots", 4, "--ram-slots", 4, status=1) as server:
+        server.ask(TEXT, SOUND[TEXT])
+        os.truncate(model, 4096)
+        stream = events(server.send(RESPONSES, {"input": "x", "stream": True}).getresponse())
+        assert "model.gguf" in list(stream)[-1]["response"]["error"]["message"]
+        for path, body in SOUND.items():
+            assert "must be restarted" in complaint(server, path, body | {"stream": True}, 503)
+        health = server.ask("/health", status=503)
+        assert health["status"] == "failed" and "model.gguf" in health["error"]
+        assert server.stats()["leases"] == 0
