@@ -135,13 +135,9 @@ PORTABLE uint32_t v4_score_rank(float score) {
     return bits >> 31 ? 0x80000000u - magnitude : 0x80000000u + magnitude;
 }
 
-PORTABLE float v4_sigmoid(float x) {
-    return 1.0f / (1.0f + fixed_exp(-x));
-}
-
 /* Stream i's share of the next sublayer's input; `m` is the i-th product. */
 PORTABLE float v4_pre_gate(const struct v4_mix_op *op, float m, uint32_t i) {
-    return v4_sigmoid(op->scale[0] * m + op->base[i]) + op->gate_epsilon;
+    return sigmoid(op->scale[0] * m + op->base[i]) + op->gate_epsilon;
 }
 
 /* Divides n values, `stride` apart, by their sum plus epsilon. */
@@ -157,7 +153,7 @@ PORTABLE void v4_merge_gates(const struct v4_mix_op *op, const float *m, float *
     size_t n = op->count;
     float *c = gates + n;
     for (size_t i = 0; i < n; i++) {
-        gates[i] = 2.0f * v4_sigmoid(op->scale[1] * m[n + i] + op->base[n + i]);
+        gates[i] = 2.0f * sigmoid(op->scale[1] * m[n + i] + op->base[n + i]);
         float *row = c + i * n, peak = -INFINITY;
         for (size_t j = 0; j < n; j++) {
             row[j] = op->scale[2] * m[(2 + i) * n + j] + op->base[(2 + i) * n + j];

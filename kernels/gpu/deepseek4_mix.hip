@@ -173,7 +173,7 @@ DEVICE void write_gates(const v4_mix_op &op, float *scratch) {
     for (uint32_t half = 1; half < 2 * op.sinkhorn_iterations; half++)
         entry = balanced(entry, half % 2 ? STREAMS : 1, epsilon);
     if (in_c || in_post)
-        find_gates(op, blockIdx.x)[source.product - n] = in_c ? entry : 2 * v4_sigmoid(logit);
+        find_gates(op, blockIdx.x)[source.product - n] = in_c ? entry : 2 * sigmoid(logit);
 }
 
 struct stream_quads {
@@ -204,7 +204,7 @@ DEVICE void write_input(const v4_mix_op &op, float *scratch, uint32_t own_column
     float4 norm = own_column < op.width ? load_weight_quad(op.norm + own_column) : zero_quad();
     await_inputs();
     stream_quads streams = load_streams(op, own_column);
-    float gate = v4_sigmoid(logit_of(op, scratch, source)) + op.gate_epsilon, pre[STREAMS];
+    float gate = sigmoid(logit_of(op, scratch, source)) + op.gate_epsilon, pre[STREAMS];
 #pragma unroll
     for (uint32_t i = 0; i < STREAMS; i++) pre[i] = shuffle(lane < op.count ? gate : 0.0f, i);
     float4 own = collapsed(streams, pre);

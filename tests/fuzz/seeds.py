@@ -3,9 +3,11 @@
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
+from planted import shapes, writer
 from support import deepseek4_model, small_model
 from support.gguf_files import write_gguf
 from support.vocabulary import byte_vocabulary
@@ -23,7 +25,7 @@ def gguf_seeds(scratch):
         "tokenizer.ggml.bos_token_id": 1,
         "tokenizer.chat_template": "[INST]",
     }
-    schemes = ["qwen2", "deepseek-v3", "llama-bpe", "starcoder"]
+    schemes = ["qwen2", "deepseek-v3", "llama-bpe", "starcoder", "qwen35", "gpt-4o"]
     byte_level = [byte_vocabulary(260) | {"tokenizer.ggml.pre": pre} for pre in schemes]
     tensors = {"norm": small_model.small_tensors()["blk.0.attn_q_norm.weight"]}
     for keys in [sentencepiece, *byte_level]:
@@ -44,6 +46,13 @@ def model_seeds(scratch):
         keys = {key: value for key, value in metadata.items() if not key.startswith("tokenizer")}
         path = write_gguf(scratch / "seed", keys, tensors)
         yield path.read_bytes()[: gguf.GGUFReader(path).data_offset]
+    for published, heads in [(shapes.QWEN36, 2), (shapes.GPT_OSS, 8)]:
+        shape = replace(published, layers=4, vocabulary=64, **sizes | {"heads": heads})
+        keys = {
+            k: v for k, v in shapes.metadata(shape, "").items() if not k.startswith("tokenizer")
+        }
+        table = shapes.tensors(shape)
+        yield writer.header(keys, table, writer.lay_out(table, 1)[0])
 
 
 def text_file_seeds(_):
