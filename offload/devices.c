@@ -186,6 +186,19 @@ static uint32_t list_cards(const struct machine *machine, struct card *cards,
     return listed;
 }
 
+void devices_survey(const struct machine *machine,
+                    void (*on_card)(void *user, const struct device_info *, const char *refusal),
+                    void *user, ds4p_error *unreachable) {
+    struct card cards[MAX_CARDS];
+    uint32_t count = list_cards(machine, cards, unreachable);
+    for (const struct card *card = cards; card < cards + count; card++) {
+        struct device *device;
+        device_fault fault = card->backend->open(card->info.index, &(struct device_settings){0}, &device);
+        on_card(user, &card->info, fault);
+        if (!fault) card->backend->close(device);
+    }
+}
+
 static int best_first(const void *left, const void *right) {
     const struct device_info *a = &((const struct card *)left)->info;
     const struct device_info *b = &((const struct card *)right)->info;

@@ -27,6 +27,12 @@ struct machine {
     device_fault (*load_backend)(enum device_kind, const struct backend **, bool *built);
 };
 
+/* Tells of every card that a backend lists, with why it cannot be opened, or NULL. Sets
+ * `unreachable` if a card is on the bus that no backend can list. */
+void devices_survey(const struct machine *machine,
+                    void (*on_card)(void *user, const struct device_info *, const char *refusal),
+                    void *user, ds4p_error *unreachable);
+
 /* ds4p_device_open() on such a machine. */
 ds4p_status device_open_on(const struct machine *machine, const ds4p_device_options *options,
                            ds4p_device **device, ds4p_error *error);

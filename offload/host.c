@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PCI_CLASS_DISPLAY = 0x03 };
+enum { PCI_CLASS_DISPLAY = 0x03, PCI_CLASS_ACCELERATOR = 0x12 };
 
 static FILE *open_in(const char *folder, const char *name) {
     char path[PATH_MAX];
@@ -16,18 +16,28 @@ static FILE *open_in(const char *folder, const char *name) {
     return fopen(path, "re");
 }
 
-/* The numbers after `label` on the first line that starts with it. Returns how many were read;
- * "max" and "-1", the two spellings of no limit, are not numbers. */
-static int read_numbers(const char *folder, const char *name, const char *label, uint64_t *numbers,
-                        int count) {
+bool host_read_text(const char *folder, const char *name, const char *label,
+                    char text[HOST_LINE_BYTES]) {
     FILE *file = open_in(folder, name);
-    if (!file) return 0;
-    char line[256];
+    if (!file) return false;
+    char line[HOST_LINE_BYTES];
     bool found = false;
     while (!found && fgets(line, sizeof line, file)) found = !strncmp(line, label, strlen(label));
     fclose(file);
+    if (!found) return false;
+    const char *value = line + strlen(label);
+    value += strspn(value, " \t\"");
+    snprintf(text, HOST_LINE_BYTES, "%.*s", (int)strcspn(value, "\"\n"), value);
+    return true;
+}
+
+/* Returns how many were read; "max" and "-1", the two spellings of no limit, are not numbers. */
+static int read_numbers(const char *folder, const char *name, const char *label, uint64_t *numbers,
+                        int count) {
+    char line[HOST_LINE_BYTES];
+    bool found = host_read_text(folder, name, label, line);
     int read = 0;
-    for (char *text = line + strlen(label); found && read < count; read++) {
+    for (char *text = line; found && read < count; read++) {
         text += strspn(text, " \t");
         if (*text < '0' || *text > '9') break;
         numbers[read] = strtoull(text, &text, 0);
@@ -144,6 +154,12 @@ int host_access(const char *root, const char *node) {
     return access(path, R_OK | W_OK) == 0 ? 0 : errno;
 }
 
+uint32_t host_card_vendor(const char *folder) {
+    uint64_t kind = read_number(folder, "class", "", 0) >> 16;
+    bool is_card = kind == PCI_CLASS_DISPLAY || kind == PCI_CLASS_ACCELERATOR;
+    return is_card ? (uint32_t)read_number(folder, "vendor", "", 0) : 0;
+}
+
 bool host_has_card(const char *root, uint32_t vendor) {
     char bus[PATH_MAX / 2];
     snprintf(bus, sizeof bus, "%s/sys/bus/pci/devices", root);
@@ -153,8 +169,7 @@ bool host_has_card(const char *root, uint32_t vendor) {
     for (const struct dirent *entry; !found && (entry = readdir(devices));) {
         char folder[PATH_MAX];
         snprintf(folder, sizeof folder, "%s/%s", bus, entry->d_name);
-        found = read_number(folder, "vendor", "", 0) == vendor &&
-                read_number(folder, "class", "", 0) >> 16 == PCI_CLASS_DISPLAY;
+        found = host_card_vendor(folder) == vendor;
     }
     closedir(devices);
     return found;

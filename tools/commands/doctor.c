@@ -1,0 +1,124 @@
+/* ds4-pager doctor: checks this machine and its kernels. */
+#include "ds4pager/engine.h"
+#include "tools/command.h"
+#include "tools/interrupt.h"
+#include "tools/output.h"
+#include "tools/report/examination.h"
+#include "tools/report/query.h"
+#include "tools/report/store.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct settings {
+    const char *device, *path;
+    bool json;
+};
+
+#define FIELD(name) .offset = offsetof(struct settings, name)
+
+// clang-format off
+static const struct option_spec options[] = {
+    {{"--device"}, "NAME", OPTION_TEXT, FIELD(device),
+     .help = "auto, cpu, hip:N or cuda:N: the one to try"},
+    {{"-m", "--model"}, "PATH", OPTION_TEXT, FIELD(path),
+     .help = "a model, or any large file on the disk that is to be tried"},
+    {{"--json"}, NULL, OPTION_FLAG, FIELD(json), .help = "print the findings as JSON"},
+    OPTIONS_END,
+};
+// clang-format on
+
+static const struct option_group groups[] = {{"Options", options, 0}, {0}};
+
+/* Adds a library's findings to the report, and frees them. */
+static enum outcome merge(json_t *report, char *text) {
+    json_t *findings = json_loads(text, 0, NULL);
+    ds4p_free(text);
+    bool merged = json_array_extend(query(report, "advice"), query(findings, "advice")) == 0 &&
+                  json_object_update_missing(report, findings) == 0;
+    json_decref(findings);
+    return merged ? DONE : out_of_memory();
+}
+
+static enum outcome add_problem(json_t *report, const ds4p_error *error) {
+    json_t *text = json_string(error->message);
+    if (!text) return failed("%s", error->message);
+    json_t *advice = json_pack("{ss so}", "level", "problem", "text", text);
+    return json_array_append_new(query(report, "advice"), advice) == 0 ? DONE : out_of_memory();
+}
+
+static enum outcome measure_ceilings(ds4p_device *device, const char *path, json_t *report) {
+    ds4p_ceiling_options wanted = {.size = sizeof wanted, .path = path};
+    ds4p_ceilings found = {.size = sizeof found};
+    ds4p_error error;
+    if (ds4p_measure_ceilings(device, &wanted, &found, &error) != DS4P_OK)
+        return add_problem(report, &error);
+    json_t *ceilings = json_pack("{sf sf sf sf}", "vram_bytes_per_s", found.vram_bytes_per_s,
+                                 "copy_bytes_per_s", found.copy_bytes_per_s, "ram_bytes_per_s",
+                                 found.ram_bytes_per_s, "read_bytes_per_s", found.read_bytes_per_s);
+    return json_object_set_new(report, "ceilings", ceilings) == 0 ? DONE : out_of_memory();
+}
+
+static enum outcome try_device(const struct settings *settings, json_t *report) {
+    ds4p_device_options wanted = {.size = sizeof wanted, .name = settings->device};
+    ds4p_device *device;
+    ds4p_error error;
+    ds4p_status status = ds4p_device_open(&wanted, &device, &error);
+    if (status == DS4P_INVALID) return outcome_of(status, &error);
+    if (status != DS4P_OK) return add_problem(report, &error);
+    char *text;
+    enum outcome outcome = outcome_of(ds4p_device_examine(device, settings->path, &text, &error), &error);
+    if (outcome == DONE) outcome = merge(report, text);
+    if (outcome == DONE && interrupt_signal()) outcome = INTERRUPTED;
+    if (outcome == DONE) outcome = measure_ceilings(device, settings->path, report);
+    ds4p_device_close(device);
+    return outcome;
+}
+
+static bool has_problem(const json_t *report) {
+    size_t i;
+    const json_t *advice;
+    json_array_foreach(query(report, "advice"), i, advice) {
+        if (strcmp(query_text(advice, "level"), "problem") == 0) return true;
+    }
+    return false;
+}
+
+static enum outcome fill_and_print(const struct settings *settings, json_t *report) {
+    char *text;
+    ds4p_error error;
+    TRY(outcome_of(ds4p_examine_machine(&text, &error), &error));
+    TRY(merge(report, text));
+    /* This much is out before a driver has the chance to end the process. */
+    if (!settings->json) render_machine(report, stdout);
+    TRY(output_flush());
+    TRY(try_device(settings, report));
+    if (settings->json)
+        TRY(report_print_json(report));
+    else
+        render_findings(report, stdout);
+    TRY(output_flush());
+    return has_problem(report) ? FAILED : DONE;
+}
+
+static enum outcome examine(const void *parsed) {
+    const struct settings *settings = parsed;
+    if (settings->path && access(settings->path, R_OK) != 0)
+        return failed("cannot read %s: %s.", settings->path, strerror(errno));
+    json_t *report = json_pack("{s[]}", "advice");
+    if (!report) return out_of_memory();
+    enum outcome outcome = fill_and_print(settings, report);
+    json_decref(report);
+    return outcome;
+}
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .summary = "Check this machine, its GPU and the kernels on it",
+    .usage = "[-m FILE] [--device NAME] [--json]",
+    .groups = groups,
+    .settings_size = sizeof(struct settings),
+    .run = examine,
+};
