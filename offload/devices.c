@@ -193,7 +193,8 @@ void devices_survey(const struct machine *machine,
     uint32_t count = list_cards(machine, cards, unreachable);
     for (const struct card *card = cards; card < cards + count; card++) {
         struct device *device;
-        device_fault fault = card->backend->open(card->info.index, &(struct device_settings){0}, &device);
+        device_fault fault =
+            card->backend->open(card->info.index, &(struct device_settings){0}, &device);
         on_card(user, &card->info, fault);
         if (!fault) card->backend->close(device);
     }

@@ -74,8 +74,8 @@ static json_t *system_report(const char *root) {
 
 /* The variables that change how a GPU's runtime, or this library, behaves. */
 static json_t *environment_report(void) {
-    static const char *const prefixes[] = {"HSA_", "HIP_", "ROCR_", "GPU_", "AMD_", "CUDA_VISIBLE",
-                                           "CUDA_LAUNCH", "DS4P_"};
+    static const char *const prefixes[] = {"HSA_", "HIP_",         "ROCR_",       "GPU_",
+                                           "AMD_", "CUDA_VISIBLE", "CUDA_LAUNCH", "DS4P_"};
     json_t *report = json_object();
     for (char **entry = environ; *entry; entry++) {
         size_t length = strcspn(*entry, "=");

@@ -34,9 +34,9 @@ static ds4p_status check_all(struct device *device, const char *variant, json_t 
     struct check_scope scope = {.types = UINT64_MAX, .on_result = on_result, .user = &findings};
     device_fault fault = check_kernels(device, &scope);
     *tally = findings.tally;
-    json_array_append_new(runs, json_pack("{ss ss si so}", "device", device->info.id, "variant",
-                                          variant, "cases", (int)tally->cases, "failures",
-                                          findings.failures));
+    json_array_append_new(runs,
+                          json_pack("{ss ss si so}", "device", device->info.id, "variant", variant,
+                                    "cases", (int)tally->cases, "failures", findings.failures));
     return check_device(fault, error);
 }
 
@@ -105,7 +105,8 @@ static void note_modes(ds4p_pager *pager, bool of_a_model, json_t *modes, json_t
     json_t *report = pager_report(pager), *settings = json_object_get(report, "settings");
     json_object_set(modes, "io", json_object_get(settings, "io"));
     json_object_set(modes, "pinned", json_object_get(settings, "pinned"));
-    json_object_set(modes, "direct_io", of_a_model ? json_object_get(settings, "direct_io") : json_null());
+    json_object_set(modes, "direct_io",
+                    of_a_model ? json_object_get(settings, "direct_io") : json_null());
     json_decref(report);
     for (int kind = 0; kind < FALLBACK_KINDS; kind++) {
         const char *message = fallback_message(&pager->fallbacks, kind);
@@ -120,13 +121,21 @@ static ds4p_status try_paging(ds4p_device *device, const char *path, json_t *mod
                               ds4p_error *error) {
     const char *file = path ? path : "/proc/self/exe";
     struct stat status;
-    bool is_small = stat(file, &status) == 0 && status.st_size > 0 && status.st_size < TRIAL_EXPERT_BYTES;
+    bool is_small =
+        stat(file, &status) == 0 && status.st_size > 0 && status.st_size < TRIAL_EXPERT_BYTES;
     ds4p_range ranges[TRIAL_EXPERTS];
     uint64_t bytes = is_small ? (uint64_t)status.st_size : TRIAL_EXPERT_BYTES;
     for (size_t i = 0; i < TRIAL_EXPERTS; i++) ranges[i] = (ds4p_range){.bytes = bytes};
-    ds4p_layout layout = {.size = sizeof layout, .paths = &file, .file_count = 1, .layers = 1,
-                          .experts = TRIAL_EXPERTS, .top_k = 1, .parts = 1, .ranges = ranges};
-    ds4p_pager_options options = {.size = sizeof options, .vram_slots = 1, .ram_bytes = TRIAL_RAM_BYTES};
+    ds4p_layout layout = {.size = sizeof layout,
+                          .paths = &file,
+                          .file_count = 1,
+                          .layers = 1,
+                          .experts = TRIAL_EXPERTS,
+                          .top_k = 1,
+                          .parts = 1,
+                          .ranges = ranges};
+    ds4p_pager_options options = {
+        .size = sizeof options, .vram_slots = 1, .ram_bytes = TRIAL_RAM_BYTES};
     ds4p_pager *pager;
     TRY(ds4p_pager_open(device, &layout, &options, &pager, error));
     ds4p_status fetched = fetch_one(pager, error);

@@ -73,6 +73,29 @@ def trace_seeds(_):
     yield f"{header}0\t1 2 3 \r\n".encode("utf-8-sig")
 
 
+def reply_seeds(_):
+    properties = {
+        "a": {"type": "string", "minLength": 1, "maxLength": 9},
+        "b": {"type": "array", "items": {"$ref": "#/$defs/n"}, "maxItems": 3},
+        "c": {"anyOf": [{"enum": [1, "x", None]}, {"const": True}, {"$ref": "#"}]},
+    }
+    schema = {"type": "object", "properties": properties, "required": ["a"]}
+    schema |= {"additionalProperties": False, "$defs": {"n": {"type": ["integer", "number"]}}}
+    call = '{"name": "f", "arguments": {"a": "é\\n", "b": [1, -2.5e3]}}'
+    dsml = '<|tool_calls>\n<|invoke name="f">\n<|parameter name="a" string="true">x</|parameter>'
+    dsml += "\n</|invoke>\n</|tool_calls>"
+    tags = "<function=f>\n<parameter=b>\n[1]\n</parameter>\n</function>"
+    for family, template, reply in [
+        (0, "<|im_start|>enable_thinking", f"<think>a</think>b<tool_call>\n{call}\n</tool_call>"),
+        (0, "<|im_start|><function=", f"<tool_call>\n{tags}\n</tool_call>"),
+        (0, "<|start_of_role|>Knowledge Cutoff Date", f"<|tool_call|>[{call}]"),
+        (0, "<|im_start|>", '{"a": "x", "c": {"a": "'),
+        (16, "", "a</think>\n\n" + dsml.replace("|", "｜DSML｜")),
+    ]:
+        for settings in [0, 3, 4]:
+            yield f"{chr(family | settings)}{template}\0{json.dumps(schema)}\0{reply}".encode()
+
+
 def main(target, folder):
     with tempfile.TemporaryDirectory() as scratch:
         for index, seed in enumerate(globals()[f"{target}_seeds"](Path(scratch))):

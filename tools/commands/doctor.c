@@ -69,7 +69,8 @@ static enum outcome try_device(const struct settings *settings, json_t *report) 
     if (status == DS4P_INVALID) return outcome_of(status, &error);
     if (status != DS4P_OK) return add_problem(report, &error);
     char *text;
-    enum outcome outcome = outcome_of(ds4p_device_examine(device, settings->path, &text, &error), &error);
+    enum outcome outcome =
+        outcome_of(ds4p_device_examine(device, settings->path, &text, &error), &error);
     if (outcome == DONE) outcome = merge(report, text);
     if (outcome == DONE && interrupt_signal()) outcome = INTERRUPTED;
     if (outcome == DONE) outcome = measure_ceilings(device, settings->path, report);

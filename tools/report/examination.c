@@ -32,7 +32,8 @@ static struct label link_at(const json_t *card, const char *path) {
 }
 
 static void print_card(const json_t *card, FILE *out) {
-    const char *driver = query_text(card, "driver.name"), *version = query_text(card, "driver.version");
+    const char *driver = query_text(card, "driver.name"),
+               *version = query_text(card, "driver.version");
     bool placed = json_is_integer(query(card, "numa_node"));
     print_row(out, "Card", "%s %s at %s, driver %s%s%s%s", query_text(card, "vendor"),
               query_text(card, "product"), query_text(card, "address"), *driver ? driver : "none",
@@ -44,15 +45,14 @@ static void print_card(const json_t *card, FILE *out) {
 }
 
 static void print_gpu(const json_t *gpu, FILE *out) {
-    print_row(out, query_text(gpu, "id"), "%s (%s%s), %s, %s", query_text(gpu, "name"),
-              query_text(gpu, "architecture"),
-              json_is_true(query(gpu, "integrated")) ? ", integrated" : "",
-              query_text(gpu, "runtime"),
-              *query_text(gpu, "refusal")
-                  ? "cannot be used"
-                  : make_label("%s free of %s", size_at(gpu, "free_bytes").text,
-                               size_at(gpu, "total_bytes").text)
-                        .text);
+    print_row(
+        out, query_text(gpu, "id"), "%s (%s%s), %s, %s", query_text(gpu, "name"),
+        query_text(gpu, "architecture"),
+        json_is_true(query(gpu, "integrated")) ? ", integrated" : "", query_text(gpu, "runtime"),
+        *query_text(gpu, "refusal") ? "cannot be used"
+                                    : make_label("%s free of %s", size_at(gpu, "free_bytes").text,
+                                                 size_at(gpu, "total_bytes").text)
+                                          .text);
 }
 
 void render_machine(const json_t *report, FILE *out) {
@@ -104,7 +104,8 @@ static void print_for_pasting(const json_t *report, FILE *out) {
     json_t *value;
     json_object_foreach((json_t *)report, key, value) {
         if (strcmp(key, "advice") == 0) continue;
-        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(3));
+        char *text =
+            json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(3));
         fprintf(out, "%s: ", key);
         safe_text_print(text ? text : "", out);
         fputc('\n', out);
@@ -119,11 +120,12 @@ void render_findings(const json_t *report, FILE *out) {
     if (query(report, "chosen")) print_row(out, "Chosen", "%s", query_text(report, "chosen"));
     print_modes(query(report, "modes"), out);
     print_ceilings(report, out);
-    json_array_foreach(query(report, "kernels"), i, item) print_kernels(item, i ? "" : "Kernels", out);
+    json_array_foreach(query(report, "kernels"), i, item)
+        print_kernels(item, i ? "" : "Kernels", out);
     fputc('\n', out);
     json_array_foreach(query(report, "advice"), i, item)
-        print_row(out, strcmp(query_text(item, "level"), "problem") == 0 ? "PROBLEM" : "Advice", "%s",
-                  query_text(item, "text"));
+        print_row(out, strcmp(query_text(item, "level"), "problem") == 0 ? "PROBLEM" : "Advice",
+                  "%s", query_text(item, "text"));
     if (json_array_size(query(report, "advice")) == 0) print_row(out, "Advice", "All is well.");
     print_for_pasting(report, out);
 }
