@@ -102,12 +102,11 @@ static ds4p_status fetch_one(ds4p_pager *pager, ds4p_error *error) {
 }
 
 static void note_modes(ds4p_pager *pager, bool of_a_model, json_t *modes, json_t *advice) {
-    json_t *report = pager_report(pager), *settings = json_object_get(report, "settings");
-    json_object_set(modes, "io", json_object_get(settings, "io"));
-    json_object_set(modes, "pinned", json_object_get(settings, "pinned"));
-    json_object_set(modes, "direct_io",
-                    of_a_model ? json_object_get(settings, "direct_io") : json_null());
-    json_decref(report);
+    bool pinned = !fallback_message(&pager->fallbacks, FALLBACK_UNPINNED);
+    json_object_set_new(modes, "io", json_string(disk_reader_name(pager->mover.disk)));
+    json_object_set_new(modes, "pinned", json_boolean(pinned));
+    json_object_set_new(modes, "direct_io",
+                        of_a_model ? json_boolean(files_are_direct(&pager->files)) : json_null());
     for (int kind = 0; kind < FALLBACK_KINDS; kind++) {
         const char *message = fallback_message(&pager->fallbacks, kind);
         /* The machine's examination has said why a card was passed over. */

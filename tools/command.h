@@ -15,5 +15,5 @@ struct command {
 
 extern const struct command run_command, stats_command, simulate_command, tokenize_command,
     perplexity_command;
-extern const struct command bench_command, plan_command;
+extern const struct command bench_command, plan_command, doctor_command;
 extern const struct command chat_command, serve_command;

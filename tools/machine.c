@@ -15,7 +15,7 @@ static json_t *describe_host(void) {
                      (json_int_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
 }
 
-static json_t *describe_ceilings(const ds4p_ceilings *ceilings) {
+json_t *describe_ceilings(const ds4p_ceilings *ceilings) {
     const struct {
         const char *key;
         double value;

@@ -8,8 +8,9 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &run_command,   &chat_command,     &serve_command,    &stats_command,      &plan_command,
-    &bench_command, &simulate_command, &tokenize_command, &perplexity_command, NULL,
+    &run_command,      &chat_command,       &serve_command, &stats_command,
+    &plan_command,     &doctor_command,     &bench_command, &simulate_command,
+    &tokenize_command, &perplexity_command, NULL,
 };
 
 static void print_overview(FILE *out) {

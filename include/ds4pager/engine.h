@@ -289,6 +289,12 @@ ds4p_status ds4p_engine_start_trace(ds4p_engine *engine, const char *path, ds4p_
 /* Fails if any of it could not be written. Closing the engine ends it too, without telling. */
 ds4p_status ds4p_engine_end_trace(ds4p_engine *engine, ds4p_error *error);
 
+/* Checks every kernel on a device against the scalar reference, and pages in the start of the file
+ * at `path`, which may be NULL. What it finds, failures included, is JSON (docs/doctor.md) for the
+ * caller to free. Nothing else may use the device meanwhile. */
+ds4p_status ds4p_device_examine(ds4p_device *device, const char *path, char **json,
+                                ds4p_error *error);
+
 /* ---- Sampling ---- */
 
 typedef struct ds4p_sampler ds4p_sampler;

@@ -100,6 +100,10 @@ typedef struct ds4p_ceiling_options {
 ds4p_status ds4p_measure_ceilings(ds4p_device *device, const ds4p_ceiling_options *options,
                                   ds4p_ceilings *ceilings, ds4p_error *error);
 
+/* Describes the system, its cards and their drivers as JSON (docs/doctor.md), with advice, for the
+ * caller to free. */
+ds4p_status ds4p_examine_machine(char **json, ds4p_error *error);
+
 /* ---- Setting up a pager ---- */
 
 #define DS4P_MAX_PARTS 8

@@ -1,6 +1,7 @@
 /* Choosing a device and reading limits, on machines made up of files and fake backends. */
 #include "offload/devices.h"
 #include "offload/host.h"
+#include "offload/inventory.h"
 #include "tests/offload/testing.h"
 
 #include <limits.h>
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define GIB (UINT64_C(1) << 30)
 
@@ -180,6 +182,89 @@ static void a_v1_container_limits_memory_and_threads(void **state) {
     assert_int_equal(host_available_ram(root), 3 * GIB);
 }
 
+/* ---- What doctor says of such a machine ---- */
+
+#define ROOT_PORT "sys/devices/pci0000:00/0000:00:01.1"
+#define RADEON ROOT_PORT "/0000:03:00.0"
+
+static void put_link(const char *root, const char *name, const char *target) {
+    char from[PATH_MAX], to[PATH_MAX];
+    put(root, name, "");
+    snprintf(from, sizeof from, "%s/%s", root, name);
+    snprintf(to, sizeof to, "%s/%s", root, target);
+    assert_true(unlink(from) == 0 && symlink(to, from) == 0);
+}
+
+/* A card for sixteen lanes of PCIe 4, in a slot with four of PCIe 3. */
+static void put_radeon(const char *root) {
+    put(root, RADEON "/vendor", "0x1002\n");
+    put(root, RADEON "/class", "0x030000\n");
+    put(root, RADEON "/numa_node", "-1\n");
+    put(root, RADEON "/max_link_speed", "16.0 GT/s PCIe\n");
+    put(root, RADEON "/max_link_width", "16\n");
+    put(root, ROOT_PORT "/max_link_speed", "8.0 GT/s PCIe\n");
+    put(root, ROOT_PORT "/max_link_width", "4\n");
+    put(root, ROOT_PORT "/current_link_speed", "2.5 GT/s PCIe\n");
+    put(root, ROOT_PORT "/current_link_width", "4\n");
+    put_link(root, "sys/bus/pci/devices/0000:03:00.0", RADEON);
+}
+
+static void assert_inventory(const char *root, const char *words, bool wanted) {
+    json_t *inventory = inventory_take(&(struct machine){root, load});
+    char *text = json_dumps(inventory, 0);
+    if (wanted)
+        assert_mentions(text, words);
+    else
+        assert_null(strstr(text, words));
+    free(text);
+    json_decref(inventory);
+}
+
+static void the_inventory_finds_the_narrowest_link_and_a_missing_driver(void **state) {
+    const char *root = *state;
+    assert_inventory(root, "No GPU was found", true);
+    put_radeon(root);
+    assert_inventory(root, "\"now\": {\"gt_per_s\": 2.5, \"lanes\": 4}", true);
+    assert_inventory(root, "0000:03:00.0 12% of the PCIe speed", true);
+    assert_inventory(root, "driven by nothing, and needs amdgpu", true);
+    assert_inventory(root, "\"problem\", \"text\": \"an AMD card is present, but", true);
+    assert_inventory(root, "there is no /dev/kfd", true);
+
+    put(root, "sys/bus/pci/drivers/amdgpu/module/version", "6.10.5\n");
+    put_link(root, RADEON "/driver", "sys/bus/pci/drivers/amdgpu");
+    cards[0].free_gib = 24;
+    assert_inventory(root, "{\"name\": \"amdgpu\", \"version\": \"6.10.5\"}", true);
+    assert_inventory(root, "problem", false);
+    assert_inventory(root, "NUMA node", false);
+    put(root, "sys/devices/system/node/node0/cpulist", "");
+    put(root, "sys/devices/system/node/node1/cpulist", "");
+    assert_inventory(root, "which NUMA node", true);
+}
+
+static void the_inventory_shows_settings_and_no_secrets(void **state) {
+    setenv("HSA_ENABLE_SDMA", "0", 1);
+    setenv("DS4P_API_KEY", "hunter2", 1);
+    assert_inventory(*state, "HSA_ENABLE_SDMA=0 makes copies", true);
+    assert_inventory(*state, "hunter2", false);
+    unsetenv("HSA_ENABLE_SDMA");
+    unsetenv("DS4P_API_KEY");
+}
+
+static void a_user_outside_the_render_group_is_told_to_join_it(void **state) {
+    const char *root = *state;
+    put_radeon(root);
+    put(root, "dev/kfd", "");
+    char node[PATH_MAX];
+    snprintf(node, sizeof node, "%s/dev/kfd", root);
+    assert_int_equal(chmod(node, 0), 0);
+    /* access() goes by the real user. */
+    bool is_root = getuid() == 0;
+    if (is_root && setresuid(65534, 0, 0) != 0) skip();
+    assert_auto_chooses(root, "cpu", "usermod -aG render");
+    assert_inventory(root, "{\"path\": \"/dev/kfd\", \"usable\": false}", true);
+    if (is_root) assert_int_equal(setresuid(0, 0, 0), 0);
+}
+
 #define MADE_UP(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
@@ -189,6 +274,9 @@ int main(void) {
         MADE_UP(a_named_device_is_opened_or_explained),
         MADE_UP(the_tightest_v2_ancestor_limits_memory_and_threads),
         MADE_UP(a_v1_container_limits_memory_and_threads),
+        MADE_UP(the_inventory_finds_the_narrowest_link_and_a_missing_driver),
+        MADE_UP(the_inventory_shows_settings_and_no_secrets),
+        MADE_UP(a_user_outside_the_render_group_is_told_to_join_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

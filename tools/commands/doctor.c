@@ -2,13 +2,13 @@
 #include "ds4pager/engine.h"
 #include "tools/command.h"
 #include "tools/interrupt.h"
+#include "tools/machine.h"
 #include "tools/output.h"
 #include "tools/report/examination.h"
 #include "tools/report/query.h"
 #include "tools/report/store.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -55,9 +55,7 @@ static enum outcome measure_ceilings(ds4p_device *device, const char *path, json
     ds4p_error error;
     if (ds4p_measure_ceilings(device, &wanted, &found, &error) != DS4P_OK)
         return add_problem(report, &error);
-    json_t *ceilings = json_pack("{sf sf sf sf}", "vram_bytes_per_s", found.vram_bytes_per_s,
-                                 "copy_bytes_per_s", found.copy_bytes_per_s, "ram_bytes_per_s",
-                                 found.ram_bytes_per_s, "read_bytes_per_s", found.read_bytes_per_s);
+    json_t *ceilings = describe_ceilings(&found);
     return json_object_set_new(report, "ceilings", ceilings) == 0 ? DONE : out_of_memory();
 }
 
@@ -97,7 +95,7 @@ static enum outcome fill_and_print(const struct settings *settings, json_t *repo
     TRY(output_flush());
     TRY(try_device(settings, report));
     if (settings->json)
-        TRY(report_print_json(report));
+        TRY(report_show_json(report));
     else
         render_findings(report, stdout);
     TRY(output_flush());
