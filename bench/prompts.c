@@ -1,4 +1,4 @@
-/* Times prompts on a model of make_model.py, in one load. README.md describes the parts. */
+/* Times prompts on a model of make_model.py. README.md describes the parts. */
 #include "ds4pager/engine.h"
 #include "tools/units.h"
 
@@ -33,8 +33,10 @@ struct bench {
     ds4p_device_options device;
     ds4p_engine_options options;
 
+    ds4p_model *model;
+    ds4p_device *handle;
     ds4p_engine *engine;
-    uint32_t vocabulary;
+    bool knows_text, exceeded_plan;
     ds4p_token *tokens;
     unsigned seed;
 };
@@ -99,7 +101,7 @@ static void evaluate(struct bench *bench, const ds4p_token *tokens, uint32_t cou
 /* `uniform` seeded ids, and then `planted` tokens of the model's text from the `first`. */
 static void time_prompt(struct bench *bench, const char *name, uint32_t uniform, uint32_t first,
                         uint32_t planted) {
-    bool small = bench->vocabulary < 128000;
+    bool small = ds4p_model_describe(bench->model)->vocabulary < 128000;
     uint32_t least = small ? 300 : 3000, choices = (small ? FIRST_PLANTED : 128000) - least;
     for (uint32_t i = 0; i < uniform; i++)
         bench->tokens[i] = (ds4p_token)(least + (uint32_t)rand_r(&bench->seed) % choices);
@@ -115,12 +117,45 @@ static void time_decode(struct bench *bench, const char *name, uint32_t first, u
     for (uint32_t i = 0; i < count; i++)
         evaluate(bench, &(ds4p_token){(ds4p_token)(FIRST_PLANTED + first + i)}, 1);
     print_since(bench, name, count, before);
+    bench->knows_text = true;
+}
+
+/* ---- Loading ---- */
+
+static void unload(struct bench *bench) {
+    double peak = read_counters(bench).peak;
+    double planned = (double)ds4p_engine_plan(bench->engine)->vram_bytes;
+    printf("peak VRAM %.0f MiB, planned %.0f MiB\n", peak / (1 << 20), planned / (1 << 20));
+    bench->exceeded_plan |= peak > planned;
+    ds4p_engine_close(bench->engine);
+}
+
+/* The policy remembers what followed what, so one that has met the text would flatter itself. */
+static void load_afresh(struct bench *bench) {
+    if (bench->engine && !bench->knows_text) return;
+    if (bench->engine) unload(bench);
+    bench->knows_text = false;
+    ds4p_error error;
+    double start = seconds_now();
+    check(ds4p_engine_open(bench->model, bench->handle, &bench->options, &bench->engine, &error),
+          &error);
+    double loaded = seconds_now();
+    check(ds4p_engine_wait_filled(bench->engine, &error), &error);
+    const ds4p_plan *plan = ds4p_engine_plan(bench->engine);
+    printf("%s: %u VRAM slots, %u RAM slots, chunks of %u that borrow %s; loaded in %.1f s, filled "
+           "in %.1f s\n",
+           ds4p_device_describe(bench->handle)->name, plan->vram_slots, plan->ram_slots,
+           plan->batch, format_size((double)plan->borrowed_bytes).text, loaded - start,
+           seconds_now() - loaded);
+    printf("%-24s %7s %7s %8s %9s %9s %8s %9s\n", "", "after", "tokens", "seconds", "tokens/s",
+           "copied GB", "read GB", "VRAM hits");
 }
 
 /* ---- The parts ---- */
 
 static void prompt_and_decode(struct bench *bench, const char *name, uint32_t tokens) {
     uint32_t lead_in = scaled(bench, LEAD_IN);
+    load_afresh(bench);
     ds4p_engine_reset(bench->engine);
     time_prompt(bench, name, scaled(bench, tokens) - lead_in, 0, lead_in);
     time_decode(bench, "  then decode", lead_in, scaled(bench, SAMPLE));
@@ -128,6 +163,7 @@ static void prompt_and_decode(struct bench *bench, const char *name, uint32_t to
 
 static void add_and_decode(struct bench *bench) {
     uint32_t lead_in = scaled(bench, LEAD_IN);
+    load_afresh(bench);
     ds4p_engine_reset(bench->engine);
     if (bench->wanted[PART_ADDITION]) {
         uint32_t before = scaled(bench, BEFORE_ADDITION);
@@ -148,15 +184,14 @@ static void take_turn(struct bench *bench) {
     time_prompt(bench, "turn", scaled(bench, TURN), 0, 0);
 }
 
-/* Seeding goes before any decoding, so that the policy knows the text from that prompt alone. */
 static void run_parts(struct bench *bench) {
-    printf("%-24s %7s %7s %8s %9s %9s %8s %9s\n", "", "after", "tokens", "seconds", "tokens/s",
-           "copied GB", "read GB", "VRAM hits");
+    load_afresh(bench);
     if (bench->wanted[PART_PREFILL]) time_prompt(bench, "prefill", scaled(bench, PREFILL), 0, 0);
     if (bench->wanted[PART_SEEDING]) prompt_and_decode(bench, "seeding", PREFILL);
     if (bench->wanted[PART_ADDITION] || bench->wanted[PART_DECODE]) add_and_decode(bench);
     if (bench->wanted[PART_LONG]) prompt_and_decode(bench, "long", LONG);
     if (bench->wanted[PART_TURN]) take_turn(bench);
+    unload(bench);
 }
 
 static uint32_t context_needed(const struct bench *bench) {
@@ -240,29 +275,6 @@ static void read_parts(struct bench *bench, int count, char **names) {
     }
 }
 
-/* False if more VRAM was used than planned. */
-static bool run(struct bench *bench, const ds4p_model *model, ds4p_device *device) {
-    ds4p_error error;
-    double start = seconds_now();
-    check(ds4p_engine_open(model, device, &bench->options, &bench->engine, &error), &error);
-    double loaded = seconds_now();
-    check(ds4p_engine_wait_filled(bench->engine, &error), &error);
-    const ds4p_plan *plan = ds4p_engine_plan(bench->engine);
-    printf("%s: %u VRAM slots, %u RAM slots, chunks of %u that borrow %s; loaded in %.1f s, filled "
-           "in %.1f s\n",
-           ds4p_device_describe(device)->name, plan->vram_slots, plan->ram_slots, plan->batch,
-           format_size((double)plan->borrowed_bytes).text, loaded - start, seconds_now() - loaded);
-    bench->vocabulary = ds4p_model_describe(model)->vocabulary;
-    bench->tokens = calloc(plan->context, sizeof *bench->tokens);
-    if (!bench->tokens) check(DS4P_NO_MEMORY, &(ds4p_error){.message = "out of memory."});
-    run_parts(bench);
-    double peak = read_counters(bench).peak, planned = (double)plan->vram_bytes;
-    printf("peak VRAM %.0f MiB, planned %.0f MiB\n", peak / (1 << 20), planned / (1 << 20));
-    free(bench->tokens);
-    ds4p_engine_close(bench->engine);
-    return peak <= planned;
-}
-
 int main(int argc, char **argv) {
     struct bench bench = {
         .shrink = 1,
@@ -275,13 +287,15 @@ int main(int argc, char **argv) {
     read_parts(&bench, argc - optind - 1, argv + optind + 1);
     bench.options.context = context_needed(&bench);
 
-    ds4p_model *model;
-    ds4p_device *device;
+    bench.tokens = calloc(bench.options.context, sizeof *bench.tokens);
+    if (!bench.tokens) check(DS4P_NO_MEMORY, &(ds4p_error){.message = "out of memory."});
+
     ds4p_error error;
-    check(ds4p_model_open(argv[optind], &model, &error), &error);
-    check(ds4p_device_open(&bench.device, &device, &error), &error);
-    bool within_plan = run(&bench, model, device);
-    ds4p_device_close(device);
-    ds4p_model_close(model);
-    return !within_plan;
+    check(ds4p_model_open(argv[optind], &bench.model, &error), &error);
+    check(ds4p_device_open(&bench.device, &bench.handle, &error), &error);
+    run_parts(&bench);
+    ds4p_device_close(bench.handle);
+    ds4p_model_close(bench.model);
+    free(bench.tokens);
+    return bench.exceeded_plan;
 }

@@ -185,7 +185,7 @@ static void place_in_ram(struct residency *residency, uint32_t key, bool cold) {
     bool displaced = false;
     if (!has_free_slot(residency, RAM, pool)) {
         uint32_t victim = choose_victim(residency, RAM, pool);
-        displaced = role_of(residency, RAM, victim) != ROLE_REDUNDANT;
+        displaced = residency->exchanging || role_of(residency, RAM, victim) != ROLE_REDUNDANT;
         drop(residency, RAM, victim);
     }
     place(residency, RAM, key, cold, displaced);
@@ -362,7 +362,7 @@ void residency_begin_sweep(struct residency *residency) {
 void residency_end_sweep(struct residency *residency) {
     for (uint32_t layer = 0; layer < residency->catalog->layers; layer++)
         residency_leave_layer(residency, layer);
-    residency->sweeping = false;
+    residency->sweeping = residency->exchanging = false;
     assert(!residency_check(residency));
 }
 
@@ -391,8 +391,13 @@ void residency_leave_layer(struct residency *residency, uint32_t layer) {
     }
 }
 
-void residency_invite(struct residency *residency, ds4p_tier tier, uint32_t key, uint32_t loser) {
-    if (loser != NO_KEY) set_role(residency, tier, loser, ROLE_DEMOTED, false);
+void residency_demote(struct residency *residency, ds4p_tier tier, uint32_t key) {
+    residency->exchanging = true;
+    set_role(residency, tier, key, ROLE_DEMOTED, false);
+    assert(!residency_check(residency));
+}
+
+void residency_invite(struct residency *residency, ds4p_tier tier, uint32_t key) {
     residency->invited[tier][key] = true;
     if (holds(residency, tier, key)) set_role(residency, tier, key, ROLE_RANKED, false);
     assert(!residency_check(residency));

@@ -77,6 +77,7 @@ struct residency {
     uint32_t layer; /* of that token's latest request */
 
     bool sweeping;
+    bool exchanging;      /* it has begun to demote, so from now on only the invited are ranked */
     bool *invited[TIERS]; /* by key: the sweep is to leave it in this tier */
     uint32_t *ahead_slot; /* by key: the RAM slot that is pinned until a lease wants it */
     uint32_t ahead_count;
@@ -126,9 +127,11 @@ void residency_end_sweep(struct residency *residency);
 bool residency_read_ahead(struct residency *residency, uint32_t key, struct moves *moves);
 void residency_leave_layer(struct residency *residency, uint32_t layer);
 
-/* Gives `key` the rank of `loser`, of the same pool: now if the tier holds it, else as it arrives.
- * If `loser` is NO_KEY, nobody makes way. */
-void residency_invite(struct residency *residency, ds4p_tier tier, uint32_t key, uint32_t loser);
+/* Ranks an expert: now if the tier holds it, else as it arrives. */
+void residency_invite(struct residency *residency, ds4p_tier tier, uint32_t key);
+
+/* Has a ranked expert make way for one that is invited. */
+void residency_demote(struct residency *residency, ds4p_tier tier, uint32_t key);
 
 /* ---- Taking slots out of service ---- */
 

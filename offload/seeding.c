@@ -64,20 +64,30 @@ static uint32_t list_newcomers(struct seeding *seeding, ds4p_tier tier, const st
     return count;
 }
 
-/* The best newcomers take the free slots, and then the places of the worst incumbents. */
-static void exchange(struct seeding *seeding, ds4p_tier tier, const struct seeds *seeds) {
+/* The best newcomers take the free slots, and then the places of the worst incumbents, after
+ * `incoming` from the tier above have had theirs. Returns how many places the tier below needs for
+ * the losers, less those that the winners leave there. */
+static uint32_t exchange(struct seeding *seeding, ds4p_tier tier, const struct seeds *seeds,
+                         uint32_t incoming) {
     struct residency *residency = seeding->residency;
     uint32_t pool = residency->catalog->class_of_layer[seeds->layer];
-    if (holds_all(residency, tier, pool)) return;
-    uint32_t waiting = list_newcomers(seeding, tier, seeds);
-    uint32_t incumbents = list_incumbents(seeding, tier, pool, seeds->layer + 1);
-    for (uint32_t room = residency_free_slots(residency, tier, pool); room && waiting; room--)
-        residency_invite(residency, tier, seeding->newcomers[--waiting].key, NO_KEY);
-    for (uint32_t i = 0; i < incumbents && waiting; i++) {
+    if (holds_all(residency, tier, pool)) return 0;
+    uint32_t waiting = list_newcomers(seeding, tier, seeds), outgoing = 0;
+    const struct contender *worst = seeding->incumbents;
+    const struct contender *end = worst + list_incumbents(seeding, tier, pool, seeds->layer + 1);
+    uint32_t room = residency_free_slots(residency, tier, pool);
+    for (; incoming > room && worst < end; incoming--)
+        residency_demote(residency, tier, worst++->key);
+    for (; room > incoming && waiting; room--)
+        residency_invite(residency, tier, seeding->newcomers[--waiting].key);
+    for (; worst < end && waiting; worst++) {
         const struct contender *best = &seeding->newcomers[--waiting];
-        if (best->worth <= seeding->incumbents[i].worth) break;
-        residency_invite(residency, tier, best->key, seeding->incumbents[i].key);
+        if (best->worth <= worst->worth) break;
+        outgoing += residency->roles[RAM][best->key] != ROLE_RANKED;
+        residency_demote(residency, tier, worst->key);
+        residency_invite(residency, tier, best->key);
     }
+    return outgoing;
 }
 
 static void advance_clock(struct seeding *seeding) {
@@ -95,7 +105,7 @@ void seeding_sow(struct seeding *seeding, const struct seeds *seeds) {
             residency->policy->use(residency->ranking[tier], catalog->class_of_layer[seeds->layer],
                                    seeds->layer * catalog->experts + seeds->chosen[use],
                                    residency->token + 1 + use / catalog->top_k);
-    for (int tier = 0; tier < TIERS; tier++) exchange(seeding, tier, seeds);
+    exchange(seeding, RAM, seeds, exchange(seeding, VRAM, seeds, 0));
 }
 
 /* A policy that keeps a list has it in the order of layers now, and needs it in that of worth. */

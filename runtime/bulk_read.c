@@ -8,12 +8,10 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/* Asking has the kernel read a little ahead, which is nothing beside so many bytes. */
-enum { LEAST_DIRECT_BYTES = 512 << 10 };
-
-static bool is_uncached(const struct gguf_file *file, uint64_t offset) {
+bool bulk_is_uncached(const struct gguf *gguf, const struct gguf_tensor *tensor) {
     char byte;
-    return preadv2(file->descriptor, &(struct iovec){&byte, 1}, 1, (off_t)offset, RWF_NOWAIT) < 0 &&
+    return preadv2(gguf->files[tensor->file].descriptor, &(struct iovec){&byte, 1}, 1,
+                   (off_t)(tensor->offset + tensor->bytes / 2), RWF_NOWAIT) < 0 &&
            errno == EAGAIN;
 }
 
@@ -33,8 +31,7 @@ ds4p_status bulk_read(const struct gguf *gguf, const struct gguf_tensor *tensor,
                       size_t bytes, char *buffer, const char **data, ds4p_error *error) {
     const struct gguf_file *file = &gguf->files[tensor->file];
     uint64_t start = tensor->offset + offset;
-    if (bytes >= LEAST_DIRECT_BYTES && is_uncached(file, start + bytes / 2) &&
-        read_direct(file, start, start + bytes, buffer)) {
+    if (read_direct(file, start, start + bytes, buffer)) {
         *data = buffer + start % DISK_BLOCK;
         return stamp_check_unwritten(&file->opened, file->descriptor, file->path, error);
     }

@@ -1,11 +1,14 @@
-/* Reads large parts of tensors that are needed only once. What is not in the page cache goes round
- * it: filling the cache is slower than the disk, and competes with the RAM tier for memory. */
+/* Reads weights round the page cache. Filling it is slower than the disk, and it would compete with
+ * the RAM tier for memory. */
 #pragma once
 
 #include "offload/catalog.h"
 #include "runtime/gguf.h"
 
 enum { BULK_PADDING = 2 * DISK_BLOCK };
+
+/* Whether the page cache is known to lack the middle of this tensor. */
+bool bulk_is_uncached(const struct gguf *gguf, const struct gguf_tensor *tensor);
 
 /* As gguf_read(), but `buffer` starts on a DISK_BLOCK and has BULK_PADDING to spare. `data` is set
  * to where in it the bytes are. */

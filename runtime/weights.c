@@ -24,6 +24,7 @@ struct load {
     const struct gguf *gguf;
     struct device *device;
     const struct progress *progress;
+    bool direct;
     pthread_mutex_t lock; /* over the rest */
     const struct weight *weight;
     size_t offset; /* in `weight`, of the next piece */
@@ -73,10 +74,12 @@ static bool take_piece(struct load *load, struct piece *piece, uint64_t *done) {
 static ds4p_status stage_piece(const struct load *load, const struct piece *piece, void *staging,
                                const char **data, ds4p_error *error) {
     const struct weight *weight = piece->weight;
-    if (weight->form == WEIGHT_BLOCKS)
+    *data = staging;
+    if (weight->form == WEIGHT_BLOCKS && load->direct)
         return bulk_read(load->gguf, weight->tensor, piece->offset, piece->bytes, staging, data,
                          error);
-    *data = staging;
+    if (weight->form == WEIGHT_BLOCKS)
+        return gguf_read(load->gguf, weight->tensor, piece->offset, piece->bytes, staging, error);
     void *floats = weight->host ? (char *)weight->host + piece->offset : staging;
     if (weight->form == WEIGHT_FLOATS)
         TRY(tensor_read_floats(load->gguf, weight->tensor, piece->offset / sizeof(float),
@@ -146,12 +149,23 @@ static ds4p_status read_token_experts(const struct network *network, const struc
     return DS4P_OK;
 }
 
+/* Decided once, since the kernel's read-ahead after one cached read would make the next look cached
+ * too. */
+static bool mostly_uncached(const struct network *network, const struct gguf *gguf) {
+    int64_t balance = 0;
+    for (const struct weight *weight = network->weights; weight; weight = weight->next)
+        if (weight->form == WEIGHT_BLOCKS && weight->bytes >= PIECE_BYTES)
+            balance += bulk_is_uncached(gguf, weight->tensor) ? 1 : -1;
+    return balance > 0;
+}
+
 ds4p_status weights_load(struct network *network, const struct gguf *gguf, struct device *device,
                          void *memory, const struct progress *progress, ds4p_error *error) {
     place(network, memory);
     struct load load = {.gguf = gguf,
                         .device = device,
                         .progress = progress,
+                        .direct = mostly_uncached(network, gguf),
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .weight = network->weights};
     for (const struct weight *weight = network->weights; weight; weight = weight->next) {

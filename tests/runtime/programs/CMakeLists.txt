@@ -1,2 +1,5 @@
 add_executable(prompt_driver prompt_driver.c)
 target_link_libraries(prompt_driver PRIVATE ds4p_runtime PkgConfig::jansson)
+
+add_executable(schedule_driver schedule_driver.c)
+target_link_libraries(schedule_driver PRIVATE ds4p_runtime PkgConfig::jansson)
