@@ -31,8 +31,7 @@ static void lay_out(struct rig *rig, const struct model_shape *shape) {
 
 void rig_write_files(const struct rig *rig) {
     for (int i = 0; i < RIG_FILES; i++) {
-        FILE *file = fopen(rig->paths[i], "wb");
-        assert_non_null(file);
+        FILE *file = create_file(rig->paths[i]);
         assert_int_equal(fwrite(rig->contents[i], 1, rig->file_bytes[i], file), rig->file_bytes[i]);
         assert_int_equal(fclose(file), 0);
     }

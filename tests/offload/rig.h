@@ -89,7 +89,7 @@ uint32_t rig_count_in(struct rig *rig, ds4p_tier tier);
 /* From the report, by a path such as "decode.uses". Booleans are 0 or 1, and arrays their length.
  */
 double rig_number(struct rig *rig, const char *path);
-double number_in(const char *json, const char *path);
+double number_in(const char *text, const char *path);
 void rig_assert_reports(struct rig *rig, const char *words);
 
 #define assert_reported(rig, path, expected)                                                       \

@@ -25,8 +25,7 @@ static void put(const char *root, const char *name, const char *text) {
         *slash = '\0';
         mkdir(path, 0700);
     }
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
+    FILE *file = create_file(path);
     fputs(text, file);
     assert_int_equal(fclose(file), 0);
 }

@@ -32,7 +32,7 @@ static void plans_run_from_the_least_budget_to_the_full(void **state) {
     assert_int_equal(make_plan(rig, budget_of(least - 1), &plan, &error), DS4P_NO_MEMORY);
     for (uint64_t bytes = least; bytes < full; bytes += 10007) {
         assert_ok(make_plan(rig, budget_of(bytes), &plan, &error));
-        assert_in_range(plan.vram.bytes, bytes - 3 * (EXPERT_BYTES + 3 * 4096), bytes);
+        assert_in_range(plan.vram.bytes, bytes - UINT64_C(3) * (EXPERT_BYTES + 3 * 4096), bytes);
         assert_in_range(plan.ram.slots, 9, ALL - 1);
     }
     for (uint64_t bytes = full; bytes <= 2 * full; bytes += full) {

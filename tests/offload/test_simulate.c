@@ -55,7 +55,7 @@ static void generate(uint64_t seed, uint32_t topic_tokens) {
 
 static ds4p_trace *trace_of_routing(void) {
     char *folder = make_folder(), *path = write_text(folder, "trace", "");
-    FILE *file = fopen(path, "w");
+    FILE *file = create_file(path);
     fprintf(file, "# moe-trace v1 model=made-up layers=%d experts=%d topk=%d", LAYERS, EXPERTS,
             TOP_K);
     for (size_t use = 0; use < USES; use++)

@@ -32,8 +32,8 @@ static void every_way_of_saving_reads_the_same(void **state) {
         HEAD "\r\n# prefill\r\n0 1 1 0\r\n\r\n# decode\r\n4 2 3 4\r\n",
         HEAD "\r# prefill\r0 1 1 0\r# decode\r4 2 3 4",
         "\xef\xbb\xbf" HEAD " \n# prefill\t\n 0  1 1 0 \t\n \n#decode\n4\t2\t3\t4\n\n\n",
-        "\n#\tmoe-trace\tv1\ttopk=2 experts=5 layers=2 new=1 model=toy\n# prefill\n0 1 1 0\n"
-        "# decode\n# prefill was slow\n# ds4p unheard-of x\n#\n4 2 3 4\n",
+        ("\n#\tmoe-trace\tv1\ttopk=2 experts=5 layers=2 new=1 model=toy\n# prefill\n0 1 1 0\n"
+         "# decode\n# prefill was slow\n# ds4p unheard-of x\n#\n4 2 3 4\n"),
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         ds4p_trace *trace;

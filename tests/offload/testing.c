@@ -42,11 +42,17 @@ void remove_folder(char *folder) {
     free(folder);
 }
 
+FILE *create_file(const char *path) {
+    FILE *file = fopen(path, "wb");
+    if (file) return file;
+    fail_msg("cannot write %s", path);
+    abort(); /* cmocka does not say that a failure never returns */
+}
+
 char *write_text(const char *folder, const char *name, const char *text) {
     char *path;
     assert_true(asprintf(&path, "%s/%s", folder, name) > 0);
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
+    FILE *file = create_file(path);
     assert_true(fputs(text, file) >= 0);
     assert_int_equal(fclose(file), 0);
     return path;

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include <cmocka.h>
 
@@ -28,6 +29,8 @@ void random_ids(uint64_t *state, uint32_t *ids, uint32_t count, uint32_t bound);
 /* A new, empty folder, for remove_folder() to remove and free. */
 char *make_folder(void);
 void remove_folder(char *folder);
+
+FILE *create_file(const char *path);
 
 /* Writes a file there, and gives its path, for the caller to free. */
 char *write_text(const char *folder, const char *name, const char *text);
