@@ -16,6 +16,8 @@ constexpr uint32_t MAX_OCTETS = STAGED_BYTES / sizeof(octet);
 constexpr uint32_t WARP_TASKS = WARP / 2;
 /* Of weights that a processor prefetches. More would delay the kernel that is still running. */
 constexpr uint32_t EARLY_BYTES = 32 * 1024;
+/* With less than this for each processor, a second block costs more than it brings. */
+constexpr size_t SLIGHT_BYTES = 80 * 1024;
 
 struct schedule {
     uint32_t block_tasks;
@@ -104,27 +106,21 @@ DEVICE float2 multiply_rounded(task rows, uint32_t cols, staged_input &staged,
 }
 
 template <typename W>
-DEVICE float2 multiply_floats(const task &rows, uint32_t cols, const staged_input &staged,
-                              const lookup_tables &tables) {
+DEVICE float multiply_floats(const uint8_t *row, uint32_t cols, const staged_input &staged,
+                             const lookup_tables &tables) {
     constexpr uint32_t ROUNDS = 128 / sizeof(typename W::block);
-    float2 lanes = make_float2(0, 0);
-    uint32_t octets = cols / OCTET_VALUES;
+    uint32_t octets = cols / OCTET_VALUES, index = threadIdx.x % WARP;
+    octet sums = {};
 #pragma unroll 1
-    for (const uint8_t *row = rows.rows[0];; row = rows.rows[1]) {
-        octet sums = {};
-        uint32_t index = threadIdx.x % WARP;
-#pragma unroll 1
-        for (; index + (ROUNDS - 1) * WARP < octets; index += ROUNDS * WARP)
-            add_octets<W, ROUNDS>(sums, row, index, staged, tables);
-#pragma unroll 1
-        for (; index + (ROUNDS / 2 - 1) * WARP < octets; index += ROUNDS / 2 * WARP)
-            add_octets<W, ROUNDS / 2>(sums, row, index, staged, tables);
-#pragma unroll 1
-        for (; index < octets; index += WARP) add_octets<W, 1>(sums, row, index, staged, tables);
-        lanes.y = lane_of(sums);
-        if (row == rows.rows[0]) lanes.x = lanes.y;
-        if (row == rows.rows[1]) return lanes;
+    for (; index + (ROUNDS - 1) * WARP < octets; index += ROUNDS * WARP)
+        add_octets<W, ROUNDS>(sums, row, index, staged, tables);
+    if (index + (ROUNDS / 2 - 1) * WARP < octets) {
+        add_octets<W, ROUNDS / 2>(sums, row, index, staged, tables);
+        index += ROUNDS / 2 * WARP;
     }
+#pragma unroll 1
+    for (; index < octets; index += WARP) add_octets<W, 1>(sums, row, index, staged, tables);
+    return lane_of(sums);
 }
 
 /* A block's tasks, which its warps take in turn. */
@@ -154,15 +150,27 @@ template <typename W>
 DEVICE float multiply_share(const share &mine, uint32_t cols, staged_input &staged,
                             const lookup_tables &tables) {
     float kept = 0;
+    if constexpr (W::QUANTISED) {
 #pragma unroll 1
-    for (uint32_t i = threadIdx.x / WARP; i < mine.count; i += WARPS) {
-        float2 lanes;
-        if constexpr (W::QUANTISED)
-            lanes = multiply_rounded<W>(mine[i], cols, staged, tables);
-        else
-            lanes = multiply_floats<W>(mine[i], cols, staged, tables);
-        float sum = sum_two_rows(lanes.x, lanes.y);
-        if (threadIdx.x % WARP_TASKS == i / WARPS) kept = sum;
+        for (uint32_t i = threadIdx.x / WARP; i < mine.count; i += WARPS) {
+            float2 lanes = multiply_rounded<W>(mine[i], cols, staged, tables);
+            float sum = sum_two_rows(lanes.x, lanes.y);
+            if (threadIdx.x % WARP_TASKS == i / WARPS) kept = sum;
+        }
+    } else {
+#pragma unroll 1
+        for (uint32_t which = 0; which < (mine.rows.rows[0] == mine.rows.rows[1] ? 1 : 2);
+             which++) {
+            const uint8_t *first = which ? mine.rows.rows[1] : mine.rows.rows[0];
+#pragma unroll 1
+            for (uint32_t i = threadIdx.x / WARP; i < mine.count; i += WARPS) {
+                float lane = multiply_floats<W>(first + i * mine.stride, cols, staged, tables);
+                float sum = lanes_sum(lane);
+                /* The first pass serves for both rows, in case they are one. */
+                bool own = threadIdx.x % WARP_TASKS == i / WARPS;
+                if (own && threadIdx.x % WARP >= which * WARP_TASKS) kept = sum;
+            }
+        }
     }
     return kept;
 }
@@ -240,15 +248,18 @@ bool suits_vector_kernel(const batch &work) {
 
 device_fault multiply_vectors(const queue &on, batch &work) {
     uint32_t tasks = 0;
+    size_t bytes = 0;
     for (uint32_t i = 0; i < work.count; i++) {
         batch_part &part = work.parts[i];
         /* One row of floats is as much to read as two of bytes. */
         if (!layout_of(part.type).quantised) part.task_rows = 1;
         tasks += tasks_of(part) * work.groups;
+        bytes += (size_t)part.rows * work.groups * part.row_bytes * (part.up ? 2 : 1);
     }
-    /* Every processor gets the same number of blocks, and if it can, all at once. */
-    uint32_t depth = divide_up(tasks, on.processors * WARPS);
-    uint32_t room = on.processors * std::min(depth, RESIDENT_BLOCKS);
+    /* Every processor gets the same number of blocks, and if it can, all at once. Only filling
+     * every place makes sure of that, since a block that starts early takes any that is free. */
+    bool slight = tasks <= on.processors * WARPS && bytes < on.processors * SLIGHT_BYTES;
+    uint32_t room = on.processors * (slight ? 1 : RESIDENT_BLOCKS);
     room *= divide_up(tasks, room * WARPS * WARP_TASKS);
     schedule plan = {divide_up(tasks, room), 0};
     uint32_t blocks = assign_blocks(work, plan.block_tasks);

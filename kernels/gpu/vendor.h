@@ -144,21 +144,43 @@ DEVICE uint2 look_up_in_16(uint4 table, uint32_t picks) {
 #endif
 }
 
-/* Loads memory that no kernel writes. */
+/* Weights pass once, and must not push activations and code out of NVIDIA's L2 cache. This is
+ * cuda::access_property::streaming; unlike the result of createpolicy, it takes no register. */
+#define EVICT_FIRST 0x12f0000000000000ull
+
+/* Loads weights: memory that no kernel writes. */
 template <typename T>
 DEVICE T load_constant(const T *from) {
-#if defined(__CUDACC__)
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    T value;
+    if constexpr (sizeof(T) == 16)
+        asm("ld.global.nc.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+            : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+            : "l"(from), "l"(EVICT_FIRST));
+    else if constexpr (sizeof(T) == 4)
+        asm("ld.global.nc.L2::cache_hint.u32 %0, [%1], %2;"
+            : "=r"(value)
+            : "l"(from), "l"(EVICT_FIRST));
+    else if constexpr (sizeof(T) == 2)
+        asm("ld.global.nc.L2::cache_hint.u16 %0, [%1], %2;"
+            : "=h"(value)
+            : "l"(from), "l"(EVICT_FIRST));
+    else
+        value = __ldg(from);
+    return value;
+#elif defined(__CUDACC__)
     return __ldg(from);
 #else
     return *from;
 #endif
 }
 
-/* Starts a span of memory on its way to the L2 cache, where the hardware can. */
+/* Starts a span of weights on its way to the L2 cache, where the hardware can. */
 DEVICE void prefetch([[maybe_unused]] const uint8_t *from, [[maybe_unused]] uint32_t bytes) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((uintptr_t)from & ~15ull),
-                 "r"((bytes + 15) & ~15u));
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
+                 :
+                 : "l"((uintptr_t)from & ~15ull), "r"((bytes + 15) & ~15u), "l"(EVICT_FIRST));
 #endif
 }
 

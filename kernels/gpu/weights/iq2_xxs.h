@@ -8,9 +8,17 @@
 struct iq2_xxs_weights : quantised_weights<block_iq2_xxs, SUPER_UNITS> {
     static constexpr uint32_t TABLE_WORDS = IQ2_XXS_ENTRIES;
 
+    /* In the order of the entries as signed bytes. */
     DEVICE uint32_t table_word(uint32_t index) {
-        uint64_t picks = iq2_xxs_codebook()[index] >> 4 & 0x0303030303030303; /* 8, 25, 43 */
+        uint64_t picks = iq2_xxs_codebook()[index ^ 128] >> 4 & 0x0303030303030303; /* 8, 25, 43 */
         return (uint32_t)picks | (uint32_t)(picks >> 32) << 4;
+    }
+
+    /* One dot product takes byte `e` of the word and makes an address of it. */
+    DEVICE uint32_t entry_picks(const lookup_tables &tables, uint32_t entries, uint32_t e) {
+        constexpr uint32_t WORD = sizeof(uint32_t);
+        return *(const uint32_t *)((const uint8_t *)&tables.words[128] +
+                                   dot4(entries, WORD << 8 * e, 0));
     }
 
     /* Four copies, seven bits apart, put each sign in its nibble. The eighth is the parity. */
@@ -26,7 +34,7 @@ struct iq2_xxs_weights : quantised_weights<block_iq2_xxs, SUPER_UNITS> {
         unit.sub_scales[0] = unit.sub_scales[1] = (int32_t)(data[1] >> 28) * 2 + 1;
         uint2 magnitudes = make_uint2(0x002b1908, 0x00d5e7f8);
         for (uint32_t e = 0; e < 4; e++) {
-            uint32_t picks = tables.words[byte_of(data[0], e)] | sign_picks(data[1] >> 7 * e & 127);
+            uint32_t picks = entry_picks(tables, data[0], e) | sign_picks(data[1] >> 7 * e & 127);
             uint2 found = look_up_in_8(magnitudes, picks);
             unit.codes[2 * e] = found.x;
             unit.codes[2 * e + 1] = found.y;

@@ -5,7 +5,6 @@
 
 struct q5_k_weights : quantised_weights<block_q5_k, SUPER_UNITS> {
     static constexpr bool HAS_MINIMUM = true;
-    static constexpr bool BULKY = true;
 
     template <uint32_t ALIGN>
     DEVICE packed_unit load(const block *from, uint32_t u, const lookup_tables &) {

@@ -43,7 +43,8 @@ DEVICE void drop_words_if(bool drop, words<COUNT> &read) {
  * then start in the first word. */
 template <uint32_t BYTES, uint32_t ALIGN>
 DEVICE auto read_around(const void *from) {
-    constexpr uint32_t WIDTH = BYTES < 16 ? 4 : 16;
+    /* Aligned words need no sorting out afterwards, which makes up for their number. */
+    constexpr uint32_t WIDTH = BYTES < 16 || ALIGN == 4 ? 4 : 16;
     constexpr uint32_t SLACK = ALIGN < WIDTH ? WIDTH - ALIGN : 0;
     constexpr uint32_t COUNT = divide_up(BYTES + SLACK, WIDTH) * WIDTH / 4;
     uint32_t offset = (uint32_t)(uintptr_t)from & SLACK;

@@ -32,7 +32,7 @@ struct quantised_weights {
     static constexpr uint32_t BLOCK_VALUES = UNITS * UNIT_VALUES;
     static constexpr bool SCALES_HALVES = false; /* the two halves' sub-scales may differ */
     static constexpr bool HAS_MINIMUM = false;
-    static constexpr bool BULKY = false;       /* two arrays of codes: load fewer units at once */
+    static constexpr bool BULKY = false;       /* too many registers to load two units at once */
     static constexpr uint32_t TABLE_WORDS = 0; /* each given by table_word(index) */
 };
 
