@@ -11,6 +11,8 @@ DEVICE float4 combined(const combine_op &op, uint32_t token, uint32_t column) {
     float4 sum = op.shared ? load_quad(op.shared + at) : zero_quad();
     if (op.shared_gates) sum = scaled(sum, sigmoid(op.shared_gates[token]));
     float4 held = op.accumulate ? load_quad(op.out + at) : zero_quad();
+    /* Choosing between the fields themselves would keep `op` in scratch memory. */
+    const float *host_rows = op.host_rows, *device_rows = op.rows;
     /* Rows are fetched in batches, since each one in host memory is a trip across the bus. */
     for (uint32_t first = 0; first < op.top_k; first += BATCH) {
         float4 rows[BATCH] = {};
@@ -20,7 +22,7 @@ DEVICE float4 combined(const combine_op &op, uint32_t token, uint32_t column) {
             if (first + k >= op.top_k) continue;
             size_t use = (size_t)token * op.top_k + first + k;
             bool on_host = use < 64 && op.host_uses >> use & 1;
-            rows[k] = load_quad((on_host ? op.host_rows : op.rows) + use * op.width + column);
+            rows[k] = load_quad((on_host ? host_rows : device_rows) + use * op.width + column);
             weights[k] = op.weights[use];
         }
 #pragma unroll

@@ -80,6 +80,18 @@ static void decode_matches_the_reference_on_tall_matrices(void **state) {
     }
 }
 
+/* More rows than a GPU's processors take at once, and an odd number. */
+static void decode_matches_the_reference_on_a_vocabulary_of_rows(void **state) {
+    (void)state;
+    static const enum tensor_type TYPES[] = {TYPE_Q8_0, TYPE_F16};
+    for (size_t t = 0; t < COUNT_OF(TYPES); t++)
+        for (uint32_t each = 1020; each <= 1030; each += 10) {
+            uint32_t rows = each * tested_device()->info.processors | 1;
+            struct op op = single_product(ARITHMETIC_DECODE, TYPES[t], 1, rows, 32, false);
+            assert_matches_reference(&op);
+        }
+}
+
 /* Three groups of rows in as many products as fit, each of another type, some biased. */
 static struct op mixed_products(enum arithmetic arithmetic, uint32_t tokens, uint32_t first_type,
                                 bool accumulate) {
@@ -278,6 +290,7 @@ int main(void) {
         KERNEL_TEST(decode_matches_the_reference_at_every_token_count),
         KERNEL_TEST(decode_matches_the_reference_on_awkward_shapes),
         KERNEL_TEST(decode_matches_the_reference_on_tall_matrices),
+        KERNEL_TEST(decode_matches_the_reference_on_a_vocabulary_of_rows),
         KERNEL_TEST(decode_matches_the_reference_with_groups_and_mixed_types),
         KERNEL_TEST(decode_matches_the_reference_on_extreme_activations),
         KERNEL_TEST(decode_matches_the_reference_on_extreme_weights),

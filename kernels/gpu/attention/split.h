@@ -237,8 +237,8 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p
     __syncthreads();
     uint32_t column = threadIdx.x % Team::HEAD_QUADS * 4;
 #pragma unroll
-    for (uint32_t h = threadIdx.x / Team::HEAD_QUADS; h < Team::HEADS;
-         h += THREADS / Team::HEAD_QUADS) {
+    for (uint32_t first = 0; first < Team::HEADS; first += THREADS / Team::HEAD_QUADS) {
+        uint32_t h = first + threadIdx.x / Team::HEAD_QUADS;
         partial all =
             merge_parts<Team::COUNT>({LOWEST_SCORE, 0.0f, zero_quad()}, team_parts[0][h],
                                      Team::HEADS * Team::PART_FLOATS, Team::COUNT, column);
