@@ -57,6 +57,7 @@ void insight_note_request(struct insight *insight, const struct mover *mover, ds
 }
 
 void insight_settle(struct insight *insight, const struct residency *residency) {
+    reuse_flush(&insight->reuse);
     for (uint32_t key = 0; key < insight->reuse.keys; key++) {
         ds4p_tier promised = insight->awaited_in[key];
         if (promised == NOT_AWAITED || residency_locate(residency, key) <= promised) continue;

@@ -29,5 +29,5 @@ void insight_note_hint(struct insight *insight, const struct moves *moves);
 void insight_note_request(struct insight *insight, const struct mover *mover, ds4p_phase phase,
                           const struct placement *placements, uint32_t count);
 
-/* Counts as wasted the prefetches that have been evicted. */
+/* Before a report: counts the queued uses, and as wasted the prefetches that have been evicted. */
 void insight_settle(struct insight *insight, const struct residency *residency);

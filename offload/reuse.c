@@ -58,7 +58,7 @@ void reuse_free(struct reuse *reuse) {
     free(reuse->block_counts);
 }
 
-void reuse_note(struct reuse *reuse, uint32_t key) {
+static void count_use(struct reuse *reuse, uint32_t key) {
     if (reuse->next == reuse->stamps) renumber(reuse);
     struct reuse_entry *entry = &reuse->entries[key];
     reuse->bins[held_after(reuse, entry->stamp) / reuse->bin_slots]++;
@@ -66,4 +66,14 @@ void reuse_note(struct reuse *reuse, uint32_t key) {
     entry->stamp = reuse->next++;
     hold(reuse, entry->stamp);
     entry->uses += entry->uses < UINT32_MAX;
+}
+
+void reuse_flush(struct reuse *reuse) {
+    for (uint32_t i = 0; i < reuse->queued; i++) count_use(reuse, reuse->queue[i]);
+    reuse->queued = 0;
+}
+
+void reuse_note(struct reuse *reuse, uint32_t key) {
+    if (reuse->queued == REUSE_QUEUE) reuse_flush(reuse);
+    reuse->queue[reuse->queued++] = key;
 }

@@ -13,7 +13,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { REUSE_BINS = 128 };
+enum { REUSE_BINS = 128, REUSE_QUEUE = 4096 };
 
 struct reuse {
     uint32_t keys, next, stamps;
@@ -24,6 +24,8 @@ struct reuse {
     uint32_t *block_counts;
     uint32_t bin_slots; /* the distances in one bin */
     uint64_t bins[REUSE_BINS];
+    /* Between two layers the tables leave the processor's cache, so uses are counted in bulk. */
+    uint32_t queue[REUSE_QUEUE], queued;
 };
 
 /* Free it even if this fails. */
@@ -31,3 +33,6 @@ bool reuse_init(struct reuse *reuse, uint32_t layers, uint32_t experts);
 void reuse_free(struct reuse *reuse);
 
 void reuse_note(struct reuse *reuse, uint32_t key);
+
+/* Brings `bins` and `uses` up to date. */
+void reuse_flush(struct reuse *reuse);

@@ -14,6 +14,7 @@ static void print_heading(const json_t *report, FILE *out) {
     print_device(report, out);
     print_ceilings(report, out);
     print_settings(report, out);
+    print_fallbacks(report, out);
     fputc('\n', out);
 }
 

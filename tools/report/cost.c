@@ -9,7 +9,7 @@
 /* What a kernel that streams a large matrix gets of the memory's ceiling. */
 static const double VRAM_EFFICIENCY = 0.8;
 /* An operation is a kernel or two, each of which has to start, fill the card and drain. */
-static const double LAUNCHES_PER_OPERATION = 2;
+static const double LAUNCHES_PER_OPERATION = 1.5;
 /* One expert's reads do not keep a disk's queue full. */
 static const double READ_EFFICIENCY = 0.85;
 /* The cache that halves the misses of the rest holds about this many tokens' experts. */

@@ -23,7 +23,7 @@ static int level_of(int bits, int average_bits) {
 
 static int most_used_first(const void *left, const void *right) {
     const struct map_cell *a = left, *b = right;
-    return a->bits != b->bits ? b->bits - a->bits : a->tier - b->tier;
+    return a->level != b->level ? b->level - a->level : a->tier - b->tier;
 }
 
 bool map_read(const json_t *report, bool by_id, struct map *map) {
@@ -46,7 +46,7 @@ bool map_read(const json_t *report, bool by_id, struct map *map) {
         for (size_t id = 0; id < map->experts; id++) {
             int bits = position_in("0123456789abcdefghijklmnopqrstuvwxyz", heat_marks[id], 0);
             row[id] = (struct map_cell){position_in("vrd", tier_marks[id], DS4P_TIER_DISK),
-                                        level_of(bits, average_bits), bits};
+                                        level_of(bits, average_bits)};
         }
         if (!by_id) qsort(row, map->experts, sizeof *row, most_used_first);
     }
@@ -55,7 +55,7 @@ bool map_read(const json_t *report, bool by_id, struct map *map) {
 
 int map_colour(ds4p_tier tier, int level) {
     static const uint8_t colours[MAP_TIERS][HEAT_LEVELS] = {
-        {22, 28, 35, 77, 156}, {17, 18, 25, 33, 81}, {236, 94, 130, 172, 214}};
+        {22, 28, 35, 77, 156}, {17, 25, 32, 39, 117}, {236, 94, 130, 172, 214}};
     return colours[tier][level];
 }
 

@@ -13,7 +13,6 @@ enum { HEAT_LEVELS = 5, FIRST_HOT_LEVEL = 3 };
 
 struct map_cell {
     uint8_t tier, level;
-    uint8_t bits; /* of its count of uses */
 };
 
 struct map {

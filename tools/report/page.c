@@ -33,6 +33,7 @@ void render_page(const json_t *report, struct view view, FILE *out) {
     print_model(report, out);
     print_device(report, out);
     print_settings(report, out);
+    print_fallbacks(report, out);
     fputc('\n', out);
     print_tiers(report, out);
     fputc('\n', out);

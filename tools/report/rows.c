@@ -99,6 +99,9 @@ void print_settings(const json_t *report, FILE *out) {
                   json_is_true(query(settings, "direct_io")) ? "direct" : "buffered",
                   query_text(settings, "io"),
                   json_is_true(query(settings, "pinned")) ? "pinned" : "not pinned");
+}
+
+void print_fallbacks(const json_t *report, FILE *out) {
     const json_t *fallbacks = query(report, "fallbacks");
     for (size_t i = 0; i < json_array_size(fallbacks); i++) {
         const char *fallback = json_string_value(json_array_get(fallbacks, i));

@@ -25,3 +25,5 @@ void print_model(const json_t *report, FILE *out);
 void print_device(const json_t *report, FILE *out);
 void print_ceilings(const json_t *report, FILE *out);
 void print_settings(const json_t *report, FILE *out);
+
+void print_fallbacks(const json_t *report, FILE *out);

@@ -12,10 +12,28 @@
 enum { GUTTER_COLUMNS = 4, LEAST_MAP_COLUMNS = 66, LEAST_MAP_ROWS = 7 };
 
 /* In the order in which they are shown. */
-enum section { PROCESS, MACHINE, NOW, SPEED, TIME, TIERS, TRAFFIC, MEMORY, VERDICT, SECTIONS };
+enum section {
+    PROCESS,
+    MODEL,
+    DEVICE,
+    SETTINGS,
+    FALLBACKS,
+    NOW,
+    SPEED,
+    TIME,
+    TIERS,
+    TRAFFIC,
+    MEMORY,
+    VERDICT,
+    SECTIONS,
+    MAP = SECTIONS
+};
 
-static const enum section by_worth[SECTIONS] = {PROCESS, NOW,     TIME,    TIERS, VERDICT,
-                                                SPEED,   TRAFFIC, MACHINE, MEMORY};
+static const enum section by_worth[SECTIONS] = {
+    PROCESS, NOW, TIME, TIERS, FALLBACKS, VERDICT, SPEED, TRAFFIC, MODEL, MEMORY, DEVICE, SETTINGS};
+
+/* A blank line sets each of these groups off, if there is room. */
+enum { GROUPS = 4, ROOMY_ROWS = 24 };
 
 struct frame {
     const json_t *report, *recent;
@@ -39,26 +57,28 @@ static void print_now(const struct frame *frame, FILE *out) {
 
 static void print_section(const struct frame *frame, enum section section, FILE *out) {
     const json_t *report = frame->report;
-    if (section == PROCESS) print_process(report, out);
-    if (section == MACHINE) print_model(report, out);
-    if (section == MACHINE) print_device(report, out);
-    if (section == MACHINE) print_settings(report, out);
-    if (section == NOW) print_now(frame, out);
-    if (section == SPEED) print_speed(report, out);
-    if (section == TIME) print_time(report, frame->view.colour, out);
-    if (section == TIERS) print_tiers(report, out);
-    if (section == TRAFFIC) print_traffic(report, out);
-    if (section == MEMORY) print_memory(report, out);
-    if (section == VERDICT) verdict_print(report, out);
+    static void (*const plain[SECTIONS])(const json_t *, FILE *) = {
+        [PROCESS] = print_process,   [MODEL] = print_model,   [DEVICE] = print_device,
+        [SETTINGS] = print_settings, [SPEED] = print_speed,   [TIERS] = print_tiers,
+        [TRAFFIC] = print_traffic,   [MEMORY] = print_memory, [VERDICT] = verdict_print};
+    if (section == MAP)
+        map_print(report, frame->view, out);
+    else if (section == NOW)
+        print_now(frame, out);
+    else if (section == TIME)
+        print_time(report, frame->view.colour, out);
+    else if (section == FALLBACKS && json_array_size(query(report, "fallbacks")) > 0)
+        print_fallbacks(report, out);
+    else if (plain[section])
+        plain[section](report, out);
 }
 
-/* For the caller to free; SECTIONS is the map. NULL if memory ran out. */
+/* For the caller to free. NULL if memory ran out. */
 static char *section_text(const struct frame *frame, enum section section) {
     char *text = NULL;
     size_t length;
     FILE *out = open_memstream(&text, &length);
     if (!out) return NULL;
-    if (section == SECTIONS) map_print(frame->report, frame->view, out);
     print_section(frame, section, out);
     fclose(out);
     return text;
@@ -71,9 +91,13 @@ static int lines_in(const char *text) {
 }
 
 /* Rows and columns count from 1. Returns the row after the text. */
-static int draw(const char *text, int row, int column, FILE *out) {
-    for (const char *end; text && (end = strchr(text, '\n')); text = end + 1)
-        fprintf(out, "\033[%d;%dH\033[K%.*s", row++, column, (int)(end - text), text);
+static int draw(const char *text, int row, int column, int bold_columns, FILE *out) {
+    for (const char *end; text && (end = strchr(text, '\n')); text = end + 1) {
+        int bold = end - text < bold_columns ? 0 : bold_columns;
+        fprintf(out, "\033[%d;%dH\033[K", row++, column);
+        if (bold) fprintf(out, "\033[1m%.*s\033[m", bold, text);
+        fwrite(text + bold, 1, end - text - bold, out);
+    }
     return row;
 }
 
@@ -101,20 +125,21 @@ void render_screen(const json_t *report, const json_t *recent, struct view view,
     char *texts[SECTIONS];
     for (int section = 0; section < SECTIONS; section++)
         texts[section] = section_text(&frame, section);
-    int spare = fit(texts, view.rows - map_rows), row = 1;
+    int gaps = view.rows - map_rows >= ROOMY_ROWS ? GROUPS : 0;
+    int spare = fit(texts, view.rows - map_rows - gaps) + gaps, row = 1;
     for (int section = 0; section < SECTIONS; section++) {
         if (starts_group(section) && lines_in(texts[section]) > 0 && spare-- > 0)
-            row = draw("\n", row, 1, out);
-        row = draw(texts[section], row, 1, out);
+            row = draw("\n", row, 1, 0, out);
+        row = draw(texts[section], row, 1, view.colour ? TITLE_COLUMNS - 1 : 0, out);
         free(texts[section]);
     }
-    if (!is_wide && view.rows - row >= LEAST_MAP_ROWS) row = draw("\n", row, 1, out);
+    if (!is_wide && view.rows - row >= LEAST_MAP_ROWS) row = draw("\n", row, 1, 0, out);
     if (row > view.rows && !is_wide) return;
     if (row <= view.rows) fprintf(out, "\033[%d;1H\033[J", row);
 
     frame.view.columns = is_wide ? view.columns - map_column : view.columns;
     frame.view.rows = is_wide ? view.rows : view.rows - row + 1;
-    char *map = section_text(&frame, SECTIONS);
-    draw(map, is_wide ? 1 : row, is_wide ? map_column : 1, out);
+    char *map = section_text(&frame, MAP);
+    draw(map, is_wide ? 1 : row, is_wide ? map_column : 1, 0, out);
     free(map);
 }

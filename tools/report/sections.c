@@ -193,7 +193,7 @@ void print_memory(const json_t *report, FILE *out) {
         print_row(out, "Peak VRAM", "%s; the plan was %s, of a budget of %s",
                   size_at(report, peak).text, size_at(report, "plan.vram_bytes").text,
                   size_at(report, "plan.vram_budget").text);
-    if (query(report, "tiers.ram"))
+    if (query(report, "tiers.ram.pinned_bytes"))
         print_row(out, "Pinned", "%s", size_at(report, "tiers.ram.pinned_bytes").text);
     if (query(report, "heap.allocated_bytes"))
         print_row(out, "Heap", "%s allocated, %s resident (%s)",

@@ -13,6 +13,8 @@ struct label render_phase(const json_t *phase) {
 
 void render_summary(const json_t *report) {
     const json_t *prefill = query(report, "prefill"), *decode = query(report, "decode");
+    if (query(report, "live_error"))
+        console_complain("warning: %s", query_text(report, "live_error"));
     if (query_count(prefill, "tokens") == 0) return;
     console_note("\nLoad     %s", format_duration(query_number(report, "load_s")).text);
     console_note("Prefill  %s", render_phase(prefill).text);

@@ -14,6 +14,7 @@ enum {
     WIDTH = 1000,
     MARGIN = 32,
     LINE = 22,
+    TITLE_BYTES = 72,
     TIME_TOP = 96,
     MAP_TOP = 196,
     MAP_LEFT = MARGIN + 28,
@@ -63,7 +64,9 @@ static void draw_text(double x, double y, const char *style, const char *text, F
 
 static void draw_heading(const json_t *report, FILE *out) {
     const char *name = query_text(report, "model.name");
-    draw_text(MARGIN, 44, "title", *name ? name : "Experts by tier", out);
+    struct label title = strlen(name) > TITLE_BYTES ? make_label("%.*s...", TITLE_BYTES, name)
+                                                    : make_label("%s", name);
+    draw_text(MARGIN, 44, "title", *name ? title.text : "Experts by tier", out);
     const json_t *decode = query(report, "decode");
     char line[512];
     snprintf(line, sizeof line,

@@ -150,14 +150,18 @@ struct sentence verdict_limit(const json_t *report) {
     return sentence;
 }
 
+static struct label round_size(double bytes) {
+    return fmod(bytes, 0x1p30) == 0 ? make_label("%.0f GiB", bytes / 0x1p30) : format_size(bytes);
+}
+
 struct sentence verdict_forecast(const json_t *report, const json_t *forecast) {
     const char *change = query_text(forecast, "change");
     double rate = query_number(forecast, "tokens_per_s");
     double gain = 100 * (ratio(rate, query_number(report, "decode.tokens_per_s")) - 1);
     struct label what =
         strcmp(change, "disk") == 0
-            ? make_label("A disk %g times as fast", query_number(forecast, "times_as_fast"))
-            : make_label("%s more %s", size_at(forecast, "more_bytes").text,
+            ? make_label("A disk twice as fast")
+            : make_label("%s more %s", round_size(query_number(forecast, "more_bytes")).text,
                          strcmp(change, "vram") == 0 ? "VRAM" : "RAM");
     struct sentence sentence;
     if (gain < 1)
