@@ -95,7 +95,7 @@ def line(places: list[tuple[float, float]], colour: str, measured: bool) -> list
 
 def draw_heading(points: list[Point]) -> list[str]:
     models = " / ".join(sorted({point.model for point in points}))
-    parts = [text(24, 32, shortened(models, 84), "font-size='16' font-weight='600'")]
+    parts = [text(24, 32, shortened(models, 76), "font-size='16' font-weight='600'")]
     for measured, words in ((True, "Measured on"), (False, "Estimated, not measured, for")):
         if machines := sorted({p.machine for p in points if p.measured == measured}):
             caption = shortened(f"{words} {' / '.join(machines)}", 115)
@@ -117,7 +117,9 @@ def draw(points: list[Point]) -> str:
     middle = "text-anchor='middle'"
     parts += [text(place(vram, 0)[0], BOTTOM + 20, f"{vram:g}", middle) for vram in across]
     parts.append(text((LEFT + RIGHT) / 2, BOTTOM + 42, "VRAM, GiB", middle))
-    parts.append(text(-(TOP + BOTTOM) / 2, 24, "Decode, tokens/s", f"{middle} transform='rotate(-90)'"))
+    parts.append(
+        text(-(TOP + BOTTOM) / 2, 24, "Decode, tokens/s", f"{middle} transform='rotate(-90)'")
+    )
 
     series: dict[tuple[float, bool], dict[float, list[float]]] = defaultdict(dict)
     for point in points:

@@ -63,7 +63,9 @@ def test_the_table_and_the_csv_name_the_machine_and_the_settings(program, small_
     cells = [line.split("|")[1:3] for line in table.splitlines() if "±" in line]
     expected = [[mode, test] for mode in ("exact", "off") for test in ("tg1", "tg2")]
     assert [[cell.strip() for cell in row] for row in cells] == expected
-    rows = list(csv.DictReader(bench(program, small_model, *options, "-o", "csv").stdout.splitlines()))
+    rows = list(
+        csv.DictReader(bench(program, small_model, *options, "-o", "csv").stdout.splitlines())
+    )
     assert [[row["settings.prefetch"], row["bench.test"]] for row in rows] == expected
     assert rows[0]["model.name"] == "Small random model"
 

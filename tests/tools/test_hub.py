@@ -125,6 +125,12 @@ def test_what_is_unsupported_is_named_before_a_large_download(
     assert not blobs(hub) and not list((tmp_path / "split/tmp").iterdir())
 
 
+def test_a_plan_fetches_only_the_headers_of_a_large_model(program, hub, tmp_path):
+    offer_large_model(program, hub, tmp_path / "split", small_metadata(), small_tensors())
+    assert "24 of 24 experts" in program("plan", "-hf", REPOSITORY, "--device", "cpu").stdout
+    assert not blobs(hub) and not list((tmp_path / "split/tmp").iterdir())
+
+
 def test_a_supported_model_passes_that_check(program, hub, tmp_path):
     offer_large_model(program, hub, tmp_path / "split", small_metadata(), small_tensors())
     assert "warning" not in fetch(program).stderr

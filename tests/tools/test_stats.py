@@ -82,7 +82,19 @@ def test_text_in_a_report_is_wrapped_and_cannot_command_the_terminal(program):
 
 @pytest.mark.parametrize("junk", [None, -1, 1e300, "x", [[], 1], {"uses": "x", "vram": 1}])
 def test_values_of_the_wrong_type_read_as_nothing(program, junk):
-    keys = [*MINIMAL, "run", "model", "device", "plan", "tiers", "heap", "copy", "read", "map", "live"]
+    keys = [
+        *MINIMAL,
+        "run",
+        "model",
+        "device",
+        "plan",
+        "tiers",
+        "heap",
+        "copy",
+        "read",
+        "map",
+        "live",
+    ]
     report = dict.fromkeys(keys, junk) | {"schema": 1, "decode": MINIMAL["decode"]}
     assert "25.0 tokens/s" in show(program, report).stdout
 

@@ -105,14 +105,18 @@ static bool starts_group(enum section section) {
     return section == NOW || section == TIERS || section == TRAFFIC || section == VERDICT;
 }
 
-/* Drops the sections that do not fit in `room` rows, and returns the rows to spare. */
+static void keep_lines(char *text, int lines) {
+    for (; text && *text && lines > 0; text++) lines -= *text == '\n';
+    if (text) *text = '\0';
+}
+
+/* Drops the sections that do not fit in `room` rows, and returns the rows to spare. A verdict is
+ * still worth having without its last lines. */
 static int fit(char *texts[SECTIONS], int room) {
     for (int i = 0; i < SECTIONS; i++) {
-        char **text = &texts[by_worth[i]];
-        if (lines_in(*text) <= room)
-            room -= lines_in(*text);
-        else if (*text)
-            **text = '\0';
+        char *text = texts[by_worth[i]];
+        if (lines_in(text) > room) keep_lines(text, by_worth[i] == VERDICT && room > 1 ? room : 0);
+        room -= lines_in(text);
     }
     return room;
 }
