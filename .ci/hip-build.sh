@@ -1,9 +1,13 @@
 #!/usr/bin/env bash
 # Compiles and links the AMD module in build-hip/, and checks what can be checked without a card.
+#
+#     .ci/hip-build.sh [TARGET...]      by default, every card that docs/amd.md lists
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-readonly targets=(gfx1100 gfx1101 gfx1151 gfx1201)
+(($#)) || set -- gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201 gfx942
+readonly targets=("$@")
+readonly most_lds_bytes=65536 most_argument_bytes=4096
 readonly build=build-hip
 readonly module=$build/libds4pager-hip.so
 root=$(.ci/hip-toolchain.sh)
@@ -30,7 +34,7 @@ build_module() {
     export ROCM_PATH=$root
     cmake -B $build -G Ninja -DDS4P_WERROR=ON -DDS4P_HIP=ON -DDS4P_CUDA=OFF "${options[@]}" \
         "-DCMAKE_HIP_ARCHITECTURES=$(IFS=';' && echo "${targets[*]}")"
-    cmake --build $build --target ds4pager-hip
+    cmake --build $build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target ds4pager-hip
 }
 
 # The module holds a bundle of code objects for each source file. Leaves them as $1/bundle-N.
@@ -42,27 +46,56 @@ split_bundles() {
     done
 }
 
-# Names each kernel in the notes that spills, uses scratch memory or needs a hostcall.
+# Names each kernel in the notes that spills, uses scratch memory, needs a hostcall or is too large.
 unfit_kernels() {
-    awk '$NF == "hidden_hostcall_buffer" { flaw = flaw " hostcall" }
-         $1 == ".name:" { name = $2 }
-         $1 ~ /^\.(private_segment_fixed_size|vgpr_spill_count):$/ && $2 > 0 { flaw = flaw " " $1 $2 }
-         $1 == ".wavefront_size:" { if (flaw) print name flaw; flaw = "" }' "$1"
+    awk -v lds=$most_lds_bytes -v arguments=$most_argument_bytes '
+        $NF == "hidden_hostcall_buffer" { flaw = flaw " hostcall" }
+        $1 == ".name:" { name = $2 }
+        $1 ~ /^\.(private_segment_fixed_size|vgpr_spill_count):$/ && $2 > 0 ||
+        $1 == ".uses_dynamic_stack:" && $2 == "true" ||
+        $1 == ".group_segment_fixed_size:" && $2 > lds ||
+        $1 == ".kernarg_segment_size:" && $2 > arguments { flaw = flaw " " $1 $2 }
+        $1 == ".wavefront_size:" { if (flaw) print name flaw; flaw = "" }' "$1"
 }
 
+# largest FIELD NOTES
+largest() {
+    awk -v field=".$1:" '$1 == field && $2 > most { most = $2 } END { print most + 0 }' "$2"
+}
+
+# Patterns for the instructions that a target's speed depends on.
+wanted_instructions() {
+    case $1 in
+    gfx11* | gfx12*) echo v_dot4_i32_iu8 'v_dot2.*_f32_f16' v_wmma_f32_16x16x16_f16 ;;
+    *) echo 'v_dot4c?_i32_i8' 'v_dot2c?_f32_f16' ;;
+    esac
+}
+
+# Prints a line for a sound target, and for any other its flaws, on stderr.
 check_target() {
-    local work=$1 target=$2 bundle kernels unfit
+    local work=$1 target=$2 bundle kernels flaws wanted patterns
+    local code=$work/$target.code notes=$work/$target.notes listing=$work/$target.s
     for bundle in "$work"/bundle-*; do
-        llvm clang-offload-bundler --unbundle --type=o "--input=$bundle" "--output=$work/code" \
+        llvm clang-offload-bundler --unbundle --type=o "--input=$bundle" "--output=$code" \
             "--targets=hipv4-amdgcn-amd-amdhsa--$target"
-        llvm llvm-readelf --notes "$work/code" >>"$work/$target.notes"
-        llvm llvm-objdump -d "$work/code" >>"$work/$target.s"
+        llvm llvm-readelf --notes "$code" >>"$notes"
+        llvm llvm-objdump -d "$code" >>"$listing"
     done
-    kernels=$(grep -c '\.wavefront_size:' "$work/$target.notes") || fail "$target has no kernels"
-    unfit=$(unfit_kernels "$work/$target.notes")
-    [[ -z $unfit ]] || fail "these kernels are unfit for $target:"$'\n'"$(llvm llvm-cxxfilt <<<"$unfit")"
-    grep -q v_dot4_i32_iu8 "$work/$target.s" || fail "$target has no integer dot products"
-    echo "$target: $kernels kernels; integer dot products; no hostcall, spill or scratch"
+    kernels=$(grep -c '\.wavefront_size:' "$notes") || fail "$target has no kernels"
+    flaws=$(unfit_kernels "$notes" | llvm llvm-cxxfilt)
+    read -ra patterns < <(wanted_instructions "$target")
+    for wanted in "${patterns[@]}"; do
+        grep -Eq "$wanted" "$listing" || flaws+=$'\n'"no kernel uses $wanted"
+    done
+    rm "$listing"
+    if [[ $flaws ]]; then
+        echo "$target is unfit:"$'\n'"$flaws" >&2
+        unfit+=("$target")
+        return
+    fi
+    echo "$target: $kernels kernels, with at most $(largest vgpr_count "$notes") registers and" \
+        "$(largest group_segment_fixed_size "$notes") bytes of LDS; dot products; no hostcall," \
+        "spill or scratch"
 }
 
 check_loading() {
@@ -94,4 +127,6 @@ trap 'rm -rf "$work"' EXIT
 build_module
 check_loading "$work"
 split_bundles "$work"
+unfit=()
 for target in "${targets[@]}"; do check_target "$work" "$target"; done
+((${#unfit[@]} == 0)) || fail "the code is unfit for ${unfit[*]}"

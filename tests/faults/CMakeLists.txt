@@ -5,3 +5,6 @@ foreach(name malloc calloc realloc reallocarray aligned_alloc posix_memalign str
         pthread_create)
     target_link_options(fault_sweep PRIVATE LINKER:--wrap=${name})
 endforeach()
+
+add_executable(plan_sweep plan_sweep.c)
+target_link_libraries(plan_sweep PRIVATE ds4p_runtime)

@@ -1,7 +1,10 @@
-/* fault_sweep MODEL once|lasting STRIDE: loads a model and generates, again and again, while each
- * STRIDE-th allocation, read, device call and chance to cancel fails in its turn. Every run must
- * give the right logits or a clear error, a retry the right logits, and closing must free all.
- * It prints how many runs met a fault, and how many of those failed. */
+/* fault_sweep MODEL once|lasting THINNING: loads a model and generates, again and again, while each
+ * allocation, read, device call and chance to cancel fails in its turn. Every run must give the
+ * right logits or a clear error, a retry the right logits, and closing must free all. It prints
+ * how many runs met a fault, and how many of those failed.
+ *
+ * A THINNING of 1 tries every call. One of N tries each place in the code at its first call, its
+ * N-th, its N * N-th and so on. */
 #include "ds4pager/engine.h"
 #include "offload/devices.h"
 
@@ -15,19 +18,30 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { PROMPT_TOKENS = 10, DECODED_TOKENS = 2, MOST_LOGITS = 1024 };
+enum { PROMPT_TOKENS = 10, DECODED_TOKENS = 2, MOST_LOGITS = 1024, PLACES = 8191 };
 
 static struct {
     atomic_int calls, first, last; /* calls are numbered from 1 */
+    atomic_int visits[PLACES];
+    int thinning;
     const char *_Atomic what;
     const struct backend *real;
 } faults;
 
-static bool fails(const char *what) {
+static bool is_tried(const void *place) {
+    int visit = ++faults.visits[(uintptr_t)place % PLACES];
+    while (faults.thinning > 1 && visit % faults.thinning == 0) visit /= faults.thinning;
+    return faults.thinning == 1 || visit == 1;
+}
+
+static bool fails_at(const void *place, const char *what) {
+    if (!is_tried(place)) return faults.last == INT32_MAX && faults.calls >= faults.first;
     int call = ++faults.calls;
     if (call == faults.first) faults.what = what;
     return call >= faults.first && call <= faults.last;
 }
+
+#define fails(what) fails_at(__builtin_return_address(0), what)
 
 #define require(condition, message)                                                                \
     if (!(condition)) errx(1, "call %d, %s: %s: %s", faults.first, faults.what, #condition, message)
@@ -158,6 +172,7 @@ static bool try_fault(const struct run *sound, int call, bool lasting, int *fail
     struct run run = {.path = sound->path, .device = sound->device};
     int descriptors = count_entries("/proc/self/fd");
     ds4p_error error = {0};
+    for (int i = 0; i < PLACES; i++) faults.visits[i] = 0;
     faults.calls = 0;
     faults.first = call;
     faults.last = lasting ? INT32_MAX : call;
@@ -179,13 +194,14 @@ static bool try_fault(const struct run *sound, int call, bool lasting, int *fail
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) errx(2, "usage: fault_sweep MODEL once|lasting STRIDE");
+    if (argc != 4) errx(2, "usage: fault_sweep MODEL once|lasting THINNING");
+    faults.thinning = (int)strtol(argv[3], NULL, 10);
     struct run sound = {.path = argv[1], .device = open_faulty_device()};
     ds4p_error error;
     require(attempt(&sound, &error) == DS4P_OK, error.message);
     finish(&sound);
-    int runs = 0, failures = 0, stride = (int)strtol(argv[3], NULL, 10);
-    while (try_fault(&sound, 1 + runs * stride, strcmp(argv[2], "lasting") == 0, &failures)) runs++;
+    int runs = 0, failures = 0;
+    while (try_fault(&sound, 1 + runs, strcmp(argv[2], "lasting") == 0, &failures)) runs++;
     ds4p_device_close(sound.device);
     printf("%d %d\n", runs, failures);
     return 0;

@@ -10,7 +10,7 @@ if(NOT DS4P_SANITIZE MATCHES fuzzer-no-link)
 endif()
 
 get_target_property(program ds4-pager SOURCES)
-list(FILTER program EXCLUDE REGEX "/main\\.c$|/commands/")
+list(FILTER program EXCLUDE REGEX "/main\\.c$|/(commands|server)/")
 target_sources(fuzz_support PRIVATE ${program})
 foreach(target ${targets})
     cmake_path(GET target STEM name)

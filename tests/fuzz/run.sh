@@ -14,6 +14,7 @@ targets=("${@:2}")
 ((${#targets[@]})) || mapfile -t targets < <(basename -s .c tests/fuzz/fuzz_*.c | cut -d_ -f2-)
 
 install_test_tools
+build build
 CC=${CC:-clang} CXX=${CXX:-clang++} configure build-fuzz -DDS4P_TESTS=ON -DDS4P_HIP=OFF \
     -DDS4P_CUDA=OFF -DDS4P_SANITIZE=address,undefined,fuzzer-no-link
 for target in "${targets[@]}"; do

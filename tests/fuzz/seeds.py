@@ -10,6 +10,7 @@ import gguf
 from planted import shapes, writer
 from support import deepseek4_model, small_model
 from support.gguf_files import write_gguf
+from support.program import Program
 from support.vocabulary import byte_vocabulary
 
 TEXT = "It's 12345 o'clock,  日本語 é 🙂\r\n<|im_start|>".encode()
@@ -94,6 +95,22 @@ def reply_seeds(_):
     ]:
         for settings in [0, 3, 4]:
             yield f"{chr(family | settings)}{template}\0{json.dumps(schema)}\0{reply}".encode()
+
+
+def hot_list_seeds(_):
+    model = {"name": "m", "architecture": "a", "layers": 2, "experts": 3}
+    counts = {"tokens": 9.5, "uses": [[1, 0, 8.5], [2e0, 3, 4]]}
+    yield json.dumps(
+        {"format": "ds4-pager hot list", "version": 1, "model": model} | counts
+    ).encode()
+
+
+def stats_seeds(scratch):
+    """The report comes from the ordinary build's program."""
+    model = small_model.write_small_model(scratch / "m.gguf", small_model.Shape(layers=2))
+    run = Program(scratch).evaluate(model, [1, 2], "--vram-slots", 6, "--ram-slots", 6, generate=99)
+    yield json.dumps(run.stats, separators=(",", ":")).encode()
+    yield b"ds4pliv1\1"
 
 
 def main(target, folder):

@@ -44,9 +44,9 @@ thread_local int current_card;
 std::mutex card_lock;
 std::unordered_map<void *, allocation> allocations;
 std::unordered_map<void *, size_t> pins;
-uint64_t pinned_bytes, launches;
+uint64_t pinned_bytes;
 const char *launch_failure;
-const void *miscompiled;
+std::unordered_map<const void *, uint64_t> kernel_numbers;
 
 hipError_t allocate(void **memory, size_t bytes) {
     if (posix_memalign(memory, ALIGNMENT, bytes) != 0) return hipErrorOutOfMemory;
@@ -269,8 +269,8 @@ hipError_t hipMemsetAsync(void *memory, int value, size_t bytes, hipStream_t) {
 hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t, const std::function<void()> &thread,
                        const void *kernel) {
     std::lock_guard held(card_lock);
-    if (++launches == the_script().miscompiled) miscompiled = kernel;
-    if (the_script().idle || (kernel && kernel == miscompiled)) return hipSuccess;
+    uint64_t number = kernel_numbers.emplace(kernel, kernel_numbers.size() + 1).first->second;
+    if (the_script().idle || number == the_script().miscompiled) return hipSuccess;
     const char *broken = shim::run_grid(grid, block, thread);
     if (!broken) return hipSuccess;
     launch_failure = broken;

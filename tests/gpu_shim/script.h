@@ -33,7 +33,7 @@ struct script {
     uint64_t pin_limit = UINT64_MAX;
     uint64_t all_or_no_code = 0; /* a foreign card keeps the others' code from loading */
     uint64_t event_lag = 0;      /* queries that find a recorded event not yet fired */
-    uint64_t miscompiled = 0;    /* the kernel of this launch, from 1, does nothing ever */
+    uint64_t miscompiled = 0;    /* the N-th kernel to be used does nothing */
     uint64_t idle = 0;           /* no kernel does anything */
 };
 

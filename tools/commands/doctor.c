@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 struct settings {
@@ -51,6 +52,8 @@ static enum outcome add_problem(json_t *report, const ds4p_error *error) {
 
 static enum outcome measure_ceilings(ds4p_device *device, const char *path, json_t *report) {
     ds4p_ceiling_options wanted = {.size = sizeof wanted, .path = path};
+    struct stat file; /* a small model is measured in as little memory as it would use */
+    if (path && stat(path, &file) == 0) wanted.memory_bytes = (uint64_t)file.st_size;
     ds4p_ceilings found = {.size = sizeof found};
     ds4p_error error;
     if (ds4p_measure_ceilings(device, &wanted, &found, &error) != DS4P_OK)

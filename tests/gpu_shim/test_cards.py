@@ -1,0 +1,200 @@
+"""The program and the real HIP backend, on the machines of script.h."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from planted import shapes, writer
+from support import program as runner
+from support.measure import assert_same_bits
+from support.small_model import Shape, write_small_model
+
+MODULES = runner.BUILD / "tests" / "gpu_shim"
+MIB, GIB = 1 << 20, 1 << 30
+IGPU = "gfx1036 foreign vram=64G"  # which does not say that it is integrated, as in ROCm 6.0
+
+pytestmark = pytest.mark.skipif(
+    not (MODULES / "libds4pager-hip.so").exists(), reason="this build has no shim"
+)
+
+
+def machine(script, check="off"):
+    return {
+        "DS4P_MODULE_PATH": str(MODULES),
+        "DS4P_SHIM_SCRIPT": script,
+        "DS4P_KERNEL_CHECK": check,
+    }
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """One layer, with 7 MiB of experts."""
+    return write_small_model(tmp_path_factory.mktemp("cards") / "m.gguf", Shape(1, experts=56))
+
+
+@pytest.fixture
+def run(program, model, monkeypatch):
+    monkeypatch.setattr(runner, "DEVICE", "auto")
+
+    def on(script, *options, check="off", prompt=(1,)):
+        return program.evaluate(model, prompt, "-c", 16, *options, env=machine(script, check))
+
+    return on
+
+
+@pytest.fixture
+def refusal(program, model):
+    def on(script, *options, check="off"):
+        arguments = ("run", "-m", model, "--tokens", 1, "-c", 16, *options)
+        return program(*arguments, status=1, env=machine(script, check)).stderr
+
+    return on
+
+
+def only_fallback(evaluation):
+    """The test's own machine may add fallbacks of the disk's."""
+    (found,) = [
+        text for text in evaluation.stats["fallbacks"] if "reading " not in text or "PCIe" in text
+    ]
+    return found
+
+
+# ---- Choosing a card ----
+
+
+def test_the_discrete_card_is_chosen_and_the_igpu_never_touched(run):
+    stats = run(f"{IGPU} gfx1151 integrated vram=96G gfx1100 vram=8G").stats
+    assert stats["device"]["id"] == "hip:2"
+    assert not any("hip:" in text for text in stats["fallbacks"])
+
+
+def test_a_generic_target_serves_its_family(run):
+    assert run("gfx1201").stats["device"]["architecture"] == "gfx1201"
+
+
+@pytest.mark.parametrize("card", ["gfx1030", "gfx110"])
+def test_a_card_we_were_not_built_for_gets_the_build_flag(run, refusal, card):
+    flag = f"-DCMAKE_HIP_ARCHITECTURES={card}"
+    evaluation = run(f"{IGPU} {card} foreign")
+    assert evaluation.stats["device"]["id"] == "cpu"
+    assert flag in only_fallback(evaluation)
+    assert flag in refusal(f"{card} foreign", "--strict")
+    assert flag in refusal(f"{card} foreign", "--device", "hip:0")
+
+
+def test_an_igpu_that_keeps_the_code_from_loading_is_blamed(run):
+    assert "ROCR_VISIBLE_DEVICES=1" in only_fallback(run(f"{IGPU} gfx1100 all_or_no_code"))
+
+
+# ---- Memory ----
+
+
+@pytest.fixture(scope="module")
+def v4_header(tmp_path_factory):
+    """A file with the header of DeepSeek V4 Flash, and a hole for its weights."""
+    folder = tmp_path_factory.mktemp("header")
+    table = shapes.tensors(shapes.DEEPSEEK4)
+    keys = {k: v for k, v in shapes.metadata(shapes.DEEPSEEK4, "").items() if "tokenizer" not in k}
+    offsets, _, size = writer.lay_out(table, shapes.DEEPSEEK4.layers)
+    with (folder / "v4.gguf").open("wb") as file:
+        file.truncate(file.write(writer.header(keys, table, offsets)) + writer.ALIGNMENT + size)
+    return folder / "v4.gguf"
+
+
+@pytest.mark.parametrize("gibibytes", [8, 12, 16, 24, 48])
+def test_any_card_gets_a_plan_that_fills_it_or_the_numbers(v4_header, gibibytes):
+    contexts = [512, 65536, 1 << 20, 1 << 24]
+    words = [runner.BUILD / "plan_sweep", v4_header, *map(str, contexts)]
+    environment = os.environ | machine(f"gfx1100 vram={gibibytes}G")
+    answers = subprocess.check_output(words, env=environment, text=True).splitlines()
+    assert len(answers) == len(contexts)
+    assert answers[0].isdigit()
+    assert not answers[-1].isdigit()
+    for answer in answers:
+        if answer.isdigit():
+            assert 0.95 * gibibytes * GIB < int(answer) < gibibytes * GIB
+        else:
+            assert re.search(r"is [\d.]+ GiB, .* needs at least [\d.]+ GiB.* --ctx", answer)
+
+
+def test_vram_that_the_desktop_holds_is_left_out_of_the_budget(run):
+    for sysfs in ["", "no_sysfs"]:
+        plan = run(f"gfx1100 vram=24G desktop=3G {sysfs}").stats["plan"]
+        assert 20 * GIB <= plan["vram_budget"] < 21 * GIB
+
+
+def test_free_vram_above_the_total_is_not_believed(run):
+    assert run("gfx1151 vram=1G carve_out=512M phantom=8G").stats["plan"]["vram_budget"] < GIB
+
+
+@pytest.mark.parametrize("driver", ["", "no_sysfs"])
+def test_a_spill_to_system_memory_is_reported(run, refusal, driver):
+    script = f"gfx1100 vram=200M latecomer=196M {driver}"
+    assert "Lower --vram" in refusal(script)
+    assert re.search(r"put [\d.]+ MiB .* in system memory", only_fallback(run(f"{script} spills")))
+    assert "--strict forbids" in refusal(f"{script} spills", "--strict")
+    assert not any("PCIe" in text for text in run(f"gfx1100 spills {driver}").stats["fallbacks"])
+
+
+def test_an_apu_shares_the_hosts_ram_unless_it_has_a_carve_out(run):
+    host = int(re.search(r"MemTotal:\s*(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
+    shared = run("gfx1151 vram=8192G carve_out=512M", "--ram", "100M").stats["plan"]
+    assert shared["vram_budget"] + shared["ram_budget"] < host
+    assert run("gfx1151 vram=8192G").stats["plan"]["vram_budget"] > 8000 * GIB
+
+
+def test_pinning_that_runs_out_changes_no_bit(run, refusal):
+    """The RAM tier fits the larger limit, but the buffers that load the weights then do not."""
+    options = ("--vram-slots", 2, "--ram-slots", 56, "--cpu-experts", "off", "--wait-fill")
+    expected = run("gfx1100", *options).logits
+    assert_same_bits(run("gfx1100 pin_limit=10M", *options).logits, expected)
+    refused = run("gfx1100 pin_limit=1M", *options)
+    assert_same_bits(refused.logits, expected)
+    assert "staging buffers" in only_fallback(refused)
+    assert "--strict forbids" in refusal("gfx1100 pin_limit=1M", *options, "--strict")
+
+
+def test_events_that_fire_late_are_waited_for(run):
+    tight = ("--vram-slots", 2, "--ram-slots", 2, "--cpu-experts", "off")
+    late = run("gfx1100 event_lag=20", *tight, prompt=(1, 2, 3))
+    assert_same_bits(late.logits, run("gfx1100", prompt=(1, 2, 3)).logits)
+
+
+# ---- Kernels ----
+
+
+def test_a_miscompiled_fast_kernel_gives_way_to_the_portable_one(run, refusal):
+    """The first kernel only times a launch."""
+    sound, mended = run("gfx1100", check="on"), run("gfx1100 miscompiled=2", check="on")
+    assert not any("kernel" in text for text in sound.stats["fallbacks"])
+    assert "a fast kernel failed its check on hip:0 (matmul" in only_fallback(mended)
+    assert_same_bits(mended.logits, sound.logits)
+    assert "--strict forbids" in refusal("gfx1100 miscompiled=2", "--strict", check="on")
+
+
+def test_a_card_that_computes_nothing_is_refused(refusal):
+    assert "even the portable kernels fail" in refusal("gfx1100 idle", check="on")
+
+
+def test_doctor_names_the_cards_and_the_wrong_kernels(program, model):
+    script = f"{IGPU} gfx1100 vram=8G desktop=2G idle gfx1030 foreign"
+    found = json.loads(
+        program("doctor", "-m", model, "--json", status=1, env=machine(script)).stdout
+    )
+    assert [(gpu["integrated"], bool(gpu["refusal"])) for gpu in found["gpus"]] == [
+        (True, True),
+        (False, False),
+        (False, True),
+    ]
+    assert found["chosen"] == "hip:1"
+    fast, portable, cpu = found["kernels"]
+    assert len(fast["failures"]) == len(portable["failures"]) == fast["cases"] > 100
+    assert cpu["failures"] == []
+    advice = "\n".join(f"{item['level']}: {item['text']}" for item in found["advice"])
+    assert "note: hip:0 is the processor's own GPU" in advice
+    assert "note: Other programs hold 2.00 GiB of hip:1" in advice
+    assert "problem: hip:2 cannot be used" in advice
+    assert "problem: Kernels that have no substitute are wrong on hip:1" in advice
