@@ -15,7 +15,7 @@ void saved_state_release(struct saved_state *saved) {
     free(saved);
 }
 
-bool history_init(struct history *history, uint32_t capacity) {
+bool history_allocate(struct history *history, uint32_t capacity) {
     *history = (struct history){.tokens = calloc(capacity, sizeof *history->tokens),
                                 .pages = calloc(pages_for(capacity), sizeof(struct saved_state *))};
     if (history->tokens && history->pages) return true;

@@ -33,7 +33,7 @@ struct saved_state *saved_state_share(struct saved_state *saved);
 void saved_state_release(struct saved_state *saved);
 
 /* An empty history with room for `capacity` tokens. False if memory ran out. */
-bool history_init(struct history *history, uint32_t capacity);
+bool history_allocate(struct history *history, uint32_t capacity);
 void history_free(struct history *history);
 
 /* Keeps the first `length` tokens, and only the copies that lie wholly within them. */

@@ -27,7 +27,7 @@ ds4p_status sequence_init(struct sequence *sequence, struct device_state state, 
     sequence->budget = budget ? budget : DEFAULT_BUDGET;
     sequence->rolling_bytes =
         state_part_bytes(state.layout, (struct state_part){.is_rolling = true});
-    return history_init(&sequence->live, context) ? DS4P_OK : fail_out_of_memory(error);
+    return history_allocate(&sequence->live, context) ? DS4P_OK : fail_out_of_memory(error);
 }
 
 void sequence_free(struct sequence *sequence) {
@@ -177,7 +177,7 @@ static ds4p_status hold_live(struct sequence *sequence, ds4p_error *error) {
     if (length < live->length && live->length - length < PAGE_TOKENS)
         TRY(save(sequence, (struct state_part){false, length, live->length}, ceiling, &tail,
                  error));
-    if (!history_init(&copy, live->length)) {
+    if (!history_allocate(&copy, live->length)) {
         saved_state_release(tail);
         return DS4P_OK;
     }

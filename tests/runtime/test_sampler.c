@@ -142,6 +142,22 @@ static void senseless_options_are_refused(void **state) {
     }
 }
 
+/* The logits are 5.10, 3.78, 6.31, 2.39 and 5.80. */
+static void assert_greedy_run(ds4p_sampler_options options, const char *expected) {
+    ds4p_sampler *sampler = open_sampler(options);
+    for (; *expected; expected++) assert_int_equal(sample(sampler), *expected - '0');
+    ds4p_sampler_close(sampler);
+}
+
+static void penalties_and_biases_move_the_logits(void **state) {
+    (void)state;
+    assert_greedy_run((ds4p_sampler_options){.presence_penalty = 1}, "24222");
+    assert_greedy_run((ds4p_sampler_options){.frequency_penalty = 1}, "24204");
+    assert_greedy_run((ds4p_sampler_options){.repeat_penalty = 2}, "240122");
+    ds4p_bias biases[] = {{2, -INFINITY}, {3, 3.5f}};
+    assert_greedy_run((ds4p_sampler_options){.biases = biases, .bias_count = 2}, "33");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(zero_temperature_takes_the_likeliest),
@@ -150,6 +166,7 @@ int main(void) {
         cmocka_unit_test(each_filter_keeps_its_own_tokens),
         cmocka_unit_test(top_p_counts_only_what_top_k_left),
         cmocka_unit_test(a_crowd_of_unlikely_tokens_counts),
+        cmocka_unit_test(penalties_and_biases_move_the_logits),
         cmocka_unit_test(a_seed_fixes_the_draws),
         cmocka_unit_test(logits_that_are_not_numbers_are_reported),
         cmocka_unit_test(senseless_options_are_refused),

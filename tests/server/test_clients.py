@@ -105,7 +105,7 @@ def test_completions(greeter, stream):
         if not stream:
             answer = create(model="any", prompt=prompt, **fields)
             return answer.choices[0].text, answer.choices[0].finish_reason, answer.usage
-        # The client's own type for a chunk has no room for the null finish_reason that OpenAI sends.
+        # The client's type for a chunk has no room for the null finish_reason that OpenAI sends.
         lenient = greeter.openai.with_options(_extra_kwargs={"_strict_response_validation": False})
         fields |= {"stream": True, "stream_options": {"include_usage": True}}
         *chunks, last = lenient.completions.create(model="any", prompt=prompt, **fields)
@@ -174,9 +174,9 @@ def assert_prompt_was_the_tool_loop(clients, tokens):
     prompt = (
         "<|im_start|>system\nBe brief.\n\n# Tools\n\nYou may call one or more functions to assist "
         "with the user query.\n\nYou are provided with function signatures within <tools></tools> "
-        f"XML tags:\n<tools>\n{json.dumps(CHAT_TOOLS[0], ensure_ascii=False)}\n</tools>\n\nFor each "
-        "function call, return a json object with function name and arguments within <tool_call>"
-        '</tool_call> XML tags:\n<tool_call>\n{"name": <function-name>, "arguments": '
+        f"XML tags:\n<tools>\n{json.dumps(CHAT_TOOLS[0], ensure_ascii=False)}\n</tools>\n\n"
+        "For each function call, return a json object with function name and arguments within "
+        '<tool_call></tool_call> XML tags:\n<tool_call>\n{"name": <function-name>, "arguments": '
         "<args-json-object>}\n</tool_call><|im_end|>\n<|im_start|>user\nHi<|im_end|>\n"
         f"<|im_start|>assistant\n<think>\n{REASONING}\n</think>\n\nChecking.\n<tool_call>\n"
         f"{calls[0]}\n</tool_call>\n<tool_call>\n{calls[1]}\n</tool_call><|im_end|>\n"
