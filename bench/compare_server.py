@@ -74,7 +74,9 @@ def time_server(program: Path, options: list[str], work: Work, vocabulary: int) 
             prompts = [rng.choices(range(vocabulary), k=work.prompt) for _ in range(work.prompts)]
             rates = [work.prompt / time_request(port, prompt, 1) for prompt in prompts]
             # Its one token of prompt is evaluated as the others are.
-            return Speeds(statistics.median(rates), work.reply / time_request(port, [1], work.reply))
+            return Speeds(
+                statistics.median(rates), work.reply / time_request(port, [1], work.reply)
+            )
         finally:
             server.terminate()
             server.communicate()
@@ -93,11 +95,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("options", nargs="*", help="after --, options for both commands")
-    parser.add_argument("--program", type=Path, default=Path(__file__).parents[1] / "build/ds4-pager")
+    parser.add_argument(
+        "--program", type=Path, default=Path(__file__).parents[1] / "build/ds4-pager"
+    )
     parser.add_argument("-p", type=int, default=4096, help="tokens in a prompt; default: 4096")
     parser.add_argument("--prompts", type=int, default=3, help="their median counts; default: 3")
     parser.add_argument("-n", type=int, default=500, help="tokens to decode; default: 500")
-    parser.add_argument("--within", type=float, default=5, help="fail if slower by more, in percent")
+    parser.add_argument(
+        "--within", type=float, default=5, help="fail if slower by more, in percent"
+    )
     arguments = parser.parse_intermixed_args()
     work = Work(arguments.p, arguments.prompts, arguments.n)
     options = ["-m", arguments.model, "-c", str(max(work.prompt, work.reply) + 2 * WARM_UP_TOKENS)]

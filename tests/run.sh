@@ -44,6 +44,8 @@ run_tests() {
 
 stage_release() {
     install_llama_cpp
+    # Ubuntu has Chromium only as a snap.
+    if grep -qx ID=debian /etc/os-release; then install_missing command:chromium=chromium; fi
     # A newer compiler's new warning should stop the project's CI, not a user's tests.
     build build -DDS4P_TESTS=ON "-DDS4P_WERROR=${CI:-OFF}"
     advise_on_cards build

@@ -43,15 +43,15 @@ enum outcome line_editor_open(struct line_editor *editor, bool saves_history) {
     HistEvent event;
     history(editor->history, &event, H_SETSIZE, HISTORY_ENTRIES);
     history(editor->history, &event, H_SETUNIQUE, 1);
-    if (saves_history &&
-        path_in_home(editor->history_path, "XDG_STATE_HOME", ".local/state", "ds4-pager/chat-history"))
+    if (saves_history && path_in_home(editor->history_path, "XDG_STATE_HOME", ".local/state",
+                                      "ds4-pager/chat-history"))
         history(editor->history, &event, H_LOAD, editor->history_path);
     else
         editor->history_path[0] = '\0';
     el_set(line, EL_CLIENTDATA, editor);
     el_set(line, EL_PROMPT, prompt_of);
     el_set(line, EL_EDITOR, "emacs");
-    el_set(line, EL_SIGNAL, 1);
+    /* Not EL_SIGNAL: its handler sends each signal on to the whole process group. */
     el_set(line, EL_HIST, history, editor->history);
     el_set(line, EL_ADDFN, "paste", "Insert pasted text", paste);
     el_set(line, EL_BIND, "\\e[200~", "paste", NULL);
@@ -95,10 +95,12 @@ static bool add_line(struct line_editor *editor, struct buffer *message) {
 static void remember(struct line_editor *editor, const char *message) {
     HistEvent event;
     history(editor->history, &event, H_ENTER, message);
-    if (!editor->history_path[0] || (file_make_parents(editor->history_path) == 0 &&
-                                     history(editor->history, &event, H_SAVE, editor->history_path) >= 0))
+    if (!editor->history_path[0] ||
+        (file_make_parents(editor->history_path) == 0 &&
+         history(editor->history, &event, H_SAVE, editor->history_path) >= 0))
         return;
-    console_complain("warning: cannot write %s, so the history will not be kept.", editor->history_path);
+    console_complain("warning: cannot write %s, so the history will not be kept.",
+                     editor->history_path);
     editor->history_path[0] = '\0';
 }
 
@@ -110,6 +112,7 @@ bool line_editor_read(struct line_editor *editor, struct buffer *message) {
         if (message->bytes[message->length - 1] != '\\') break;
         message->bytes[message->length - 1] = '\n';
     }
-    if (message->length > 0 && editor->history && !interrupt_signal()) remember(editor, message->bytes);
+    if (message->length > 0 && editor->history && !interrupt_signal())
+        remember(editor, message->bytes);
     return !interrupt_signal() && (message->length > 0 || !editor->has_ended);
 }

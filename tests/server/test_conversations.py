@@ -48,7 +48,9 @@ def test_each_of_ten_turns_reads_only_what_is_new(tmp_path, v4, tools):
             calls = tools and turn % 3 < 2
             fields = {"tool_choice": "required"} if calls else {"max_tokens": 20}
             before = server.stats()["prefill"]["tokens"]
-            answer = server.ask(CHAT, {"messages": messages, **common, **fields, **(calling if tools else {})})
+            answer = server.ask(
+                CHAT, {"messages": messages, **common, **fields, **(calling if tools else {})}
+            )
             evaluated = server.stats()["prefill"]["tokens"] - before
             prompt = answer["usage"]["prompt_tokens"]
             # The last reply starts with the <think> that ended the last prompt.
@@ -69,7 +71,9 @@ def test_each_of_ten_turns_reads_only_what_is_new(tmp_path, v4, tools):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize(("family", "cache"), [("v4", "1G"), ("v4", "900K"), ("qwen3", "1G"), ("qwen3", "1500K")])
+@pytest.mark.parametrize(
+    ("family", "cache"), [("v4", "1G"), ("v4", "900K"), ("qwen3", "1G"), ("qwen3", "1500K")]
+)
 def test_reuse_never_changes_the_answer(tmp_path, v4, family, cache):
     """Prompts grow, shrink and branch at random. The small caches must forget some."""
     model = v4
@@ -118,7 +122,11 @@ def test_cache_prompt_false_reproduces_a_fresh_run(tmp_path, program, v4):
 
 
 def test_penalties_and_biases_change_the_answer(tmp_path, v4):
-    fond = {"logit_bias": {str(ord("a")): 100, str(ord("b")): 100}, "temperature": 0, "max_tokens": 40}
+    fond = {
+        "logit_bias": {str(ord("a")): 100, str(ord("b")): 100},
+        "temperature": 0,
+        "max_tokens": 40,
+    }
     with serving(tmp_path, v4, "-c", 512) as server:
 
         def longest_lead(**fields):
@@ -137,7 +145,9 @@ def test_a_cancelled_prompt_keeps_its_prefix_and_its_stream_stays_alive(tmp_path
     options = (*EXACT, "-c", 200_000, "-b", 64, "--keep-alive", 0.01)
     with serving(tmp_path, v4, *options) as server:
         server.ask(TEXT, continuation(start))
-        with contextlib.closing(server.send(TEXT, continuation(start + rest, stream=True))) as client:
+        with contextlib.closing(
+            server.send(TEXT, continuation(start + rest, stream=True))
+        ) as client:
             assert client.getresponse().readline() == b": keep-alive\n"
             wait_for(lambda: server.stats()["prefill"]["tokens"] > 800)
         read = server.wait_until(running=0)["prefill"]["tokens"]
@@ -145,7 +155,10 @@ def test_a_cancelled_prompt_keeps_its_prefix_and_its_stream_stays_alive(tmp_path
         prompt = (start + rest)[: read + 5]
         answer = server.ask(TEXT, continuation(prompt))
         assert reused(answer) > read - 512 - 64  # a snapshot ends the chunk after each 512 tokens
-        assert answer["choices"] == server.ask(TEXT, continuation(prompt, cache_prompt=False))["choices"]
+        assert (
+            answer["choices"]
+            == server.ask(TEXT, continuation(prompt, cache_prompt=False))["choices"]
+        )
 
 
 def streamed_text(event):
@@ -193,7 +206,9 @@ def test_clients_that_come_and_go_get_their_own_answers(tmp_path, v4):
         while time.monotonic() < end:
             patience = rng.choice([None, 0, 1, rng.randrange(2, 12)])
             text = visit(client, patience)
-            assert text == expected[client] if patience is None else expected[client].startswith(text)
+            assert (
+                text == expected[client] if patience is None else expected[client].startswith(text)
+            )
             whole += patience is None
         assert visit(client) == expected[client]
         return whole + 1
@@ -206,7 +221,9 @@ def test_clients_that_come_and_go_get_their_own_answers(tmp_path, v4):
         heap = stats["heap"].get("allocated_bytes", 0) - stats["prompt_cache"]["bytes"]
         return answers, heap, stats
 
-    with serving(tmp_path, v4, *EXACT, "--think", "off", "--cache-ram", "4M", "--queue", 200) as server:
+    with serving(
+        tmp_path, v4, *EXACT, "--think", "off", "--cache-ram", "4M", "--queue", 200
+    ) as server:
         expected = [visit(client) for client in range(32)]
         assert len(set(expected)) == 32
         (first, earlier, _), (second, heap, stats) = half(), half()

@@ -53,7 +53,11 @@ def browser(folder):
     (their_commands, commands), (answers, their_answers) = os.pipe(), os.pipe()
     theirs = [fcntl.fcntl(fd, fcntl.F_DUPFD, 5) for fd in (their_commands, their_answers)]
     options = ["--headless", "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe"]
-    options += ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
+    options += [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--no-proxy-server",
+    ]
     options += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     launcher = ["bash", "-c", f'exec "$@" 3<&{theirs[0]} 4>&{theirs[1]}', "-", CHROMIUM]
     command = [*launcher, *options, f"--user-data-dir={folder}"]
@@ -75,7 +79,13 @@ def test_the_page_shows_the_map_and_answers_a_prompt(tmp_path):
     with serving(tmp_path, model, *options) as server, browser(tmp_path / "profile") as tab:
         for domain in ("Runtime", "Network"):
             tab.call(f"{domain}.enable")
-        tab.call("Emulation.setDeviceMetricsOverride", width=1100, height=760, deviceScaleFactor=1, mobile=False)
+        tab.call(
+            "Emulation.setDeviceMetricsOverride",
+            width=1100,
+            height=760,
+            deviceScaleFactor=1,
+            mobile=False,
+        )
         tab.call("Page.navigate", url=server.url)
         wait_for(lambda: "API key" in tab.text("trouble"))
         tab.type("key", "k")
@@ -83,7 +93,10 @@ def test_the_page_shows_the_map_and_answers_a_prompt(tmp_path):
         tab.call("Input.dispatchKeyEvent", type="keyDown", key="Enter")
         wait_for(lambda: "14 tokens" in tab.text("speed") and "13 tokens" in tab.text("counters"))
 
-        assert (tab.text("reasoning"), tab.text("reply")) == ("Let me see.", "Hello wörld 😀 <b> END!")
+        assert (tab.text("reasoning"), tab.text("reply")) == (
+            "Let me see.",
+            "Hello wörld 😀 <b> END!",
+        )
         assert tab.text("model") == "Generated reciting model"
 
         def map_is_current():
@@ -97,5 +110,9 @@ def test_the_page_shows_the_map_and_answers_a_prompt(tmp_path):
             Path(picture).write_bytes(base64.b64decode(tab.call("Page.captureScreenshot")["data"]))
 
     assert [event for event in tab.events if event["method"] == "Runtime.exceptionThrown"] == []
-    asked = [e["params"]["request"]["url"] for e in tab.events if e["method"] == "Network.requestWillBeSent"]
+    asked = [
+        e["params"]["request"]["url"]
+        for e in tab.events
+        if e["method"] == "Network.requestWillBeSent"
+    ]
     assert asked and all(url.startswith((server.url, "data:")) for url in asked)

@@ -29,12 +29,21 @@ def model(tmp_path_factory):
 
 def counts(text):
     """The tokens that each turn read, and reused."""
-    return [tuple(map(int, pair)) for pair in re.findall(r"\[(\d+) tokens? read .*?, (\d+) reused", text)]
+    return [
+        tuple(map(int, pair))
+        for pair in re.findall(r"\[(\d+) tokens? read .*?, (\d+) reused", text)
+    ]
 
 
 def test_a_conversation_from_a_pipe(program, model):
-    script = "Hi\n\na\\\nb\n/undo\n/nonsense\n/usr/bin\n" + "x" * 200 + "\n/clear\nHo\n/stats\n/quit\nNo\n"
-    with started(program, "chat", "-m", model, "--device", DEVICE, "-c", 200, stdin=PIPE) as process:
+    script = (
+        "Hi\n\na\\\nb\n/undo\n/nonsense\n/usr/bin\n"
+        + "x" * 200
+        + "\n/clear\nHo\n/stats\n/quit\nNo\n"
+    )
+    with started(
+        program, "chat", "-m", model, "--device", DEVICE, "-c", 200, stdin=PIPE
+    ) as process:
         out, err = (each.decode() for each in process.communicate(script.encode(), HANG_SECONDS))
     assert process.returncode == 0
     assert out.startswith(f"{TEXT}\n" * 4 + "Model") and "Let me" not in out
@@ -86,7 +95,10 @@ def test_editing_history_and_pasting(program, model, tmp_path):
 
 def test_ctrl_c_stops_only_the_reply(program, small_model):
     """Greedy, this model never ends a reply."""
-    with chatting(program, small_model, "--temp", 0, "-c", 100_000, "--no-history") as (process, screen):
+    with chatting(program, small_model, "--temp", 0, "-c", 100_000, "--no-history") as (
+        process,
+        screen,
+    ):
         for _ in range(2):
             wait_for_input(process, screen)
             os.write(screen, b"Hi\n")
