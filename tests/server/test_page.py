@@ -30,7 +30,8 @@ class Tab:
         os.write(self.commands, json.dumps(command).encode() + b"\0")
         while True:
             while b"\0" not in self.unread:
-                assert (more := os.read(self.answers, 1 << 16))
+                more = os.read(self.answers, 1 << 16)
+                assert more, "Chromium has ended"
                 self.unread += more
             text, _, self.unread = self.unread.partition(b"\0")
             if "id" in (message := json.loads(text)):
