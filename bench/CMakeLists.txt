@@ -1,10 +1,6 @@
 add_executable(bench_kernels kernels.c timer.c)
 target_link_libraries(bench_kernels PRIVATE ds4p_kernels PkgConfig::jansson)
 
-pkg_check_modules(liburing REQUIRED IMPORTED_TARGET liburing)
-add_executable(disk_ceiling disk_ceiling.c)
-target_link_libraries(disk_ceiling PRIVATE ds4p_host PkgConfig::liburing)
-
 add_executable(bench_ops ops.c timer.c)
 target_link_libraries(bench_ops PRIVATE ds4p_kernels)
 

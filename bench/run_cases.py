@@ -17,14 +17,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 Result = dict[str, Any]
 SHORT_PROMPT = 4
 TOKENS_AFTER_LONG_PROMPT = 16
-COMMON = "--temp 0 --ignore-eos --wait-fill --prefetch exact"
+COMMON = "--temp 0 --ignore-eos --wait-fill --prefetch exact --hot-list off"
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ CASES = {
     "gpt-oss-ram": Case("gpt_oss", "--vram 22G -c 8192", most_tokens=399),
     "gpt-oss-prefill": Case("gpt_oss", "--vram 22G -c 8192", prompt_tokens=4096),
     "v4-ram": Case("deepseek4", "--vram 22G -c 8192"),
+    "v4-ram-no-cpu": Case("deepseek4", "--vram 22G -c 8192 --cpu-experts off"),
+    "v4-resident": Case("deepseek4", "--vram 82G --ram 2G -c 8192"),
     "v4-ssd": Case("deepseek4", "--vram 22G --ram 32G -c 8192 --strict"),
     "v4-desktop": Case(
         "deepseek4",
@@ -54,6 +55,7 @@ CASES = {
     "v4-prefill": Case("deepseek4", "--vram 22G -c 8192", prompt_tokens=4096),
     "v4-long": Case("deepseek4", "--vram 22G -c 33792", prompt_tokens=32768),
 }
+ONLY_IF_NAMED = {"v4-ram-no-cpu", "v4-resident", "v4-small", "v4-long"}
 
 
 def vram_in_use() -> int | None:
@@ -82,32 +84,6 @@ def run_watching_vram(
                 return process.returncode, text, None if before is None else peak - before
             except subprocess.TimeoutExpired:
                 peak = max(peak, vram_in_use() or 0)
-
-
-def measure(tool: Path, *arguments: object) -> Any:
-    """What one of the other benchmarks prints, or None after saying why it could not."""
-    if not tool.exists():
-        print(f"no ceiling from {tool}: build it with -DDS4P_TESTS=ON", file=sys.stderr)
-        return None
-    done = subprocess.run([tool, *map(str, arguments)], stdout=subprocess.PIPE, check=False)
-    return json.loads(done.stdout) if done.returncode == 0 else None
-
-
-@cache
-def read_ceiling(build: Path, model: Path) -> float | None:
-    rates = measure(build / "disk_ceiling", model)
-    return max(rates["depth_1_bytes_per_s"], rates["depth_32_bytes_per_s"]) if rates else None
-
-
-@cache
-def copy_ceiling(build: Path, device: str) -> float | None:
-    if device == "cpu":
-        return None
-    timings = measure(build / "bench_kernels", "--device", device, "--only", "ceilings", "--json")
-    if not timings:
-        return None
-    (copy,) = (row for row in timings["results"] if row["name"] == "pinned RAM to VRAM")
-    return float(copy["bytes"] / copy["seconds"])
 
 
 def sha256(path: Path) -> str:
@@ -141,7 +117,7 @@ def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
 
     print(f"== {name}: {' '.join(options)}", file=sys.stderr, flush=True)
     start = time.monotonic()
-    # With a state folder of its own, a run learns nothing from the one before.
+    # Leaves the user's last run alone.
     environment = case.environment | {"XDG_STATE_HOME": str(folder)}
     status, text, sampled = run_watching_vram([str(word) for word in command], environment)
     result: Result = {"case": name, "options": options, "wall_s": time.monotonic() - start}
@@ -155,15 +131,11 @@ def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
         "wrong text": not is_planted_text(text, tokens),
         "over the plan": peak > plan["vram_bytes"],
     }
-    reads = report["decode"]["disk_reads"] + report["prefill"]["disk_reads"]
-    build = args.program.resolve().parent
     return result | {
         "problems": [problem for problem, found in checks.items() if found],
         "logits_sha256": sha256(logits) if hashes else None,
         "peak_vram_bytes": peak,
         "sampled_vram_bytes": sampled,
-        "copy_ceiling_bytes_per_s": copy_ceiling(build, device["id"]),
-        "read_ceiling_bytes_per_s": read_ceiling(build, model) if reads else None,
         "report": report,
     }
 
@@ -182,7 +154,8 @@ def tier_shares(result: Result) -> str:
 
 
 def busy_rate(result: Result, link: str) -> str:
-    rate, ceiling = result["report"][link]["bytes_per_s"], result[f"{link}_ceiling_bytes_per_s"]
+    report = result["report"]
+    rate, ceiling = report[link]["bytes_per_s"], report["ceilings"].get(f"{link}_bytes_per_s")
     return f"{rate / 1e9:.2f}" + (
         f" ({rate / ceiling:.0%} of {ceiling / 1e9:.2f})" if ceiling else ""
     )
@@ -224,7 +197,7 @@ def print_table(results: list[Result]) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", help=f"of {', '.join(CASES)}; default: all that have a model")
+    add("cases", nargs="*", help=f"of {', '.join(CASES)}; default: the main ones of each model")
     add("--program", type=Path, default=Path("build/ds4-pager"), help="default: %(default)s")
     add("--deepseek4", type=Path, metavar="FILE", help="the model for the v4 cases")
     add("--qwen3", type=Path, metavar="FILE", help="the model for the qwen3 cases")
@@ -243,7 +216,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"cannot run {min(impossible)}; these models allow {', '.join(possible)}")
     if not os.access(args.program, os.X_OK):
         parser.error(f"{args.program} is not a program; name one with --program")
-    args.cases = args.cases or possible
+    args.cases = args.cases or [name for name in possible if name not in ONLY_IF_NAMED]
     return args
 
 
