@@ -106,7 +106,9 @@ static ds4p_status import_messages(struct conversation *conversation, ds4p_error
 
 static ds4p_status parse_schema(const char *text, const char *owner, json_t **schema,
                                 ds4p_error *error) {
-    if (!text || json_is_object(*schema = json_loads(text, JSON_ALLOW_NUL, NULL))) return DS4P_OK;
+    if (!text) return DS4P_OK;
+    *schema = json_loads(text, JSON_ALLOW_NUL, NULL);
+    if (json_is_object(*schema)) return DS4P_OK;
     json_decref(*schema);
     *schema = NULL;
     return fail(error, DS4P_INVALID, "the schema of %s must be a JSON object.", owner);
