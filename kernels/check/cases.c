@@ -46,6 +46,11 @@ static void experts(struct specimen *s, struct op *op, uint32_t tokens, enum ten
                                       .limit = 2,
                                       .job_count = 1};
     op->experts.x = specimen_floats(s, tokens * width, -0.25f, 0.25f);
+    if (tokens > 1) {
+        op->experts.activation = ACTIVATION_SHIFTED_GEGLU;
+        op->experts.biases.gate = op->experts.biases.up = op->experts.biases.down =
+            inputs(s, width);
+    }
     op->experts.out = specimen_output(s, tokens * width);
     op->experts.jobs[0] = (struct expert_job){
         .gate = weights, .up = weights + row, .down = weights + 2 * row, .count = tokens};
@@ -99,10 +104,12 @@ static void move(struct specimen *s, struct op *op, uint32_t tokens, enum tensor
 
 enum { HEADS = 4, HEAD_SIZE = 128, POSITION = 45 };
 
-static struct kv_cache filled_cache(struct specimen *s, uint32_t tokens) {
-    struct kv_cache cache = {.type = TYPE_F16, .kv_heads = 1, .head_size = HEAD_SIZE};
-    cache.keys = (void *)specimen_matrix(s, TYPE_F16, POSITION + tokens, HEAD_SIZE).data;
-    cache.values = (void *)specimen_matrix(s, TYPE_F16, POSITION + tokens, HEAD_SIZE).data;
+static struct kv_cache filled_cache(struct specimen *s, const struct op *op, uint32_t tokens,
+                                    uint32_t size) {
+    enum tensor_type type = op->arithmetic == ARITHMETIC_FLOAT ? TYPE_F32 : TYPE_F16;
+    struct kv_cache cache = {.type = type, .kv_heads = 1, .head_size = size};
+    cache.keys = (void *)specimen_matrix(s, type, POSITION + tokens, size).data;
+    cache.values = (void *)specimen_matrix(s, type, POSITION + tokens, size).data;
     return cache;
 }
 
@@ -123,20 +130,32 @@ static void rope_store(struct specimen *s, struct op *op, uint32_t tokens, enum 
     store->v = inputs(s, values);
     store->q_norm = store->k_norm = gains(s, HEAD_SIZE);
     store->frequencies = frequencies(s, HEAD_SIZE);
-    store->cache = filled_cache(s, tokens);
-    specimen_expect(s, store->cache.keys, OUTPUT_HALVES, cached);
-    specimen_expect(s, store->cache.values, OUTPUT_HALVES, cached);
+    store->cache = filled_cache(s, op, tokens, HEAD_SIZE);
+    enum output_form form = store->cache.type == TYPE_F16 ? OUTPUT_HALVES : OUTPUT_FLOATS;
+    specimen_expect(s, store->cache.keys, form, cached);
+    specimen_expect(s, store->cache.values, form, cached);
 }
 
-static void attention(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
-    (void)type;
-    const size_t values = (size_t)tokens * HEADS * HEAD_SIZE;
+static void attend(struct specimen *s, struct op *op, uint32_t tokens, uint32_t size,
+                   uint32_t window) {
+    const size_t values = (size_t)tokens * HEADS * size;
     op->attention = (struct attention_op){
-        .tokens = tokens, .position = POSITION, .heads = HEADS, .scale = 0.5f};
+        .tokens = tokens, .position = POSITION, .heads = HEADS, .scale = 0.5f, .window = window};
     op->attention.q = inputs(s, values);
-    op->attention.cache = filled_cache(s, tokens);
+    op->attention.cache = filled_cache(s, op, tokens, size);
+    op->attention.sinks = window ? inputs(s, HEADS) : NULL;
     op->attention.out = specimen_output(s, values);
 }
+
+#define ATTENTION(name, size, window)                                                              \
+    static void name(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {  \
+        (void)type;                                                                                \
+        attend(s, op, tokens, size, window);                                                       \
+    }
+ATTENTION(attention, HEAD_SIZE, 0)
+ATTENTION(wide_attention, ATTENTION_MAX_HEAD_SIZE, 0)
+ATTENTION(window_attention, HEAD_SIZE / 2, 20)
+ATTENTION(wide_window_attention, ATTENTION_MAX_HEAD_SIZE, 20)
 
 static void gate(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
     (void)type;
@@ -173,16 +192,17 @@ static void delta_net(struct specimen *s, struct op *op, uint32_t tokens, enum t
 
 enum { V4_SIZE = 512, V4_INDEX_SIZE = 128, V4_ROTARY = 64, V4_RATIO = 4, V4_POSITION = 47 };
 
-static struct v4_rows key_rows(uint32_t capacity) {
-    return (struct v4_rows){NULL, V4_ROWS_FP8, V4_SIZE, V4_ROTARY, capacity};
+static struct v4_rows key_rows(const struct op *op, uint32_t capacity) {
+    enum v4_row_format format = op->arithmetic == ARITHMETIC_FLOAT ? V4_ROWS_FLOAT : V4_ROWS_FP8;
+    return (struct v4_rows){NULL, format, V4_SIZE, V4_ROTARY, capacity};
 }
 
-static struct v4_rows index_rows(uint32_t capacity) {
-    return (struct v4_rows){NULL, V4_ROWS_FP4, V4_INDEX_SIZE, V4_ROTARY, capacity};
+static struct v4_rows index_rows(const struct op *op, uint32_t capacity) {
+    enum v4_row_format format = op->arithmetic == ARITHMETIC_FLOAT ? V4_ROWS_FLOAT : V4_ROWS_FP4;
+    return (struct v4_rows){NULL, format, V4_INDEX_SIZE, V4_ROTARY, capacity};
 }
 
 static void v4_mix(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
-    (void)type;
     const size_t width = 256, n = V4_MAX_STREAMS, rows = (2 + n) * n, gates = tokens * (n + n * n);
     struct v4_mix_op *mix = &op->v4_mix;
     *mix = (struct v4_mix_op){.tokens = tokens,
@@ -196,7 +216,7 @@ static void v4_mix(struct specimen *s, struct op *op, uint32_t tokens, enum tens
     mix->streams = changed_in_place(s, tokens * n * width);
     mix->gates = changed_in_place(s, gates);
     mix->x = specimen_output(s, tokens * width);
-    mix->fn = specimen_matrix(s, TYPE_F16, rows, n * width);
+    mix->fn = specimen_matrix(s, type, rows, n * width);
     mix->base = inputs(s, rows);
     mix->scale = specimen_floats(s, 3, 0.02f, 0.05f);
     mix->norm = gains(s, width);
@@ -229,9 +249,9 @@ static void v4_store(struct specimen *s, struct op *op, uint32_t tokens, enum te
     store->kv = inputs(s, (size_t)tokens * V4_SIZE);
     store->kv_norm = gains(s, V4_SIZE);
     store->frequencies = frequencies(s, V4_ROTARY);
-    store->window = specimen_output_rows(s, key_rows(position + tokens));
-    store->compressors[0] = compressor(s, key_rows(rows), tokens);
-    store->compressors[1] = compressor(s, index_rows(rows), tokens);
+    store->window = specimen_output_rows(s, key_rows(op, position + tokens));
+    store->compressors[0] = compressor(s, key_rows(op, rows), tokens);
+    store->compressors[1] = compressor(s, index_rows(op, rows), tokens);
 }
 
 static void v4_index(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
@@ -247,25 +267,25 @@ static void v4_index(struct specimen *s, struct op *op, uint32_t tokens, enum te
     index->weights = gains(s, heads);
     index->frequencies = frequencies(s, V4_ROTARY);
     index->chosen = specimen_expect(s, specimen_ids(s, listed, 0, 0), OUTPUT_IDS, listed);
-    index->rows = specimen_rows(s, index_rows((V4_POSITION + tokens) / V4_RATIO));
+    index->rows = specimen_rows(s, index_rows(op, (V4_POSITION + tokens) / V4_RATIO));
 }
 
 static void v4_attention(struct specimen *s, struct op *op, uint32_t tokens,
                          enum tensor_type type) {
     (void)type;
     const uint32_t span = 24;
-    struct v4_attention_op *attend = &op->v4_attention;
-    *attend = (struct v4_attention_op){.tokens = tokens,
-                                       .position = V4_POSITION,
-                                       .heads = HEADS,
-                                       .span = span,
-                                       .ratio = V4_RATIO,
-                                       .epsilon = EPSILON};
-    attend->q = changed_in_place(s, (size_t)tokens * HEADS * V4_SIZE);
-    attend->sinks = inputs(s, HEADS);
-    attend->frequencies = frequencies(s, V4_ROTARY);
-    attend->window = specimen_rows(s, key_rows(span + tokens - 1));
-    attend->compressed = specimen_rows(s, key_rows((V4_POSITION + tokens) / V4_RATIO));
+    struct v4_attention_op *step = &op->v4_attention;
+    *step = (struct v4_attention_op){.tokens = tokens,
+                                     .position = V4_POSITION,
+                                     .heads = HEADS,
+                                     .span = span,
+                                     .ratio = V4_RATIO,
+                                     .epsilon = EPSILON};
+    step->q = changed_in_place(s, (size_t)tokens * HEADS * V4_SIZE);
+    step->sinks = inputs(s, HEADS);
+    step->frequencies = frequencies(s, V4_ROTARY);
+    step->window = specimen_rows(s, key_rows(op, span + tokens - 1));
+    step->compressed = specimen_rows(s, key_rows(op, (V4_POSITION + tokens) / V4_RATIO));
 }
 
 #define CASE(function, op_kind) .name = #function, .kind = (op_kind), .build = (function)
@@ -279,9 +299,12 @@ const struct check_case CHECK_CASES[] = {
     {CASE(move, OP_MOVE)},
     {CASE(rope_store, OP_ROPE_STORE)},
     {CASE(attention, OP_ATTENTION), .uses_tiles = true},
+    {CASE(wide_attention, OP_ATTENTION), .uses_tiles = true},
+    {CASE(window_attention, OP_ATTENTION), .uses_tiles = true},
+    {CASE(wide_window_attention, OP_ATTENTION), .uses_tiles = true},
     {CASE(gate, OP_GATE)},
     {CASE(delta_net, OP_DELTA_NET)},
-    {CASE(v4_mix, OP_V4_MIX)},
+    {CASE(v4_mix, OP_V4_MIX), .has_float_weights = true},
     {CASE(v4_store, OP_V4_STORE), .rounds_rows = true},
     {CASE(v4_index, OP_V4_INDEX), .uses_tiles = true},
     {CASE(v4_attention, OP_V4_ATTENTION), .uses_tiles = true},

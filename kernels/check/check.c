@@ -65,11 +65,15 @@ static enum substitute substitute_for(const struct check_case *sample, const str
     return SUBSTITUTE_NONE;
 }
 
+static bool has_weights(const struct check_case *sample) {
+    return sample->is_product || sample->has_float_weights;
+}
+
 static void check_one(const struct checker *checker, const struct check_case *sample,
                       const struct pass *pass, enum tensor_type type) {
     struct check_result result = {.substitute = substitute_for(sample, pass)};
     snprintf(result.name, sizeof result.name, "%s%s%s, %s", sample->name,
-             sample->is_product ? " " : "", sample->is_product ? type_info(type)->name : "",
+             has_weights(sample) ? " " : "", has_weights(sample) ? type_info(type)->name : "",
              pass->name);
     struct specimen reference = {.image = checker->images[0], .base = checker->images[0]};
     struct specimen tested = {.image = checker->images[1], .base = checker->memory};
@@ -91,9 +95,8 @@ static void check_one(const struct checker *checker, const struct check_case *sa
 
 static bool is_left_out(const struct check_scope *scope, const struct check_case *sample,
                         const struct pass *pass) {
-    /* Only products have kernels of their own for these passes. */
-    if (!pass->in_quick) return scope->quick || !sample->is_product;
     if (!scope->quick) return false;
+    if (!pass->in_quick) return true;
     /* A prompt's experts take the scalar reference long, and use the kernel of matmul. */
     if (sample->kind == OP_EXPERTS && pass->arithmetic == ARITHMETIC_MATRIX) return true;
     return substitute_for(sample, pass) == SUBSTITUTE_NONE;
@@ -102,10 +105,13 @@ static bool is_left_out(const struct check_scope *scope, const struct check_case
 static void check_case(const struct checker *checker, const struct check_case *sample) {
     for (const struct pass *pass = PASSES; pass < PASSES + sizeof PASSES / sizeof *PASSES; pass++) {
         if (is_left_out(checker->scope, sample, pass)) continue;
-        if (!sample->is_product) check_one(checker, sample, pass, TYPE_F32);
-        for (uint32_t type = 0; sample->is_product && type < TYPE_ID_LIMIT; type++)
-            if (checker->scope->types >> type & 1 && type_info(type) && type_info(type)->dequantise)
+        if (!has_weights(sample)) check_one(checker, sample, pass, TYPE_F32);
+        for (uint32_t type = 0; has_weights(sample) && type < TYPE_ID_LIMIT; type++) {
+            const struct type_info *info =
+                checker->scope->types >> type & 1 ? type_info(type) : NULL;
+            if (info && info->dequantise && (sample->is_product || !info->unpack))
                 check_one(checker, sample, pass, type);
+        }
     }
 }
 

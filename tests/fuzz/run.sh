@@ -13,6 +13,7 @@ seconds=${1:-600}
 targets=("${@:2}")
 ((${#targets[@]})) || mapfile -t targets < <(basename -s .c tests/fuzz/fuzz_*.c | cut -d_ -f2-)
 
+export DS4P_FUZZ_MODEL=$root/build-fuzz/fuzz/small.gguf
 install_test_tools
 build build
 CC=${CC:-clang} CXX=${CXX:-clang++} configure build-fuzz -DDS4P_TESTS=ON -DDS4P_HIP=OFF \

@@ -1,6 +1,7 @@
 """Writes valid inputs for a fuzz target to start from: seeds.py TARGET FOLDER."""
 
 import json
+import os
 import sys
 import tempfile
 from dataclasses import replace
@@ -111,6 +112,45 @@ def stats_seeds(scratch):
     run = Program(scratch).evaluate(model, [1, 2], "--vram-slots", 6, "--ram-slots", 6, generate=99)
     yield json.dumps(run.stats, separators=(",", ":")).encode()
     yield b"ds4pliv1\1"
+
+
+def request_seeds(_):
+    small_model.write_small_model(Path(os.environ["DS4P_FUZZ_MODEL"]))
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}}
+    function = {"name": "f", "description": "d", "parameters": schema, "strict": True}
+    call = {"name": "f", "arguments": '{"a": "x"}'}
+    user = {"role": "user", "content": [{"type": "text", "text": "é"}]}
+    common = {"model": "m", "stream": True, "temperature": 0.5, "top_p": 0.9}
+    chat = {
+        "messages": [
+            user,
+            {
+                "role": "assistant",
+                "tool_calls": [{"id": "1", "type": "function", "function": call}],
+            },
+            {"role": "tool", "tool_call_id": "1", "content": "r"},
+        ],
+        "tools": [{"type": "function", "function": function}],
+        "tool_choice": "required",
+        "logit_bias": {"5": -1},
+    }
+    completion = {"prompt": [1, 2], "stop": ["a"], "max_tokens": 3, "seed": 1}
+    response = {
+        "input": [
+            {"role": "user", "content": [{"type": "input_text", "text": "a"}]},
+            {"type": "function_call", "call_id": "1", **call},
+            {"type": "function_call_output", "call_id": "1", "output": "r"},
+        ],
+        "tools": [{"type": "function", **function}],
+        "text": {"format": {"type": "json_schema", "name": "s", "schema": schema}},
+    }
+    use = {"type": "tool_use", "id": "1", "name": "f", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "1", "content": "r"}
+    turns = [user, {"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    tools = [{"name": "f", "input_schema": schema}]
+    message = {"system": "s", "messages": turns, "tools": tools, "max_tokens": 3}
+    for protocol, body in enumerate([chat, completion, response, message]):
+        yield f"{protocol}{json.dumps(common | body)}".encode()
 
 
 def main(target, folder):

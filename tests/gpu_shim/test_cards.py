@@ -31,8 +31,8 @@ def machine(script, check="off"):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """One layer, with 7 MiB of experts."""
-    return write_small_model(tmp_path_factory.mktemp("cards") / "m.gguf", Shape(1, experts=56))
+    """Two layers, whose experts differ in size and take over 3 MiB each."""
+    return write_small_model(tmp_path_factory.mktemp("cards") / "m.gguf", Shape(2, experts=28))
 
 
 @pytest.fixture
@@ -132,7 +132,7 @@ def test_free_vram_above_the_total_is_not_believed(run):
 
 @pytest.mark.parametrize("driver", ["", "no_sysfs"])
 def test_a_spill_to_system_memory_is_reported(run, refusal, driver):
-    script = f"gfx1100 vram=200M latecomer=196M {driver}"
+    script = f"gfx1100 vram=200M latecomer=197M {driver}"
     assert "Lower --vram" in refusal(script)
     assert re.search(r"put [\d.]+ MiB .* in system memory", only_fallback(run(f"{script} spills")))
     assert "--strict forbids" in refusal(f"{script} spills", "--strict")
@@ -148,17 +148,17 @@ def test_an_apu_shares_the_hosts_ram_unless_it_has_a_carve_out(run):
 
 def test_pinning_that_runs_out_changes_no_bit(run, refusal):
     """The RAM tier fits the larger limit, but the buffers that load the weights then do not."""
-    options = ("--vram-slots", 2, "--ram-slots", 56, "--cpu-experts", "off", "--wait-fill")
+    options = ("--vram-slots", 4, "--ram-slots", 56, "--cpu-experts", "off", "--wait-fill")
     expected = run("gfx1100", *options).logits
     assert_same_bits(run("gfx1100 pin_limit=10M", *options).logits, expected)
-    refused = run("gfx1100 pin_limit=1M", *options)
+    refused = run("gfx1100 pin_limit=5M", *options)
     assert_same_bits(refused.logits, expected)
-    assert "staging buffers" in only_fallback(refused)
-    assert "--strict forbids" in refusal("gfx1100 pin_limit=1M", *options, "--strict")
+    assert re.search(r"refused after [\d.]+ MiB.*staging buffers", only_fallback(refused))
+    assert "--strict forbids" in refusal("gfx1100 pin_limit=5M", *options, "--strict")
 
 
 def test_events_that_fire_late_are_waited_for(run):
-    tight = ("--vram-slots", 2, "--ram-slots", 2, "--cpu-experts", "off")
+    tight = ("--vram-slots", 4, "--ram-slots", 4, "--cpu-experts", "off")
     late = run("gfx1100 event_lag=20", *tight, prompt=(1, 2, 3))
     assert_same_bits(late.logits, run("gfx1100", prompt=(1, 2, 3)).logits)
 

@@ -3,7 +3,6 @@
 #include "kernels/check/check.h"
 #include "tests/kernels/harness.h"
 
-#include <string.h>
 
 struct count {
     uint32_t cases, failures;
