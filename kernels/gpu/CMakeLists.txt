@@ -28,7 +28,9 @@ if(DS4P_HIP)
         # Unoptimised kernels need PCIe atomics, which not every slot has.
         target_compile_options(ds4pager-hip PRIVATE -O3 -ffp-contract=off
             -fno-gpu-flush-denormals-to-zero -fhip-fp32-correctly-rounded-divide-sqrt
-            -Wall -Wextra $<$<BOOL:${DS4P_WERROR}>:-Werror>)
+            -Wall -Wextra $<$<BOOL:${DS4P_WERROR}>:-Werror>
+            # Compilers differ in which loops they unroll. CI looks for the scratch that it can cost.
+            -Wno-pass-failed)
     endif()
 endif()
 
