@@ -225,8 +225,8 @@ static void time_ceilings(struct bench *bench) {
 }
 
 static void time_case(struct bench *bench, const struct test_case *test) {
-    if (!strstr(test->name, bench->only)) return;
     size_t bytes = weight_bytes(test);
+    if (bytes == 0 || !strstr(test->name, bench->only)) return;
     size_t repeats = 2 * POOL_BYTES / bytes / at_least_1(test->tokens) + 2;
     if (repeats > MOST_LAUNCHES) repeats = MOST_LAUNCHES;
     bench->test = test;
@@ -241,6 +241,7 @@ static void time_types(struct bench *bench) {
         uint32_t rows = type->block_values == 1 ? 32768 : 131072;
         char name[64];
         snprintf(name, sizeof name, "%s, %u x 4096", type->name, rows);
+        /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): it can be multiplied. */
         time_case(bench, &(struct test_case){.name = name, .cols = 4096, .shapes = {{id, rows}}});
     }
 }
