@@ -27,6 +27,7 @@ call_reader read_json_call;   /* a JSON object with those two members, in any or
 
 struct call_syntax {
     const char *open, *close;
+    const char *open_token;   /* a token that is read as `open`, or NULL */
     const char *before_first; /* or NULL */
     const char *between;      /* NULL if a reply has room for one call */
     const char *before_name, *after_name, *after_arguments;

@@ -79,14 +79,25 @@ void ds4p_reply_close(ds4p_reply *reply) {
     free(reply);
 }
 
+/* `id` is in the vocabulary. */
+static struct token token_as_read(const ds4p_reply *reply, ds4p_token id) {
+    struct token token = reply->tokenizer->vocabulary.tokens[id];
+    const struct call_syntax *calls = reply->parser.tools ? reply->parser.format->calls : NULL;
+    if (token.is_markup && calls && calls->open_token &&
+        strcmp(token.text, calls->open_token) == 0) {
+        token.text = calls->open;
+        token.length = strlen(calls->open);
+    }
+    return token;
+}
+
 static bool allows(void *user, ds4p_token id) {
     ds4p_reply *reply = user;
-    const struct vocabulary *vocabulary = &reply->tokenizer->vocabulary;
-    if ((uint32_t)id >= vocabulary->count) return false;
-    const struct token *token = &vocabulary->tokens[id];
-    return token->ends_reply
+    if ((uint32_t)id >= ds4p_token_count(reply->tokenizer)) return false;
+    struct token token = token_as_read(reply, id);
+    return token.ends_reply
                ? matcher_may_end(&reply->matcher)
-               : matcher_allows(&reply->matcher, token->text, token->length, token->is_control);
+               : matcher_allows(&reply->matcher, token.text, token.length, token.is_control);
 }
 
 static bool must_close_reasoning(const ds4p_reply *reply) {
@@ -106,18 +117,18 @@ ds4p_status ds4p_reply_sample(ds4p_reply *reply, ds4p_sampler *sampler, const fl
 }
 
 ds4p_status ds4p_reply_add(ds4p_reply *reply, ds4p_token token, ds4p_error *error) {
-    size_t length;
-    const char *text = ds4p_token_text(reply->tokenizer, token, &length);
-    bool is_control = ds4p_token_is_control(reply->tokenizer, token);
-    if (!text || ds4p_token_ends_reply(reply->tokenizer, token)) return DS4P_OK;
-    if (reply->matcher.grammar && !matcher_take(&reply->matcher, text, length, is_control))
+    if ((uint32_t)token >= ds4p_token_count(reply->tokenizer)) return DS4P_OK;
+    struct token read = token_as_read(reply, token);
+    if (read.ends_reply) return DS4P_OK;
+    if (reply->matcher.grammar &&
+        !matcher_take(&reply->matcher, read.text, read.length, read.is_control))
         return fail(error, DS4P_INVALID,
                     "token %d breaks the reply's schema or its choice of tools. Choose tokens "
                     "with ds4p_reply_sample().",
                     token);
     reply->reasoning_tokens += reply->parser.zone == ZONE_REASONING;
-    if (!is_control || reply_parser_wants(&reply->parser, text))
-        reply_parser_add(&reply->parser, text, length);
+    if (!read.is_control || reply_parser_wants(&reply->parser, read.text))
+        reply_parser_add(&reply->parser, read.text, read.length);
     return reply->parser.is_out_of_memory ? fail_out_of_memory(error) : DS4P_OK;
 }
 

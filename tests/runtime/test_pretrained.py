@@ -10,6 +10,7 @@ from convert_checkpoint import convert
 from gguf import GGMLQuantizationType as Type
 from support.llama_cpp import llama_logits
 from support.program import CACHE
+from support.serving import serving
 
 REPOSITORY = "ibm-granite/granite-3.1-1b-a400m-instruct"
 THREE_TIERS = ("--vram-slots", 256, "--ram-slots", 256, "-c", 512)
@@ -59,3 +60,17 @@ def test_predicts_as_llama_cpp_does(program, granite, tmp_path):
     theirs = log_probabilities(logits)
     divergence = (np.exp(theirs) * (theirs - ours)).sum(axis=1)
     assert divergence.mean() < 0.01
+
+
+def test_calls_a_tool_and_uses_its_result(granite, tmp_path):
+    parameters = {"properties": {"city": {"type": "string"}}, "required": ["city"]}
+    tool = {"name": "get_weather", "description": "The weather now", "parameters": parameters}
+    messages = [{"role": "user", "content": "What is the weather in Oslo?"}]
+    body = {"messages": messages, "temperature": 0, "max_tokens": 40}
+    body["tools"] = [{"type": "function", "function": tool}]
+    with serving(tmp_path, granite, "-c", 512) as server:
+        reply = server.ask("/v1/chat/completions", body)["choices"][0]["message"]
+        (call,) = reply["tool_calls"]
+        assert call["function"] == {"name": "get_weather", "arguments": '{"city": "Oslo"}'}
+        messages += [reply, {"role": "tool", "tool_call_id": call["id"], "content": "-17 C, snow"}]
+        assert "17" in server.ask("/v1/chat/completions", body)["choices"][0]["message"]["content"]

@@ -52,7 +52,7 @@ TWO_CALLS = {
     "qwen3-coder": "\n\n<tool_call>\n<function=f>\n"
     + "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in ARGUMENTS.items())
     + "</function>\n</tool_call>\n<tool_call>\n<function=now>\n</function>\n</tool_call>",
-    "granite-3.1": f'<|tool_call|>[{{"name": "f", "arguments": {AS_JSON}}}, {{"name": "now"}}]',
+    "granite-3.1": f'<tool_call>[{{"name": "f", "arguments": {AS_JSON}}}, {{"name": "now"}}]',
 }
 TWO_CALLS["qwen3.5"] = TWO_CALLS["qwen3-coder"]
 

@@ -62,7 +62,7 @@ def wrapped(tools):
 def for_granite(messages):
     """Its template has no place for calls, so a reply goes back as the model wrote it."""
     calls = [[call["function"] for call in m.get("tool_calls", [])] for m in messages]
-    written = [f"<|tool_call|>{json.dumps(c, ensure_ascii=False)}" if c else "" for c in calls]
+    written = [f"<tool_call>{json.dumps(c, ensure_ascii=False)}" if c else "" for c in calls]
     return [m | {"content": m["content"] + text} for m, text in zip(messages, written, strict=True)]
 
 

@@ -4,7 +4,8 @@
 #include <time.h>
 
 static const struct call_syntax call_list = {
-    .open = "<|tool_call|>",
+    .open = "<tool_call>", /* what the 1B model writes, whatever its system text asks for */
+    .open_token = "<|tool_call|>",
     .before_first = "[",
     .between = ", ",
     .close = "]",
