@@ -53,6 +53,7 @@ static void release(struct reply_parser *parser, size_t length, size_t dropped) 
 
 /* How many of the last pending bytes are the first of `text`. */
 static size_t overlap(const struct reply_parser *parser, const char *text) {
+    if (parser->pending.count == 0) return 0;
     const char *end = parser->pending.items + parser->pending.count;
     size_t length = strnlen(text, parser->pending.count);
     while (length > 0 && memcmp(end - length, text, length) != 0) length--;
