@@ -61,15 +61,19 @@ static struct size_class measure_layer(const struct catalog *catalog, uint32_t l
         size.expert_bytes = larger(size.expert_bytes, image.expert_bytes);
         size.slot_bytes = larger(size.slot_bytes, block_ceiling(reach));
     }
+    const ds4p_range *first = catalog_image(catalog, layer * catalog->experts).ranges;
+    size.rows = banks_measure(&catalog->banks, first, catalog->parts);
     return size;
+}
+
+static bool can_share(const struct size_class *a, const struct size_class *b) {
+    return a->expert_bytes == b->expert_bytes && bank_rows_equal(&a->rows, &b->rows);
 }
 
 static void classify_layer(struct catalog *catalog, uint32_t layer) {
     struct size_class size = measure_layer(catalog, layer);
     uint32_t index = 0;
-    while (index < catalog->class_count &&
-           catalog->classes[index].expert_bytes != size.expert_bytes)
-        index++;
+    while (index < catalog->class_count && !can_share(&catalog->classes[index], &size)) index++;
     if (index == catalog->class_count) catalog->classes[catalog->class_count++] = size;
     struct size_class *shared = &catalog->classes[index];
     shared->slot_bytes = larger(shared->slot_bytes, size.slot_bytes);
@@ -85,6 +89,7 @@ ds4p_status catalog_init(struct catalog *catalog, const ds4p_layout *layout, ds4
     TRY(check_shape(layout, error));
     size_t count = (size_t)layout->layers * layout->experts * layout->parts;
     TRY(check_ranges(layout, count, error));
+    TRY(banks_init(&catalog->banks, layout, error));
     catalog->ranges = calloc(count, sizeof *catalog->ranges);
     catalog->classes = calloc(layout->layers, sizeof *catalog->classes);
     catalog->class_of_layer = calloc(layout->layers, sizeof *catalog->class_of_layer);

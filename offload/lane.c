@@ -49,7 +49,7 @@ static bool should_time(const struct lane *lane) {
            (!stopwatch->ticket || lane->issued + 1 >= stopwatch->ticket + gap);
 }
 
-device_fault lane_copy(struct lane *lane, void *to, const void *from, size_t bytes,
+device_fault lane_copy(struct lane *lane, const struct span *spans, uint32_t count,
                        uint64_t useful_bytes) {
     struct device *device = lane->device;
     uint32_t delay = jitter_microseconds(lane->jitter);
@@ -59,7 +59,9 @@ device_fault lane_copy(struct lane *lane, void *to, const void *from, size_t byt
     struct stopwatch *stopwatch = &lane->stopwatch;
     bool timed = should_time(lane);
     if (timed) TRY_DEVICE(record(lane, stopwatch->start));
-    TRY_DEVICE(device->backend->copy(device, lane->stream, lane->direction, to, from, bytes));
+    for (const struct span *span = spans; span < spans + count; span++)
+        TRY_DEVICE(device->backend->copy(device, lane->stream, lane->direction, span->to,
+                                         span->from, span->bytes));
     if (timed) TRY_DEVICE(record(lane, stopwatch->stop));
     TRY_DEVICE(record(lane, event_of(lane, lane->issued + 1)));
     lane->issued++;

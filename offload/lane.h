@@ -34,9 +34,15 @@ device_fault lane_open(struct lane *lane, struct device *device, enum copy_direc
                        struct jitter *jitter);
 void lane_close(struct lane *lane);
 
-/* Queues a copy, whose ticket is then `issued`. `useful_bytes` are those counted. After a fault,
- * the copy may be running without a ticket: call lane_drain(). */
-device_fault lane_copy(struct lane *lane, void *to, const void *from, size_t bytes,
+struct span {
+    void *to;
+    const void *from;
+    size_t bytes;
+};
+
+/* Queues a copy of some spans, whose ticket is then `issued`. `useful_bytes` are those counted.
+ * After a fault, the copy may be running without a ticket: call lane_drain(). */
+device_fault lane_copy(struct lane *lane, const struct span *spans, uint32_t count,
                        uint64_t useful_bytes);
 
 /* Makes later work on `stream` wait for a copy. */

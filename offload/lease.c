@@ -249,15 +249,15 @@ static const ds4p_expert *hand_out(ds4p_lease *lease, uint32_t index) {
     const struct catalog *catalog = &lease->pager->catalog;
     const struct placement *placement = &lease->placements[index];
     ds4p_tier tier = tier_of(placement);
+    const struct slabs *slabs = &lease->pager->slabs[tier];
     ds4p_expert *expert = &lease->experts[index];
     *expert = (ds4p_expert){.index = index,
                             .id = placement->key % catalog->experts,
-                            .slot = placement->slot[tier],
+                            .slot = slabs_slot_number(slabs, placement->slot[tier]),
                             .tier = tier};
-    const char *slot = slabs_address(&lease->pager->slabs[tier], expert->slot);
     struct image image = catalog_image(catalog, placement->key);
     for (uint32_t part = 0; part < catalog->parts; part++)
-        expert->parts[part] = slot + image.part_at[part];
+        expert->parts[part] = slabs_part(slabs, placement->slot[tier], &image, part);
     lease->handed_out[index] = true;
     lease->remaining--;
     return expert;

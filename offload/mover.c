@@ -237,6 +237,25 @@ static void start_read(struct mover *mover, struct transfer *transfer) {
     disk_submit(mover->disk, &transfer->read);
 }
 
+/* An image is copied whole, unless its parts go to banks or come from them. */
+static uint32_t list_spans(const struct mover *mover, const struct transfer *copy, ds4p_tier from,
+                           ds4p_tier to, struct span spans[DS4P_MAX_PARTS]) {
+    const struct catalog *catalog = mover->residency->catalog;
+    const struct image *image = &copy->read.image;
+    const struct move *move = &copy->move;
+    if (!catalog_is_banked(catalog, DS4P_TIER_VRAM)) {
+        spans[0] =
+            (struct span){address_in(mover, move, to) + image->begin,
+                          address_in(mover, move, from) + image->begin, image->end - image->begin};
+        return 1;
+    }
+    for (uint32_t part = 0; part < catalog->parts; part++)
+        spans[part] = (struct span){slabs_part(&mover->slabs[to], move->slot[to], image, part),
+                                    slabs_part(&mover->slabs[from], move->slot[from], image, part),
+                                    image->ranges[part].bytes};
+    return catalog->parts;
+}
+
 static device_fault queue_copy(struct mover *mover, const struct transfer *copy, ds4p_tier from,
                                ds4p_tier to) {
     struct lane *lane = &route_of(mover, copy)->lane;
@@ -247,10 +266,9 @@ static device_fault queue_copy(struct mover *mover, const struct transfer *copy,
             fault = lane_order(&route_of(mover, before)->lane, before->ticket, lane->stream);
     }
     if (fault) return fault;
-    const struct image *image = &copy->read.image;
-    return lane_copy(lane, address_in(mover, &copy->move, to) + image->begin,
-                     address_in(mover, &copy->move, from) + image->begin, image->end - image->begin,
-                     image->expert_bytes);
+    struct span spans[DS4P_MAX_PARTS];
+    uint32_t count = list_spans(mover, copy, from, to, spans);
+    return lane_copy(lane, spans, count, copy->read.image.expert_bytes);
 }
 
 static void start_copy(struct mover *mover, struct transfer *copy) {

@@ -1,4 +1,4 @@
-/* Opens and closes a pager. */
+/* Opens, describes and closes a pager. */
 #include "offload/devices.h"
 #include "offload/error.h"
 #include "offload/recorder.h"
@@ -6,11 +6,21 @@
 
 #include <stdlib.h>
 
+static ds4p_status check_own_vram(const ds4p_pager_options *options, ds4p_error *error) {
+    if (options->vram && !options->vram_bytes)
+        return fail(error, DS4P_INVALID, "`vram` is given without its size. Set `vram_bytes` too.");
+    if ((uintptr_t)options->vram % DS4P_VRAM_ALIGNMENT)
+        return fail(error, DS4P_INVALID, "`vram` is at %p. Align it to %d bytes.", options->vram,
+                    DS4P_VRAM_ALIGNMENT);
+    return DS4P_OK;
+}
+
 static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
                         const ds4p_pager_options *options, ds4p_error *error) {
     if (options->io != DS4P_IO_AUTO && options->io != DS4P_IO_URING &&
         options->io != DS4P_IO_THREADS)
         return fail(error, DS4P_INVALID, "%d is not a ds4p_io.", (int)options->io);
+    TRY(check_own_vram(options, error));
     const struct policy *policy;
     TRY(policy_find(options->policy, &policy, error));
     TRY(catalog_init(&pager->catalog, layout, error));
@@ -33,7 +43,7 @@ static ds4p_status set_up(ds4p_pager *pager, const ds4p_device *device, const ds
     TRY(files_open(&pager->files, layout, &pager->fallbacks, error));
     for (int tier = 0; tier < TIERS; tier++)
         TRY(slabs_allocate(&pager->slabs[tier], pager->device, tier, &pager->catalog,
-                           &pager->budget, error));
+                           &pager->budget, tier == DS4P_TIER_VRAM ? options->vram : NULL, error));
     TRY(device_declare_fallbacks(device, &pager->fallbacks, error));
     TRY(mover_open(&pager->mover, &pager->residency, pager->slabs, &pager->files, options->io,
                    error));
@@ -61,6 +71,27 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
     else
         ds4p_pager_close(opened);
     return status;
+}
+
+ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t index,
+                            ds4p_bank *bank, ds4p_error *error) {
+    const struct catalog *catalog = &pager->catalog;
+    if (bank->size < sizeof bank->size)
+        return fail(error, DS4P_INVALID, "the bank's `size` is not set. Set it to its sizeof.");
+    if (!catalog->banks.count)
+        return fail(error, DS4P_INVALID, "the layout has no banks. Set its `bank_of_part`.");
+    if (layer >= catalog->layers || index >= catalog->banks.count)
+        return fail(error, DS4P_INVALID,
+                    "there is no bank %u of layer %u: the layout has %u banks and %u layers.",
+                    index, layer, catalog->banks.count, catalog->layers);
+    uint32_t pool = catalog->class_of_layer[layer];
+    const struct slab *slab = &pager->slabs[DS4P_TIER_VRAM].list[pool];
+    const struct bank_rows *rows = &catalog->classes[pool].rows;
+    ds4p_bank ours = {.memory = slab->memory + bank_offset(rows, index, slab->slots),
+                      .row_bytes = rows->row_bytes[index],
+                      .slots = slab->slots};
+    struct_export(bank, &ours, sizeof ours);
+    return DS4P_OK;
 }
 
 void ds4p_pager_close(ds4p_pager *pager) {

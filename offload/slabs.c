@@ -19,13 +19,21 @@ static const uint64_t slab_limit[TIERS] = {
 
 uint32_t slabs_slots_in_each(ds4p_tier tier, const struct catalog *catalog,
                              const struct budget *budget, uint32_t pool) {
+    if (catalog_is_banked(catalog, tier))
+        return budget->slots[tier][pool]; /* a bank is one array */
     uint64_t slots = slab_limit[tier] / catalog->classes[pool].slot_bytes;
     uint32_t share = (budget->slots[tier][pool] + RAM_SLABS_AT_LEAST - 1) / RAM_SLABS_AT_LEAST;
     if (tier == DS4P_TIER_RAM && share < slots && share >= catalog->experts) slots = share;
     return slots ? (uint32_t)slots : 1;
 }
 
-static ds4p_status allocate_vram(struct device *device, struct slab *slab, ds4p_error *error) {
+static ds4p_status allocate_vram(struct slabs *slabs, struct slab *slab, ds4p_error *error) {
+    if (slabs->supplied) {
+        slab->memory = slabs->supplied;
+        slabs->supplied += slab_bytes(slab);
+        return DS4P_OK;
+    }
+    struct device *device = slabs->device;
     void *memory;
     device_fault fault = device->backend->alloc(device, slab_bytes(slab), &memory);
     if (fault)
@@ -59,11 +67,11 @@ static ds4p_status add_round(struct slabs *slabs, const struct catalog *catalog,
         if ((uint64_t)round * most >= class_slots[i]) continue;
         uint32_t left = class_slots[i] - round * most;
         struct slab *slab = &slabs->list[slabs->count];
-        *slab = (struct slab){.slot_bytes = catalog->classes[i].slot_bytes,
+        *slab = (struct slab){.slot_bytes = catalog_slot_bytes(catalog, slabs->tier, i),
                               .pool = i,
                               .first_slot = first + round * most,
                               .slots = left < most ? left : most};
-        TRY(slabs->tier == DS4P_TIER_VRAM ? allocate_vram(slabs->device, slab, error)
+        TRY(slabs->tier == DS4P_TIER_VRAM ? allocate_vram(slabs, slab, error)
                                           : map_ram(slab, error));
         for (uint32_t slot = 0; slot < slab->slots; slot++)
             slabs->slab_of[slab->first_slot + slot] = slabs->count;
@@ -74,8 +82,9 @@ static ds4p_status add_round(struct slabs *slabs, const struct catalog *catalog,
 
 ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier tier,
                            const struct catalog *catalog, const struct budget *budget,
-                           ds4p_error *error) {
-    *slabs = (struct slabs){.device = device, .tier = tier};
+                           void *supplied, ds4p_error *error) {
+    *slabs =
+        (struct slabs){.device = device, .catalog = catalog, .tier = tier, .supplied = supplied};
     uint32_t total = catalog->class_count;
     for (uint32_t i = 0; i < catalog->class_count; i++)
         total += (budget->slots[tier][i] - 1) / slabs_slots_in_each(tier, catalog, budget, i);
@@ -88,7 +97,7 @@ ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier
 }
 
 void slabs_free(struct slabs *slabs) {
-    for (uint32_t i = 0; i < slabs->count; i++) {
+    for (uint32_t i = 0; i < slabs->count && !slabs->supplied; i++) {
         const struct slab *slab = &slabs->list[i];
         if (slab->pinned) slabs->device->backend->unpin(slabs->device, slab->memory);
         if (slabs->tier == DS4P_TIER_VRAM)
@@ -98,6 +107,23 @@ void slabs_free(struct slabs *slabs) {
     }
     free(slabs->list);
     free(slabs->slab_of);
+}
+
+uint32_t slabs_slot_number(const struct slabs *slabs, uint32_t slot) {
+    if (!catalog_is_banked(slabs->catalog, slabs->tier)) return slot;
+    return slot - slabs->list[slabs->slab_of[slot]].first_slot;
+}
+
+char *slabs_part(const struct slabs *slabs, uint32_t slot, const struct image *image,
+                 uint32_t part) {
+    const struct catalog *catalog = slabs->catalog;
+    if (!catalog_is_banked(catalog, slabs->tier))
+        return slabs_address(slabs, slot) + image->part_at[part];
+    const struct slab *slab = &slabs->list[slabs->slab_of[slot]];
+    const struct bank_rows *rows = &catalog->classes[slab->pool].rows;
+    uint32_t bank = catalog->banks.of_part[part];
+    return slab->memory + bank_offset(rows, bank, slab->slots) +
+           (slot - slab->first_slot) * rows->row_bytes[bank] + rows->part_at[part];
 }
 
 /* ---- Preparing RAM ---- */

@@ -20,7 +20,9 @@ static inline size_t slab_bytes(const struct slab *slab) {
 
 struct slabs {
     struct device *device;
+    const struct catalog *catalog;
     ds4p_tier tier;
+    char *supplied;    /* what is left of the caller's own memory; NULL if the slabs are ours */
     struct slab *list; /* every class's first slab, then every class's second, and so on */
     uint32_t count;
     uint32_t *slab_of; /* by slot */
@@ -30,10 +32,11 @@ struct slabs {
 uint32_t slabs_slots_in_each(ds4p_tier tier, const struct catalog *catalog,
                              const struct budget *budget, uint32_t pool);
 
-/* RAM is only mapped: see slabs_prepare(). Free them even if this fails. */
+/* RAM is only mapped: see slabs_prepare(). VRAM is cut from `supplied`, unless that is NULL. Free
+ * them even if this fails. */
 ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier tier,
                            const struct catalog *catalog, const struct budget *budget,
-                           ds4p_error *error);
+                           void *supplied, ds4p_error *error);
 void slabs_free(struct slabs *slabs);
 
 /* Gives a slab of RAM its pages, near the card, and pins them. Its slots must not be used before.
@@ -44,6 +47,14 @@ ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topo
 /* Undoes that. It may wait for every stream of the device. */
 void slabs_discard(const struct slabs *slabs, struct slab *slab);
 
+/* Where a part of the expert with this image lies, in a slot. */
+char *slabs_part(const struct slabs *slabs, uint32_t slot, const struct image *image,
+                 uint32_t part);
+
+/* The number that callers know a slot by. */
+uint32_t slabs_slot_number(const struct slabs *slabs, uint32_t slot);
+
+/* Not for slots in banks, which are not in one piece. */
 static inline char *slabs_address(const struct slabs *slabs, uint32_t slot) {
     const struct slab *slab = &slabs->list[slabs->slab_of[slot]];
     return slab->memory + (slot - slab->first_slot) * slab->slot_bytes;

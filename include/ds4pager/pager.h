@@ -107,6 +107,7 @@ ds4p_status ds4p_examine_machine(char **json, ds4p_error *error);
 /* ---- Setting up a pager ---- */
 
 #define DS4P_MAX_PARTS 8
+#define DS4P_VRAM_ALIGNMENT 256
 
 typedef struct ds4p_range {
     uint32_t file; /* an index into `paths` */
@@ -123,6 +124,9 @@ typedef struct ds4p_layout {
     uint32_t top_k;           /* experts that a token uses in a layer */
     uint32_t parts;           /* ranges in each expert, such as gate, up and down */
     const ds4p_range *ranges; /* [layers][experts][parts] */
+    /* NULL, or for each part its bank, numbered from 0 without gaps: see ds4p_bank. Each part must
+     * then be one size throughout a layer. */
+    const uint32_t *bank_of_part;
 } ds4p_layout;
 
 typedef enum ds4p_io { DS4P_IO_AUTO = 0, DS4P_IO_URING = 1, DS4P_IO_THREADS = 2 } ds4p_io;
@@ -142,6 +146,9 @@ typedef struct ds4p_pager_options {
     /* NULL, or for each expert, as [layers][experts], the share of tokens expected to use it. The
      * fill starts with the most popular, and the default policy favours them. */
     const float *popularity;
+    /* NULL, or `vram_bytes` of the caller's own device memory to hold the slots, on a boundary of
+     * DS4P_VRAM_ALIGNMENT. No queued work may still use it. It is the pager's until that closes. */
+    void *vram;
 } ds4p_pager_options;
 
 typedef struct ds4p_tier_plan {
@@ -170,6 +177,20 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
 
 /* Waits for reads and copies in flight. Release every lease first. */
 void ds4p_pager_close(ds4p_pager *pager);
+
+/* An array in VRAM with a row for each slot, for kernels that index weights by slot number. A row
+ * holds an expert's parts of this bank, in order and without padding. Layers whose parts are the
+ * same sizes share their banks. */
+typedef struct ds4p_bank {
+    size_t size;
+    const void *memory; /* on a boundary of DS4P_VRAM_ALIGNMENT; it never moves */
+    uint64_t row_bytes; /* also the stride */
+    uint32_t slots;
+} ds4p_bank;
+
+/* Describes one of a layer's banks, if the layout has banks. Any thread may call it. */
+ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t index,
+                            ds4p_bank *bank, ds4p_error *error);
 
 /* Starts to fill free slots from disk in the background, giving way to demand. It evicts nothing.
  */
@@ -200,10 +221,10 @@ typedef struct ds4p_request {
 typedef struct ds4p_expert {
     uint32_t index; /* in the request's `ids` */
     uint32_t id;
-    uint32_t slot;
+    uint32_t slot;  /* in its tier; in VRAM with banks, its row in each of the layer's */
     ds4p_tier tier; /* VRAM: `parts` are device addresses. RAM: host addresses */
-    /* Each as well aligned as its offset in the file, up to 256 bytes. At least 64 bytes may be
-     * read on either side. */
+    /* Outside banks, each is as well aligned as its offset in the file, up to 256 bytes, and at
+     * least 64 bytes may be read on either side. */
     const void *parts[DS4P_MAX_PARTS];
 } ds4p_expert;
 

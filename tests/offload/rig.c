@@ -49,10 +49,14 @@ static void make_model(struct rig *rig, const struct model_shape *shape) {
             rig->contents[i][at] = (unsigned char)random_below(&rig->random, 256);
     }
     rig_write_files(rig);
-    rig->layout = (ds4p_layout){sizeof(ds4p_layout), (const char *const *)rig->paths,
-                                RIG_FILES,           shape->layers,
-                                shape->experts,      shape->top_k,
-                                shape->parts,        rig->ranges};
+    rig->layout = (ds4p_layout){.size = sizeof(ds4p_layout),
+                                .paths = (const char *const *)rig->paths,
+                                .file_count = RIG_FILES,
+                                .layers = shape->layers,
+                                .experts = shape->experts,
+                                .top_k = shape->top_k,
+                                .parts = shape->parts,
+                                .ranges = rig->ranges};
 }
 
 struct rig *rig_create(const struct model_shape *shape) {
@@ -140,14 +144,27 @@ void rig_verify(struct rig *rig) {
 
 /* The margins are read too, so that a sanitizer sees if they are not the lease's to read. */
 static void queue_check(struct rig *rig, const unsigned char *part, const ds4p_range *range) {
-    size_t bytes = MARGIN + range->bytes + MARGIN;
+    size_t margin = rig->layout.bank_of_part ? 0 : MARGIN, bytes = margin + range->bytes + margin;
     if (rig->check_count == RIG_MAX_CHECKS || rig->readback_used + bytes > READBACK_BYTES)
         rig_verify(rig);
     unsigned char *to = rig->readback + rig->readback_used;
     assert_null(
-        rig->backend->copy(rig->device, rig->stream, COPY_TO_HOST, to, part - MARGIN, bytes));
+        rig->backend->copy(rig->device, rig->stream, COPY_TO_HOST, to, part - margin, bytes));
     rig->readback_used += bytes;
-    rig->checks[rig->check_count++] = (struct pending_check){to + MARGIN, range};
+    rig->checks[rig->check_count++] = (struct pending_check){to + margin, range};
+}
+
+static const char *address_in_bank(const struct rig *rig, uint32_t layer, uint32_t slot,
+                                   const ds4p_range *ranges, uint32_t part) {
+    const uint32_t *bank_of_part = rig->layout.bank_of_part;
+    ds4p_bank bank = {.size = sizeof bank};
+    ds4p_error error;
+    assert_ok(ds4p_pager_bank(rig->pager, layer, bank_of_part[part], &bank, &error));
+    assert_in_range(slot, 0, bank.slots - 1);
+    const char *address = (const char *)bank.memory + slot * bank.row_bytes;
+    for (uint32_t earlier = 0; earlier < part; earlier++)
+        if (bank_of_part[earlier] == bank_of_part[part]) address += ranges[earlier].bytes;
+    return address;
 }
 
 static void check_expert(struct rig *rig, uint32_t layer, const ds4p_expert *expert) {
@@ -155,7 +172,11 @@ static void check_expert(struct rig *rig, uint32_t layer, const ds4p_expert *exp
     const ds4p_range *range =
         &rig->ranges[((size_t)layer * layout->experts + expert->id) * layout->parts];
     for (uint32_t part = 0; part < layout->parts; part++, range++) {
-        assert_int_equal((uintptr_t)expert->parts[part] % 256, range->offset % 256);
+        if (layout->bank_of_part && expert->tier == DS4P_TIER_VRAM)
+            assert_ptr_equal(expert->parts[part],
+                             address_in_bank(rig, layer, expert->slot, range - part, part));
+        else
+            assert_int_equal((uintptr_t)expert->parts[part] % 256, range->offset % 256);
         if (expert->tier == DS4P_TIER_VRAM)
             queue_check(rig, expert->parts[part], range);
         else

@@ -40,7 +40,13 @@ static struct world *create_with(const struct policy *policy, uint32_t vram_slot
     ds4p_range ranges[KEYS];
     for (uint32_t key = 0; key < KEYS; key++)
         ranges[key] = (ds4p_range){.bytes = 1 + key / EXPERTS % size_classes};
-    ds4p_layout layout = {sizeof layout, NULL, 1, LAYERS, EXPERTS, TOP_K, 1, ranges};
+    ds4p_layout layout = {.size = sizeof layout,
+                          .file_count = 1,
+                          .layers = LAYERS,
+                          .experts = EXPERTS,
+                          .top_k = TOP_K,
+                          .parts = 1,
+                          .ranges = ranges};
     ds4p_pager_options options = {.vram_slots = vram_slots, .ram_slots = ram_slots};
     ds4p_error error;
     assert_ok(catalog_init(&world->catalog, &layout, &error));
