@@ -2,4 +2,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.c check/*.c cpu/*.c)
 add_library(ds4p_kernels STATIC ${sources})
 target_link_libraries(ds4p_kernels PUBLIC ds4p_host Threads::Threads m ${CMAKE_DL_LIBS})
 
+# Installed modules are found by a relative path, so that a prefix can be moved.
+set(module_folder ${CMAKE_INSTALL_LIBDIR}/ds4-pager)
+file(RELATIVE_PATH from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/ds4-pager)
+set_property(SOURCE backend.c PROPERTY COMPILE_DEFINITIONS MODULES_FROM_PROGRAM="${from_program}")
+
 add_subdirectory(gpu)

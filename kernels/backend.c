@@ -40,15 +40,22 @@ device_fault backend_load(enum device_kind kind, const struct backend **backend,
         *backend = cpu_backend();
         return NULL;
     }
-    char own[PATH_MAX], path[PATH_MAX + 32];
+    const char *vendor = kind == DEVICE_HIP ? "hip" : "cuda";
+    /* In a build folder; installed, from a library; installed, from the program. */
+    static const char *const places[] = {"", "/ds4-pager", "/" MODULES_FROM_PROGRAM};
+    size_t place_count = 1;
+    char own[PATH_MAX], path[2 * PATH_MAX];
     const char *folder = getenv("DS4P_MODULE_PATH");
     if (!folder || !*folder) {
         if (!find_own_folder(own))
             return "cannot tell where the GPU modules are; set DS4P_MODULE_PATH";
         folder = own;
+        place_count = sizeof places / sizeof *places;
     }
-    snprintf(path, sizeof path, "%s/libds4pager-%s.so", folder,
-             kind == DEVICE_HIP ? "hip" : "cuda");
-    *built = access(path, F_OK) == 0;
-    return *built ? load_module(path, backend) : format_fault("%s was not built", path);
+    for (size_t i = 0; i < place_count; i++) {
+        snprintf(path, sizeof path, "%s%s/libds4pager-%s.so", folder, places[i], vendor);
+        *built = access(path, F_OK) == 0;
+        if (*built) return load_module(path, backend);
+    }
+    return format_fault("%s/libds4pager-%s.so was not built", folder, vendor);
 }

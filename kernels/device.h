@@ -112,7 +112,8 @@ const struct backend *ds4p_backend(void);
 const struct backend *cpu_backend(void);
 
 /* Finds a backend, loading its module on first use: from $DS4P_MODULE_PATH if that is set, else
- * from beside the running code. `built` tells a module that is absent from one that is broken. */
+ * from beside the running code or where that was installed. `built` tells a module that is absent
+ * from one that is broken. */
 device_fault backend_load(enum device_kind kind, const struct backend **backend, bool *built);
 
 #ifdef __cplusplus

@@ -17,3 +17,6 @@ extern const struct command run_command, stats_command, simulate_command, tokeni
     perplexity_command;
 extern const struct command bench_command, plan_command, doctor_command;
 extern const struct command chat_command, serve_command;
+
+/* All of them, and then NULL. */
+extern const struct command *const commands[];

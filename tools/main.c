@@ -1,4 +1,6 @@
 #include "tools/command.h"
+#include "tools/help/completion.h"
+#include "tools/help/manual.h"
 #include "tools/interrupt.h"
 #include "tools/output.h"
 #include "tools/spelling.h"
@@ -7,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct command *const commands[] = {
+const struct command *const commands[] = {
     &run_command,      &chat_command,       &serve_command, &stats_command,
     &plan_command,     &doctor_command,     &bench_command, &simulate_command,
     &tokenize_command, &perplexity_command, NULL,
@@ -69,6 +71,14 @@ static enum outcome dispatch(char **arguments) {
     }
     if (strcmp(first, "--version") == 0) {
         printf("ds4-pager %s\n", ds4p_version());
+        return DONE;
+    }
+    if (strcmp(first, "--manual") == 0) {
+        manual_print();
+        return DONE;
+    }
+    if (strcmp(first, "--complete") == 0) {
+        completion_print(arguments + 1);
         return DONE;
     }
     if (strcmp(first, "help") != 0 && strcmp(first, "--help") != 0 && strcmp(first, "-h") != 0) {

@@ -116,10 +116,6 @@ struct parser {
     struct option_lists *lists;
 };
 
-#define FOR_EACH_OPTION(groups, group, option)                                                     \
-    for (const struct option_group *(group) = (groups); (group)->options; (group)++)               \
-        for (const struct option_spec *(option) = (group)->options; (option)->help; (option)++)
-
 static enum outcome take_operand(const struct parser *parser, const char *text) {
     FOR_EACH_OPTION(parser->groups, group, option) {
         const char **field = (void *)(parser->settings + group->offset + option->offset);
@@ -213,10 +209,9 @@ static void print_wrapped(const char *text, int column) {
     putchar('\n');
 }
 
-/* A third name is another program's spelling, which help leaves out. */
 static void print_option(const struct option_spec *option) {
     int column = printf(" ");
-    for (size_t i = 0; i < 2 && option->names[i]; i++)
+    for (size_t i = 0; i < OPTION_SHOWN_NAMES && option->names[i]; i++)
         column += printf("%s %s", i > 0 ? "," : "", option->names[i]);
     if (option->value) column += printf(" %s", option->value);
     print_wrapped(option->help, column + 2 > HELP_COLUMN ? PAGE_COLUMNS : column);

@@ -36,7 +36,8 @@ enum option_kind {
     OPTION_OPERANDS, /* struct operands: all of those */
 };
 
-enum { OPTION_NAMES = 3 };
+/* A third name is another program's spelling, which help leaves out. */
+enum { OPTION_NAMES = 3, OPTION_SHOWN_NAMES = 2 };
 
 struct option_spec {
     const char *names[OPTION_NAMES];
@@ -54,6 +55,10 @@ struct option_group {
     const struct option_spec *options; /* NULL ends a list of groups */
     size_t offset;                     /* of the group's struct, in the command's settings */
 };
+
+#define FOR_EACH_OPTION(groups, group, option)                                                     \
+    for (const struct option_group *(group) = (groups); (group)->options; (group)++)               \
+        for (const struct option_spec *(option) = (group)->options; (option)->help; (option)++)
 
 /* The values of an option that was given as a list, such as 12G,22G. Any option that takes a
  * number, a size, a choice or a NAME can be. */

@@ -26,6 +26,11 @@
 extern "C" {
 #endif
 
+/* Of these headers; ds4p_version() gives the library's. */
+#define DS4P_VERSION_MAJOR 0
+#define DS4P_VERSION_MINOR 1
+#define DS4P_VERSION_PATCH 0
+
 typedef enum ds4p_status {
     DS4P_OK = 0,
     DS4P_INVALID = 1,     /* an argument or option makes no sense */

@@ -15,6 +15,9 @@ function(ds4p_add_module name language)
     target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
     target_compile_definitions(${name} PRIVATE DS4P_GPU_TARGETS="${targets}")
     target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+    # ROCm's libraries are often outside the loader's path.
+    set_target_properties(${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS ${name} DESTINATION ${module_folder})
 endfunction()
 
 if(DS4P_HIP)
