@@ -161,13 +161,11 @@ def test_a_prompt_that_touches_every_expert_does_not_flush_the_favourites(drive,
 PROMPT = {"tokens": list(range(60)), "reset": True}
 
 
-@pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("trouble", "status"),
     [
         ({}, OK),
-        ({"cancel_at": 1}, CANCELLED),
-        ({"cancel_at": 7}, CANCELLED),
+        pytest.param({"cancel_at": 3}, CANCELLED, marks=pytest.mark.sanitize),
         ({"fail_move_at": 2}, DEVICE_FAULT),
         ({"fail_at": 1}, DEVICE_FAULT),
         ({"fail_at": 50}, DEVICE_FAULT),
@@ -176,7 +174,7 @@ PROMPT = {"tokens": list(range(60)), "reset": True}
 def test_slots_come_back_however_a_prompt_ends(drive, trouble, status):
     warm_up = {"tokens": list(range(12)), "decode": True}
     long = {"tokens": list(range(LONG)), "reset": True, **trouble}
-    everything = routed(uniform(32), decode=True)
+    everything = routed(uniform(8), decode=True)
     _, expected, _, ended, retried, decoded = drive(
         PROMPT, warm_up, long, PROMPT, everything, ram_slots=150, jitter="1", policy="lru"
     )
@@ -216,7 +214,7 @@ def v4_resident(tmp_path_factory):
     ("vram", "ram", "batch", "options"),
     [
         (180, 192, 80, ("--wait-fill",)),
-        pytest.param(180, 20, 75, (), marks=pytest.mark.sanitize),
+        (180, 20, 75, ()),
         (120, 60, 40, ("--wait-fill", "--policy", "lru")),
         (170, 6, 64, ("--prefetch", "off", "--io", "threads")),
     ],

@@ -1,0 +1,64 @@
+/* What the pager does for a prompt: lending slots as scratch, and reading ahead. */
+#include "offload/loan.h"
+#include "offload/sweeping.h"
+#include "tests/offload/rig.h"
+
+enum { ALL = 48, VRAM_SLOTS = 15, LENT_SLOTS = 6 };
+
+static uint64_t slot_bytes(struct rig *rig) {
+    return (uint64_t)rig_number(rig, "tiers.vram.bytes") / VRAM_SLOTS;
+}
+
+static void a_loan_evicts_the_coldest_wherever_they_lie(void **state) {
+    struct rig *rig = *state;
+    rig_open(rig, SLOTS(VRAM_SLOTS, 12, .policy = "lru"));
+    for (uint32_t first = 0; first < VRAM_SLOTS; first += 3)
+        rig_use(rig, REQUEST(first / 12, first % 12, first % 12 + 1, first % 12 + 2));
+    ds4p_request in_the_way = REQUEST(0, 0, 1, 2, 3, 4, 5);
+    rig_use(rig, in_the_way);
+
+    void *memory;
+    ds4p_error error;
+    uint64_t bytes = LENT_SLOTS * slot_bytes(rig);
+    pager_begin_sweep(rig->pager);
+    assert_int_equal(loan_take(rig->pager, bytes + 1, &memory, &error), DS4P_NO_MEMORY);
+    assert_ok(loan_take(rig->pager, bytes, &memory, &error));
+    assert_null(rig->backend->zero(rig->device, rig->streams[1], memory, bytes));
+    rig_verify(rig);
+    assert_reported(rig, "tiers.vram.lent_slots", LENT_SLOTS);
+    for (uint32_t id = 0; id < 12; id++)
+        assert_int_equal(ds4p_pager_locate(rig->pager, 0, id) == DS4P_TIER_VRAM, id < LENT_SLOTS);
+    rig_use(rig, in_the_way);
+
+    loan_return(rig->pager);
+    pager_end_sweep(rig->pager);
+    rig_decode(rig, 10);
+    assert_reported(rig, "tiers.vram.used_slots", VRAM_SLOTS);
+}
+
+static void reading_ahead_is_bounded_and_reads_nothing_twice(void **state) {
+    struct rig *rig = *state;
+    rig_open(rig, SLOTS(3, 12));
+    pager_begin_sweep(rig->pager);
+    assert_false(pager_read_ahead(rig->pager, 3, NULL, 12));
+    assert_true(pager_read_ahead(rig->pager, 3, NULL, 3));
+    assert_false(pager_read_ahead(rig->pager, 3, NULL, 4));
+
+    /* Far more than RAM holds goes by before their turn. */
+    for (uint32_t key = 0; key < ALL - 9; key++) {
+        ds4p_request request = REQUEST(key / 12, key % 12);
+        request.phase = DS4P_PHASE_PREFILL;
+        rig_use(rig, request);
+    }
+    assert_reported(rig, "bytes_read", (ALL - 9) * SMALL_MODEL.part_bytes * SMALL_MODEL.parts);
+    assert_true(pager_read_ahead(rig->pager, 3, NULL, 6));
+    pager_end_sweep(rig->pager);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        RIGGED(a_loan_evicts_the_coldest_wherever_they_lie),
+        RIGGED(reading_ahead_is_bounded_and_reads_nothing_twice),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
