@@ -27,6 +27,7 @@ struct attention_shape {
 /* NULL after a failure. */
 struct attention_shape *attention_read(struct binder *binder, struct attention_style style);
 
-/* A token sees the last `window` positions, or all if that is zero. NULL after a failure. */
+/* For layer `index`. A token sees the last `window` positions, or all if that is zero. NULL after a
+ * failure. */
 struct mixer *attention_bind(struct binder *binder, const struct attention_shape *shape,
-                             uint32_t layer, uint32_t window);
+                             uint32_t index, uint32_t window);

@@ -36,8 +36,8 @@ struct decoder {
 /* Makes the network's body, and binds its head. NULL after a failure. */
 struct decoder *decoder_bind(struct binder *binder);
 
-/* Gives a layer its mixer and its two norms; families differ in the second's name. */
-void decoder_bind_layer(struct binder *binder, uint32_t layer, struct mixer *mixer,
+/* Gives layer `index` its mixer and its two norms; families differ in the second's name. */
+void decoder_bind_layer(struct binder *binder, uint32_t index, struct mixer *mixer,
                         const char *moe_norm);
 
 void decoder_lay_out(struct network *, struct workspace *);

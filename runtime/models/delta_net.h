@@ -3,5 +3,5 @@
 
 #include "runtime/models/decoder.h"
 
-/* NULL after a failure. */
-struct mixer *delta_net_bind(struct binder *binder, uint32_t layer);
+/* For layer `index`. NULL after a failure. */
+struct mixer *delta_net_bind(struct binder *binder, uint32_t index);
