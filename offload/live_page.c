@@ -55,9 +55,10 @@ static int for_each_page(const char *path, void (*act)(const struct found_page *
                          void *context) {
     DIR *folder = opendir(path);
     if (!folder) return errno == ENOENT ? 0 : errno;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
+    int descriptor = dirfd(folder);
+    for (const struct dirent *entry; descriptor >= 0 && (entry = readdir(folder));) {
         if (strncmp(entry->d_name, NAME_PREFIX, strlen(NAME_PREFIX)) != 0) continue;
-        struct found_page page = {.folder = dirfd(folder), .name = entry->d_name};
+        struct found_page page = {.folder = descriptor, .name = entry->d_name};
         page.file = openat(page.folder, page.name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
         if (page.file < 0) continue;
         if (fstat(page.file, &page.status) == 0 && S_ISREG(page.status.st_mode) &&

@@ -49,11 +49,11 @@ static uint32_t *next_routing(struct feed *feed, size_t count) {
 
 /* Adds the time that it took to `seconds`. */
 static enum outcome evaluate(struct feed *feed, ds4p_batch batch, double *seconds) {
+    batch.routing_layers = feed->trace ? feed->trace->layers : 0;
     uint32_t *routing = feed->trace ? next_routing(feed, batch.count) : NULL;
     if (feed->trace && !routing) return out_of_memory();
     batch.size = sizeof batch;
     batch.routing = routing;
-    batch.routing_layers = routing ? feed->trace->layers : 0;
     double start = seconds_now();
     enum outcome outcome = session_eval(feed->session, &batch);
     *seconds += seconds_now() - start;

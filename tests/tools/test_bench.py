@@ -10,8 +10,6 @@ from processes import only_error
 from support.program import DEVICE
 from support.small_model import DEFAULT_SHAPE as SHAPE
 
-pytestmark = pytest.mark.sanitize
-
 
 def bench(program, model, *options, status=0):
     return program("bench", "-m", model, "--device", DEVICE, "-t", 1, *options, status=status)
@@ -27,6 +25,7 @@ def write_trace(path, tokens, layers=SHAPE.layers, experts=SHAPE.experts):
     return path
 
 
+@pytest.mark.sanitize
 def test_a_sweep_counts_each_test_alone_and_loads_only_when_it_must(program, small_model):
     lists = ("--cpu-experts", "on,off", "--vram-slots", "6,12", "-p", "0,9", "-n", 3, "-d", "0,5")
     done = bench(program, small_model, *lists, "-r", 2, "--json")

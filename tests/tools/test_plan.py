@@ -8,8 +8,6 @@ from processes import only_error
 from support.program import DEVICE
 from support.small_model import DEFAULT_SHAPE as SHAPE
 
-pytestmark = pytest.mark.sanitize
-
 DESKTOP = ("--gpu-memory", "24G", "--system-memory", "64G")
 # Slow enough for a small model's bytes to take all the time.
 LINKS = ("--vram-bandwidth", 0.1, "--pcie-bandwidth", 0.01, "--cpu-bandwidth", 0.03)
@@ -28,6 +26,7 @@ def test_the_plan_is_the_one_that_run_follows(program, small_model):
     assert planned["ceiling_sources"]["ram_bytes_per_s"] == "measured"
 
 
+@pytest.mark.sanitize
 def test_the_header_is_enough_to_plan_but_not_to_run(program, small_model, tmp_path):
     reader = GGUFReader(small_model)
     header = tmp_path / "header.gguf"

@@ -108,12 +108,13 @@ static enum outcome check_schema(const char *path, const json_t *report) {
 
 static enum outcome parse_file(const char *path, json_t **report) {
     /* Parsed as it is read, so that naming a model by mistake costs nothing. */
-    FILE *file = strcmp(path, "-") == 0 ? fdopen(dup(STDIN_FILENO), "r") : fopen(path, "re");
+    bool is_stdin = strcmp(path, "-") == 0;
+    FILE *file = is_stdin ? stdin : fopen(path, "re");
     if (!file) return failed("cannot read %s: %s.", path, strerror(errno));
     json_error_t error;
     *report = json_loadf(file, 0, &error);
     int cause = ferror(file) ? errno : 0;
-    fclose(file);
+    if (!is_stdin) fclose(file);
     if (*report) return DONE;
     if (cause == EINTR) return INTERRUPTED;
     if (cause) return failed("cannot read %s: %s.", path, strerror(cause));
