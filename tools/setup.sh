@@ -77,7 +77,8 @@ install_python() {
 # Puts pytest, the references and the Python linters on the PATH.
 install_test_tools() {
     local packages
-    install_build_tools library:cmocka=libcmocka-dev
+    install_build_tools library:cmocka=libcmocka-dev command:git=git command:file=file \
+        command:groff=groff-base
     mapfile -t packages < <(sed -n 's/==.*//p' "$root/tests/requirements.txt")
     install_python "$cache/venv" "${packages[@]}" || die "pip could not install the test tools."
     PATH=$cache/venv/bin:$PATH

@@ -69,9 +69,12 @@ void print_speed(const json_t *report, FILE *out) {
                   query(report, "load_s") ? duration_at(report, "load_s").text : "",
                   query(report, "load_s") ? " to load, " : "",
                   duration_at(report, "first_token_s").text);
-    print_row(out, "Prefill", "%s", render_phase(query(report, "prefill")).text);
-    print_row(out, "Decode", "%s%s", render_phase(query(report, "decode")).text,
-              floor_in_words(report).text);
+    /* A pager in another engine knows of tokens only if that engine tells it. */
+    if (query(report, "prefill.tokens"))
+        print_row(out, "Prefill", "%s", render_phase(query(report, "prefill")).text);
+    if (query(report, "decode.tokens"))
+        print_row(out, "Decode", "%s%s", render_phase(query(report, "decode")).text,
+                  floor_in_words(report).text);
     if (query_number(latency, "max") > 0)
         print_row(out, "Latency", "median %s, 90%% within %s, 99%% within %s, worst %s",
                   milliseconds_at(latency, "p50").text, milliseconds_at(latency, "p90").text,
