@@ -152,7 +152,8 @@ def test_the_manual_has_every_command_and_option(prefix, program):
 
 def test_bash_completes_commands_options_and_choices(prefix, program):
     def offers(*words):
-        script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _ds4_pager "$1"; echo "${COMPREPLY[@]}"'
+        script = """source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+            _ds4_pager "$1"; echo "${COMPREPLY[@]}"; """
         completion = prefix / "share/bash-completion/completions/ds4-pager"
         return shell("bash", "-c", script, completion, EXECUTABLE, *words).stdout.split()
 

@@ -219,7 +219,8 @@ def test_pip_installs_it(tmp_path, monkeypatch):
     shutil.rmtree(source)
     assert (tmp_path / "site/ds4pager/py.typed").exists()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    script = "import ds4pager, importlib.metadata as m; assert m.version('ds4pager') == ds4pager.library_version()"
+    script = "import ds4pager, importlib.metadata as pip\n"
+    script += "assert pip.version('ds4pager') == ds4pager.library_version()"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
