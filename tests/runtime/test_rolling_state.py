@@ -11,12 +11,14 @@ import pytest
 import torch
 from convert_checkpoint import convert
 from gguf import GGMLQuantizationType as Type
+from gguf import TokenType
 from safetensors.torch import save_file
 from support import program as runner
 from support.checkpoints import reference_logits, save_checkpoint
 from support.gguf_files import Tensor, read_gguf, write_gguf
 from support.measure import assert_same_bits, relative_error, row_errors
 from support.pairs import Pair, make_pair
+from support.serving import serving
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 TOLERANCE = 1e-4
@@ -66,6 +68,51 @@ def test_rewinding_and_changing_conversations(pairs, name):
     for (tokens, _, _), reply in zip(steps, replies, strict=True):
         expected = reference_logits(pairs[name].reference, tokens)[-1]
         assert relative_error(reply["logits"], expected) < TOLERANCE
+
+
+HARMONY_TOKENS = ["start", "channel", "constrain", "message", "end", "call", "return"]
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "markup"),
+    [
+        (QWEN, "<function=<think>", ["<think>", "</think>", "<tool_call>", "</tool_call>"]),
+        (GPT_OSS, "<|start|><|channel|>", [f"<|{word}|>" for word in HARMONY_TOKENS]),
+    ],
+    ids=["qwen3.5", "harmony"],
+)
+def test_the_server_calls_tools_and_reuses_each_prompt(pairs, tmp_path, name, template, markup):
+    metadata, tensors = read_gguf(pairs[name].path)
+    metadata["tokenizer.ggml.tokens"][-len(markup) :] = markup
+    metadata["tokenizer.ggml.token_type"][-len(markup) :] = [TokenType.USER_DEFINED.value] * len(
+        markup
+    )
+    metadata |= {
+        "tokenizer.chat_template": template,
+        f"{metadata['general.architecture']}.context_length": 4096,
+    }
+    path = write_gguf(tmp_path / "chat.gguf", metadata, tensors)
+    parameters = {"properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+    messages, earlier = [{"role": "user", "content": "Go"}], 0
+    request = {
+        "messages": messages,
+        "seed": 1,
+        "thinking": {"type": "enabled", "budget_tokens": 5},
+        "tools": [{"type": "function", "function": {"name": "lamp", "parameters": parameters}}],
+        "tool_choice": "required",
+        "parallel_tool_calls": False,
+    }
+    with serving(tmp_path, path, "-c", 4096) as server:
+        for _ in range(3):
+            answer = server.ask("/v1/chat/completions", request)
+            reply, usage = answer["choices"][0]["message"], answer["usage"]
+            (call,) = reply["tool_calls"]
+            assert call["function"]["arguments"] in ('{"on": true}', '{"on": false}')
+            assert usage["prompt_tokens_details"]["cached_tokens"] >= earlier - len(
+                "assistant\n.\n"
+            )
+            earlier = usage["prompt_tokens"]
+            messages += [reply, {"role": "tool", "tool_call_id": call["id"], "content": "Done"}]
 
 
 def rolled(values):
