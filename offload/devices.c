@@ -151,8 +151,9 @@ static ds4p_status open_named(const struct machine *machine, const char *name, d
         uint32_t index;
         ds4p_error cause;
         if (!parse_card(name, vendor, &index)) continue;
-        if (open_numbered(machine, vendor, index, handle, &cause) == DS4P_OK) return DS4P_OK;
-        return fail(error, cause.status, "%s. Run `ds4-pager doctor`, or choose another --device.",
+        ds4p_status status = open_numbered(machine, vendor, index, handle, &cause);
+        if (status == DS4P_OK) return DS4P_OK;
+        return fail(error, status, "%s. Run `ds4-pager doctor`, or choose another --device.",
                     cause.message);
     }
     return fail(error, DS4P_INVALID, "unknown device \"%s\". Use auto, cpu, hip:N or cuda:N.",

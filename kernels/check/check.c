@@ -110,6 +110,8 @@ static void check_case(const struct checker *checker, const struct check_case *s
             const struct type_info *info =
                 checker->scope->types >> type & 1 ? type_info(type) : NULL;
             if (info && info->dequantise && (sample->is_product || !info->unpack))
+                /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): type_info() knows
+                 */
                 check_one(checker, sample, pass, type);
         }
     }

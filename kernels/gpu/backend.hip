@@ -154,7 +154,7 @@ device_fault blame_other_card(const device_info &info) {
     uint32_t count = 0;
     TRY(gpu_count(&count));
     for (uint32_t index = 0; index < count; index++) {
-        device_info other;
+        device_info other = {};
         if (gpu_describe(index, &other) || !other.lacks_code) continue;
         return fault("HIP will not load the kernels while it sees %s, a %s, which this program was "
                      "not built for. Hide that one with ROCR_VISIBLE_DEVICES=%u",
@@ -164,7 +164,7 @@ device_fault blame_other_card(const device_info &info) {
 }
 
 device_fault gpu_open(uint32_t index, const device_settings *, device **opened) {
-    device_info info;
+    device_info info = {};
     TRY(gpu_describe(index, &info));
     if (info.lacks_code) return not_built_for(info);
     hipFuncAttributes probe;

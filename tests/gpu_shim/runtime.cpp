@@ -77,8 +77,8 @@ void unpin(void *memory) {
 
 FILE *file_of(uint64_t number) {
     FILE *file = fmemopen(nullptr, 32, "w+");
-    fprintf(file, "%" PRIu64 "\n", number);
-    rewind(file);
+    if (!file || fprintf(file, "%" PRIu64 "\n", number) < 0 || fseek(file, 0, SEEK_SET) != 0)
+        abort();
     return file;
 }
 
