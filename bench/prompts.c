@@ -124,7 +124,7 @@ static void time_decode(struct bench *bench, const char *name, uint32_t first, u
 
 static void unload(struct bench *bench) {
     double peak = read_counters(bench).peak;
-    double planned = (double)ds4p_engine_plan(bench->engine)->vram_bytes;
+    double planned = (double)ds4p_engine_describe(bench->engine)->vram_bytes;
     printf("peak VRAM %.0f MiB, planned %.0f MiB\n", peak / (1 << 20), planned / (1 << 20));
     bench->exceeded_plan |= peak > planned;
     ds4p_engine_close(bench->engine);
@@ -140,8 +140,8 @@ static void load_afresh(struct bench *bench) {
     check(ds4p_engine_open(bench->model, bench->handle, &bench->options, &bench->engine, &error),
           &error);
     double loaded = seconds_now();
-    check(ds4p_engine_wait_filled(bench->engine, &error), &error);
-    const ds4p_plan *plan = ds4p_engine_plan(bench->engine);
+    check(ds4p_engine_wait_fill(bench->engine, &error), &error);
+    const ds4p_engine_plan *plan = ds4p_engine_describe(bench->engine);
     printf("%s: %u VRAM slots, %u RAM slots, chunks of %u that borrow %s; loaded in %.1f s, filled "
            "in %.1f s\n",
            ds4p_device_describe(bench->handle)->name, plan->vram_slots, plan->ram_slots,

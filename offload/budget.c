@@ -95,8 +95,7 @@ ds4p_status ds4p_pager_make_plan(const ds4p_layout *layout, const ds4p_pager_opt
     ds4p_pager_options our_options;
     TRY(struct_import(&our_layout, sizeof our_layout, layout, error));
     TRY(struct_import(&our_options, sizeof our_options, options, error));
-    if (plan->size < sizeof plan->size)
-        return fail(error, DS4P_INVALID, "the plan's `size` is not set. Set it to its sizeof.");
+    TRY(struct_check(plan, error));
     struct catalog catalog;
     ds4p_status status = catalog_init(&catalog, &our_layout, error);
     if (status == DS4P_OK) {

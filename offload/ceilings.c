@@ -250,8 +250,9 @@ ds4p_status probe_measure(const struct probe *probe, ds4p_ceilings *ceilings, ds
     return probe->options.path ? measure_disk(probe, &ceilings->read_bytes_per_s, error) : DS4P_OK;
 }
 
-ds4p_status ds4p_measure_ceilings(ds4p_device *device, const ds4p_ceiling_options *options,
-                                  ds4p_ceilings *ceilings, ds4p_error *error) {
+ds4p_status ds4p_device_measure_ceilings(ds4p_device *device, const ds4p_ceiling_options *options,
+                                         ds4p_ceilings *ceilings, ds4p_error *error) {
+    TRY(struct_check(ceilings, error));
     struct probe probe;
     ds4p_ceilings measured = {.size = sizeof measured};
     ds4p_status status = probe_open(&probe, device, options, error);

@@ -33,12 +33,16 @@ struct size_text size_text(uint64_t bytes) {
     return result;
 }
 
+ds4p_status struct_check(const void *theirs, ds4p_error *error) {
+    if (*(const size_t *)theirs >= sizeof(size_t)) return DS4P_OK;
+    return fail(error, DS4P_INVALID, "a struct's `size` is not set. Set it to its sizeof.");
+}
+
 ds4p_status struct_import(void *ours, size_t our_size, const void *theirs, ds4p_error *error) {
     memset(ours, 0, our_size);
     if (theirs) {
+        TRY(struct_check(theirs, error));
         size_t their_size = *(const size_t *)theirs;
-        if (their_size < sizeof(size_t))
-            return fail(error, DS4P_INVALID, "a struct's `size` is not set. Set it to its sizeof.");
         for (size_t i = our_size; i < their_size; i++)
             if (((const char *)theirs)[i])
                 return fail(error, DS4P_UNSUPPORTED,

@@ -40,5 +40,8 @@ struct size_text size_text(uint64_t bytes);
  * lacks are zero, as are all if `theirs` is NULL. Fields that we lack must be zero. */
 ds4p_status struct_import(void *ours, size_t our_size, const void *theirs, ds4p_error *error);
 
+/* Fails unless a caller's struct has its size. Check one before the work of filling it. */
+ds4p_status struct_check(const void *theirs, ds4p_error *error);
+
 /* Copies as much of our struct as the caller's has room for, and keeps its size. */
 void struct_export(void *theirs, const void *ours, size_t our_size);

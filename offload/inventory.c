@@ -205,6 +205,6 @@ json_t *inventory_take(const struct machine *machine) {
     return report;
 }
 
-ds4p_status ds4p_examine_machine(char **json, ds4p_error *error) {
+ds4p_status ds4p_system_examine(char **json, ds4p_error *error) {
     return report_print(inventory_take(&(struct machine){"", backend_load}), json, error);
 }

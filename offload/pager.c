@@ -76,8 +76,7 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
 ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t index,
                             ds4p_bank *bank, ds4p_error *error) {
     const struct catalog *catalog = &pager->catalog;
-    if (bank->size < sizeof bank->size)
-        return fail(error, DS4P_INVALID, "the bank's `size` is not set. Set it to its sizeof.");
+    TRY(struct_check(bank, error));
     if (!catalog->banks.count)
         return fail(error, DS4P_INVALID, "the layout has no banks. Set its `bank_of_part`.");
     if (layer >= catalog->layers || index >= catalog->banks.count)

@@ -9,7 +9,7 @@
 
 struct simulation {
     const ds4p_trace *trace;
-    ds4p_simulation options;
+    ds4p_simulation_options options;
     const struct note *bytes; /* NULL if the trace does not give the experts' sizes */
     struct catalog catalog;
     struct budget budget;
@@ -55,7 +55,7 @@ static const uint64_t *recorded_shares(const struct simulation *simulation, ds4p
 /* `as_recorded` tells whether both tiers are as large as the recorded run's. */
 static ds4p_status make_budget(struct simulation *simulation, bool *as_recorded,
                                ds4p_error *error) {
-    const ds4p_simulation *asked = &simulation->options;
+    const ds4p_simulation_options *asked = &simulation->options;
     uint32_t totals[TIERS] = {0, UINT32_MAX};
     const uint64_t *shares[TIERS];
     for (int tier = 0; tier < TIERS; tier++)
@@ -79,7 +79,7 @@ static ds4p_status make_budget(struct simulation *simulation, bool *as_recorded,
 }
 
 static ds4p_status run(struct simulation *simulation, ds4p_error *error) {
-    const ds4p_simulation *options = &simulation->options;
+    const ds4p_simulation_options *options = &simulation->options;
     const struct policy *policy = &belady_policy;
     if ((!options->policy || strcmp(options->policy, policy->name) != 0) &&
         policy_find(options->policy, &policy, NULL) != DS4P_OK)
@@ -154,8 +154,8 @@ static json_t *make_report(const struct simulation *simulation) {
     // clang-format on
 }
 
-ds4p_status ds4p_simulate(const ds4p_trace *trace, const ds4p_simulation *options, char **json,
-                          ds4p_error *error) {
+ds4p_status ds4p_simulate(const ds4p_trace *trace, const ds4p_simulation_options *options,
+                          char **json, ds4p_error *error) {
     *json = NULL;
     struct simulation simulation = {.trace = trace};
     TRY(struct_import(&simulation.options, sizeof simulation.options, options, error));

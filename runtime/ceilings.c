@@ -99,6 +99,7 @@ static ds4p_status measure_cpu(const struct probe *probe, const ds4p_model *mode
 ds4p_status ds4p_model_measure_ceilings(const ds4p_model *model, ds4p_device *device,
                                         const ds4p_ceiling_options *options,
                                         ds4p_ceilings *ceilings, ds4p_error *error) {
+    TRY(struct_check(ceilings, error));
     struct probe probe;
     ds4p_ceilings measured = {.size = sizeof measured};
     ds4p_status status = probe_open(&probe, device, options, error);

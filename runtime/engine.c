@@ -24,7 +24,7 @@ static ds4p_status allocate(ds4p_engine *engine, size_t bytes, const char *purpo
 }
 
 static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
-    const ds4p_plan *plan = &engine->plan;
+    const ds4p_engine_plan *plan = &engine->plan;
     struct buffers *buffers = &engine->buffers;
     struct device *device = engine->device;
     buffers_measure(buffers, engine->network, plan->context, plan->batch,
@@ -51,7 +51,7 @@ static ds4p_status set_cpu_path(ds4p_engine *engine, ds4p_switch mode, ds4p_erro
     struct host_experts *host = &engine->buffers.moe.host;
     const struct network *network = engine->network;
     bool can_miss = engine->plan.vram_slots < network->layers * network->experts;
-    bool wanted = mode == DS4P_ON || (mode == DS4P_AUTO && can_miss);
+    bool wanted = mode == DS4P_SWITCH_ON || (mode == DS4P_SWITCH_AUTO && can_miss);
     if (wanted && engine->device_info->is_gpu && !engine->helper)
         TRY(device_open_helper(engine->handle, &engine->helper, error));
     host->steering.mode = mode;
@@ -63,7 +63,7 @@ static ds4p_status check_tuning(ds4p_prefetch prefetch, ds4p_switch cpu_experts,
                                 ds4p_error *error) {
     if ((unsigned)prefetch > DS4P_PREFETCH_OFF)
         return fail(error, DS4P_INVALID, "%d is not a ds4p_prefetch.", (int)prefetch);
-    if ((unsigned)cpu_experts > DS4P_OFF)
+    if ((unsigned)cpu_experts > DS4P_SWITCH_OFF)
         return fail(error, DS4P_INVALID, "%d is not a ds4p_switch.", (int)cpu_experts);
     return DS4P_OK;
 }
@@ -134,11 +134,11 @@ ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
     return status;
 }
 
-const ds4p_plan *ds4p_engine_plan(const ds4p_engine *engine) {
+const ds4p_engine_plan *ds4p_engine_describe(const ds4p_engine *engine) {
     return &engine->plan;
 }
 
-ds4p_status ds4p_engine_wait_filled(ds4p_engine *engine, ds4p_error *error) {
+ds4p_status ds4p_engine_wait_fill(ds4p_engine *engine, ds4p_error *error) {
     uint64_t done, total;
     do {
         TRY(ds4p_pager_wait_fill(engine->pager, FILL_POLL_SECONDS, &done, &total, error));

@@ -33,7 +33,7 @@ struct ds4p_engine {
     struct device *device;
     ds4p_engine_options options; /* without its strings */
     struct progress progress;
-    ds4p_plan plan;
+    ds4p_engine_plan plan;
 
     struct network *network;
     ds4p_pager *pager;

@@ -98,7 +98,7 @@ static void review(struct step *step) {
     double copy = link.copy_bytes_per_second > 0 ? bytes / link.copy_bytes_per_second : 0;
     double read = link.read_bytes_per_second > 0 ? bytes / link.read_bytes_per_second : 0;
     double cpu = steering_cpu_seconds(&moe->host.steering, bytes);
-    bool cpu_is_quicker = cpu > 0 && (cpu < copy || moe->host.steering.mode == DS4P_ON);
+    bool cpu_is_quicker = cpu > 0 && (cpu < copy || moe->host.steering.mode == DS4P_SWITCH_ON);
     double lead = per_layer(step, TIME_DEVICE) + per_layer(step, TIME_CPU_EXPERTS);
     double from_ram = guesses_gain(&lookahead->guesses, DS4P_TIER_RAM,
                                    (struct fetch_costs){copy, lead, cpu_is_quicker ? cpu : copy});

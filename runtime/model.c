@@ -74,11 +74,11 @@ static ds4p_status read_header(ds4p_model *model, const char *path, bool may_be_
     TRY(status);
 
     TRY(tokenizer_from_gguf(model->gguf, &model->tokenizer, error));
-    if (ds4p_token_count(model->tokenizer) > model->info.vocabulary)
+    if (ds4p_vocabulary_size(model->tokenizer) > model->info.vocabulary)
         return fail(error, DS4P_BAD_FILE,
                     "%s: the tokenizer has %u tokens, but the embedding table only %u. Convert or "
                     "download the model again.",
-                    path, ds4p_token_count(model->tokenizer), model->info.vocabulary);
+                    path, ds4p_vocabulary_size(model->tokenizer), model->info.vocabulary);
     return DS4P_OK;
 }
 

@@ -39,7 +39,7 @@ struct planner {
     const ds4p_engine_options *options;
     uint64_t available_ram;
     ds4p_pager_plan limits; /* of which the least and full figures count */
-    ds4p_plan plan;
+    ds4p_engine_plan plan;
 };
 
 static uint64_t smaller(uint64_t a, uint64_t b) {
@@ -100,7 +100,7 @@ static uint64_t default_vram(const struct planner *planner) {
 }
 
 static uint64_t default_ram(const struct planner *planner) {
-    const ds4p_plan *plan = &planner->plan;
+    const ds4p_engine_plan *plan = &planner->plan;
     uint64_t spare = spare_ram(planner);
     if (planner->device->shares_host_memory) spare = less(spare, plan->vram_bytes);
     bool all_in_vram =
@@ -109,13 +109,13 @@ static uint64_t default_ram(const struct planner *planner) {
                                                        : spare;
 }
 
-static uint64_t fixed_bytes(const ds4p_plan *plan) {
+static uint64_t fixed_bytes(const ds4p_engine_plan *plan) {
     return plan->weight_bytes + plan->state_bytes + plan->scratch_bytes + plan->driver_bytes;
 }
 
 /* With scratch of its own for so many tokens. */
 static void measure(struct planner *planner, uint32_t batch) {
-    ds4p_plan *plan = &planner->plan;
+    ds4p_engine_plan *plan = &planner->plan;
     struct buffers buffers = {0};
     buffers_measure(&buffers, planner->network, plan->context, batch,
                     planner->options->no_rounding);
@@ -131,8 +131,8 @@ static bool fits(const struct planner *planner) {
 /* Plans for prompts to borrow the batch's scratch, if that leaves decoding more slots and the slots
  * can lend it. */
 static ds4p_status try_borrowing(struct planner *planner, ds4p_error *error) {
-    ds4p_plan *plan = &planner->plan;
-    ds4p_plan owning = *plan;
+    ds4p_engine_plan *plan = &planner->plan;
+    ds4p_engine_plan owning = *plan;
     bool holds_all = fixed_bytes(plan) + planner->limits.vram.full_bytes <= plan->vram_budget;
     bool all_wanted = planner->limits.vram.bytes == planner->limits.vram.full_bytes;
     if (plan->batch <= OWN_BATCH || (holds_all && all_wanted)) return DS4P_OK;
@@ -151,7 +151,7 @@ static ds4p_status try_borrowing(struct planner *planner, ds4p_error *error) {
 }
 
 static ds4p_status choose_batch(struct planner *planner, ds4p_error *error) {
-    ds4p_plan *plan = &planner->plan;
+    ds4p_engine_plan *plan = &planner->plan;
     uint32_t asked = planner->options->batch;
     uint32_t largest = planner->device->is_gpu ? GPU_BATCH : CPU_BATCH;
     for (plan->batch = smaller(asked ? asked : largest, plan->context);; plan->batch /= 2) {
@@ -163,7 +163,7 @@ static ds4p_status choose_batch(struct planner *planner, ds4p_error *error) {
 }
 
 static ds4p_status refuse_vram(const struct planner *planner, ds4p_error *error) {
-    const ds4p_plan *plan = &planner->plan;
+    const ds4p_engine_plan *plan = &planner->plan;
     const ds4p_tier_plan *slots = &planner->limits.vram;
     uint64_t needed = fixed_bytes(plan) + slots->least_bytes;
     bool given = planner->options->vram_bytes != 0;
@@ -194,7 +194,7 @@ static ds4p_status plan_tiers(const struct planner *planner, uint64_t vram, uint
 }
 
 static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
-    ds4p_plan *plan = &planner->plan;
+    ds4p_engine_plan *plan = &planner->plan;
     const ds4p_engine_options *options = planner->options;
     plan->vram_budget = options->vram_bytes ? options->vram_bytes : default_vram(planner);
     plan->weight_bytes = weights_bytes(planner->network);
@@ -223,7 +223,7 @@ static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
 }
 
 static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
-    ds4p_plan *plan = &planner->plan;
+    ds4p_engine_plan *plan = &planner->plan;
     const ds4p_engine_options *options = planner->options;
     const ds4p_tier_plan *limits = &planner->limits.ram;
     plan->ram_budget =
@@ -254,7 +254,8 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
 
 ds4p_status plan_make(const ds4p_model *model, struct network *network,
                       const ds4p_device_info *device, uint64_t available_ram,
-                      const ds4p_engine_options *options, ds4p_plan *plan, ds4p_error *error) {
+                      const ds4p_engine_options *options, ds4p_engine_plan *plan,
+                      ds4p_error *error) {
     if (options->context > LARGEST_CONTEXT || options->batch > LARGEST_BATCH)
         return fail(error, DS4P_INVALID, "--ctx can be at most %d, and --batch at most %d.",
                     LARGEST_CONTEXT, LARGEST_BATCH);
@@ -273,7 +274,8 @@ ds4p_status plan_make(const ds4p_model *model, struct network *network,
     return DS4P_OK;
 }
 
-ds4p_pager_options plan_pager_options(const ds4p_plan *plan, const ds4p_engine_options *options) {
+ds4p_pager_options plan_pager_options(const ds4p_engine_plan *plan,
+                                      const ds4p_engine_options *options) {
     return (ds4p_pager_options){.size = sizeof(ds4p_pager_options),
                                 .vram_bytes = plan->vram_budget - fixed_bytes(plan),
                                 .ram_bytes = plan->ram_budget,
@@ -288,12 +290,13 @@ ds4p_pager_options plan_pager_options(const ds4p_plan *plan, const ds4p_engine_o
 
 static ds4p_status plan_for_caller(const ds4p_model *model, const ds4p_device_info *device,
                                    uint64_t available_ram, const ds4p_engine_options *options,
-                                   ds4p_plan *plan, ds4p_error *error) {
+                                   ds4p_engine_plan *plan, ds4p_error *error) {
+    TRY(struct_check(plan, error));
     ds4p_engine_options ours;
     TRY(struct_import(&ours, sizeof ours, options, error));
     struct network *network;
     TRY(network_open(model->gguf, &network, error));
-    ds4p_plan made;
+    ds4p_engine_plan made;
     ds4p_status status = plan_make(model, network, device, available_ram, &ours, &made, error);
     network_close(network);
     if (status == DS4P_OK) struct_export(plan, &made, sizeof made);
@@ -301,14 +304,14 @@ static ds4p_status plan_for_caller(const ds4p_model *model, const ds4p_device_in
 }
 
 ds4p_status ds4p_engine_make_plan(const ds4p_model *model, const ds4p_device *device,
-                                  const ds4p_engine_options *options, ds4p_plan *plan,
+                                  const ds4p_engine_options *options, ds4p_engine_plan *plan,
                                   ds4p_error *error) {
     return plan_for_caller(model, ds4p_device_describe(device), ds4p_available_ram(), options, plan,
                            error);
 }
 
 ds4p_status ds4p_engine_make_plan_for(const ds4p_model *model, const ds4p_machine *machine,
-                                      const ds4p_engine_options *options, ds4p_plan *plan,
+                                      const ds4p_engine_options *options, ds4p_engine_plan *plan,
                                       ds4p_error *error) {
     ds4p_machine ours;
     TRY(struct_import(&ours, sizeof ours, machine, error));

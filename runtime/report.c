@@ -81,7 +81,7 @@ static json_t *device_report(const ds4p_engine *engine) {
     return report;
 }
 
-static json_t *plan_report(const ds4p_plan *plan) {
+static json_t *plan_report(const ds4p_engine_plan *plan) {
     const struct {
         const char *key;
         uint64_t value;
@@ -150,9 +150,9 @@ void ds4p_engine_extend_report(ds4p_engine *engine, ds4p_report_extension *exten
     ds4p_pager_extend_report(engine->pager, extension, user);
 }
 
-ds4p_status ds4p_plan_report(const ds4p_model *model, const ds4p_plan *plan, char **json,
-                             ds4p_error *error) {
-    ds4p_plan ours;
+ds4p_status ds4p_engine_plan_report(const ds4p_model *model, const ds4p_engine_plan *plan,
+                                    char **json, ds4p_error *error) {
+    ds4p_engine_plan ours;
     TRY(struct_import(&ours, sizeof ours, plan, error));
     return report_print(
         json_pack("{so so}", "model", model_report(&model->info), "plan", plan_report(&ours)), json,

@@ -18,7 +18,7 @@ double steering_cpu_seconds(const struct steering *steering, double expert_bytes
 
 uint32_t steering_cpu_share(const struct steering *steering, uint32_t misses, double expert_bytes,
                             struct conditions conditions) {
-    if (steering->mode != DS4P_AUTO) return steering->mode == DS4P_ON ? misses : 0;
+    if (steering->mode != DS4P_SWITCH_AUTO) return steering->mode == DS4P_SWITCH_ON ? misses : 0;
     if (steering->bytes == 0 || conditions.copy_bytes_per_second == 0) return 0;
     double cpu = steering_cpu_seconds(steering, expert_bytes);
     double copy = expert_bytes / conditions.copy_bytes_per_second;
@@ -40,7 +40,7 @@ uint32_t steering_assign(struct steering *steering, uint32_t misses, double expe
                          struct conditions conditions, double now) {
     if (misses == 0) return 0;
     uint32_t share = steering_cpu_share(steering, misses, expert_bytes, conditions);
-    if (steering->mode != DS4P_AUTO || conditions.copy_bytes_per_second == 0) return share;
+    if (steering->mode != DS4P_SWITCH_AUTO || conditions.copy_bytes_per_second == 0) return share;
     if (share == 0 && steering->trial_layers == 0 && now >= steering->next_trial_at) {
         steering->trial_layers = TRIAL_LAYERS;
         steering->trial_seconds = 0;

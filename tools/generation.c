@@ -25,10 +25,12 @@ const struct option_spec conversation_options[] = {
 
 enum outcome generation_check_thinking(const struct session *session, ds4p_switch think) {
     ds4p_message message = {.size = sizeof message};
-    ds4p_chat chat = {.size = sizeof chat, .messages = &message, .message_count = 1, .think = think};
+    ds4p_chat chat = {
+        .size = sizeof chat, .messages = &message, .message_count = 1, .think = think};
     ds4p_error error;
     char *text;
-    ds4p_status status = ds4p_chat_render(ds4p_model_tokenizer(session->model), &chat, &text, &error);
+    ds4p_status status =
+        ds4p_chat_render(ds4p_model_tokenizer(session->model), &chat, &text, &error);
     ds4p_free(text);
     return outcome_of(status, &error);
 }
@@ -38,15 +40,18 @@ static uint32_t affordable_context(const struct session *session) {
     ds4p_engine_options options = session->options;
     for (options.context = trained < LONG_CONTEXT ? trained : LONG_CONTEXT;
          options.context > session->plan.context; options.context /= 2) {
-        ds4p_plan plan = {.size = sizeof plan};
-        if (ds4p_engine_make_plan(session->model, session->device, &options, &plan, NULL) == DS4P_OK &&
-            (options.context <= AGENT_CONTEXT || plan.state_bytes <= plan.vram_budget / STATE_SHARE))
+        ds4p_engine_plan plan = {.size = sizeof plan};
+        if (ds4p_engine_make_plan(session->model, session->device, &options, &plan, NULL) ==
+                DS4P_OK &&
+            (options.context <= AGENT_CONTEXT ||
+             plan.state_bytes <= plan.vram_budget / STATE_SHARE))
             return options.context;
     }
     return session->plan.context;
 }
 
-enum outcome generation_load(struct session *session, const struct conversation_settings *settings) {
+enum outcome generation_load(struct session *session,
+                             const struct conversation_settings *settings) {
     const struct integer *asked = &session->settings->context;
     TRY(session_plan(session, asked->value));
     if (!asked->given) TRY(session_plan(session, affordable_context(session)));
@@ -80,7 +85,8 @@ static bool read_prompt(struct generation *generation, struct session *session) 
     ds4p_prompt prompt = {.size = sizeof prompt,
                           .tokens = generation->prompt,
                           .count = generation->prompt_tokens,
-                          .settled = settled_tokens(generation, ds4p_model_tokenizer(session->model)),
+                          .settled =
+                              settled_tokens(generation, ds4p_model_tokenizer(session->model)),
                           .fresh = generation->fresh};
     progress_begin(&session->progress, "Reading prompt", PROGRESS_TOKENS, 0);
     ds4p_status status = ds4p_engine_read_prompt(session->engine, &prompt,
@@ -94,17 +100,18 @@ static bool next_token(struct generation *generation, struct session *session) {
     ds4p_engine *engine = session->engine;
     ds4p_error *error = &generation->error;
     ds4p_token token;
-    if (ds4p_reply_sample(generation->reply, generation->sampler, ds4p_engine_logits(engine), &token,
-                          error) != DS4P_OK ||
+    if (ds4p_reply_sample(generation->reply, generation->sampler, ds4p_engine_logits(engine),
+                          &token, error) != DS4P_OK ||
         ds4p_reply_add(generation->reply, token, error) != DS4P_OK)
         return end_with(generation, ENDING_ERROR);
     generation->generated_tokens++;
-    if (!generation->ignore_eos && ds4p_token_ends_reply(ds4p_model_tokenizer(session->model), token))
+    if (!generation->ignore_eos &&
+        ds4p_token_ends_reply(ds4p_model_tokenizer(session->model), token))
         return end_with(generation, ENDING_REPLY);
     if (generation->is_stopped) return end_with(generation, ENDING_STOPPED);
     if ((int64_t)generation->generated_tokens == generation->limit)
         return end_with(generation, ENDING_LIMIT);
-    if (ds4p_engine_position(engine) >= ds4p_engine_plan(engine)->context)
+    if (ds4p_engine_position(engine) >= ds4p_engine_describe(engine)->context)
         return end_with(generation, ENDING_CONTEXT);
     if (interrupt_signal() || session->is_cancelled) return end_with(generation, ENDING_CANCELLED);
     generation->decoded_tokens++;
@@ -137,5 +144,6 @@ void generation_print(const struct generation *generation, const char *before, c
                  format_rate(ratio(read, generation->prompt_seconds)).text,
                  format_count(generation->reused_tokens).text,
                  format_count(generation->generated_tokens).text,
-                 format_rate(ratio(generation->decoded_tokens, generation->reply_seconds)).text, after);
+                 format_rate(ratio(generation->decoded_tokens, generation->reply_seconds)).text,
+                 after);
 }

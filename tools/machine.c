@@ -33,7 +33,8 @@ json_t *describe_ceilings(const ds4p_ceilings *ceilings) {
     return described;
 }
 
-json_t *machine_measure(const ds4p_model *model, ds4p_device *device, const ds4p_plan *plan) {
+json_t *machine_measure(const ds4p_model *model, ds4p_device *device,
+                        const ds4p_engine_plan *plan) {
     const ds4p_model_info *info = ds4p_model_describe(model);
     bool reads_disk = !plan || plan->vram_slots + plan->ram_slots < info->layers * info->experts;
     ds4p_ceiling_options options = {.size = sizeof options,

@@ -21,7 +21,7 @@ struct prompt {
 };
 
 static inline bool prompt_has_chat_settings(const struct prompt_settings *settings) {
-    return settings->system || settings->think != DS4P_AUTO;
+    return settings->system || settings->think != DS4P_SWITCH_AUTO;
 }
 
 /* Fills in the text, from whichever of -p and -f was given. */

@@ -80,7 +80,7 @@ static void print_tier(const char *tier, uint32_t slots, uint64_t bytes, uint64_
 static void print_plan(const struct session *session) {
     const ds4p_model_info *model = ds4p_model_describe(session->model);
     const ds4p_device_info *device = ds4p_device_describe(session->device);
-    const ds4p_plan *plan = &session->plan;
+    const ds4p_engine_plan *plan = &session->plan;
     uint64_t experts = (uint64_t)model->layers * model->experts;
 
     console_note("Model    %s (%s, %s)", model->name, model->architecture,
@@ -156,7 +156,7 @@ void session_set_options(struct session *session, uint32_t context) {
         .on_fallback = on_fallback,
         .user = session,
     };
-    session->plan = (ds4p_plan){.size = sizeof session->plan};
+    session->plan = (ds4p_engine_plan){.size = sizeof session->plan};
 }
 
 enum outcome session_plan(struct session *session, uint32_t context) {
@@ -194,7 +194,7 @@ enum outcome session_load(struct session *session) {
     if (status == DS4P_OK && session->settings->trace_out)
         status = ds4p_engine_start_trace(session->engine, session->settings->trace_out, &error);
     if (status == DS4P_OK && session->settings->wait_fill)
-        status = ds4p_engine_wait_filled(session->engine, &error);
+        status = ds4p_engine_wait_fill(session->engine, &error);
     progress_end(&session->progress);
     return outcome_of(status, &error);
 }

@@ -35,14 +35,14 @@ struct session {
     ds4p_device *device;
     ds4p_engine *engine;
     ds4p_engine_options options;
-    ds4p_plan plan;
+    ds4p_engine_plan plan;
     struct hot_list hot_list;
     bool is_benchmark;        /* a hot list is then read only if it is named, and never changed */
     char *machine;            /* JSON text, which the engine's reporting thread reads */
     struct progress progress; /* the engine's work shows in it while a task is begun */
     ds4p_stage stage;
     uint64_t tokens_before, tokens_in_task; /* if the task is more than one evaluation */
-    atomic_bool is_cancelled; /* any thread may set it, to stop the engine's work */
+    atomic_bool is_cancelled;               /* any thread may set it, to stop the engine's work */
 };
 
 /* Checks that the files to be written can be, and are not one another, `input` or `output`. Either

@@ -29,9 +29,9 @@ enum {
 ds4p_status ds4p_tokenize(const ds4p_tokenizer *tokenizer, const char *text, size_t length,
                           uint32_t flags, ds4p_token **tokens, size_t *count, ds4p_error *error);
 
-uint32_t ds4p_token_count(const ds4p_tokenizer *tokenizer);
+uint32_t ds4p_vocabulary_size(const ds4p_tokenizer *tokenizer);
 /* The bytes that a token stands for, which may be part of a character; a control token's spelling.
- * NULL for an id outside the vocabulary. */
+ * Only `length` tells where they end. NULL for an id outside the vocabulary. */
 const char *ds4p_token_text(const ds4p_tokenizer *tokenizer, ds4p_token token, size_t *length);
 /* Whether it marks structure, and is no part of a reply as shown. <think> and </think> are shown.
  */
@@ -45,7 +45,11 @@ typedef enum ds4p_role {
     DS4P_ROLE_TOOL = 3, /* a call's result; several follow the order of their calls */
 } ds4p_role;
 
-typedef enum ds4p_switch { DS4P_AUTO = 0, DS4P_ON = 1, DS4P_OFF = 2 } ds4p_switch;
+typedef enum ds4p_switch {
+    DS4P_SWITCH_AUTO = 0,
+    DS4P_SWITCH_ON = 1,
+    DS4P_SWITCH_OFF = 2
+} ds4p_switch;
 
 typedef struct ds4p_tool {
     size_t size; /* also the stride of an array of tools */
@@ -79,9 +83,9 @@ typedef enum ds4p_effort {
 } ds4p_effort;
 
 typedef enum ds4p_tool_choice {
-    DS4P_TOOLS_AUTO = 0,
-    DS4P_TOOLS_NONE = 1,
-    DS4P_TOOLS_REQUIRED = 2,
+    DS4P_TOOL_CHOICE_AUTO = 0,
+    DS4P_TOOL_CHOICE_NONE = 1,
+    DS4P_TOOL_CHOICE_REQUIRED = 2,
 } ds4p_tool_choice;
 
 typedef struct ds4p_chat {
@@ -110,7 +114,7 @@ uint32_t ds4p_chat_abilities(const ds4p_tokenizer *tokenizer);
  * message stay text. */
 ds4p_status ds4p_chat_tokenize(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat,
                                ds4p_token **tokens, size_t *count, ds4p_error *error);
-/* The same prompt as text, for reading. */
+/* The same prompt as text, for the caller to free. */
 ds4p_status ds4p_chat_render(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat, char **text,
                              ds4p_error *error);
 
@@ -136,17 +140,20 @@ ds4p_status ds4p_model_open(const char *path, ds4p_model **model, ds4p_error *er
 /* The same, but the files may end anywhere after their headers. That is enough to make a plan. */
 ds4p_status ds4p_model_open_header(const char *path, ds4p_model **model, ds4p_error *error);
 const ds4p_model_info *ds4p_model_describe(const ds4p_model *model);
+/* It is the model's to close. */
 const ds4p_tokenizer *ds4p_model_tokenizer(const ds4p_model *model);
 void ds4p_model_close(ds4p_model *model);
 
-/* ds4p_measure_ceilings(), and the CPU's speed on experts of this model's shape and types. */
+/* ds4p_device_measure_ceilings(), and the CPU's speed on experts of this model's shape and types.
+ */
 ds4p_status ds4p_model_measure_ceilings(const ds4p_model *model, ds4p_device *device,
                                         const ds4p_ceiling_options *options,
                                         ds4p_ceilings *ceilings, ds4p_error *error);
 
 /* ---- Engines ---- */
 
-/* A model loaded on a device, with one sequence of tokens. */
+/* A model loaded on a device, with one sequence of tokens. Its callbacks must not call it, except
+ * for what any thread may. */
 typedef struct ds4p_engine ds4p_engine;
 
 typedef enum ds4p_stage {
@@ -168,7 +175,7 @@ typedef struct ds4p_engine_options {
     uint32_t vram_slots, ram_slots; /* the same, in experts */
     uint32_t context;               /* tokens in the sequence */
     uint32_t batch;                 /* prompt tokens evaluated together */
-    const char *policy;
+    const char *policy;             /* as in ds4p_pager_options */
     ds4p_prefetch prefetch;
     ds4p_switch cpu_experts; /* whether the CPU computes misses; on: all of them */
     ds4p_io io;
@@ -184,7 +191,7 @@ typedef struct ds4p_engine_options {
 } ds4p_engine_options;
 
 /* Where the memory goes, in bytes. */
-typedef struct ds4p_plan {
+typedef struct ds4p_engine_plan {
     size_t size;
     uint32_t context, batch;
     uint64_t vram_budget;
@@ -193,11 +200,11 @@ typedef struct ds4p_plan {
     uint64_t ram_budget, ram_slot_bytes;
     uint32_t vram_slots, ram_slots;
     uint64_t borrowed_bytes; /* of vram_slot_bytes, the most that a prompt uses as scratch */
-} ds4p_plan;
+} ds4p_engine_plan;
 
 /* The plan that ds4p_engine_open() would follow now; allocates nothing on the device. */
 ds4p_status ds4p_engine_make_plan(const ds4p_model *model, const ds4p_device *device,
-                                  const ds4p_engine_options *options, ds4p_plan *plan,
+                                  const ds4p_engine_options *options, ds4p_engine_plan *plan,
                                   ds4p_error *error);
 
 /* A machine with a discrete card, which need not exist. */
@@ -209,21 +216,22 @@ typedef struct ds4p_machine {
 
 /* The plan that ds4p_engine_open() would follow there. */
 ds4p_status ds4p_engine_make_plan_for(const ds4p_model *model, const ds4p_machine *machine,
-                                      const ds4p_engine_options *options, ds4p_plan *plan,
+                                      const ds4p_engine_options *options, ds4p_engine_plan *plan,
                                       ds4p_error *error);
 
 /* The `model` and `plan` of a report (docs/stats.md) as JSON, for the caller to free. */
-ds4p_status ds4p_plan_report(const ds4p_model *model, const ds4p_plan *plan, char **json,
-                             ds4p_error *error);
+ds4p_status ds4p_engine_plan_report(const ds4p_model *model, const ds4p_engine_plan *plan,
+                                    char **json, ds4p_error *error);
 
 /* Loads everything but the experts, which go on loading in the background. The model and the
  * device must outlive the engine. */
 ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
                              const ds4p_engine_options *options, ds4p_engine **engine,
                              ds4p_error *error);
-const ds4p_plan *ds4p_engine_plan(const ds4p_engine *engine);
+/* The plan that it followed. */
+const ds4p_engine_plan *ds4p_engine_describe(const ds4p_engine *engine);
 /* Waits until the tiers are as full as they will get. Evaluating does not need this. */
-ds4p_status ds4p_engine_wait_filled(ds4p_engine *engine, ds4p_error *error);
+ds4p_status ds4p_engine_wait_fill(ds4p_engine *engine, ds4p_error *error);
 void ds4p_engine_close(ds4p_engine *engine);
 
 /* The options that can change between evaluations. */
@@ -335,25 +343,25 @@ void ds4p_sampler_close(ds4p_sampler *sampler);
  * ds4p_reply_sample(), ds4p_reply_add(), ds4p_engine_eval(). Then ds4p_reply_end(). */
 typedef struct ds4p_reply ds4p_reply;
 
-typedef enum ds4p_part_kind {
-    DS4P_PART_TEXT = 0,
-    DS4P_PART_REASONING = 1,
-    DS4P_PART_CALL = 2, /* whole, and only at the end; a malformed call is text */
-} ds4p_part_kind;
+typedef enum ds4p_reply_part_kind {
+    DS4P_REPLY_TEXT = 0,
+    DS4P_REPLY_REASONING = 1,
+    DS4P_REPLY_CALL = 2, /* whole, and only at the end; a malformed call is text */
+} ds4p_reply_part_kind;
 
-typedef struct ds4p_part {
-    ds4p_part_kind kind;
+typedef struct ds4p_reply_part {
+    ds4p_reply_part_kind kind;
     const char *text; /* valid UTF-8, with no NUL after it; a call's arguments as a JSON object */
     size_t length;
     const char *name; /* of a call's tool */
-} ds4p_part;
+} ds4p_reply_part;
 
-typedef void ds4p_part_callback(void *user, const ds4p_part *part);
+typedef void ds4p_reply_callback(void *user, const ds4p_reply_part *part);
 
 /* `chat` is NULL for plain text. A schema with a keyword that would not be enforced is
  * DS4P_UNSUPPORTED. The tokenizer must outlive the reply. */
 ds4p_status ds4p_reply_open(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat,
-                            ds4p_part_callback *on_part, void *user, ds4p_reply **reply,
+                            ds4p_reply_callback *on_part, void *user, ds4p_reply **reply,
                             ds4p_error *error);
 /* As ds4p_sample(), within the chat's schema, choice of tools and thinking budget. */
 ds4p_status ds4p_reply_sample(ds4p_reply *reply, ds4p_sampler *sampler, const float *logits,

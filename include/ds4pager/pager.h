@@ -7,14 +7,29 @@
  *         launch kernels on `stream` that read ready[0..count);
  *     ds4p_lease_release(lease, stream, &error);
  *
- * Conventions, here and in engine.h:
- *  - A struct that starts with `size` may grow. Zero it, set `size` to its sizeof, and fill what
- *    you need: zero is every field's default.
+ * Conventions, here and in engine.h.
+ *
+ * Growth
+ *  - A struct that starts with `size` may grow, and that includes those that a function fills in.
+ *    Zero it, set `size` to its sizeof, and name the fields that you need: zero is every field's
+ *    default. NULL options are all defaults.
  *  - A struct that the library hands out by pointer may grow too; never copy or allocate one.
+ *  - Any other struct is fixed. Enums and JSON objects may gain members.
+ * Ownership
+ *  - Functions keep no pointer that they are given, except handles, callbacks with their `user`,
+ *    and the caller's own VRAM.
+ *  - What is "for the caller to free" goes to ds4p_free(). Any other pointer lasts as long as the
+ *    handle that it came from, and one given to a callback until that returns.
+ *  - Close handles in the reverse order of opening. Closing NULL does nothing.
+ * Errors
  *  - Functions return a status and, on failure, fill `error` unless it is NULL. They never print
- *    or exit. They keep no pointer that they are given, except handles and callbacks.
- *  - One thread at a time uses a handle, unless a function says otherwise.
- *  - Closing NULL does nothing. */
+ *    or exit. A failure to open leaves nothing to close.
+ *  - No other pointer may be NULL, unless it is said to.
+ * Threads
+ *  - One thread at a time uses a handle, unless a function says otherwise. A lease counts as its
+ *    pager. Nothing else may be using a handle that is being closed.
+ *  - A call may make its device the calling thread's current HIP or CUDA device.
+ *  - Handles have threads of their own, so a forked child may neither use nor close them. */
 #ifndef DS4PAGER_PAGER_H
 #define DS4PAGER_PAGER_H
 
@@ -33,15 +48,15 @@ extern "C" {
 
 typedef enum ds4p_status {
     DS4P_OK = 0,
-    DS4P_INVALID = 1,     /* an argument or option makes no sense */
-    DS4P_BAD_FILE = 2,    /* a file is missing, truncated or malformed */
-    DS4P_UNSUPPORTED = 3, /* a sound file needs something that is not built in */
-    DS4P_NO_MEMORY = 4,   /* a budget is too small, or an allocation failed */
-    DS4P_IO = 5,
-    DS4P_DEVICE = 6,
-    DS4P_CANCELLED = 7,
-    DS4P_FALLBACK = 8, /* `strict` forbade a fallback */
-    DS4P_CONTEXT_FULL = 9,
+    DS4P_INVALID = 1,      /* an argument or option makes no sense */
+    DS4P_BAD_FILE = 2,     /* a file is missing, truncated or malformed */
+    DS4P_UNSUPPORTED = 3,  /* a sound file needs something that is not built in */
+    DS4P_NO_MEMORY = 4,    /* a budget is too small, or an allocation failed */
+    DS4P_IO = 5,           /* a read or a write failed */
+    DS4P_DEVICE = 6,       /* the device is absent, or failed */
+    DS4P_CANCELLED = 7,    /* a callback asked to stop */
+    DS4P_FALLBACK = 8,     /* `strict` forbade a fallback */
+    DS4P_CONTEXT_FULL = 9, /* the sequence has no room for the tokens */
 } ds4p_status;
 
 typedef struct ds4p_error {
@@ -49,6 +64,7 @@ typedef struct ds4p_error {
     char message[1020]; /* the cause and the way out, without a final newline */
 } ds4p_error;
 
+/* Such as "0.1.0". */
 const char *ds4p_version(void);
 
 /* Frees what a function says is the caller's to free. */
@@ -56,6 +72,7 @@ void ds4p_free(void *memory);
 
 /* ---- Devices ---- */
 
+/* Several pagers may share one, from different threads. */
 typedef struct ds4p_device ds4p_device;
 
 typedef struct ds4p_device_options {
@@ -102,12 +119,12 @@ typedef struct ds4p_ceiling_options {
 } ds4p_ceiling_options;
 
 /* Takes some tenths of a second, and wants the machine otherwise idle. */
-ds4p_status ds4p_measure_ceilings(ds4p_device *device, const ds4p_ceiling_options *options,
-                                  ds4p_ceilings *ceilings, ds4p_error *error);
+ds4p_status ds4p_device_measure_ceilings(ds4p_device *device, const ds4p_ceiling_options *options,
+                                         ds4p_ceilings *ceilings, ds4p_error *error);
 
 /* Describes the system, its cards and their drivers as JSON (docs/doctor.md), with advice, for the
  * caller to free. */
-ds4p_status ds4p_examine_machine(char **json, ds4p_error *error);
+ds4p_status ds4p_system_examine(char **json, ds4p_error *error);
 
 /* ---- Setting up a pager ---- */
 
@@ -119,7 +136,8 @@ typedef struct ds4p_range {
     uint64_t offset, bytes;
 } ds4p_range;
 
-/* Where the experts are. Ranges may overlap; their experts stay distinct. */
+/* Where the experts are. Ranges may overlap; their experts stay distinct. The files must not change
+ * while a pager has them open. */
 typedef struct ds4p_layout {
     size_t size;
     const char *const *paths; /* opened read-only */
@@ -180,7 +198,8 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
                             const ds4p_pager_options *options, ds4p_pager **pager,
                             ds4p_error *error);
 
-/* Waits for reads and copies in flight. Release every lease first. */
+/* Waits for reads and copies in flight, and for the work that leases were released after. Release
+ * every lease first. */
 void ds4p_pager_close(ds4p_pager *pager);
 
 /* An array in VRAM with a row for each slot, for kernels that index weights by slot number. A row
@@ -198,7 +217,7 @@ ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t in
                             ds4p_bank *bank, ds4p_error *error);
 
 /* Starts to fill free slots from disk in the background, giving way to demand. It evicts nothing.
- */
+ * ds4p_pager_wait_fill() tells of any failure. */
 void ds4p_pager_start_fill(ds4p_pager *pager);
 
 /* Waits up to `seconds` for that fill, and tells how far it is. It is over when done == total. */
@@ -235,10 +254,11 @@ typedef struct ds4p_expert {
 
 typedef struct ds4p_lease ds4p_lease;
 
-/* A hipStream_t or cudaStream_t. NULL is the default stream, and on the CPU the calling thread. */
+/* A hipStream_t or cudaStream_t of the pager's device, which is not capturing a graph. NULL is the
+ * default stream. On the CPU it must be NULL, and the work is the calling thread's own. */
 typedef void *ds4p_stream;
 
-/* The fastest tier that holds an expert now. */
+/* The fastest tier that holds an expert now. Only a lease keeps it there. */
 ds4p_tier ds4p_pager_locate(ds4p_pager *pager, uint32_t layer, uint32_t id);
 
 /* How many of a layer's experts can be on lease at once; at least top_k. It falls while RAM is
@@ -246,14 +266,16 @@ ds4p_tier ds4p_pager_locate(ds4p_pager *pager, uint32_t layer, uint32_t id);
 uint32_t ds4p_pager_lease_limit(const ds4p_pager *pager, uint32_t layer);
 
 /* Starts to bring the experts in, and returns without waiting for them. They cannot be evicted
- * until the lease is released. Several leases may be open. */
+ * until the lease is released. Several leases may be open, within ds4p_pager_lease_limit(); beyond
+ * it this fails with DS4P_INVALID rather than wait. */
 ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, ds4p_lease **lease,
                                ds4p_error *error);
 
 /* Hands out the next group of experts: first those that need no waiting, then those being copied,
  * then those read from disk as they arrive. Work queued on `stream` afterwards may read them. It
  * blocks only while all that remain are on disk. `count` is 0 once all have been handed out.
- * `experts` belongs to the lease, and lasts until its next call. */
+ * `experts` belongs to the lease, and lasts until its next call; their slots and addresses last
+ * until it is released. After a failure, release the lease; another acquire tries afresh. */
 ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
                             const ds4p_expert *const **experts, uint32_t *count, ds4p_error *error);
 
@@ -261,7 +283,8 @@ ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
 bool ds4p_lease_would_block(ds4p_lease *lease);
 
 /* Ends the lease, even on failure and even if experts were not handed out. Its VRAM slots can be
- * reused once the work now queued on `stream` is done; its RAM slots at once. */
+ * reused once the work now queued on `stream` is done, so that must follow all that reads them; its
+ * RAM slots at once. NULL does nothing. */
 ds4p_status ds4p_lease_release(ds4p_lease *lease, ds4p_stream stream, ds4p_error *error);
 
 /* Says that this request will be made soon. The pager fetches its experts if demand leaves room:
@@ -274,8 +297,10 @@ ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p
 ds4p_status ds4p_pager_report(ds4p_pager *pager, char **json, ds4p_error *error);
 
 /* Returns a JSON object from malloc(), whose keys join the report's; or NULL. It is called from any
- * thread until the pager is closed, and must not call the pager. */
+ * thread, one at a time, until it is replaced or the pager is closed, and must not call the pager.
+ */
 typedef char *ds4p_report_extension(void *user);
+/* Replaces any earlier extension; NULL removes it. */
 void ds4p_pager_extend_report(ds4p_pager *pager, ds4p_report_extension *extension, void *user);
 
 /* Every pager publishes its report twice a second in shared memory, where `ds4-pager stats` finds
@@ -283,7 +308,7 @@ void ds4p_pager_extend_report(ds4p_pager *pager, ds4p_report_extension *extensio
  */
 ds4p_status ds4p_live_reports(char **json, ds4p_error *error);
 
-/* How often decoding has used each expert, as [layers][experts]. Any thread may call it. */
+/* Writes how often decoding has used each expert, as [layers][experts]. Any thread may call it. */
 void ds4p_pager_count_uses(ds4p_pager *pager, uint64_t *uses);
 
 /* ---- Recorded routing ---- */
@@ -305,7 +330,7 @@ ds4p_status ds4p_trace_open(const char *const *paths, size_t count, ds4p_trace *
 const ds4p_trace_info *ds4p_trace_describe(const ds4p_trace *trace);
 void ds4p_trace_close(ds4p_trace *trace);
 
-typedef struct ds4p_simulation {
+typedef struct ds4p_simulation_options {
     size_t size;
     uint32_t vram_slots; /* by default, as many as the recorded run had */
     uint32_t ram_slots;  /* the same; or all, if the trace does not say */
@@ -314,12 +339,12 @@ typedef struct ds4p_simulation {
     /* Tiers as large as the recorded run's start, and fill, as its did, unless this is set. Others
      * always start empty. */
     bool cold;
-} ds4p_simulation;
+} ds4p_simulation_options;
 
 /* Replays a trace through a pager's own residency and policy code, and gives the counters as JSON
  * (docs/pager.md), for the caller to free. It needs no device or model. */
-ds4p_status ds4p_simulate(const ds4p_trace *trace, const ds4p_simulation *options, char **json,
-                          ds4p_error *error);
+ds4p_status ds4p_simulate(const ds4p_trace *trace, const ds4p_simulation_options *options,
+                          char **json, ds4p_error *error);
 
 #ifdef __cplusplus
 }

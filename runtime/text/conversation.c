@@ -35,18 +35,18 @@ static ds4p_status check_format(const ds4p_tokenizer *tokenizer, ds4p_error *err
 static ds4p_status choose_thinking(const struct chat_format *format,
                                    struct conversation *conversation, ds4p_error *error) {
     ds4p_switch think = conversation->chat.think;
-    if ((unsigned)think > DS4P_OFF)
+    if ((unsigned)think > DS4P_SWITCH_OFF)
         return fail(error, DS4P_INVALID, "`think` is %d. Set it to a ds4p_switch.", (int)think);
     if ((unsigned)conversation->chat.effort > DS4P_EFFORT_MAX)
         return fail(error, DS4P_INVALID, "`effort` is not a ds4p_effort.");
-    if (think == DS4P_ON && format->thinking == THINKS_NEVER)
+    if (think == DS4P_SWITCH_ON && format->thinking == THINKS_NEVER)
         return fail(error, DS4P_INVALID,
                     "this model's chat format, %s, has no thinking mode. Leave out --think.",
                     format->name);
-    if (think == DS4P_OFF && format->thinking == THINKS_ALWAYS)
+    if (think == DS4P_SWITCH_OFF && format->thinking == THINKS_ALWAYS)
         return fail(error, DS4P_INVALID,
                     "this model always thinks. Leave out --think, or use its Instruct variant.");
-    conversation->thinks = think != DS4P_OFF && format->thinking != THINKS_NEVER;
+    conversation->thinks = think != DS4P_SWITCH_OFF && format->thinking != THINKS_NEVER;
     return DS4P_OK;
 }
 
@@ -152,9 +152,9 @@ static ds4p_status check_tool_use(const struct chat_format *format,
                     "this model's chat format, %s, has no `tools`. Leave out tools, their calls "
                     "and their results, or use another model.",
                     format->name);
-    if ((unsigned)chat->tool_choice > DS4P_TOOLS_REQUIRED)
+    if ((unsigned)chat->tool_choice > DS4P_TOOL_CHOICE_REQUIRED)
         return fail(error, DS4P_INVALID, "`tool_choice` is not a ds4p_tool_choice.");
-    if (chat->tool_choice == DS4P_TOOLS_REQUIRED && !conversation->tools)
+    if (chat->tool_choice == DS4P_TOOL_CHOICE_REQUIRED && !conversation->tools)
         return fail(error, DS4P_INVALID, "`tool_choice` requires a call, but there are no tools.");
     if (chat->tool_name && !find_tool(conversation->tools, chat->tool_name))
         return fail(error, DS4P_INVALID, "`tool_choice` names %s, which is not among the tools.",
@@ -169,8 +169,8 @@ static ds4p_status take_reply_start(const struct chat_format *format,
     if (conversation->count < 2 || last->role != DS4P_ROLE_ASSISTANT || last->calls)
         return fail(error, DS4P_INVALID,
                     "only an assistant's text, after another message, can be continued.");
-    if (format->thinking == THINKS_ALWAYS || conversation->chat.think == DS4P_ON ||
-        conversation->schema || conversation->chat.tool_choice == DS4P_TOOLS_REQUIRED)
+    if (format->thinking == THINKS_ALWAYS || conversation->chat.think == DS4P_SWITCH_ON ||
+        conversation->schema || conversation->chat.tool_choice == DS4P_TOOL_CHOICE_REQUIRED)
         return fail(error, DS4P_INVALID,
                     "a reply cannot be continued with thinking, a schema or a required call. End "
                     "the messages with the user's.");

@@ -26,7 +26,7 @@ static ds4p_status follow(ds4p_reply *reply, const struct conversation *conversa
                           ds4p_error *error) {
     const struct chat_format *format = reply->parser.format = reply->tokenizer->chat_format;
     const ds4p_chat *chat = &conversation->chat;
-    if (chat->tool_choice != DS4P_TOOLS_NONE)
+    if (chat->tool_choice != DS4P_TOOL_CHOICE_NONE)
         reply->parser.tools = json_incref(conversation->tools);
     reply_parser_start(&reply->parser, conversation->thinks);
 
@@ -56,7 +56,7 @@ static ds4p_status start_reply(ds4p_reply *reply, const ds4p_chat *chat, ds4p_er
 }
 
 ds4p_status ds4p_reply_open(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat,
-                            ds4p_part_callback *on_part, void *user, ds4p_reply **reply,
+                            ds4p_reply_callback *on_part, void *user, ds4p_reply **reply,
                             ds4p_error *error) {
     if (!(*reply = calloc(1, sizeof **reply))) return fail_out_of_memory(error);
     (*reply)->tokenizer = tokenizer;
@@ -93,7 +93,7 @@ static struct token token_as_read(const ds4p_reply *reply, ds4p_token id) {
 
 static bool allows(void *user, ds4p_token id) {
     ds4p_reply *reply = user;
-    if ((uint32_t)id >= ds4p_token_count(reply->tokenizer)) return false;
+    if ((uint32_t)id >= ds4p_vocabulary_size(reply->tokenizer)) return false;
     struct token token = token_as_read(reply, id);
     return token.ends_reply
                ? matcher_may_end(&reply->matcher)
@@ -117,7 +117,7 @@ ds4p_status ds4p_reply_sample(ds4p_reply *reply, ds4p_sampler *sampler, const fl
 }
 
 ds4p_status ds4p_reply_add(ds4p_reply *reply, ds4p_token token, ds4p_error *error) {
-    if ((uint32_t)token >= ds4p_token_count(reply->tokenizer)) return DS4P_OK;
+    if ((uint32_t)token >= ds4p_vocabulary_size(reply->tokenizer)) return DS4P_OK;
     struct token read = token_as_read(reply, token);
     if (read.ends_reply) return DS4P_OK;
     if (reply->matcher.grammar &&

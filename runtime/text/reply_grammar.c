@@ -56,18 +56,18 @@ static node_id answer(struct builder *builder) {
     const struct call_syntax *syntax = builder->format->calls;
     struct grammar *grammar = builder->grammar;
     ds4p_tool_choice choice =
-        conversation->tools ? conversation->chat.tool_choice : DS4P_TOOLS_NONE;
-    node_id opened = choice == DS4P_TOOLS_NONE ? NEVER : opened_calls(builder), text = NEVER;
+        conversation->tools ? conversation->chat.tool_choice : DS4P_TOOL_CHOICE_NONE;
+    node_id opened = choice == DS4P_TOOL_CHOICE_NONE ? NEVER : opened_calls(builder), text = NEVER;
     node_id calls = opened == NEVER ? NEVER : grammar_markup(grammar, syntax->open, opened);
     if (builder->format->reply)
         calls = grammar_markup(grammar, builder->format->reply->calls_open, calls);
-    if (choice == DS4P_TOOLS_REQUIRED) return after_blank_lines(grammar, calls);
+    if (choice == DS4P_TOOL_CHOICE_REQUIRED) return after_blank_lines(grammar, calls);
 
     if (conversation->schema)
         text = schema_grammar(&builder->rules,
                               (struct schema_source){conversation->schema, "the reply", true},
                               RETURN, &builder->error);
-    else if (choice == DS4P_TOOLS_NONE && syntax->hallmark)
+    else if (choice == DS4P_TOOL_CHOICE_NONE && syntax->hallmark)
         text = grammar_until(grammar, syntax->hallmark, NEVER, RETURN);
     else
         text = grammar_until(grammar, syntax->open, opened, RETURN);
@@ -82,7 +82,7 @@ static bool is_constrained(const struct conversation *conversation) {
     for (size_t i = 0; i < json_array_size(conversation->strict); i++)
         if (json_is_true(json_array_get(conversation->strict, i))) return true;
     const ds4p_chat *chat = &conversation->chat;
-    return chat->tool_choice != DS4P_TOOLS_AUTO || chat->tool_name || chat->one_call;
+    return chat->tool_choice != DS4P_TOOL_CHOICE_AUTO || chat->tool_name || chat->one_call;
 }
 
 ds4p_status reply_grammar(const struct chat_format *format, const struct conversation *conversation,

@@ -36,16 +36,16 @@ static size_t without_last_spaces(const char *text, size_t length) {
     return length;
 }
 
-static void give(const struct reply_parser *parser, ds4p_part_kind kind, const char *text,
+static void give(const struct reply_parser *parser, ds4p_reply_part_kind kind, const char *text,
                  size_t length) {
-    if (length > 0) parser->on_part(parser->user, &(ds4p_part){kind, text, length, NULL});
+    if (length > 0) parser->on_part(parser->user, &(ds4p_reply_part){kind, text, length, NULL});
 }
 
 /* Gives out the first `length` pending bytes, and forgets `dropped` more. */
 static void release(struct reply_parser *parser, size_t length, size_t dropped) {
     if (length + dropped == 0) return;
     if (parser->zone != ZONE_HIDDEN)
-        give(parser, parser->zone == ZONE_REASONING ? DS4P_PART_REASONING : DS4P_PART_TEXT,
+        give(parser, parser->zone == ZONE_REASONING ? DS4P_REPLY_REASONING : DS4P_REPLY_TEXT,
              parser->pending.items, length);
     parser->pending.count -= length + dropped;
     memmove(parser->pending.items, parser->pending.items + length + dropped, parser->pending.count);
@@ -132,8 +132,8 @@ static void give_call(struct reply_parser *parser, const json_t *call) {
     parser->is_out_of_memory |= arguments.is_out_of_memory;
     if (!arguments.is_out_of_memory)
         parser->on_part(parser->user,
-                        &(ds4p_part){DS4P_PART_CALL, arguments.text.items, arguments.text.count,
-                                     member_text(call, "name")});
+                        &(ds4p_reply_part){DS4P_REPLY_CALL, arguments.text.items,
+                                           arguments.text.count, member_text(call, "name")});
     prompt_free(&arguments);
 }
 
@@ -149,13 +149,13 @@ static void give_calls(struct reply_parser *parser) {
             open++;
             continue;
         }
-        give(parser, DS4P_PART_TEXT, text, without_last_spaces(text, open - text));
+        give(parser, DS4P_REPLY_TEXT, text, without_last_spaces(text, open - text));
         for (size_t i = 0; i < json_array_size(calls); i++)
             give_call(parser, json_array_get(calls, i));
         json_decref(calls);
         open = text = end;
     }
-    if (text[strspn(text, WHITE_SPACE)]) give(parser, DS4P_PART_TEXT, text, strlen(text));
+    if (text[strspn(text, WHITE_SPACE)]) give(parser, DS4P_REPLY_TEXT, text, strlen(text));
     parser->pending.count = 0;
 }
 

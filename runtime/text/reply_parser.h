@@ -8,7 +8,7 @@ struct reply_parser {
     /* Set these, then call reply_parser_start(). */
     const struct chat_format *format; /* NULL for plain text */
     json_t *tools;                    /* those that may be called, or NULL */
-    ds4p_part_callback *on_part;
+    ds4p_reply_callback *on_part;
     void *user;
 
     struct marker markers[MOST_MARKERS + 1];

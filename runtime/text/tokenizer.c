@@ -121,7 +121,7 @@ ds4p_status ds4p_tokenize(const ds4p_tokenizer *tokenizer, const char *text, siz
                            count, error);
 }
 
-uint32_t ds4p_token_count(const ds4p_tokenizer *tokenizer) {
+uint32_t ds4p_vocabulary_size(const ds4p_tokenizer *tokenizer) {
     return tokenizer->vocabulary.count;
 }
 

@@ -18,7 +18,7 @@ int main(int argc, char **argv) {
     for (int i = 2; i < argc; i++) {
         ds4p_engine_options options = {.size = sizeof options,
                                        .context = strtoul(argv[i], NULL, 10)};
-        ds4p_plan plan = {.size = sizeof plan};
+        ds4p_engine_plan plan = {.size = sizeof plan};
         if (ds4p_engine_make_plan(model, device, &options, &plan, &error) == DS4P_OK)
             printf("%" PRIu64 "\n", plan.vram_bytes);
         else

@@ -42,13 +42,13 @@ static ds4p_tokenizer *open_tokenizer(const char *architecture, const char *temp
     return tokenizer;
 }
 
-static void check_part(void *user, const ds4p_part *part) {
+static void check_part(void *user, const ds4p_reply_part *part) {
     (void)user;
     json_t *value =
-        part->kind == DS4P_PART_CALL
+        part->kind == DS4P_REPLY_CALL
             ? json_loadb(part->text, part->length, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL)
             : json_stringn(part->text, part->length);
-    if (!value || (part->kind == DS4P_PART_CALL && !json_is_object(value))) abort();
+    if (!value || (part->kind == DS4P_REPLY_CALL && !json_is_object(value))) abort();
     json_decref(value);
 }
 
@@ -75,10 +75,11 @@ static void read_reply(const ds4p_tokenizer *tokenizer, uint8_t settings, const 
     ds4p_chat chat = {.size = sizeof chat,
                       .messages = &message,
                       .message_count = 1,
-                      .think = settings & NO_THINKING ? DS4P_OFF : DS4P_AUTO,
+                      .think = settings & NO_THINKING ? DS4P_SWITCH_OFF : DS4P_SWITCH_AUTO,
                       .tools = &tool,
                       .tool_count = 1,
-                      .tool_choice = settings & REQUIRED ? DS4P_TOOLS_REQUIRED : DS4P_TOOLS_AUTO,
+                      .tool_choice =
+                          settings & REQUIRED ? DS4P_TOOL_CHOICE_REQUIRED : DS4P_TOOL_CHOICE_AUTO,
                       .schema = settings & CONSTRAINS_TEXT ? schema : NULL};
     char *prompt;
     if (ds4p_chat_render(tokenizer, &chat, &prompt, NULL) == DS4P_OK) ds4p_free(prompt);

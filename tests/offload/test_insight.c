@@ -94,9 +94,11 @@ static void ceilings_are_measured_within_the_memory_allowed(void **state) {
     struct device_usage before, after;
     assert_null(rig->backend->usage(rig->device, &before));
     ds4p_ceiling_options options = {.size = sizeof options, .memory_bytes = 1 << 20};
+    assert_int_equal(ds4p_device_measure_ceilings(rig->handle, NULL, &(ds4p_ceilings){0}, NULL),
+                     DS4P_INVALID);
     ds4p_ceilings ceilings = {.size = sizeof ceilings};
     ds4p_error error;
-    assert_ok(ds4p_measure_ceilings(rig->handle, &options, &ceilings, &error));
+    assert_ok(ds4p_device_measure_ceilings(rig->handle, &options, &ceilings, &error));
     assert_true(ceilings.vram_bytes_per_s > 0 && ceilings.copy_bytes_per_s > 0);
     assert_true(ceilings.ram_bytes_per_s > 0 && ceilings.read_bytes_per_s == 0);
     assert_null(rig->backend->usage(rig->device, &after));
@@ -104,7 +106,7 @@ static void ceilings_are_measured_within_the_memory_allowed(void **state) {
     assert_true(after.peak_allocated_bytes <= before.peak_allocated_bytes + options.memory_bytes);
 
     options.path = "no such file";
-    assert_int_equal(ds4p_measure_ceilings(rig->handle, &options, &ceilings, &error),
+    assert_int_equal(ds4p_device_measure_ceilings(rig->handle, &options, &ceilings, &error),
                      DS4P_BAD_FILE);
     assert_mentions(error.message, options.path);
 }

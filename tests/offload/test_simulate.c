@@ -18,7 +18,8 @@ static ds4p_trace *open_trace(const char *path) {
     return trace;
 }
 
-static double simulated(const ds4p_trace *trace, ds4p_simulation options, const char *path) {
+static double simulated(const ds4p_trace *trace, ds4p_simulation_options options,
+                        const char *path) {
     options.size = sizeof options;
     char *json;
     ds4p_error error;
@@ -29,7 +30,7 @@ static double simulated(const ds4p_trace *trace, ds4p_simulation options, const 
 }
 
 static double misses(const ds4p_trace *trace, uint32_t slots, const char *policy) {
-    return USES - simulated(trace, (ds4p_simulation){.vram_slots = slots, .policy = policy},
+    return USES - simulated(trace, (ds4p_simulation_options){.vram_slots = slots, .policy = policy},
                             "decode.vram_hits");
 }
 
@@ -162,7 +163,7 @@ static void admission_saves_copies_and_still_beats_lru(void **state) {
     (void)state;
     generate(2, 100);
     ds4p_trace *trace = trace_of_routing();
-    ds4p_simulation options = {.vram_slots = 96, .cpu_experts = true};
+    ds4p_simulation_options options = {.vram_slots = 96, .cpu_experts = true};
     double lru = misses(trace, 96, "lru");
     assert_true(simulated(trace, options, "decode.copies") < 0.8 * misses(trace, 96, "auto"));
     assert_true(USES - simulated(trace, options, "decode.vram_hits") < lru);
@@ -175,7 +176,7 @@ static void the_default_reads_the_disk_less_than_lru(void **state) {
     (void)state;
     generate(4, TOKENS);
     ds4p_trace *trace = trace_of_routing();
-    ds4p_simulation ours = {.vram_slots = 41, .ram_slots = 105}, lru = ours;
+    ds4p_simulation_options ours = {.vram_slots = 41, .ram_slots = 105}, lru = ours;
     lru.policy = "lru";
     assert_true(simulated(trace, ours, "decode.disk_reads") <
                 0.9 * simulated(trace, lru, "decode.disk_reads"));
@@ -213,7 +214,8 @@ static ds4p_trace *record(struct rig *rig, ds4p_pager_options options, bool with
     return trace;
 }
 
-static void assert_replay_matches(struct rig *rig, ds4p_trace *trace, ds4p_simulation options) {
+static void assert_replay_matches(struct rig *rig, ds4p_trace *trace,
+                                  ds4p_simulation_options options) {
     const char *const paths[] = {"decode.uses",       "decode.vram_hits",   "decode.ram_hits",
                                  "decode.disk_reads", "layers.1.vram_hits", "settings.ram_slots"};
     for (size_t i = 0; i < COUNT_OF(paths); i++)
@@ -229,8 +231,8 @@ static void a_replay_has_the_runs_hits_whenever_the_fill_came(void **state) {
         setenv("DS4P_JITTER", i % 2 ? "3" : "", true);
         ds4p_trace *trace =
             record(rig, SLOTS(budgets[i / 2][0], budgets[i / 2][1], .policy = "lru"), true);
-        assert_int_equal(simulated(trace, (ds4p_simulation){0}, "prefill.tokens"), 2);
-        assert_replay_matches(rig, trace, (ds4p_simulation){.policy = "lru"});
+        assert_int_equal(simulated(trace, (ds4p_simulation_options){0}, "prefill.tokens"), 2);
+        assert_replay_matches(rig, trace, (ds4p_simulation_options){.policy = "lru"});
     }
     unsetenv("DS4P_JITTER");
     rig_destroy(rig);
@@ -244,7 +246,7 @@ static void experts_of_several_sizes_hit_as_predicted_from_cold(void **state) {
         ds4p_pager_options options = {
             .vram_bytes = 700 << 10, .ram_slots = 30, .policy = policies[i]};
         ds4p_trace *trace = record(rig, options, false);
-        ds4p_simulation cold = {.policy = policies[i], .cold = true};
+        ds4p_simulation_options cold = {.policy = policies[i], .cold = true};
         assert_in_range(rig_number(rig, "decode.vram_hits"), 24, 24 * 6 * 2);
         assert_reported(rig, "bytes_read", simulated(trace, cold, "bytes_read"));
         assert_replay_matches(rig, trace, cold);
@@ -260,7 +262,7 @@ static void a_token_may_name_an_expert_twice(void **state) {
     assert_ok(pager_start_trace(rig->pager, path, "", &error));
     for (uint32_t step = 0; step < 8; step++) rig_use(rig, REQUEST(step % 4, 7, step % 3));
     assert_ok(pager_end_trace(rig->pager, &error));
-    assert_replay_matches(rig, open_trace(path), (ds4p_simulation){.policy = "lru"});
+    assert_replay_matches(rig, open_trace(path), (ds4p_simulation_options){.policy = "lru"});
     assert_int_equal(pager_start_trace(rig->pager, "/dev/full", "", &error), DS4P_IO);
     assert_mentions(error.message, "No space left");
     free(path);

@@ -47,7 +47,7 @@ static double decode_in_mode(ds4p_switch mode, struct cpu cpu) {
 }
 
 static double better_forced_mode(struct cpu cpu) {
-    return fmin(decode_in_mode(DS4P_ON, cpu), decode_in_mode(DS4P_OFF, cpu));
+    return fmin(decode_in_mode(DS4P_SWITCH_ON, cpu), decode_in_mode(DS4P_SWITCH_OFF, cpu));
 }
 
 static void auto_is_never_far_behind_the_better_forced_mode(void **state) {
@@ -61,18 +61,18 @@ static void auto_is_never_far_behind_the_better_forced_mode(void **state) {
         {.seconds = 100e-6, .stall_seconds = 80e-3, .layers_between_stalls = 100}, /* on a quota */
     };
     for (size_t i = 0; i < sizeof cpus / sizeof *cpus; i++)
-        assert_true(decode_in_mode(DS4P_AUTO, cpus[i]) < 1.05 * better_forced_mode(cpus[i]));
+        assert_true(decode_in_mode(DS4P_SWITCH_AUTO, cpus[i]) < 1.05 * better_forced_mode(cpus[i]));
 }
 
 static void a_cpu_as_quick_as_the_bus_shares_the_work(void **state) {
     (void)state;
     struct cpu cpu = {.seconds = COPY_SECONDS};
-    assert_true(decode_in_mode(DS4P_AUTO, cpu) < 0.85 * better_forced_mode(cpu));
+    assert_true(decode_in_mode(DS4P_SWITCH_AUTO, cpu) < 0.85 * better_forced_mode(cpu));
 }
 
 static void a_cpu_that_is_free_again_is_used_again(void **state) {
     (void)state;
-    struct machine machine = {.steering.mode = DS4P_AUTO};
+    struct machine machine = {.steering.mode = DS4P_SWITCH_AUTO};
     struct cpu busy = {.seconds = 2e-3}, idle = {.seconds = 40e-6};
     decode(&machine, busy, LAYERS);
     assert_int_equal(steering_cpu_share(&machine.steering, 3, EXPERT_BYTES, IDLE_BUS), 0);
@@ -82,7 +82,7 @@ static void a_cpu_that_is_free_again_is_used_again(void **state) {
 
 static void a_queue_on_the_bus_sends_more_to_the_cpu(void **state) {
     (void)state;
-    struct steering steering = {.mode = DS4P_AUTO};
+    struct steering steering = {.mode = DS4P_SWITCH_AUTO};
     steering_observe(&steering, EXPERT_BYTES, 2 * COPY_SECONDS, 0);
     struct conditions queued = IDLE_BUS;
     queued.queued_copies = 4;

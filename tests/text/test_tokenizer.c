@@ -148,7 +148,7 @@ static void bos_is_added_only_if_asked_for_and_customary(void **state) {
 static void structure_is_hidden_but_think_tags_are_shown(void **state) {
     (void)state;
     ds4p_tokenizer *tokenizer = open_bpe("qwen2", 256);
-    assert_int_equal(ds4p_token_count(tokenizer), TOKENS);
+    assert_int_equal(ds4p_vocabulary_size(tokenizer), TOKENS);
     for (ds4p_token id = -1; id <= TOKENS; id++) {
         assert_int_equal(ds4p_token_is_control(tokenizer, id),
                          id == START || id == END || id == USER || id == PADDING);
@@ -231,7 +231,7 @@ static void a_file_without_a_vocabulary_opens_but_refuses_text(void **state) {
     builder_start(&file);
     put_text(&file, "tokenizer.ggml.model", "no_vocab");
     ds4p_tokenizer *tokenizer = open_saved();
-    assert_int_equal(ds4p_token_count(tokenizer), 0);
+    assert_int_equal(ds4p_vocabulary_size(tokenizer), 0);
     assert_null(ds4p_chat_format(tokenizer));
     assert_text_refused(tokenizer, "a", 0, "--tokens");
     ds4p_tokenizer_close(tokenizer);
@@ -281,7 +281,7 @@ static void messages_are_read_at_the_callers_stride_and_checked(void **state) {
     ds4p_free(text);
     memcpy(&grown[1].message.role, &(int){3}, sizeof(int));
     assert_chat_refused(tokenizer, &chat, "message 2 has the role 3");
-    chat.think = DS4P_ON;
+    chat.think = DS4P_SWITCH_ON;
     assert_chat_refused(tokenizer, &chat, "chatml, has no thinking mode");
     chat.message_count = 0;
     assert_chat_refused(tokenizer, &chat, "no messages");

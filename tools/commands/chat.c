@@ -107,9 +107,9 @@ static void set_thinking(struct turn *turn, bool is_thinking) {
     turn->is_thinking = is_thinking;
 }
 
-static void on_part(void *user, const ds4p_part *part) {
+static void on_part(void *user, const ds4p_reply_part *part) {
     struct turn *turn = user;
-    set_thinking(turn, part->kind == DS4P_PART_REASONING);
+    set_thinking(turn, part->kind == DS4P_REPLY_REASONING);
     if (turn->is_thinking) {
         show_thinking(part->text, part->length);
     } else if (turn->outcome == DONE) {
@@ -155,7 +155,7 @@ static enum outcome answer(struct conversation *conversation, const char *questi
                                        .limit = limit->given ? limit->value : -1,
                                        .sampler = conversation->sampler}};
     struct generation *generation = &turn.generation;
-    uint32_t context = ds4p_engine_plan(conversation->session.engine)->context;
+    uint32_t context = ds4p_engine_describe(conversation->session.engine)->context;
     ds4p_token *tokens;
     ds4p_error error;
     TRY(outcome_of(
@@ -193,8 +193,8 @@ static void change_thinking(struct conversation *conversation, const char *word)
     uint32_t abilities = ds4p_chat_abilities(ds4p_model_tokenizer(conversation->session.model));
     if (think < 0)
         console_complain("/think takes auto, on or off.");
-    else if (think != DS4P_AUTO &&
-             !(abilities & (think == DS4P_ON ? DS4P_CAN_THINK : DS4P_CAN_SKIP_THINKING)))
+    else if (think != DS4P_SWITCH_AUTO &&
+             !(abilities & (think == DS4P_SWITCH_ON ? DS4P_CAN_THINK : DS4P_CAN_SKIP_THINKING)))
         console_complain("this model cannot have thinking %s.", word);
     else
         conversation->think = think;

@@ -56,7 +56,7 @@ static enum outcome measure_ceilings(ds4p_device *device, const char *path, json
     if (path && stat(path, &file) == 0) wanted.memory_bytes = (uint64_t)file.st_size;
     ds4p_ceilings found = {.size = sizeof found};
     ds4p_error error;
-    if (ds4p_measure_ceilings(device, &wanted, &found, &error) != DS4P_OK)
+    if (ds4p_device_measure_ceilings(device, &wanted, &found, &error) != DS4P_OK)
         return add_problem(report, &error);
     json_t *ceilings = describe_ceilings(&found);
     return json_object_set_new(report, "ceilings", ceilings) == 0 ? DONE : out_of_memory();
@@ -91,7 +91,7 @@ static bool has_problem(const json_t *report) {
 static enum outcome fill_and_print(const struct settings *settings, json_t *report) {
     char *text;
     ds4p_error error;
-    TRY(outcome_of(ds4p_examine_machine(&text, &error), &error));
+    TRY(outcome_of(ds4p_system_examine(&text, &error), &error));
     TRY(merge(report, text));
     /* This much is out before a driver has the chance to end the process. */
     if (!settings->json) render_machine(report, stdout);

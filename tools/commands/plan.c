@@ -147,7 +147,7 @@ static enum outcome plan_memory(struct planning *planning) {
     }
     char *text;
     ds4p_error error;
-    TRY(outcome_of(ds4p_plan_report(session->model, &session->plan, &text, &error), &error));
+    TRY(outcome_of(ds4p_engine_plan_report(session->model, &session->plan, &text, &error), &error));
     int missing = json_object_update_new(planning->report, json_loads(text, 0, NULL));
     ds4p_free(text);
     return missing ? out_of_memory() : DONE;

@@ -211,7 +211,8 @@ static enum outcome next_token(struct run *run) {
     TRY(show_token(run, token));
     if (run->generated == run->limit)
         run->stop = "limit";
-    else if (ds4p_engine_position(session->engine) >= ds4p_engine_plan(session->engine)->context)
+    else if (ds4p_engine_position(session->engine) >=
+             ds4p_engine_describe(session->engine)->context)
         run->stop = "context";
     return run->stop ? DONE : evaluate(run, &token, 1);
 }

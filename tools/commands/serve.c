@@ -89,7 +89,7 @@ static enum outcome serve_loaded(struct session *session, const struct settings 
         .offer = {.model = session->model,
                   .model_id = json_string_value(id),
                   .started = time(NULL),
-                  .context = ds4p_engine_plan(session->engine)->context,
+                  .context = ds4p_engine_describe(session->engine)->context,
                   .sampling = settings->sampling,
                   .think = settings->think,
                   .limit = limit->given ? limit->value : -1,

@@ -158,7 +158,7 @@ static enum outcome print_json(json_t *report, const json_t *best) {
 
 /* ---- Sweeping ---- */
 
-static enum outcome replay(const struct sweep *sweep, ds4p_simulation simulation,
+static enum outcome replay(const struct sweep *sweep, ds4p_simulation_options simulation,
                            const char *policy, json_t **report) {
     if (interrupt_signal()) return INTERRUPTED;
     simulation.policy = policy;
@@ -170,8 +170,8 @@ static enum outcome replay(const struct sweep *sweep, ds4p_simulation simulation
     return *report ? DONE : out_of_memory();
 }
 
-static enum outcome show_policy(struct sweep *sweep, ds4p_simulation simulation, const char *policy,
-                                const json_t *best) {
+static enum outcome show_policy(struct sweep *sweep, ds4p_simulation_options simulation,
+                                const char *policy, const json_t *best) {
     json_t *report;
     TRY(replay(sweep, simulation, policy, &report));
     enum outcome outcome = DONE;
@@ -184,11 +184,11 @@ static enum outcome show_policy(struct sweep *sweep, ds4p_simulation simulation,
 }
 
 static enum outcome show_size(struct sweep *sweep, uint32_t vram_slots, uint32_t ram_slots) {
-    ds4p_simulation simulation = {.size = sizeof simulation,
-                                  .vram_slots = vram_slots,
-                                  .ram_slots = ram_slots,
-                                  .cpu_experts = sweep->settings->cpu_experts,
-                                  .cold = sweep->settings->cold};
+    ds4p_simulation_options simulation = {.size = sizeof simulation,
+                                          .vram_slots = vram_slots,
+                                          .ram_slots = ram_slots,
+                                          .cpu_experts = sweep->settings->cpu_experts,
+                                          .cold = sweep->settings->cold};
     json_t *best;
     TRY(replay(sweep, simulation, YARDSTICK, &best));
     enum outcome outcome = DONE;

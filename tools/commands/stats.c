@@ -116,11 +116,11 @@ static struct view choose_view(const struct settings *settings) {
     struct winsize size = {0};
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
     bool suits = is_capable_terminal() && !environment("NO_COLOR");
-    return (struct view){.columns = size.ws_col ? size.ws_col : PAGE_COLUMNS,
-                         .rows = size.ws_row ? size.ws_row : 24,
-                         .colour =
-                             settings->colour == DS4P_AUTO ? suits : settings->colour == DS4P_ON,
-                         .by_id = settings->by_id};
+    return (struct view){
+        .columns = size.ws_col ? size.ws_col : PAGE_COLUMNS,
+        .rows = size.ws_row ? size.ws_row : 24,
+        .colour = settings->colour == DS4P_SWITCH_AUTO ? suits : settings->colour == DS4P_SWITCH_ON,
+        .by_id = settings->by_id};
 }
 
 static void add_verdict(const struct settings *settings, json_t *report) {

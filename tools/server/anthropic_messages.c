@@ -15,7 +15,8 @@ static void read_system(struct request *request) {
     const char *first = json_string_value(field(json_array_get(blocks, 0), "text"));
     if (first && strncmp(first, billing, strlen(billing)) == 0) json_array_remove(blocks, 0);
     json_t *text = field_content(request, request->body, "system");
-    if (json_string_length(text) > 0) request_add_message(request, DS4P_ROLE_SYSTEM, json_incref(text));
+    if (json_string_length(text) > 0)
+        request_add_message(request, DS4P_ROLE_SYSTEM, json_incref(text));
     json_decref(text);
 }
 
@@ -55,8 +56,9 @@ static void read_message(struct request *request, const json_t *message) {
     int role = field_choice(request, message, "role", "user|assistant|system"); /* a ds4p_role */
     json_t *content = field(message, "content"), *turn = NULL;
     if (!content) reject(request, "content", "a message has no `content`.");
-    json_t *blocks = json_is_string(content) ? json_pack("[{ss sO}]", "type", "text", "text", content)
-                                             : json_incref(field_list(request, message, "content"));
+    json_t *blocks = json_is_string(content)
+                         ? json_pack("[{ss sO}]", "type", "text", "text", content)
+                         : json_incref(field_list(request, message, "content"));
     for (size_t i = 0; role >= 0 && i < json_array_size(blocks); i++) {
         field_required_text(request, json_array_get(blocks, i), "type");
         if (role == DS4P_ROLE_ASSISTANT)
@@ -69,20 +71,21 @@ static void read_message(struct request *request, const json_t *message) {
 }
 
 static void read_tools(struct request *request) {
-    enum { NAMED = DS4P_TOOLS_REQUIRED + 1 };
+    enum { NAMED = DS4P_TOOL_CHOICE_REQUIRED + 1 };
     const json_t *tools = field_list(request, request->body, "tools");
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const char *type = field_text(request, json_array_get(tools, i), "type");
         if (type && !is_one_of(type, "custom"))
             reject(request, "tools",
-                   "`tools` has the type \"%.64s\". Only tools with an input_schema are supported.", type);
+                   "`tools` has the type \"%.64s\". Only tools with an input_schema are supported.",
+                   type);
         request_add_tool(request, json_array_get(tools, i), "input_schema");
     }
     const json_t *choice = field_object(request, request->body, "tool_choice");
     if (!choice) return;
     field_required_text(request, choice, "type");
     int type = field_choice(request, choice, "type", "auto|none|any|tool");
-    request->chat.tool_choice = type == NAMED ? DS4P_TOOLS_REQUIRED : type;
+    request->chat.tool_choice = type == NAMED ? DS4P_TOOL_CHOICE_REQUIRED : type;
     if (type == NAMED) request->chat.tool_name = field_required_text(request, choice, "name");
     request->chat.one_call = field_flag(request, choice, "disable_parallel_tool_use", false);
 }
@@ -102,8 +105,9 @@ static void read_request(struct request *request) {
 
     /* In this API, a model thinks only when asked to. */
     uint32_t abilities = ds4p_chat_abilities(ds4p_model_tokenizer(request->offer->model));
-    if (abilities & DS4P_CAN_SKIP_THINKING && (request->chat.think == DS4P_AUTO || request->chat.continues))
-        request->chat.think = DS4P_OFF;
+    if (abilities & DS4P_CAN_SKIP_THINKING &&
+        (request->chat.think == DS4P_SWITCH_AUTO || request->chat.continues))
+        request->chat.think = DS4P_SWITCH_OFF;
     read_thinking(request);
     const json_t *output = field_object(request, body, "output_config");
     read_effort(request, output, "effort", false);
@@ -117,8 +121,10 @@ static json_t *error_of(const struct refusal *refusal) {
     static const struct {
         unsigned status;
         const char *type;
-    } types[] = {{HTTP_UNAUTHORIZED, "authentication_error"}, {HTTP_FORBIDDEN, "permission_error"},
-                 {HTTP_NOT_FOUND, "not_found_error"},         {HTTP_TOO_LARGE, "request_too_large"},
+    } types[] = {{HTTP_UNAUTHORIZED, "authentication_error"},
+                 {HTTP_FORBIDDEN, "permission_error"},
+                 {HTTP_NOT_FOUND, "not_found_error"},
+                 {HTTP_TOO_LARGE, "request_too_large"},
                  {HTTP_TOO_MANY, "rate_limit_error"}};
     const char *type = refusal->status >= HTTP_FAILED ? "api_error" : "invalid_request_error";
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
@@ -133,25 +139,26 @@ static const char signature[] = "ds4-pager";
 /* A block as it starts, empty, or else whole. */
 static json_t *block_of(const struct exchange *exchange, const struct block *block, size_t index,
                         bool is_whole) {
-    if (block->kind == DS4P_PART_CALL)
-        return json_pack("{ss ss ss so}", "type", "tool_use", "id",
-                         exchange_block_id(exchange, "toolu_", index).text, "name", block->name,
-                         "input",
-                         json_loads(is_whole ? buffer_text(&block->text) : "{}", JSON_ALLOW_NUL, NULL));
+    if (block->kind == DS4P_REPLY_CALL)
+        return json_pack(
+            "{ss ss ss so}", "type", "tool_use", "id",
+            exchange_block_id(exchange, "toolu_", index).text, "name", block->name, "input",
+            json_loads(is_whole ? buffer_text(&block->text) : "{}", JSON_ALLOW_NUL, NULL));
     json_t *text = is_whole ? block_text(block) : json_string("");
-    if (block->kind == DS4P_PART_TEXT) return json_pack("{ss so}", "type", "text", "text", text);
+    if (block->kind == DS4P_REPLY_TEXT) return json_pack("{ss so}", "type", "text", "text", text);
     return json_pack("{ss so ss}", "type", "thinking", "thinking", text, "signature",
                      is_whole ? signature : "");
 }
 
 static json_t *usage_of(size_t prompt, size_t reused, size_t generated) {
     return json_pack("{sI sI si sI}", "input_tokens", (json_int_t)(prompt - reused),
-                     "cache_read_input_tokens", (json_int_t)reused, "cache_creation_input_tokens", 0,
-                     "output_tokens", (json_int_t)generated);
+                     "cache_read_input_tokens", (json_int_t)reused, "cache_creation_input_tokens",
+                     0, "output_tokens", (json_int_t)generated);
 }
 
 static json_t *final_usage(const struct generation *generation) {
-    return usage_of(generation->prompt_tokens, generation->reused_tokens, generation->generated_tokens);
+    return usage_of(generation->prompt_tokens, generation->reused_tokens,
+                    generation->generated_tokens);
 }
 
 static json_t *stop_of(const struct job *job) {
@@ -202,24 +209,26 @@ static void open_block(struct exchange *exchange, const struct block *block) {
 }
 
 static void extend_block(struct exchange *exchange, const struct block *block, json_t *text) {
-    static const char *const names[][2] = {[DS4P_PART_TEXT] = {"text_delta", "text"},
-                                           [DS4P_PART_REASONING] = {"thinking_delta", "thinking"},
-                                           [DS4P_PART_CALL] = {"input_json_delta", "partial_json"}};
-    send_for_block(exchange, "content_block_delta", "delta",
-                   json_pack("{ss so}", "type", names[block->kind][0], names[block->kind][1], text));
+    static const char *const names[][2] = {
+        [DS4P_REPLY_TEXT] = {"text_delta", "text"},
+        [DS4P_REPLY_REASONING] = {"thinking_delta", "thinking"},
+        [DS4P_REPLY_CALL] = {"input_json_delta", "partial_json"}};
+    send_for_block(
+        exchange, "content_block_delta", "delta",
+        json_pack("{ss so}", "type", names[block->kind][0], names[block->kind][1], text));
 }
 
 static void close_block(struct exchange *exchange, const struct block *block) {
-    if (block->kind == DS4P_PART_REASONING)
+    if (block->kind == DS4P_REPLY_REASONING)
         send_for_block(exchange, "content_block_delta", "delta",
                        json_pack("{ss ss}", "type", "signature_delta", "signature", signature));
     send_for_block(exchange, "content_block_stop", "", NULL);
 }
 
 static void end(struct exchange *exchange) {
-    send_event(exchange, json_pack("{ss so so}", "type", "message_delta", "delta",
-                                   stop_of(&exchange->job), "usage",
-                                   final_usage(&exchange->job.generation)));
+    send_event(exchange,
+               json_pack("{ss so so}", "type", "message_delta", "delta", stop_of(&exchange->job),
+                         "usage", final_usage(&exchange->job.generation)));
     send_event(exchange, json_pack("{ss}", "type", "message_stop"));
 }
 

@@ -8,8 +8,8 @@
 
 /* ---- The answer ---- */
 
-static bool extend_answer(struct job *job, ds4p_part_kind kind, const char *name, const char *text,
-                          size_t length) {
+static bool extend_answer(struct job *job, ds4p_reply_part_kind kind, const char *name,
+                          const char *text, size_t length) {
     struct block *block = job->last_block;
     if (!block || block->kind != kind || name) {
         if (!(block = calloc(1, sizeof *block))) return false;
@@ -25,7 +25,7 @@ static bool extend_answer(struct job *job, ds4p_part_kind kind, const char *name
     return !block->text.is_out_of_memory;
 }
 
-static void publish(struct job *job, ds4p_part_kind kind, const char *name, const char *text,
+static void publish(struct job *job, ds4p_reply_part_kind kind, const char *name, const char *text,
                     size_t length) {
     if (length == 0) return;
     pthread_mutex_lock(&job->lock);
@@ -38,7 +38,7 @@ static void publish(struct job *job, ds4p_part_kind kind, const char *name, cons
 }
 
 static void release_held(struct job *job, size_t length) {
-    publish(job, DS4P_PART_TEXT, NULL, job->held.bytes, length);
+    publish(job, DS4P_REPLY_TEXT, NULL, job->held.bytes, length);
     buffer_drop(&job->held, length);
 }
 
@@ -61,10 +61,10 @@ static void watch_for_stops(struct job *job) {
     if (job->stop) job->generation.is_stopped = true;
 }
 
-static void on_part(void *user, const ds4p_part *part) {
+static void on_part(void *user, const ds4p_reply_part *part) {
     struct job *job = user;
     if (job->generation.is_stopped) return;
-    if (part->kind == DS4P_PART_TEXT) {
+    if (part->kind == DS4P_REPLY_TEXT) {
         buffer_add(&job->held, part->text, part->length);
         watch_for_stops(job);
     } else {
@@ -75,7 +75,7 @@ static void on_part(void *user, const ds4p_part *part) {
 
 bool job_made_calls(const struct job *job) {
     for (const struct block *block = job->blocks; block; block = block->next)
-        if (block->kind == DS4P_PART_CALL) return true;
+        if (block->kind == DS4P_REPLY_CALL) return true;
     return false;
 }
 
@@ -127,8 +127,10 @@ static void prepare_text(struct job *job, const ds4p_tokenizer *tokenizer) {
                    &error))
         adopt_tokens(job, tokens, count);
     if (job->generation.prompt_tokens == 0)
-        reject(job->request, "prompt", "`prompt` must be a string or a list of ids, and not empty.");
-    check(job, ds4p_reply_open(tokenizer, NULL, on_part, job, &job->generation.reply, &error), &error);
+        reject(job->request, "prompt",
+               "`prompt` must be a string or a list of ids, and not empty.");
+    check(job, ds4p_reply_open(tokenizer, NULL, on_part, job, &job->generation.reply, &error),
+          &error);
 }
 
 static const char *text_at(const json_t *object, const char *key) {
@@ -153,9 +155,9 @@ static void fill_messages(const json_t *given, ds4p_message *messages, ds4p_tool
 static void fill_tools(const json_t *given, ds4p_tool *tools) {
     for (size_t i = 0; i < json_array_size(given); i++) {
         const json_t *tool = json_array_get(given, i);
-        tools[i] = (ds4p_tool){sizeof *tools, text_at(tool, "name"), text_at(tool, "description"),
-                               text_at(tool, "parameters"),
-                               json_is_true(json_object_get(tool, "strict"))};
+        tools[i] =
+            (ds4p_tool){sizeof *tools, text_at(tool, "name"), text_at(tool, "description"),
+                        text_at(tool, "parameters"), json_is_true(json_object_get(tool, "strict"))};
     }
 }
 
@@ -178,7 +180,8 @@ static void prepare_chat(struct job *job, const ds4p_tokenizer *tokenizer) {
     chat.schema = json_string_value(request->schema);
     size_t call_count = 0;
     for (size_t i = 0; i < chat.message_count; i++)
-        call_count += json_array_size(json_object_get(json_array_get(request->messages, i), "calls"));
+        call_count +=
+            json_array_size(json_object_get(json_array_get(request->messages, i), "calls"));
     ds4p_message *messages = calloc(chat.message_count + 1, sizeof *messages);
     ds4p_tool_call *calls = calloc(call_count + 1, sizeof *calls);
     ds4p_tool *tools = calloc(chat.tool_count + 1, sizeof *tools);

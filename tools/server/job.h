@@ -11,7 +11,7 @@
 
 /* A run of text or reasoning, or one call. */
 struct block {
-    ds4p_part_kind kind;
+    ds4p_reply_part_kind kind;
     struct buffer text;
     char *name;
     struct block *next;

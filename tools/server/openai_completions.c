@@ -1,4 +1,5 @@
-/* OpenAI's /v1/chat/completions, and /v1/completions, which has the same frame around plain text. */
+/* OpenAI's /v1/chat/completions, and /v1/completions, which has the same frame around plain text.
+ */
 #include "tools/server/exchange.h"
 #include "tools/server/fields.h"
 #include "tools/server/settings.h"
@@ -54,7 +55,8 @@ static void read_template_arguments(struct request *request) {
             read_effort(request, arguments, key, true);
         else
             reject(request, "chat_template_kwargs",
-                   "`chat_template_kwargs` has `%.64s`, which is not supported. Leave it out.", key);
+                   "`chat_template_kwargs` has `%.64s`, which is not supported. Leave it out.",
+                   key);
     }
 }
 
@@ -104,12 +106,12 @@ static const char *finish_reason(const struct job *job) {
 
 /* Each takes the reference to its last argument. */
 static json_t *frame(const struct exchange *exchange, json_t *choices) {
-    const char *object = !is_chat(exchange)           ? "text_completion"
+    const char *object = !is_chat(exchange)          ? "text_completion"
                          : exchange->request.streams ? "chat.completion.chunk"
                                                      : "chat.completion";
     return json_pack("{ss ss sI ss so}", "id",
-                     exchange_id(exchange, is_chat(exchange) ? "chatcmpl-" : "cmpl-").text, "object",
-                     object, "created", (json_int_t)exchange->created, "model",
+                     exchange_id(exchange, is_chat(exchange) ? "chatcmpl-" : "cmpl-").text,
+                     "object", object, "created", (json_int_t)exchange->created, "model",
                      exchange->request.offer->model_id, "choices", choices);
 }
 
@@ -144,7 +146,7 @@ static json_t *tool_call(const struct exchange *exchange, const struct block *bl
 }
 
 /* NULL if there is none of that kind. */
-static json_t *joined_text(const struct job *job, ds4p_part_kind kind) {
+static json_t *joined_text(const struct job *job, ds4p_reply_part_kind kind) {
     struct buffer joined = {0};
     for (const struct block *block = job->blocks; block; block = block->next)
         if (block->kind == kind) buffer_add(&joined, buffer_text(&block->text), block->text.length);
@@ -155,16 +157,16 @@ static json_t *joined_text(const struct job *job, ds4p_part_kind kind) {
 
 static json_t *whole_answer(const struct exchange *exchange) {
     const struct job *job = &exchange->job;
-    json_t *content = joined_text(job, DS4P_PART_TEXT);
+    json_t *content = joined_text(job, DS4P_REPLY_TEXT);
     json_t *calls = job_made_calls(job) ? json_array() : NULL;
     if (!content && !calls) content = json_string("");
     for (const struct block *block = job->blocks; block; block = block->next)
-        if (block->kind == DS4P_PART_CALL)
+        if (block->kind == DS4P_REPLY_CALL)
             json_array_append_new(calls, tool_call(exchange, block, json_array_size(calls)));
     if (is_chat(exchange))
         content = json_pack("{ss so? so* so*}", "role", "assistant", "content", content,
-                            "reasoning_content", joined_text(job, DS4P_PART_REASONING), "tool_calls",
-                            calls);
+                            "reasoning_content", joined_text(job, DS4P_REPLY_REASONING),
+                            "tool_calls", calls);
     return with_usage(exchange, frame_choice(exchange, finish_reason(job), content));
 }
 
@@ -177,16 +179,17 @@ static void begin_chat(struct exchange *exchange) {
 }
 
 static void extend_chat(struct exchange *exchange, const struct block *block, json_t *text) {
-    if (block->kind != DS4P_PART_CALL) {
+    if (block->kind != DS4P_REPLY_CALL) {
         send_delta(exchange,
-                   json_pack("{so}", block->kind == DS4P_PART_TEXT ? "content" : "reasoning_content",
+                   json_pack("{so}",
+                             block->kind == DS4P_REPLY_TEXT ? "content" : "reasoning_content",
                              text));
         return;
     }
     json_decref(text); /* a call comes whole */
     size_t index = 0;
     for (const struct block *other = exchange->job.blocks; other != block; other = other->next)
-        index += other->kind == DS4P_PART_CALL;
+        index += other->kind == DS4P_REPLY_CALL;
     json_t *call = tool_call(exchange, block, index);
     json_object_set_new(call, "index", json_integer((json_int_t)index));
     send_delta(exchange, json_pack("{s[o]}", "tool_calls", call));

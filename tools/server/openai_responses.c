@@ -20,7 +20,8 @@ static void read_message(struct request *request, const json_t *item) {
 
 static void read_item(struct request *request, const json_t *item) {
     enum { MESSAGE, REASONING, CALL, RESULT };
-    int type = field_choice(request, item, "type", "message|reasoning|function_call|function_call_output");
+    int type =
+        field_choice(request, item, "type", "message|reasoning|function_call|function_call_output");
     if (type == REASONING) {
         const char *key = json_array_size(field(item, "content")) > 0 ? "content" : "summary";
         request_extend(request, request_last_reply(request), "reasoning",
@@ -42,15 +43,17 @@ static void complete_input(struct request *request) {
     const char *previous = field_text(request, request->body, "previous_response_id");
     json_t *items = previous ? memory_recall(request->offer->memory, previous) : json_array();
     if (previous && !items && !request->refusal.status) {
-        reject(request, "previous_response_id",
-               "`previous_response_id` is not one of the latest %d responses that were stored. Send "
-               "the whole conversation as `input`.",
-               REMEMBERED_RESPONSES);
+        reject(
+            request, "previous_response_id",
+            "`previous_response_id` is not one of the latest %d responses that were stored. Send "
+            "the whole conversation as `input`.",
+            REMEMBERED_RESPONSES);
         request->refusal.code = "previous_response_not_found";
     }
     json_t *input = field(request->body, "input");
-    json_t *added = json_is_string(input) ? json_pack("[{ss sO}]", "role", "user", "content", input)
-                                          : json_incref(field_list(request, request->body, "input"));
+    json_t *added = json_is_string(input)
+                        ? json_pack("[{ss sO}]", "role", "user", "content", input)
+                        : json_incref(field_list(request, request->body, "input"));
     if (json_array_size(added) == 0) reject(request, "input", "`input` is missing or empty.");
     if (json_array_extend(items, added) != 0 || json_object_set(request->body, "input", items) != 0)
         refuse_for_memory(&request->refusal);
@@ -59,14 +62,16 @@ static void complete_input(struct request *request) {
 }
 
 static void read_request(struct request *request) {
-    read_common_fields(request, "input|instructions|previous_response_id|max_output_tokens|stop|tools|"
-                                "tool_choice|parallel_tool_calls|text|reasoning");
+    read_common_fields(request,
+                       "input|instructions|previous_response_id|max_output_tokens|stop|tools|"
+                       "tool_choice|parallel_tool_calls|text|reasoning");
     const json_t *body = request->body;
     const char *instructions = field_text(request, body, "instructions");
     if (instructions) request_add_message(request, DS4P_ROLE_SYSTEM, json_string(instructions));
     complete_input(request);
     const json_t *items = field(body, "input"), *text = field_object(request, body, "text");
-    for (size_t i = 0; i < json_array_size(items); i++) read_item(request, json_array_get(items, i));
+    for (size_t i = 0; i < json_array_size(items); i++)
+        read_item(request, json_array_get(items, i));
     read_limit(request, "max_output_tokens");
     read_stops(request, "stop");
     read_openai_tools(request);
@@ -80,7 +85,7 @@ static void read_request(struct request *request) {
 static struct label item_id(const struct exchange *exchange, const struct block *block,
                             size_t index) {
     static const char *const prefixes[] = {
-        [DS4P_PART_TEXT] = "msg_", [DS4P_PART_REASONING] = "rs_", [DS4P_PART_CALL] = "fc_"};
+        [DS4P_REPLY_TEXT] = "msg_", [DS4P_REPLY_REASONING] = "rs_", [DS4P_REPLY_CALL] = "fc_"};
     return exchange_block_id(exchange, prefixes[block->kind], index);
 }
 
@@ -90,7 +95,7 @@ static json_t *text_of(const struct block *block, bool is_whole) {
 }
 
 static json_t *part_of(const struct block *block, bool is_whole) {
-    if (block->kind == DS4P_PART_REASONING)
+    if (block->kind == DS4P_REPLY_REASONING)
         return json_pack("{ss so}", "type", "reasoning_text", "text", text_of(block, is_whole));
     return json_pack("{ss so s[] s[]}", "type", "output_text", "text", text_of(block, is_whole),
                      "annotations", "logprobs");
@@ -99,15 +104,15 @@ static json_t *part_of(const struct block *block, bool is_whole) {
 static json_t *item_of(const struct exchange *exchange, const struct block *block, size_t index,
                        bool is_whole) {
     json_t *item;
-    if (block->kind == DS4P_PART_CALL)
+    if (block->kind == DS4P_REPLY_CALL)
         item = json_pack("{ss ss ss so}", "type", "function_call", "call_id",
                          exchange_block_id(exchange, "call_", index).text, "name", block->name,
                          "arguments", text_of(block, is_whole));
-    else if (block->kind == DS4P_PART_REASONING)
+    else if (block->kind == DS4P_REPLY_REASONING)
         item = json_pack("{ss s[] s[]}", "type", "reasoning", "summary", "content");
     else
         item = json_pack("{ss ss s[]}", "type", "message", "role", "assistant", "content");
-    if (is_whole && block->kind != DS4P_PART_CALL)
+    if (is_whole && block->kind != DS4P_REPLY_CALL)
         json_array_append_new(field(item, "content"), part_of(block, true));
     json_object_update_new(item, json_pack("{ss ss}", "id", item_id(exchange, block, index).text,
                                            "status", is_whole ? "completed" : "in_progress"));
@@ -116,9 +121,18 @@ static json_t *item_of(const struct exchange *exchange, const struct block *bloc
 
 /* A response as it starts, with the request's settings repeated. */
 static json_t *empty_response(const struct exchange *exchange) {
-    static const char *const repeated[] = {
-        "instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "previous_response_id",
-        "reasoning",    "store",             "temperature", "text", "tool_choice", "tools", "top_p"};
+    static const char *const repeated[] = {"instructions",
+                                           "max_output_tokens",
+                                           "metadata",
+                                           "parallel_tool_calls",
+                                           "previous_response_id",
+                                           "reasoning",
+                                           "store",
+                                           "temperature",
+                                           "text",
+                                           "tool_choice",
+                                           "tools",
+                                           "top_p"};
     // clang-format off
     json_t *response = json_pack("{ss ss sI ss ss s[] sn sn sn sb ss s[]}",
         "id", exchange_id(exchange, "resp_").text,
@@ -198,10 +212,10 @@ static void send_item(struct exchange *exchange, const struct block *block, bool
 
 static void send_within(struct exchange *exchange, const struct block *block, const char *subject,
                         const char *step, const char *key, json_t *value) {
-    json_t *event = json_pack("{ss sI so}", "item_id",
-                              item_id(exchange, block, exchange->block_index).text, "output_index",
-                              (json_int_t)exchange->block_index, key, value);
-    if (block->kind == DS4P_PART_CALL)
+    json_t *event =
+        json_pack("{ss sI so}", "item_id", item_id(exchange, block, exchange->block_index).text,
+                  "output_index", (json_int_t)exchange->block_index, key, value);
+    if (block->kind == DS4P_REPLY_CALL)
         json_object_set_new(event, "name", json_string(block->name));
     else
         json_object_set_new(event, "content_index", json_integer(0));
@@ -209,9 +223,9 @@ static void send_within(struct exchange *exchange, const struct block *block, co
     send_event(exchange, make_label("response.%s.%s", subject, step).text, event);
 }
 
-static const char *const subjects[] = {[DS4P_PART_TEXT] = "output_text",
-                                       [DS4P_PART_REASONING] = "reasoning_text",
-                                       [DS4P_PART_CALL] = "function_call_arguments"};
+static const char *const subjects[] = {[DS4P_REPLY_TEXT] = "output_text",
+                                       [DS4P_REPLY_REASONING] = "reasoning_text",
+                                       [DS4P_REPLY_CALL] = "function_call_arguments"};
 
 static void begin(struct exchange *exchange) {
     send_response(exchange, "response.created", empty_response(exchange));
@@ -220,7 +234,7 @@ static void begin(struct exchange *exchange) {
 
 static void open_item(struct exchange *exchange, const struct block *block) {
     send_item(exchange, block, false);
-    if (block->kind != DS4P_PART_CALL)
+    if (block->kind != DS4P_REPLY_CALL)
         send_within(exchange, block, "content_part", "added", "part", part_of(block, false));
 }
 
@@ -229,28 +243,31 @@ static void extend_item(struct exchange *exchange, const struct block *block, js
 }
 
 static void close_item(struct exchange *exchange, const struct block *block) {
-    bool is_call = block->kind == DS4P_PART_CALL;
+    bool is_call = block->kind == DS4P_REPLY_CALL;
     send_within(exchange, block, subjects[block->kind], "done", is_call ? "arguments" : "text",
                 block_text(block));
-    if (!is_call) send_within(exchange, block, "content_part", "done", "part", part_of(block, true));
+    if (!is_call)
+        send_within(exchange, block, "content_part", "done", "part", part_of(block, true));
     send_item(exchange, block, true);
 }
 
 static void end(struct exchange *exchange) {
-    send_response(exchange, is_cut_short(&exchange->job) ? "response.incomplete" : "response.completed",
+    send_response(exchange,
+                  is_cut_short(&exchange->job) ? "response.incomplete" : "response.completed",
                   whole_response(exchange));
 }
 
 static void fail(struct exchange *exchange) {
     json_t *response = empty_response(exchange);
-    json_object_update_new(response,
-                           json_pack("{ss s{ss so}}", "status", "failed", "error", "code", "server_error",
-                                     "message", lenient_string(exchange->job.failure.message)));
+    json_object_update_new(response, json_pack("{ss s{ss so}}", "status", "failed", "error", "code",
+                                               "server_error", "message",
+                                               lenient_string(exchange->job.failure.message)));
     send_response(exchange, "response.failed", response);
 }
 
 static json_t *count(size_t tokens) {
-    return json_pack("{ss sI}", "object", "response.input_tokens", "input_tokens", (json_int_t)tokens);
+    return json_pack("{ss sI}", "object", "response.input_tokens", "input_tokens",
+                     (json_int_t)tokens);
 }
 
 const struct protocol responses_protocol = {

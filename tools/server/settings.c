@@ -69,8 +69,8 @@ static void check_field(struct request *request, const char *name, const json_t 
     for (size_t i = 0; i < sizeof unsupported / sizeof *unsupported; i++) {
         if (!is_one_of(name, unsupported[i].names)) continue;
         if (!request->refusal.status && !is_neutral(value, unsupported[i].neutral)) {
-            reject(request, name, "`%s` is not supported here. Leave it out, or set it to %s.", name,
-                   unsupported[i].neutral);
+            reject(request, name, "`%s` is not supported here. Leave it out, or set it to %s.",
+                   name, unsupported[i].neutral);
             request->refusal.code = "unsupported_parameter";
         }
         return;
@@ -104,7 +104,8 @@ static void read_biases(struct request *request) {
 static void read_sampling(struct request *request) {
     ds4p_sampler_options *sampling = &request->sampling;
     const json_t *body = request->body;
-    sampling->temperature = field_number(request, body, "temperature", 0, 100, sampling->temperature);
+    sampling->temperature =
+        field_number(request, body, "temperature", 0, 100, sampling->temperature);
     sampling->top_p = field_number(request, body, "top_p", 0, 1, sampling->top_p);
     sampling->min_p = field_number(request, body, "min_p", 0, 1, sampling->min_p);
     int64_t top_k = field_integer(request, body, "top_k", -1, UINT32_MAX, sampling->top_k);
@@ -165,7 +166,7 @@ void set_thinking(struct request *request, const char *key, bool thinks) {
     if (!model_can(request, thinks ? DS4P_CAN_THINK : DS4P_CAN_SKIP_THINKING))
         reject(request, key, "this model %s, so `%s` cannot be honoured. Leave it out.",
                thinks ? "has no thinking mode" : "always thinks", key);
-    request->chat.think = thinks ? DS4P_ON : DS4P_OFF;
+    request->chat.think = thinks ? DS4P_SWITCH_ON : DS4P_SWITCH_OFF;
 }
 
 void read_effort(struct request *request, const json_t *object, const char *key, bool switches) {
@@ -199,7 +200,8 @@ void read_thinking(struct request *request) {
 static const json_t *function_in(struct request *request, const char *key, const json_t *wrapper) {
     const char *type = field_required_text(request, wrapper, "type");
     if (strcmp(type, "function") != 0)
-        reject(request, key, "`%s` has the type \"%.64s\". Only functions are supported.", key, type);
+        reject(request, key, "`%s` has the type \"%.64s\". Only functions are supported.", key,
+               type);
     const json_t *nested = field_object(request, wrapper, "function");
     return nested ? nested : wrapper;
 }
@@ -212,12 +214,13 @@ void read_openai_tools(struct request *request) {
     request->chat.one_call = !field_flag(request, body, "parallel_tool_calls", true);
     const json_t *choice = field(body, "tool_choice");
     if (json_is_object(choice)) {
-        request->chat.tool_choice = DS4P_TOOLS_REQUIRED;
+        request->chat.tool_choice = DS4P_TOOL_CHOICE_REQUIRED;
         request->chat.one_call = true;
         request->chat.tool_name =
             field_required_text(request, function_in(request, "tool_choice", choice), "name");
     } else if (choice) {
-        request->chat.tool_choice = field_choice(request, body, "tool_choice", "auto|none|required");
+        request->chat.tool_choice =
+            field_choice(request, body, "tool_choice", "auto|none|required");
     }
 }
 
@@ -230,9 +233,11 @@ void read_format(struct request *request, const json_t *object, const char *key)
                key, type);
     const json_t *nested = field_object(request, format, "json_schema");
     const json_t *schema = field_object(request, nested ? nested : format, "schema");
-    if (!schema && is_one_of(type, "json_schema")) reject(request, key, "`%s` has no `schema`.", key);
+    if (!schema && is_one_of(type, "json_schema"))
+        reject(request, key, "`%s` has no `schema`.", key);
     if (is_one_of(type, "text")) return;
     json_decref(request->schema);
-    request->schema = schema ? json_text_of(request, schema) : json_string("{\"type\": \"object\"}");
+    request->schema =
+        schema ? json_text_of(request, schema) : json_string("{\"type\": \"object\"}");
     if (!request->schema) refuse_for_memory(&request->refusal);
 }

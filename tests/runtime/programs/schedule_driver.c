@@ -141,11 +141,11 @@ int main(int argc, char **argv) {
                                    .batch = number(script, "batch"),
                                    .policy = json_string_value(json_object_get(script, "policy")),
                                    .prefetch = DS4P_PREFETCH_EXACT,
-                                   .cpu_experts = DS4P_OFF,
+                                   .cpu_experts = DS4P_SWITCH_OFF,
                                    .on_progress = on_progress,
                                    .user = &driver};
     check(ds4p_engine_open(model, device, &options, &driver.engine, &error), &error);
-    check(ds4p_engine_wait_filled(driver.engine, &error), &error);
+    check(ds4p_engine_wait_fill(driver.engine, &error), &error);
     print(report_of(driver.engine));
     const json_t *steps = json_object_get(script, "steps");
     for (size_t i = 0; i < json_array_size(steps); i++)

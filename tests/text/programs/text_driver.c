@@ -49,11 +49,15 @@ static const json_t *item(const json_t *object, const char *key, size_t index) {
 }
 
 static ds4p_message read_message(const json_t *given, ds4p_tool_call *calls) {
-    ds4p_message message = {sizeof message, number(given, "role"), member_text(given, "content"),
-                            member_text(given, "reasoning"), calls, 0};
+    ds4p_message message = {sizeof message,
+                            number(given, "role"),
+                            member_text(given, "content"),
+                            member_text(given, "reasoning"),
+                            calls,
+                            0};
     for (const json_t *call; (call = item(given, "calls", message.call_count));)
-        calls[message.call_count++] =
-            (ds4p_tool_call){sizeof *calls, member_text(call, "name"), member_text(call, "arguments")};
+        calls[message.call_count++] = (ds4p_tool_call){sizeof *calls, member_text(call, "name"),
+                                                       member_text(call, "arguments")};
     return message;
 }
 
@@ -72,9 +76,9 @@ static void read_chat(const json_t *request, struct chat_request *read) {
     for (size_t i = 0; (given = item(request, "messages", i)); chat->message_count = ++i)
         read->messages[i] = read_message(given, read->calls[i]);
     for (size_t i = 0; (given = item(request, "tools", i)); chat->tool_count = ++i)
-        read->tools[i] =
-            (ds4p_tool){sizeof(ds4p_tool), member_text(given, "name"), member_text(given, "description"),
-                        member_text(given, "parameters"), number(given, "strict")};
+        read->tools[i] = (ds4p_tool){sizeof(ds4p_tool), member_text(given, "name"),
+                                     member_text(given, "description"),
+                                     member_text(given, "parameters"), number(given, "strict")};
 }
 
 static json_t *render(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat, ds4p_error *error) {
@@ -91,15 +95,17 @@ static json_t *render(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat, ds
 }
 
 /* Appends [kind, text] to a list, joining neighbours; a call's kind is its tool. */
-static void collect(void *parts, const ds4p_part *part) {
-    const char *kind = part->name ? part->name : part->kind == DS4P_PART_TEXT ? "text" : "reasoning";
+static void collect(void *parts, const ds4p_reply_part *part) {
+    const char *kind = part->name                      ? part->name
+                       : part->kind == DS4P_REPLY_TEXT ? "text"
+                                                       : "reasoning";
     json_t *last = json_array_get(parts, json_array_size(parts) - 1);
     json_t *text = json_stringn(part->text, part->length);
     if (!text) abort();
     if (last && !part->name && strcmp(json_string_value(json_array_get(last, 0)), kind) == 0)
-        json_array_set_new(last, 1,
-                           json_pack("s+", json_string_value(json_array_get(last, 1)),
-                                     json_string_value(text)));
+        json_array_set_new(
+            last, 1,
+            json_pack("s+", json_string_value(json_array_get(last, 1)), json_string_value(text)));
     else
         json_array_append_new(parts, json_pack("[sO]", kind, text));
     json_decref(text);
@@ -125,14 +131,17 @@ static json_t *parse_every_way(const ds4p_tokenizer *tokenizer, const ds4p_chat 
                                const json_t *reply, ds4p_error *error) {
     char bytes[MAX_REPLY];
     size_t length = json_array_size(reply) < MAX_REPLY ? json_array_size(reply) : MAX_REPLY;
-    for (size_t i = 0; i < length; i++) bytes[i] = (char)json_integer_value(json_array_get(reply, i));
+    for (size_t i = 0; i < length; i++)
+        bytes[i] = (char)json_integer_value(json_array_get(reply, i));
     struct conversation conversation;
     json_t *results = NULL;
-    if (conversation_import(tokenizer, chat, &conversation, error) == DS4P_OK) results = json_array();
+    if (conversation_import(tokenizer, chat, &conversation, error) == DS4P_OK)
+        results = json_array();
     for (size_t i = 0; results && i < 2 * length; i++) {
-        json_t *parts = i < length ? parse_in_pieces(tokenizer, &conversation, bytes, length, i, length)
-                                   : parse_in_pieces(tokenizer, &conversation, bytes, length, 0,
-                                                     i - length + 1);
+        json_t *parts =
+            i < length
+                ? parse_in_pieces(tokenizer, &conversation, bytes, length, i, length)
+                : parse_in_pieces(tokenizer, &conversation, bytes, length, 0, i - length + 1);
         if (!json_equal(parts, json_array_get(results, 0))) json_array_append(results, parts);
         json_decref(parts);
     }
@@ -145,7 +154,7 @@ static ds4p_status babble(const ds4p_tokenizer *tokenizer, ds4p_reply *reply, ds
                           const char *urged, ds4p_error *error) {
     static float logits[MAX_VOCABULARY];
     for (int step = 0; step < MAX_REPLY; step++) {
-        for (ds4p_token id = 0; id < (ds4p_token)ds4p_token_count(tokenizer); id++) {
+        for (ds4p_token id = 0; id < (ds4p_token)ds4p_vocabulary_size(tokenizer); id++) {
             const char *text = ds4p_token_text(tokenizer, id, NULL);
             logits[id] = *text && strchr("\"]},/\\", *text) ? 3 : 0;
             if (ds4p_token_ends_reply(tokenizer, id)) logits[id] = 2;
@@ -166,10 +175,11 @@ static json_t *sample(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat, co
     json_t *parts = json_array();
     ds4p_sampler *sampler = NULL;
     ds4p_reply *reply = NULL;
-    bool done = ds4p_token_count(tokenizer) <= MAX_VOCABULARY &&
-                ds4p_sampler_open(ds4p_token_count(tokenizer), &options, &sampler, error) == DS4P_OK &&
-                ds4p_reply_open(tokenizer, chat, collect, parts, &reply, error) == DS4P_OK &&
-                babble(tokenizer, reply, sampler, member_text(request, "urged"), error) == DS4P_OK;
+    bool done =
+        ds4p_vocabulary_size(tokenizer) <= MAX_VOCABULARY &&
+        ds4p_sampler_open(ds4p_vocabulary_size(tokenizer), &options, &sampler, error) == DS4P_OK &&
+        ds4p_reply_open(tokenizer, chat, collect, parts, &reply, error) == DS4P_OK &&
+        babble(tokenizer, reply, sampler, member_text(request, "urged"), error) == DS4P_OK;
     ds4p_reply_close(reply);
     ds4p_sampler_close(sampler);
     json_t *answer = done ? json_pack("{sO}", "parts", parts) : NULL;
