@@ -339,5 +339,8 @@ device_fault multiply_matrices(const queue &on, batch &work, void *scratch) {
                      stride};
     TRY(halve_inputs(on, work, x));
     uint32_t blocks = assign_blocks(work, folds);
-    return launch(on, matrix_kernel, blocks, THREADS, work, x, folds, on.portable_tiles);
+    /* Started early, blocks crowd onto the first processors to fall idle. */
+    queue in_turn = on;
+    in_turn.starts_early = false;
+    return launch(in_turn, matrix_kernel, blocks, THREADS, work, x, folds, on.portable_tiles);
 }

@@ -7,7 +7,9 @@
 using half_octet = words<4>;
 
 DEVICE __half2 pair_of(uint32_t bits) {
-    return __halves2half2(__ushort_as_half((uint16_t)bits), __ushort_as_half(bits >> 16));
+    __half2 pair;
+    __builtin_memcpy((void *)&pair, &bits, sizeof pair);
+    return pair;
 }
 
 DEVICE uint32_t bits_of(__half2 pair) {
@@ -35,7 +37,7 @@ DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
 DEVICE uint32_t pair_from_codes(uint32_t codes, uint32_t which) {
     uint32_t raised = codes ^ 0x80808080, exponents = 0x64646464;
 #if defined(__CUDACC__)
-    uint32_t pair = permute(raised, exponents, which ? 0x4342 : 0x4140);
+    uint32_t pair = permute(exponents, raised, which ? 0x0706 : 0x0504);
 #else
     uint32_t pair = __builtin_amdgcn_perm(exponents, raised, which ? 0x04030402 : 0x04010400);
 #endif

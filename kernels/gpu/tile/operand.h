@@ -6,6 +6,8 @@
 /* A tile is this many lines of one operand by as many of the other, and one step is as deep. */
 constexpr uint32_t TILE = 16;
 
+enum side { LEFT, RIGHT };
+
 /* An array to stage operands in. The padding spreads its rows over the banks. */
 template <uint32_t ROWS, uint32_t COLS>
 struct alignas(16) staged_halves {

@@ -6,7 +6,7 @@
  *   tile::at[LANE_ROWS][LANE_COLUMNS]    a lane's share, which lies at
  *   tile_row(r), tile_column(c)
  *   ROW_LANES_STEP                       how far apart the lanes are that share a row
- *   load_fragment(operand)               16 lines to a depth of 16, as its instruction wants them
+ *   load_fragment<SIDE>(operand)         16 lines to a depth of 16, as its instruction wants them
  *   multiply_fragments(sums, left, right)
  *
  * The portable form fills the same layout with dot products, so a kernel holds both forms and
@@ -101,14 +101,15 @@ DEVICE void multiply_by_units(tile (&sums)[M][N], Left left, Right right, uint32
         fragment others[STEPS][N];
 #pragma unroll
         for (uint32_t i = 0; i < STEPS * N; i++)
-            others[i / N][i % N] = load_fragment(right.from(i % N * TILE, depth + i / N * TILE));
+            others[i / N][i % N] =
+                load_fragment<RIGHT>(right.from(i % N * TILE, depth + i / N * TILE));
 #pragma unroll
         for (uint32_t m = 0; m < M; m++) {
             if (m >= wanted) break;
             fragment lines[STEPS];
 #pragma unroll
             for (uint32_t s = 0; s < STEPS; s++)
-                lines[s] = load_fragment(left.from(m * TILE, depth + s * TILE));
+                lines[s] = load_fragment<LEFT>(left.from(m * TILE, depth + s * TILE));
 #pragma unroll
             for (uint32_t i = 0; i < STEPS * N; i++)
                 multiply_fragments(sums[m][i % N], lines[i / N], others[i / N][i % N]);

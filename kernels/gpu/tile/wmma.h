@@ -30,7 +30,7 @@ DEVICE uint32_t tile_column(uint32_t c) {
     return 2 * c + lane_index() / TILE;
 }
 
-template <typename Operand>
+template <side, typename Operand>
 DEVICE fragment load_fragment(Operand from) {
     half_octet both[] = {from.template read<8>(tile_row(0), 0),
                          from.template read<8>(tile_row(0), 8)};
@@ -49,7 +49,7 @@ DEVICE uint32_t tile_column(uint32_t c) {
     return lane_index() / TILE * 8 + c;
 }
 
-template <typename Operand>
+template <side, typename Operand>
 DEVICE fragment load_fragment(Operand from) {
     return __builtin_bit_cast(fragment,
                               from.template read<8>(tile_row(0), lane_index() / TILE * 8));
