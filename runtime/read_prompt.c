@@ -37,25 +37,24 @@ static ds4p_status read_rest(ds4p_engine *engine, const ds4p_prompt *prompt, uin
     return advance(engine, prompt, prompt->count, error);
 }
 
-ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *theirs, size_t *reused,
+ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *prompt, size_t *reused,
                                     ds4p_error *error) {
     struct sequence *sequence = &engine->sequence;
-    ds4p_prompt prompt;
-    TRY(struct_import(&prompt, sizeof prompt, theirs, error));
-    TRY(engine_check_tokens(engine, prompt.tokens, prompt.count, 0, error));
+    ds4p_prompt ours;
+    TRY(struct_import(&ours, sizeof ours, prompt, error));
+    TRY(engine_check_tokens(engine, ours.tokens, ours.count, 0, error));
     /* The last token is always evaluated, for its logits. */
-    uint32_t last = prompt.count - 1, shared;
-    if (prompt.settled == 0 || prompt.settled > last) prompt.settled = last;
+    uint32_t last = ours.count - 1, shared;
+    if (ours.settled == 0 || ours.settled > last) ours.settled = last;
 
     engine->logits = NULL;
-    TRY(sequence_resume(sequence, prompt.tokens, prompt.count, prompt.fresh ? 0 : last, &shared,
-                        error));
+    TRY(sequence_resume(sequence, ours.tokens, ours.count, ours.fresh ? 0 : last, &shared, error));
     if (reused) *reused = ds4p_engine_position(engine);
     sequence->snapshots_chunks = true;
-    ds4p_status status = read_rest(engine, &prompt, shared, error);
+    ds4p_status status = read_rest(engine, &ours, shared, error);
     sequence->snapshots_chunks = false;
     uint32_t length = ds4p_engine_position(engine);
-    sequence->live.settled = prompt.settled && prompt.settled < length ? prompt.settled : length;
+    sequence->live.settled = ours.settled && ours.settled < length ? ours.settled : length;
 
     pthread_mutex_lock(&engine->counters_lock);
     engine->counters.sequence =
