@@ -19,7 +19,7 @@ static char *prompt_of(EditLine *line) {
 }
 
 /* The terminal has marked the start of pasted text, in which Enter sends nothing. */
-static unsigned char paste(EditLine *line, int key) {
+static unsigned char paste(EditLine *line, wint_t key) {
     (void)key;
     static const wchar_t ending[] = L"\x1b[201~";
     size_t matched = 0;
@@ -53,7 +53,7 @@ enum outcome line_editor_open(struct line_editor *editor, bool saves_history) {
     el_set(line, EL_EDITOR, "emacs");
     /* Not EL_SIGNAL: its handler sends each signal on to the whole process group. */
     el_set(line, EL_HIST, history, editor->history);
-    el_set(line, EL_ADDFN, "paste", "Insert pasted text", paste);
+    el_wset(line, EL_ADDFN, L"paste", L"Insert pasted text", paste); /* el_set() leaks its copies */
     el_set(line, EL_BIND, "\\e[200~", "paste", NULL);
     el_set(line, EL_BIND, "\\e[3~", "ed-delete-next-char", NULL);
     el_set(line, EL_BIND, "^R", "em-inc-search-prev", NULL);

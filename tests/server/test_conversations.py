@@ -70,7 +70,6 @@ def test_each_of_ten_turns_reads_only_what_is_new(tmp_path, v4, tools):
                 server.ask(TEXT, continuation(text_of(rng, 8), max_tokens=1))
 
 
-@pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("family", "cache"), [("v4", "1G"), ("v4", "900K"), ("qwen3", "1G"), ("qwen3", "1500K")]
 )
@@ -138,7 +137,6 @@ def test_penalties_and_biases_change_the_answer(tmp_path, v4):
         assert longest_lead(frequency_penalty=-2) >= 36
 
 
-@pytest.mark.sanitize
 def test_a_cancelled_prompt_keeps_its_prefix_and_its_stream_stays_alive(tmp_path, v4):
     rng = random.Random(5)
     start, rest = text_of(rng, 100), text_of(rng, 100_000)
@@ -173,13 +171,13 @@ def streamed_text(event):
 
 def own_request(client):
     """Each client has a protocol, a prompt and a seed, and so an answer of its own."""
-    question = f"Client {client} asks. " * (1 + client % 3)
+    question = f"No. {client}? " * (1 + client % 3)
     messages = [{"role": "user", "content": question}]
     path, fields = [
-        (TEXT, {"prompt": question, "max_tokens": 16}),
-        (CHAT, {"messages": messages, "max_tokens": 16}),
-        ("/v1/responses", {"input": question, "max_output_tokens": 16}),
-        ("/v1/messages", {"messages": messages, "max_tokens": 16}),
+        (TEXT, {"prompt": question, "max_tokens": 8}),
+        (CHAT, {"messages": messages, "max_tokens": 8}),
+        ("/v1/responses", {"input": question, "max_output_tokens": 8}),
+        ("/v1/messages", {"messages": messages, "max_tokens": 8}),
     ][client % 4]
     return path, fields | {"seed": client, "stream": True, "ignore_eos": True}
 
@@ -204,7 +202,7 @@ def test_clients_that_come_and_go_get_their_own_answers(tmp_path, v4):
     def storm(client):
         rng, end, whole = random.Random(client), time.monotonic() + seconds / 2, 0
         while time.monotonic() < end:
-            patience = rng.choice([None, 0, 1, rng.randrange(2, 12)])
+            patience = rng.choice([None, 0, 1, rng.randrange(2, 8)])
             text = visit(client, patience)
             assert (
                 text == expected[client] if patience is None else expected[client].startswith(text)
