@@ -42,7 +42,7 @@ device_fault backend_load(enum device_kind kind, const struct backend **backend,
     }
     const char *vendor = kind == DEVICE_HIP ? "hip" : "cuda";
     /* In a build folder; installed, from a library; installed, from the program. */
-    static const char *const places[] = {"", "/ds4-pager", "/" MODULES_FROM_PROGRAM};
+    static const char *const places[] = {"", "/ds4-pager", ("/" MODULES_FROM_PROGRAM)};
     size_t place_count = 1;
     char own[PATH_MAX], path[2 * PATH_MAX];
     const char *folder = getenv("DS4P_MODULE_PATH");

@@ -85,11 +85,11 @@ ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier
                            void *supplied, ds4p_error *error) {
     *slabs =
         (struct slabs){.device = device, .catalog = catalog, .tier = tier, .supplied = supplied};
-    uint32_t total = catalog->class_count;
+    uint32_t total = catalog->class_count, slots = budget_of(budget, tier)->slots;
     for (uint32_t i = 0; i < catalog->class_count; i++)
         total += (budget->slots[tier][i] - 1) / slabs_slots_in_each(tier, catalog, budget, i);
-    slabs->list = calloc(total, sizeof *slabs->list);
-    slabs->slab_of = calloc(budget_of(budget, tier)->slots, sizeof *slabs->slab_of);
+    slabs->list = calloc(slots, sizeof *slabs->list); /* no slab is without a slot */
+    slabs->slab_of = calloc(slots, sizeof *slabs->slab_of);
     if (!slabs->list || !slabs->slab_of) return fail_out_of_memory(error);
     for (uint32_t round = 0; slabs->count < total; round++)
         TRY(add_round(slabs, catalog, budget, round, error));
