@@ -70,7 +70,7 @@ install_python() {
     fi
     say "Installing Python packages in $venv"
     [[ -x $venv/bin/pip ]] || python3 -m venv "$venv" || return
-    "$venv/bin/python" -m pip install --quiet "${pins[@]}" "$@" >&2 || return
+    "$venv/bin/python" -m pip install --quiet --no-compile "${pins[@]}" "$@" >&2 || return
     echo "$wanted" >"$venv/installed"
 }
 
