@@ -139,8 +139,10 @@ static struct matmul_op make_matmul(struct bench *bench, const struct test_case 
     float *out = bench->out;
     for (; op.count < MATMUL_MAX_PRODUCTS && test->shapes[op.count].rows; op.count++) {
         struct shape shape = test->shapes[op.count];
-        struct matrix weights = {take_weights(bench, shape, test->cols), shape.type, shape.rows,
-                                 test->cols};
+        struct matrix weights = {.data = take_weights(bench, shape, test->cols),
+                                 .type = shape.type,
+                                 .rows = shape.rows,
+                                 .cols = test->cols};
         op.products[op.count] = (struct product){weights, out};
         out += (size_t)op.tokens * shape.rows;
     }

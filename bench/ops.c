@@ -67,7 +67,10 @@ static struct v4_rows compressed(struct bench *b, enum v4_row_format format) {
 
 static struct op v4_mix(struct bench *b) {
     size_t n = V4_MAX_STREAMS, products = (2 + n) * n;
-    struct matrix fn = {take(&b->bytes, products * n * WIDTH * 2), TYPE_F16, products, n * WIDTH};
+    struct matrix fn = {.data = take(&b->bytes, products * n * WIDTH * 2),
+                        .type = TYPE_F16,
+                        .rows = products,
+                        .cols = n * WIDTH};
     return (struct op){.kind = OP_V4_MIX,
                        .v4_mix = {activations(b, WIDTH),
                                   activations(b, n * WIDTH),

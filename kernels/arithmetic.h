@@ -70,6 +70,24 @@ PORTABLE float activated(enum activation activation, float gate, float up, float
     return gate / (1.0f + fixed_exp(-(slope * gate))) * (up + shift);
 }
 
+PORTABLE struct matrix gate_of(const struct experts_op *op, const struct expert_job *job) {
+    struct matrix gate = {job->gate, op->gate_type,   op->hidden,
+                          op->width, op->gate_planar, job->gate_scaling};
+    return gate;
+}
+
+PORTABLE struct matrix up_of(const struct experts_op *op, const struct expert_job *job) {
+    struct matrix up = {job->up,   op->up_type,   op->hidden,
+                        op->width, op->up_planar, job->up_scaling};
+    return up;
+}
+
+PORTABLE struct matrix down_of(const struct experts_op *op, const struct expert_job *job) {
+    struct matrix down = {job->down,  op->down_type,   op->width,
+                          op->hidden, op->down_planar, job->down_scaling};
+    return down;
+}
+
 /* One expert's row of a table in struct expert_biases. */
 PORTABLE const float *bias_row(const float *table, uint32_t expert, uint32_t length) {
     return table ? table + (size_t)expert * length : NULL;

@@ -8,6 +8,11 @@ PORTABLE size_t delta_channels(const struct delta_net_op *op) {
     return (2 * (size_t)op->key_heads + op->value_heads) * op->size;
 }
 
+PORTABLE uint32_t delta_key_head(const struct delta_net_op *op, uint32_t value_head) {
+    return op->grouped ? value_head / (op->value_heads / op->key_heads)
+                       : value_head % op->key_heads;
+}
+
 /* How much of its state a head keeps at one token, and how much of its error it corrects. */
 struct delta_rates {
     float kept, learned;

@@ -8,6 +8,7 @@
  * their number, on addresses, or on timing. */
 #pragma once
 
+#include "kernels/planar.h"
 #include "kernels/tensor_type.h"
 
 #include <stdbool.h>
@@ -38,6 +39,8 @@ struct matrix {
     const void *data;
     enum tensor_type type;
     uint32_t rows, cols;
+    struct planar planar; /* if it has values, `type` is TYPE_F32 */
+    struct scaling scaling;
 };
 
 struct product {
@@ -63,6 +66,7 @@ struct expert_job {
     const void *gate, *up, *down;
     uint32_t first, count; /* its uses are uses[first] onward, or first onward if uses is NULL */
     uint32_t expert;       /* its row of the biases */
+    struct scaling gate_scaling, up_scaling, down_scaling; /* if they are planar */
 };
 
 enum activation {
@@ -84,6 +88,7 @@ struct experts_op {
     const uint32_t *uses;
     uint32_t tokens, top_k, width, hidden;
     enum tensor_type gate_type, up_type, down_type;
+    struct planar gate_planar, up_planar, down_planar;
     float limit; /* INFINITY for none */
     enum activation activation;
     struct expert_biases biases;

@@ -12,7 +12,7 @@ enum {
  *   c       = silu(the sum of taps[i] * mixed[token - 3 + i])        channel by channel
  *   q, k, v = the three parts of c;  q = L(q) / sqrt(size) and k = L(k), head by head
  *
- * and then, for each value head h, with the q and k of head h % key_heads:
+ * and then, for each value head h, with the q and k of head delta_key_head(h):
  *
  *   S   = S * exp(decay_rates[h] * softplus(alpha[h] + alpha_bias[h]))
  *   S   = S + k (outer) sigmoid(beta[h]) * (v - k . S)
@@ -29,4 +29,5 @@ struct delta_net_op {
     float *out;     /* [tokens][value_heads][size] */
     uint32_t tokens, position, key_heads, value_heads;
     uint32_t size; /* of every head; a multiple of 16 */
+    bool grouped;  /* the value heads of a key head are neighbours; otherwise they take turns */
 };

@@ -20,7 +20,9 @@ void bind_fail(struct binder *binder, ds4p_status status, const char *format, ..
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    error_set(&binder->error, status, "%s: %s", binder->gguf->files[0].path, cause);
+    const struct gguf *gguf = binder->gguf;
+    error_set(&binder->error, status, "%s: %s", gguf->folder ? gguf->folder : gguf->files[0].path,
+              cause);
 }
 
 void *bind_alloc(struct binder *binder, size_t count, size_t size) {
@@ -110,10 +112,11 @@ static const struct gguf_tensor *claim(struct binder *binder, uint32_t layer, co
     if (!bind_ok(binder)) return NULL;
     const struct gguf_tensor *tensor = bind_peek(binder, layer, name);
     if (!tensor) {
-        bind_fail(binder, DS4P_BAD_FILE,
-                  "the tensor %s is missing. The file may come from an old or forked converter; "
-                  "use one made for current llama.cpp.",
-                  full_name(layer, name).text);
+        bind_fail(binder, DS4P_BAD_FILE, "the tensor %s is missing. %s",
+                  full_name(layer, name).text,
+                  binder->gguf->folder ? "That is its name in GGUF. Download the whole checkpoint."
+                                       : "The file may come from an old or forked converter; use "
+                                         "one made for current llama.cpp.");
         return NULL;
     }
     const uint64_t *shape = tensor->shape;
@@ -166,11 +169,27 @@ static void add_weight(struct binder *binder, struct weight weight) {
     binder->network->weights = entry;
 }
 
+static void bind_scaling(struct binder *binder, struct scaling *scaling,
+                         const struct gguf_tensor *tensor) {
+    ds4p_range range = tensor->matrices->scales;
+    scaling->factor = tensor->matrices->factor;
+    struct gguf_tensor *scales = range.bytes ? bind_alloc(binder, 1, sizeof *scales) : NULL;
+    if (!scales) return;
+    *scales = (struct gguf_tensor){
+        .name = tensor->name, .file = range.file, .offset = range.offset, .bytes = range.bytes};
+    add_weight(binder, (struct weight){.form = WEIGHT_BLOCKS,
+                                       .tensor = scales,
+                                       .bytes = range.bytes,
+                                       .address = (void *)&scaling->scales});
+}
+
 void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, const char *name,
                  uint32_t cols, uint32_t rows) {
     const struct gguf_tensor *tensor = bind_rows(binder, layer, name, cols, rows, 1);
     if (!tensor) return;
-    *matrix = (struct matrix){.type = tensor->type, .rows = rows, .cols = cols};
+    *matrix =
+        (struct matrix){.type = tensor->type, .rows = rows, .cols = cols, .planar = tensor->planar};
+    if (tensor->planar.values) bind_scaling(binder, &matrix->scaling, tensor);
     add_weight(binder, (struct weight){.form = WEIGHT_BLOCKS,
                                        .tensor = tensor,
                                        .bytes = tensor->bytes,

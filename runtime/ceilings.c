@@ -4,6 +4,7 @@
 #include "offload/clock.h"
 #include "offload/devices.h"
 #include "offload/error.h"
+#include "runtime/expert_parts.h"
 #include "runtime/model.h"
 
 #include <math.h>
@@ -23,9 +24,8 @@ static size_t aligned(size_t bytes) {
 }
 
 /* Each part follows the one before through the probe, so that none is in a cache. */
-static const void *next_part(const struct probe *probe, const struct gguf_tensor *tensor,
-                             size_t *offset) {
-    size_t bytes = aligned(expert_part_bytes(tensor));
+static const void *next_part(const struct probe *probe, ds4p_range range, size_t *offset) {
+    size_t bytes = aligned(range.bytes);
     if (*offset + bytes + ALIGNMENT > probe->bytes) *offset = ALIGNMENT;
     *offset += bytes;
     return probe->memory + *offset - bytes;
@@ -34,17 +34,20 @@ static const void *next_part(const struct probe *probe, const struct gguf_tensor
 static ds4p_status time_launches(const struct probe *probe, const struct moe_layer *layer,
                                  struct device *cpu, struct op *op, double *rate,
                                  ds4p_error *error) {
+    ds4p_range ranges[DS4P_MAX_PARTS];
+    uint32_t part_count = expert_ranges(layer, 0, ranges);
     size_t offset = ALIGNMENT;
     double deadline = clock_seconds() + ENOUGH_SECONDS;
     for (int trial = 0; trial < MOST_TRIALS && clock_seconds() < deadline; trial++) {
         double start = clock_seconds();
         for (int launch = 0; launch < LAUNCHES; launch++) {
             for (uint32_t i = 0; i < JOBS; i++) {
-                struct expert_job *job = &op->experts.jobs[i];
-                *job = (struct expert_job){.first = i, .count = 1};
-                job->gate = next_part(probe, layer->experts[PART_GATE], &offset);
-                job->up = next_part(probe, layer->experts[PART_UP], &offset);
-                job->down = next_part(probe, layer->experts[PART_DOWN], &offset);
+                const void *parts[DS4P_MAX_PARTS];
+                for (uint32_t part = 0; part < part_count; part++)
+                    parts[part] = next_part(probe, ranges[part], &offset);
+                op->experts.jobs[i] = expert_job_of(layer, 0, parts);
+                op->experts.jobs[i].first = i;
+                op->experts.jobs[i].count = 1;
             }
             TRY(check_device(cpu->backend->launch(cpu, NULL, op), error));
         }
@@ -64,11 +67,9 @@ static ds4p_status time_experts(const struct probe *probe, const struct network 
                                 .top_k = JOBS,
                                 .width = network->width,
                                 .hidden = layer->hidden,
-                                .gate_type = layer->experts[PART_GATE]->type,
-                                .up_type = layer->experts[PART_UP]->type,
-                                .down_type = layer->experts[PART_DOWN]->type,
                                 .limit = 1,
                                 .job_count = JOBS}};
+    expert_set_types(layer, &op.experts);
     size_t scratch_bytes = aligned(op_scratch_bytes(&op));
     char *memory =
         aligned_alloc(ALIGNMENT, scratch_bytes + aligned(sizeof(float) * JOBS * network->width));

@@ -1,6 +1,7 @@
 /* Opens a GGUF file and the other shards of its model, and joins their tensors into one table. */
 #include "offload/error.h"
 #include "offload/stamp.h"
+#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/gguf_header.h"
 
 #include <errno.h>
@@ -40,11 +41,11 @@ static ds4p_status open_file(char *path, const char *if_missing, struct gguf_fil
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0 ||
         fcntl(file->descriptor, F_SETFL, 0) != 0)
         return report_unopened(path, if_missing, error);
-    if (S_ISDIR(status.st_mode))
-        return fail(error, DS4P_BAD_FILE, "%s is a directory. Name a .gguf file.", path);
     if (!S_ISREG(status.st_mode))
-        return fail(error, DS4P_BAD_FILE, "%s is not a regular file. Name a .gguf file on a disk.",
-                    path);
+        return fail(
+            error, DS4P_BAD_FILE,
+            "%s is not a regular file. Name a .gguf file or a checkpoint's folder, on a disk.",
+            path);
     file->bytes = status.st_size;
     file->opened = status;
     return DS4P_OK;
@@ -110,17 +111,21 @@ static ds4p_status read_file(struct gguf *gguf, uint32_t index, struct split *sp
     return status;
 }
 
-static ds4p_status add_file(struct gguf *gguf, char *path, const char *if_missing,
-                            struct split *split, ds4p_error *error) {
+ds4p_status gguf_add_file(struct gguf *gguf, char *path, const char *if_missing,
+                          ds4p_error *error) {
     struct gguf_file *files = reallocarray(gguf->files, gguf->file_count + 1, sizeof *files);
     if (!files) {
         free(path);
         return fail_out_of_memory(error);
     }
     gguf->files = files;
-    uint32_t index = gguf->file_count++;
-    TRY(open_file(path, if_missing, &files[index], error));
-    return read_file(gguf, index, split, error);
+    return open_file(path, if_missing, &files[gguf->file_count++], error);
+}
+
+static ds4p_status add_file(struct gguf *gguf, char *path, const char *if_missing,
+                            struct split *split, ds4p_error *error) {
+    TRY(gguf_add_file(gguf, path, if_missing, error));
+    return read_file(gguf, gguf->file_count - 1, split, error);
 }
 
 /* How much of a shard's path the other shards share. */
@@ -199,6 +204,11 @@ static ds4p_status add_other_shards(struct gguf *gguf, const char *path, const s
 
 static ds4p_status load(struct gguf *gguf, const char *path, ds4p_error *error) {
     if (!(gguf->metadata = calloc(1, sizeof *gguf->metadata))) return fail_out_of_memory(error);
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
+        TRY(checkpoint_load(gguf, path, error));
+        return sort_tensors(gguf, error);
+    }
     struct split split;
     TRY(add_file(gguf, strdup(path), "Check the path, or download a model with -hf.", &split,
                  error));
@@ -236,7 +246,11 @@ ds4p_status gguf_open_header(const char *path, struct gguf **gguf, ds4p_error *e
 void gguf_close(struct gguf *gguf) {
     if (!gguf) return;
     for (uint32_t i = 0; i < gguf->file_count; i++) close_file(&gguf->files[i]);
-    for (size_t i = 0; i < gguf->tensor_count; i++) free(gguf->tensors[i].name);
+    for (size_t i = 0; i < gguf->tensor_count; i++) {
+        free(gguf->tensors[i].name);
+        free(gguf->tensors[i].matrices);
+    }
+    free(gguf->folder);
     if (gguf->metadata) gguf_metadata_free(gguf->metadata);
     free(gguf->metadata);
     free(gguf->tensors);

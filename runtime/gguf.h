@@ -1,7 +1,9 @@
-/* Reads the header of a GGUF file, or of all the shards of a split one. */
+/* Reads the header of a GGUF file, or of all the shards of a split one. A Hugging Face
+ * checkpoint's folder is presented in the same terms. */
 #pragma once
 
 #include "ds4pager/pager.h"
+#include "kernels/planar.h"
 #include "kernels/tensor_type.h"
 
 #include <sys/stat.h>
@@ -16,6 +18,14 @@ struct gguf_file {
     struct stat opened;
 };
 
+struct stored_matrix {
+    ds4p_range values, scales;
+    float factor;
+};
+
+/* What tensor_read_floats() does to a checkpoint's values, to give those that GGUF would hold. */
+enum adjustment { ADJUST_NONE, ADJUST_PLUS_ONE, ADJUST_NEGATIVE_EXP, ADJUST_EVEN, ADJUST_ODD };
+
 /* Its bytes lie inside its file, and may be another tensor's too. */
 struct gguf_tensor {
     char *name;                          /* printable ASCII */
@@ -23,6 +33,13 @@ struct gguf_tensor {
     uint64_t shape[GGUF_MAX_DIMENSIONS]; /* the row length first; padded with ones */
     uint32_t file;
     uint64_t offset, bytes; /* from the start of the file */
+
+    /* The rest is zero in a GGUF file. */
+    enum adjustment adjustment;
+    struct planar planar;
+    struct stored_matrix *matrices; /* [shape[2]], for experts and for a planar matrix */
+    /* Unless zero, these `up` matrices are woven into the ranges of `gate`, so many bytes on. */
+    uint32_t values_skip, scales_skip;
 };
 
 struct gguf {
@@ -31,6 +48,7 @@ struct gguf {
     struct gguf_tensor *tensors; /* sorted by name */
     size_t tensor_count;
     struct gguf_metadata *metadata;
+    char *folder; /* of a checkpoint, or NULL */
     bool may_be_cut;
 };
 

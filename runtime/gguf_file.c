@@ -37,7 +37,8 @@ static const char *describe_impostor(const char *start) {
     if (starts_with(start, "version https://git-lfs"))
         return "is a Git LFS pointer, not the model. Run `git lfs pull` in its repository, or "
                "download the model with -hf.";
-    if (start[8] == '{' && start[7] == 0) return "is a safetensors file, not GGUF. " CONVERT_ADVICE;
+    if (start[8] == '{' && start[7] == 0)
+        return "is a safetensors file. Name the folder that holds it, with its config.json.";
     if (starts_with(start, "PK\3\4"))
         return "is a ZIP archive or a PyTorch checkpoint, not GGUF. " CONVERT_ADVICE;
     if (starts_with(start, "lmgg") || starts_with(start, "fmgg") || starts_with(start, "tjgg"))

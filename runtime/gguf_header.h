@@ -1,4 +1,4 @@
-/* The parsed header of one GGUF file; private to the GGUF reader. */
+/* The parsed header of one GGUF file; private to the readers of GGUF and of checkpoints. */
 #pragma once
 
 #include "runtime/gguf.h"
@@ -45,6 +45,10 @@ struct gguf_header {
 ds4p_status gguf_header_read(const struct gguf_file *file, struct gguf_header *header,
                              ds4p_error *error);
 void gguf_header_free(struct gguf_header *header);
+
+/* Opens one more of the model's files. It takes over `path`, which is NULL if it could not be
+ * allocated. `if_missing` is advice. */
+ds4p_status gguf_add_file(struct gguf *gguf, char *path, const char *if_missing, ds4p_error *error);
 
 ds4p_status gguf_file_read(const struct gguf_file *file, uint64_t offset, size_t bytes, void *to,
                            ds4p_error *error);

@@ -32,8 +32,10 @@ static ds4p_status check_quickly(struct device *device, const struct gguf *gguf,
                                  struct check_tally *tally, ds4p_error *error) {
     *tally = (struct check_tally){0};
     struct check_scope scope = {.quick = true, .on_result = on_result, .user = tally};
-    for (size_t i = 0; i < gguf->tensor_count; i++)
+    for (size_t i = 0; i < gguf->tensor_count; i++) {
         scope.types |= UINT64_C(1) << gguf->tensors[i].type;
+        scope.planar |= gguf->tensors[i].planar.values != 0;
+    }
     return check_device(check_kernels(device, &scope), error);
 }
 

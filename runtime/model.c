@@ -1,6 +1,7 @@
 #include "runtime/model.h"
 
 #include "offload/error.h"
+#include "runtime/expert_parts.h"
 #include "runtime/text/tokenizer.h"
 #include "runtime/workload.h"
 
@@ -11,18 +12,43 @@ static ds4p_status check_alignment(const struct gguf *gguf, const struct gguf_te
                                    ds4p_error *error) {
     uint32_t block = type_info(tensor->type)->block_bytes;
     uint32_t needed = block % 4 == 0 ? 4 : block % 2 == 0 ? 2 : 1;
-    if (tensor->offset % needed == 0) return DS4P_OK;
+    if (tensor->planar.values || tensor->offset % needed == 0) return DS4P_OK;
     return fail(error, DS4P_BAD_FILE,
                 "%s is damaged: %.99s does not start at a multiple of %u bytes. Download it again.",
                 gguf->files[tensor->file].path, tensor->name, needed);
+}
+
+static uint32_t most_parts(const struct network *network) {
+    uint32_t most = 1;
+    for (uint32_t layer = 0; layer < network->layers; layer++) {
+        ds4p_range ranges[DS4P_MAX_PARTS];
+        uint32_t count = expert_ranges(&network->moe[layer], 0, ranges);
+        if (count > most) most = count;
+    }
+    return most;
+}
+
+/* The pager wants as many parts in every layer, so one without scales makes do with single bytes.
+ * Returns the expert's size. */
+static uint64_t locate_expert(const struct moe_layer *layer, uint32_t expert, uint32_t parts,
+                              ds4p_range *ranges) {
+    ds4p_range own[DS4P_MAX_PARTS];
+    uint32_t count = expert_ranges(layer, expert, own);
+    uint64_t bytes = 0;
+    for (uint32_t part = 0; part < parts; part++) {
+        ranges[part] = part < count ? own[part] : (ds4p_range){own[0].file, own[0].offset, 1};
+        bytes += ranges[part].bytes;
+    }
+    return bytes;
 }
 
 static ds4p_status locate_experts(ds4p_model *model, const struct network *network,
                                   ds4p_error *error) {
     const struct gguf *gguf = model->gguf;
     size_t experts = (size_t)network->layers * network->experts;
+    uint32_t parts = most_parts(network);
     model->paths = calloc(gguf->file_count, sizeof *model->paths);
-    model->ranges = calloc(experts * EXPERT_PARTS, sizeof *model->ranges);
+    model->ranges = calloc(experts * parts, sizeof *model->ranges);
     if (!model->paths || !model->ranges) return fail_out_of_memory(error);
 
     model->info.is_whole = true;
@@ -31,18 +57,13 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
         model->info.file_bytes += gguf->files[i].bytes + gguf->files[i].missing_bytes;
         model->info.is_whole &= gguf->files[i].missing_bytes == 0;
     }
+    for (uint32_t layer = 0; layer < network->layers; layer++)
+        for (int part = 0; part < EXPERT_PARTS; part++)
+            TRY(check_alignment(gguf, network->moe[layer].experts[part], error));
     for (size_t expert = 0; expert < experts; expert++)
-        for (int part = 0; part < EXPERT_PARTS; part++) {
-            const struct moe_layer *layer = &network->moe[expert / network->experts];
-            const struct gguf_tensor *tensor = layer->experts[part];
-            TRY(check_alignment(gguf, tensor, error));
-            uint64_t bytes = expert_part_bytes(tensor), stride = layer->strides[part];
-            model->ranges[expert * EXPERT_PARTS + part] =
-                (ds4p_range){.file = tensor->file,
-                             .offset = tensor->offset + expert % network->experts * stride,
-                             .bytes = bytes};
-            model->info.expert_bytes += bytes;
-        }
+        model->info.expert_bytes +=
+            locate_expert(&network->moe[expert / network->experts], expert % network->experts,
+                          parts, &model->ranges[expert * parts]);
     model->info.expert_path = model->paths[model->ranges[0].file];
     model->layout = (ds4p_layout){.size = sizeof model->layout,
                                   .paths = model->paths,
@@ -50,7 +71,7 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
                                   .layers = network->layers,
                                   .experts = network->experts,
                                   .top_k = network->top_k,
-                                  .parts = EXPERT_PARTS,
+                                  .parts = parts,
                                   .ranges = model->ranges};
     return DS4P_OK;
 }

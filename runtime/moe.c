@@ -8,6 +8,7 @@
 #include "runtime/moe.h"
 
 #include "runtime/choice.h"
+#include "runtime/expert_parts.h"
 
 #include "offload/recorder.h"
 
@@ -151,31 +152,36 @@ static const uint32_t *group_uses(struct step *step) {
 
 static void run_shared_expert(struct step *step, const struct moe_layer *layer, const float *x) {
     const struct matrix *parts = layer->shared;
-    step_launch(step, &(struct op){.kind = OP_EXPERTS,
-                                   .experts = {.x = x,
-                                               .out = step->moe->shared_rows,
-                                               .tokens = step->tokens,
-                                               .top_k = 1,
-                                               .width = parts[PART_GATE].cols,
-                                               .hidden = parts[PART_GATE].rows,
-                                               .gate_type = parts[PART_GATE].type,
-                                               .up_type = parts[PART_UP].type,
-                                               .down_type = parts[PART_DOWN].type,
-                                               .limit = layer->shared_limit,
-                                               .job_count = 1,
-                                               .jobs = {{.gate = parts[PART_GATE].data,
-                                                         .up = parts[PART_UP].data,
-                                                         .down = parts[PART_DOWN].data,
-                                                         .count = step->tokens}}}});
+    step_launch(step,
+                &(struct op){.kind = OP_EXPERTS,
+                             .experts = {.x = x,
+                                         .out = step->moe->shared_rows,
+                                         .tokens = step->tokens,
+                                         .top_k = 1,
+                                         .width = parts[PART_GATE].cols,
+                                         .hidden = parts[PART_GATE].rows,
+                                         .gate_type = parts[PART_GATE].type,
+                                         .up_type = parts[PART_UP].type,
+                                         .down_type = parts[PART_DOWN].type,
+                                         .gate_planar = parts[PART_GATE].planar,
+                                         .up_planar = parts[PART_UP].planar,
+                                         .down_planar = parts[PART_DOWN].planar,
+                                         .limit = layer->shared_limit,
+                                         .job_count = 1,
+                                         .jobs = {{.gate = parts[PART_GATE].data,
+                                                   .up = parts[PART_UP].data,
+                                                   .down = parts[PART_DOWN].data,
+                                                   .count = step->tokens,
+                                                   .gate_scaling = parts[PART_GATE].scaling,
+                                                   .up_scaling = parts[PART_UP].scaling,
+                                                   .down_scaling = parts[PART_DOWN].scaling}}}});
 }
 
 struct expert_job moe_job(const struct moe *moe, const ds4p_expert *expert) {
-    return (struct expert_job){.gate = expert->parts[PART_GATE],
-                               .up = expert->parts[PART_UP],
-                               .down = expert->parts[PART_DOWN],
-                               .first = moe->groups.first[expert->id],
-                               .count = moe->groups.use_count[expert->id],
-                               .expert = expert->id};
+    struct expert_job job = expert_job_of(moe->layer, expert->id, expert->parts);
+    job.first = moe->groups.first[expert->id];
+    job.count = moe->groups.use_count[expert->id];
+    return job;
 }
 
 static void run_on_host(struct step *step) {
@@ -248,16 +254,15 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
                                 .top_k = network->top_k,
                                 .width = network->width,
                                 .hidden = layer->hidden,
-                                .gate_type = layer->experts[PART_GATE]->type,
-                                .up_type = layer->experts[PART_UP]->type,
-                                .down_type = layer->experts[PART_DOWN]->type,
                                 .limit = layer->limit,
                                 .activation = layer->activation,
                                 .biases = layer->biases}};
+    expert_set_types(layer, &op.experts);
     if (!step->device) {
         step_launch(step, &op);
         return;
     }
+    step->moe->layer = layer;
     op.experts.uses = group_uses(step);
     if (!step_ok(step)) return;
     if (step->phase == DS4P_PHASE_PREFILL)

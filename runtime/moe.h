@@ -25,6 +25,7 @@ struct moe {
     uint32_t replayed_from; /* the first layer whose routing the caller gave */
 
     /* The layer in hand; the arrays follow groups.ids. */
+    const struct moe_layer *layer;
     struct expert_groups groups;
     struct standing standings[ROUTE_MAX_EXPERTS];
     bool on_host[ROUTE_MAX_EXPERTS];

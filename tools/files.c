@@ -150,15 +150,27 @@ int file_replace(const char *path, const char *text) {
     return cause;
 }
 
-/* By its contents, which also finds the other shards of a split model. */
+bool names_checkpoint_settings(const char *name) {
+    static const char *const names[] = {"config.json",         "generation_config.json",
+                                        "tokenizer.json",      "tokenizer_config.json",
+                                        "chat_template.jinja", "model.safetensors.index.json"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (strcmp(name, names[i]) == 0) return true;
+    return false;
+}
+
+/* Weights are known by their contents, which also finds the other shards of a split model. A
+ * safetensors file starts with a length of eight bytes, and then JSON. */
 static bool is_model(const char *path) {
     if (is_stream(path)) return false;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return false;
-    char magic[4];
-    bool found = read(fd, magic, sizeof magic) == sizeof magic && memcmp(magic, "GGUF", 4) == 0;
+    char start[10] = {0};
+    bool found = read(fd, start, sizeof start) >= 4 &&
+                 (memcmp(start, "GGUF", 4) == 0 || memcmp(start + 4, "\0\0\0\0{\"", 6) == 0);
     close(fd);
-    return found;
+    const char *slash = strrchr(path, '/');
+    return found || names_checkpoint_settings(slash ? slash + 1 : path);
 }
 
 static int why_unwritable(const char *path) {

@@ -34,3 +34,6 @@ bool file_is_same(const char *a, const char *b);
 /* Checks, without touching it, that the file which `option` names can be written, and is neither a
  * model nor the file `input`. A NULL `path` passes. */
 enum outcome file_check_output(const char *option, const char *path, const char *input);
+
+/* Whether it is the name of a file that a checkpoint is read from, other than its weights. */
+bool names_checkpoint_settings(const char *name);

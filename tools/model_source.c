@@ -7,7 +7,7 @@
 // clang-format off
 const struct option_spec model_source_options[] = {
     {{"-m", "--model"}, "PATH", OPTION_TEXT, FIELD(path),
-     .help = "a GGUF file, or any shard of one"},
+     .help = "a GGUF file, any shard of one, or a safetensors checkpoint's folder"},
     {{"-hf", "--hf-repo"}, "REPO[:QUANT]", OPTION_TEXT, FIELD(repository),
      .help = "a model on Hugging Face, downloaded once; QUANT is a word like Q4_K_M, or a file name"},
     OPTIONS_END,

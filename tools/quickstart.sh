@@ -31,32 +31,17 @@ attempt() {
     return "$status"
 }
 
-# Asked first, because pip and the hub's client retry for minutes when there is no network.
-hub_has_checkpoint() {
-    [[ ! ${HF_HUB_OFFLINE:-} =~ ^(1|[Oo][Nn]|[Yy][Ee][Ss]|[Tt][Rr][Uu][Ee])$ ]] &&
-        python3 -c 'import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=15)' \
-            "${HF_ENDPOINT:-https://huggingface.co}/api/models/$checkpoint/revision/main" 2>/dev/null
-}
-
-convert_checkpoint() {
-    hub_has_checkpoint || return
-    say "Converting $checkpoint instead: a download of 2.5 GiB, once."
-    # In a subshell, so that a package that cannot be installed ends only this attempt.
-    (install_python "$cache/convert-venv" numpy gguf huggingface_hub) &&
-        "$cache/convert-venv/bin/python" "$root/tools/convert_checkpoint.py" "$checkpoint" "$1" >&2
-}
-
 # Sets `model` to its options, and `experts` to how many it has.
 choose_model() {
-    local converted=$cache/$name-q8_0.gguf generated=$cache/generated.gguf
+    local generated=$cache/generated.gguf
     mkdir -p "$cache"
     experts=768
     say "No model was named, so this runs IBM's $name."
     if attempt "$program" tokenize -hf "$published" -p "" >/dev/null; then
         model=(-hf "$published")
-    elif [[ -f $converted ]] || attempt convert_checkpoint "$converted"; then
-        say "The published GGUF cannot be had. Running IBM's own checkpoint, converted: $converted"
-        model=(-m "$converted")
+    elif attempt "$program" tokenize -hf "$checkpoint" -p "" >/dev/null; then
+        say "The published GGUF cannot be had. Running IBM's own checkpoint."
+        model=(-hf "$checkpoint")
     else
         say "No real model can be had. Running a small GENERATED one, which only recites a sentence."
         python3 "$root/tools/reciting_model.py" "$generated"

@@ -16,7 +16,7 @@ typedef int32_t ds4p_token;
 /* A tokenizer never changes, so any number of threads may share one. */
 typedef struct ds4p_tokenizer ds4p_tokenizer;
 
-/* Reads only the vocabulary of a GGUF file, whatever its architecture. */
+/* Reads only the vocabulary: of a GGUF file of any architecture, or of a supported checkpoint. */
 ds4p_status ds4p_tokenizer_open(const char *path, ds4p_tokenizer **tokenizer, ds4p_error *error);
 void ds4p_tokenizer_close(ds4p_tokenizer *tokenizer);
 
@@ -135,7 +135,7 @@ typedef struct ds4p_model_info {
     bool is_whole;                          /* the files hold all that their headers list */
 } ds4p_model_info;
 
-/* `path` is a GGUF file, or any shard of a split one. */
+/* `path` is a GGUF file, any shard of a split one, or the folder of a safetensors checkpoint. */
 ds4p_status ds4p_model_open(const char *path, ds4p_model **model, ds4p_error *error);
 /* The same, but the files may end anywhere after their headers. That is enough to make a plan. */
 ds4p_status ds4p_model_open_header(const char *path, ds4p_model **model, ds4p_error *error);

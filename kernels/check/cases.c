@@ -32,6 +32,26 @@ static void matmul(struct specimen *s, struct op *op, uint32_t tokens, enum tens
     op->matmul.products[0].out = specimen_output(s, tokens * rows);
 }
 
+/* FP8 in blocks, NVFP4, and transposed floats. */
+static void planar_matmul(struct specimen *s, struct op *op, uint32_t tokens,
+                          enum tensor_type type) {
+    enum { ROWS = 19, COLS = 320, BYTES = ROWS * COLS };
+    const uint8_t *codes = (const uint8_t *)specimen_ids(s, BYTES / 4 + 1, 1, 0x9e3779b9);
+    for (size_t i = 0; i < BYTES + 4; i++) s->image[codes - s->base + i] &= 0xef; /* no NaN */
+    const float *floats = inputs(s, BYTES);
+    const struct planar forms[] = {{NUMBER_E4M3, NUMBER_F32, 3, 7, 3, COLS, 1},
+                                   {NUMBER_E2M1, NUMBER_E4M3, 0, 4, COLS / 16, COLS, 1},
+                                   {NUMBER_F32, NUMBER_NONE, 0, 0, 0, 1, ROWS}};
+    op->matmul = (struct matmul_op){.tokens = tokens, .groups = 1, .scale = 1, .count = 3};
+    op->matmul.x = inputs(s, (size_t)tokens * COLS);
+    for (int i = 0; i < 3; i++) {
+        struct scaling scaling = {i == 0 ? (const void *)floats : codes, 0.3f};
+        op->matmul.products[i].weights = (struct matrix){
+            i == 2 ? (const void *)floats : codes + 1, type, ROWS, COLS, forms[i], scaling};
+        op->matmul.products[i].out = specimen_output(s, (size_t)tokens * ROWS);
+    }
+}
+
 /* Each matrix starts a row further into the same weights. */
 static void experts(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
     const size_t width = 256, row = type_bytes(type, width);
@@ -293,6 +313,7 @@ static void v4_attention(struct specimen *s, struct op *op, uint32_t tokens,
 const struct check_case CHECK_CASES[] = {
     {CASE(matmul, OP_MATMUL), .is_product = true, .uses_tiles = true},
     {CASE(experts, OP_EXPERTS), .is_product = true, .uses_tiles = true},
+    {CASE(planar_matmul, OP_MATMUL), .is_product = true, .is_planar = true, .uses_tiles = true},
     {CASE(route, OP_ROUTE)},
     {CASE(combine, OP_COMBINE)},
     {CASE(rms_norm, OP_RMS_NORM)},

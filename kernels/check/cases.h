@@ -9,6 +9,7 @@ struct check_case {
     /* Fills in the operation's own fields. `type` is that of its weights. */
     void (*build)(struct specimen *, struct op *, uint32_t tokens, enum tensor_type type);
     bool is_product;        /* it runs for each type, and in decode must match to the bit */
+    bool is_planar;         /* a product that runs once */
     bool has_float_weights; /* it runs for each float type */
     bool uses_tiles;        /* under matrix arithmetic */
     bool rounds_rows;       /* its results are of a few bits each */

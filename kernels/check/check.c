@@ -66,7 +66,7 @@ static enum substitute substitute_for(const struct check_case *sample, const str
 }
 
 static bool has_weights(const struct check_case *sample) {
-    return sample->is_product || sample->has_float_weights;
+    return (sample->is_product && !sample->is_planar) || sample->has_float_weights;
 }
 
 static void check_one(const struct checker *checker, const struct check_case *sample,
@@ -96,7 +96,7 @@ static void check_one(const struct checker *checker, const struct check_case *sa
 static bool is_left_out(const struct check_scope *scope, const struct check_case *sample,
                         const struct pass *pass) {
     if (!scope->quick) return false;
-    if (!pass->in_quick) return true;
+    if (!pass->in_quick || (sample->is_planar && !scope->planar)) return true;
     /* A prompt's experts take the scalar reference long, and use the kernel of matmul. */
     if (sample->kind == OP_EXPERTS && pass->arithmetic == ARITHMETIC_MATRIX) return true;
     return substitute_for(sample, pass) == SUBSTITUTE_NONE;

@@ -15,8 +15,9 @@ struct check_result {
 
 struct check_scope {
     uint64_t
-        types;  /* a bit for each type of weights; those that cannot be multiplied are skipped */
-    bool quick; /* only a few cases, each of which has a substitute */
+        types;   /* a bit for each type of weights; those that cannot be multiplied are skipped */
+    bool planar; /* whether a quick check includes planar weights */
+    bool quick;  /* only a few cases, each of which has a substitute */
     void (*on_result)(void *user, const struct check_result *);
     void *user;
 };

@@ -87,7 +87,7 @@ struct matrix specimen_matrix(struct specimen *specimen, enum tensor_type type, 
         else
             memcpy(blocks + i * size, blocks + random_bits(specimen) % DISTINCT_BLOCKS * size,
                    size);
-    return (struct matrix){memory, type, rows, cols};
+    return (struct matrix){.data = memory, .type = type, .rows = rows, .cols = cols};
 }
 
 struct v4_rows specimen_rows(struct specimen *specimen, struct v4_rows like) {

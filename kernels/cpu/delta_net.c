@@ -58,7 +58,7 @@ static void advance(float *restrict state, const float *q, const float *k, const
 static void follow_head(void *context, uint32_t head) {
     const struct delta_net *net = context;
     const struct delta_net_op *op = net->op;
-    size_t size = op->size, keys = op->key_heads * size, key_at = head % op->key_heads * size;
+    size_t size = op->size, keys = op->key_heads * size, key_at = delta_key_head(op, head) * size;
     float *state = op->state + head * size * size;
     if (op->position == 0) memset(state, 0, size * size * sizeof *state);
     for (size_t token = 0; token < op->tokens; token++) {

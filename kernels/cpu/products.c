@@ -4,6 +4,7 @@
  * A task takes a run of rows small enough to stay in cache, and passes its inputs over them a
  * batch at a time. */
 #include "kernels/cpu/operations.h"
+#include "kernels/cpu/planar.h"
 
 #include <string.h>
 
@@ -56,24 +57,29 @@ static void round_rows(struct pool *pool, const struct inputs *inputs, uint32_t 
     pool_run(pool, tasks_for(rows, rounding.rows_per_task), rounding_task, &rounding);
 }
 
-static struct matrix run_of(struct matrix matrix, uint32_t first, uint32_t rows) {
-    matrix.data = (const uint8_t *)matrix.data + first * type_bytes(matrix.type, matrix.cols);
-    matrix.rows = rows;
-    return matrix;
-}
+struct run {
+    struct matrix matrix;
+    uint32_t first, rows;
+};
 
 /* out[i][r] = row r of `run` . input rows[i] */
-static void multiply(const struct matrix *run, const struct inputs *inputs, const uint32_t *rows,
+static void multiply(const struct run *run, const struct inputs *inputs, const uint32_t *rows,
                      uint32_t count, float out[][RUN_ROWS]) {
+    const struct cpu_kernels *kernels = inputs->kernels;
+    struct matrix weights = run->matrix;
     struct batch batch = {.count = count, .eight_sums = inputs->arithmetic == ARITHMETIC_MATRIX};
-    if (needs_rounding(inputs, run->type)) {
-        for (uint32_t i = 0; i < count; i++) batch.inputs[i] = rounded_row(inputs, rows[i]);
-        inputs->kernels->multiply_rounded(run, &batch, out);
-    } else {
-        for (uint32_t i = 0; i < count; i++)
-            batch.inputs[i] = inputs->values + (size_t)rows[i] * inputs->cols;
-        inputs->kernels->multiply_floats(run, &batch, out);
+    bool rounds = needs_rounding(inputs, weights.type);
+    for (uint32_t i = 0; i < count; i++)
+        batch.inputs[i] = rounds ? (const void *)rounded_row(inputs, rows[i])
+                                 : inputs->values + (size_t)rows[i] * inputs->cols;
+    if (weights.planar.values) {
+        multiply_planar(kernels, &weights, run->first, run->rows, &batch, out);
+        return;
     }
+    weights.data =
+        (const uint8_t *)weights.data + run->first * type_bytes(weights.type, weights.cols);
+    weights.rows = run->rows;
+    (rounds ? kernels->multiply_rounded : kernels->multiply_floats)(&weights, &batch, out);
 }
 
 static void add_bias(const float *bias, uint32_t first, uint32_t rows, uint32_t count,
@@ -108,7 +114,7 @@ static void matmul_task(void *context, uint32_t index) {
 
     uint32_t group = number / runs, group_rows = product->weights.rows / op->groups;
     uint32_t within = number % runs * RUN_ROWS, first = group * group_rows + within;
-    struct matrix run = run_of(product->weights, first, task_items(group_rows, within, RUN_ROWS));
+    struct run run = {product->weights, first, task_items(group_rows, within, RUN_ROWS)};
 
     uint32_t token = index / matmul->runs * SPAN_TOKENS;
     for (uint32_t end = token + task_items(op->tokens, token, SPAN_TOKENS); token < end;) {
@@ -155,10 +161,7 @@ static void gate_and_up_task(void *context, uint32_t index) {
     uint32_t runs = tasks_for(op->hidden, GATED_ROWS);
     const struct expert_job *job = &op->jobs[index / runs];
     uint32_t first = index % runs * GATED_ROWS, rows = task_items(op->hidden, first, GATED_ROWS);
-    struct matrix gate =
-        run_of((struct matrix){job->gate, op->gate_type, op->hidden, op->width}, first, rows);
-    struct matrix up =
-        run_of((struct matrix){job->up, op->up_type, op->hidden, op->width}, first, rows);
+    struct run gate = {gate_of(op, job), first, rows}, up = {up_of(op, job), first, rows};
 
     for (uint32_t done = 0; done < job->count; done += BATCH_INPUTS) {
         uint32_t tokens[BATCH_INPUTS], count = task_items(job->count, done, BATCH_INPUTS);
@@ -188,8 +191,7 @@ static void down_task(void *context, uint32_t index) {
     uint32_t runs = tasks_for(op->width, RUN_ROWS);
     const struct expert_job *job = &op->jobs[index / runs];
     uint32_t first = index % runs * RUN_ROWS, rows = task_items(op->width, first, RUN_ROWS);
-    struct matrix down =
-        run_of((struct matrix){job->down, op->down_type, op->width, op->hidden}, first, rows);
+    struct run down = {down_of(op, job), first, rows};
 
     for (uint32_t done = 0; done < job->count; done += BATCH_INPUTS) {
         uint32_t uses[BATCH_INPUTS], count = task_items(job->count, done, BATCH_INPUTS);

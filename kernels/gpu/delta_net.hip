@@ -106,7 +106,7 @@ DEVICE token_inputs load_token(const delta_net_op &op, float *scratch, size_t to
                                uint32_t row) {
     const float *q = scratch + token * delta_channels(&op);
     const float *k = q + op.key_heads * op.size, *v = k + op.key_heads * op.size;
-    uint32_t key_at = head % op.key_heads * op.size;
+    uint32_t key_at = delta_key_head(&op, head) * op.size;
     return {key_vector::load(q + key_at, op.size), key_vector::load(k + key_at, op.size),
             v[head * op.size + row],
             delta_scratch_rates(&op, scratch)[token * op.value_heads + head]};

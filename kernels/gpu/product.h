@@ -59,10 +59,14 @@ struct place {
     uint32_t group, block; /* the block within the group */
 };
 
-DEVICE place find_place(const batch &work) {
+DEVICE uint32_t find_part(const batch &work) {
     uint32_t index = 0;
     while (index + 1 < work.count && work.parts[index + 1].first_block <= blockIdx.x) index++;
-    batch_part part = work.parts[index];
+    return index;
+}
+
+DEVICE place find_place(const batch &work) {
+    batch_part part = work.parts[find_part(work)];
     uint32_t block = blockIdx.x - part.first_block;
     uint32_t group = work.groups == 1 ? 0 : block / part.group_blocks;
     return {part, group, block - group * part.group_blocks};

@@ -1,5 +1,7 @@
 /* Turns OP_MATMUL and OP_EXPERTS into batches. */
-#include "kernels/gpu/product.h"
+#include "kernels/gpu/planar.h"
+
+#include <string.h>
 
 namespace {
 
@@ -9,11 +11,18 @@ struct affine {
     const float *bias;
 };
 
+/* A batch in the making, whose parts may be of both kinds. */
+struct mixed_batch : batch {
+    planar_parts planes;
+};
+
 /* `up` is empty but for FINISH_GATE_UP. */
-void add_part(batch &work, const affine &map, const affine &up, float *out, uint32_t first,
+void add_part(mixed_batch &work, const affine &map, const affine &up, float *out, uint32_t first,
               uint32_t count) {
     const matrix &weights = map.weights;
     if (count == 0 || weights.rows == 0) return;
+    work.planes.at[work.count] = {weights.planar, weights.scaling.scales, up.weights.scaling.scales,
+                                  weights.scaling.factor, up.weights.scaling.factor};
     batch_part &part = work.parts[work.count++];
     part.weights = (const uint8_t *)weights.data;
     part.up = (const uint8_t *)up.weights.data;
@@ -27,7 +36,7 @@ void add_part(batch &work, const affine &map, const affine &up, float *out, uint
     part.task_rows = part.up ? 1 : 2;
 }
 
-device_fault multiply(const queue &on, batch &work, arithmetic kind, void *scratch) {
+device_fault multiply_blocks(const queue &on, batch &work, arithmetic kind, void *scratch) {
     for (uint32_t i = 0; i < work.count; i++) {
         weight_layout layout = layout_of(work.parts[i].type);
         if (layout.block_values == 0) return "the GPU backend cannot multiply weights of this type";
@@ -40,6 +49,24 @@ device_fault multiply(const queue &on, batch &work, arithmetic kind, void *scrat
     return multiply_tiles(on, work, kind != ARITHMETIC_FLOAT, scratch);
 }
 
+device_fault multiply(const queue &on, mixed_batch &work, arithmetic kind, void *scratch) {
+    uint32_t planar_count = 0;
+    for (uint32_t i = 0; i < work.count; i++) planar_count += work.planes.at[i].form.values != 0;
+    if (planar_count == 0) return multiply_blocks(on, work, kind, scratch);
+
+    batch blocks = work, planars = work;
+    blocks.count = planars.count = 0;
+    for (uint32_t i = 0; i < work.count; i++) {
+        bool is_planar = work.planes.at[i].form.values != 0;
+        if (is_planar) work.planes.at[planars.count] = work.planes.at[i];
+        batch &own = is_planar ? planars : blocks;
+        own.parts[own.count++] = work.parts[i];
+    }
+    TRY(multiply_blocks(on, blocks, kind, scratch));
+    return kind == ARITHMETIC_MATRIX ? multiply_planar_matrices(on, planars, work.planes, scratch)
+                                     : multiply_planar(on, planars, work.planes);
+}
+
 /* An experts_op's scratch holds the hidden rows, then the rounded input of the current stage. */
 float *hidden_rows(const op &work) {
     return (float *)work.scratch;
@@ -50,8 +77,8 @@ void *stage_scratch(const op &work) {
     return hidden_rows(work) + (size_t)experts.tokens * experts.top_k * experts.hidden;
 }
 
-batch experts_batch(const experts_op &experts, finish finishing) {
-    batch stage = {};
+mixed_batch experts_batch(const experts_op &experts, finish finishing) {
+    mixed_batch stage = {};
     stage.uses = experts.uses;
     stage.groups = 1;
     stage.finishing = finishing;
@@ -63,16 +90,16 @@ batch experts_batch(const experts_op &experts, finish finishing) {
 
 device_fault to_hidden(const queue &on, const op &work, finish finishing) {
     const experts_op &experts = work.experts;
-    batch stage = experts_batch(experts, finishing);
+    mixed_batch stage = experts_batch(experts, finishing);
     stage.x = experts.x;
     stage.inputs = experts.tokens;
     stage.uses_per_input = experts.top_k;
     stage.cols = experts.width;
     for (uint32_t i = 0; i < experts.job_count; i++) {
         const expert_job &job = experts.jobs[i];
-        affine gate = {{job.gate, experts.gate_type, experts.hidden, experts.width},
+        affine gate = {gate_of(&experts, &job),
                        bias_row(experts.biases.gate, job.expert, experts.hidden)};
-        affine up = {{job.up, experts.up_type, experts.hidden, experts.width},
+        affine up = {up_of(&experts, &job),
                      bias_row(experts.biases.up, job.expert, experts.hidden)};
         add_part(stage, finishing == FINISH_AFTER_GATE ? up : gate,
                  finishing == FINISH_GATE_UP ? up : affine{}, hidden_rows(work), job.first,
@@ -83,14 +110,14 @@ device_fault to_hidden(const queue &on, const op &work, finish finishing) {
 
 device_fault from_hidden(const queue &on, const op &work) {
     const experts_op &experts = work.experts;
-    batch stage = experts_batch(experts, FINISH_STORE);
+    mixed_batch stage = experts_batch(experts, FINISH_STORE);
     stage.x = hidden_rows(work);
     stage.inputs = experts.tokens * experts.top_k;
     stage.uses_per_input = 1;
     stage.cols = experts.hidden;
     for (uint32_t i = 0; i < experts.job_count; i++) {
         const expert_job &job = experts.jobs[i];
-        affine down = {{job.down, experts.down_type, experts.width, experts.hidden},
+        affine down = {down_of(&experts, &job),
                        bias_row(experts.biases.down, job.expert, experts.width)};
         add_part(stage, down, {}, experts.out, job.first, job.count);
     }
@@ -101,7 +128,7 @@ device_fault from_hidden(const queue &on, const op &work) {
 
 device_fault launch_matmul(const queue &on, const op &work) {
     const matmul_op &matmul = work.matmul;
-    batch products = {};
+    mixed_batch products = {};
     products.x = matmul.x;
     products.inputs = matmul.tokens;
     products.uses_per_input = 1;
@@ -116,7 +143,9 @@ device_fault launch_matmul(const queue &on, const op &work) {
 }
 
 device_fault launch_experts(const queue &on, const op &work) {
-    if (work.experts.gate_type == work.experts.up_type) {
+    const experts_op &experts = work.experts;
+    if (experts.gate_type == experts.up_type &&
+        memcmp(&experts.gate_planar, &experts.up_planar, sizeof(planar)) == 0) {
         TRY(to_hidden(on, work, FINISH_GATE_UP));
     } else {
         TRY(to_hidden(on, work, FINISH_STORE));

@@ -7,7 +7,7 @@
  * takes 128 / f uses and rows, and its lines hold f runs of 64 columns of each. Every sum still
  * meets its columns in rising order, so folding changes no bit. */
 #include "kernels/gpu/collective.h"
-#include "kernels/gpu/product.h"
+#include "kernels/gpu/planar.h"
 #include "kernels/gpu/quads.h"
 #include "kernels/gpu/tile/tile.h"
 
@@ -202,8 +202,37 @@ DEVICE void stage_units(workspace &shared, const extent &own, uint32_t start, ui
     }
 }
 
-DEVICE void stage_weights(workspace &shared, const batch_part &part, const extent &own,
+DEVICE void stage_weights(workspace &shared, const place &at, const planar_part &planes,
+                          const extent &own, uint32_t start, uint32_t cols) {
+#pragma unroll 1
+    for (uint32_t i = 0; i < PASSES; i++) {
+        uint32_t line = octet_line(i);
+        uint32_t row = at.group * at.part.rows + min(own.row_of(line), own.end_row - 1);
+        uint32_t column = start + own.weight_fold(line) * DEPTH + octet_column();
+        octet values = load_planar_octet(at.part, planes, own.paired && line / TILE % 2, row,
+                                         min(column, cols - OCTET_VALUES));
+        half_octet halves;
+#pragma unroll
+        for (uint32_t k = 0; k < 4; k++)
+            halves[k] = round_pair(GAIN * values.at[2 * k], GAIN * values.at[2 * k + 1]);
+        store_halves(&shared.staged.weights.at[line][octet_column()], halves);
+    }
+}
+
+/* Stands for planar_parts, and for one of them, where the weights are blocks. */
+struct no_planes {};
+
+DEVICE no_planes planes_of(const batch &, no_planes) {
+    return {};
+}
+
+DEVICE planar_part planes_of(const batch &work, const planar_parts &planes) {
+    return planes.at[find_part(work)];
+}
+
+DEVICE void stage_weights(workspace &shared, const place &at, no_planes, const extent &own,
                           uint32_t start, uint32_t cols) {
+    const batch_part &part = at.part;
     with_weights(part.type, [&](auto type) {
         using W = decltype(type);
         if constexpr (W::QUANTISED)
@@ -243,16 +272,19 @@ DEVICE void finish_tiles(const batch &work, const place &at, const extent &own, 
     }
 }
 
-__global__ void RESIDENT(THREADS, 2)
-    matrix_kernel(const batch work, half_inputs x, uint32_t folds, bool portable) {
+template <typename Planes>
+__global__ void RESIDENT(THREADS, 2) matrix_kernel(const batch work, half_inputs x, uint32_t folds,
+                                                   bool portable, const Planes all_planes) {
     __shared__ workspace shared;
     place at = find_place(work);
     extent own = find_extent(at, folds);
-    float gain = 1;
-    with_weights(at.part.type, [&](auto type) {
-        fill_tables<decltype(type)>(shared.tables);
-        gain = decltype(type)::QUANTISED ? GAIN : 1;
-    });
+    const auto planes = planes_of(work, all_planes);
+    float gain = GAIN;
+    if constexpr (__is_empty(Planes))
+        with_weights(at.part.type, [&](auto type) {
+            fill_tables<decltype(type)>(shared.tables);
+            gain = decltype(type)::QUANTISED ? GAIN : 1;
+        });
     await_inputs();
     find_lines(work, at, own, x, shared);
     __syncthreads();
@@ -263,7 +295,7 @@ __global__ void RESIDENT(THREADS, 2)
     for (uint32_t start = 0; start < work.cols; start += folds * DEPTH) {
         input_share inputs;
         inputs.fetch(shared, start);
-        stage_weights(shared, at.part, own, start, work.cols);
+        stage_weights(shared, at, planes, own, start, work.cols);
         inputs.store(shared);
         __syncthreads();
         uint32_t filled = mine.wanted ? min(folds, divide_up(work.cols - start, DEPTH)) : 0;
@@ -329,9 +361,8 @@ uint32_t choose_folds(const queue &on, batch &work) {
     return folds;
 }
 
-} // namespace
-
-device_fault multiply_matrices(const queue &on, batch &work, void *scratch) {
+template <typename Planes>
+device_fault multiply(const queue &on, batch &work, const Planes &planes, void *scratch) {
     uint32_t folds = choose_folds(on, work);
     uint32_t stride = divide_up(work.cols, folds * DEPTH) * folds * DEPTH;
     auto *halves = static_cast<uint16_t *>(scratch);
@@ -342,5 +373,17 @@ device_fault multiply_matrices(const queue &on, batch &work, void *scratch) {
     /* Started early, blocks crowd onto the first processors to fall idle. */
     queue in_turn = on;
     in_turn.starts_early = false;
-    return launch(in_turn, matrix_kernel, blocks, THREADS, work, x, folds, on.portable_tiles);
+    return launch(in_turn, matrix_kernel<Planes>, blocks, THREADS, work, x, folds,
+                  on.portable_tiles, planes);
+}
+
+} // namespace
+
+device_fault multiply_matrices(const queue &on, batch &work, void *scratch) {
+    return multiply(on, work, no_planes{}, scratch);
+}
+
+device_fault multiply_planar_matrices(const queue &on, batch &work, const planar_parts &planes,
+                                      void *scratch) {
+    return multiply(on, work, planes, scratch);
 }

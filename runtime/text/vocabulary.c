@@ -6,16 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The values of tokenizer.ggml.token_type. */
-enum token_type {
-    TOKEN_NORMAL = 1,
-    TOKEN_UNKNOWN = 2,
-    TOKEN_CONTROL = 3,
-    TOKEN_USER_DEFINED = 4,
-    TOKEN_UNUSED = 5,
-    TOKEN_BYTE = 6,
-};
-
 /* A file names one end token, but a model may end its reply with any of these that it has. */
 static const char *const reply_ends[] = {
     "<|im_end|>", "<|endoftext|>",         "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>",
@@ -198,6 +188,10 @@ static ds4p_status read_ids(const struct gguf *gguf, struct vocabulary *vocabula
     vocabulary->eos = ends[0];
     for (size_t i = 0; i < sizeof ends / sizeof *ends; i++)
         if (ends[i] != NO_TOKEN) vocabulary->tokens[ends[i]].ends_reply = true;
+    const struct gguf_value *more = gguf_find(gguf, "tokenizer.checkpoint.stop_token_ids");
+    int64_t id;
+    for (size_t i = 0; gguf_integer(more, i, &id); i++)
+        if (id >= 0 && id < count) vocabulary->tokens[id].ends_reply = true;
     return DS4P_OK;
 }
 

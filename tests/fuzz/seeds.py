@@ -35,6 +35,22 @@ def gguf_seeds(scratch):
         yield path.read_bytes() + TEXT
 
 
+def checkpoint_seeds(scratch):
+    from support import checkpoints, published  # they import torch, which takes seconds
+
+    sizes = {"num_hidden_layers": 1, "layer_types": None, "num_experts_per_tok": 2}
+    for layout in published.LAYOUTS.values():
+        model = checkpoints.random_model(layout.model_type, num_experts=2, **sizes)
+        published.publish(model, layout, scratch)
+        header = {}
+        for path in scratch.glob("*.safetensors"):
+            data = path.read_bytes()
+            header |= json.loads(data[8:][: int.from_bytes(data[:8], "little")])
+        names = ("config", "tokenizer", "tokenizer_config")
+        files = [(scratch / f"{name}.json").read_text() for name in names]
+        yield "\0".join([*files, '{"eos_token_id": [1, 2]}', json.dumps(header)]).encode()
+
+
 def model_seeds(scratch):
     """Without a vocabulary, so that mutations fall on the shapes."""
     q8 = gguf.GGMLQuantizationType.Q8_0

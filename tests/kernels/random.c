@@ -83,7 +83,7 @@ struct matrix random_matrix(enum tensor_type type, uint32_t rows, uint32_t cols,
     size_t bytes = rows * type_bytes(type, cols), offset = misaligned ? recipe->alignment : 32;
     uint8_t *data = (uint8_t *)new_input(offset + bytes) + offset;
     for (size_t at = 0; at < bytes; at += info->block_bytes) fill_block(recipe, info, data + at);
-    return (struct matrix){data, type, rows, cols};
+    return (struct matrix){.data = data, .type = type, .rows = rows, .cols = cols};
 }
 
 uint32_t fitting_cols(enum tensor_type type, uint32_t cols) {

@@ -3,7 +3,6 @@
 #include "kernels/check/check.h"
 #include "tests/kernels/harness.h"
 
-
 struct count {
     uint32_t cases, failures;
     bool tells;
@@ -18,7 +17,9 @@ static void on_result(void *user, const struct check_result *result) {
 
 static struct count check(struct device *device, uint64_t types, bool quick, bool tells) {
     struct count count = {.tells = tells};
-    assert_no_fault(check_kernels(device, &(struct check_scope){types, quick, on_result, &count}));
+    assert_no_fault(check_kernels(
+        device, &(struct check_scope){
+                    .types = types, .quick = quick, .on_result = on_result, .user = &count}));
     return count;
 }
 

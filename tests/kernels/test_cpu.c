@@ -130,8 +130,9 @@ static void products_read_nothing_past_their_weights(void **state) {
     for (size_t level = 0; level < COUNT_OF(levels) && levels[level]; level++)
         for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++)
             for (uint32_t cols = 8; cols <= MAX_COLS; cols *= 2) {
-                struct matrix run = {NULL, weight_type(t), ROWS,
-                                     fitting_cols(weight_type(t), cols)};
+                struct matrix run = {.type = weight_type(t),
+                                     .rows = ROWS,
+                                     .cols = fitting_cols(weight_type(t), cols)};
                 run.data = pages + ROOM - ROWS * type_bytes(run.type, run.cols);
                 float out[1][RUN_ROWS] = {{NAN, NAN}};
                 if (type_info(run.type)->unpack)

@@ -38,12 +38,12 @@ static void add_jobs(struct experts_op *op, const struct shape *shape) {
                 uses[listed++] = use;
         if (listed == first) continue;
         op->jobs[op->job_count++] = (struct expert_job){
-            random_matrix(shape->gate, shape->hidden, shape->width, shape->misaligned).data,
-            random_matrix(shape->up, shape->hidden, shape->width, shape->misaligned).data,
-            random_matrix(shape->down, shape->width, shape->hidden, shape->misaligned).data,
-            first,
-            listed - first,
-            e};
+            .gate = random_matrix(shape->gate, shape->hidden, shape->width, shape->misaligned).data,
+            .up = random_matrix(shape->up, shape->hidden, shape->width, shape->misaligned).data,
+            .down = random_matrix(shape->down, shape->width, shape->hidden, shape->misaligned).data,
+            .first = first,
+            .count = listed - first,
+            .expert = e};
     }
     op->uses = uses;
 }
@@ -150,9 +150,9 @@ static double bias_at(const float *table, const struct expert_job *job, size_t r
 
 /* The length of a row's error, relative to the length of the unrounded result. */
 static double error_of_use(const struct experts_op *op, const struct expert_job *job, size_t use) {
-    struct matrix gate = {job->gate, op->gate_type, op->hidden, op->width};
-    struct matrix up = {job->up, op->up_type, op->hidden, op->width};
-    struct matrix down = {job->down, op->down_type, op->width, op->hidden};
+    struct matrix gate = gate_of(op, job);
+    struct matrix up = up_of(op, job);
+    struct matrix down = down_of(op, job);
     double x[MAX_COLS], h[MAX_COLS], error = 0, length = 0;
     exact_inputs(op->x + use / op->top_k * op->width, op->width, false, x);
     for (uint32_t r = 0; r < op->hidden; r++) {
@@ -255,7 +255,9 @@ static void a_use_gets_the_same_bits_in_any_company(void **state) {
             op->out = new_output(op->width * sizeof(float));
             op->uses = NULL;
             op->tokens = op->top_k = op->job_count = 1;
-            op->jobs[0] = (struct expert_job){job.gate, job.up, job.down, 0, 1, job.expert};
+            op->jobs[0] = job;
+            op->jobs[0].first = 0;
+            op->jobs[0].count = 1;
             run_tested(&alone);
             assert_true(isfinite(op->out[0]));
             assert_same_bits(op->out, whole.experts.out + use * op->width, op->width);

@@ -30,6 +30,13 @@ def test_decode_matches_transformers(program, pair):
     assert pair.error(ours) < TOLERANCE
 
 
+@pytest.mark.parametrize("batch", [63, 64, 65])
+def test_the_checkpoint_itself_matches_transformers(program, pair, batch):
+    folder = pair.path.parent
+    ours = program.evaluate(folder, PROMPT, "--no-rounding", "-b", batch, *PAGED, generate=3)
+    assert pair.error(ours) < TOLERANCE
+
+
 def test_llama_cpp_reads_the_same_file_and_agrees(program, pair):
     tokens, theirs = llama_logits(pair.path, TEXT)
     assert tokens == PROMPT
@@ -85,5 +92,6 @@ def scaled_rope(kind, **more):
 )
 def test_variants_match_transformers(program, tmp_path, model_type, changes):
     variant = make_pair(tmp_path, model_type, **changes)
-    ours = program.evaluate(variant.path, PROMPT, "--no-rounding", *PAGED, generate=8)
-    assert variant.error(ours) < TOLERANCE
+    for path in (variant.path, tmp_path):
+        ours = program.evaluate(path, PROMPT, "--no-rounding", *PAGED, generate=8)
+        assert variant.error(ours) < TOLERANCE

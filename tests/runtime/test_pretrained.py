@@ -47,6 +47,16 @@ def test_answers_a_question_through_all_three_tiers(program, granite, tmp_path):
     assert min(decode["vram_hits"], decode["ram_hits"], decode["disk_reads"]) > 0
 
 
+def test_answers_from_the_checkpoints_own_folder(program):
+    try:
+        folder = locate(REPOSITORY)
+    except (ConversionError, ImportError) as error:
+        pytest.skip(str(error))
+    question = ("-p", "What is the capital of France?", "--system", "Be brief.", "--temp", 0)
+    answer = program.run(folder, *question, "-n", 32, *THREE_TIERS).stdout
+    assert "Paris" in answer and "<|" not in answer and len(answer) < 60
+
+
 def log_probabilities(logits):
     return logits - np.logaddexp.reduce(logits.astype(np.float64), axis=1, keepdims=True)
 

@@ -44,7 +44,8 @@ def test_chunk_boundaries(program, pairs, name, length, batch):
 
 
 @both
-def test_rewinding_and_changing_conversations(pairs, name):
+@pytest.mark.parametrize("source", ["model.gguf", "."], ids=["gguf", "safetensors"])
+def test_rewinding_and_changing_conversations(pairs, name, source):
     first, other = TOKENS[:130], TOKENS[130:]
     steps = [  # a prompt, where its snapshot is taken, and how much of it is reused
         (first, 63, 0),
@@ -56,7 +57,7 @@ def test_rewinding_and_changing_conversations(pairs, name):
         (other[:64] + first, 0, 64),
     ]
     done = subprocess.run(
-        [runner.BUILD / "prompt_driver", pairs[name].path, runner.DEVICE],
+        [runner.BUILD / "prompt_driver", pairs[name].path.parent / source, runner.DEVICE],
         input=json.dumps([{"tokens": tokens, "settled": settled} for tokens, settled, _ in steps]),
         capture_output=True,
         text=True,

@@ -1,7 +1,5 @@
 """Small random models in transformers, the reference for the standard architectures."""
 
-import json
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +8,8 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from support.vocabulary import CHAT_TEMPLATE, CONTROL, END_OF_TEXT, IM_END, byte_alphabet
+from support.bare_checkpoint import tokenizer_files
+from support.vocabulary import END_OF_TEXT, IM_END
 
 # No two dimensions are equal and no setting is its default, so that a mix-up shows.
 COMMON = {
@@ -108,23 +107,6 @@ def random_model(model_type: str, **changes: Any) -> Any:
             values = rng.normal(0, (ROUTER_GAIN if is_router else 1) * shape[-1] ** -0.5, shape)
         parameter.data = torch.from_numpy(values.astype(np.float32))
     return model.eval()
-
-
-@cache
-def tokenizer_files() -> dict[str, str]:
-    """The vocabulary of `support.vocabulary`, as a checkpoint keeps it."""
-    vocabulary = {text: token for token, text in enumerate([*byte_alphabet(), "ĠĠ"])}
-    added = [
-        {"id": token, "content": text, "special": True}
-        for token, text in enumerate(CONTROL, start=len(vocabulary))
-    ]
-    tokenizer = {
-        "added_tokens": added,
-        "pre_tokenizer": {"type": "ByteLevel"},
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": [["Ġ", "Ġ"]]},
-    }
-    settings = {"chat_template": CHAT_TEMPLATE, "add_bos_token": False}
-    return {"tokenizer.json": json.dumps(tokenizer), "tokenizer_config.json": json.dumps(settings)}
 
 
 def save_checkpoint(model: Any, folder: Path, **options: Any) -> Path:

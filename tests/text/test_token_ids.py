@@ -7,6 +7,7 @@ import pytest
 import sentencepiece
 import transformers
 from convert.vocabulary import PRE_TOKENIZERS
+from support.bare_checkpoint import write_bare_checkpoint
 from text_corpus import corpus
 from text_models import (
     DEEPSEEK,
@@ -55,6 +56,7 @@ def test_published_tokenizers(tmp_path, repository, pre):
     lost = {c for c in set("".join(texts)) if tokenizer.decode(encode(c)) != c}
     texts = ["".join(c for c in text if c not in lost) for text in texts]
     assert_same_ids(write_vocabulary(tmp_path, byte_level_keys(tokenizer, pre)), texts, encode)
+    assert_same_ids(write_bare_checkpoint(tmp_path / "hf", tokenizer.to_str()), texts, encode)
 
 
 def test_deepseek_v4(tmp_path, program):
@@ -146,6 +148,9 @@ def test_pre_tokenizers(tmp_path, trained, pre):
     tokenizer = FAMILIES[pre](trained)
     model = write_vocabulary(tmp_path, byte_level_keys(tokenizer, pre))
     assert_same_ids(model, corpus(["<|endoftext|>"]), encoder(tokenizer))
+    if pre != "deepseek-v3":
+        folder = write_bare_checkpoint(tmp_path / "hf", tokenizer.to_str())
+        assert_same_ids(folder, corpus(["<|endoftext|>"]), encoder(tokenizer))
 
 
 @pytest.mark.parametrize("pre", ["qwen2", "qwen35", "gpt-4o", "llama-bpe"])
@@ -166,3 +171,13 @@ def test_mixtral(tmp_path, program, name):
     text = "a <s> stays text"
     printed = program("tokenize", "-m", model, "-p", text, "--no-parse-special").stdout
     assert list(map(int, printed.split())) == reference.encode(text, add_bos=True)
+
+
+def test_mixtral_from_tokenizer_json(tmp_path):
+    path = tmp_path / "tokenizer.model"
+    path.symlink_to(mistral_model("tokenizer.model.v1"))
+    tokenizer = transformers.LlamaTokenizer.from_pretrained(tmp_path).backend_tokenizer
+    folder = write_bare_checkpoint(tmp_path / "hf", tokenizer.to_str())
+    # Before a leading space, `tokenizers` leaves out the one that SentencePiece adds.
+    texts = [text for text in corpus() if not text.startswith((" ", "▁"))]
+    assert_same_ids(folder, texts, encoder(tokenizer))

@@ -1,5 +1,6 @@
 """-hf, against a mock of the hub."""
 
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from mock_hub import REPOSITORY, MockHub, cut_after
 from processes import only_error, read_until, started
+from support.bare_checkpoint import BARE_CONFIG, tokenizer_files, write_bare_checkpoint
 from support.gguf_files import Tensor, write_gguf
 from support.program import DEVICE, EXECUTABLE, HANG_SECONDS
 from support.small_model import small_metadata, small_tensors
@@ -233,6 +235,33 @@ def test_the_token_goes_to_the_hub_and_not_to_its_store(program, hub, source):
         (hub.cache.parent / "token").write_text(f"{hub.token}\n")
     fetch(program, env={"HF_TOKEN": hub.token} if source == "variable" else {})
     assert [request.authorization for request in hub.downloads()] == [None]
+
+
+def test_a_checkpoint_comes_without_the_files_for_other_programs(program, hub, tmp_path):
+    folder = write_bare_checkpoint(tmp_path / "checkpoint", tokenizer_files()["tokenizer.json"])
+    wanted = {path.name: path.read_bytes() for path in folder.iterdir()}
+    hub.files = wanted | {"original/model.safetensors": b"x", "consolidated.safetensors": b"x"}
+    fetch(program)
+    assert cached(hub) == wanted
+    fetch(program, env={"HF_HUB_OFFLINE": "1"})
+    assert "without :QUANT" in only_error(fetch(program, "Q8_0", status=1))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause", "requests"),
+    [({"model_type": "glm4_moe"}, 'the model_type "glm4_moe"', 1), ({}, 'the type "I32"', 4)],
+)
+def test_an_unsupported_checkpoint_is_not_downloaded(program, hub, change, cause, requests):
+    header = b'{"qweight": {"dtype": "I32", "shape": [1], "data_offsets": [0, 4]}}'
+    hub.files = {
+        "config.json": json.dumps(BARE_CONFIG | change).encode(),
+        "model.safetensors": len(header).to_bytes(8, "little") + header + bytes(50 << 20),
+        "tokenizer.json": b"{}",
+        "tokenizer_config.json": b"{ }",
+    }
+    message = only_error(fetch(program, status=1))
+    assert f"{REPOSITORY}: " in message and cause in message and "not downloaded" in message
+    assert len(hub.downloads()) == requests
 
 
 def test_hf_hub_cache_moves_the_cache(program, hub, tmp_path):

@@ -82,9 +82,38 @@ static struct matches best_matches(const struct listing *listing, const char *qu
     return best;
 }
 
+/* A repository with any GGUF file is not taken for a checkpoint. */
+static bool choose_checkpoint(struct listing *listing) {
+    struct hub_file *config = NULL;
+    bool has_weights = false;
+    for (struct hub_file *file = listing->files; file < listing->files + listing->count; file++) {
+        if (path_is_gguf(file->path)) return false;
+        if (strcmp(file->path, "config.json") == 0) config = file;
+        has_weights |= path_is_safetensors(file->path);
+    }
+    if (!config || !has_weights) return false;
+    struct hub_file first = listing->files[0];
+    listing->files[0] = *config;
+    *config = first;
+    return listing->is_checkpoint = true;
+}
+
+static void keep_gguf(struct listing *listing) {
+    size_t kept = 0;
+    for (size_t i = 0; i < listing->count; i++)
+        if (path_is_gguf(listing->files[i].path))
+            listing->files[kept++] = listing->files[i];
+        else
+            free(listing->files[i].path);
+    listing->count = kept;
+}
+
 bool choice_make(struct listing *listing, const char *quant) {
     if (listing->count == 0) return false;
     qsort(listing->files, listing->count, sizeof *listing->files, compare_paths);
+    if (!quant && choose_checkpoint(listing)) return true;
+    keep_gguf(listing);
+    if (listing->count == 0) return false;
     struct matches best = best_matches(listing, quant);
     size_t end = model_end(listing, best.first);
     if (best.count != 1 || end - best.first != family_of(listing->files[best.first].path).shards)
@@ -109,8 +138,10 @@ static void print_models(const struct listing *listing, const char *quant, enum 
 enum outcome choice_explain(const struct listing *listing, const char *repository,
                             const char *quant) {
     if (listing->count == 0)
-        return failed("%s has no GGUF files. Look for a conversion of it, often named NAME-GGUF.",
-                      repository);
+        return failed("%s has no GGUF files%s. Look for a conversion of it, often named NAME-GGUF.",
+                      repository,
+                      quant ? ", and a safetensors checkpoint is named without :QUANT"
+                            : ", nor model.safetensors with a config.json");
     struct matches best = best_matches(listing, quant);
     const char *path = listing->files[best.first].path;
     if (best.count == 1)

@@ -91,7 +91,8 @@ static enum outcome announce(const struct fetch *fetch) {
                       "folder on another disk.",
                       format_size(needed).text, repository->folder, format_size(room).text);
     TRY(preview_model(repository, &fetch->listing));
-    console_note("Downloading %s (%s) to %s", fetch->listing.files[0].path,
+    console_note("Downloading %s (%s) to %s",
+                 fetch->listing.is_checkpoint ? repository->name : fetch->listing.files[0].path,
                  format_size(needed).text, repository->folder);
     return DONE;
 }
@@ -129,7 +130,9 @@ static enum outcome use_hub(struct fetch *fetch) {
     TRY(announce(fetch));
     for (size_t i = 0; i < listing->count; i++) {
         char task[64] = "Downloading";
-        if (listing->count > 1) snprintf(task, sizeof task, "Shard %zu/%zu", i + 1, listing->count);
+        if (listing->count > 1)
+            snprintf(task, sizeof task, "%s %zu/%zu", listing->is_checkpoint ? "File" : "Shard",
+                     i + 1, listing->count);
         TRY(download_blob(&fetch->repository, listing->commit, &listing->files[i], task));
         TRY(link_into_snapshot(fetch, i));
     }
@@ -155,6 +158,7 @@ static enum outcome fetch_model(const char *name, char path[PATH_MAX], ds4p_mode
     TRY(path_format(fetch.snapshots, "%s/snapshots", fetch.repository.folder));
     enum outcome outcome = obtain(&fetch);
     if (outcome == DONE) outcome = snapshot_path(&fetch, 0, path);
+    if (outcome == DONE && fetch.listing.is_checkpoint) *strrchr(path, '/') = '\0';
     listing_clear(&fetch.listing);
     return outcome;
 }

@@ -1,5 +1,6 @@
 #include "tools/hub/listing.h"
 
+#include <fnmatch.h>
 #include <fts.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -24,9 +25,17 @@ static bool is_safe_path(const char *path) {
     return true;
 }
 
-static bool is_gguf(const char *path) {
-    const char *extension = strrchr(path, '.');
-    return extension && strcmp(extension, ".gguf") == 0;
+bool path_is_gguf(const char *path) {
+    return fnmatch("*.gguf", path, 0) == 0;
+}
+
+/* Other such files, and those in folders, are the same weights for other programs. */
+bool path_is_safetensors(const char *path) {
+    return fnmatch("model*.safetensors", path, FNM_PATHNAME) == 0;
+}
+
+static bool is_wanted(const char *path) {
+    return path_is_gguf(path) || path_is_safetensors(path) || names_checkpoint_settings(path);
 }
 
 static bool add_file(struct listing *listing, const char *path, uint64_t size, const char *hash) {
@@ -99,7 +108,7 @@ static enum outcome add_entry(struct inquiry *inquiry, struct listing *listing, 
                     &large) != 0 ||
         size < 0)
         return give_up_on_answer(inquiry);
-    if (strcmp(type, "file") != 0 || !is_gguf(path)) return DONE;
+    if (strcmp(type, "file") != 0 || !is_wanted(path)) return DONE;
     if (!is_safe_path(path))
         return give_up(inquiry, "it lists a file with an unsafe name, '%.200s'.", path);
     json_t *hash = json_object_get(json_is_object(large) ? large : entry, "oid");
@@ -149,7 +158,7 @@ bool listing_from_cache(struct listing *listing, const struct repository *reposi
     FTS *walk = fts_open((char *[]){snapshot, NULL}, FTS_LOGICAL, NULL);
     bool sound = walk != NULL;
     for (const FTSENT *entry; sound && (entry = fts_read(walk));)
-        if (entry->fts_info == FTS_F && is_gguf(entry->fts_name))
+        if (entry->fts_info == FTS_F && is_wanted(entry->fts_path + length + 1))
             sound =
                 add_file(listing, entry->fts_path + length + 1, entry->fts_statp->st_size, NULL);
     if (walk) fts_close(walk);

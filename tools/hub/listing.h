@@ -1,4 +1,4 @@
-/* The GGUF files of one commit of a repository, from the hub or from the cache. */
+/* The GGUF and checkpoint files of one commit of a repository, from the hub or from the cache. */
 #pragma once
 
 #include "tools/hub/http.h"
@@ -15,7 +15,11 @@ struct listing {
     char commit[SHA1_DIGITS + 1];
     struct hub_file *files;
     size_t count;
+    bool is_checkpoint; /* once chosen: config.json, and the other files of its folder */
 };
+
+bool path_is_gguf(const char *path);
+bool path_is_safetensors(const char *path);
 
 /* The head of the main branch. On FAILED it fills `problem`, and prints nothing. */
 enum outcome listing_from_hub(struct listing *listing, const struct repository *repository,

@@ -15,12 +15,14 @@ enum {
     /* The first shard's header holds the vocabulary, at some 60 bytes a token. */
     FIRST_HEADER_BYTES = 24 << 20,
     LATER_HEADER_BYTES = 1 << 20,
+    LARGEST_JSON_BYTES = 96 << 20,
     LARGE_DOWNLOAD_BYTES = 2 * FIRST_HEADER_BYTES,
 };
 
 struct stand_in {
     int fd;
     uint64_t have, wanted;
+    bool is_safetensors; /* whose first bytes say how long its header is */
 };
 
 static enum outcome stand_in_path(const char *folder, const struct hub_file *file,
@@ -33,6 +35,10 @@ static bool on_bytes(void *user, uint64_t offset, const char *bytes, size_t leng
     struct stand_in *copy = user;
     if (file_write_all(copy->fd, bytes, length) != 0) return false;
     copy->have = offset + length;
+    uint64_t header;
+    if (copy->is_safetensors && pread(copy->fd, &header, sizeof header, 0) == sizeof header &&
+        header < copy->wanted - sizeof header)
+        copy->wanted = sizeof header + header;
     return copy->have < copy->wanted;
 }
 
@@ -42,15 +48,30 @@ static enum outcome make_stand_in(const struct repository *repository,
     char path[PATH_MAX], target[PATH_MAX];
     TRY(stand_in_path(folder, file, path));
     TRY(download_target(repository, listing->commit, file, target));
-    uint64_t header = index == 0 ? FIRST_HEADER_BYTES : LATER_HEADER_BYTES;
-    struct stand_in copy = {.fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
-                            .wanted = file->size < header ? file->size : header};
+    uint64_t header = listing->is_checkpoint ? LARGEST_JSON_BYTES
+                      : index == 0           ? FIRST_HEADER_BYTES
+                                             : LATER_HEADER_BYTES;
+    struct stand_in copy = {.fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
+                            .wanted = file->size < header ? file->size : header,
+                            .is_safetensors = path_is_safetensors(file->path)};
     if (copy.fd < 0) return FAILED;
     struct http_request request = {.target = target, .on_bytes = on_bytes, .user = &copy};
     enum outcome outcome = http_get(repository, &request);
     if (outcome != INTERRUPTED) outcome = copy.have >= copy.wanted ? DONE : FAILED;
     close(copy.fd);
     return outcome;
+}
+
+static ds4p_status open_stand_in(const char *folder, const char *path, const char *repository,
+                                 ds4p_model **model, ds4p_error *error) {
+    ds4p_error cause;
+    if (ds4p_model_open_header(path, model, &cause) == DS4P_OK) return DS4P_OK;
+    *error = cause;
+    if (strncmp(cause.message, folder, strlen(folder)) != 0) return cause.status;
+    const char *rest = cause.message + strlen(folder);
+    snprintf(error->message, sizeof error->message, "%.200s%.800s", *rest == '/' ? "" : repository,
+             rest + (*rest == '/'));
+    return cause.status;
 }
 
 /* FAILED, with nothing printed, unless the model was opened. `error` then says why not. */
@@ -62,14 +83,15 @@ static enum outcome open_in(const struct repository *repository, const struct li
                  "cannot check the header of %.900s before downloading it.",
                  listing->files[i].path);
         TRY(make_stand_in(repository, listing, i, folder));
+        /* config.json alone may rule a checkpoint out. */
+        if (i == 0 && listing->is_checkpoint &&
+            open_stand_in(folder, folder, repository->name, model, error) == DS4P_UNSUPPORTED)
+            return FAILED;
     }
     char path[PATH_MAX];
     TRY(stand_in_path(folder, &listing->files[0], path));
-    if (ds4p_model_open_header(path, model, error) == DS4P_OK) return DONE;
-    size_t length = strlen(folder);
-    if (strncmp(error->message, folder, length) == 0)
-        memmove(error->message, error->message + length + 1, strlen(error->message + length));
-    return FAILED;
+    const char *named = listing->is_checkpoint ? folder : path;
+    return open_stand_in(folder, named, repository->name, model, error) == DS4P_OK ? DONE : FAILED;
 }
 
 static enum outcome open_remote(const struct repository *repository, const struct listing *listing,
