@@ -184,7 +184,7 @@ def test_built_from_a_git_url_the_program_runs_a_model(program, small_model, tmp
     """Without optimisation or GPU modules, which is the quickest build that needs every file."""
     git = ("git", "--git-dir", tmp_path / "origin.git", "--work-tree", ROOT)
     shell("git", "init", "--bare", tmp_path / "origin.git")
-    shell(*git, "add", "--all")
+    shell(*git, "add", "--all", ".", ":!.*", cwd=ROOT)  # not hidden folders, such as .venv
     shell(
         *git,
         "-c",
