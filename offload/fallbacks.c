@@ -15,6 +15,7 @@ static const struct {
     [FALLBACK_UNPINNED] = {"slower copies through the driver's staging buffers", "Lower --ram."},
     [FALLBACK_LESS_RAM] = {"a smaller RAM tier until that eases",
                            "Close other programs, or lower --ram."},
+    [FALLBACK_NO_FILL] = {"reading experts only as they are needed", "Mend that, and start again."},
     [FALLBACK_ANY_NODE] = {"using memory of any NUMA node", "Allow mbind in the container."},
     [FALLBACK_OTHER_DEVICE] = {"another device",
                                "`ds4-pager doctor` says more, and --device settles the choice."},

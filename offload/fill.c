@@ -79,6 +79,19 @@ static void fill_expert(ds4p_pager *pager, uint32_t key) {
     }
 }
 
+/* Nobody may be waiting for the fill, and without it the tiers stay empty for long. Gives up the
+ * lock meanwhile. */
+static void tell_of_failure(ds4p_pager *pager) {
+    struct mover *mover = &pager->mover;
+    if (!mover->fill.error.status) return;
+    ds4p_error cause = mover->fill.error, error;
+    pthread_mutex_unlock(&mover->lock);
+    ds4p_status status = fallback_take(&pager->fallbacks, FALLBACK_NO_FILL, &error,
+                                       "the background fill stopped (%s)", cause.message);
+    pthread_mutex_lock(&mover->lock);
+    if (status != DS4P_OK && !mover->broken.status) mover->broken = error;
+}
+
 static void *fill_experts(void *argument) {
     ds4p_pager *pager = argument;
     struct mover *mover = &pager->mover;
@@ -87,6 +100,7 @@ static void *fill_experts(void *argument) {
         fill_expert(pager, pager->popularity.order[i]);
     while (mover->fill.active && !pager->fill.stopping)
         pthread_cond_wait(&mover->changed, &mover->lock);
+    tell_of_failure(pager);
     pager->fill.filling = false;
     pthread_cond_broadcast(&mover->changed);
     pthread_mutex_unlock(&mover->lock);
@@ -103,6 +117,7 @@ void ds4p_pager_start_fill(ds4p_pager *pager) {
         fill->total_bytes = bytes_to_fill(&pager->residency);
         fill->filling = thread_start(&fill->filler, "ds4p-fill", fill_experts, pager,
                                      &mover->fill.error) == DS4P_OK;
+        tell_of_failure(pager);
     }
     pthread_mutex_unlock(&mover->lock);
 }

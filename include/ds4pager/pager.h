@@ -217,7 +217,7 @@ ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t in
                             ds4p_bank *bank, ds4p_error *error);
 
 /* Starts to fill free slots from disk in the background, giving way to demand. It evicts nothing.
- * ds4p_pager_wait_fill() tells of any failure. */
+ * A failure stops it, which is a fallback, and an error of ds4p_pager_wait_fill(). */
 void ds4p_pager_start_fill(ds4p_pager *pager);
 
 /* Waits up to `seconds` for that fill, and tells how far it is. It is over when done == total. */

@@ -150,6 +150,21 @@ static void a_fill_that_failed_can_be_started_again(void **state) {
     rig_decode(rig, 3);
 }
 
+static void a_fill_that_stops_is_a_visible_fallback(void **state) {
+    struct rig *rig = *state;
+    ds4p_error error;
+    uint64_t done, total;
+    rig_open(rig, SLOTS(6, 48, THREADS));
+    uint32_t others = rig->fallbacks_told;
+    fail_reads(EIO, 1 << 20);
+    ds4p_pager_start_fill(rig->pager);
+    assert_int_equal(ds4p_pager_wait_fill(rig->pager, 600, &done, &total, &error), DS4P_IO);
+    assert_int_equal(rig->fallbacks_told, others + 1);
+    rig_assert_reports(rig, "the background fill stopped (cannot read");
+    fail_reads(0, 0);
+    rig_decode(rig, 3);
+}
+
 static void hits_are_handed_out_while_a_miss_is_on_disk(void **state) {
     struct rig *rig = *state;
     rig_open(rig, SLOTS(3, 3, THREADS));
@@ -263,6 +278,7 @@ int main(void) {
         FAULTY(a_file_that_is_overwritten_is_read_no_more),
         FAULTY(a_file_that_is_replaced_goes_on_giving_its_old_bytes),
         FAULTY(a_fill_that_failed_can_be_started_again),
+        FAULTY(a_fill_that_stops_is_a_visible_fallback),
         FAULTY(hits_are_handed_out_while_a_miss_is_on_disk),
         FAULTY(a_released_read_keeps_its_slot_until_it_ends),
         FAULTY(demand_passes_a_fill_that_is_stuck),
