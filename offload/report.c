@@ -57,7 +57,7 @@ static json_t *ram_report(const ds4p_pager *pager) {
     const struct slab *slabs = pager->slabs[DS4P_TIER_RAM].list;
     uint64_t pinned = 0;
     for (const struct slab *slab = slabs; slab < slabs + pager->mover.ready_slabs; slab++)
-        if (slab->pinned) pinned += slab->slots * slab->slot_bytes;
+        if (!slab->given_back && slab->pinned) pinned += slab_bytes(slab);
     json_t *report = tier_report(pager, DS4P_TIER_RAM);
     json_object_set_new(report, "pinned_bytes", json_integer((json_int_t)pinned));
     return report;

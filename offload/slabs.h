@@ -10,7 +10,7 @@ struct slab {
     char *memory;
     uint64_t slot_bytes;
     uint32_t pool, first_slot, slots;
-    bool pinned;
+    bool pinned;     /* changes without the lock, until the slab is ready and while given back */
     bool given_back; /* see pressure.h; guarded by the mover's lock */
 };
 
