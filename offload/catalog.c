@@ -1,5 +1,6 @@
 #include "offload/catalog.h"
 
+#include "offload/bounds.h"
 #include "offload/error.h"
 
 #include <inttypes.h>
@@ -46,10 +47,6 @@ struct image catalog_image(const struct catalog *catalog, uint32_t key) {
         image.expert_bytes += image.ranges[part].bytes;
     }
     return image;
-}
-
-static uint64_t larger(uint64_t a, uint64_t b) {
-    return a > b ? a : b;
 }
 
 static struct size_class measure_layer(const struct catalog *catalog, uint32_t layer) {

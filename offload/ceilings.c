@@ -1,5 +1,6 @@
 #include "offload/ceilings.h"
 
+#include "offload/bounds.h"
 #include "offload/clock.h"
 #include "offload/devices.h"
 #include "offload/error.h"
@@ -28,10 +29,6 @@ enum {
 };
 
 static const double DISK_SECONDS = 0.15;
-
-static size_t smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
 
 /* ---- Work that threads share, a piece at a time ---- */
 

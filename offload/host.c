@@ -1,5 +1,7 @@
 #include "offload/host.h"
 
+#include "offload/bounds.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
@@ -49,10 +51,6 @@ static uint64_t read_number(const char *folder, const char *name, const char *la
                             uint64_t otherwise) {
     uint64_t number;
     return read_numbers(folder, name, label, &number, 1) ? number : otherwise;
-}
-
-static uint64_t smaller(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
 }
 
 /* ---- Cgroups ---- */

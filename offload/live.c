@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* A pager that closes sooner than the first of these never has a page. */
-enum { FIRST_MILLISECONDS = 200, INTERVAL_MILLISECONDS = 500 };
+static const double FIRST_SECONDS = 0.2, INTERVAL_SECONDS = 0.5;
 
 static double seconds_on(clockid_t clock) {
     struct timespec now;
@@ -20,12 +20,8 @@ static double seconds_on(clockid_t clock) {
 }
 
 /* False once the pager is closing. */
-static bool pause_for(struct live *live, long milliseconds) {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_nsec += milliseconds * 1000000;
-    until.tv_sec += until.tv_nsec / 1000000000;
-    until.tv_nsec %= 1000000000;
+static bool pause_for(struct live *live, double seconds) {
+    struct timespec until = clock_deadline(seconds);
     while (!live->closing && pthread_cond_timedwait(&live->called, &live->lock, &until) == 0)
         continue;
     return !live->closing;
@@ -52,7 +48,7 @@ static void *publish(void *argument) {
     ds4p_pager *pager = argument;
     struct live *live = &pager->live;
     pthread_mutex_lock(&live->lock);
-    for (long pause = FIRST_MILLISECONDS; pause_for(live, pause); pause = INTERVAL_MILLISECONDS) {
+    for (double pause = FIRST_SECONDS; pause_for(live, pause); pause = INTERVAL_SECONDS) {
         double start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
         live->failure.status = DS4P_OK;
         int cause = update(pager);
@@ -69,11 +65,7 @@ static void *publish(void *argument) {
 }
 
 void live_init(struct live *live) {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&live->called, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    condition_init(&live->called);
     pthread_mutex_init(&live->lock, NULL);
     live->opened_at = clock_seconds();
 }

@@ -1,5 +1,7 @@
 #include "offload/residency.h"
 
+#include "offload/bounds.h"
+
 #include <assert.h>
 #include <stdlib.h>
 
@@ -12,10 +14,6 @@ enum { SLOTS_PER_SPARE = 32 };
 /* What is read ahead displaces experts that must then be read again, so it is limited to this part
  * of a layer, and of the RAM tier. */
 enum { READ_AHEAD_SHARE = 4 };
-
-static uint32_t smaller(uint32_t a, uint32_t b) {
-    return a < b ? a : b;
-}
 
 bool residency_init(struct residency *residency, const struct catalog *catalog,
                     const struct budget *budget, const struct policy *policy) {

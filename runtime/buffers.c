@@ -1,11 +1,9 @@
 #include "runtime/buffers.h"
 
+#include "offload/bounds.h"
+
 /* A row of logits is half a megabyte, so a prompt's are taken a few at a time. */
 enum { MOST_LOGIT_ROWS = OWN_BATCH };
-
-static uint32_t smaller(uint32_t a, uint32_t b) {
-    return a < b ? a : b;
-}
 
 void buffers_place(struct buffers *buffers, struct network *network, void *state, void *scratch,
                    void *shared) {

@@ -1,5 +1,6 @@
 #include "runtime/plan.h"
 
+#include "offload/bounds.h"
 #include "offload/error.h"
 #include "offload/loan.h"
 #include "runtime/buffers.h"
@@ -41,14 +42,6 @@ struct planner {
     ds4p_pager_plan limits; /* of which the least and full figures count */
     ds4p_engine_plan plan;
 };
-
-static uint64_t smaller(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
-
-static uint64_t larger(uint64_t a, uint64_t b) {
-    return a > b ? a : b;
-}
 
 static uint64_t less(uint64_t amount, uint64_t taken) {
     return amount > taken ? amount - taken : 0;

@@ -6,6 +6,7 @@
  *  (4) bytes <= budget. What does not fit is not kept, which costs time and nothing else. */
 #include "runtime/sequence.h"
 
+#include "offload/bounds.h"
 #include "offload/error.h"
 
 #include <math.h>
@@ -16,10 +17,6 @@ static const uint64_t DEFAULT_BUDGET = 2ULL << 30;
 
 /* Within a prompt, so that little is lost if it is cancelled or later edited. */
 enum { SNAPSHOT_SPACING = 512 };
-
-static uint32_t smaller(uint32_t a, uint32_t b) {
-    return a < b ? a : b;
-}
 
 ds4p_status sequence_init(struct sequence *sequence, struct device_state state, uint32_t context,
                           uint64_t budget, ds4p_error *error) {

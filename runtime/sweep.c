@@ -6,6 +6,7 @@
  * layer's router, but streams that layer whole. */
 #include "runtime/sweep.h"
 
+#include "offload/bounds.h"
 #include "offload/sweeping.h"
 #include "runtime/moe.h"
 
@@ -20,14 +21,6 @@ enum {
     SHORT_WINDOW = 3 * EXPERTS_MAX_JOBS,
     READ_AHEAD_LAYERS = 4,
 };
-
-static size_t smaller(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
-static size_t larger(size_t a, size_t b) {
-    return a > b ? a : b;
-}
 
 /* ---- What to fetch ---- */
 
