@@ -4,8 +4,8 @@
  * Invariants:
  *  (1) A read is queued exactly while it has pieces left to cut.
  *  (2) A read is reported once, when none of its pieces is out. Only then may its slot be reused.
- *  (3) It is reported as a success only if every byte of every part arrived, from an unchanged
- * file. (4) No background piece is cut while a piece of demand is out. */
+ *  (3) It succeeds only if every byte of every part arrived, from an unchanged file.
+ *  (4) No background piece is cut while a piece of demand is out. */
 #include "offload/disk.h"
 
 #include "offload/clock.h"
