@@ -15,8 +15,9 @@ def commands(program):
 
 
 def test_version_is_the_projects(program):
-    version = re.search(r"project\(\S+ VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
-    assert program("--version").stdout == f"ds4-pager {version}\n"
+    header = (ROOT / "include/ds4pager/pager.h").read_text()
+    major, minor, patch = re.findall(r"#define DS4P_VERSION_\w+ (\d+)", header)
+    assert program("--version").stdout == f"ds4-pager {major}.{minor}.{patch}\n"
 
 
 def test_no_command_is_a_misuse_that_lists_the_commands(program):
