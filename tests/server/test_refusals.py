@@ -164,10 +164,11 @@ def test_metrics_count_requests(tmp_path, model):
         lines = [line for line in server.ask("/metrics").splitlines() if line[0] != "#"]
         assert "Context  32,768 tokens" in server.log.read_text()
     metrics = {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines)}
-    assert metrics['ds4p_server_requests_total{outcome="completed"}'] == 1
-    assert metrics['ds4p_server_tokens_total{kind="generated"}'] == 3
-    assert metrics["ds4p_server_healthy"] == 1
-    assert any(not name.startswith("ds4p_server_") for name in metrics)
+    assert metrics['ds4pager_server_requests_total{outcome="completed"}'] == 1
+    assert metrics['ds4pager_server_tokens_total{kind="generated"}'] == 3
+    assert metrics["ds4pager_server_healthy"] == 1
+    assert metrics['ds4pager_tokens_total{phase="decode"}'] == 2
+    assert all(name.startswith("ds4pager_") for name in metrics)
 
 
 def test_a_busy_port_is_reported(program, server, model):

@@ -65,19 +65,20 @@ struct document stats_document(struct server *server) {
 }
 
 static void print_gauge(FILE *out, const char *name, const char *help, json_int_t value) {
-    fprintf(out, "# HELP ds4p_server_%s %s\n# TYPE ds4p_server_%s gauge\n", name, help, name);
-    fprintf(out, "ds4p_server_%s %" JSON_INTEGER_FORMAT "\n", name, value);
+    fprintf(out, "# HELP ds4pager_server_%s %s\n# TYPE ds4pager_server_%s gauge\n", name, help,
+            name);
+    fprintf(out, "ds4pager_server_%s %" JSON_INTEGER_FORMAT "\n", name, value);
 }
 
 static void print_counters(FILE *out, const json_t *server, const char *name, const char *label,
                            const char *help) {
-    fprintf(out, "# HELP ds4p_server_%s_total %s\n# TYPE ds4p_server_%s_total counter\n", name,
-            help, name);
+    fprintf(out, "# HELP ds4pager_server_%s_total %s\n# TYPE ds4pager_server_%s_total counter\n",
+            name, help, name);
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(server, name), key, value) {
-        fprintf(out, "ds4p_server_%s_total{%s=\"%s\"} %" JSON_INTEGER_FORMAT "\n", name, label, key,
-                json_integer_value(value));
+        fprintf(out, "ds4pager_server_%s_total{%s=\"%s\"} %" JSON_INTEGER_FORMAT "\n", name, label,
+                key, json_integer_value(value));
     }
 }
 
