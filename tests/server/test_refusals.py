@@ -128,6 +128,11 @@ def test_malformed_and_oversized_bodies(server, path):
     assert "4.00 MiB" in complaint(server, path, iter([b" " * (1 << 20)] * 5), 413)
 
 
+def test_a_message_of_very_many_blocks_is_refused_without_a_hang(server):
+    blocks = [{"type": "text", "text": "a" * 20}] * 70_000
+    assert "too long" in complaint(server, MESSAGES, user_says(blocks))
+
+
 def test_an_unknown_route(server):
     assert "/v1" in complaint(server, "/chat/%ff/completions", HI, 404)
 

@@ -174,6 +174,7 @@ static void open_chat(struct job *job, const ds4p_tokenizer *tokenizer, const ds
 
 static void prepare_chat(struct job *job, const ds4p_tokenizer *tokenizer) {
     struct request *request = job->request;
+    request_join_texts(request);
     ds4p_chat chat = request->chat;
     chat.message_count = json_array_size(request->messages);
     chat.tool_count = json_array_size(request->tools);

@@ -1,5 +1,6 @@
 #include "tools/server/request.h"
 
+#include "tools/buffer.h"
 #include "tools/server/fields.h"
 
 #include <stdarg.h>
@@ -35,7 +36,8 @@ static long escaped_unit(const char *at, const char *end) {
  * end the conversation for good, so each becomes U+FFFD. */
 static void mend_escapes(char *text, size_t length) {
     const char *end = text + length;
-    for (char *at = text; at < end && (at = memchr(at, '\\', end - at)); at += at + 1 < end ? 2 : 1) {
+    for (char *at = text; at < end && (at = memchr(at, '\\', end - at));
+         at += at + 1 < end ? 2 : 1) {
         long unit = escaped_unit(at, end);
         if (unit >> 10 == 0xd800 >> 10 && escaped_unit(at + 6, end) >> 10 == 0xdc00 >> 10)
             at += 6;
@@ -52,7 +54,8 @@ void request_open(struct request *request, const struct offer *offer, char *text
                                 .chat = {.size = sizeof request->chat, .think = offer->think},
                                 .sampling = sampling_choose(&offer->sampling, offer->model),
                                 .limit = offer->limit};
-    if (!request->messages || !request->tools || !request->stops) refuse_for_memory(&request->refusal);
+    if (!request->messages || !request->tools || !request->stops)
+        refuse_for_memory(&request->refusal);
     json_error_t error = {.text = "it is empty"};
     if (length > 0) {
         mend_escapes(text, length);
@@ -86,14 +89,31 @@ static json_t *last_if(const struct request *request, ds4p_role role) {
 }
 
 void request_extend(struct request *request, json_t *message, const char *key, json_t *text) {
-    const json_t *before = json_object_get(message, key);
-    if (text && json_string_length(before) > 0) {
-        json_t *joined = json_pack("s++", json_string_value(before),
-                                   json_string_length(text) ? "\n\n" : "", json_string_value(text));
-        json_decref(text);
-        if (!(text = joined)) refuse_for_memory(&request->refusal);
+    if (!text) return;
+    if (!json_object_get(message, key)) json_object_set_new(message, key, json_array());
+    append(request, json_object_get(message, key), text);
+}
+
+static void join_pieces(struct request *request, json_t *message, const char *key) {
+    const json_t *pieces = json_object_get(message, key);
+    if (!json_is_array(pieces)) return;
+    struct buffer joined = {0};
+    for (size_t i = 0; i < json_array_size(pieces); i++) {
+        const char *piece = json_string_value(json_array_get(pieces, i));
+        if (joined.length > 0 && *piece) buffer_add_text(&joined, "\n\n");
+        buffer_add_text(&joined, piece);
     }
-    if (text && json_object_set_new(message, key, text) != 0) refuse_for_memory(&request->refusal);
+    if (joined.is_out_of_memory ||
+        json_object_set_new(message, key, json_string_nocheck(buffer_text(&joined))) != 0)
+        refuse_for_memory(&request->refusal);
+    buffer_free(&joined);
+}
+
+void request_join_texts(struct request *request) {
+    for (size_t i = 0; i < json_array_size(request->messages); i++) {
+        join_pieces(request, json_array_get(request->messages, i), "content");
+        join_pieces(request, json_array_get(request->messages, i), "reasoning");
+    }
 }
 
 json_t *request_add_message(struct request *request, ds4p_role role, json_t *content) {
@@ -130,8 +150,8 @@ static size_t call_index(const json_t *calls, const json_t *result) {
 /* Prompts have no ids, so a result must take the place of its call. */
 void request_add_result(struct request *request, const char *call_id, json_t *content) {
     json_t *messages = request->messages;
-    json_t *result = json_pack("{si so* ss*}", "role", DS4P_ROLE_TOOL, "content", content, "call_id",
-                               call_id);
+    json_t *result =
+        json_pack("{si so* ss*}", "role", DS4P_ROLE_TOOL, "content", content, "call_id", call_id);
     size_t place = json_array_size(messages), first = place;
     while (first > 0 && place - first <= MOST_CALLS &&
            json_integer_value(json_object_get(json_array_get(messages, first - 1), "role")) ==

@@ -52,7 +52,7 @@ struct request {
     json_t *messages; /* [{"role", "content", "reasoning", "calls", "call_id"}] */
     json_t *tools;    /* [{"name", "description", "parameters", "strict"}] */
     json_t *schema;   /* as a string, or NULL */
-    ds4p_chat chat; /* but for those three */
+    ds4p_chat chat;   /* but for those three */
     /* or a string or a list of ids: */
     const json_t *prompt;
 
@@ -66,7 +66,8 @@ struct request {
 void request_open(struct request *request, const struct offer *offer, char *text, size_t length);
 void request_close(struct request *request);
 
-#define reject(request, field, ...) refuse(&(request)->refusal, HTTP_BAD_REQUEST, field, __VA_ARGS__)
+#define reject(request, field, ...)                                                                \
+    refuse(&(request)->refusal, HTTP_BAD_REQUEST, field, __VA_ARGS__)
 
 /* Each takes the reference to `content`, a string or NULL. A message lives as long as the request.
  */
@@ -74,8 +75,10 @@ json_t *request_add_message(struct request *request, ds4p_role role, json_t *con
 void request_add_result(struct request *request, const char *call_id, json_t *content);
 /* The assistant's message that ends the conversation, which is added if there is none. */
 json_t *request_last_reply(struct request *request);
-/* Lengthens a message's "content" or "reasoning". */
+/* Adds a piece to a message's "content" or "reasoning". */
 void request_extend(struct request *request, json_t *message, const char *key, json_t *text);
+/* Makes each of those one string, once all is read: joining piece by piece takes quadratic time. */
+void request_join_texts(struct request *request);
 void request_add_call(struct request *request, json_t *message, const char *id, const char *name,
                       const char *arguments);
 /* From an object with "name", "description", "strict" and a schema under `schema_key`. */
