@@ -36,8 +36,12 @@ static const struct {
     {"functions|mcp_servers|stop_token_ids|bad_words|lora", "[]"},
     {"function_call|audio|web_search_options|moderation|conversation|prompt|image|container|"
      "compaction|thread|json_schema|guided_json|guided_regex|guided_choice|guided_grammar|"
-     "structured_outputs|samplers|repeat_last_n|chat_template|documents|response_format|tools|"
-     "reasoning_effort|stop|stop_sequences",
+     "structured_outputs|samplers|repeat_last_n|chat_template|documents|n_predict",
+     "null"},
+    /* These are refused only by the routes whose API lacks them. */
+    {"max_tokens|max_completion_tokens|max_output_tokens|stop|stop_sequences|system|instructions|"
+     "previous_response_id|tools|response_format|output_config|reasoning_effort|reasoning|thinking|"
+     "chat_template_kwargs",
      "null"},
 };
 
