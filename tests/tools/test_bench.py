@@ -95,7 +95,9 @@ def test_the_forecast_of_hits_comes_true_with_more_vram(program, small_model, tm
     (tmp_path / "small.json").write_text(json.dumps(small))
     more = large["tiers"]["vram"]["bytes"] - small["tiers"]["vram"]["bytes"]
     verdict = program("stats", tmp_path / "small.json", "--json", "--more-vram", more).stdout
-    forecast = json.loads(verdict)["verdict"]["forecasts"][0]["vram_hit_share"]
+    more_vram = json.loads(verdict)["verdict"]["forecasts"][0]
+    assert isinstance(more_vram["more_bytes"], int)
+    forecast = more_vram["vram_hit_share"]
     before, after = (r["decode"]["vram_hits"] / r["decode"]["uses"] for r in (small, large))
     assert after > before + 0.15 and forecast == pytest.approx(after, abs=0.03)
 

@@ -65,8 +65,8 @@ static json_t *forecast(const struct run *run, const char *change, double more_v
                      "vram_hit_share", 1 - outside_vram, "disk_read_share", on_disk);
 }
 
-static json_t *with(json_t *forecast, const char *key, double value) {
-    json_object_set_new(forecast, key, json_real(value));
+static json_t *with(json_t *forecast, const char *key, json_t *value) {
+    json_object_set_new(forecast, key, value);
     return forecast;
 }
 
@@ -77,12 +77,12 @@ static json_t *forecasts(struct run *run, struct upgrades upgrades) {
     double slot_bytes = ratio(query_number(run->report, "tiers.vram.bytes"), run->vram_slots);
     double vram = upgrades.vram_bytes ? upgrades.vram_bytes : DEFAULT_VRAM_BYTES;
     double ram = upgrades.ram_bytes ? upgrades.ram_bytes : DEFAULT_RAM_BYTES;
-    json_array_append_new(
-        list, with(forecast(run, "vram", ratio(vram, slot_bytes), 0, 1), "more_bytes", vram));
-    json_array_append_new(
-        list, with(forecast(run, "ram", 0, ratio(ram, slot_bytes), 1), "more_bytes", ram));
-    json_array_append_new(
-        list, with(forecast(run, "disk", 0, 0, DISK_SPEED_UP), "times_as_fast", DISK_SPEED_UP));
+    json_array_append_new(list, with(forecast(run, "vram", ratio(vram, slot_bytes), 0, 1),
+                                     "more_bytes", json_integer((json_int_t)vram)));
+    json_array_append_new(list, with(forecast(run, "ram", 0, ratio(ram, slot_bytes), 1),
+                                     "more_bytes", json_integer((json_int_t)ram)));
+    json_array_append_new(list, with(forecast(run, "disk", 0, 0, DISK_SPEED_UP), "times_as_fast",
+                                     json_real(DISK_SPEED_UP)));
     return list;
 }
 
