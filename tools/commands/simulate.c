@@ -149,11 +149,7 @@ static void print_footnotes(const struct sweep *sweep) {
 
 static enum outcome print_json(json_t *report, const json_t *best) {
     if (json_object_set(report, YARDSTICK, query(best, "decode")) != 0) return out_of_memory();
-    char *text = report_to_text(report);
-    if (!text) return out_of_memory();
-    fputs(text, stdout);
-    free(text);
-    return DONE;
+    return report_show_json(report);
 }
 
 /* ---- Sweeping ---- */

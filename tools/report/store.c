@@ -56,7 +56,8 @@ void report_add_process(json_t *report, json_t *run) {
     report_add_heap(report);
 }
 
-char *report_to_text(const json_t *report) {
+/* With a final newline, for the caller to free. NULL if memory ran out. */
+static char *report_to_text(const json_t *report) {
     char *json = json_dumps(report, JSON_REAL_PRECISION(15)), *text = NULL;
     if (json && asprintf(&text, "%s\n", json) < 0) text = NULL;
     free(json);

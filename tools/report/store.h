@@ -19,7 +19,5 @@ enum outcome report_save(const json_t *report, const char *path);
 /* A NULL `path` is the last run. */
 enum outcome report_load(const char *path, json_t **report);
 
-/* As JSON text with a final newline, for the caller to free. NULL if memory ran out. */
-char *report_to_text(const json_t *report);
-/* The same, on stdout. */
+/* As one line of JSON, on stdout. */
 enum outcome report_show_json(const json_t *report);
