@@ -129,9 +129,11 @@ static enum outcome take_operand(const struct parser *parser, const char *text) 
         *field = text;
         return DONE;
     }
-    return misused(
-        "unexpected argument '%s'. Quote text that has spaces; see `ds4-pager %s --help`.", text,
-        parser->command);
+    const char *ending = strrchr(text, '.');
+    bool is_model = ending && strcmp(ending, ".gguf") == 0;
+    return misused("unexpected argument '%s'. %s; see `ds4-pager %s --help`.", text,
+                   is_model ? "Name a model with -m" : "Quote text that has spaces",
+                   parser->command);
 }
 
 /* `attached` is what followed '=', or NULL. */

@@ -48,6 +48,7 @@ def test_help_fits_80_columns_and_the_manual_has_every_option(program):
         ("run --top_k=3", "Did you mean --top-k?"),
         ("run --zzz", "See `ds4-pager run --help`"),
         ("run -m x -p two words", "unexpected argument 'words'"),
+        ("serve model.gguf", "Name a model with -m"),
         ("run -m", "-m needs a value"),
         ("run --raw=1", "--raw takes no value"),
         ("run -p hi", "name one model"),
