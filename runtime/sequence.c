@@ -3,7 +3,7 @@
  *  (2) A page of the live history is whole, and has what the device has. It is saved only when
  *      another history first needs it.
  *  (3) A held history has every page; its last may be partial.
- *  (4) bytes <= budget. What does not fit is not kept, which costs time and nothing else. */
+ *  (4) bytes <= budget. What does not fit is not kept, and is evaluated again if it is wanted. */
 #include "runtime/sequence.h"
 
 #include "offload/bounds.h"
