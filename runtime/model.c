@@ -19,9 +19,9 @@ static ds4p_status check_alignment(const struct gguf *gguf, const struct gguf_te
 }
 
 static uint32_t most_parts(const struct network *network) {
-    uint32_t most = 1;
-    for (uint32_t layer = 0; layer < network->layers; layer++) {
-        ds4p_range ranges[DS4P_MAX_PARTS];
+    ds4p_range ranges[DS4P_MAX_PARTS];
+    uint32_t most = expert_ranges(&network->moe[0], 0, ranges);
+    for (uint32_t layer = 1; layer < network->layers; layer++) {
         uint32_t count = expert_ranges(&network->moe[layer], 0, ranges);
         if (count > most) most = count;
     }

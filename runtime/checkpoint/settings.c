@@ -171,7 +171,7 @@ static ds4p_status read_qwen35(struct reader *reader) {
     TRY(read_count(reader, config, "linear_num_value_heads", MAX_COUNT, &heads));
     TRY(read_count(reader, config, "linear_value_head_dim", MAX_COUNT, &size));
     TRY(read_count(reader, config, "head_dim", MAX_COUNT, &head_size));
-    put(reader, "ssm.inner_size", json_integer((json_int_t)(heads * size)));
+    put(reader, "ssm.inner_size", json_integer((json_int_t)heads * (json_int_t)size));
 
     const json_t *stated = member(rope_settings(reader), "partial_rotary_factor");
     if (!stated) stated = member(config, "partial_rotary_factor");

@@ -22,7 +22,7 @@ for target in "${targets[@]}"; do
     corpus=build-fuzz/fuzz/$target
     mkdir -p "$corpus"
     cmake --build build-fuzz --target "fuzz_$target"
-    PYTHONPATH=tests:bench python tests/fuzz/seeds.py "$target" "$corpus"
+    PYTHONPATH=tests:bench:tools python tests/fuzz/seeds.py "$target" "$corpus"
     "build-fuzz/fuzz_$target" "$corpus" "-artifact_prefix=$corpus-" "-max_total_time=$seconds" \
         -timeout=60 -malloc_limit_mb=512 -close_fd_mask=3 -print_final_stats=1
 done

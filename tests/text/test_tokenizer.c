@@ -279,10 +279,11 @@ static void messages_are_read_at_the_callers_stride_and_checked(void **state) {
     assert_string_equal(text, "<|im_start|>system\n<|im_end|>\n<|im_start|>user\nhi<|im_end|>\n"
                               "<|im_start|>assistant\n");
     ds4p_free(text);
-    memcpy(&grown[1].message.role, &(int){3}, sizeof(int));
-    assert_chat_refused(tokenizer, &chat, "message 2 has the role 3");
+    memcpy(&grown[1].message.role, &(int){4}, sizeof(int));
+    assert_chat_refused(tokenizer, &chat, "message 2 has the role 4");
     chat.think = DS4P_SWITCH_ON;
     assert_chat_refused(tokenizer, &chat, "chatml, has no thinking mode");
+    chat.think = DS4P_SWITCH_AUTO;
     chat.message_count = 0;
     assert_chat_refused(tokenizer, &chat, "no messages");
     ds4p_tokenizer_close(tokenizer);
