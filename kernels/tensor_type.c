@@ -2,6 +2,7 @@
 
 #include "kernels/formats/iq2_xxs.h"
 #include "kernels/formats/mxfp4.h"
+#include "kernels/formats/palette_types.h"
 #include "kernels/formats/q2_k.h"
 #include "kernels/formats/q3_k.h"
 #include "kernels/formats/q4_0.h"
@@ -24,7 +25,16 @@
     X(Q5_K, q5_k, SUPER_VALUES, true)                                                              \
     X(Q6_K, q6_k, SUPER_VALUES, false)                                                             \
     X(IQ2_XXS, iq2_xxs, SUPER_VALUES, false)                                                       \
-    X(MXFP4, mxfp4, UNIT_VALUES, false)
+    X(MXFP4, mxfp4, UNIT_VALUES, false)                                                            \
+    PALETTE_TYPES(X)
+
+#define DEFINE_UNIT(NAME, format, block_values, has_minimum)                                       \
+    static void format##_unit(const void *blocks, uint32_t index, struct unit *unit) {             \
+        const struct block_##format *first = blocks;                                               \
+        uint32_t units = (block_values) / UNIT_VALUES;                                             \
+        expand_palette(format##_palette(first + index / units, index % units), unit);              \
+    }
+PALETTE_TYPES(DEFINE_UNIT)
 
 static void dequantise_f32(const void *blocks, float *values, size_t count) {
     memcpy(values, blocks, count * sizeof *values);
@@ -64,15 +74,11 @@ QUANTISED_TYPES(DEFINE_DEQUANTISE)
 #define MEASURED(id, NAME, values, bytes) [id] = {#NAME, values, .block_bytes = (bytes)}
 
 static const struct type_info TYPES[TYPE_ID_LIMIT] = {
-    FLOAT(F32, 4, dequantise_f32), FLOAT(F16, 2, dequantise_f16),  FLOAT(BF16, 2, dequantise_bf16),
-    MEASURED(3, Q4_1, 32, 20),     MEASURED(7, Q5_1, 32, 24),      MEASURED(9, Q8_1, 32, 40),
-    MEASURED(15, Q8_K, 256, 292),  MEASURED(17, IQ2_XS, 256, 74),  MEASURED(18, IQ3_XXS, 256, 98),
-    MEASURED(19, IQ1_S, 256, 50),  MEASURED(20, IQ4_NL, 32, 18),   MEASURED(21, IQ3_S, 256, 110),
-    MEASURED(22, IQ2_S, 256, 82),  MEASURED(23, IQ4_XS, 256, 136), MEASURED(24, I8, 1, 1),
-    MEASURED(25, I16, 1, 2),       MEASURED(TYPE_I32, I32, 1, 4),  MEASURED(27, I64, 1, 8),
-    MEASURED(28, F64, 1, 8),       MEASURED(29, IQ1_M, 256, 56),   MEASURED(34, TQ1_0, 256, 54),
-    MEASURED(35, TQ2_0, 256, 66),  MEASURED(40, NVFP4, 64, 36),    MEASURED(41, Q1_0, 128, 18),
-    QUANTISED_TYPES(QUANTISED)};
+    FLOAT(F32, 4, dequantise_f32), FLOAT(F16, 2, dequantise_f16), FLOAT(BF16, 2, dequantise_bf16),
+    MEASURED(9, Q8_1, 32, 40),     MEASURED(15, Q8_K, 256, 292),  MEASURED(24, I8, 1, 1),
+    MEASURED(25, I16, 1, 2),       MEASURED(TYPE_I32, I32, 1, 4), MEASURED(27, I64, 1, 8),
+    MEASURED(28, F64, 1, 8),       MEASURED(34, TQ1_0, 256, 54),  MEASURED(35, TQ2_0, 256, 66),
+    MEASURED(40, NVFP4, 64, 36),   MEASURED(41, Q1_0, 128, 18),   QUANTISED_TYPES(QUANTISED)};
 
 const struct type_info *type_info(uint32_t id) {
     return id < TYPE_ID_LIMIT && TYPES[id].name ? &TYPES[id] : NULL;

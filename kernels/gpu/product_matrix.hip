@@ -282,7 +282,7 @@ __global__ void RESIDENT(THREADS, 2) matrix_kernel(const batch work, half_inputs
     float gain = GAIN;
     if constexpr (__is_empty(Planes))
         with_weights(at.part.type, [&](auto type) {
-            fill_tables<decltype(type)>(shared.tables);
+            fill_tables<decltype(type)>(at.part.type, shared.tables);
             gain = decltype(type)::QUANTISED ? GAIN : 1;
         });
     await_inputs();

@@ -78,7 +78,8 @@ __global__ void RESIDENT(THREADS, ROUNDED ? 2 : 1)
     __shared__ lookup_tables tables;
     await_inputs();
     place at = find_place(work);
-    with_weights(at.part.type, [&](auto weights) { fill_tables<decltype(weights)>(tables); });
+    with_weights(at.part.type,
+                 [&](auto weights) { fill_tables<decltype(weights)>(at.part.type, tables); });
     __syncthreads();
 
     /* Neighbouring blocks share their weights, which then come from VRAM only once. */

@@ -192,6 +192,18 @@ DEVICE void prefetch_task(const task &rows, uint32_t row_bytes, uint32_t budget)
     if (two) prefetch(rows.rows[1], bytes);
 }
 
+/* The palette formats have a kernel to themselves, since the others' has no register to spare. */
+template <bool PALETTE, typename Use>
+DEVICE void with_own_weights(tensor_type type, Use use) {
+    if constexpr (PALETTE)
+        with_one_palette(type, use);
+    else
+        with_weights(type, [&](auto weights) {
+            if constexpr (!decltype(weights)::ANY_TYPE) use(weights);
+        });
+}
+
+template <bool PALETTE>
 __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(schedule plan, const batch work) {
     __shared__ staged_input staged;
     [[maybe_unused]] __shared__ lookup_tables tables;
@@ -199,9 +211,9 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(schedule plan, 
     share mine = find_share(at, plan.block_tasks);
     if (threadIdx.x % WARP == 0 && threadIdx.x / WARP < mine.count)
         prefetch_task(mine[threadIdx.x / WARP], at.part.row_bytes, plan.early_bytes);
-    bool quantised = false;
-    with_weights(at.part.type, [&](auto type) {
-        fill_tables<decltype(type)>(tables);
+    bool quantised = PALETTE;
+    with_own_weights<PALETTE>(at.part.type, [&](auto type) {
+        fill_tables<decltype(type)>(at.part.type, tables);
         quantised = decltype(type)::QUANTISED;
     });
 
@@ -215,7 +227,7 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(schedule plan, 
     __syncthreads();
 
     float sum = 0;
-    with_weights(at.part.type, [&](auto type) {
+    with_own_weights<PALETTE>(at.part.type, [&](auto type) {
         sum = multiply_share<decltype(type)>(mine, work.cols, staged, tables);
     });
     finish_share(work, at, mine, use, sum);
@@ -233,20 +245,16 @@ uint32_t assign_blocks(batch &work, uint32_t block_tasks) {
     return blocks;
 }
 
-} // namespace
+/* Multiplies the parts in a PALETTE format, or the others. */
+template <bool PALETTE>
+device_fault multiply_some(const queue &on, const batch &all) {
+    batch work = all;
+    work.count = 0;
+    for (uint32_t i = 0; i < all.count; i++)
+        if (layout_of(all.parts[i].type).palette == PALETTE)
+            work.parts[work.count++] = all.parts[i];
+    if (work.count == 0) return nullptr;
 
-bool suits_vector_kernel(const batch &work) {
-    for (uint32_t i = 0; i < work.count; i++) {
-        const batch_part &part = work.parts[i];
-        weight_layout layout = layout_of(part.type);
-        uint32_t max_cols = layout.quantised ? MAX_UNITS * UNIT_VALUES : MAX_OCTETS * OCTET_VALUES;
-        bool aligned = ((uintptr_t)part.weights | (uintptr_t)part.up) % layout.best_align == 0;
-        if (part.count != 1 || work.cols > max_cols || !aligned) return false;
-    }
-    return true;
-}
-
-device_fault multiply_vectors(const queue &on, batch &work) {
     uint32_t tasks = 0;
     size_t bytes = 0;
     for (uint32_t i = 0; i < work.count; i++) {
@@ -267,5 +275,23 @@ device_fault multiply_vectors(const queue &on, batch &work) {
            plan.block_tasks < WARPS * WARP_TASKS)
         blocks = assign_blocks(work, ++plan.block_tasks);
     plan.early_bytes = on.processors * EARLY_BYTES / (blocks * std::min(plan.block_tasks, WARPS));
-    return launch(on, vector_kernel, blocks, THREADS, plan, work);
+    return launch(on, vector_kernel<PALETTE>, blocks, THREADS, plan, work);
+}
+
+} // namespace
+
+bool suits_vector_kernel(const batch &work) {
+    for (uint32_t i = 0; i < work.count; i++) {
+        const batch_part &part = work.parts[i];
+        weight_layout layout = layout_of(part.type);
+        uint32_t max_cols = layout.quantised ? MAX_UNITS * UNIT_VALUES : MAX_OCTETS * OCTET_VALUES;
+        bool aligned = ((uintptr_t)part.weights | (uintptr_t)part.up) % layout.best_align == 0;
+        if (part.count != 1 || work.cols > max_cols || !aligned) return false;
+    }
+    return true;
+}
+
+device_fault multiply_vectors(const queue &on, batch &work) {
+    TRY(multiply_some<false>(on, work));
+    return multiply_some<true>(on, work);
 }

@@ -1,5 +1,6 @@
 #include "tests/kernels/random.h"
 
+#include "kernels/formats/iq1_m.h"
 #include "kernels/formats/q2_k.h"
 #include "kernels/formats/q3_k.h"
 #include "kernels/formats/q6_k.h"
@@ -26,6 +27,16 @@ static const struct recipe {
     {TYPE_Q6_K, 2, 128 * 32, offsetof(struct block_q6_k, scale)},
     {TYPE_IQ2_XXS, 2, 31 * 43 / 8.0f, 0},
     {TYPE_MXFP4, 1, 12, 0},
+    {TYPE_Q4_1, 2, 15, 0},
+    {TYPE_Q5_1, 2, 31, 0},
+    {TYPE_IQ1_S, 2, 15 * 9 / 8.0f, 0},
+    {TYPE_IQ1_M, 2, 15 * 9 / 8.0f, offsetof(struct block_iq1_m, subs)},
+    {TYPE_IQ2_XS, 2, 31 * 43 / 8.0f, 0},
+    {TYPE_IQ2_S, 2, 31 * 43 / 8.0f, 0},
+    {TYPE_IQ3_XXS, 2, 31 * 62 / 4.0f, 0},
+    {TYPE_IQ3_S, 2, 31 * 15, 0},
+    {TYPE_IQ4_NL, 2, 127, 0},
+    {TYPE_IQ4_XS, 2, 32 * 127, 0},
 };
 
 static uint64_t state;
@@ -61,6 +72,13 @@ static void put_half(uint8_t *at, float value) {
     memcpy(at, &(uint16_t){half_from_float(value)}, sizeof(uint16_t));
 }
 
+/* In the top nibbles of four 16-bit words. */
+static void scatter_half(uint8_t *at, float value) {
+    for (uint32_t i = 0; i < 4; i++)
+        at[2 * i + 1] =
+            (uint8_t)(at[2 * i + 1] % 16 | word_field(half_from_float(value), i, 4) << 4);
+}
+
 static void fill_block(const struct recipe *recipe, const struct type_info *info, uint8_t *block) {
     float value = random_between(-0.25f, 0.25f), scale = value / recipe->largest_code;
     if (info->unpack)
@@ -71,6 +89,8 @@ static void fill_block(const struct recipe *recipe, const struct type_info *info
         memcpy(block, &(uint16_t){float_bits(value) >> 16}, sizeof(uint16_t));
     else if (recipe->type == TYPE_MXFP4)
         block[0] = (uint8_t)(120 + random_below(3));
+    else if (recipe->type == TYPE_IQ1_M)
+        scatter_half(block + recipe->scale_at, scale);
     else
         put_half(block + recipe->scale_at, scale);
     if (info->has_minimum) put_half(block + recipe->scale_at + 2, scale * random_between(0, 4));

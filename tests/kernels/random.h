@@ -3,7 +3,7 @@
 
 #include "kernels/ops.h"
 
-enum { WEIGHT_TYPE_COUNT = 13 };
+enum { WEIGHT_TYPE_COUNT = 23 };
 
 /* Every type that can be multiplied. */
 enum tensor_type weight_type(uint32_t index);

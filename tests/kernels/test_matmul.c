@@ -220,7 +220,7 @@ static void decode_arithmetic_matches_float64(void **state) {
 
 static void matrix_arithmetic_matches_float64(void **state) {
     (void)state;
-    check_arithmetic(ARITHMETIC_MATRIX, 3, 139);
+    check_arithmetic(ARITHMETIC_MATRIX, 3, 200);
     struct op op = single_product(ARITHMETIC_MATRIX, TYPE_Q4_0, 147, 150, 160, true);
     assert_matches_float64(&op);
 }

@@ -16,7 +16,7 @@ from support.small_model import Shape, write_small_model
 PROMPT = list(b"Forty bytes, for the matrix arithmetic..")
 SHAPE = Shape()
 MIXES = ["Q2_K", "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K_S", "Q4_K_M", "Q5_K_M", "Q6_K"]
-MIXES += ["Q4_0", "Q5_0", "Q8_0"]
+MIXES += ["Q4_0", "Q5_0", "Q8_0", "IQ4_XS"]
 
 
 @pytest.fixture(scope="module")

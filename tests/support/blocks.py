@@ -20,10 +20,19 @@ SCALE_AT = {
     Type.Q5_K: 0,
     Type.Q6_K: 208,
     Type.IQ2_XXS: 0,
+    Type.Q4_1: 0,
+    Type.Q5_1: 0,
+    Type.IQ1_S: 0,
+    Type.IQ2_XS: 0,
+    Type.IQ2_S: 0,
+    Type.IQ3_XXS: 0,
+    Type.IQ3_S: 0,
+    Type.IQ4_NL: 0,
+    Type.IQ4_XS: 0,
 }
 # These follow the scale with a minimum, which centres the values when it is this many scales.
-MEAN_CODE = {Type.Q2_K: 1.5, Type.Q4_K: 7.5, Type.Q5_K: 15.5}
-ALL_TYPES = (*FLOAT_TYPES, *SCALE_AT, Type.MXFP4)
+MEAN_CODE = {Type.Q2_K: 1.5, Type.Q4_K: 7.5, Type.Q5_K: 15.5, Type.Q4_1: -7.5, Type.Q5_1: -15.5}
+ALL_TYPES = (*FLOAT_TYPES, *SCALE_AT, Type.MXFP4, Type.IQ1_M)
 
 
 def random_tensor(
@@ -42,6 +51,10 @@ def random_tensor(
     def set_scales(scales: np.ndarray) -> None:
         if kind == Type.MXFP4:
             blocks[:, 0] = 127 + np.rint(np.log2(scales))
+            return
+        if kind == Type.IQ1_M:  # in the top nibbles of the last four 16-bit words
+            nibbles = scales.astype(np.float16).view(np.uint16)[:, None] >> [0, 4, 8, 12] & 15
+            blocks[:, -7::2] = blocks[:, -7::2] & 15 | nibbles << 4
             return
         fields = [scales, scales * MEAN_CODE[kind]] if kind in MEAN_CODE else [scales]
         halves = np.stack(fields, axis=1).astype(np.float16).view(np.uint8)

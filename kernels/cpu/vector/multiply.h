@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/avx2.h"
-#include "kernels/cpu/vector/unpack.h"
+#include "kernels/cpu/vector/palette.h"
 #include "kernels/formats/iq2_xxs.h"
 
 #include <string.h>
@@ -44,7 +44,7 @@ VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const struc
     return add_scaled(lanes, -(tile->m * dx), dot_int16_pairs(q_sums, tile->sub_minimums));
 }
 
-/* X(type, format, units in a block). Any other type works at the speed of its scalar definition. */
+/* X(type, format, units in a block) for the types with a loop of their own. */
 #define VECTOR_FORMATS(X)                                                                          \
     X(Q4_0, q4_0, 1)                                                                               \
     X(Q5_0, q5_0, 1)                                                                               \
@@ -57,16 +57,20 @@ VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const struc
     X(Q6_K, q6_k, SUPER_UNITS)                                                                     \
     X(IQ2_XXS, iq2_xxs, SUPER_UNITS)
 
+#define ANY_PALETTE TYPE_ID_LIMIT
+
 /* A constant wherever it is used, so each format gets its own loop. */
 struct format {
     enum tensor_type type;
     size_t tile_bytes;
+    palette_reader *read; /* if the type is ANY_PALETTE */
 };
 
 VECTOR void unpack(struct format format, const void *blocks, struct weight_tile *tile) {
 #define UNPACK(NAME, name, block_units)                                                            \
     if (format.type == TYPE_##NAME) unpack_##name(blocks, tile);
     VECTOR_FORMATS(UNPACK)
+    if (format.type == ANY_PALETTE) unpack_palette(format.read, blocks, tile);
 }
 
 static __attribute__((noinline)) const uint8_t *pad_with_zeros(uint8_t *room, size_t room_bytes,
@@ -120,14 +124,23 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
 #define DEFINE_PRODUCT(NAME, name, block_units)                                                    \
     __attribute__((target(TARGET))) static void multiply_##name(                                   \
         const struct matrix *run, const struct batch *batch, float out[][RUN_ROWS]) {              \
-        struct format format = {TYPE_##NAME, sizeof(struct block_##name) * LANES / (block_units)}; \
+        struct format format = {TYPE_##NAME, sizeof(struct block_##name) * LANES / (block_units),  \
+                                NULL};                                                             \
         multiply_run(format, run, batch, out);                                                     \
     }
 VECTOR_FORMATS(DEFINE_PRODUCT)
+
+__attribute__((target(TARGET))) static void
+multiply_palette(const struct matrix *run, const struct batch *batch, float out[][RUN_ROWS]) {
+    struct format format = {ANY_PALETTE, type_bytes(run->type, (size_t)LANES * UNIT_VALUES),
+                            PALETTE_READERS[run->type]};
+    multiply_run(format, run, batch, out);
+}
 
 static void multiply_rounded(const struct matrix *run, const struct batch *batch,
                              float out[][RUN_ROWS]) {
 #define PRODUCT(NAME, name, block_units) [TYPE_##NAME] = multiply_##name,
     static product_kernel *const PRODUCTS[TYPE_ID_LIMIT] = {VECTOR_FORMATS(PRODUCT)};
-    (PRODUCTS[run->type] ? PRODUCTS[run->type] : SCALAR_KERNELS.multiply_rounded)(run, batch, out);
+    product_kernel *product = PALETTE_READERS[run->type] ? multiply_palette : PRODUCTS[run->type];
+    (product ? product : SCALAR_KERNELS.multiply_rounded)(run, batch, out);
 }

@@ -42,6 +42,12 @@ VECTOR void load_nibbles(const uint8_t field[16], size_t block_bytes, words code
     }
 }
 
+/* The product moves bit i of a nibble to bit 4 of byte i. */
+VECTOR void add_fifth_bits(words bits, words codes[UNIT_WORDS]) {
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) codes[j] |=
+        (bits >> 4 * j & 15) * 0x02040810 & each_byte(16);
+}
+
 VECTOR void unpack_q8_0(const void *blocks, struct weight_tile *tile) {
     const struct block_q8_0 *block = blocks;
     load_columns(block->codes, sizeof *block, tile->codes);
@@ -63,10 +69,7 @@ VECTOR void unpack_q5_0(const void *blocks, struct weight_tile *tile) {
     load_nibbles(block->low, sizeof *block, tile->codes);
     words header[4];
     load_columns(block, sizeof *block, header);
-    words high = header[0] >> 16 | header[1] << 16;
-    /* The product moves bit i of a nibble to bit 4 of byte i. */
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] |=
-        (high >> 4 * j & 15) * 0x02040810 & each_byte(16);
+    add_fifth_bits(header[0] >> 16 | header[1] << 16, tile->codes);
     tile->d = floats_from_low_halves(header[0]);
 }
 

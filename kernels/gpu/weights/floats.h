@@ -14,7 +14,7 @@ struct float_weights {
     struct block {
         Value values[OCTET_VALUES];
     };
-    static constexpr bool QUANTISED = false;
+    static constexpr bool QUANTISED = false, ANY_TYPE = false;
     static constexpr uint32_t BLOCK_VALUES = OCTET_VALUES;
     static constexpr uint32_t TABLE_WORDS = 0;
 };

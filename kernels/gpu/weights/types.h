@@ -1,9 +1,11 @@
-/* The types that the GPU multiplies. A new one is a header beside this and a row below. */
+/* The types that the GPU multiplies: the palette formats, and those below with loops of their own.
+ */
 #pragma once
 
 #include "kernels/gpu/weights/floats.h"
 #include "kernels/gpu/weights/iq2_xxs.h"
 #include "kernels/gpu/weights/mxfp4.h"
+#include "kernels/gpu/weights/palette.h"
 #include "kernels/gpu/weights/q2_k.h"
 #include "kernels/gpu/weights/q3_k.h"
 #include "kernels/gpu/weights/q4_0.h"
@@ -37,6 +39,10 @@ DEVICE void with_weights(tensor_type type, Use use) {
         return use(weights());
         WEIGHT_TYPES(ROW)
 #undef ROW
+#define ROW(NAME, format, block_values, has_minimum) case TYPE_##NAME:
+        PALETTE_TYPES(ROW)
+#undef ROW
+        return use(palette_weights());
     default:
         return;
     }
@@ -44,12 +50,12 @@ DEVICE void with_weights(tensor_type type, Use use) {
 
 struct weight_layout {
     uint32_t block_values, block_bytes, best_align;
-    bool quantised;
+    bool quantised, palette;
 };
 
 template <typename W>
 constexpr weight_layout LAYOUT = {W::BLOCK_VALUES, sizeof(typename W::block), BEST_ALIGN<W>,
-                                  W::QUANTISED};
+                                  W::QUANTISED, false};
 
 /* All zero for a type that is not in the table. */
 static inline weight_layout layout_of(tensor_type type) {
@@ -58,6 +64,11 @@ static inline weight_layout layout_of(tensor_type type) {
     case id:                                                                                       \
         return LAYOUT<weights>;
         WEIGHT_TYPES(ROW)
+#undef ROW
+#define ROW(NAME, format, block_values, has_minimum)                                               \
+    case TYPE_##NAME:                                                                              \
+        return {block_values, sizeof(block_##format), alignof(block_##format), true, true};
+        PALETTE_TYPES(ROW)
 #undef ROW
     default:
         return {};

@@ -33,6 +33,7 @@ struct quantised_weights {
     static constexpr bool SCALES_HALVES = false; /* the two halves' sub-scales may differ */
     static constexpr bool HAS_MINIMUM = false;
     static constexpr bool BULKY = false;       /* too many registers to load two units at once */
+    static constexpr bool ANY_TYPE = false;    /* see palette.h */
     static constexpr uint32_t TABLE_WORDS = 0; /* each given by table_word(index) */
 };
 
@@ -47,7 +48,9 @@ constexpr uint32_t LEAST_ALIGN = alignof(typename W::block);
 
 /* The whole block of threads calls this, and a barrier follows before any load. */
 template <typename W>
-DEVICE void fill_tables([[maybe_unused]] lookup_tables &tables) {
+DEVICE void fill_tables([[maybe_unused]] tensor_type type, [[maybe_unused]] lookup_tables &tables) {
+    if constexpr (W::ANY_TYPE)
+        if (threadIdx.x == 0) tables.words[0] = type;
     if constexpr (W::TABLE_WORDS > 0) {
         static_assert(W::TABLE_WORDS * sizeof(uint32_t) <= sizeof(lookup_tables));
         for (uint32_t i = threadIdx.x; i < W::TABLE_WORDS; i += blockDim.x)
@@ -57,9 +60,13 @@ DEVICE void fill_tables([[maybe_unused]] lookup_tables &tables) {
 
 template <typename W, uint32_t ALIGN>
 DEVICE packed_unit load_unit(const uint8_t *row, uint32_t index, const lookup_tables &tables) {
-    constexpr uint32_t UNITS = W::BLOCK_VALUES / UNIT_VALUES;
-    return W::template load<ALIGN>((const typename W::block *)row + index / UNITS, index % UNITS,
-                                   tables);
+    if constexpr (W::ANY_TYPE) {
+        return W::load(row, index, tables);
+    } else {
+        constexpr uint32_t UNITS = W::BLOCK_VALUES / UNIT_VALUES;
+        return W::template load<ALIGN>((const typename W::block *)row + index / UNITS,
+                                       index % UNITS, tables);
+    }
 }
 
 DEVICE int32_t byte_of(uint32_t word, uint32_t index) {
