@@ -1,4 +1,5 @@
-/* One turn of a conversation, for `chat` and `serve`: reads what is new in a prompt, and replies. */
+/* One turn of a conversation, for `chat` and `serve`: reads what is new in a prompt, and replies.
+ */
 #pragma once
 
 #include "tools/session.h"

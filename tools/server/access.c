@@ -47,9 +47,10 @@ void access_check_site(const struct access *access, const char *host, const char
                host, host);
     bool is_same_site = origin && host && strcasecmp(without_scheme(origin), host) == 0;
     if (origin && !is_same_site && !access_lists_origin(access, origin))
-        refuse(refusal, HTTP_FORBIDDEN, NULL,
-               "pages from %.200s may not use this server. To let them, name that in --allow-origin.",
-               origin);
+        refuse(
+            refusal, HTTP_FORBIDDEN, NULL,
+            "pages from %.200s may not use this server. To let them, name that in --allow-origin.",
+            origin);
 }
 
 /* Takes as long wherever they differ. */
@@ -57,7 +58,8 @@ static bool is_key(const char *key, const char *given) {
     if (!given) return false;
     size_t length = strlen(key), given_length = strlen(given);
     volatile size_t difference = length ^ given_length;
-    for (size_t i = 0; i < given_length; i++) difference |= (unsigned char)(given[i] ^ key[i % length]);
+    for (size_t i = 0; i < given_length; i++)
+        difference |= (unsigned char)(given[i] ^ key[i % length]);
     return difference == 0;
 }
 
@@ -68,7 +70,8 @@ void access_check_key(const struct access *access, const char *authorization, co
     if (refusal->status || !access->api_key || is_key(access->api_key, api_key) ||
         (has_bearer && is_key(access->api_key, authorization + strlen(bearer))))
         return;
-    refuse(refusal, HTTP_UNAUTHORIZED, NULL,
-           "the API key is missing or wrong. Send it as `Authorization: Bearer KEY` or `x-api-key`.");
+    refuse(
+        refusal, HTTP_UNAUTHORIZED, NULL,
+        "the API key is missing or wrong. Send it as `Authorization: Bearer KEY` or `x-api-key`.");
     refusal->code = "invalid_api_key";
 }

@@ -91,14 +91,14 @@ json_t *lenient_string(const char *text) {
 }
 
 json_t *openai_error(const struct refusal *refusal) {
-    const char *type = refusal->status >= HTTP_FAILED          ? "server_error"
+    const char *type = refusal->status >= HTTP_FAILED         ? "server_error"
                        : refusal->status == HTTP_TOO_MANY     ? "rate_limit_error"
                        : refusal->status == HTTP_UNAUTHORIZED ? "authentication_error"
                        : refusal->status == HTTP_FORBIDDEN    ? "permission_error"
                                                               : "invalid_request_error";
-    return json_pack("{s{so ss so? ss?}}", "error", "message", lenient_string(refusal->message),
-                     "type", type, "param", refusal->field[0] ? lenient_string(refusal->field) : NULL,
-                     "code", refusal->code);
+    return json_pack(
+        "{s{so ss so? ss?}}", "error", "message", lenient_string(refusal->message), "type", type,
+        "param", refusal->field[0] ? lenient_string(refusal->field) : NULL, "code", refusal->code);
 }
 
 json_t *exchange_timings(const struct exchange *exchange) {

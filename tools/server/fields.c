@@ -29,7 +29,8 @@ json_t *field_list(struct request *request, const json_t *object, const char *ke
     json_t *list = typed(request, object, key, JSON_ARRAY, "a list");
     for (size_t i = 0; i < json_array_size(list); i++)
         if (!json_is_object(json_array_get(list, i))) {
-            reject(request, key, "`%s` must be a list of objects, and item %zu is not one.", key, i);
+            reject(request, key, "`%s` must be a list of objects, and item %zu is not one.", key,
+                   i);
             return NULL;
         }
     return list;
@@ -66,7 +67,8 @@ int64_t field_integer(struct request *request, const json_t *object, const char 
     double real = json_real_value(value);
     bool is_whole_real = json_is_real(value) && real == floor(real) && fabs(real) < 0x1p53;
     int64_t number = is_whole_real ? (int64_t)real : json_integer_value(value);
-    if ((is_whole_real || json_is_integer(value)) && number >= least && number <= most) return number;
+    if ((is_whole_real || json_is_integer(value)) && number >= least && number <= most)
+        return number;
     if (value)
         reject(request, key, "`%s` must be a whole number from %" PRId64 " to %" PRId64 ".", key,
                least, most);
@@ -77,7 +79,8 @@ bool is_one_of(const char *word, const char *words) {
     return word && word_index(word, words) >= 0;
 }
 
-int field_choice(struct request *request, const json_t *object, const char *key, const char *words) {
+int field_choice(struct request *request, const json_t *object, const char *key,
+                 const char *words) {
     const char *word = field_text(request, object, key);
     int index = word ? word_index(word, words) : -1;
     if (word && index < 0)

@@ -1,4 +1,5 @@
-/* The server's socket. It is opened before the model loads, so that a busy port is found at once. */
+/* The server's socket. It is opened before the model loads, so that a busy port is found at once.
+ */
 #pragma once
 
 #include "tools/outcome.h"

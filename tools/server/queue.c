@@ -79,10 +79,13 @@ static void fail_waiting(struct queue *queue) {
 }
 
 static void log_job(const struct job *job) {
-    static const char *const endings[] = {
-        [ENDING_REPLY] = "",         [ENDING_LIMIT] = "; token limit", [ENDING_CONTEXT] = "; context full",
-        [ENDING_STOPPED] = "",       [ENDING_CANCELLED] = "; cancelled", [ENDING_ERROR] = "; failed",
-        [ENDING_FAULT] = "; failed"};
+    static const char *const endings[] = {[ENDING_REPLY] = "",
+                                          [ENDING_LIMIT] = "; token limit",
+                                          [ENDING_CONTEXT] = "; context full",
+                                          [ENDING_STOPPED] = "",
+                                          [ENDING_CANCELLED] = "; cancelled",
+                                          [ENDING_ERROR] = "; failed",
+                                          [ENDING_FAULT] = "; failed"};
     const struct generation *generation = &job->generation;
     generation_print(generation, make_label("%s: ", job->route).text, endings[generation->ending]);
     if (generation->ending >= ENDING_ERROR) console_complain("%s", generation->error.message);

@@ -99,7 +99,8 @@ static enum MHD_Result send_document(struct visit *visit, struct document docume
 
 static enum MHD_Result send_refusal(struct visit *visit, const struct refusal *refusal) {
     const struct protocol *protocol = visit->route ? visit->route->protocol : NULL;
-    if (!protocol) protocol = header(visit, "anthropic-version") ? &messages_protocol : &chat_protocol;
+    if (!protocol)
+        protocol = header(visit, "anthropic-version") ? &messages_protocol : &chat_protocol;
     return send_document(visit, json_document(refusal->status, protocol->error(refusal)));
 }
 
@@ -119,11 +120,12 @@ static enum MHD_Result send_whole_answer(struct visit *visit) {
     while (!job->is_finished && !has_hung_up(visit)) job_await(job, hang_up_poll_s);
     bool is_finished = job->is_finished;
     pthread_mutex_unlock(&job->lock);
-    MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)IDLE_SECONDS);
+    MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                              (unsigned)IDLE_SECONDS);
     if (!is_finished) return MHD_NO;
     if (job->failure.status) return send_refusal(visit, &job->failure);
-    return send_document(visit,
-                         json_document(MHD_HTTP_OK, visit->exchange->protocol->answer(visit->exchange)));
+    return send_document(
+        visit, json_document(MHD_HTTP_OK, visit->exchange->protocol->answer(visit->exchange)));
 }
 
 /* Returns once there is something to send, or nothing more will be. */
@@ -166,7 +168,8 @@ static enum MHD_Result generate(struct visit *visit) {
     const struct refusal *refusal = &exchange->request.refusal;
     if (visit->route->only_counts && !refusal->status)
         return send_document(
-            visit, json_document(MHD_HTTP_OK, protocol->count(exchange->job.generation.prompt_tokens)));
+            visit,
+            json_document(MHD_HTTP_OK, protocol->count(exchange->job.generation.prompt_tokens)));
     job_check_length(&exchange->job);
     if (!refusal->status) queue_submit(&visit->server->queue, &exchange->job);
     if (refusal->status) return send_refusal(visit, refusal);
@@ -224,7 +227,8 @@ static void check_headers(struct visit *visit, const char *path, const char *met
                              &visit->refusal);
         const char *wanted = route->document ? "GET" : "POST";
         if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, wanted) != 0)
-            refuse(&visit->refusal, HTTP_BAD_METHOD, NULL, "%s takes only %s.", route->path, wanted);
+            refuse(&visit->refusal, HTTP_BAD_METHOD, NULL, "%s takes only %s.", route->path,
+                   wanted);
     }
 }
 
@@ -273,7 +277,8 @@ enum outcome server_run(struct server *server, const struct listener *listener) 
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
         MHD_OPTION_END);
     // clang-format on
-    if (!daemon) return failed("libmicrohttpd could not start. Check the limits on threads and files.");
+    if (!daemon)
+        return failed("libmicrohttpd could not start. Check the limits on threads and files.");
     console_note("Listening on %s, as the model %s", listener->url.text, server->offer.model_id);
     enum outcome outcome = queue_serve(&server->queue);
     /* Let clients hear why their requests ended. */
