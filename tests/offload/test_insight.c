@@ -86,7 +86,8 @@ static void the_map_shows_tiers_and_heat(void **state) {
     for (int i = 0; i < 5; i++) rig_use(rig, REQUEST(2, 3, 4, 11));
     rig_assert_reports(rig, "\"dddddddddddd\", \"rddvvddddddv\", \"dddddddddddd\"]");
     rig_assert_reports(rig, "\"000000000000\", \"100330000003\", \"000000000000\"]");
-    rig_fill(rig); /* slabs are pinned in the background */
+    /* Slabs are pinned in the background, and a fill needs them all. */
+    assert_int_equal(rig_try_fill(rig, NULL), DS4P_OK);
     assert_reported(rig, "tiers.ram.pinned_bytes", (uint64_t)rig_number(rig, "tiers.ram.bytes"));
 }
 
