@@ -112,6 +112,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         ours, report = run_ours(args, Path(folder))
         outcomes = [ours]
+        print(f"   {ours.tokens_per_s:.1f} tokens/s", file=sys.stderr)
         for setting in settings:
             outcomes.append(run_theirs(args, fill_in(setting, report), Path(folder)))
             print(f"   {outcomes[-1].tokens_per_s:.1f} tokens/s", file=sys.stderr)
