@@ -87,3 +87,8 @@ def test_budgets_beyond_this_machine_describe_another(program, small_model):
 )
 def test_a_machine_that_makes_no_sense_is_refused(program, small_model, options, status, words):
     assert words in only_error(program("plan", "-m", small_model, *options, status=status))
+
+
+@pytest.mark.parametrize("option", ["--gpu-memory", "--system-memory"])
+def test_a_machines_memory_needs_a_unit(program, small_model, option):
+    assert "24G" in only_error(program("plan", "-m", small_model, *DESKTOP, option, 24, status=2))

@@ -80,9 +80,15 @@ static enum outcome open_header(struct session *session) {
     return outcome_of(ds4p_model_open_header(source->path, &session->model, &error), &error);
 }
 
+static bool lacks_unit(const struct integer *memory) {
+    return memory->given && memory->value < 1 << 20;
+}
+
 /* A budget that this machine cannot meet describes another, which just can. */
 static enum outcome choose_machine(struct planning *planning) {
     const struct settings *settings = planning->settings;
+    if (lacks_unit(&settings->gpu_memory) || lacks_unit(&settings->system_memory))
+        return misused("a bare size is bytes. Give a machine's memory with a unit, as in 24G.");
     planning->other_card = settings->gpu_memory.given;
     planning->other_host = settings->system_memory.given ||
                            (uint64_t)settings->session.ram.value > ds4p_available_ram();
