@@ -131,6 +131,15 @@ def test_malformed_and_oversized_bodies(server, path):
     assert "4.00 MiB" in complaint(server, path, iter([b" " * (1 << 20)] * 5), 413)
 
 
+@pytest.mark.parametrize("bound", [2**63 - 1, 2**63, 2**64 - 1, 10**30])
+def test_integers_beyond_64_bits_are_read_and_text_is_left_alone(server, bound):
+    schema = {"type": "object", "properties": {"n": {"type": "integer", "maximum": bound}}}
+    request = user_says("Hi") | {"tools": [{"name": "f", "input_schema": schema}]}
+    assert server.ask(f"{MESSAGES}/count_tokens", request)["input_tokens"] > 0
+    name = f'\\" {bound}'
+    assert str(bound) in complaint(server, CHAT, HI | {"messages": [{"role": name, "content": ""}]})
+
+
 def test_a_message_of_very_many_blocks_is_refused_without_a_hang(server):
     blocks = [{"type": "text", "text": "a" * 20}] * 70_000
     assert "too long" in complaint(server, MESSAGES, user_says(blocks))

@@ -3,6 +3,7 @@
 #include "tools/buffer.h"
 #include "tools/server/fields.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +47,29 @@ static void mend_escapes(char *text, size_t length) {
     }
 }
 
+static bool overflows(const char *digits, size_t count, bool negative) {
+    const char *most = negative ? "9223372036854775808" : "9223372036854775807";
+    return count > strlen(most) || (count == strlen(most) && memcmp(digits, most, count) > 0);
+}
+
+/* A tool's schema may bound a field by 2^64 - 1, and jansson refuses such integers. Each becomes a
+ * real: its last two digits, which a double would lose anyway, give way to an exponent. */
+static void mend_integers(char *text, size_t length) {
+    bool quoted = false;
+    for (size_t at = 0; at < length; at++) {
+        if (text[at] == '"') quoted = !quoted;
+        if (quoted && text[at] == '\\') at++;
+        if (quoted || !isdigit((unsigned char)text[at])) continue;
+        size_t first = at;
+        bool whole = true;
+        for (; at < length && text[at] && strchr("0123456789+-.eE", text[at]); at++)
+            whole = whole && isdigit((unsigned char)text[at]);
+        if (whole && overflows(text + first, at - first, first > 0 && text[first - 1] == '-'))
+            memcpy(text + at - 2, (char[]){'e', '2'}, 2);
+        at--;
+    }
+}
+
 void request_open(struct request *request, const struct offer *offer, char *text, size_t length) {
     *request = (struct request){.offer = offer,
                                 .messages = json_array(),
@@ -59,6 +83,7 @@ void request_open(struct request *request, const struct offer *offer, char *text
     json_error_t error = {.text = "it is empty"};
     if (length > 0) {
         mend_escapes(text, length);
+        mend_integers(text, length);
         request->body = json_loadb(text, length, 0, &error);
     }
     if (!request->body)
