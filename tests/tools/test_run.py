@@ -20,7 +20,9 @@ def reciter(tmp_path_factory):
 
 
 def last_run(program):
-    return json.loads(program("stats", "--json").stdout)
+    report = json.loads(program("stats", "--json").stdout)
+    report.pop("verdict", None)  # `stats` adds it
+    return report
 
 
 def test_the_reply_alone_is_on_stdout_and_the_plan_on_stderr(program, reciter):
