@@ -13,7 +13,6 @@ cd "$root"
 readonly llama_build=9222
 # Each Python worker loads torch, and the program under test has threads of its own.
 readonly workers=$(($(nproc) < 4 ? $(nproc) : 4))
-export OMP_NUM_THREADS=1
 skipped=()
 
 skip() {
@@ -39,7 +38,8 @@ run_tests() {
     # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
     if [[ $folder != build ]] && setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
     "${launcher[@]}" ctest --test-dir "$folder" --output-on-failure --no-tests=error -j "$workers"
-    DS4P_BUILD=$root/$folder "${launcher[@]}" python -m pytest -q -n "$workers" "$@"
+    # Not exported, since nproc obeys it and the builds would use one core.
+    OMP_NUM_THREADS=1 DS4P_BUILD=$root/$folder "${launcher[@]}" python -m pytest -q -n "$workers" "$@"
 }
 
 stage_release() {
