@@ -39,7 +39,8 @@ struct traffic {
 
 struct disk;
 
-ds4p_status disk_open(const struct disk_settings *settings, struct disk **disk, ds4p_error *error);
+ds4p_status disk_open(const struct disk_settings *settings, struct disk **opened,
+                      ds4p_error *error);
 
 /* Waits for the pieces being read, and abandons the rest. Takes NULL. */
 void disk_close(struct disk *disk);

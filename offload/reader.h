@@ -31,5 +31,5 @@ struct reader {
 };
 
 /* DS4P_UNSUPPORTED, with only the cause as its message, if the system does not allow io_uring. */
-ds4p_status uring_reader_start(struct disk *disk, struct reader **reader, ds4p_error *error);
-ds4p_status thread_reader_start(struct disk *disk, struct reader **reader, ds4p_error *error);
+ds4p_status uring_reader_start(struct disk *disk, struct reader **started, ds4p_error *error);
+ds4p_status thread_reader_start(struct disk *disk, struct reader **started, ds4p_error *error);

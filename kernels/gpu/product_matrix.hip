@@ -194,8 +194,9 @@ DEVICE void stage_units(workspace &shared, const extent &own, uint32_t start, ui
                                                     column / UNIT_VALUES, shared.tables);
 #pragma unroll
     for (uint32_t i = 0; i < UNIT_VALUES / OCTET_VALUES; i++) {
-        float scale = GAIN * unit.d * (float)unit.sub_scales[i / 2];
-        float minimum = W::HAS_MINIMUM ? -GAIN * unit.m * (float)unit.sub_minimums[i / 2] : 0.0f;
+        uint32_t part = i / 2;
+        float scale = GAIN * unit.d * (float)unit.sub_scales[part];
+        float minimum = W::HAS_MINIMUM ? -GAIN * unit.m * (float)unit.sub_minimums[part] : 0.0f;
         store_halves(&shared.staged.weights.at[line][offset + i * OCTET_VALUES],
                      scale_codes(unit.codes[2 * i], unit.codes[2 * i + 1], round_pair(scale, scale),
                                  round_pair(minimum, minimum)));

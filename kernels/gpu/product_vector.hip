@@ -284,6 +284,7 @@ bool suits_vector_kernel(const batch &work) {
     for (uint32_t i = 0; i < work.count; i++) {
         const batch_part &part = work.parts[i];
         weight_layout layout = layout_of(part.type);
+        if (layout.best_align == 0) return false;
         uint32_t max_cols = layout.quantised ? MAX_UNITS * UNIT_VALUES : MAX_OCTETS * OCTET_VALUES;
         bool aligned = ((uintptr_t)part.weights | (uintptr_t)part.up) % layout.best_align == 0;
         if (part.count != 1 || work.cols > max_cols || !aligned) return false;

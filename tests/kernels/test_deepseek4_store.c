@@ -48,7 +48,7 @@ static struct v4_store_op random_store(struct shape shape, bool rounded) {
                              .epsilon = V4_TEST_EPSILON};
     if (shape.ratio)
         op.compressors[op.compressor_count++] = random_compressor(shape, keys, shape.size);
-    if (shape.index_size)
+    if (shape.ratio && shape.index_size)
         op.compressors[op.compressor_count++] =
             random_compressor(shape, rounded ? V4_ROWS_FP4 : V4_ROWS_FLOAT, shape.index_size);
     return op;

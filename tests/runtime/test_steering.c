@@ -33,7 +33,8 @@ static double decode(struct machine *machine, struct cpu cpu, uint32_t layers) {
             steering_assign(&machine->steering, misses, EXPERT_BYTES, IDLE_BUS, machine->now);
         assert_true(share <= misses);
         double computing = share * cpu.seconds;
-        if (share && cpu.stall_seconds > 0 && ++machine->layers % cpu.layers_between_stalls == 0)
+        if (share && cpu.layers_between_stalls &&
+            ++machine->layers % cpu.layers_between_stalls == 0)
             computing += cpu.stall_seconds;
         machine->now += LAYER_SECONDS + fmax(computing, (misses - share) * COPY_SECONDS);
         if (share)

@@ -9,8 +9,8 @@ DEVICE palette_unit read_palette(uint32_t type, const uint8_t *row, uint32_t ind
 #define ROW(NAME, format, block_values, has_minimum)                                               \
     case TYPE_##NAME:                                                                              \
         return format##_palette((const block_##format *)row +                                      \
-                                    index / (block_values / UNIT_VALUES),                          \
-                                index % (block_values / UNIT_VALUES));
+                                    index / ((block_values) / UNIT_VALUES),                        \
+                                index % ((block_values) / UNIT_VALUES));
         PALETTE_TYPES(ROW)
 #undef ROW
     default:
@@ -68,7 +68,7 @@ DEVICE void with_one_palette(tensor_type type, Use use) {
     switch (type) {
 #define ROW(NAME, format, block_values, has_minimum)                                               \
     case TYPE_##NAME:                                                                              \
-        return use(one_palette_weights<TYPE_##NAME, block_##format, block_values / UNIT_VALUES,    \
+        return use(one_palette_weights<TYPE_##NAME, block_##format, (block_values) / UNIT_VALUES,  \
                                        has_minimum>());
         PALETTE_TYPES(ROW)
 #undef ROW
