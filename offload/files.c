@@ -24,6 +24,11 @@ ds4p_status file_check(const struct file *file, uint64_t end, ds4p_error *error)
                     "%s is truncated: an expert reaches byte %" PRIu64 " but the file has %" PRIu64
                     ". Download it again.",
                     file->path, end, (uint64_t)status.st_size);
+    if (status.st_size < file->opened.st_size)
+        return fail(error, DS4P_BAD_FILE,
+                    "%s is truncated: it has lost %" PRIu64
+                    " bytes since it was opened. Restore it, and load the model again.",
+                    file->path, (uint64_t)(file->opened.st_size - status.st_size));
     return stamp_compare(&file->opened, &status, file->path, error);
 }
 
