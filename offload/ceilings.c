@@ -32,14 +32,19 @@ static const double DISK_SECONDS = 0.15;
 
 /* ---- Work that threads share, a piece at a time ---- */
 
+struct sweep;
+
+/* `worker` numbers the calling thread. False if it failed. */
+typedef bool visitor(struct sweep *sweep, size_t piece, size_t worker);
+
 struct sweep {
     const struct probe *probe;
     size_t piece_bytes, pieces;
     double deadline;
-    bool (*visit)(struct sweep *sweep, size_t piece); /* false if it failed */
+    visitor *visit;
     int file;
     size_t places; /* in the file, at which a piece may start */
-    atomic_size_t next, done;
+    atomic_size_t next, done, workers;
     _Atomic uint64_t sum;
 };
 
@@ -50,8 +55,9 @@ static char *memory_of(const struct sweep *sweep, size_t piece) {
 
 static void *take_pieces(void *argument) {
     struct sweep *sweep = argument;
+    size_t worker = atomic_fetch_add(&sweep->workers, 1);
     for (size_t piece; (piece = atomic_fetch_add(&sweep->next, 1)) < sweep->pieces;) {
-        if (!sweep->visit(sweep, piece)) break;
+        if (!sweep->visit(sweep, piece, worker)) break;
         atomic_fetch_add(&sweep->done, 1);
         if (clock_seconds() > sweep->deadline) break;
     }
@@ -70,8 +76,7 @@ static double run_sweep(struct sweep *sweep, size_t threads) {
     return (double)(sweep->done * sweep->piece_bytes) / (clock_seconds() - start);
 }
 
-static double sweep_memory(const struct probe *probe, bool (*visit)(struct sweep *, size_t),
-                           size_t passes) {
+static double sweep_memory(const struct probe *probe, visitor *visit, size_t passes) {
     size_t piece_bytes = smaller(PIECE_BYTES, probe->bytes);
     struct sweep sweep = {.probe = probe,
                           .piece_bytes = piece_bytes,
@@ -81,13 +86,15 @@ static double sweep_memory(const struct probe *probe, bool (*visit)(struct sweep
     return run_sweep(&sweep, ds4p_device_describe(probe->device)->threads);
 }
 
-static bool fill_piece(struct sweep *sweep, size_t piece) {
+static bool fill_piece(struct sweep *sweep, size_t piece, size_t worker) {
+    (void)worker;
     memset(memory_of(sweep, piece), PROBE_BYTE, sweep->piece_bytes);
     return true;
 }
 
 /* One word of each cache line, which brings in the whole line, from several places at once. */
-static bool sum_piece(struct sweep *sweep, size_t piece) {
+static bool sum_piece(struct sweep *sweep, size_t piece, size_t worker) {
+    (void)worker;
     enum { LINE_WORDS = 8, STREAMS = 4 };
     const uint64_t *words = (const uint64_t *)memory_of(sweep, piece);
     size_t each = sweep->piece_bytes / sizeof *words / STREAMS;
@@ -99,9 +106,9 @@ static bool sum_piece(struct sweep *sweep, size_t piece) {
 }
 
 /* A prime stride visits every place before any comes again, so no cache on the way helps. */
-static bool read_piece(struct sweep *sweep, size_t piece) {
+static bool read_piece(struct sweep *sweep, size_t piece, size_t worker) {
     off_t offset = (off_t)(piece * UINT64_C(2654435761) % sweep->places * sweep->piece_bytes);
-    return pread(sweep->file, memory_of(sweep, piece), sweep->piece_bytes, offset) ==
+    return pread(sweep->file, memory_of(sweep, worker), sweep->piece_bytes, offset) ==
            (ssize_t)sweep->piece_bytes;
 }
 

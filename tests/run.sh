@@ -13,6 +13,8 @@ cd "$root"
 readonly llama_build=9222
 # Each Python worker loads torch, and the program under test has threads of its own.
 readonly workers=$(($(nproc) < 4 ? $(nproc) : 4))
+# Going on after a race can take minutes.
+export TSAN_OPTIONS="halt_on_error=1 ${TSAN_OPTIONS:-}"
 skipped=()
 
 skip() {
