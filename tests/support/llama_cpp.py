@@ -40,6 +40,14 @@ def llama(tool: str, *arguments: object) -> str:
     return done.stdout
 
 
+def llama_knows(architecture: str) -> bool:
+    """Looks in its binaries, because llama.cpp may exit before it has logged why it failed."""
+    program = Path(llama_path("results")).resolve()
+    folders = (program.parent, program.parents[1] / "lib")
+    libraries = [path for folder in folders for path in folder.glob("libllama.so")]
+    return any(f"{architecture}\0".encode() in path.read_bytes() for path in [program, *libraries])
+
+
 def llama_logits(model: Path, text: str) -> tuple[list[int], NDArray[np.float32]]:
     """The text's tokens and the logits after each, on the CPU with a float KV cache."""
     with tempfile.TemporaryDirectory() as folder:
