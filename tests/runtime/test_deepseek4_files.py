@@ -77,7 +77,8 @@ def test_rounding_moves_the_logits_a_little(program, model, long_logits):
 def test_llama_cpp_reads_the_same_file_and_agrees(program, tmp_path):
     if not llama_knows("deepseek4"):
         pytest.skip("this llama.cpp predates deepseek4, which came with build 9840")
-    path = write_v4_model(tmp_path / "v4.gguf", Shape(index_size=128), Types())
+    # llama.cpp crashes if the indexer's heads are as large as the attention's.
+    path = write_v4_model(tmp_path / "v4.gguf", Shape(head_size=256, index_size=128), Types())
     text = "".join(chr(ord("a") + token % 26) for token in TOKENS)
     tokens, theirs = llama_logits(path, text)
     assert relative_error(program.evaluate(path, tokens, "--no-rounding").logits, theirs) < 1e-4
