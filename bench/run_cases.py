@@ -46,6 +46,8 @@ CASES = {
     "v4-ram-no-cpu": Case("deepseek4", "--vram 22G -c 8192 --cpu-experts off"),
     "v4-resident": Case("deepseek4", "--vram 82G --ram 2G -c 8192"),
     "v4-ssd": Case("deepseek4", "--vram 22G --ram 32G -c 8192 --strict"),
+    "v4-ram-pair": Case("deepseek4", "--device {pair} --vram 22G,15G -c 8192"),
+    "v4-ssd-pair": Case("deepseek4", "--device {pair} --vram 22G,15G --ram 32G -c 8192 --strict"),
     "v4-desktop": Case(
         "deepseek4",
         "--vram 22G --ram 48G -c 8192 --strict -t 8",
@@ -55,7 +57,14 @@ CASES = {
     "v4-prefill": Case("deepseek4", "--vram 22G -c 8192", prompt_tokens=4096),
     "v4-long": Case("deepseek4", "--vram 22G -c 33792", prompt_tokens=32768),
 }
-ONLY_IF_NAMED = {"v4-ram-no-cpu", "v4-resident", "v4-small", "v4-long"}
+ONLY_IF_NAMED = {
+    "v4-ram-no-cpu",
+    "v4-resident",
+    "v4-small",
+    "v4-long",
+    "v4-ram-pair",
+    "v4-ssd-pair",
+}
 
 
 def vram_in_use() -> int | None:
@@ -104,16 +113,31 @@ def is_planted_text(text: str, tokens: int) -> bool:
     return text.split() == [f"t{i}" for i in range(tokens)]
 
 
+def planned_vram(report: dict[str, Any]) -> int:
+    plan = report["plan"]
+    return sum(card["vram_bytes"] for card in [plan, *plan["helpers"]])
+
+
+def replay(program: Path, trace: Path, report: dict[str, Any]) -> Any:
+    """What `simulate` makes of a run's routing and of the tiers that it began with."""
+    settings = ["--policy", report["settings"]["policy"], "--json"]
+    command = [str(program.resolve()), "simulate", str(trace), *settings]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["decode"]
+
+
 def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
     case, model = CASES[name], getattr(args, CASES[name].model)
     decodes = case.prompt_tokens == SHORT_PROMPT
     tokens = min(args.tokens, case.most_tokens) if decodes else TOKENS_AFTER_LONG_PROMPT
     hashes = args.hash_logits and decodes
-    options = [*COMMON.split(), *case.options.split(), "-n", str(tokens), *args.run_options]
+    options = [*COMMON.split(), *case.options.format(pair=args.pair).split()]
+    options += ["-n", str(tokens), *args.run_options]
+    trace = folder / "run.trace" if args.simulate else None
     stats, logits, prompt = folder / "stats.json", folder / "logits.f32", folder / "prompt.txt"
     prompt.write_text(prompt_ids(case.prompt_tokens))
     command = [args.program.resolve(), "run", "-m", model, "--tokens", f"@{prompt}", *options]
     command += ["--stats-json", stats, *(["--logits-out", logits] if hashes else [])]
+    command += ["--trace-out", trace] if trace else []
 
     print(f"== {name}: {' '.join(options)}", file=sys.stderr, flush=True)
     start = time.monotonic()
@@ -125,11 +149,11 @@ def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
         return result | {"problems": [f"exit status {status}"]}
 
     report = json.loads(stats.read_text())
-    device, plan = report["device"], report["plan"]
+    device = report["device"]
     peak = max(device.get("peak_bytes", 0), device.get("peak_driver_bytes", 0), sampled or 0)
     checks = {
         "wrong text": not is_planted_text(text, tokens),
-        "over the plan": peak > plan["vram_bytes"],
+        "over the plan": peak > planned_vram(report),
     }
     return result | {
         "problems": [problem for problem, found in checks.items() if found],
@@ -137,6 +161,7 @@ def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
         "peak_vram_bytes": peak,
         "sampled_vram_bytes": sampled,
         "report": report,
+        "replay": replay(args.program, trace, report) if trace else None,
     }
 
 
@@ -162,14 +187,20 @@ def busy_rate(result: Result, link: str) -> str:
 
 
 def vram_against_plan(result: Result) -> str:
-    planned = result["report"]["plan"]["vram_bytes"]
+    planned = planned_vram(result["report"])
     return f"{result['peak_vram_bytes'] / 2**30:.2f} / {planned / 2**30:.2f}"
+
+
+def reads_per_token(result: Result) -> str:
+    counts = [decode for decode in (result["report"]["decode"], result["replay"]) if decode]
+    return " / ".join(f"{count['disk_reads'] / max(count['tokens'], 1):.2f}" for count in counts)
 
 
 COLUMNS: dict[str, Callable[[Result], str]] = {
     "Decode, tok/s": lambda result: f"{result['report']['decode']['tokens_per_s']:.1f}",
     "Prefill, tok/s": lambda result: f"{result['report']['prefill']['tokens_per_s']:.0f}",
     "VRAM / RAM / disk, %": tier_shares,
+    "Reads a token / replayed": reads_per_token,
     "Peak / plan, GiB": vram_against_plan,
     "Copies, GB/s": lambda result: busy_rate(result, "copy"),
     "Reads, GB/s": lambda result: busy_rate(result, "read"),
@@ -205,6 +236,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--gpt-oss", type=Path, metavar="FILE", help="the model for the gpt-oss cases")
     add("-n", "--tokens", type=int, default=1000, help="to decode (default: %(default)s)")
     add("--hash-logits", action="store_true", help="compare the decode cases' logits")
+    add("--simulate", action="store_true", help="replay each run's trace, to compare disk reads")
+    add("--pair", metavar="DEVICES", help="for the cases with two cards, such as hip:0,cuda:0")
     add("--json", type=Path, metavar="FILE", help="write every figure, after each case")
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     args = parser.parse_intermixed_args(sys.argv[1:split])
@@ -214,6 +247,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("name a model with --deepseek4, --qwen3, --qwen36 or --gpt-oss")
     if impossible := set(args.cases) - set(possible):
         parser.error(f"cannot run {min(impossible)}; these models allow {', '.join(possible)}")
+    if not args.pair and any("{pair}" in CASES[name].options for name in args.cases):
+        parser.error("name the two cards with --pair, such as --pair hip:0,cuda:0")
     if not os.access(args.program, os.X_OK):
         parser.error(f"{args.program} is not a program; name one with --program")
     args.cases = args.cases or [name for name in possible if name not in ONLY_IF_NAMED]

@@ -10,13 +10,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_CARDS = 64, MAX_THREADS = 1024 };
+enum { MAX_LISTED = 64, MAX_THREADS = 1024 };
 
 struct ds4p_device {
     struct device *device;
     struct topology *topology;
     ds4p_device_info info;
     ds4p_error passed_over, portable; /* causes of fallbacks, where the status is set */
+    char unused[320];
+    ds4p_device *helpers[DS4P_MAX_HELPERS];
 };
 
 static const struct vendor {
@@ -64,8 +66,7 @@ static ds4p_status open_cpu(const struct machine *machine, ds4p_device *handle, 
     return check_device(backend->open(0, &settings, &handle->device), error);
 }
 
-ds4p_status device_open_helper(const ds4p_device *handle, struct device **helper,
-                               ds4p_error *error) {
+ds4p_status device_open_host(const ds4p_device *handle, struct device **host, ds4p_error *error) {
     struct device_settings settings = {.threads = handle->info.threads, .user = handle->topology};
     uint32_t cores = topology_cores(handle->topology);
     if (settings.threads == cores) {
@@ -73,7 +74,7 @@ ds4p_status device_open_helper(const ds4p_device *handle, struct device **helper
         settings.threads -= cores >= 12 ? 2 : cores >= 4;
         settings.on_thread_start = pin_worker;
     }
-    return check_device(cpu_backend()->open(0, &settings, helper), error);
+    return check_device(cpu_backend()->open(0, &settings, host), error);
 }
 
 /* ---- Cards ---- */
@@ -175,7 +176,7 @@ static uint32_t list_cards(const struct machine *machine, struct card *cards,
                           why.message);
             continue;
         }
-        for (uint32_t index = 0; index < count && listed < MAX_CARDS; index++) {
+        for (uint32_t index = 0; index < count && listed < MAX_LISTED; index++) {
             cards[listed] = (struct card){.vendor = vendor, .backend = backend};
             device_fault fault = backend->describe(index, &cards[listed].info);
             if (fault)
@@ -190,7 +191,7 @@ static uint32_t list_cards(const struct machine *machine, struct card *cards,
 void devices_survey(const struct machine *machine,
                     void (*on_card)(void *user, const struct device_info *, const char *refusal),
                     void *user, ds4p_error *unreachable) {
-    struct card cards[MAX_CARDS];
+    struct card cards[MAX_LISTED];
     uint32_t count = list_cards(machine, cards, unreachable);
     for (const struct card *card = cards; card < cards + count; card++) {
         struct device *device;
@@ -211,9 +212,19 @@ static int best_first(const void *left, const void *right) {
     return strcmp(a->id, b->id);
 }
 
+/* The best other card that could help. An integrated one has no memory to add. */
+static void mention_unused(const struct card *rest, const struct card *end, ds4p_device *handle) {
+    while (rest < end && (rest->info.integrated || rest->info.lacks_code)) rest++;
+    if (rest == end) return;
+    snprintf(handle->unused, sizeof handle->unused,
+             "%s (%s, %s free) is idle. To keep more experts on it, give --device %s,%s",
+             rest->info.id, rest->info.name, size_text(rest->info.free_bytes).text,
+             handle->device->info.id, rest->info.id);
+}
+
 static ds4p_status open_best(const struct machine *machine, ds4p_device *handle,
                              ds4p_error *error) {
-    struct card cards[MAX_CARDS];
+    struct card cards[MAX_LISTED];
     uint32_t count = list_cards(machine, cards, &handle->passed_over);
     qsort(cards, count, sizeof *cards, best_first);
     for (const struct card *card = cards; card < cards + count; card++) {
@@ -225,6 +236,7 @@ static ds4p_status open_best(const struct machine *machine, ds4p_device *handle,
         }
         /* Beside a working discrete card, one that we cannot drive is most often the CPU's own. */
         if (card == cards && !card->info.integrated) handle->passed_over.status = DS4P_OK;
+        mention_unused(card + 1, cards + count, handle);
         return DS4P_OK;
     }
     return open_cpu(machine, handle, error);
@@ -237,10 +249,47 @@ static void describe(const struct machine *machine, ds4p_device *handle) {
     info->name = found->name;
     info->architecture = found->architecture;
     info->fallback = handle->passed_over.status ? handle->passed_over.message : NULL;
+    info->unused = *handle->unused ? handle->unused : NULL;
     info->total_bytes = found->total_bytes;
     info->is_gpu = found->kind != DEVICE_CPU;
     info->free_bytes = info->is_gpu ? found->free_bytes : host_available_ram(machine->root);
     info->shares_host_memory = !info->is_gpu || (found->integrated && !found->carved_out);
+}
+
+/* ---- Opening ---- */
+
+static ds4p_status open_one(const struct machine *machine, const char *name, uint32_t threads,
+                            ds4p_device **device, ds4p_error *error) {
+    ds4p_device *handle = calloc(1, sizeof *handle);
+    if (!handle) return fail_out_of_memory(error);
+    handle->info.threads = threads;
+    ds4p_status status = strcmp(name, "auto") != 0 ? open_named(machine, name, handle, error)
+                                                   : open_best(machine, handle, error);
+    if (status != DS4P_OK) {
+        topology_free(handle->topology);
+        free(handle);
+        return status;
+    }
+    describe(machine, handle);
+    *device = handle;
+    return DS4P_OK;
+}
+
+/* Cuts `names` up. After a failure, `device` may have been opened. */
+static ds4p_status open_listed(const struct machine *machine, char *names, uint32_t threads,
+                               ds4p_device **device, ds4p_error *error) {
+    const char *name = strsep(&names, ",/");
+    for (uint32_t card = 0; name; name = strsep(&names, ",/"), card++) {
+        if ((card || names) && strcmp(name, "auto") == 0)
+            return fail(error, DS4P_INVALID,
+                        "auto chooses one device. Name each of several, as in hip:0,cuda:0.");
+        if (card > DS4P_MAX_HELPERS)
+            return fail(error, DS4P_INVALID, "there can be at most %d devices. Name fewer.",
+                        DS4P_MAX_HELPERS + 1);
+        TRY(open_one(machine, name, threads, card ? &(*device)->helpers[card - 1] : device, error));
+        (*device)->info.helper_count = card;
+    }
+    return DS4P_OK;
 }
 
 ds4p_status device_open_on(const struct machine *machine, const ds4p_device_options *options,
@@ -251,20 +300,15 @@ ds4p_status device_open_on(const struct machine *machine, const ds4p_device_opti
     if (wanted.threads > MAX_THREADS)
         return fail(error, DS4P_INVALID, "%u threads are too many. Use at most %d.", wanted.threads,
                     MAX_THREADS);
-    ds4p_device *handle = calloc(1, sizeof *handle);
-    if (!handle) return fail_out_of_memory(error);
-    handle->info.threads = wanted.threads;
-    ds4p_status status = wanted.name && strcmp(wanted.name, "auto") != 0
-                             ? open_named(machine, wanted.name, handle, error)
-                             : open_best(machine, handle, error);
+    char *names = strdup(wanted.name ? wanted.name : "auto");
+    if (!names) return fail_out_of_memory(error);
+    ds4p_status status = open_listed(machine, names, wanted.threads, device, error);
+    free(names);
     if (status != DS4P_OK) {
-        topology_free(handle->topology);
-        free(handle);
-        return status;
+        ds4p_device_close(*device);
+        *device = NULL;
     }
-    describe(machine, handle);
-    *device = handle;
-    return DS4P_OK;
+    return status;
 }
 
 ds4p_status ds4p_device_open(const ds4p_device_options *options, ds4p_device **device,
@@ -276,8 +320,17 @@ const ds4p_device_info *ds4p_device_describe(const ds4p_device *device) {
     return &device->info;
 }
 
+ds4p_device *ds4p_device_helper(const ds4p_device *device, uint32_t index) {
+    return index < device->info.helper_count ? device->helpers[index] : NULL;
+}
+
+ds4p_device *device_card(ds4p_device *handle, uint32_t card) {
+    return card ? handle->helpers[card - 1] : handle;
+}
+
 void ds4p_device_close(ds4p_device *device) {
     if (!device) return;
+    for (uint32_t i = 0; i < device->info.helper_count; i++) ds4p_device_close(device->helpers[i]);
     device->device->backend->close(device->device);
     topology_free(device->topology);
     free(device);

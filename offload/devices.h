@@ -9,9 +9,11 @@ struct device *device_of(const ds4p_device *handle);
 
 const struct topology *topology_of(const ds4p_device *handle);
 
+/* Card 0 is the handle itself, and the others are its helpers. */
+ds4p_device *device_card(ds4p_device *handle, uint32_t card);
+
 /* Opens the CPU beside a card, to compute experts in RAM. Close it before the handle. */
-ds4p_status device_open_helper(const ds4p_device *handle, struct device **helper,
-                               ds4p_error *error);
+ds4p_status device_open_host(const ds4p_device *handle, struct device **host, ds4p_error *error);
 
 /* Records why the device has been put on its portable kernels. */
 void device_note_portable(ds4p_device *handle, const char *cause);

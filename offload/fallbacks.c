@@ -5,9 +5,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static const struct {
+static const struct advice {
     const char *instead, *way_out;
-} advice[FALLBACK_KINDS] = {
+} advice[] = {
     [FALLBACK_THREADS] = {"reading with a pool of threads",
                           "Allow io_uring in the container or kernel, or use --io threads."},
     [FALLBACK_BUFFERED] = {"reading through the page cache",
@@ -23,6 +23,8 @@ static const struct {
                                    "Please report this, with the output of `ds4-pager doctor`."},
     [FALLBACK_SPILLED] = {"reading it over PCIe, many times slower",
                           "Lower --vram, or close other programs that use the card."},
+    [FALLBACK_DROPPED_CARD] = {"working without it",
+                               "Check it with `ds4-pager doctor`, or leave it out of --device."},
 };
 
 ds4p_status fallback_take(struct fallbacks *fallbacks, enum fallback_kind kind, ds4p_error *error,
@@ -32,13 +34,15 @@ ds4p_status fallback_take(struct fallbacks *fallbacks, enum fallback_kind kind, 
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
+    const struct advice *told =
+        &advice[kind < FALLBACK_DROPPED_CARD ? kind : FALLBACK_DROPPED_CARD];
     if (fallbacks->strict)
-        return fail(error, DS4P_FALLBACK, "%s, and --strict forbids %s. %s", cause,
-                    advice[kind].instead, advice[kind].way_out);
+        return fail(error, DS4P_FALLBACK, "%s, and --strict forbids %s. %s", cause, told->instead,
+                    told->way_out);
     struct fallback *fallback = &fallbacks->kinds[kind];
     if (atomic_exchange(&fallback->claimed, true)) return DS4P_OK;
-    error_set(&fallback->note, DS4P_FALLBACK, "%s: falling back to %s. %s", cause,
-              advice[kind].instead, advice[kind].way_out);
+    error_set(&fallback->note, DS4P_FALLBACK, "%s: falling back to %s. %s", cause, told->instead,
+              told->way_out);
     atomic_store(&fallback->written, true); /* pairs with fallback_message() */
     if (fallbacks->on_fallback) fallbacks->on_fallback(fallbacks->user, fallback->note.message);
     return DS4P_OK;

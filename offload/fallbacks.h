@@ -15,7 +15,8 @@ enum fallback_kind {
     FALLBACK_SPILLED,
     FALLBACK_LESS_RAM,
     FALLBACK_NO_FILL,
-    FALLBACK_KINDS,
+    FALLBACK_DROPPED_CARD, /* the first helper's; each has its own */
+    FALLBACK_KINDS = FALLBACK_DROPPED_CARD + DS4P_MAX_HELPERS,
 };
 
 struct fallbacks {

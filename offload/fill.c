@@ -51,8 +51,9 @@ static uint64_t bytes_to_fill(const struct residency *residency) {
     const struct catalog *catalog = residency->catalog;
     uint64_t bytes = 0;
     for (uint32_t pool = 0; pool < catalog->class_count; pool++) {
-        uint32_t room = residency_capacity(residency, DS4P_TIER_VRAM, pool) +
-                        residency_capacity(residency, DS4P_TIER_RAM, pool);
+        uint32_t room = 0;
+        for (uint32_t store = 0; store < residency->stores; store++)
+            room += residency_capacity(residency, store, pool);
         const struct size_class *size = &catalog->classes[pool];
         bytes += (room < size->members ? room : size->members) * size->expert_bytes;
     }

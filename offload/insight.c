@@ -41,7 +41,7 @@ static void judge_prefetch(struct insight *insight, const struct mover *mover,
     insight->awaited_in[expert->key] = NOT_AWAITED;
     if (expert->found > promised)
         insight->prefetches.wasted++;
-    else if (mover_source(mover, expert->found, expert->slot[expert->found]) > promised)
+    else if (mover_source(mover, placement_found_at(expert)) > promised)
         insight->prefetches.late++;
     else
         insight->prefetches.useful++;

@@ -4,11 +4,13 @@
  *  (1) A lease pins its slots from acquire to release, so their last writer is the one it needs.
  *  (2) A device address is handed out only with the caller's stream ordered after its upload; a
  *      host address only once its bytes are there.
- *  (3) A VRAM slot that was handed out gets a fence before it is unpinned. */
+ *  (3) A slot of the main card that was handed out gets a fence before it is unpinned. */
 #include "offload/error.h"
+#include "offload/helpers.h"
 #include "offload/recorder.h"
 #include "offload/state.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* Transfers outlive a lease that is released early, so they need a bound of their own. */
@@ -32,8 +34,12 @@ static ds4p_tier tier_of(const struct placement *placement) {
     return placement->on_host ? DS4P_TIER_RAM : DS4P_TIER_VRAM;
 }
 
+static uint32_t lending_store(const struct placement *placement) {
+    return store_of(tier_of(placement), placement->card);
+}
+
 static struct slot_traffic *slot_of(const ds4p_pager *pager, const struct placement *placement) {
-    return &pager->mover.slots[tier_of(placement)][placement->slot[tier_of(placement)]];
+    return &pager->mover.slots[lending_store(placement)][placement->slot[tier_of(placement)]];
 }
 
 /* ---- The stock of leases ---- */
@@ -72,8 +78,8 @@ ds4p_status leases_open(ds4p_pager *pager, ds4p_error *error) {
     size_t experts = pager->catalog.experts;
     pager->moves.list = calloc(experts * MOVES_PER_EXPERT, sizeof *pager->moves.list);
     pager->named = calloc(experts, sizeof *pager->named);
-    pager->hinted = calloc(experts, sizeof *pager->hinted);
-    if (!pager->moves.list || !pager->named || !pager->hinted) return fail_out_of_memory(error);
+    pager->unleased = calloc(experts, sizeof *pager->unleased);
+    if (!pager->moves.list || !pager->named || !pager->unleased) return fail_out_of_memory(error);
     for (int i = 0; i < LEASES_AT_FIRST; i++) TRY(add_lease(pager, error));
     return DS4P_OK;
 }
@@ -85,12 +91,12 @@ void leases_close(ds4p_pager *pager) {
     }
     free(pager->moves.list);
     free(pager->named);
-    free(pager->hinted);
+    free(pager->unleased);
 }
 
 /* ---- Asking ---- */
 
-static ds4p_status read_request(ds4p_pager *pager, const ds4p_request *request,
+static ds4p_status read_request(ds4p_pager *pager, const ds4p_request *request, bool any_card,
                                 struct placement *placements, ds4p_error *error) {
     const struct catalog *catalog = &pager->catalog;
     if (request->layer >= catalog->layers)
@@ -104,9 +110,9 @@ static ds4p_status read_request(ds4p_pager *pager, const ds4p_request *request,
         uint32_t id = request->ids[good];
         if (id >= catalog->experts || pager->named[id]) break;
         pager->named[id] = true;
-        placements[good] =
-            (struct placement){.key = request->layer * catalog->experts + id,
-                               .on_host = request->on_host && request->on_host[good]};
+        placements[good] = (struct placement){.key = request->layer * catalog->experts + id,
+                                              .on_host = request->on_host && request->on_host[good],
+                                              .any_card = any_card};
     }
     for (uint32_t i = 0; i < good; i++) pager->named[request->ids[i]] = false;
     if (good == request->count) return DS4P_OK;
@@ -119,12 +125,30 @@ static void count_uses(ds4p_pager *pager, const ds4p_request *request,
     struct tally *tally =
         request->phase == DS4P_PHASE_DECODE ? &pager->decode[request->layer] : &pager->prefill;
     for (uint32_t i = 0; i < request->count; i++) {
-        ds4p_tier tier = placements[i].found;
-        if (tier != DS4P_TIER_DISK)
-            tier = mover_source(&pager->mover, tier, placements[i].slot[tier]);
+        ds4p_tier tier = mover_source(&pager->mover, placement_found_at(&placements[i]));
         tally->found[tier]++;
-        pager->popularity.uses[placements[i].key] += request->phase == DS4P_PHASE_DECODE;
+        if (request->phase != DS4P_PHASE_DECODE) continue;
+        pager->popularity.uses[placements[i].key]++;
+        card_tally_add(pager->cards, &placements[i], tier);
     }
+}
+
+static void rate_links(ds4p_pager *pager) {
+    struct residency *residency = &pager->residency;
+    double speeds[MAX_CARDS], fastest = 0;
+    for (uint32_t card = 0; card < residency->cards; card++) {
+        speeds[card] = lane_traffic(&pager->mover.ports[card].uploads.lane).bytes_per_second;
+        if (!residency->dropped[card]) fastest = fmax(fastest, speeds[card]);
+    }
+    for (uint32_t card = 0; card < residency->cards; card++)
+        residency->slowness[card] = slowness_of(speeds[card], fastest);
+}
+
+static void fetch(ds4p_pager *pager, const struct placement *placements, uint32_t count) {
+    mover_submit(&pager->mover, &pager->moves);
+    for (const struct placement *expert = placements; expert < placements + count; expert++)
+        mover_demand(&pager->mover, lending_store(expert), expert->slot[tier_of(expert)]);
+    mover_advance(&pager->mover);
 }
 
 static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
@@ -134,6 +158,7 @@ static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
     while (mover->active > MAX_BACKLOG) pthread_cond_wait(&mover->changed, &mover->lock);
     TRY(mover_status(mover, error));
     TRY(mover_reserve(mover, request->count, error));
+    if (request->layer == 0) rate_links(pager);
     record_request(pager, request);
     if (!residency_acquire(&pager->residency, request->phase, placements, request->count,
                            &pager->moves))
@@ -144,21 +169,18 @@ static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
                     residency_lease_limit(&pager->residency, request->layer));
     count_uses(pager, request, placements);
     insight_note_request(&pager->insight, mover, request->phase, placements, request->count);
-    mover_submit(mover, &pager->moves);
-    for (uint32_t i = 0; i < request->count; i++)
-        mover_demand(mover, tier_of(&placements[i]), placements[i].slot[tier_of(&placements[i])]);
-    mover_advance(mover);
+    fetch(pager, placements, request->count);
     return DS4P_OK;
 }
 
-ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, ds4p_lease **lease,
-                               ds4p_error *error) {
+ds4p_status pager_acquire(ds4p_pager *pager, const ds4p_request *request, bool any_card,
+                          ds4p_lease **lease, ds4p_error *error) {
     *lease = NULL;
     ds4p_request ours;
     TRY(struct_import(&ours, sizeof ours, request, error));
     if (!pager->unused_leases) TRY(add_lease(pager, error));
     ds4p_lease *opened = pager->unused_leases;
-    TRY(read_request(pager, &ours, opened->placements, error));
+    TRY(read_request(pager, &ours, any_card, opened->placements, error));
     pthread_mutex_lock(&pager->mover.lock);
     ds4p_status status = pin_and_fetch(pager, &ours, opened->placements, error);
     pager->leases += status == DS4P_OK;
@@ -171,16 +193,23 @@ ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, d
     return DS4P_OK;
 }
 
-ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p_error *error) {
+ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, ds4p_lease **lease,
+                               ds4p_error *error) {
+    return pager_acquire(pager, request, false, lease, error);
+}
+
+ds4p_status pager_hint(ds4p_pager *pager, const ds4p_request *request, bool any_card,
+                       ds4p_error *error) {
     ds4p_request ours;
     TRY(struct_import(&ours, sizeof ours, request, error));
-    TRY(read_request(pager, &ours, pager->hinted, error));
+    TRY(read_request(pager, &ours, any_card, pager->unleased, error));
     struct mover *mover = &pager->mover;
     pthread_mutex_lock(&mover->lock);
     mover_poll(mover);
     if (mover->active < MAX_BACKLOG_FOR_HINTS &&
         mover_reserve(mover, ours.count, NULL) == DS4P_OK) {
-        residency_hint(&pager->residency, pager->hinted, ours.count, ours.is_guess, &pager->moves);
+        residency_hint(&pager->residency, pager->unleased, ours.count, ours.is_guess,
+                       &pager->moves);
         insight_note_hint(&pager->insight, &pager->moves);
         mover_submit(mover, &pager->moves);
         mover_advance(mover);
@@ -189,14 +218,16 @@ ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p
     return DS4P_OK;
 }
 
+ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p_error *error) {
+    return pager_hint(pager, request, false, error);
+}
+
 ds4p_tier ds4p_pager_locate(ds4p_pager *pager, uint32_t layer, uint32_t id) {
     if (layer >= pager->catalog.layers || id >= pager->catalog.experts) return DS4P_TIER_DISK;
     uint32_t key = layer * pager->catalog.experts + id;
     pthread_mutex_lock(&pager->mover.lock);
     mover_poll(&pager->mover);
-    ds4p_tier tier = residency_locate(&pager->residency, key);
-    if (tier != DS4P_TIER_DISK)
-        tier = mover_source(&pager->mover, tier, pager->residency.tables[tier].slot_of[key]);
+    ds4p_tier tier = mover_source(&pager->mover, residency_find(&pager->residency, key));
     pthread_mutex_unlock(&pager->mover.lock);
     return tier;
 }
@@ -212,12 +243,16 @@ uint32_t ds4p_pager_lease_limit(const ds4p_pager *pager, uint32_t layer) {
 
 /* ---- Handing out ---- */
 
-/* In the order in which experts are handed out. */
-enum arrival { ARRIVED, UPLOADING, AWAITED, LOST };
+/* In the order in which experts are seen to. */
+enum arrival { STRANDED, ARRIVED, UPLOADING, AWAITED, LOST };
 
 static enum arrival arrival_of(const ds4p_lease *lease, uint32_t index) {
-    const struct slot_traffic *slot = slot_of(lease->pager, &lease->placements[index]);
-    if (!slot->writer) return slot->spoiled ? LOST : ARRIVED;
+    const struct placement *placement = &lease->placements[index];
+    if (placement->slot[tier_of(placement)] == NO_SLOT) return LOST;
+    if (!placement->on_host && lease->pager->residency.dropped[placement->card]) return STRANDED;
+    const struct slot_traffic *slot = slot_of(lease->pager, placement);
+    if (!slot->writer)
+        return slot->spoiled == DAMAGE_STRANDED ? STRANDED : slot->spoiled ? LOST : ARRIVED;
     return slot->writer->started && slot->writer->move.kind == MOVE_UPLOAD ? UPLOADING : AWAITED;
 }
 
@@ -233,23 +268,70 @@ static enum arrival earliest_arrival(const ds4p_lease *lease) {
     return earliest;
 }
 
-/* Uploads end in order, so one wait covers them all. */
-static device_fault order_after_uploads(const ds4p_lease *lease, ds4p_stream stream) {
+/* A card's uploads end in order, so one wait covers them all. */
+static device_fault order_after_uploads(const ds4p_lease *lease, uint32_t card,
+                                        ds4p_stream stream) {
+    ds4p_pager *pager = lease->pager;
     uint64_t ticket = 0;
     for (uint32_t i = 0; i < lease->count; i++) {
-        if (lease->handed_out[i] || arrival_of(lease, i) != UPLOADING) continue;
-        const struct transfer *upload = slot_of(lease->pager, &lease->placements[i])->writer;
+        const struct placement *placement = &lease->placements[i];
+        if (lease->handed_out[i] || placement->card != card || arrival_of(lease, i) != UPLOADING)
+            continue;
+        const struct transfer *upload = slot_of(pager, placement)->writer;
         if (upload->ticket > ticket) ticket = upload->ticket;
     }
-    if (ticket > lease->pager->awaited_upload) lease->pager->awaited_upload = ticket;
-    return lane_order(&lease->pager->mover.uploads.lane, ticket, stream);
+    if (ticket > pager->awaited_uploads[card]) pager->awaited_uploads[card] = ticket;
+    return lane_order(&pager->mover.ports[card].uploads.lane, ticket, stream);
+}
+
+/* False if a helper was dropped, which changes what has arrived. */
+static bool order_helpers(const ds4p_lease *lease) {
+    struct mover *mover = &lease->pager->mover;
+    for (uint32_t card = 1; card < lease->pager->residency.cards; card++) {
+        device_fault fault = order_after_uploads(lease, card, mover->ports[card].kernels);
+        if (!fault) continue;
+        mover_drop_card(mover, card, fault);
+        mover_advance(mover);
+        return false;
+    }
+    return true;
+}
+
+/* Places an expert afresh. If there is no room, it is lost. */
+static void rescue(ds4p_pager *pager, struct placement *expert) {
+    struct mover *mover = &pager->mover;
+    residency_release(&pager->residency, expert, 1);
+    expert->slot[DS4P_TIER_VRAM] = expert->slot[DS4P_TIER_RAM] = NO_SLOT;
+    if (mover_reserve(mover, 1, &mover->failure) != DS4P_OK) return;
+    if (residency_reacquire(&pager->residency, expert, &pager->moves))
+        fetch(pager, expert, 1);
+    else
+        error_set(&mover->failure, DS4P_DEVICE,
+                  "a helper card has failed, and no slot is free for its expert. Try again.");
+}
+
+/* Returns what can be handed out next, with the helpers' streams ordered after it; or LOST. */
+static enum arrival await_arrival(ds4p_lease *lease) {
+    struct mover *mover = &lease->pager->mover;
+    for (;;) {
+        enum arrival arrival = earliest_arrival(lease);
+        if (arrival == AWAITED) {
+            pthread_cond_wait(&mover->changed, &mover->lock);
+        } else if (arrival == STRANDED) {
+            for (uint32_t i = 0; i < lease->count; i++)
+                if (!lease->handed_out[i] && arrival_of(lease, i) == STRANDED)
+                    rescue(lease->pager, &lease->placements[i]);
+        } else if (arrival != UPLOADING || order_helpers(lease)) {
+            return arrival;
+        }
+    }
 }
 
 static const ds4p_expert *hand_out(ds4p_lease *lease, uint32_t index) {
     const struct catalog *catalog = &lease->pager->catalog;
     const struct placement *placement = &lease->placements[index];
     ds4p_tier tier = tier_of(placement);
-    const struct slabs *slabs = &lease->pager->slabs[tier];
+    const struct slabs *slabs = &lease->pager->slabs[lending_store(placement)];
     ds4p_expert *expert = &lease->experts[index];
     *expert = (ds4p_expert){.index = index,
                             .id = placement->key % catalog->experts,
@@ -268,12 +350,10 @@ static const ds4p_expert *hand_out(ds4p_lease *lease, uint32_t index) {
 static ds4p_status next_group(ds4p_lease *lease, ds4p_stream stream, uint32_t *count,
                               ds4p_error *error) {
     struct mover *mover = &lease->pager->mover;
-    enum arrival arrival;
-    while ((arrival = earliest_arrival(lease)) == AWAITED)
-        pthread_cond_wait(&mover->changed, &mover->lock);
+    enum arrival arrival = await_arrival(lease);
     TRY(mover_status(mover, error));
     if (arrival == LOST) return fail_as(error, &mover->failure);
-    if (arrival == UPLOADING) TRY(check_device(order_after_uploads(lease, stream), error));
+    if (arrival == UPLOADING) TRY(check_device(order_after_uploads(lease, 0, stream), error));
     for (uint32_t i = 0; i < lease->count; i++)
         if (!lease->handed_out[i] && arrival_of(lease, i) == arrival)
             lease->group[(*count)++] = hand_out(lease, i);
@@ -295,15 +375,37 @@ ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
 bool ds4p_lease_would_block(ds4p_lease *lease) {
     if (!lease->remaining) return false;
     pthread_mutex_lock(&lease->pager->mover.lock);
-    bool blocks = earliest_arrival(lease) == AWAITED;
+    enum arrival arrival = earliest_arrival(lease);
     pthread_mutex_unlock(&lease->pager->mover.lock);
-    return blocks;
+    return arrival == AWAITED || arrival == STRANDED;
+}
+
+uint32_t lease_card_of(const ds4p_lease *lease, const ds4p_expert *expert) {
+    return lease->placements[expert->index].card;
 }
 
 /* ---- Taking back ---- */
 
+bool lease_settle_helper(ds4p_lease *lease, uint32_t card, device_fault fault) {
+    struct mover *mover = &lease->pager->mover;
+    pthread_mutex_lock(&mover->lock);
+    if (fault) {
+        mover_drop_card(mover, card, fault);
+        mover_advance(mover);
+    }
+    bool dropped = lease->pager->residency.dropped[card];
+    pthread_mutex_unlock(&mover->lock);
+    for (uint32_t i = 0; dropped && i < lease->count; i++) {
+        if (!lease->handed_out[i] || lending_store(&lease->placements[i]) != store_of_card(card))
+            continue;
+        lease->handed_out[i] = false;
+        lease->remaining++;
+    }
+    return !dropped;
+}
+
 static bool lent_to_kernels(const ds4p_lease *lease, uint32_t index) {
-    return lease->handed_out[index] && !lease->placements[index].on_host;
+    return lease->handed_out[index] && lending_store(&lease->placements[index]) == STORE_MAIN;
 }
 
 static ds4p_status fence_slots(ds4p_lease *lease, ds4p_stream stream, ds4p_error *error) {

@@ -52,8 +52,8 @@ static device_fault copy_within(ds4p_pager *pager, uint32_t pool,
     const struct slabs *slabs = &pager->slabs[VRAM];
     device_fault fault = fences_pass(&mover->fences, mover->fences.recorded);
     for (const struct relocation *at = relocations; !fault && at < relocations + count; at++) {
-        mover->slots[VRAM][at->to].spoiled = false;
-        fault = pager->device->backend->copy(pager->device, mover->uploads.lane.stream,
+        mover->slots[VRAM][at->to].spoiled = DAMAGE_NONE;
+        fault = pager->device->backend->copy(pager->device, mover->ports[0].uploads.lane.stream,
                                              COPY_WITHIN_DEVICE, slabs_address(slabs, at->to),
                                              slabs_address(slabs, at->from),
                                              pager->catalog.classes[pool].slot_bytes);

@@ -1,5 +1,5 @@
-/* Lends adjacent VRAM slots out as plain memory, for a prompt's scratch. The coldest experts are
- * evicted, and any others in those slots are copied into theirs. */
+/* Lends adjacent slots of the main card out as plain memory, for a prompt's scratch. The coldest
+ * experts are evicted, and any others in those slots are copied into theirs. */
 #pragma once
 
 #include "ds4pager/pager.h"

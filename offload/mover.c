@@ -12,11 +12,21 @@ static ds4p_tier destination(const struct move *move) {
 }
 
 static struct slot_traffic *slot_in(const struct mover *mover, const struct move *move, int tier) {
-    return &mover->slots[tier][move->slot[tier]];
+    return &mover->slots[store_of(tier, move->card)][move->slot[tier]];
 }
 
 static struct route *route_of(struct mover *mover, const struct transfer *copy) {
-    return copy->move.kind == MOVE_UPLOAD ? &mover->uploads : &mover->write_backs;
+    struct port *port = &mover->ports[copy->move.card];
+    return copy->move.kind == MOVE_UPLOAD ? &port->uploads : &port->write_backs;
+}
+
+/* Each card has two. */
+static uint32_t route_count(const struct mover *mover) {
+    return 2 * mover->residency->cards;
+}
+
+static struct route *route_at(struct mover *mover, uint32_t index) {
+    return index % 2 ? &mover->ports[index / 2].write_backs : &mover->ports[index / 2].uploads;
 }
 
 ds4p_status mover_status(const struct mover *mover, ds4p_error *error) {
@@ -72,27 +82,26 @@ void mover_submit(struct mover *mover, const struct moves *moves) {
     for (uint32_t i = 0; i < moves->count; i++) submit(mover, &moves->list[i]);
 }
 
-void mover_demand(struct mover *mover, ds4p_tier tier, uint32_t slot) {
-    hasten(mover, mover->slots[tier][slot].writer, URGENCY_DEMAND);
+void mover_demand(struct mover *mover, uint32_t store, uint32_t slot) {
+    hasten(mover, mover->slots[store][slot].writer, URGENCY_DEMAND);
 }
 
 /* ---- Ending ---- */
 
-static void note_failure(struct mover *mover, const struct transfer *transfer,
-                         const ds4p_error *failure) {
+static void spoil(struct mover *mover, const struct transfer *transfer, enum damage damage) {
     const struct move *move = &transfer->move;
     ds4p_tier tier = destination(move);
-    if (failure != &mover->failure) mover->failure = *failure;
-    if (move->cause == CAUSE_FILL) mover->fill.error = *failure;
-    slot_in(mover, move, tier)->spoiled = true;
+    if (damage == DAMAGE_FAILED && move->cause == CAUSE_FILL) mover->fill.error = mover->failure;
+    slot_in(mover, move, tier)->spoiled = damage;
     if (slot_in(mover, move, tier)->writer == transfer)
-        residency_forget(mover->residency, tier, move->slot[tier]);
+        residency_forget(mover->residency, store_of(tier, move->card), move->slot[tier]);
 }
 
+/* The cause of DAMAGE_FAILED is in the mover's `failure`. */
 static void end(struct mover *mover, struct transfer_list *list, struct transfer *transfer,
-                const ds4p_error *failure) {
+                enum damage damage) {
     const struct move *move = &transfer->move;
-    if (failure) note_failure(mover, transfer, failure);
+    if (damage) spoil(mover, transfer, damage);
     for (int tier = 0; tier < TIERS; tier++) {
         if (move->slot[tier] == NO_SLOT) continue;
         struct slot_traffic *slot = slot_in(mover, move, tier);
@@ -114,7 +123,8 @@ static void end(struct mover *mover, struct transfer_list *list, struct transfer
 static void on_read(void *user, struct disk_read *read, const ds4p_error *failure) {
     struct mover *mover = user;
     pthread_mutex_lock(&mover->lock);
-    end(mover, &mover->reading, (struct transfer *)read, failure);
+    if (failure) mover->failure = *failure;
+    end(mover, &mover->reading, (struct transfer *)read, failure ? DAMAGE_FAILED : DAMAGE_NONE);
     mover_advance(mover);
     pthread_mutex_unlock(&mover->lock);
 }
@@ -122,22 +132,45 @@ static void on_read(void *user, struct disk_read *read, const ds4p_error *failur
 static void end_finished_copies(struct route *route) {
     for (struct transfer *copy;
          (copy = TAILQ_FIRST(&route->started)) && copy->ticket <= route->lane.finished;)
-        end(route->mover, &route->started, copy, NULL);
+        end(route->mover, &route->started, copy, DAMAGE_NONE);
 }
 
 void mover_poll(struct mover *mover) {
-    struct route *routes[] = {&mover->uploads, &mover->write_backs};
     uint32_t active = mover->active;
-    for (int i = 0; i < 2; i++) {
-        lane_poll(&routes[i]->lane);
-        end_finished_copies(routes[i]);
+    for (uint32_t i = 0; i < route_count(mover); i++) {
+        lane_poll(&route_at(mover, i)->lane);
+        end_finished_copies(route_at(mover, i));
     }
     if (mover->active != active) mover_advance(mover);
 }
 
+/* A stream that fails twice to drain has lost its context, and so has nothing running either. */
+static void abandon(struct route *route) {
+    if (lane_drain(&route->lane)) lane_drain(&route->lane);
+    for (struct transfer *copy; (copy = TAILQ_FIRST(&route->started));)
+        end(route->mover, &route->started, copy, DAMAGE_STRANDED);
+    lane_finish(&route->lane, route->lane.issued);
+}
+
+void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault) {
+    if (mover->residency->dropped[card]) return;
+    ds4p_error error;
+    if (fallback_take(mover->fallbacks, FALLBACK_DROPPED_CARD + card - 1, &error,
+                      "the helper card %s has failed (%s)",
+                      mover->slabs[store_of_card(card)].device->info.id, fault) != DS4P_OK)
+        mover->broken = error;
+    residency_drop_card(mover->residency, card);
+    mover->dropped_cards++;
+    abandon(&mover->ports[card].uploads);
+    abandon(&mover->ports[card].write_backs);
+}
+
 /* With a copy's fate unknown, so are the contents of its slots. */
-static void check_waited(struct mover *mover, device_fault fault) {
-    if (fault)
+static void check_waited(struct route *route, device_fault fault) {
+    struct mover *mover = route->mover;
+    if (fault && route->card)
+        mover_drop_card(mover, route->card, fault);
+    else if (fault)
         error_set(&mover->broken, DS4P_DEVICE, "the device failed while copying an expert: %s",
                   fault);
 }
@@ -155,16 +188,17 @@ void mover_watch(struct mover *mover, const struct transfer *transfer) {
 
 ds4p_status mover_settle(struct mover *mover, ds4p_error *error) {
     while (mover->active && mover->broken.status == DS4P_OK) {
-        want(&mover->uploads, mover->uploads.lane.issued);
-        want(&mover->write_backs, mover->write_backs.lane.issued);
+        for (uint32_t i = 0; i < route_count(mover); i++)
+            want(route_at(mover, i), route_at(mover, i)->lane.issued);
         pthread_cond_wait(&mover->changed, &mover->lock);
     }
     return mover_status(mover, error);
 }
 
 ds4p_status mover_drain_uploads(struct mover *mover, ds4p_error *error) {
+    struct route *uploads = &mover->ports[0].uploads;
     /* A fault that goes away on a second try has left nothing running. */
-    if (lane_drain(&mover->uploads.lane)) check_waited(mover, lane_drain(&mover->uploads.lane));
+    if (lane_drain(&uploads->lane)) check_waited(uploads, lane_drain(&uploads->lane));
     return mover_status(mover, error);
 }
 
@@ -181,7 +215,7 @@ static void *watch(void *argument) {
         pthread_mutex_unlock(&mover->lock);
         device_fault fault = lane_await(&route->lane, ticket);
         pthread_mutex_lock(&mover->lock);
-        check_waited(mover, fault);
+        check_waited(route, fault);
         lane_finish(&route->lane, ticket);
         end_finished_copies(route);
         mover_advance(mover);
@@ -210,7 +244,7 @@ static bool can_start(struct mover *mover, const struct transfer *transfer) {
         const struct transfer *before = transfer->before[tier];
         if (!before) continue;
         if (!before->started || before->move.kind == MOVE_READ) return false;
-        if (move->kind == MOVE_READ) {
+        if (move->kind == MOVE_READ || before->move.card != move->card) {
             mover_watch(mover, before);
             return false;
         }
@@ -219,13 +253,13 @@ static bool can_start(struct mover *mover, const struct transfer *transfer) {
 }
 
 static char *address_in(const struct mover *mover, const struct move *move, int tier) {
-    return slabs_address(&mover->slabs[tier], move->slot[tier]);
+    return slabs_address(&mover->slabs[store_of(tier, move->card)], move->slot[tier]);
 }
 
 static void mark_started(struct mover *mover, struct transfer *transfer,
                          struct transfer_list *list) {
     transfer->started = true;
-    slot_in(mover, &transfer->move, destination(&transfer->move))->spoiled = false;
+    slot_in(mover, &transfer->move, destination(&transfer->move))->spoiled = DAMAGE_NONE;
     TAILQ_REMOVE(&mover->waiting, transfer, link);
     TAILQ_INSERT_TAIL(list, transfer, link);
 }
@@ -275,15 +309,20 @@ static void start_copy(struct mover *mover, struct transfer *copy) {
     ds4p_tier to = destination(&copy->move);
     ds4p_tier from = to == DS4P_TIER_VRAM ? DS4P_TIER_RAM : DS4P_TIER_VRAM;
     struct route *route = route_of(mover, copy);
-    if (slot_in(mover, &copy->move, from)->spoiled) {
-        end(mover, &mover->waiting, copy, &mover->failure);
-        return;
-    }
-    device_fault fault = queue_copy(mover, copy, from, to);
-    if (fault) {
+    enum damage damage = mover->residency->dropped[route->card]
+                             ? DAMAGE_STRANDED
+                             : slot_in(mover, &copy->move, from)->spoiled;
+    device_fault fault = damage ? NULL : queue_copy(mover, copy, from, to);
+    if (fault && route->card) {
+        mover_drop_card(mover, route->card, fault);
+        damage = DAMAGE_STRANDED;
+    } else if (fault) {
         error_set(&mover->failure, DS4P_DEVICE, "cannot copy an expert: %s", fault);
-        check_waited(mover, lane_drain(&route->lane));
-        end(mover, &mover->waiting, copy, &mover->failure);
+        check_waited(route, lane_drain(&route->lane));
+        damage = DAMAGE_FAILED;
+    }
+    if (damage) {
+        end(mover, &mover->waiting, copy, damage);
         return;
     }
     copy->ticket = route->lane.issued;
@@ -292,7 +331,7 @@ static void start_copy(struct mover *mover, struct transfer *copy) {
 }
 
 /* By (1) and (3), a transfer's turn comes after those of all that it waits for. */
-void mover_advance(struct mover *mover) {
+static void start_all(struct mover *mover) {
     for (enum urgency urgency = 0; urgency < URGENCIES && !mover->closing; urgency++)
         for (struct transfer *next, *transfer = TAILQ_FIRST(&mover->waiting); transfer;
              transfer = next) {
@@ -300,11 +339,22 @@ void mover_advance(struct mover *mover) {
             if (transfer->urgency == urgency && can_start(mover, transfer))
                 (transfer->move.kind == MOVE_READ ? start_read : start_copy)(mover, transfer);
         }
+}
+
+/* Dropping a card ends transfers that earlier ones may have been passed over for. */
+void mover_advance(struct mover *mover) {
+    uint32_t dropped;
+    do {
+        dropped = mover->dropped_cards;
+        start_all(mover);
+    } while (dropped != mover->dropped_cards);
     pthread_cond_broadcast(&mover->changed);
 }
 
-ds4p_tier mover_source(const struct mover *mover, ds4p_tier tier, uint32_t slot) {
-    const struct transfer *writer = mover->slots[tier][slot].writer;
+ds4p_tier mover_source(const struct mover *mover, struct location at) {
+    ds4p_tier tier = at.tier;
+    if (tier == DS4P_TIER_DISK) return tier;
+    const struct transfer *writer = mover->slots[store_of(tier, at.card)][at.slot].writer;
     if (!writer || (writer->move.cause != CAUSE_HINT && writer->move.cause != CAUSE_FILL))
         return tier;
     const struct transfer *first = tier == DS4P_TIER_RAM ? writer : writer->before[DS4P_TIER_RAM];
@@ -316,35 +366,48 @@ ds4p_tier mover_source(const struct mover *mover, ds4p_tier tier, uint32_t slot)
 static void init_locks(struct mover *mover) {
     pthread_mutex_init(&mover->lock, NULL);
     condition_init(&mover->changed);
-    pthread_cond_init(&mover->uploads.called, NULL);
-    pthread_cond_init(&mover->write_backs.called, NULL);
+    for (uint32_t i = 0; i < route_count(mover); i++)
+        pthread_cond_init(&route_at(mover, i)->called, NULL);
 }
 
-static ds4p_status open_route(struct mover *mover, struct route *route,
+static struct device *device_at(const struct mover *mover, uint32_t card) {
+    return mover->slabs[store_of_card(card)].device;
+}
+
+static ds4p_status open_route(struct mover *mover, struct route *route, uint32_t card,
                               enum copy_direction direction, ds4p_error *error) {
     route->mover = mover;
+    route->card = card;
     TAILQ_INIT(&route->started);
-    TRY(check_device(lane_open(&route->lane, mover->slabs->device, direction, &mover->jitter),
+    TRY(check_device(lane_open(&route->lane, device_at(mover, card), direction, &mover->jitter),
                      error));
     return thread_start(&route->watcher, "ds4p-copies", watch, route, error);
 }
 
+static ds4p_status open_port(struct mover *mover, uint32_t card, ds4p_error *error) {
+    struct port *port = &mover->ports[card];
+    struct device *device = device_at(mover, card);
+    TRY(open_route(mover, &port->uploads, card, COPY_TO_DEVICE, error));
+    TRY(open_route(mover, &port->write_backs, card, COPY_TO_HOST, error));
+    return check_device(card ? device->backend->stream_create(device, &port->kernels)
+                             : fences_open(&mover->fences, device, port->uploads.lane.stream),
+                        error);
+}
+
 ds4p_status mover_open(struct mover *mover, struct residency *residency, const struct slabs *slabs,
-                       struct files *files, ds4p_io io, ds4p_error *error) {
-    *mover = (struct mover){.residency = residency, .slabs = slabs};
+                       struct files *files, ds4p_io io, struct fallbacks *fallbacks,
+                       ds4p_error *error) {
+    *mover = (struct mover){.residency = residency, .slabs = slabs, .fallbacks = fallbacks};
     init_locks(mover);
     jitter_init(&mover->jitter);
     TAILQ_INIT(&mover->waiting);
     TAILQ_INIT(&mover->reading);
     TAILQ_INIT(&mover->unused);
-    for (int tier = 0; tier < TIERS; tier++)
-        if (!(mover->slots[tier] = calloc(residency->tables[tier].slots, sizeof **mover->slots)))
+    for (uint32_t store = 0; store < residency->stores; store++)
+        if (!(mover->slots[store] = calloc(residency->tables[store].slots, sizeof **mover->slots)))
             return fail_out_of_memory(error);
     TRY(mover_reserve(mover, LANE_DEPTH, error));
-    TRY(open_route(mover, &mover->uploads, COPY_TO_DEVICE, error));
-    TRY(open_route(mover, &mover->write_backs, COPY_TO_HOST, error));
-    TRY(check_device(fences_open(&mover->fences, slabs->device, mover->uploads.lane.stream),
-                     error));
+    for (uint32_t card = 0; card < residency->cards; card++) TRY(open_port(mover, card, error));
     struct disk_settings disk = {files, residency->catalog->parts, io, &mover->jitter, on_read,
                                  mover};
     return disk_open(&disk, &mover->disk, error);
@@ -370,18 +433,22 @@ void mover_close(struct mover *mover) {
     mover->closing = true;
     pthread_mutex_unlock(&mover->lock);
     disk_close(mover->disk);
-    struct route *routes[] = {&mover->uploads, &mover->write_backs};
-    /* Each lane's stream may wait for the other's events, and a watcher may touch either list. */
-    for (int i = 0; i < 2; i++) stop_route(routes[i]);
+    /* Each lane's stream may wait for another's events, and a watcher may touch any list. */
+    for (uint32_t i = 0; i < route_count(mover); i++) stop_route(route_at(mover, i));
     fences_close(&mover->fences);
-    for (int i = 0; i < 2; i++) {
-        lane_close(&routes[i]->lane);
-        free_transfers(&routes[i]->started);
+    for (uint32_t card = 1; card < mover->residency->cards; card++) {
+        struct device *device = device_at(mover, card);
+        if (mover->ports[card].kernels)
+            device->backend->stream_destroy(device, mover->ports[card].kernels);
+    }
+    for (uint32_t i = 0; i < route_count(mover); i++) {
+        lane_close(&route_at(mover, i)->lane);
+        free_transfers(&route_at(mover, i)->started);
     }
     free_transfers(&mover->waiting);
     free_transfers(&mover->reading);
     free_transfers(&mover->unused);
-    for (int tier = 0; tier < TIERS; tier++) free(mover->slots[tier]);
+    for (int store = 0; store < MAX_STORES; store++) free(mover->slots[store]);
     pthread_cond_destroy(&mover->changed);
     pthread_mutex_destroy(&mover->lock);
 }

@@ -8,9 +8,11 @@
  *  (1) The transfers that touch a slot form a chain in the order submitted, and start in it.
  *  (2) A read starts once those before it have ended. A copy starts once reads before it have
  *      ended and copies before it have started; its stream waits for those, and for the slot's
- *      fence. So no stream ever waits for work that is not yet queued.
+ *      fence. So no stream ever waits for work that is not yet queued. Nor can it wait for another
+ *      card's, so a copy on another card must have ended.
  *  (3) A transfer is at least as urgent as any that waits for it.
  *  (4) Nothing is copied from a spoiled slot, or lent out of one.
+ *  (5) Nothing starts on a dropped card. Its transfers fail in their turn, as (1) requires.
  *
  * The lock guards the mover and its residency. Every function but mover_open() and mover_close()
  * needs it held. It is taken before the disk's. */
@@ -34,16 +36,23 @@ struct transfer {
 
 TAILQ_HEAD(transfer_list, transfer);
 
+enum damage {
+    DAMAGE_NONE,
+    DAMAGE_FAILED,
+    DAMAGE_STRANDED, /* only a dropped card was in the way, so another try will do */
+};
+
 struct slot_traffic {
     struct transfer *last;   /* of its chain */
     struct transfer *writer; /* the last one that fills it, until that ends */
     uint64_t fence;          /* of the last lease that lent it to kernels */
-    bool spoiled;            /* the last writer to leave the waiting list failed */
+    enum damage spoiled;     /* if the last writer to leave the waiting list failed */
 };
 
 /* A lane, and a thread that waits for its copies only when someone needs to know. */
 struct route {
     struct mover *mover;
+    uint32_t card;
     struct lane lane;
     struct transfer_list started;
     uint64_t wanted; /* a ticket */
@@ -51,19 +60,26 @@ struct route {
     struct thread watcher;
 };
 
+/* The ways to and from one card. */
+struct port {
+    struct route uploads, write_backs;
+    struct stream *kernels; /* a helper's */
+};
+
 struct mover {
     pthread_mutex_t lock;
     pthread_cond_t changed; /* on CLOCK_MONOTONIC */
     struct residency *residency;
-    const struct slabs *slabs; /* by tier */
+    const struct slabs *slabs; /* by store */
     uint32_t ready_slabs;      /* of RAM */
     struct jitter jitter;
     struct disk *disk;
-    struct route uploads, write_backs;
-    struct fences fences;
-    struct slot_traffic *slots[TIERS];
+    struct fallbacks *fallbacks;
+    struct port ports[MAX_CARDS];
+    struct fences fences; /* of the main card */
+    struct slot_traffic *slots[MAX_STORES];
     struct transfer_list waiting, reading, unused;
-    uint32_t active, unused_count;
+    uint32_t active, unused_count, dropped_cards;
     struct fill_traffic {
         uint32_t active;
         uint64_t bytes_read;
@@ -76,7 +92,8 @@ struct mover {
 
 /* Keeps its arguments. Close it even if this fails. */
 ds4p_status mover_open(struct mover *mover, struct residency *residency, const struct slabs *slabs,
-                       struct files *files, ds4p_io io, ds4p_error *error);
+                       struct files *files, ds4p_io io, struct fallbacks *fallbacks,
+                       ds4p_error *error);
 
 /* Waits for what has started, and drops the rest. */
 void mover_close(struct mover *mover);
@@ -86,9 +103,12 @@ ds4p_status mover_reserve(struct mover *mover, uint32_t experts, ds4p_error *err
 void mover_submit(struct mover *mover, const struct moves *moves);
 
 /* A lease waits for whatever fills this slot. */
-void mover_demand(struct mover *mover, ds4p_tier tier, uint32_t slot);
+void mover_demand(struct mover *mover, uint32_t store, uint32_t slot);
 
-/* Starts every transfer that can start, and signals `changed`. Call it after the two above. */
+/* Takes a helper out of service, as a fallback, unless it is out already. */
+void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault);
+
+/* Starts every transfer that can start, and signals `changed`. Call it after the three above. */
 void mover_advance(struct mover *mover);
 
 /* Notices the copies that have ended, without waiting. */
@@ -100,11 +120,11 @@ void mover_watch(struct mover *mover, const struct transfer *transfer);
 /* Waits until every transfer has ended, giving up the lock meanwhile. Fails as mover_status(). */
 ds4p_status mover_settle(struct mover *mover, ds4p_error *error);
 
-/* Waits for all that is queued on the upload stream. Fails as mover_status(). */
+/* Waits for all that is queued on the main card's upload stream. Fails as mover_status(). */
 ds4p_status mover_drain_uploads(struct mover *mover, ds4p_error *error);
 
-/* The tier that a slot's expert counts under: where a prefetch still in flight is coming from. */
-ds4p_tier mover_source(const struct mover *mover, ds4p_tier tier, uint32_t slot);
+/* The tier that an expert counts under: where a prefetch still in flight is coming from. */
+ds4p_tier mover_source(const struct mover *mover, struct location at);
 
 /* Fails if the mover is broken. */
 ds4p_status mover_status(const struct mover *mover, ds4p_error *error);

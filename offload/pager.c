@@ -1,6 +1,7 @@
 /* Opens, describes and closes a pager. */
 #include "offload/devices.h"
 #include "offload/error.h"
+#include "offload/helpers.h"
 #include "offload/recorder.h"
 #include "offload/state.h"
 
@@ -16,7 +17,8 @@ static ds4p_status check_own_vram(const ds4p_pager_options *options, ds4p_error 
 }
 
 static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
-                        const ds4p_pager_options *options, ds4p_error *error) {
+                        const ds4p_pager_options *options, const struct helper_budget *helpers,
+                        uint32_t helper_count, ds4p_error *error) {
     if (options->io != DS4P_IO_AUTO && options->io != DS4P_IO_URING &&
         options->io != DS4P_IO_THREADS)
         return fail(error, DS4P_INVALID, "%d is not a ds4p_io.", (int)options->io);
@@ -25,6 +27,8 @@ static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
     TRY(policy_find(options->policy, &policy, error));
     TRY(catalog_init(&pager->catalog, layout, error));
     TRY(budget_init(&pager->budget, &pager->catalog, options, error));
+    for (uint32_t i = 0; i < helper_count; i++)
+        TRY(budget_add_helper(&pager->budget, &pager->catalog, helpers[i], error));
     pager->decode = calloc(layout->layers, sizeof *pager->decode);
     if (!pager->decode || !insight_init(&pager->insight, &pager->catalog) ||
         !residency_init(&pager->residency, &pager->catalog, &pager->budget, policy) ||
@@ -34,27 +38,40 @@ static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
     return leases_open(pager, error);
 }
 
-static ds4p_status set_up(ds4p_pager *pager, const ds4p_device *device, const ds4p_layout *layout,
-                          const ds4p_pager_options *options, ds4p_error *error) {
+static ds4p_status allocate(ds4p_pager *pager, ds4p_device *device, void *own_vram,
+                            ds4p_error *error) {
+    for (uint32_t store = 0; store < pager->residency.stores; store++) {
+        struct device *card = device_of(device_card(device, card_of_store(store)));
+        TRY(slabs_allocate(&pager->slabs[store], card, store, &pager->catalog, &pager->budget,
+                           store == STORE_MAIN ? own_vram : NULL, error));
+        if (card_of_store(store)) slabs_serve(&pager->slabs[STORE_RAM], card);
+    }
+    for (uint32_t card = 0; card < pager->residency.cards; card++)
+        TRY(device_declare_fallbacks(device_card(device, card), &pager->fallbacks, error));
+    return DS4P_OK;
+}
+
+static ds4p_status set_up(ds4p_pager *pager, ds4p_device *device, const ds4p_layout *layout,
+                          const ds4p_pager_options *options, const struct helper_budget *helpers,
+                          ds4p_error *error) {
     pager->fallbacks.strict = options->strict;
     pager->fallbacks.on_fallback = options->on_fallback;
     pager->fallbacks.user = options->user;
-    TRY(plan(pager, layout, options, error));
+    TRY(plan(pager, layout, options, helpers,
+             helpers ? ds4p_device_describe(device)->helper_count : 0, error));
     TRY(files_open(&pager->files, layout, &pager->fallbacks, error));
-    for (int tier = 0; tier < TIERS; tier++)
-        TRY(slabs_allocate(&pager->slabs[tier], pager->device, tier, &pager->catalog,
-                           &pager->budget, tier == DS4P_TIER_VRAM ? options->vram : NULL, error));
-    TRY(device_declare_fallbacks(device, &pager->fallbacks, error));
+    TRY(allocate(pager, device, options->vram, error));
     TRY(mover_open(&pager->mover, &pager->residency, pager->slabs, &pager->files, options->io,
-                   error));
+                   &pager->fallbacks, error));
     TRY(pressure_start(pager, "", error));
     TRY(fill_prepare_ram(pager, error));
     return live_start(pager, error);
 }
 
-ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
-                            const ds4p_pager_options *options, ds4p_pager **pager,
-                            ds4p_error *error) {
+ds4p_status pager_open_with_helpers(ds4p_device *device, const ds4p_layout *layout,
+                                    const ds4p_pager_options *options,
+                                    const struct helper_budget *helpers, ds4p_pager **pager,
+                                    ds4p_error *error) {
     *pager = NULL;
     ds4p_layout our_layout;
     ds4p_pager_options our_options;
@@ -65,12 +82,26 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
     live_init(&opened->live);
     opened->device = device_of(device);
     opened->topology = topology_of(device);
-    ds4p_status status = set_up(opened, device, &our_layout, &our_options, error);
+    ds4p_status status = set_up(opened, device, &our_layout, &our_options, helpers, error);
     if (status == DS4P_OK)
         *pager = opened;
     else
         ds4p_pager_close(opened);
     return status;
+}
+
+ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
+                            const ds4p_pager_options *options, ds4p_pager **pager,
+                            ds4p_error *error) {
+    *pager = NULL;
+    if (ds4p_device_describe(device)->helper_count)
+        return fail(error, DS4P_UNSUPPORTED,
+                    "only an engine can use helper cards. Open this pager on one device.");
+    return pager_open_with_helpers(device, layout, options, NULL, pager, error);
+}
+
+struct stream *pager_helper_stream(const ds4p_pager *pager, uint32_t card) {
+    return pager->mover.ports[card].kernels;
 }
 
 ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t index,
@@ -100,7 +131,7 @@ void ds4p_pager_close(ds4p_pager *pager) {
     fill_stop(pager);
     pager_end_trace(pager, NULL);
     mover_close(&pager->mover);
-    for (int tier = 0; tier < TIERS; tier++) slabs_free(&pager->slabs[tier]);
+    for (int store = 0; store < MAX_STORES; store++) slabs_free(&pager->slabs[store]);
     files_close(&pager->files);
     leases_close(pager);
     popularity_free(&pager->popularity);

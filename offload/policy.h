@@ -1,4 +1,4 @@
-/* Which expert gives way. Each tier has its own instance of a policy, which sees keys and nothing
+/* Which expert gives way. Each store has its own instance of a policy, which sees keys and nothing
  * else: no slot, device, file or clock. The experts of one pool are all the same size. */
 #pragma once
 
@@ -12,9 +12,9 @@ struct policy_shape {
 
 struct policy {
     const char *name;
-    /* `above` is the faster tier's instance, or NULL. Both must be told of the same uses, that one
-     * first, so that they can share what they learn. */
-    void *(*create)(const struct policy_shape *shape, void *above);
+    /* `first` is the main card's instance, or NULL for that one. All must be told of the same uses,
+     * that one first, so that they can share what they learn. */
+    void *(*create)(const struct policy_shape *shape, ds4p_tier tier, void *first);
     void (*destroy)(void *state);
     /* An expert becomes, or stops being, a possible victim. A `cold` one has shown no promise. */
     void (*enter)(void *state, uint32_t pool, uint32_t key, bool cold);

@@ -20,8 +20,8 @@ static void destroy(void *state) {
     free(belady);
 }
 
-static void *create(const struct policy_shape *shape, void *above) {
-    (void)above;
+static void *create(const struct policy_shape *shape, ds4p_tier tier, void *first) {
+    (void)tier, (void)first;
     struct belady *belady = calloc(1, sizeof *belady);
     if (!belady) return NULL;
     belady->shape = *shape;

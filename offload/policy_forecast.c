@@ -49,7 +49,7 @@ struct forecast {
 
 struct tier {
     struct forecast *forecast;
-    bool is_top; /* the fastest, which owns the forecast */
+    bool owns_forecast, is_vram;
     struct ranking ranking;
     uint64_t predictions; /* that the ranking has taken in */
     /* Those that entered ahead of their use, and are safe until their layer has had its turn. */
@@ -156,15 +156,16 @@ static void learn(struct forecast *forecast, uint32_t layer, uint32_t key, uint6
 static void destroy(void *state) {
     struct tier *tier = state;
     ranking_free(&tier->ranking);
-    if (tier->is_top) forecast_destroy(tier->forecast);
+    if (tier->owns_forecast) forecast_destroy(tier->forecast);
     free(tier);
 }
 
-static void *create(const struct policy_shape *shape, void *above) {
+static void *create(const struct policy_shape *shape, ds4p_tier level, void *first) {
     struct tier *tier = calloc(1, sizeof *tier);
     if (!tier) return NULL;
-    tier->is_top = !above;
-    tier->forecast = above ? ((struct tier *)above)->forecast : forecast_create(shape);
+    tier->owns_forecast = !first;
+    tier->is_vram = level == DS4P_TIER_VRAM;
+    tier->forecast = first ? ((struct tier *)first)->forecast : forecast_create(shape);
     if (tier->forecast && ranking_init(&tier->ranking, shape, tier->forecast->chances)) return tier;
     destroy(tier);
     return NULL;
@@ -201,7 +202,7 @@ static void use(void *state, uint32_t pool, uint32_t key, uint64_t token) {
     struct tier *tier = state;
     struct forecast *forecast = tier->forecast;
     uint32_t layer = key / forecast->shape.experts;
-    if (tier->is_top) learn(forecast, layer, key, token);
+    if (tier->owns_forecast) learn(forecast, layer, key, token);
     ranking_touch(&tier->ranking, layer);
     stop_awaiting(tier, (layer + 1) * forecast->shape.experts);
     if (tier->predictions == forecast->predictions) return;
@@ -238,12 +239,12 @@ static uint32_t victim(void *state, uint32_t pool, const bool *pinned) {
         uint32_t key = ranking_least(&tier->ranking, layer, pinned);
         if (key == NO_KEY) continue;
         float chance = ranking_value(&tier->ranking, key);
-        if (!tier->is_top) chance += stale_chance(tier->forecast, layer);
+        if (!tier->is_vram) chance += stale_chance(tier->forecast, layer);
         /* The waits only get shorter, so only a lower chance can be dearer. */
         if (chance >= least) continue;
         least = chance;
         float price =
-            tier->is_top && chance < AWAITED_BONUS ? (float)wait / (chance + LEAST_RATE) : -chance;
+            tier->is_vram && chance < AWAITED_BONUS ? (float)wait / (chance + LEAST_RATE) : -chance;
         if (price <= dearest) continue;
         dearest = price;
         chosen = key;

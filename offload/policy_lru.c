@@ -15,8 +15,8 @@ static void destroy(void *state) {
     free(lru);
 }
 
-static void *create(const struct policy_shape *shape, void *above) {
-    (void)above;
+static void *create(const struct policy_shape *shape, ds4p_tier tier, void *first) {
+    (void)tier, (void)first;
     uint32_t keys = shape->layers * shape->experts;
     struct lru *lru = calloc(1, sizeof *lru);
     if (!lru) return NULL;

@@ -34,8 +34,8 @@ ds4p_status popularity_init(struct popularity *popularity, struct residency *res
             return fail(error, DS4P_INVALID,
                         "expert %u of layer %u has a popularity of %g. It must be from 0 to 1.",
                         key % experts, key / experts, (double)expected[key]);
-        for (int tier = 0; tier < TIERS && residency->policy->expect; tier++)
-            residency->policy->expect(residency->ranking[tier], key, expected[key]);
+        for (uint32_t store = 0; store < residency->stores && residency->policy->expect; store++)
+            residency->policy->expect(residency->ranking[store], key, expected[key]);
     }
     qsort_r(popularity->order, keys, sizeof *popularity->order, most_popular_first,
             &(struct ordering){expected, experts});

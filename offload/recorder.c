@@ -17,9 +17,10 @@ struct recorder {
     const char *marked; /* the phase of the latest token, or NULL */
     bool in_step;       /* a replay would now have the tiers as they are */
     bool has_repeats;
-    uint32_t layer; /* that decoding asks for next */
-    uint32_t *rows; /* [tokens][layers][top_k] */
-    uint32_t room;  /* in tokens */
+    uint32_t slowness[MAX_CARDS]; /* as last noted */
+    uint32_t layer;               /* that decoding asks for next */
+    uint32_t *rows;               /* [tokens][layers][top_k] */
+    uint32_t room;                /* in tokens */
 };
 
 static const char PREFILL[] = "prefill", DECODE[] = "decode";
@@ -100,43 +101,56 @@ void pager_record_prompt(ds4p_pager *pager, uint32_t layer, const uint32_t *chos
 
 /* Neighbours with one role share a line. `open` is the kind of the line in hand, or NOTE_KINDS. */
 static void add_resident(const struct recorder *recorder, const struct residency *residency,
-                         ds4p_tier tier, uint32_t key, enum note_kind *open) {
-    enum note_kind kind = note_of_holding((struct holding){tier, residency->roles[tier][key]});
+                         uint32_t store, uint32_t key, enum note_kind *open) {
+    enum note_kind kind = note_of_holding((struct holding){store, residency->roles[store][key]});
     if (kind != *open && *open != NOTE_KINDS) end_line(recorder);
     if (kind != *open) begin_note(recorder, kind);
+    if (kind != *open && card_of_store(store)) add_number(recorder, card_of_store(store));
     *open = kind;
     add_number(recorder, key);
 }
 
-static void note_tier(const struct recorder *recorder, const struct residency *residency,
-                      ds4p_tier tier) {
+static void note_store(const struct recorder *recorder, const struct residency *residency,
+                       uint32_t store) {
     const struct policy *policy = residency->policy;
-    const struct key_lists *order = policy->order ? policy->order(residency->ranking[tier]) : NULL;
-    const struct key_lists *expendable = &residency->expendable[tier];
+    const struct key_lists *order = policy->order ? policy->order(residency->ranking[store]) : NULL;
+    const struct key_lists *expendable = &residency->expendable[store];
     enum note_kind open = NOTE_KINDS;
     for (uint32_t key = NO_KEY; (key = key_lists_after(expendable, key)) != NO_KEY;)
-        add_resident(recorder, residency, tier, key, &open);
+        add_resident(recorder, residency, store, key, &open);
     for (uint32_t key = NO_KEY; order && (key = key_lists_after(order, key)) != NO_KEY;)
-        add_resident(recorder, residency, tier, key, &open);
-    for (uint32_t key = 0; !order && key < residency->tables[tier].keys; key++)
-        if (residency->roles[tier][key] == ROLE_RANKED)
-            add_resident(recorder, residency, tier, key, &open);
+        add_resident(recorder, residency, store, key, &open);
+    for (uint32_t key = 0; !order && key < residency->tables[store].keys; key++)
+        if (residency->roles[store][key] == ROLE_RANKED)
+            add_resident(recorder, residency, store, key, &open);
     if (open != NOTE_KINDS) end_line(recorder);
 }
 
 static void note_tiers(struct recorder *recorder, const struct residency *residency) {
     begin_note(recorder, NOTE_TIERS);
     end_line(recorder);
-    for (int tier = 0; tier < TIERS; tier++) note_tier(recorder, residency, tier);
+    for (uint32_t store = 0; store < residency->stores; store++)
+        note_store(recorder, residency, store);
     recorder->in_step = true;
 }
 
+static void note_links(struct recorder *recorder, const struct residency *residency) {
+    uint32_t slowness[MAX_CARDS] = {0};
+    for (uint32_t card = 0; card < residency->cards; card++)
+        slowness[card] = residency->dropped[card] ? 0 : residency->slowness[card];
+    if (residency->cards == 1 ||
+        (recorder->in_step && memcmp(slowness, recorder->slowness, sizeof slowness) == 0))
+        return;
+    memcpy(recorder->slowness, slowness, sizeof slowness);
+    begin_note(recorder, NOTE_SLOWNESS);
+    for (uint32_t card = 0; card < residency->cards; card++) add_number(recorder, slowness[card]);
+    end_line(recorder);
+}
+
 static void note_if_late(const ds4p_pager *pager, uint32_t key) {
-    ds4p_tier tier = residency_locate(&pager->residency, key);
-    if (tier == DS4P_TIER_DISK) return;
-    ds4p_tier source =
-        mover_source(&pager->mover, tier, pager->residency.tables[tier].slot_of[key]);
-    if (source == tier) return;
+    struct location at = residency_find(&pager->residency, key);
+    ds4p_tier source = mover_source(&pager->mover, at);
+    if (source == at.tier) return;
     begin_note(pager->recorder, source == DS4P_TIER_RAM ? NOTE_FROM_RAM : NOTE_FROM_DISK);
     add_number(pager->recorder, key);
     end_line(pager->recorder);
@@ -153,6 +167,7 @@ void record_request(ds4p_pager *pager, const ds4p_request *request) {
     if (!request->count) return;
     if (request->layer != recorder->layer) recorder->in_step = false; /* a token was given up */
     mark_phase(recorder, DECODE);
+    note_links(recorder, &pager->residency);
     if (!recorder->in_step) note_tiers(recorder, &pager->residency);
     for (uint32_t i = 0; i < request->count; i++)
         note_if_late(pager, request->layer * catalog->experts + request->ids[i]);
@@ -187,10 +202,10 @@ static void write_header(struct recorder *recorder, const ds4p_pager *pager, con
     for (uint32_t layer = 0; layer < catalog->layers; layer++)
         add_number(recorder, catalog->classes[catalog->class_of_layer[layer]].expert_bytes);
     end_line(recorder);
-    for (int tier = 0; tier < TIERS; tier++) {
-        begin_note(recorder, note_of_slots(tier));
+    for (uint32_t store = 0; store < pager->residency.stores; store++) {
+        begin_note(recorder, note_of_slots(store));
         for (uint32_t pool = 0; pool < catalog->class_count; pool++)
-            add_number(recorder, pager->budget.slots[tier][pool]);
+            add_number(recorder, pager->budget.slots[store][pool]);
         end_line(recorder);
     }
     flush(recorder);

@@ -57,8 +57,8 @@ static void acquire(struct replay *replay, ds4p_phase phase, uint32_t count) {
 /* ---- Belady's foresight ---- */
 
 static void foretell(const struct replay *replay, uint32_t key, uint32_t token) {
-    for (int tier = 0; tier < TIERS; tier++)
-        belady_foretell(replay->residency->ranking[tier], key, token);
+    for (uint32_t store = 0; store < replay->residency->stores; store++)
+        belady_foretell(replay->residency->ranking[store], key, token);
 }
 
 static bool look_ahead(struct replay *replay) {
@@ -92,13 +92,25 @@ static uint64_t layer_of_note(const struct replay *replay, const struct note *no
     return is_late ? note->numbers[0] / replay->trace->info.experts : 0;
 }
 
+static void rate_links(struct residency *residency, const struct note *note) {
+    for (uint32_t card = 0; card < note->count && card < residency->cards; card++)
+        if (note->numbers[card])
+            residency->slowness[card] = note->numbers[card];
+        else
+            residency_drop_card(residency, card);
+}
+
 static void follow_note(struct replay *replay, const struct note *note) {
     struct holding holding;
+    size_t first_key;
     if (note->kind == NOTE_TIERS) {
         empty_tiers(replay);
-    } else if (holding_of_note(note->kind, &holding)) {
-        for (size_t i = 0; i < note->count; i++)
-            residency_restore(replay->residency, holding.tier, note->numbers[i], holding.role);
+    } else if (holding_of_note(note, &holding, &first_key)) {
+        for (size_t i = first_key; i < note->count && holding.store < replay->residency->stores;
+             i++)
+            residency_restore(replay->residency, holding.store, note->numbers[i], holding.role);
+    } else if (note->kind == NOTE_SLOWNESS) {
+        rate_links(replay->residency, note);
     } else if (note->kind == NOTE_FILL || note->kind == NOTE_FILL_LEASED) {
         if (note->kind == NOTE_FILL) release(replay);
         residency_fill(replay->residency, note->numbers[1], &replay->moves);
@@ -131,14 +143,17 @@ static void decode_layer(struct replay *replay, size_t token, uint32_t layer) {
         uint32_t key = key_of_use(replay, first + i);
         uint32_t same = 0;
         while (same < count && replay->lease[same].key != key) same++;
-        replay->lease[same] = (struct placement){.key = key, .on_host = replay->settings.on_host};
+        replay->lease[same] =
+            (struct placement){.key = key, .on_host = replay->settings.on_host, .any_card = true};
         count += same == count;
         if (replay->next_use) foretell(replay, key, replay->next_use[first + i]);
     }
     acquire(replay, DS4P_PHASE_DECODE, count);
     for (const struct placement *expert = replay->lease; expert < replay->lease + count; expert++) {
         ds4p_tier source = replay->source[expert->key];
-        replay->counts->found[layer][source > expert->found ? source : expert->found]++;
+        if (source < expert->found) source = expert->found;
+        replay->counts->found[layer][source]++;
+        card_tally_add(replay->counts->cards, expert, source);
         replay->source[expert->key] = DS4P_TIER_VRAM;
     }
 }
@@ -152,9 +167,9 @@ static uint32_t list_wanted(struct replay *replay, size_t token, size_t end, uin
     uint32_t count = 0;
     for (ds4p_tier tier = DS4P_TIER_VRAM; tier <= DS4P_TIER_DISK; tier++)
         for (uint32_t id = 0; id < info->experts; id++) {
-            if (!replay->is_wanted[id] ||
-                residency_locate(replay->residency, layer * info->experts + id) != tier)
-                continue;
+            struct placement expert = {.key = layer * info->experts + id};
+            deal(replay->residency, &expert, 1);
+            if (!replay->is_wanted[id] || expert.found != tier) continue;
             replay->is_wanted[id] = false;
             replay->wanted[count++] = id;
         }

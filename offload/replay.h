@@ -1,10 +1,12 @@
 /* Sends a trace through residency and its policy, as a pager would, but moves nothing. */
 #pragma once
 
+#include "offload/dealing.h"
 #include "offload/trace.h"
 
 struct replay_counts {
     uint64_t (*found)[DS4P_TIER_DISK + 1]; /* decoding's uses, by layer and tier; zero at first */
+    struct card_tally cards[MAX_CARDS];
     uint64_t tokens[DS4P_PHASE_PREFILL + 1];
     uint64_t moves[MOVE_WRITE_BACK + 1];       /* made for decoding */
     uint64_t bytes_moved[MOVE_WRITE_BACK + 1]; /* for any cause */

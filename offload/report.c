@@ -13,6 +13,14 @@ json_t *report_append(json_t *array, json_t *item) {
     return NULL;
 }
 
+/* Takes both references. */
+static json_t *merge(json_t *report, json_t *more) {
+    int failed = json_object_update_recursive(report, more);
+    json_decref(more);
+    if (failed) json_decref(report);
+    return failed ? NULL : report;
+}
+
 json_t *report_uses(const uint64_t *found) {
     json_int_t vram = (json_int_t)found[DS4P_TIER_VRAM];
     json_int_t ram = (json_int_t)found[DS4P_TIER_RAM];
@@ -41,16 +49,78 @@ static json_t *traffic_report(struct traffic traffic) {
                      traffic.busy_seconds, "bytes_per_s", traffic.bytes_per_second);
 }
 
-static json_t *tier_report(const ds4p_pager *pager, ds4p_tier tier) {
-    const struct slot_table *table = &pager->residency.tables[tier];
-    json_int_t used = table->slots, withdrawn = 0;
-    for (const struct pool *pool = table->pools; pool < table->pools + table->pool_count; pool++) {
-        used -= pool->free + pool->withdrawn;
-        withdrawn += pool->withdrawn;
+/* All the cards' together. Their links may be busy at once, so the rate is one link's, on average.
+ */
+static struct traffic total_uploads(const struct mover *mover) {
+    struct traffic total = {0};
+    double timed_bytes = 0;
+    for (uint32_t card = 0; card < mover->residency->cards; card++) {
+        struct traffic traffic = lane_traffic(&mover->ports[card].uploads.lane);
+        total.bytes += traffic.bytes;
+        total.busy_seconds += traffic.busy_seconds;
+        timed_bytes += traffic.busy_seconds * traffic.bytes_per_second;
     }
-    return json_pack("{sI sI sI sI}", "slots", (json_int_t)table->slots, "used_slots", used,
-                     "lent_slots", withdrawn, "bytes",
-                     (json_int_t)budget_of(&pager->budget, tier)->bytes);
+    if (total.busy_seconds > 0) total.bytes_per_second = timed_bytes / total.busy_seconds;
+    return total;
+}
+
+static uint64_t total_written_back(const struct mover *mover) {
+    uint64_t bytes = 0;
+    for (uint32_t card = 0; card < mover->residency->cards; card++)
+        bytes += mover->ports[card].write_backs.lane.bytes;
+    return bytes;
+}
+
+struct occupancy {
+    json_int_t slots, used, lent, bytes;
+};
+
+static void add_store(struct occupancy *sum, const ds4p_pager *pager, uint32_t store) {
+    const struct slot_table *table = &pager->residency.tables[store];
+    if (pager->residency.dropped[card_of_store(store)]) return;
+    for (const struct pool *pool = table->pools; pool < table->pools + table->pool_count; pool++) {
+        sum->slots += pool->slots;
+        sum->used += pool->slots - pool->free - pool->withdrawn;
+        sum->lent += pool->withdrawn;
+    }
+    sum->bytes += (json_int_t)budget_of(&pager->budget, store)->bytes;
+}
+
+static json_t *occupancy_report(struct occupancy sum) {
+    return json_pack("{sI sI sI sI}", "slots", sum.slots, "used_slots", sum.used, "lent_slots",
+                     sum.lent, "bytes", sum.bytes);
+}
+
+static json_t *tier_report(const ds4p_pager *pager, ds4p_tier tier) {
+    struct occupancy sum = {0};
+    for (uint32_t store = 0; store < pager->residency.stores; store++)
+        if (tier_of_store(store) == tier) add_store(&sum, pager, store);
+    return occupancy_report(sum);
+}
+
+static json_t *card_report(const ds4p_pager *pager, uint32_t card) {
+    const struct device_info *info = &pager->slabs[store_of_card(card)].device->info;
+    struct occupancy own = {0};
+    add_store(&own, pager, store_of_card(card));
+    // clang-format off
+    return merge(occupancy_report(own), json_pack("{ss so ss sb si s{sI sI} so}",
+        "id", info->id,
+        "name", report_text(info->name),
+        "architecture", info->architecture,
+        "dropped", pager->residency.dropped[card],
+        "slowness", (int)pager->residency.slowness[card],
+        "decode",
+            "hits", (json_int_t)pager->cards[card].hits,
+            "misses", (json_int_t)pager->cards[card].misses,
+        "copy", traffic_report(lane_traffic(&pager->mover.ports[card].uploads.lane))));
+    // clang-format on
+}
+
+static json_t *cards_report(const ds4p_pager *pager) {
+    json_t *cards = json_array();
+    for (uint32_t card = 0; card < pager->residency.cards; card++)
+        cards = report_append(cards, card_report(pager, card));
+    return cards;
 }
 
 static json_t *ram_report(const ds4p_pager *pager) {
@@ -156,32 +226,25 @@ static json_t *insight_report(ds4p_pager *pager) {
     // clang-format on
 }
 
-/* Takes both references. */
-static json_t *merge(json_t *report, json_t *more) {
-    int failed = json_object_update_recursive(report, more);
-    json_decref(more);
-    if (failed) json_decref(report);
-    return failed ? NULL : report;
-}
-
 static json_t *own_report(ds4p_pager *pager) {
     struct mover *mover = &pager->mover;
     pthread_mutex_lock(&mover->lock);
     mover_poll(mover);
-    struct traffic copy = lane_traffic(&mover->uploads.lane), read = disk_traffic(mover->disk);
+    struct traffic copy = total_uploads(mover), read = disk_traffic(mover->disk);
     // clang-format off
-    json_t *report = json_pack("{si so so sI sI sI so so s{so so} si so so so}",
+    json_t *report = json_pack("{si so so sI sI sI so so s{so so} so si so so so}",
         "schema", REPORT_SCHEMA,
         "decode", decode_report(pager),
         "prefill", report_uses(pager->prefill.found),
         "bytes_copied", (json_int_t)copy.bytes,
         "bytes_read", (json_int_t)read.bytes,
-        "bytes_written_back", (json_int_t)mover->write_backs.lane.bytes,
+        "bytes_written_back", (json_int_t)total_written_back(mover),
         "copy", traffic_report(copy),
         "read", traffic_report(read),
         "tiers",
             "vram", tier_report(pager, DS4P_TIER_VRAM),
             "ram", ram_report(pager),
+        "cards", cards_report(pager),
         "leases", (int)pager->leases,
         "layers", layers_report(pager),
         "settings", settings_report(pager),

@@ -7,13 +7,15 @@
  * Invariants, checked by residency_check(), besides those of each slot table:
  *  (1) An expert's slots are in the pool of its size class.
  *  (2) A pinned slot is never given to another expert.
- *  (3) Each VRAM pool keeps its spare slots free.
- *  (4) An expert has a role in a tier exactly when it has a slot there.
- *  (5) A RAM copy is REDUNDANT exactly when its expert is RANKED in VRAM.
- *  (6) The RANKED have entered their tier's policy. The others are in its lists of the expendable,
+ *  (3) Each card's pools keep their spare slots free.
+ *  (4) An expert has a role in a store exactly when it has a slot there.
+ *  (5) A RAM copy is REDUNDANT exactly when its expert is RANKED on a card.
+ *  (6) The RANKED have entered their store's policy. The others are in its lists of the expendable,
  *      and give way first: the REDUNDANT, so that the two tiers add up, and then the rest, so that
  *      a prompt goes round in a few slots and leaves the others alone.
- *  (7) Outside a sweep, no expert is invited or read ahead. */
+ *  (7) Outside a sweep, no expert is invited or read ahead.
+ *  (8) An expert is RANKED on at most one card, so that the cards add up too.
+ *  (9) A dropped card holds nothing. */
 #pragma once
 
 #include "offload/budget.h"
@@ -38,6 +40,7 @@ struct move {
     enum move_cause cause;
     uint32_t key;
     uint32_t slot[TIERS]; /* a read has NO_SLOT in VRAM */
+    uint32_t card;        /* of the VRAM slot */
 };
 
 enum { MOVES_PER_EXPERT = 3 };
@@ -50,12 +53,28 @@ struct moves {
 /* One expert of a request. */
 struct placement {
     uint32_t key;
-    bool on_host;         /* asked for; cleared if the expert is in VRAM */
-    ds4p_tier found;      /* the fastest tier that held it */
+    bool on_host;  /* asked for; cleared if the expert is in VRAM */
+    bool any_card; /* else it is wanted on the main card */
+    /* The fastest tier that held it. What must come from a helper card, through RAM, is in RAM. */
+    ds4p_tier found;
+    uint32_t card;        /* that holds it, or is to */
     uint32_t slot[TIERS]; /* those pinned for it, or NO_SLOT */
 };
 
-/* Why an expert is in a tier. */
+struct location {
+    ds4p_tier tier;
+    uint32_t card, slot;
+};
+
+/* After the request has been served. */
+static inline struct location placement_found_at(const struct placement *expert) {
+    uint32_t slot = expert->found == DS4P_TIER_DISK ? NO_SLOT : expert->slot[expert->found];
+    return (struct location){expert->found, expert->card, slot};
+}
+
+enum { MAX_SLOWNESS = 16 };
+
+/* Why an expert is in a store. */
 enum role {
     ROLE_ABSENT,
     ROLE_RANKED,
@@ -67,12 +86,15 @@ enum role {
 struct residency {
     const struct catalog *catalog;
     const struct policy *policy;
-    void *ranking[TIERS]; /* the policy's state */
-    struct slot_table tables[TIERS];
-    uint8_t *roles[TIERS];              /* by key */
-    struct key_lists expendable[TIERS]; /* two lists for each pool, the oldest first */
+    uint32_t cards, stores;
+    bool dropped[MAX_CARDS];
+    uint32_t slowness[MAX_CARDS]; /* how many times slower than the fastest its link is */
+    void *ranking[MAX_STORES];    /* the policy's state */
+    struct slot_table tables[MAX_STORES];
+    uint8_t *roles[MAX_STORES];              /* by key */
+    struct key_lists expendable[MAX_STORES]; /* two lists for each pool, the oldest first */
     /* By pool. An upload takes one of these while its victim's slot is still being written back. */
-    uint32_t *spare_slots;
+    uint32_t *spare_slots[MAX_STORES];
     uint64_t token; /* the policy's clock: the latest token that it was told of */
     uint32_t layer; /* of that token's latest request */
 
@@ -88,22 +110,39 @@ bool residency_init(struct residency *residency, const struct catalog *catalog,
                     const struct budget *budget, const struct policy *policy);
 void residency_free(struct residency *residency);
 
-ds4p_tier residency_locate(const struct residency *residency, uint32_t key);
+/* In the fastest tier that holds an expert, and on the first card. */
+struct location residency_find(const struct residency *residency, uint32_t key);
 
-/* Whether an expert that is used on the host would be copied to VRAM as well. */
-bool residency_admits(const struct residency *residency, uint32_t key);
+static inline ds4p_tier residency_locate(const struct residency *residency, uint32_t key) {
+    return residency_find(residency, key).tier;
+}
 
-/* How many experts of a size class a tier holds when it is full. */
-uint32_t residency_capacity(const struct residency *residency, ds4p_tier tier, uint32_t pool);
-uint32_t residency_free_slots(const struct residency *residency, ds4p_tier tier, uint32_t pool);
+static inline uint32_t residency_pool(const struct residency *residency, uint32_t key) {
+    return residency->catalog->class_of_layer[key / residency->catalog->experts];
+}
+
+bool residency_ranks_on_a_card(const struct residency *residency, uint32_t key);
+
+/* Whether an expert that is used on the host would be copied to this card as well. */
+bool residency_admits(const struct residency *residency, uint32_t card, uint32_t key);
+
+/* How many experts of a size class a store holds when it is full. */
+uint32_t residency_capacity(const struct residency *residency, uint32_t store, uint32_t pool);
+bool residency_holds_all(const struct residency *residency, uint32_t store, uint32_t pool);
+uint32_t residency_free_slots(const struct residency *residency, uint32_t store, uint32_t pool);
+uint32_t residency_unpinned_slots(const struct residency *residency, uint32_t store, uint32_t pool);
 uint32_t residency_lease_limit(const struct residency *residency, uint32_t layer);
 
-/* Pins distinct experts of one layer, given `key` and `on_host`. They cannot evict one another.
- * False, with nothing changed, if too many slots are pinned already. */
+/* Pins distinct experts of one layer, given `key`, `on_host` and `any_card`. They cannot evict one
+ * another. False, with nothing changed, if too many slots are pinned already. */
 bool residency_acquire(struct residency *residency, ds4p_phase phase, struct placement *experts,
                        uint32_t count, struct moves *moves);
 void residency_release(struct residency *residency, const struct placement *experts,
                        uint32_t count);
+
+/* Pins an expert again, whose first placement was lost with a card. That is no new use. */
+bool residency_reacquire(struct residency *residency, struct placement *expert,
+                         struct moves *moves);
 
 /* Brings such experts to VRAM, or to RAM if `on_host`, without keeping them pinned, if there is
  * room. A guess enters at the cold end. */
@@ -115,9 +154,12 @@ void residency_hint(struct residency *residency, struct placement *experts, uint
 bool residency_fill(struct residency *residency, uint32_t key, struct moves *moves);
 
 /* The move into this slot failed: it holds no expert. Its pins stay. */
-void residency_forget(struct residency *residency, ds4p_tier tier, uint32_t slot);
+void residency_forget(struct residency *residency, uint32_t store, uint32_t slot);
 
-/* ---- Sweeps: a prompt's way through the layers ---- */
+/* A helper card has failed: it holds nothing, and takes nothing more. Its pins stay. */
+void residency_drop_card(struct residency *residency, uint32_t card);
+
+/* ---- Sweeps: a prompt's way through the layers, on the main card ---- */
 
 void residency_begin_sweep(struct residency *residency);
 void residency_end_sweep(struct residency *residency);
@@ -139,8 +181,8 @@ struct relocation {
     uint32_t from, to; /* VRAM slots */
 };
 
-/* Evicts the coldest expert of a VRAM pool. False if it has `count` free slots already, or no
- * expert that can go. */
+/* Evicts the coldest expert of a pool on the main card. False if it has `count` free slots already,
+ * or no expert that can go. */
 bool residency_vacate(struct residency *residency, uint32_t pool, uint32_t count,
                       struct moves *moves);
 
@@ -156,12 +198,12 @@ void residency_reinstate(struct residency *residency, ds4p_tier tier, struct slo
 
 /* ---- Replaying ---- */
 
-/* Empties both tiers, which must have no pins. */
+/* Empties every store, which must have no pins. */
 void residency_clear(struct residency *residency);
 
-/* Puts an expert last among those with its role, with no move. Does nothing if the tier holds it,
+/* Puts an expert last among those with its role, with no move. Does nothing if the store holds it,
  * or is full. */
-void residency_restore(struct residency *residency, ds4p_tier tier, uint32_t key, enum role role);
+void residency_restore(struct residency *residency, uint32_t store, uint32_t key, enum role role);
 
 /* NULL, or the invariant that is broken. Debug builds run it after every transition. */
 const char *residency_check(const struct residency *residency);

@@ -23,24 +23,20 @@ static int least_first(const void *left, const void *right) {
     return (a->key > b->key) - (a->key < b->key);
 }
 
-static struct contender weigh(const struct residency *residency, ds4p_tier tier, uint32_t key) {
-    return (struct contender){residency->policy->worth(residency->ranking[tier], key), key};
-}
-
-static bool holds_all(const struct residency *residency, ds4p_tier tier, uint32_t pool) {
-    return residency_capacity(residency, tier, pool) == residency->catalog->classes[pool].members;
+static struct contender weigh(const struct residency *residency, uint32_t store, uint32_t key) {
+    return (struct contender){residency->policy->worth(residency->ranking[store], key), key};
 }
 
 /* The pool's ranked experts in the first `layers` layers, the least valuable first. */
-static uint32_t list_incumbents(struct seeding *seeding, ds4p_tier tier, uint32_t pool,
+static uint32_t list_incumbents(struct seeding *seeding, uint32_t store, uint32_t pool,
                                 uint32_t layers) {
     const struct residency *residency = seeding->residency;
     uint32_t count = 0, experts = residency->catalog->experts;
     for (uint32_t layer = 0; layer < layers; layer++) {
         if (residency->catalog->class_of_layer[layer] != pool) continue;
         for (uint32_t key = layer * experts; key < (layer + 1) * experts; key++)
-            if (residency->roles[tier][key] == ROLE_RANKED)
-                seeding->incumbents[count++] = weigh(residency, tier, key);
+            if (residency->roles[store][key] == ROLE_RANKED)
+                seeding->incumbents[count++] = weigh(residency, store, key);
     }
     qsort(seeding->incumbents, count, sizeof *seeding->incumbents, least_first);
     return count;
@@ -55,7 +51,9 @@ static uint32_t list_newcomers(struct seeding *seeding, ds4p_tier tier, const st
     uint32_t count = 0;
     for (uint32_t i = 0; i < seeds->count; i++) {
         uint32_t key = seeds->layer * residency->catalog->experts + seeds->ids[i];
-        if (has_place(residency, VRAM, key) || has_place(residency, tier, key)) continue;
+        if (residency_ranks_on_a_card(residency, key) || has_place(residency, VRAM, key) ||
+            has_place(residency, tier, key))
+            continue;
         /* Nothing would bring it to RAM. */
         if (tier == RAM && residency->roles[VRAM][key] && !residency->roles[RAM][key]) continue;
         seeding->newcomers[count++] = weigh(residency, tier, key);
@@ -71,7 +69,7 @@ static uint32_t exchange(struct seeding *seeding, ds4p_tier tier, const struct s
                          uint32_t incoming) {
     struct residency *residency = seeding->residency;
     uint32_t pool = residency->catalog->class_of_layer[seeds->layer];
-    if (holds_all(residency, tier, pool)) return 0;
+    if (residency_holds_all(residency, tier, pool)) return 0;
     uint32_t waiting = list_newcomers(seeding, tier, seeds), outgoing = 0;
     const struct contender *worst = seeding->incumbents;
     const struct contender *end = worst + list_incumbents(seeding, tier, pool, seeds->layer + 1);
@@ -101,22 +99,22 @@ void seeding_sow(struct seeding *seeding, const struct seeds *seeds) {
     if (seeds->layer == 0) advance_clock(seeding);
     seeding->untimed_tokens = seeds->tokens;
     for (uint32_t use = 0; use < seeds->tokens * catalog->top_k; use++)
-        for (int tier = 0; tier < TIERS; tier++)
-            residency->policy->use(residency->ranking[tier], catalog->class_of_layer[seeds->layer],
+        for (uint32_t store = 0; store < residency->stores; store++)
+            residency->policy->use(residency->ranking[store], catalog->class_of_layer[seeds->layer],
                                    seeds->layer * catalog->experts + seeds->chosen[use],
                                    residency->token + 1 + use / catalog->top_k);
     exchange(seeding, RAM, seeds, exchange(seeding, VRAM, seeds, 0));
 }
 
 /* A policy that keeps a list has it in the order of layers now, and needs it in that of worth. */
-static void reorder(struct seeding *seeding, ds4p_tier tier, uint32_t pool) {
+static void reorder(struct seeding *seeding, uint32_t store, uint32_t pool) {
     const struct residency *residency = seeding->residency;
-    if (holds_all(residency, tier, pool)) return;
-    uint32_t count = list_incumbents(seeding, tier, pool, residency->catalog->layers);
+    if (residency_holds_all(residency, store, pool)) return;
+    uint32_t count = list_incumbents(seeding, store, pool, residency->catalog->layers);
     for (const struct contender *at = seeding->incumbents; at < seeding->incumbents + count; at++) {
         if (at->worth == 0) continue;
-        residency->policy->leave(residency->ranking[tier], pool, at->key);
-        residency->policy->enter(residency->ranking[tier], pool, at->key, false);
+        residency->policy->leave(residency->ranking[store], pool, at->key);
+        residency->policy->enter(residency->ranking[store], pool, at->key, false);
     }
 }
 
@@ -124,7 +122,7 @@ void seeding_finish(struct seeding *seeding) {
     if (!seeding->untimed_tokens) return;
     advance_clock(seeding);
     seeding->untimed_tokens = 0;
-    for (int tier = 0; tier < TIERS; tier++)
+    for (uint32_t store = 0; store < seeding->residency->stores; store++)
         for (uint32_t pool = 0; pool < seeding->residency->catalog->class_count; pool++)
-            reorder(seeding, tier, pool);
+            reorder(seeding, store, pool);
 }

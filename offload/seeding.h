@@ -2,7 +2,8 @@
  * it decides which of the experts that pass through anyway are to stay. As pure as residency.
  *
  * A prompt is met layer by layer, so later layers look stale only because their turn has not come.
- * An expert can therefore take the place only of one in its own layer or an earlier one. */
+ * An expert can therefore take the place only of one in its own layer or an earlier one.
+ * Nothing passes through a helper card, which keeps what it has. */
 #pragma once
 
 #include "offload/residency.h"

@@ -40,9 +40,9 @@ static ds4p_status make_catalog(struct simulation *simulation, ds4p_error *error
 }
 
 /* The recorded run's slots for each size class, or NULL. */
-static const uint64_t *recorded_shares(const struct simulation *simulation, ds4p_tier tier,
+static const uint64_t *recorded_shares(const struct simulation *simulation, uint32_t store,
                                        uint32_t *total) {
-    const struct note *note = trace_find_note(simulation->trace, note_of_slots(tier));
+    const struct note *note = trace_find_slots(simulation->trace, store);
     const struct catalog *catalog = &simulation->catalog;
     if (!note || note->count != catalog->class_count) return NULL;
     uint32_t sum = 0;
@@ -52,14 +52,30 @@ static const uint64_t *recorded_shares(const struct simulation *simulation, ds4p
     return note->numbers;
 }
 
-/* `as_recorded` tells whether both tiers are as large as the recorded run's. */
+/* `recorded` has the slots of each store; none after the last. */
+static ds4p_status add_helpers(struct simulation *simulation, const uint32_t *recorded,
+                               ds4p_error *error) {
+    const uint32_t *slots = simulation->options.helper_vram_slots;
+    uint32_t count = simulation->options.helper_count;
+    if (count && !slots) return fail(error, DS4P_INVALID, "`helper_vram_slots` is NULL.");
+    if (!count && !simulation->options.vram_slots) {
+        slots = recorded + store_of_card(1);
+        while (count < DS4P_MAX_HELPERS && slots[count]) count++;
+    }
+    for (uint32_t i = 0; i < count; i++)
+        TRY(budget_add_helper(&simulation->budget, &simulation->catalog,
+                              (struct helper_budget){.slots = slots[i]}, error));
+    return DS4P_OK;
+}
+
+/* `as_recorded` tells whether all the stores are as large as the recorded run's. */
 static ds4p_status make_budget(struct simulation *simulation, bool *as_recorded,
                                ds4p_error *error) {
     const ds4p_simulation_options *asked = &simulation->options;
-    uint32_t totals[TIERS] = {0, UINT32_MAX};
-    const uint64_t *shares[TIERS];
-    for (int tier = 0; tier < TIERS; tier++)
-        shares[tier] = recorded_shares(simulation, tier, &totals[tier]);
+    uint32_t totals[MAX_STORES] = {[STORE_RAM] = UINT32_MAX};
+    const uint64_t *shares[MAX_STORES];
+    for (uint32_t store = 0; store < MAX_STORES; store++)
+        shares[store] = recorded_shares(simulation, store, &totals[store]);
     ds4p_pager_options options = {
         .vram_slots = asked->vram_slots ? asked->vram_slots : totals[DS4P_TIER_VRAM],
         .ram_slots = asked->ram_slots ? asked->ram_slots : totals[DS4P_TIER_RAM]};
@@ -67,12 +83,14 @@ static ds4p_status make_budget(struct simulation *simulation, bool *as_recorded,
         return fail(error, DS4P_INVALID,
                     "the trace does not say how many experts VRAM held. Give --vram-slots N.");
     TRY(budget_init(&simulation->budget, &simulation->catalog, &options, error));
-    *as_recorded = true;
-    for (int tier = 0; tier < TIERS; tier++) {
+    TRY(add_helpers(simulation, totals, error));
+    uint32_t stores = budget_stores(&simulation->budget);
+    *as_recorded = stores == MAX_STORES || !shares[stores];
+    for (uint32_t store = 0; store < stores; store++) {
         /* A budget in bytes is shared out a little differently from one in slots. */
-        bool same = shares[tier] && totals[tier] == budget_of(&simulation->budget, tier)->slots;
+        bool same = shares[store] && totals[store] == budget_of(&simulation->budget, store)->slots;
         for (uint32_t pool = 0; same && pool < simulation->catalog.class_count; pool++)
-            simulation->budget.slots[tier][pool] = shares[tier][pool];
+            simulation->budget.slots[store][pool] = shares[store][pool];
         *as_recorded &= same;
     }
     return DS4P_OK;
@@ -123,6 +141,19 @@ static json_t *layers_report(const struct simulation *simulation) {
     return layers;
 }
 
+static json_t *cards_report(const struct simulation *simulation) {
+    json_t *cards = json_array();
+    for (uint32_t card = 0; card < simulation->budget.cards; card++) {
+        const struct card_tally *tally = &simulation->counts.cards[card];
+        cards = report_append(
+            cards,
+            json_pack("{si s{sI sI}}", "slots",
+                      (int)budget_of(&simulation->budget, store_of_card(card))->slots, "decode",
+                      "hits", (json_int_t)tally->hits, "misses", (json_int_t)tally->misses));
+    }
+    return cards;
+}
+
 static json_int_t bytes_moved(const struct simulation *simulation, enum move_kind kind) {
     return simulation->bytes ? (json_int_t)simulation->counts.bytes_moved[kind] : 0;
 }
@@ -130,7 +161,7 @@ static json_int_t bytes_moved(const struct simulation *simulation, enum move_kin
 static json_t *make_report(const struct simulation *simulation) {
     const struct catalog *catalog = &simulation->catalog;
     // clang-format off
-    return json_pack("{si so s{sI sf} sf sI sI sI so s{ss ss ss si si si si si} s[]}",
+    return json_pack("{si so s{sI sf} sf sI sI sI so so s{ss ss ss si si si si si} s[]}",
         "schema", REPORT_SCHEMA,
         "decode", decode_report(simulation),
         "prefill",
@@ -140,6 +171,7 @@ static json_t *make_report(const struct simulation *simulation) {
         "bytes_copied", bytes_moved(simulation, MOVE_UPLOAD),
         "bytes_read", bytes_moved(simulation, MOVE_READ),
         "bytes_written_back", bytes_moved(simulation, MOVE_WRITE_BACK),
+        "cards", cards_report(simulation),
         "layers", layers_report(simulation),
         "settings",
             "policy", simulation->residency.policy->name,

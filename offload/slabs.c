@@ -17,12 +17,13 @@ enum { MAX_TOUCHERS = 8, BYTES_PER_TOUCHER = 64 << 20 };
 static const uint64_t slab_limit[TIERS] = {
     [DS4P_TIER_VRAM] = UINT64_C(4) << 30, [DS4P_TIER_RAM] = UINT64_C(1) << 30};
 
-uint32_t slabs_slots_in_each(ds4p_tier tier, const struct catalog *catalog,
+uint32_t slabs_slots_in_each(uint32_t store, const struct catalog *catalog,
                              const struct budget *budget, uint32_t pool) {
+    ds4p_tier tier = tier_of_store(store);
     if (catalog_is_banked(catalog, tier))
-        return budget->slots[tier][pool]; /* a bank is one array */
+        return budget->slots[store][pool]; /* a bank is one array */
     uint64_t slots = slab_limit[tier] / catalog->classes[pool].slot_bytes;
-    uint32_t share = (budget->slots[tier][pool] + RAM_SLABS_AT_LEAST - 1) / RAM_SLABS_AT_LEAST;
+    uint32_t share = (budget->slots[store][pool] + RAM_SLABS_AT_LEAST - 1) / RAM_SLABS_AT_LEAST;
     if (tier == DS4P_TIER_RAM && share < slots && share >= catalog->experts) slots = share;
     return slots ? (uint32_t)slots : 1;
 }
@@ -61,9 +62,9 @@ static ds4p_status map_ram(struct slab *slab, ds4p_error *error) {
 /* Adds the `round`-th slab of each class that has so many. */
 static ds4p_status add_round(struct slabs *slabs, const struct catalog *catalog,
                              const struct budget *budget, uint32_t round, ds4p_error *error) {
-    const uint32_t *class_slots = budget->slots[slabs->tier];
+    const uint32_t *class_slots = budget->slots[slabs->store];
     for (uint32_t i = 0, first = 0; i < catalog->class_count; first += class_slots[i++]) {
-        uint32_t most = slabs_slots_in_each(slabs->tier, catalog, budget, i);
+        uint32_t most = slabs_slots_in_each(slabs->store, catalog, budget, i);
         if ((uint64_t)round * most >= class_slots[i]) continue;
         uint32_t left = class_slots[i] - round * most;
         struct slab *slab = &slabs->list[slabs->count];
@@ -80,14 +81,18 @@ static ds4p_status add_round(struct slabs *slabs, const struct catalog *catalog,
     return DS4P_OK;
 }
 
-ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier tier,
+ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, uint32_t store,
                            const struct catalog *catalog, const struct budget *budget,
                            void *supplied, ds4p_error *error) {
-    *slabs =
-        (struct slabs){.device = device, .catalog = catalog, .tier = tier, .supplied = supplied};
-    uint32_t total = catalog->class_count, slots = budget_of(budget, tier)->slots;
+    *slabs = (struct slabs){.device = device,
+                            .catalog = catalog,
+                            .store = store,
+                            .tier = tier_of_store(store),
+                            .supplied = supplied};
+    slabs_serve(slabs, device);
+    uint32_t total = catalog->class_count, slots = budget_of(budget, store)->slots;
     for (uint32_t i = 0; i < catalog->class_count; i++)
-        total += (budget->slots[tier][i] - 1) / slabs_slots_in_each(tier, catalog, budget, i);
+        total += (budget->slots[store][i] - 1) / slabs_slots_in_each(store, catalog, budget, i);
     slabs->list = calloc(slots, sizeof *slabs->list); /* no slab is without a slot */
     slabs->slab_of = calloc(slots, sizeof *slabs->slab_of);
     if (!slabs->list || !slabs->slab_of) return fail_out_of_memory(error);
@@ -96,10 +101,23 @@ ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier
     return DS4P_OK;
 }
 
+void slabs_serve(struct slabs *slabs, struct device *card) {
+    for (uint32_t i = 0; i < slabs->pinner_count; i++)
+        if (slabs->pinners[i]->info.kind == card->info.kind) return;
+    slabs->pinners[slabs->pinner_count++] = card;
+}
+
+static void unpin(const struct slabs *slabs, struct slab *slab) {
+    for (uint32_t i = 0; i < slabs->pinner_count; i++)
+        if (slab->pinned >> i & 1)
+            slabs->pinners[i]->backend->unpin(slabs->pinners[i], slab->memory);
+    slab->pinned = 0;
+}
+
 void slabs_free(struct slabs *slabs) {
     for (uint32_t i = 0; i < slabs->count && !slabs->supplied; i++) {
-        const struct slab *slab = &slabs->list[i];
-        if (slab->pinned) slabs->device->backend->unpin(slabs->device, slab->memory);
+        struct slab *slab = &slabs->list[i];
+        unpin(slabs, slab);
         if (slabs->tier == DS4P_TIER_VRAM)
             slabs->device->backend->free(slabs->device, slab->memory);
         else
@@ -153,6 +171,21 @@ static void touch_slab(const struct slab *slab, uint32_t cores) {
     for (size_t i = 1; i < MAX_TOUCHERS; i++) thread_join(&helpers[i]);
 }
 
+static ds4p_status pin(struct slabs *slabs, uint32_t index, uint32_t pinner,
+                       struct fallbacks *fallbacks, ds4p_error *error) {
+    struct slab *slab = &slabs->list[index];
+    struct device *card = slabs->pinners[pinner];
+    device_fault fault = card->backend->pin(card, slab->memory, slab_bytes(slab));
+    slab->pinned |= (uint32_t)!fault << pinner;
+    if (!fault) return DS4P_OK;
+    uint64_t pinned = 0;
+    for (uint32_t i = 0; i < index; i++)
+        if (slabs->list[i].pinned >> pinner & 1) pinned += slab_bytes(&slabs->list[i]);
+    return fallback_take(fallbacks, FALLBACK_UNPINNED, error,
+                         "pinning RAM%s%s was refused after %s (%s)", pinner ? " for " : "",
+                         pinner ? card->info.id : "", size_text(pinned).text, fault);
+}
+
 ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topology *topology,
                           struct fallbacks *fallbacks, ds4p_error *error) {
     struct slab *slab = &slabs->list[index];
@@ -160,18 +193,12 @@ ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topo
         TRY(fallback_take(fallbacks, FALLBACK_ANY_NODE, error,
                           "RAM cannot be placed near the card (%s)", strerror(errno)));
     touch_slab(slab, topology_cores(topology));
-    device_fault fault = slabs->device->backend->pin(slabs->device, slab->memory, slab_bytes(slab));
-    slab->pinned = !fault;
-    if (!fault) return DS4P_OK;
-    uint64_t pinned = 0;
-    for (uint32_t i = 0; i < index; i++)
-        if (slabs->list[i].pinned) pinned += slab_bytes(&slabs->list[i]);
-    return fallback_take(fallbacks, FALLBACK_UNPINNED, error,
-                         "pinning RAM was refused after %s (%s)", size_text(pinned).text, fault);
+    for (uint32_t pinner = 0; pinner < slabs->pinner_count; pinner++)
+        TRY(pin(slabs, index, pinner, fallbacks, error));
+    return DS4P_OK;
 }
 
 void slabs_discard(const struct slabs *slabs, struct slab *slab) {
-    if (slab->pinned) slabs->device->backend->unpin(slabs->device, slab->memory);
-    slab->pinned = false;
+    unpin(slabs, slab);
     madvise(slab->memory, slab_bytes(slab), MADV_DONTNEED);
 }

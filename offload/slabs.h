@@ -1,4 +1,4 @@
-/* The memory behind one tier's slots, in a few large pieces. */
+/* The memory behind one store's slots, in a few large pieces. */
 #pragma once
 
 #include "kernels/device.h"
@@ -10,7 +10,9 @@ struct slab {
     char *memory;
     uint64_t slot_bytes;
     uint32_t pool, first_slot, slots;
-    bool pinned;     /* changes without the lock, until the slab is ready and while given back */
+    /* A bit for each of `pinners`. It changes without the lock, until the slab is ready and while
+     * it is given back. */
+    uint32_t pinned;
     bool given_back; /* see pressure.h; guarded by the mover's lock */
 };
 
@@ -20,7 +22,11 @@ static inline size_t slab_bytes(const struct slab *slab) {
 
 struct slabs {
     struct device *device;
+    /* For RAM: a card of each vendor, `device` first. A driver's pinning serves all its cards. */
+    struct device *pinners[DEVICE_CUDA + 1];
+    uint32_t pinner_count;
     const struct catalog *catalog;
+    uint32_t store;
     ds4p_tier tier;
     char *supplied;    /* what is left of the caller's own memory; NULL if the slabs are ours */
     struct slab *list; /* every class's first slab, then every class's second, and so on */
@@ -29,15 +35,18 @@ struct slabs {
 };
 
 /* How many slots a slab of this size class has at most. Only the class's last has fewer. */
-uint32_t slabs_slots_in_each(ds4p_tier tier, const struct catalog *catalog,
+uint32_t slabs_slots_in_each(uint32_t store, const struct catalog *catalog,
                              const struct budget *budget, uint32_t pool);
 
 /* RAM is only mapped: see slabs_prepare(). VRAM is cut from `supplied`, unless that is NULL. Free
  * them even if this fails. */
-ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, ds4p_tier tier,
+ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, uint32_t store,
                            const struct catalog *catalog, const struct budget *budget,
                            void *supplied, ds4p_error *error);
 void slabs_free(struct slabs *slabs);
+
+/* Has RAM pinned for this card too. Call it before any slab is prepared. */
+void slabs_serve(struct slabs *slabs, struct device *card);
 
 /* Gives a slab of RAM its pages, near the card, and pins them. Its slots must not be used before.
  */

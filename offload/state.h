@@ -1,6 +1,7 @@
 /* The parts of a pager, for the files that implement its public functions. */
 #pragma once
 
+#include "offload/dealing.h"
 #include "offload/fill.h"
 #include "offload/insight.h"
 #include "offload/live.h"
@@ -21,7 +22,7 @@ struct ds4p_pager {
     struct catalog catalog;
     struct budget budget;
     struct files files;
-    struct slabs slabs[TIERS];
+    struct slabs slabs[MAX_STORES];
 
     struct fallbacks fallbacks;
     struct fill fill;
@@ -38,14 +39,16 @@ struct ds4p_pager {
     uint32_t leases;           /* now held */
     struct tally prefill;
     struct tally *decode; /* by layer */
+    struct card_tally cards[MAX_CARDS];
     struct insight insight;
 
     /* Used only by the calling thread. */
     struct moves moves;
-    bool *named; /* by id; all false between calls */
-    struct placement *hinted;
+    bool *named;                /* by id; all false between calls */
+    struct placement *unleased; /* of a hint or a survey */
     ds4p_lease *unused_leases;
-    uint64_t awaited_upload; /* the last ticket that a caller's stream waits for, or 0 */
+    uint64_t
+        awaited_uploads[MAX_CARDS]; /* the last ticket that a caller's stream waits for, or 0 */
 };
 
 /* Allocates that last group. Close it even if this fails. */

@@ -2,35 +2,55 @@
 
 #include "offload/state.h"
 
-struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t *ids,
-                               uint32_t count, struct standing *standings) {
-    struct mover *mover = &pager->mover;
-    const struct lane *lane = &mover->uploads.lane;
-    pthread_mutex_lock(&mover->lock);
-    mover_poll(mover);
-    for (uint32_t i = 0; i < count; i++) {
-        uint32_t key = layer * pager->catalog.experts + ids[i];
-        ds4p_tier tier = residency_locate(&pager->residency, key);
-        standings[i] = (struct standing){tier, tier == DS4P_TIER_VRAM ||
-                                                   residency_admits(&pager->residency, key)};
+static struct conditions observe(struct mover *mover) {
+    struct conditions conditions = {.read_bytes_per_second =
+                                        disk_traffic(mover->disk).bytes_per_second};
+    for (uint32_t card = 0; card < mover->residency->cards; card++) {
+        const struct lane *lane = &mover->ports[card].uploads.lane;
+        double speed = lane_traffic(lane).bytes_per_second;
+        /* Until a helper's link has been timed, the main card's is the best guess. */
+        conditions.links[card] =
+            (struct link){speed > 0 ? speed : conditions.links[0].bytes_per_second,
+                          (uint32_t)(lane->issued - lane->finished)};
     }
-    struct conditions conditions = {.copy_bytes_per_second = lane_traffic(lane).bytes_per_second,
-                                    .read_bytes_per_second =
-                                        disk_traffic(mover->disk).bytes_per_second,
-                                    .queued_copies = (uint32_t)(lane->issued - lane->finished)};
-    pthread_mutex_unlock(&mover->lock);
     return conditions;
 }
 
-bool pager_await_copies(ds4p_pager *pager) {
-    uint64_t ticket = pager->awaited_upload;
+struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t *ids,
+                               uint32_t count, bool any_card, struct standing *standings) {
+    struct placement *experts = pager->unleased;
+    for (uint32_t i = 0; i < count; i++)
+        experts[i] = (struct placement){.key = layer * pager->catalog.experts + ids[i],
+                                        .any_card = any_card};
+    pthread_mutex_lock(&pager->mover.lock);
+    mover_poll(&pager->mover);
+    deal(&pager->residency, experts, count);
+    for (uint32_t i = 0; i < count; i++)
+        standings[i] = (struct standing){
+            experts[i].found, experts[i].card,
+            experts[i].found == DS4P_TIER_VRAM ||
+                residency_admits(&pager->residency, experts[i].card, experts[i].key)};
+    struct conditions conditions = observe(&pager->mover);
+    pthread_mutex_unlock(&pager->mover.lock);
+    return conditions;
+}
+
+bool pager_await_copies(ds4p_pager *pager, uint32_t card) {
+    uint64_t ticket = pager->awaited_uploads[card];
     if (!ticket) return false;
-    pager->awaited_upload = 0;
+    pager->awaited_uploads[card] = 0;
     struct mover *mover = &pager->mover;
+    const struct lane *lane = &mover->ports[card].uploads.lane;
     pthread_mutex_lock(&mover->lock);
     mover_poll(mover);
-    bool running = ticket > mover->uploads.lane.finished;
+    bool running = ticket > lane->finished;
     pthread_mutex_unlock(&mover->lock);
-    if (running) lane_await(&mover->uploads.lane, ticket);
+    device_fault fault = running ? lane_await(lane, ticket) : NULL;
+    if (fault && card) {
+        pthread_mutex_lock(&mover->lock);
+        mover_drop_card(mover, card, fault);
+        mover_advance(mover);
+        pthread_mutex_unlock(&mover->lock);
+    }
     return running;
 }

@@ -14,6 +14,7 @@ const char *const note_words[NOTE_KINDS] = {
     [NOTE_BYTES] = "bytes",
     [NOTE_VRAM_SLOTS] = "vram-slots",
     [NOTE_RAM_SLOTS] = "ram-slots",
+    [NOTE_HELPER_SLOTS] = "helper-slots",
     [NOTE_REPEATS] = "repeats",
     [NOTE_TIERS] = "tiers",
     [NOTE_VRAM] = "vram",
@@ -22,6 +23,9 @@ const char *const note_words[NOTE_KINDS] = {
     [NOTE_RAM] = "ram",
     [NOTE_RAM_PASSING] = "ram-passing",
     [NOTE_RAM_DEMOTED] = "ram-demoted",
+    [NOTE_HELPER] = "helper",
+    [NOTE_HELPER_PASSING] = "helper-passing",
+    [NOTE_SLOWNESS] = "slowness",
     [NOTE_FILL] = "fill",
     [NOTE_FILL_LEASED] = "fill-leased",
     [NOTE_FROM_RAM] = "from-ram",
@@ -29,22 +33,33 @@ const char *const note_words[NOTE_KINDS] = {
 };
 
 static const struct holding holdings[NOTE_KINDS] = {
-    [NOTE_VRAM] = {DS4P_TIER_VRAM, ROLE_RANKED},
-    [NOTE_VRAM_PASSING] = {DS4P_TIER_VRAM, ROLE_PASSING},
-    [NOTE_VRAM_DEMOTED] = {DS4P_TIER_VRAM, ROLE_DEMOTED},
-    [NOTE_RAM] = {DS4P_TIER_RAM, ROLE_RANKED},
-    [NOTE_RAM_PASSING] = {DS4P_TIER_RAM, ROLE_PASSING},
-    [NOTE_RAM_DEMOTED] = {DS4P_TIER_RAM, ROLE_DEMOTED},
+    [NOTE_VRAM] = {STORE_MAIN, ROLE_RANKED},
+    [NOTE_VRAM_PASSING] = {STORE_MAIN, ROLE_PASSING},
+    [NOTE_VRAM_DEMOTED] = {STORE_MAIN, ROLE_DEMOTED},
+    [NOTE_RAM] = {STORE_RAM, ROLE_RANKED},
+    [NOTE_RAM_PASSING] = {STORE_RAM, ROLE_PASSING},
+    [NOTE_RAM_DEMOTED] = {STORE_RAM, ROLE_DEMOTED},
 };
 
 enum note_kind note_of_holding(struct holding holding) {
+    if (card_of_store(holding.store))
+        return holding.role == ROLE_RANKED ? NOTE_HELPER : NOTE_HELPER_PASSING;
     for (enum note_kind kind = 0; kind < NOTE_KINDS; kind++)
-        if (holdings[kind].tier == holding.tier && holdings[kind].role == holding.role) return kind;
+        if (holdings[kind].store == holding.store && holdings[kind].role == holding.role)
+            return kind;
     return NOTE_RAM; /* redundant, which follows from what VRAM holds */
 }
 
-bool holding_of_note(enum note_kind kind, struct holding *holding) {
-    *holding = holdings[kind];
+static bool lists_helper(const struct note *note) {
+    return note->kind == NOTE_HELPER || note->kind == NOTE_HELPER_PASSING;
+}
+
+bool holding_of_note(const struct note *note, struct holding *holding, size_t *first_key) {
+    *holding = holdings[note->kind];
+    *first_key = lists_helper(note);
+    if (lists_helper(note))
+        *holding = (struct holding){store_of_card(note->numbers[0]),
+                                    note->kind == NOTE_HELPER ? ROLE_RANKED : ROLE_PASSING};
     return holding->role != ROLE_ABSENT;
 }
 
@@ -124,7 +139,8 @@ static bool is_sound(const ds4p_trace_info *info, const struct note *note) {
         if (note->count != info->layers) return false;
         least = 1;
         most = MAX_PART_BYTES;
-    } else if (note->kind == NOTE_VRAM_SLOTS || note->kind == NOTE_RAM_SLOTS) {
+    } else if (note->kind == NOTE_VRAM_SLOTS || note->kind == NOTE_RAM_SLOTS ||
+               note->kind == NOTE_HELPER_SLOTS) {
         if (!note->count || note->count > info->layers) return false;
         least = info->top_k;
         most = keys;
@@ -132,8 +148,13 @@ static bool is_sound(const ds4p_trace_info *info, const struct note *note) {
         if (note->count != 2 || note->numbers[0] >= info->layers) return false;
     } else if (note->kind == NOTE_FROM_RAM || note->kind == NOTE_FROM_DISK) {
         if (note->count != 1) return false;
+    } else if (lists_helper(note)) {
+        if (!note->count || !note->numbers[0] || note->numbers[0] >= MAX_CARDS) return false;
+    } else if (note->kind == NOTE_SLOWNESS) {
+        if (!note->count || !note->numbers[0]) return false;
+        most = MAX_SLOWNESS;
     }
-    for (size_t i = 0; i < note->count; i++)
+    for (size_t i = lists_helper(note); i < note->count; i++)
         if (note->numbers[i] < least || note->numbers[i] > most) return false;
     return true;
 }
@@ -171,6 +192,15 @@ static ds4p_status read_comment(struct reading *reading, ds4p_error *error) {
 const struct note *trace_find_note(const ds4p_trace *trace, enum note_kind kind) {
     for (size_t i = 0; i < trace->note_count; i++)
         if (trace->notes[i].kind == kind) return &trace->notes[i];
+    return NULL;
+}
+
+const struct note *trace_find_slots(const ds4p_trace *trace, uint32_t store) {
+    if (!card_of_store(store)) return trace_find_note(trace, note_of_slots(store));
+    uint32_t card = 0;
+    for (size_t i = 0; i < trace->note_count && trace->notes[i].token == 0; i++)
+        if (trace->notes[i].kind == NOTE_HELPER_SLOTS && ++card == card_of_store(store))
+            return &trace->notes[i];
     return NULL;
 }
 

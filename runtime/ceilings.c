@@ -85,14 +85,13 @@ static ds4p_status measure_cpu(const struct probe *probe, const ds4p_model *mode
                                ds4p_error *error) {
     struct network *network;
     TRY(network_open(model->gguf, &network, error));
-    struct device *helper = NULL;
+    struct device *host = NULL;
     ds4p_status status = ds4p_device_describe(probe->device)->is_gpu
-                             ? device_open_helper(probe->device, &helper, error)
+                             ? device_open_host(probe->device, &host, error)
                              : DS4P_OK;
     if (status == DS4P_OK)
-        status =
-            time_experts(probe, network, helper ? helper : device_of(probe->device), rate, error);
-    if (helper) helper->backend->close(helper);
+        status = time_experts(probe, network, host ? host : device_of(probe->device), rate, error);
+    if (host) host->backend->close(host);
     network_close(network);
     return status;
 }

@@ -3,6 +3,7 @@
 
 #include "offload/clock.h"
 #include "offload/devices.h"
+#include "offload/helpers.h"
 #include "offload/recorder.h"
 #include "offload/report.h"
 #include "runtime/kernel_check.h"
@@ -52,10 +53,10 @@ static ds4p_status set_cpu_path(ds4p_engine *engine, ds4p_switch mode, ds4p_erro
     const struct network *network = engine->network;
     bool can_miss = engine->plan.vram_slots < network->layers * network->experts;
     bool wanted = mode == DS4P_SWITCH_ON || (mode == DS4P_SWITCH_AUTO && can_miss);
-    if (wanted && engine->device_info->is_gpu && !engine->helper)
-        TRY(device_open_helper(engine->handle, &engine->helper, error));
+    if (wanted && engine->device_info->is_gpu && !engine->host)
+        TRY(device_open_host(engine->handle, &engine->host, error));
     host->steering.mode = mode;
-    host->device = !wanted ? NULL : engine->helper ? engine->helper : engine->device;
+    host->cpu = !wanted ? NULL : engine->host ? engine->host : engine->device;
     return DS4P_OK;
 }
 
@@ -81,6 +82,39 @@ ds4p_status ds4p_engine_tune(ds4p_engine *engine, const ds4p_tuning *tuning, ds4
     return DS4P_OK;
 }
 
+static ds4p_status open_helpers(ds4p_engine *engine, ds4p_error *error) {
+    for (uint32_t i = 0; i < engine->plan.helper_count; i++) {
+        ds4p_device *card = ds4p_device_helper(engine->handle, i);
+        TRY(kernels_vouch_for(card, engine->model->gguf, error));
+        TRY(helper_card_open(&engine->helpers[i], device_of(card), engine->network, error));
+    }
+    engine->buffers.moe.host.helpers = engine->helpers;
+    engine->buffers.moe.host.helper_count = engine->plan.helper_count;
+    return DS4P_OK;
+}
+
+static ds4p_status load_helpers(ds4p_engine *engine, ds4p_error *error) {
+    for (uint32_t i = 0; i < engine->plan.helper_count; i++) {
+        engine->helpers[i].stream = pager_helper_stream(engine->pager, i + 1);
+        TRY(helper_card_load(&engine->helpers[i], engine->network, error));
+    }
+    return DS4P_OK;
+}
+
+static ds4p_status open_pager(ds4p_engine *engine, ds4p_device *device, ds4p_error *error) {
+    ds4p_engine_options *options = &engine->options;
+    ds4p_pager_options paging = plan_pager_options(&engine->plan, options);
+    struct helper_budget helpers[DS4P_MAX_HELPERS];
+    plan_helper_budgets(&engine->plan, options, helpers);
+    paging.popularity = options->popularity;
+    options->popularity = NULL;
+    options->policy = NULL;
+    options->helper_vram_bytes = NULL;
+    options->helper_vram_slots = NULL;
+    return pager_open_with_helpers(device, &engine->model->layout, &paging, helpers, &engine->pager,
+                                   error);
+}
+
 static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_engine_options *given,
                         ds4p_error *error) {
     const ds4p_model *model = engine->model;
@@ -90,16 +124,12 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     TRY(lookahead_init(&engine->buffers.moe.lookahead, options->prefetch, error));
     engine->progress = (struct progress){options->on_progress, options->user};
     TRY(network_open(model->gguf, &engine->network, error));
-    TRY(plan_make(model, engine->network, engine->device_info, ds4p_available_ram(), options,
-                  &engine->plan, error));
+    struct hardware hardware = hardware_of(device);
+    TRY(plan_make(model, engine->network, &hardware, options, &engine->plan, error));
     TRY(kernels_vouch_for(device, model->gguf, error));
     TRY(allocate_buffers(engine, error));
-
-    ds4p_pager_options paging = plan_pager_options(&engine->plan, options);
-    paging.popularity = options->popularity;
-    options->popularity = NULL;
-    options->policy = NULL;
-    TRY(ds4p_pager_open(device, &model->layout, &paging, &engine->pager, error));
+    TRY(open_helpers(engine, error));
+    TRY(open_pager(engine, device, error));
     TRY(gguf_check_paths(model->gguf, error));
     engine->buffers.moe.pager = engine->pager;
     TRY(set_cpu_path(engine, options->cpu_experts, error));
@@ -108,6 +138,7 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     /* No token can come before these weights, so they have the disk to themselves. */
     TRY(weights_load(engine->network, model->gguf, engine->device, engine->weight_memory,
                      &engine->progress, error));
+    TRY(load_helpers(engine, error));
     ds4p_pager_start_fill(engine->pager);
     pthread_mutex_lock(&engine->counters_lock);
     engine->counters.load_seconds = clock_seconds() - engine->opened_at;
@@ -170,7 +201,8 @@ void ds4p_engine_close(ds4p_engine *engine) {
     if (engine->state_memory) backend->free(device, engine->state_memory);
     if (engine->scratch_memory) backend->free(device, engine->scratch_memory);
     if (engine->shared_memory) backend->free_shared(device, engine->shared_memory);
-    if (engine->helper) engine->helper->backend->close(engine->helper);
+    if (engine->host) engine->host->backend->close(engine->host);
+    for (int i = 0; i < DS4P_MAX_HELPERS; i++) helper_card_close(&engine->helpers[i]);
     sequence_free(&engine->sequence);
     free(engine->buffers.workspace.state.regions);
     network_close(engine->network);

@@ -31,14 +31,15 @@ struct ds4p_engine {
     const ds4p_device *handle;
     const ds4p_device_info *device_info;
     struct device *device;
-    ds4p_engine_options options; /* without its strings */
+    ds4p_engine_options options; /* without its strings and arrays */
     struct progress progress;
     ds4p_engine_plan plan;
 
     struct network *network;
     ds4p_pager *pager;
     struct stream *stream;
-    struct device *helper; /* the CPU beside a card, or NULL */
+    struct device *host; /* the CPU beside a card, or NULL */
+    struct helper_card helpers[DS4P_MAX_HELPERS];
     void *weight_memory, *state_memory, *scratch_memory, *shared_memory;
     struct buffers buffers;
 

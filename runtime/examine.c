@@ -4,6 +4,7 @@
 #include "offload/advice.h"
 #include "offload/devices.h"
 #include "offload/error.h"
+#include "offload/helpers.h"
 #include "offload/report.h"
 #include "offload/state.h"
 #include "runtime/kernel_check.h"
@@ -81,10 +82,10 @@ static ds4p_status examine_kernels(ds4p_device *handle, json_t *runs, json_t *ad
     if (!ds4p_device_describe(handle)->is_gpu)
         return examine_cpu(device_of(handle), runs, advice, error);
     TRY(examine_gpu(device_of(handle), runs, advice, error));
-    struct device *helper;
-    TRY(device_open_helper(handle, &helper, error));
-    ds4p_status status = examine_cpu(helper, runs, advice, error);
-    helper->backend->close(helper);
+    struct device *host;
+    TRY(device_open_host(handle, &host, error));
+    ds4p_status status = examine_cpu(host, runs, advice, error);
+    host->backend->close(host);
     return status;
 }
 
@@ -136,7 +137,7 @@ static ds4p_status try_paging(ds4p_device *device, const char *path, json_t *mod
     ds4p_pager_options options = {
         .size = sizeof options, .vram_slots = 1, .ram_bytes = TRIAL_RAM_BYTES};
     ds4p_pager *pager;
-    TRY(ds4p_pager_open(device, &layout, &options, &pager, error));
+    TRY(pager_open_with_helpers(device, &layout, &options, NULL, &pager, error));
     ds4p_status fetched = fetch_one(pager, error);
     if (fetched == DS4P_OK) note_modes(pager, path, modes, advice);
     ds4p_pager_close(pager);

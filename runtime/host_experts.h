@@ -1,36 +1,55 @@
-/* The CPU as a second path: it computes misses where they lie in RAM, while the bus carries the
- * rest. Decode arithmetic gives the same bits there, so the choice affects only the time. */
+/* Experts that are computed where they lie, away from the main card: by the CPU in RAM, and by
+ * helper cards in their own VRAM. Their input and their output rows pass through the host. Decode
+ * arithmetic gives the same bits everywhere, so the place affects only the time. */
 #pragma once
 
+#include "runtime/helper_card.h"
 #include "runtime/steering.h"
 #include "runtime/step.h"
 
 struct host_experts {
-    struct device *device; /* a CPU backend, or NULL if the path is off */
+    struct device *cpu; /* a CPU backend, or NULL if that path is off */
     struct steering steering;
+    struct helper_card *helpers;
+    uint32_t helper_count;
     /* Shared memory. */
     float *x, *rows;
     void *scratch;
 
-    struct op pending; /* the jobs that have been handed out and not yet computed */
+    /* By place: the jobs that have been handed out and not yet started. */
+    struct op pending[MAX_CARDS];
+    uint32_t layer;
     double expert_bytes;
-    uint64_t uses;     /* of this layer, as in combine_op */
-    uint64_t computed; /* experts, ever */
+    uint64_t uses;     /* of this layer whose rows are in `rows`, as in combine_op */
+    uint64_t computed; /* experts, by the CPU */
 };
+
+/* The other places are the helpers, by their numbers as cards. */
+enum { PLACE_CPU = 0 };
 
 void host_experts_lay_out(struct host_experts *host, const struct network *network,
                           struct arena *shared);
 
-/* Whether the step's misses may go to the CPU at all. */
+/* Whether the step's experts may be computed away from the main card at all. */
 bool host_experts_apply(const struct host_experts *host, const struct step *step, uint32_t top_k);
 
-/* Fills `on_host` for a layer's experts. `work` is the layer's operation for the main device, and
- * `uses` the host's copy of its list of uses. */
-void host_experts_assign(struct host_experts *host, const struct op *work, const uint32_t *uses,
-                         const struct moe_layer *layer, const struct standing *standings,
-                         uint32_t count, struct conditions conditions, double now, bool *on_host);
+/* Before a layer's experts are handed out. `work` is its operation for the main card, and `uses`
+ * the host's copy of its list of uses. */
+void host_experts_begin(struct host_experts *host, const struct network *network, uint32_t layer,
+                        const struct op *work, const uint32_t *uses);
 
-void host_experts_add(struct host_experts *host, struct expert_job job);
+/* Fills `on_host` for the layer's experts. */
+void host_experts_assign(struct host_experts *host, const struct standing *standings,
+                         uint32_t count, const struct conditions *conditions, double now,
+                         bool *on_host);
 
-/* Computes the jobs added so far, on this thread and the workers. */
-void host_experts_run(struct host_experts *host, struct step *step);
+void host_experts_add(struct host_experts *host, uint32_t place, struct expert_job job);
+
+/* Starts the jobs added to a place so far, once `x` has arrived. The CPU's are done on this thread
+ * and the workers, before it returns. */
+void host_experts_start(struct host_experts *host, struct step *step, uint32_t place);
+
+/* Waits for the helpers, however the step has fared. False if one has failed, and the lease will
+ * hand its experts out again. */
+bool host_experts_collect(struct host_experts *host, struct step *step, ds4p_pager *pager,
+                          ds4p_lease *lease);

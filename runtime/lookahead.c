@@ -1,6 +1,7 @@
 #include "runtime/lookahead.h"
 
 #include "offload/error.h"
+#include "offload/helpers.h"
 #include "runtime/moe.h"
 
 #include <math.h>
@@ -33,10 +34,14 @@ void lookahead_lay_out(struct lookahead *lookahead, const struct network *networ
     lookahead->predicted = arena_take(shared, network->top_k * sizeof *lookahead->predicted);
 }
 
+static bool any_card(const struct step *step) {
+    return host_experts_apply(&step->moe->host, step, step->moe->network->top_k);
+}
+
 static void hint(struct step *step, ds4p_request request) {
     request.size = sizeof request;
     if (request.count > 0 && step_ok(step))
-        ds4p_pager_hint(step->moe->pager, &request, &step->error);
+        pager_hint(step->moe->pager, &request, any_card(step), &step->error);
 }
 
 /* ---- Experts that the token fixes ---- */
@@ -45,35 +50,37 @@ static struct conditions survey_fixed(struct step *step, uint32_t layer) {
     struct moe *moe = step->moe;
     expert_groups_make(&moe->groups, moe_forced_choice(moe, layer),
                        step->tokens * moe->network->top_k, moe->network->experts);
-    return pager_survey(moe->pager, layer, moe->groups.ids, moe->groups.count, moe->standings);
+    return pager_survey(moe->pager, layer, moe->groups.ids, moe->groups.count, any_card(step),
+                        moe->standings);
 }
 
 /* The bus cannot deliver all of these in time, so the CPU's share, the earliest, stays in RAM. */
-static uint32_t cpu_share_of_fixed(struct step *step) {
+static struct by_link cpu_share_of_fixed(struct step *step) {
     struct moe *moe = step->moe;
     const struct network *network = moe->network;
-    if (!host_experts_apply(&moe->host, step, network->top_k)) return 0;
+    struct by_link misses = {0};
+    if (!moe->host.cpu || !any_card(step)) return misses;
     struct conditions conditions = {0};
-    uint32_t misses = 0;
     for (uint32_t layer = 0; layer < network->layers; layer++) {
         if (!network->moe[layer].token_experts) continue;
         conditions = survey_fixed(step, layer);
         for (uint32_t i = 0; i < moe->groups.count; i++)
-            misses += moe->standings[i].tier != DS4P_TIER_VRAM;
+            misses.misses[moe->standings[i].card] += moe->standings[i].tier != DS4P_TIER_VRAM;
     }
     return steering_cpu_share(&moe->host.steering, misses, expert_bytes(&network->moe[0]),
-                              conditions);
+                              &conditions);
 }
 
 static void hint_fixed(struct step *step) {
     struct moe *moe = step->moe;
-    uint32_t for_cpu = cpu_share_of_fixed(step);
+    struct by_link for_cpu = cpu_share_of_fixed(step);
     for (uint32_t layer = 0; layer < moe->network->layers; layer++) {
         if (!moe->network->moe[layer].token_experts) continue;
         survey_fixed(step, layer);
         for (uint32_t i = 0; i < moe->groups.count; i++) {
-            moe->on_host[i] = moe->standings[i].tier != DS4P_TIER_VRAM && for_cpu > 0;
-            for_cpu -= moe->on_host[i];
+            uint32_t *left = &for_cpu.misses[moe->standings[i].card];
+            moe->on_host[i] = moe->standings[i].tier != DS4P_TIER_VRAM && *left > 0;
+            *left -= moe->on_host[i];
         }
         hint(step, (ds4p_request){.layer = layer,
                                   .ids = moe->groups.ids,
@@ -93,10 +100,11 @@ static double per_layer(const struct step *step, enum time_cause cause) {
 static void review(struct step *step) {
     struct moe *moe = step->moe;
     struct lookahead *lookahead = &moe->lookahead;
-    struct conditions link = lookahead->conditions;
+    double copy_speed = lookahead->conditions.links[0].bytes_per_second;
+    double read_speed = lookahead->conditions.read_bytes_per_second;
     double bytes = expert_bytes(&moe->network->moe[0]);
-    double copy = link.copy_bytes_per_second > 0 ? bytes / link.copy_bytes_per_second : 0;
-    double read = link.read_bytes_per_second > 0 ? bytes / link.read_bytes_per_second : 0;
+    double copy = copy_speed > 0 ? bytes / copy_speed : 0;
+    double read = read_speed > 0 ? bytes / read_speed : 0;
     double cpu = steering_cpu_seconds(&moe->host.steering, bytes);
     bool cpu_is_quicker = cpu > 0 && (cpu < copy || moe->host.steering.mode == DS4P_SWITCH_ON);
     double lead = per_layer(step, TIME_DEVICE) + per_layer(step, TIME_CPU_EXPERTS);
@@ -160,11 +168,13 @@ static void add_guess(struct guesses *guesses, uint32_t id, ds4p_tier tier) {
     guesses->tiers[guesses->count++] = tier;
 }
 
-static void collect_guesses(struct moe *moe, uint32_t layer) {
+static void collect_guesses(struct step *step, uint32_t layer) {
+    struct moe *moe = step->moe;
     struct lookahead *lookahead = &moe->lookahead;
     struct degradation *degradation = &lookahead->degradation;
     struct standing standings[ROUTE_MAX_TOP_K];
-    pager_survey(moe->pager, layer, lookahead->predicted, moe->network->top_k, standings);
+    pager_survey(moe->pager, layer, lookahead->predicted, moe->network->top_k, any_card(step),
+                 standings);
     lookahead->guesses.count = 0;
     for (uint32_t i = 0; i < moe->network->top_k; i++) {
         uint32_t id = lookahead->predicted[i];
@@ -196,13 +206,13 @@ static void hint_guesses(struct step *step, uint32_t layer) {
 }
 
 void lookahead_advance(struct step *step, uint32_t layer, const struct standing *standings,
-                       struct conditions conditions) {
+                       const struct conditions *conditions) {
     struct moe *moe = step->moe;
     struct lookahead *lookahead = &moe->lookahead;
-    lookahead->conditions = conditions;
+    lookahead->conditions = *conditions;
     if (layer > 0 && lookahead->guessed_layer == layer)
         guesses_score(&lookahead->guesses, moe->groups.ids, standings, moe->groups.count);
     if (!lookahead_wants_guess(step, layer)) return;
-    collect_guesses(moe, layer + 1);
+    collect_guesses(step, layer + 1);
     hint_guesses(step, layer + 1);
 }

@@ -39,4 +39,4 @@ bool lookahead_wants_guess(const struct step *step, uint32_t layer);
 
 /* Once a layer has asked for its own experts, which `standings` describe as they were before. */
 void lookahead_advance(struct step *step, uint32_t layer, const struct standing *standings,
-                       struct conditions conditions);
+                       const struct conditions *conditions);

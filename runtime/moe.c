@@ -1,8 +1,8 @@
 /* One layer's mixture of experts:
  *
  *  1. The router's choice reaches the host while the device runs the shared expert.
- *  2. The pager lends the experts. Those in VRAM start at once. The CPU computes some misses where
- *     they lie, and the device the others as they arrive.
+ *  2. The pager lends the experts. Those on a card start at once. The CPU computes some misses
+ * where they lie, and the cards the others as they arrive.
  *  3. Each use of an expert has its own output row, and the rows are summed in the router's order.
  *     So the order of arrival cannot change the answer. */
 #include "runtime/moe.h"
@@ -10,6 +10,7 @@
 #include "runtime/choice.h"
 #include "runtime/expert_parts.h"
 
+#include "offload/helpers.h"
 #include "offload/recorder.h"
 
 #include <string.h>
@@ -121,7 +122,7 @@ static void route(struct step *step, uint32_t index, const float *x) {
 }
 
 void moe_await_copies(struct step *step) {
-    if (step_ok(step) && pager_await_copies(step->moe->pager))
+    if (step_ok(step) && pager_await_copies(step->moe->pager, 0))
         timeline_charge(step->timeline, TIME_COPIES);
 }
 
@@ -184,9 +185,10 @@ struct expert_job moe_job(const struct moe *moe, const ds4p_expert *expert) {
     return job;
 }
 
-static void run_on_host(struct step *step) {
-    if (step->moe->host.pending.experts.job_count > 0) await_routed(step);
-    host_experts_run(&step->moe->host, step);
+static void start_at(struct step *step, uint32_t place) {
+    if (step->moe->host.pending[place].experts.job_count == 0) return;
+    await_routed(step);
+    host_experts_start(&step->moe->host, step, place);
 }
 
 /* The lease's next experts. Rather than wait for the disk, the CPU first does what it has. */
@@ -194,7 +196,7 @@ static uint32_t next_experts(struct step *step, ds4p_lease *lease,
                              const ds4p_expert *const **ready) {
     bool blocks = ds4p_lease_would_block(lease);
     if (blocks) {
-        run_on_host(step);
+        start_at(step, PLACE_CPU);
         timeline_charge(step->timeline, TIME_DEVICE);
     }
     uint32_t count = 0;
@@ -203,33 +205,45 @@ static uint32_t next_experts(struct step *step, ds4p_lease *lease,
     return step_ok(step) ? count : 0;
 }
 
-/* Computes the lease's experts as they become ready, and releases it whatever happens. */
-static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
+/* Has each of the lease's experts computed where it is lent, as it becomes ready. */
+static void start_experts(struct step *step, ds4p_lease *lease, struct op *op) {
     struct moe *moe = step->moe;
     const ds4p_expert *const *ready;
     for (uint32_t count; (count = next_experts(step, lease, &ready)) > 0;) {
         op->experts.job_count = 0;
         for (uint32_t i = 0; i < count; i++) {
             struct expert_job job = moe_job(moe, ready[i]);
+            uint32_t card = lease_card_of(lease, ready[i]);
             if (ready[i]->tier == DS4P_TIER_RAM)
-                host_experts_add(&moe->host, job);
+                host_experts_add(&moe->host, PLACE_CPU, job);
+            else if (card)
+                host_experts_add(&moe->host, card, job);
             else
                 op->experts.jobs[op->experts.job_count++] = job;
         }
         if (op->experts.job_count > 0) step_launch(step, op);
+        for (uint32_t card = 1; card <= moe->host.helper_count; card++) start_at(step, card);
     }
-    run_on_host(step);
+    start_at(step, PLACE_CPU);
+}
+
+/* Releases the lease whatever happens. */
+static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
+    do start_experts(step, lease, op);
+    while (!host_experts_collect(&step->moe->host, step, step->moe->pager, lease));
     ds4p_lease_release(lease, step->stream, step_ok(step) ? &step->error : NULL);
 }
 
-static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op,
-                             struct conditions conditions) {
+static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op) {
     struct moe *moe = step->moe;
-    bool on_host = host_experts_apply(&moe->host, step, moe->network->top_k);
+    bool anywhere = host_experts_apply(&moe->host, step, moe->network->top_k);
+    bool on_host = anywhere && moe->host.cpu;
+    struct conditions conditions = pager_survey(moe->pager, layer, moe->groups.ids,
+                                                moe->groups.count, anywhere, moe->standings);
+    if (anywhere) host_experts_begin(&moe->host, moe->network, layer, op, moe->groups.uses);
     if (on_host)
-        host_experts_assign(&moe->host, op, moe->groups.uses, &moe->network->moe[layer],
-                            moe->standings, moe->groups.count, conditions, step->timeline->mark,
-                            moe->on_host);
+        host_experts_assign(&moe->host, moe->standings, moe->groups.count, &conditions,
+                            step->timeline->mark, moe->on_host);
     ds4p_request request = {.size = sizeof request,
                             .layer = layer,
                             .ids = moe->groups.ids,
@@ -237,9 +251,9 @@ static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op,
                             .phase = step->phase,
                             .on_host = on_host ? moe->on_host : NULL};
     ds4p_lease *lease;
-    if (ds4p_pager_acquire(moe->pager, &request, &lease, &step->error) != DS4P_OK) return;
+    if (pager_acquire(moe->pager, &request, anywhere, &lease, &step->error) != DS4P_OK) return;
     if (lookahead_wants_guess(step, layer)) await_routed(step);
-    lookahead_advance(step, layer, moe->standings, conditions);
+    lookahead_advance(step, layer, moe->standings, &conditions);
     timeline_charge(step->timeline, TIME_OTHER);
     run_lease(step, lease, op);
 }
@@ -272,8 +286,7 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
     if (moe->sweep.active || count > room || count > EXPERTS_MAX_JOBS)
         sweep_run_layer(step, index, &op);
     else
-        run_in_one_lease(step, index, &op,
-                         pager_survey(moe->pager, index, moe->groups.ids, count, moe->standings));
+        run_in_one_lease(step, index, &op);
 }
 
 struct combine_op step_experts(struct step *step, uint32_t layer, const float *x, float *out) {

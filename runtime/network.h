@@ -89,6 +89,9 @@ struct architecture {
 ds4p_status network_open(const struct gguf *gguf, struct network **network, ds4p_error *error);
 void network_close(struct network *network);
 
+/* The most scratch that a layer's routed experts take in decode arithmetic. */
+size_t network_expert_scratch_bytes(const struct network *network);
+
 /* The size of one expert's part. */
 static inline uint64_t expert_part_bytes(const struct gguf_tensor *tensor) {
     return tensor->bytes / tensor->shape[2];

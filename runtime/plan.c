@@ -7,6 +7,7 @@
 #include "runtime/weights.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define MIB (UINT64_C(1) << 20)
 #define GIB (UINT64_C(1) << 30)
@@ -27,25 +28,18 @@ enum {
 
 /* What a GPU driver adds to our allocations: kernel code, streams, and rounding up to pages. */
 #define DRIVER_BYTES (64 * MIB)
-/* The driver's context, made when the card is opened. */
-#define USUAL_CONTEXT_BYTES (512 * MIB)
-#define MOST_CONTEXT_BYTES (768 * MIB)
 /* A card keeps page tables for the RAM that is pinned: 8 bytes for each 4 KiB. */
 enum { PINNED_PER_TABLE_BYTE = 512 };
 
 struct planner {
     const ds4p_model *model;
     struct network *network;
-    const ds4p_device_info *device;
+    const ds4p_device_info *device; /* the main card, which its helpers follow */
     const ds4p_engine_options *options;
     uint64_t available_ram;
     ds4p_pager_plan limits; /* of which the least and full figures count */
     ds4p_engine_plan plan;
 };
-
-static uint64_t less(uint64_t amount, uint64_t taken) {
-    return amount > taken ? amount - taken : 0;
-}
 
 /* Rounded up, so that a budget of the size shown is enough. */
 static struct size_text enough(uint64_t bytes) {
@@ -64,38 +58,46 @@ static uint64_t staging_bytes(const struct planner *planner) {
     return smaller(planner->limits.ram.least_bytes * STAGING_DEPTH, planner->limits.ram.full_bytes);
 }
 
-uint64_t plan_context_bytes(const ds4p_device_info *device) {
-    if (device->shares_host_memory) return 0;
-    return smaller(less(device->total_bytes, device->free_bytes), MOST_CONTEXT_BYTES);
-}
-
-/* What was free before we opened the device. */
-static uint64_t usable_bytes(const ds4p_device_info *device) {
-    return device->free_bytes + plan_context_bytes(device);
-}
-
-static uint64_t driver_bytes(const struct planner *planner) {
-    const ds4p_device_info *device = planner->device;
+static uint64_t driver_bytes(const struct planner *planner, const ds4p_device_info *device) {
     if (device->shares_host_memory) return device->is_gpu ? DRIVER_BYTES : 0;
     uint64_t ram = planner->options->ram_bytes ? planner->options->ram_bytes : spare_ram(planner);
-    return DRIVER_BYTES + plan_context_bytes(device) +
+    return DRIVER_BYTES + card_context_bytes(device) +
            smaller(ram, planner->limits.ram.bytes) / PINNED_PER_TABLE_BYTE;
 }
 
-static uint64_t default_vram(const struct planner *planner) {
-    const ds4p_device_info *device = planner->device;
+/* What the cards planned so far take: of host memory, or of a device that is named again. */
+static uint64_t planned_bytes(const struct planner *planner, const ds4p_device_info *same) {
+    const ds4p_engine_plan *plan = &planner->plan;
+    uint64_t bytes = 0;
+    for (uint32_t card = 0; card <= plan->helper_count; card++) {
+        const ds4p_device_info *other = &planner->device[card];
+        if (same ? strcmp(other->id, same->id) == 0 : other->shares_host_memory)
+            bytes += card ? plan->helpers[card - 1].vram_bytes : plan->vram_bytes;
+    }
+    return bytes;
+}
+
+static uint64_t planned_host_bytes(const struct planner *planner) {
+    return planned_bytes(planner, NULL);
+}
+
+static uint64_t room_on(const struct planner *planner, const ds4p_device_info *device) {
+    return less(card_usable_bytes(device), planned_bytes(planner, device));
+}
+
+static uint64_t default_vram(const struct planner *planner, const ds4p_device_info *device) {
     /* A desktop's share of the card grows as windows open. */
-    uint64_t free = less(usable_bytes(device), smaller(device->total_bytes / 24, GIB));
+    uint64_t free = less(room_on(planner, device), smaller(device->total_bytes / 24, GIB));
     if (!device->shares_host_memory) return free;
     uint64_t ram = planner->options->ram_bytes;
-    uint64_t shared = less(spare_ram(planner), ram ? ram : staging_bytes(planner));
+    uint64_t shared = less(spare_ram(planner),
+                           planned_host_bytes(planner) + (ram ? ram : staging_bytes(planner)));
     return device->is_gpu ? smaller(free, shared) : shared;
 }
 
 static uint64_t default_ram(const struct planner *planner) {
     const ds4p_engine_plan *plan = &planner->plan;
-    uint64_t spare = spare_ram(planner);
-    if (planner->device->shares_host_memory) spare = less(spare, plan->vram_bytes);
+    uint64_t spare = less(spare_ram(planner), planned_host_bytes(planner));
     bool all_in_vram =
         plan->vram_slot_bytes >= planner->limits.vram.full_bytes && !plan->borrowed_bytes;
     return all_in_vram && !planner->options->ram_slots ? smaller(spare, staging_bytes(planner))
@@ -186,12 +188,29 @@ static ds4p_status plan_tiers(const struct planner *planner, uint64_t vram, uint
     return ds4p_pager_make_plan(&planner->model->layout, &options, tiers, error);
 }
 
+static ds4p_status refuse_slots(uint32_t slots, uint64_t bytes, const ds4p_device_info *device,
+                                uint32_t room, ds4p_error *error) {
+    return fail(error, DS4P_NO_MEMORY,
+                "--vram-slots %u takes %s, but %s has room for %u slots. Ask for fewer.", slots,
+                size_text(bytes).text, device->id, room);
+}
+
+static ds4p_status check_room(uint64_t bytes, const ds4p_device_info *device, uint64_t room,
+                              ds4p_error *error) {
+    if (bytes <= room) return DS4P_OK;
+    return fail(error, DS4P_NO_MEMORY,
+                "the plan takes %s on %s, which has %s free. Lower --vram, or leave it out to use "
+                "what is free.",
+                size_text(bytes).text, device->id, size_text(room).text);
+}
+
 static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
     ds4p_engine_plan *plan = &planner->plan;
     const ds4p_engine_options *options = planner->options;
-    plan->vram_budget = options->vram_bytes ? options->vram_bytes : default_vram(planner);
+    plan->vram_budget =
+        options->vram_bytes ? options->vram_bytes : default_vram(planner, planner->device);
     plan->weight_bytes = weights_bytes(planner->network);
-    plan->driver_bytes = driver_bytes(planner);
+    plan->driver_bytes = driver_bytes(planner, planner->device);
     TRY(choose_batch(planner, error));
     if (!fits(planner)) return refuse_vram(planner, error);
 
@@ -202,17 +221,52 @@ static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
     plan->vram_bytes = fixed_bytes(plan) + tiers.vram.bytes;
     if (options->vram_slots && !options->vram_bytes &&
         tiers.vram.slots < planner->limits.vram.slots)
+        return refuse_slots(options->vram_slots, planner->limits.vram.bytes, planner->device,
+                            tiers.vram.slots, error);
+    return check_room(plan->vram_bytes, planner->device, card_usable_bytes(planner->device), error);
+}
+
+static uint64_t helper_fixed_bytes(const ds4p_helper_plan *helper) {
+    return helper->weight_bytes + helper->scratch_bytes + helper->driver_bytes;
+}
+
+/* Plans the next one. */
+static ds4p_status plan_helper(struct planner *planner, ds4p_error *error) {
+    ds4p_engine_plan *plan = &planner->plan;
+    const ds4p_engine_options *options = planner->options;
+    uint32_t index = plan->helper_count;
+    const ds4p_device_info *device = &planner->device[index + 1];
+    uint64_t given = options->helper_vram_bytes ? options->helper_vram_bytes[index] : 0;
+    uint64_t room = room_on(planner, device);
+    ds4p_helper_plan *helper = &plan->helpers[index];
+    helper->vram_budget = given ? given : default_vram(planner, device);
+    helper->driver_bytes = driver_bytes(planner, device);
+    helper_card_measure(planner->network, helper);
+    plan->helper_count++;
+    uint64_t needed = helper_fixed_bytes(helper) + planner->limits.vram.least_bytes;
+    if (helper->vram_budget < needed)
         return fail(error, DS4P_NO_MEMORY,
-                    "--vram-slots %u takes %s, but %s has room for %u slots. Ask for fewer.",
-                    options->vram_slots, size_text(planner->limits.vram.bytes).text,
-                    planner->device->id, tiers.vram.slots);
-    if (plan->vram_bytes > usable_bytes(planner->device))
-        return fail(error, DS4P_NO_MEMORY,
-                    "the plan takes %s on %s, which has %s free. Lower --vram, or leave it out to "
-                    "use what is free.",
-                    size_text(plan->vram_bytes).text, planner->device->id,
-                    size_text(usable_bytes(planner->device)).text);
-    return DS4P_OK;
+                    "%s, a helper, has %s %s, but needs at least %s, for %u experts. Give "
+                    "--vram a size for each device, with %s or more for this one, or leave it out "
+                    "of --device.",
+                    device->id, given ? "a budget of" : "room for",
+                    size_text(helper->vram_budget).text, size_text(needed).text,
+                    planner->limits.vram.least_slots, enough(needed).text);
+
+    struct helper_budget budgets[DS4P_MAX_HELPERS];
+    plan_helper_budgets(plan, options, budgets);
+    ds4p_pager_options paging = plan_pager_options(plan, options);
+    paging.ram_bytes = UINT64_MAX;
+    ds4p_tier_plan slots, wanted;
+    TRY(budget_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &slots, error));
+    budgets[index].bytes = UINT64_MAX;
+    TRY(budget_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &wanted, error));
+    if (budgets[index].slots && !given && slots.slots < wanted.slots)
+        return refuse_slots(budgets[index].slots, wanted.bytes, device, slots.slots, error);
+    helper->vram_slots = slots.slots;
+    helper->vram_slot_bytes = slots.bytes;
+    helper->vram_bytes = helper_fixed_bytes(helper) + slots.bytes;
+    return check_room(helper->vram_bytes, device, room, error);
 }
 
 static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
@@ -236,7 +290,7 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
         return fail(error, DS4P_NO_MEMORY,
                     "--ram-slots %u takes %s, but there is room for %u slots. Ask for fewer.",
                     options->ram_slots, size_text(limits->bytes).text, tiers.ram.slots);
-    uint64_t host = tiers.ram.bytes + (planner->device->shares_host_memory ? plan->vram_bytes : 0);
+    uint64_t host = tiers.ram.bytes + planned_host_bytes(planner);
     if (host > planner->available_ram)
         return fail(error, DS4P_NO_MEMORY,
                     "the plan takes %s of RAM, but %s is available. Lower --ram, or leave it out "
@@ -246,22 +300,23 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
 }
 
 ds4p_status plan_make(const ds4p_model *model, struct network *network,
-                      const ds4p_device_info *device, uint64_t available_ram,
-                      const ds4p_engine_options *options, ds4p_engine_plan *plan,
-                      ds4p_error *error) {
+                      const struct hardware *hardware, const ds4p_engine_options *options,
+                      ds4p_engine_plan *plan, ds4p_error *error) {
     if (options->context > LARGEST_CONTEXT || options->batch > LARGEST_BATCH)
         return fail(error, DS4P_INVALID, "--ctx can be at most %d, and --batch at most %d.",
                     LARGEST_CONTEXT, LARGEST_BATCH);
     struct planner planner = {.model = model,
                               .network = network,
-                              .device = device,
+                              .device = hardware->cards,
                               .options = options,
-                              .available_ram = available_ram,
+                              .available_ram = hardware->available_ram,
                               .plan = {.size = sizeof *plan, .context = options->context}};
     if (!options->context)
         planner.plan.context = smaller(DEFAULT_CONTEXT, network->trained_context);
     TRY(plan_tiers(&planner, 0, 0, &planner.limits, error));
     TRY(plan_vram(&planner, error));
+    while (planner.plan.helper_count < hardware->cards[0].helper_count)
+        TRY(plan_helper(&planner, error));
     TRY(plan_ram(&planner, error));
     *plan = planner.plan;
     return DS4P_OK;
@@ -281,16 +336,24 @@ ds4p_pager_options plan_pager_options(const ds4p_engine_plan *plan,
                                 .user = options->user};
 }
 
-static ds4p_status plan_for_caller(const ds4p_model *model, const ds4p_device_info *device,
-                                   uint64_t available_ram, const ds4p_engine_options *options,
-                                   ds4p_engine_plan *plan, ds4p_error *error) {
+void plan_helper_budgets(const ds4p_engine_plan *plan, const ds4p_engine_options *options,
+                         struct helper_budget *budgets) {
+    for (uint32_t i = 0; i < plan->helper_count; i++)
+        budgets[i] = (struct helper_budget){
+            plan->helpers[i].vram_budget - helper_fixed_bytes(&plan->helpers[i]),
+            options->helper_vram_slots ? options->helper_vram_slots[i] : 0};
+}
+
+static ds4p_status plan_for_caller(const ds4p_model *model, const struct hardware *hardware,
+                                   const ds4p_engine_options *options, ds4p_engine_plan *plan,
+                                   ds4p_error *error) {
     TRY(struct_check(plan, error));
     ds4p_engine_options ours;
     TRY(struct_import(&ours, sizeof ours, options, error));
     struct network *network;
     TRY(network_open(model->gguf, &network, error));
     ds4p_engine_plan made;
-    ds4p_status status = plan_make(model, network, device, available_ram, &ours, &made, error);
+    ds4p_status status = plan_make(model, network, hardware, &ours, &made, error);
     network_close(network);
     if (status == DS4P_OK) struct_export(plan, &made, sizeof made);
     return status;
@@ -299,8 +362,8 @@ static ds4p_status plan_for_caller(const ds4p_model *model, const ds4p_device_in
 ds4p_status ds4p_engine_make_plan(const ds4p_model *model, const ds4p_device *device,
                                   const ds4p_engine_options *options, ds4p_engine_plan *plan,
                                   ds4p_error *error) {
-    return plan_for_caller(model, ds4p_device_describe(device), ds4p_available_ram(), options, plan,
-                           error);
+    struct hardware hardware = hardware_of(device);
+    return plan_for_caller(model, &hardware, options, plan, error);
 }
 
 ds4p_status ds4p_engine_make_plan_for(const ds4p_model *model, const ds4p_machine *machine,
@@ -308,9 +371,7 @@ ds4p_status ds4p_engine_make_plan_for(const ds4p_model *model, const ds4p_machin
                                       ds4p_error *error) {
     ds4p_machine ours;
     TRY(struct_import(&ours, sizeof ours, machine, error));
-    ds4p_device_info card = {.id = "the card described",
-                             .total_bytes = ours.vram_bytes,
-                             .free_bytes = less(ours.free_vram_bytes, USUAL_CONTEXT_BYTES),
-                             .is_gpu = true};
-    return plan_for_caller(model, &card, ours.available_ram_bytes, options, plan, error);
+    struct hardware hardware;
+    TRY(hardware_described(&ours, &hardware, error));
+    return plan_for_caller(model, &hardware, options, plan, error);
 }

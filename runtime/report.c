@@ -2,7 +2,9 @@
 #include "offload/report.h"
 
 #include "runtime/engine.h"
-#include "runtime/plan.h"
+#include "runtime/hardware.h"
+
+#include <string.h>
 
 static json_int_t integer(uint64_t value) {
     return (json_int_t)value;
@@ -66,6 +68,13 @@ static json_t *model_report(const ds4p_model_info *model) {
                      integer(model->dense_parameters), "operations", model->operations);
 }
 
+/* The driver's figure is then of both. */
+static bool is_its_own_helper(const ds4p_engine *engine) {
+    for (uint32_t i = 0; i < engine->plan.helper_count; i++)
+        if (strcmp(engine->helpers[i].device->info.id, engine->device_info->id) == 0) return true;
+    return false;
+}
+
 static json_t *device_report(const ds4p_engine *engine) {
     const ds4p_device_info *info = engine->device_info;
     json_t *report = json_pack("{ss so ss}", "id", info->id, "name", text(info->name),
@@ -74,34 +83,53 @@ static json_t *device_report(const ds4p_engine *engine) {
     if (engine->device->backend->usage(engine->device, &usage) != NULL) return report;
     json_object_set_new(report, "peak_bytes", json_integer(integer(usage.peak_allocated_bytes)));
     /* Nothing is freed while an engine is open, so the driver's figure now is its peak. */
-    if (info->is_gpu && usage.free_bytes <= info->free_bytes)
+    if (info->is_gpu && !is_its_own_helper(engine) && usage.free_bytes <= info->free_bytes)
         json_object_set_new(
             report, "peak_driver_bytes",
-            json_integer(integer(plan_context_bytes(info) + info->free_bytes - usage.free_bytes)));
+            json_integer(integer(card_context_bytes(info) + info->free_bytes - usage.free_bytes)));
     return report;
 }
 
+struct field {
+    const char *key;
+    uint64_t value;
+};
+
+static json_t *object_of(const struct field *fields, size_t count) {
+    json_t *object = json_object();
+    for (size_t i = 0; i < count; i++)
+        json_object_set_new(object, fields[i].key, json_integer(integer(fields[i].value)));
+    return object;
+}
+
+static json_t *helper_plan_report(const ds4p_helper_plan *plan) {
+    const struct field fields[] = {
+        {"vram_budget", plan->vram_budget},   {"vram_bytes", plan->vram_bytes},
+        {"weight_bytes", plan->weight_bytes}, {"scratch_bytes", plan->scratch_bytes},
+        {"driver_bytes", plan->driver_bytes}, {"vram_slot_bytes", plan->vram_slot_bytes},
+        {"vram_slots", plan->vram_slots}};
+    return object_of(fields, sizeof fields / sizeof *fields);
+}
+
 static json_t *plan_report(const ds4p_engine_plan *plan) {
-    const struct {
-        const char *key;
-        uint64_t value;
-    } fields[] = {{"context", plan->context},
-                  {"batch", plan->batch},
-                  {"vram_budget", plan->vram_budget},
-                  {"vram_bytes", plan->vram_bytes},
-                  {"weight_bytes", plan->weight_bytes},
-                  {"state_bytes", plan->state_bytes},
-                  {"scratch_bytes", plan->scratch_bytes},
-                  {"driver_bytes", plan->driver_bytes},
-                  {"vram_slot_bytes", plan->vram_slot_bytes},
-                  {"borrowed_bytes", plan->borrowed_bytes},
-                  {"vram_slots", plan->vram_slots},
-                  {"ram_budget", plan->ram_budget},
-                  {"ram_slot_bytes", plan->ram_slot_bytes},
-                  {"ram_slots", plan->ram_slots}};
-    json_t *report = json_object();
-    for (size_t i = 0; i < sizeof fields / sizeof fields[0]; i++)
-        json_object_set_new(report, fields[i].key, json_integer(integer(fields[i].value)));
+    const struct field fields[] = {{"context", plan->context},
+                                   {"batch", plan->batch},
+                                   {"vram_budget", plan->vram_budget},
+                                   {"vram_bytes", plan->vram_bytes},
+                                   {"weight_bytes", plan->weight_bytes},
+                                   {"state_bytes", plan->state_bytes},
+                                   {"scratch_bytes", plan->scratch_bytes},
+                                   {"driver_bytes", plan->driver_bytes},
+                                   {"vram_slot_bytes", plan->vram_slot_bytes},
+                                   {"borrowed_bytes", plan->borrowed_bytes},
+                                   {"vram_slots", plan->vram_slots},
+                                   {"ram_budget", plan->ram_budget},
+                                   {"ram_slot_bytes", plan->ram_slot_bytes},
+                                   {"ram_slots", plan->ram_slots}};
+    json_t *report = object_of(fields, sizeof fields / sizeof *fields), *helpers = json_array();
+    for (uint32_t i = 0; i < plan->helper_count && i < DS4P_MAX_HELPERS; i++)
+        helpers = report_append(helpers, helper_plan_report(&plan->helpers[i]));
+    json_object_set_new(report, "helpers", helpers);
     return report;
 }
 

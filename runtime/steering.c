@@ -16,36 +16,64 @@ double steering_cpu_seconds(const struct steering *steering, double expert_bytes
     return steering->bytes > 0 ? expert_bytes * steering->seconds / steering->bytes : 0;
 }
 
-uint32_t steering_cpu_share(const struct steering *steering, uint32_t misses, double expert_bytes,
-                            struct conditions conditions) {
-    if (steering->mode != DS4P_SWITCH_AUTO) return steering->mode == DS4P_SWITCH_ON ? misses : 0;
-    if (steering->bytes == 0 || conditions.copy_bytes_per_second == 0) return 0;
-    double cpu = steering_cpu_seconds(steering, expert_bytes);
-    double copy = expert_bytes / conditions.copy_bytes_per_second;
-    /* The first queued copy is half done, on average. */
-    double backlog = conditions.queued_copies ? (conditions.queued_copies - 0.5) * copy : 0;
-    uint32_t best = 0;
-    double soonest = INFINITY;
-    for (uint32_t share = 0; share <= misses; share++) {
-        double bus = share < misses ? backlog + (misses - share) * copy + KERNEL_SECONDS : 0;
-        double end = fmax(share ? share * cpu + HANDOFF_SECONDS : 0, bus);
-        if (end >= soonest) continue;
-        soonest = end;
-        best = share;
-    }
-    return best;
+static uint32_t total_of(struct by_link counts) {
+    uint32_t total = 0;
+    for (int card = 0; card < MAX_CARDS; card++) total += counts.misses[card];
+    return total;
 }
 
-uint32_t steering_assign(struct steering *steering, uint32_t misses, double expert_bytes,
-                         struct conditions conditions, double now) {
-    if (misses == 0) return 0;
-    uint32_t share = steering_cpu_share(steering, misses, expert_bytes, conditions);
-    if (steering->mode != DS4P_SWITCH_AUTO || conditions.copy_bytes_per_second == 0) return share;
-    if (share == 0 && steering->trial_layers == 0 && now >= steering->next_trial_at) {
+/* The link that would be the last to finish, and when; 0 seconds if none has a miss. */
+static int last_link(struct by_link counts, double expert_bytes,
+                     const struct conditions *conditions, double *seconds) {
+    int last = 0;
+    *seconds = 0;
+    for (int card = 0; card < MAX_CARDS; card++) {
+        const struct link *link = &conditions->links[card];
+        if (!counts.misses[card]) continue;
+        /* The first queued copy is half done, on average. */
+        double copies = counts.misses[card] + (link->queued_copies ? link->queued_copies - 0.5 : 0);
+        double end = copies * expert_bytes / link->bytes_per_second + KERNEL_SECONDS;
+        if (end <= *seconds) continue;
+        *seconds = end;
+        last = card;
+    }
+    return last;
+}
+
+struct by_link steering_cpu_share(const struct steering *steering, struct by_link misses,
+                                  double expert_bytes, const struct conditions *conditions) {
+    struct by_link share = {0}, best = {0};
+    if (steering->mode != DS4P_SWITCH_AUTO) return steering->mode == DS4P_SWITCH_ON ? misses : best;
+    if (steering->bytes == 0 || conditions->links[0].bytes_per_second == 0) return best;
+    double cpu = steering_cpu_seconds(steering, expert_bytes), soonest = INFINITY;
+    for (uint32_t taken = 0;; taken++) {
+        double bus;
+        int card = last_link(misses, expert_bytes, conditions, &bus);
+        double end = fmax(taken ? taken * cpu + HANDOFF_SECONDS : 0, bus);
+        if (end < soonest) {
+            soonest = end;
+            best = share;
+        }
+        if (!misses.misses[card]) return best;
+        misses.misses[card]--;
+        share.misses[card]++;
+    }
+}
+
+struct by_link steering_assign(struct steering *steering, struct by_link misses,
+                               double expert_bytes, const struct conditions *conditions,
+                               double now) {
+    struct by_link share = steering_cpu_share(steering, misses, expert_bytes, conditions);
+    if (steering->mode != DS4P_SWITCH_AUTO || conditions->links[0].bytes_per_second == 0 ||
+        total_of(misses) == 0 || total_of(share) > 0)
+        return share;
+    if (steering->trial_layers == 0 && now >= steering->next_trial_at) {
         steering->trial_layers = TRIAL_LAYERS;
         steering->trial_seconds = 0;
     }
-    return share == 0 && steering->trial_layers > 0 ? 1 : share;
+    share.misses[last_link(misses, expert_bytes, conditions, &(double){0})] =
+        steering->trial_layers > 0;
+    return share;
 }
 
 void steering_observe(struct steering *steering, double bytes, double seconds, double now) {

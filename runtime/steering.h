@@ -21,12 +21,18 @@ struct steering {
 /* The time for the CPU to compute an expert; 0 until it has been seen to. */
 double steering_cpu_seconds(const struct steering *steering, double expert_bytes);
 
-/* How many of `misses` experts in RAM should go to the CPU, so that the layer ends soonest. */
-uint32_t steering_cpu_share(const struct steering *steering, uint32_t misses, double expert_bytes,
-                            struct conditions conditions);
+/* Misses in RAM, by the card whose link would carry them. */
+struct by_link {
+    uint32_t misses[MAX_CARDS];
+};
+
+/* Those that should go to the CPU instead, so that the layer ends soonest. */
+struct by_link steering_cpu_share(const struct steering *steering, struct by_link misses,
+                                  double expert_bytes, const struct conditions *conditions);
 
 /* The same, but for real: it may start or continue a trial. */
-uint32_t steering_assign(struct steering *steering, uint32_t misses, double expert_bytes,
-                         struct conditions conditions, double now);
+struct by_link steering_assign(struct steering *steering, struct by_link misses,
+                               double expert_bytes, const struct conditions *conditions,
+                               double now);
 
 void steering_observe(struct steering *steering, double bytes, double seconds, double now);

@@ -30,7 +30,7 @@ static void make_backlog(struct moe *moe, struct backlog *backlog, uint32_t laye
     uint32_t listed[ROUTE_MAX_EXPERTS] = {0};
     struct standing standings[ROUTE_MAX_EXPERTS];
     for (uint32_t i = 0; i < count; i++) listed[i] = ids ? ids[i] : i;
-    pager_survey(moe->pager, layer, listed, count, standings);
+    pager_survey(moe->pager, layer, listed, count, false, standings);
     backlog->layer = layer;
     backlog->next = backlog->count = 0;
     for (ds4p_tier tier = DS4P_TIER_VRAM; tier <= DS4P_TIER_DISK; tier++)

@@ -52,8 +52,8 @@ static enum outcome store_choice(const struct option_spec *option, const char *n
     return misused("%s takes one of %s, not '%s'.", name, option->value, text);
 }
 
-static enum outcome store(const struct option_spec *option, const char *name, const char *text,
-                          void *field) {
+static enum outcome store_one(const struct option_spec *option, const char *name, const char *text,
+                              void *field) {
     switch (option->kind) {
     case OPTION_INTEGER:
         return store_integer(option, name, text, field);
@@ -67,6 +67,27 @@ static enum outcome store(const struct option_spec *option, const char *name, co
         *(const char **)field = text;
         return DONE;
     }
+}
+
+static enum outcome store(const struct option_spec *option, const char *name, const char *text,
+                          void *field) {
+    if (!option->per_card) return store_one(option, name, text, field);
+    size_t stride = option->kind == OPTION_REAL ? sizeof(struct real) : sizeof(struct integer);
+    memset(field, 0, MOST_CARDS * stride);
+    char *words = strdup(text), *rest = words;
+    enum outcome outcome = words ? DONE : out_of_memory();
+    for (size_t card = 0; outcome == DONE && rest; card++)
+        outcome = card < MOST_CARDS
+                      ? store_one(option, name, strsep(&rest, ",/"), (char *)field + card * stride)
+                      : misused("%s takes values for up to %d cards.", name, MOST_CARDS);
+    free(words);
+    return outcome;
+}
+
+uint32_t option_cards(const struct integer values[MOST_CARDS]) {
+    uint32_t count = 0;
+    while (count < MOST_CARDS && values[count].given) count++;
+    return count;
 }
 
 /* ---- Lists ---- */

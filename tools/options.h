@@ -4,6 +4,7 @@
  * form a group, with a struct of its own that each command embeds. */
 #pragma once
 
+#include "ds4pager/pager.h"
 #include "tools/outcome.h"
 
 #include <stddef.h>
@@ -46,7 +47,15 @@ struct option_spec {
     size_t offset; /* of its field, in the group's struct */
     int64_t min, max;
     const char *help;
+    /* A number or size for each card, with commas or slashes between them. The field is then an
+     * array of MOST_CARDS. */
+    bool per_card;
 };
+
+enum { MOST_CARDS = 1 + DS4P_MAX_HELPERS };
+
+/* How many cards such an option was given for. */
+uint32_t option_cards(const struct integer values[MOST_CARDS]);
 
 #define OPTIONS_END {.help = NULL}
 
@@ -61,7 +70,7 @@ struct option_group {
         for (const struct option_spec *(option) = (group)->options; (option)->help; (option)++)
 
 /* The values of an option that was given as a list, such as 12G,22G. Any option that takes a
- * number, a size, a choice or a NAME can be. */
+ * number, a size, a choice or a NAME can be. Only slashes then part the cards, as in 22G/15G. */
 struct option_list {
     const struct option_spec *option;
     size_t offset; /* of its field, in the command's settings */

@@ -15,14 +15,15 @@
 // clang-format off
 const struct option_spec session_options[] = {
     {{"--device"}, "NAME", OPTION_TEXT, FIELD(device),
-     .help = "auto, cpu, hip:N or cuda:N; auto prefers the discrete card with the most free VRAM"},
-    {{"--vram"}, "SIZE", OPTION_SIZE, FIELD(vram),
-     .help = "all that is allocated on the device, such as 22G; default: what is free, less a "
-             "reserve"},
+     .help = "auto, cpu, hip:N or cuda:N; auto prefers the discrete card with the most free "
+             "VRAM. Further cards hold more experts, as in hip:0,cuda:0"},
+    {{"--vram"}, "SIZE", OPTION_SIZE, FIELD(vram), .per_card = true,
+     .help = "all that is allocated on each device, such as 22G or 22G,15G; default: what is "
+             "free, less a reserve"},
     {{"--ram"}, "SIZE", OPTION_SIZE, FIELD(ram),
      .help = "the RAM tier; default: what is available, less a reserve"},
     {{"--vram-slots"}, "N", OPTION_INTEGER, FIELD(vram_slots), .min = 1, .max = INT32_MAX,
-     .help = "at most N experts in VRAM"},
+     .per_card = true, .help = "at most N experts in VRAM, for each device"},
     {{"--ram-slots"}, "N", OPTION_INTEGER, FIELD(ram_slots), .min = 1, .max = INT32_MAX,
      .help = "at most N experts in RAM"},
     {{"-c", "--ctx", "--ctx-size"}, "N", OPTION_INTEGER, FIELD(context), .min = 1, .max = INT32_MAX,
@@ -77,6 +78,14 @@ static void print_tier(const char *tier, uint32_t slots, uint64_t bytes, uint64_
                  format_count(slots).text, format_count(experts).text, 100 * ratio(slots, experts));
 }
 
+static void print_helper(const ds4p_device_info *card, const ds4p_helper_plan *plan,
+                         uint64_t experts) {
+    console_note("Helper   %s, %s (%s): %s of a budget of %s", card->id, card->name,
+                 card->architecture, format_size(plan->vram_bytes).text,
+                 format_size(plan->vram_budget).text);
+    print_tier("", plan->vram_slots, plan->vram_slot_bytes, experts);
+}
+
 static void print_plan(const struct session *session) {
     const ds4p_model_info *model = ds4p_model_describe(session->model);
     const ds4p_device_info *device = ds4p_device_describe(session->device);
@@ -91,6 +100,7 @@ static void print_plan(const struct session *session) {
     else
         console_note("Device   %s, %s (%s), %u thread%s", device->id, device->name,
                      device->architecture, device->threads, plural(device->threads));
+    if (device->unused) console_note("         %s", device->unused);
     console_note("Context  %s tokens, read %s at a time", format_count(plan->context).text,
                  format_count(plan->batch).text);
     console_note("VRAM     %s of a budget of %s%s", format_size(plan->vram_bytes).text,
@@ -102,6 +112,9 @@ static void print_plan(const struct session *session) {
                  plan->driver_bytes ? format_size(plan->driver_bytes).text : "",
                  plan->driver_bytes ? " driver" : "");
     print_tier("", plan->vram_slots, plan->vram_slot_bytes, experts);
+    for (uint32_t i = 0; i < plan->helper_count; i++)
+        print_helper(ds4p_device_describe(ds4p_device_helper(session->device, i)),
+                     &plan->helpers[i], experts);
     print_tier("RAM", plan->ram_slots, plan->ram_slot_bytes, experts);
     console_note("Disk     %s of experts, read in place\n", format_size(model->expert_bytes).text);
 }
@@ -136,13 +149,26 @@ enum outcome session_open_device(struct session *session) {
     return outcome_of(ds4p_device_open(&options, &session->device, &error), &error);
 }
 
-void session_set_options(struct session *session, uint32_t context) {
+static enum outcome check_cards(const char *option, const struct integer *values, uint32_t cards) {
+    if (option_cards(values) <= cards) return DONE;
+    return misused("%s has %u values, but there %s %u device%s. Name each with --device, as in "
+                   "hip:0,cuda:0.",
+                   option, option_cards(values), cards == 1 ? "is" : "are", cards, plural(cards));
+}
+
+enum outcome session_set_options(struct session *session, uint32_t context, uint32_t cards) {
     const struct session_settings *settings = session->settings;
+    TRY(check_cards("--vram", settings->vram, cards));
+    TRY(check_cards("--vram-slots", settings->vram_slots, cards));
+    for (int i = 0; i < DS4P_MAX_HELPERS; i++) {
+        session->helper_vram_bytes[i] = settings->vram[i + 1].value;
+        session->helper_vram_slots[i] = settings->vram_slots[i + 1].value;
+    }
     session->options = (ds4p_engine_options){
         .size = sizeof session->options,
-        .vram_bytes = settings->vram.value,
+        .vram_bytes = settings->vram[0].value,
         .ram_bytes = settings->ram.value,
-        .vram_slots = settings->vram_slots.value,
+        .vram_slots = settings->vram_slots[0].value,
         .ram_slots = settings->ram_slots.value,
         .context = context,
         .batch = settings->batch.value,
@@ -155,13 +181,17 @@ void session_set_options(struct session *session, uint32_t context) {
         .on_progress = on_progress,
         .on_fallback = on_fallback,
         .user = session,
+        .helper_vram_bytes = session->helper_vram_bytes,
+        .helper_vram_slots = session->helper_vram_slots,
     };
     session->plan = (ds4p_engine_plan){.size = sizeof session->plan};
+    return DONE;
 }
 
 enum outcome session_plan(struct session *session, uint32_t context) {
     if (!session->device) TRY(session_open_device(session));
-    session_set_options(session, context);
+    TRY(session_set_options(session, context,
+                            1 + ds4p_device_describe(session->device)->helper_count));
     ds4p_error error;
     return outcome_of(ds4p_engine_make_plan(session->model, session->device, &session->options,
                                             &session->plan, &error),

@@ -18,7 +18,8 @@
 struct session_settings {
     struct model_source model;
     const char *device, *policy, *stats_json, *hot_list, *trace_out;
-    struct integer context, batch, threads, vram, ram, vram_slots, ram_slots;
+    struct integer context, batch, threads, ram, ram_slots;
+    struct integer vram[MOST_CARDS], vram_slots[MOST_CARDS];
     int cpu_experts; /* a ds4p_switch */
     int prefetch;    /* a ds4p_prefetch */
     int io;          /* a ds4p_io */
@@ -35,6 +36,8 @@ struct session {
     ds4p_device *device;
     ds4p_engine *engine;
     ds4p_engine_options options;
+    uint64_t helper_vram_bytes[DS4P_MAX_HELPERS];
+    uint32_t helper_vram_slots[DS4P_MAX_HELPERS];
     ds4p_engine_plan plan;
     struct hot_list hot_list;
     bool is_benchmark;        /* a hot list is then read only if it is named, and never changed */
@@ -63,7 +66,7 @@ void session_unload(struct session *session);
 
 /* The first two parts of session_plan(). */
 enum outcome session_open_device(struct session *session);
-void session_set_options(struct session *session, uint32_t context);
+enum outcome session_set_options(struct session *session, uint32_t context, uint32_t cards);
 
 /* What a report's `run.stop` calls an outcome. */
 const char *session_stop_reason(enum outcome outcome);

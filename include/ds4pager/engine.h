@@ -188,9 +188,19 @@ typedef struct ds4p_engine_options {
     void *user;
     uint64_t cache_bytes;    /* host memory for ds4p_engine_read_prompt(); by default, 2 GiB */
     const float *popularity; /* as in ds4p_pager_options */
+    /* NULL, or for each of the device's helpers what `vram_bytes` and `vram_slots` are for it. */
+    const uint64_t *helper_vram_bytes;
+    const uint32_t *helper_vram_slots;
 } ds4p_engine_options;
 
-/* Where the memory goes, in bytes. */
+typedef struct ds4p_helper_plan {
+    uint64_t vram_budget;
+    uint64_t vram_bytes; /* the sum of the next four */
+    uint64_t weight_bytes, scratch_bytes, driver_bytes, vram_slot_bytes;
+    uint32_t vram_slots;
+} ds4p_helper_plan;
+
+/* Where the memory goes, in bytes. VRAM is the first card's, except in `helpers`. */
 typedef struct ds4p_engine_plan {
     size_t size;
     uint32_t context, batch;
@@ -200,6 +210,8 @@ typedef struct ds4p_engine_plan {
     uint64_t ram_budget, ram_slot_bytes;
     uint32_t vram_slots, ram_slots;
     uint64_t borrowed_bytes; /* of vram_slot_bytes, the most that a prompt uses as scratch */
+    uint32_t helper_count;
+    ds4p_helper_plan helpers[DS4P_MAX_HELPERS];
 } ds4p_engine_plan;
 
 /* The plan that ds4p_engine_open() would follow now; allocates nothing on the device. */
@@ -212,6 +224,8 @@ typedef struct ds4p_machine {
     size_t size;
     uint64_t vram_bytes, free_vram_bytes;
     uint64_t available_ram_bytes;
+    uint32_t helper_count;
+    const uint64_t *helper_vram_bytes, *helper_free_vram_bytes; /* one for each */
 } ds4p_machine;
 
 /* The plan that ds4p_engine_open() would follow there. */
@@ -299,7 +313,7 @@ ds4p_status ds4p_engine_end_trace(ds4p_engine *engine, ds4p_error *error);
 
 /* Checks every kernel on a device against the scalar reference, and pages in the start of the file
  * at `path`, which may be NULL. What it finds, failures included, is JSON (docs/doctor.md) for the
- * caller to free. Nothing else may use the device meanwhile. */
+ * caller to free. Nothing else may use the device meanwhile. Its helpers are left out. */
 ds4p_status ds4p_device_examine(ds4p_device *device, const char *path, char **json,
                                 ds4p_error *error);
 

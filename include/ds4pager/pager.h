@@ -75,9 +75,15 @@ void ds4p_free(void *memory);
 /* Several pagers may share one, from different threads. */
 typedef struct ds4p_device ds4p_device;
 
+/* A device may have helpers: further cards, of either vendor, on which an engine keeps and computes
+ * more experts. */
+#define DS4P_MAX_HELPERS 7
+
 typedef struct ds4p_device_options {
     size_t size;
-    const char *name; /* "auto" (the default), "cpu", "hip:N" or "cuda:N" */
+    /* "auto" (the default), "cpu", "hip:N" or "cuda:N". Helpers follow after commas or slashes, as
+     * in "hip:0,cuda:0". */
+    const char *name;
     uint32_t threads; /* CPU threads; by default, one per core that this process may use */
 } ds4p_device_options;
 
@@ -90,11 +96,16 @@ typedef struct ds4p_device_info {
     uint32_t threads;                 /* CPU threads */
     bool is_gpu;
     bool shares_host_memory; /* the CPU, or an integrated GPU */
+    const char *unused;      /* a card that "auto" left idle, and how to add it; or NULL */
+    uint32_t helper_count;
 } ds4p_device_info;
 
 ds4p_status ds4p_device_open(const ds4p_device_options *options, ds4p_device **device,
                              ds4p_error *error);
 const ds4p_device_info *ds4p_device_describe(const ds4p_device *device);
+/* One of its helpers, to describe, measure or examine; NULL past the last. It is the device's to
+ * close. */
+ds4p_device *ds4p_device_helper(const ds4p_device *device, uint32_t index);
 void ds4p_device_close(ds4p_device *device);
 
 /* The host memory that this process could take now, within its cgroup. */
@@ -193,7 +204,7 @@ ds4p_status ds4p_pager_make_plan(const ds4p_layout *layout, const ds4p_pager_opt
 
 typedef struct ds4p_pager ds4p_pager;
 
-/* The device must outlive the pager. */
+/* The device must outlive the pager. One with helpers is DS4P_UNSUPPORTED. */
 ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
                             const ds4p_pager_options *options, ds4p_pager **pager,
                             ds4p_error *error);
@@ -339,6 +350,9 @@ typedef struct ds4p_simulation_options {
     /* Tiers as large as the recorded run's start, and fill, as its did, unless this is set. Others
      * always start empty. */
     bool cold;
+    /* The slots of each helper card. Without `vram_slots`, the default is the recorded run's. */
+    const uint32_t *helper_vram_slots;
+    uint32_t helper_count;
 } ds4p_simulation_options;
 
 /* Replays a trace through a pager's own residency and policy code, and gives the counters as JSON

@@ -62,9 +62,15 @@ card &current() {
     return the_script().cards.at(current_card);
 }
 
+hipError_t health() {
+    if (current().lifetime) return hipSuccess;
+    launch_failure = "the card fell off the bus";
+    return hipErrorLaunchFailure;
+}
+
 bool pin(void *memory, size_t bytes) {
     std::lock_guard held(card_lock);
-    if (bytes > the_script().pin_limit - pinned_bytes) return false;
+    if (pins.count(memory) || bytes > the_script().pin_limit - pinned_bytes) return false;
     pinned_bytes += pins[memory] = bytes;
     return true;
 }
@@ -212,7 +218,8 @@ hipError_t hipStreamWaitEvent(hipStream_t, hipEvent_t event, unsigned) {
 }
 
 hipError_t hipStreamSynchronize(hipStream_t) {
-    return hipSuccess;
+    std::lock_guard held(card_lock);
+    return health();
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
@@ -235,7 +242,7 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t) {
 hipError_t hipEventQuery(hipEvent_t event) {
     if (!event) return hipErrorInvalidHandle;
     std::lock_guard held(card_lock);
-    if (!event->queries_left) return hipSuccess;
+    if (!event->queries_left) return health();
     event->queries_left--;
     return hipErrorNotReady;
 }
@@ -269,9 +276,13 @@ hipError_t hipMemsetAsync(void *memory, int value, size_t bytes, hipStream_t) {
 hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t, const std::function<void()> &thread,
                        const void *kernel) {
     std::lock_guard held(card_lock);
+    if (!current().lifetime) return hipSuccess;
     uint64_t number = kernel_numbers.emplace(kernel, kernel_numbers.size() + 1).first->second;
+    current().lifetime -= number > 1;
     if (the_script().idle || number == the_script().miscompiled) return hipSuccess;
+    int selected = current_card; /* the grid poisons all thread-local memory, as its LDS */
     const char *broken = shim::run_grid(grid, block, thread);
+    current_card = selected;
     if (!broken) return hipSuccess;
     launch_failure = broken;
     return hipErrorLaunchFailure;

@@ -23,9 +23,9 @@ uint64_t &field(script &whole, const std::string &name) {
         FIELD(script, pin_limit), FIELD(script, all_or_no_code), FIELD(script, event_lag),
         FIELD(script, miscompiled), FIELD(script, idle)};
     const std::map<std::string, uint64_t card::*> of_card = {
-        FIELD(card, vram),      FIELD(card, carve_out), FIELD(card, desktop),
-        FIELD(card, latecomer), FIELD(card, phantom),   FIELD(card, integrated),
-        FIELD(card, spills),    FIELD(card, no_sysfs),  FIELD(card, foreign)};
+        FIELD(card, vram),    FIELD(card, carve_out),  FIELD(card, desktop), FIELD(card, latecomer),
+        FIELD(card, phantom), FIELD(card, integrated), FIELD(card, spills),  FIELD(card, no_sysfs),
+        FIELD(card, foreign), FIELD(card, lifetime)};
     if (of_whole.count(name)) return whole.*of_whole.at(name);
     return whole.cards.at(whole.cards.size() - 1).*of_card.at(name);
 }

@@ -24,6 +24,8 @@ struct card {
     uint64_t spills = 0;   /* hipMalloc() takes system memory when VRAM is full */
     uint64_t no_sysfs = 0; /* as under WSL */
     uint64_t foreign = 0;  /* the module has no code for it, and selecting it aborts */
+    /* After so many launches, not counting those that time one, nothing runs and waits fail. */
+    uint64_t lifetime = UINT64_MAX;
 
     uint64_t used = 0, spilled = 0;
 };

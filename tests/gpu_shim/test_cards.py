@@ -163,6 +163,57 @@ def test_events_that_fire_late_are_waited_for(run):
     assert_same_bits(late.logits, run("gfx1100", prompt=(1, 2, 3)).logits)
 
 
+# ---- A second card ----
+
+PAIR = ("--device", "hip:0,hip:1", "--vram-slots", "6,40", "--cpu-experts", "off", "--wait-fill")
+
+
+def test_auto_mentions_an_idle_card_and_how_to_add_it(program, model):
+    def said(script, *arguments):
+        done = program(*arguments, "-m", model, env=machine(script))
+        return done.stdout + done.stderr
+
+    script = f"{IGPU} gfx1201 vram=16G gfx1100 vram=24G"
+    run = ("run", "--tokens", 1, "-n", 0, "-c", 16)
+    assert "give --device hip:2,hip:1" in said(script, *run)
+    assert "give --device hip:2,hip:1" in said(script, "plan")
+    assert "is idle" not in said(script, *run, "--device", "hip:2")
+    assert "is idle" not in said("gfx1151 integrated gfx1100", *run)
+
+
+def test_each_card_keeps_to_its_plan_and_ram_is_pinned_once(run):
+    paired = run("gfx1100 vram=1G gfx1201 vram=200M", *PAIR, prompt=(1, 2, 3))
+    assert_same_bits(paired.logits, run("gfx1100", prompt=(1, 2, 3)).logits)
+    assert paired.stats["settings"]["pinned"]
+    assert [card["architecture"] for card in paired.stats["cards"]] == ["gfx1100", "gfx1201"]
+    assert paired.stats["plan"]["helpers"][0]["vram_budget"] < 200 * MIB
+
+
+def test_a_helper_of_another_kind_gives_the_same_bits(run):
+    paired = run("gfx1100", *PAIR, "--device", "hip:0,cpu", prompt=(1, 2, 3))
+    assert_same_bits(paired.logits, run("gfx1100", prompt=(1, 2, 3)).logits)
+
+
+def test_a_helper_that_dies_is_dropped_and_the_request_goes_on(program, model, refusal):
+    def reply(script, *options):
+        arguments = ("-c", 16, "--device", "hip:0", *options)
+        return program.evaluate(model, [1], *arguments, generate=8, env=machine(script))
+
+    sound = reply("gfx1100 gfx1100", *PAIR)
+    assert sound.stats["cards"][1]["decode"]["hits"] > 8
+    mortal = "gfx1100 gfx1100 lifetime=12"
+    bereft = reply(mortal, *PAIR)
+    assert_same_bits(bereft.logits, sound.logits)
+    assert "helper card hip:1 has failed (work on the GPU failed: the" in only_fallback(bereft)
+    assert bereft.stats["cards"][1]["dropped"] and bereft.stats["tiers"]["vram"]["slots"] == 6
+    assert "--strict forbids working without it" in refusal(mortal, *PAIR, "-n", 8, "--strict")
+
+
+def test_one_card_named_twice_is_not_planned_twice(refusal):
+    message = refusal("gfx1100 vram=100M", "--device", "hip:0,hip:0")
+    assert "hip:0, a helper, has room for" in message and "a size for each device" in message
+
+
 # ---- Kernels ----
 
 

@@ -1,4 +1,5 @@
 /* Residency alone, with its moves performed on slots that hold a key instead of bytes. */
+#include "offload/dealing.h"
 #include "offload/seeding.h"
 #include "tests/offload/testing.h"
 
@@ -29,13 +30,15 @@ struct world {
     struct slot_range given_back;
     struct move list[EXPERTS * MOVES_PER_EXPERT];
     struct moves moves;
-    uint32_t contents[TIERS][KEYS];
+    uint32_t contents[MAX_STORES][KEYS];
     uint32_t moved[MOVE_WRITE_BACK + 1], found[DS4P_TIER_DISK + 1];
     uint64_t random;
 };
 
-static struct world *create_with(const struct policy *policy, uint32_t vram_slots,
-                                 uint32_t ram_slots, uint32_t size_classes) {
+/* `helpers` has the slots of each, and ends with 0. */
+static struct world *create_with_helpers(const struct policy *policy, uint32_t vram_slots,
+                                         const uint32_t *helpers, uint32_t ram_slots,
+                                         uint32_t size_classes) {
     struct world *world = calloc(1, sizeof *world);
     ds4p_range ranges[KEYS];
     for (uint32_t key = 0; key < KEYS; key++)
@@ -51,12 +54,20 @@ static struct world *create_with(const struct policy *policy, uint32_t vram_slot
     ds4p_error error;
     assert_ok(catalog_init(&world->catalog, &layout, &error));
     assert_ok(budget_init(&world->budget, &world->catalog, &options, &error));
+    for (; *helpers; helpers++)
+        assert_ok(budget_add_helper(&world->budget, &world->catalog,
+                                    (struct helper_budget){.slots = *helpers}, &error));
     assert_true(residency_init(&world->residency, &world->catalog, &world->budget, policy));
     assert_true(seeding_init(&world->seeding, &world->residency));
     world->moves.list = world->list;
     memset(world->contents, 0xff, sizeof world->contents);
     world->random = vram_slots * 1000 + ram_slots;
     return world;
+}
+
+static struct world *create_with(const struct policy *policy, uint32_t vram_slots,
+                                 uint32_t ram_slots, uint32_t size_classes) {
+    return create_with_helpers(policy, vram_slots, (const uint32_t[]){0}, ram_slots, size_classes);
 }
 
 static struct world *create(uint32_t vram_slots, uint32_t ram_slots, uint32_t size_classes) {
@@ -74,9 +85,11 @@ static void destroy(struct world *world) {
 static void perform_moves(struct world *world) {
     for (const struct move *move = world->list; move < world->list + world->moves.count; move++) {
         ds4p_tier to = move->kind == MOVE_UPLOAD ? VRAM : RAM, from = to == VRAM ? RAM : VRAM;
+        assert_false(move->kind != MOVE_READ && world->residency.dropped[move->card]);
         if (move->kind != MOVE_READ)
-            assert_int_equal(world->contents[from][move->slot[from]], move->key);
-        world->contents[to][move->slot[to]] = move->key;
+            assert_int_equal(world->contents[store_of(from, move->card)][move->slot[from]],
+                             move->key);
+        world->contents[store_of(to, move->card)][move->slot[to]] = move->key;
         world->moved[move->kind]++;
     }
 }
@@ -84,11 +97,11 @@ static void perform_moves(struct world *world) {
 static void assert_tables_are_true(const struct world *world) {
     const char *broken = residency_check(&world->residency);
     if (broken) fail_msg("%s", broken);
-    for (int tier = 0; tier < TIERS; tier++)
+    for (uint32_t store = 0; store < world->residency.stores; store++)
         for (uint32_t key = 0; key < KEYS; key++) {
-            uint32_t slot = world->residency.tables[tier].slot_of[key];
-            if (slot != NO_SLOT && world->contents[tier][slot] != key)
-                fail_msg("slot %u of tier %d does not hold expert %u", slot, tier, key);
+            uint32_t slot = world->residency.tables[store].slot_of[key];
+            if (slot != NO_SLOT && world->contents[store][slot] != key)
+                fail_msg("slot %u of store %u does not hold expert %u", slot, store, key);
         }
 }
 
@@ -96,7 +109,9 @@ static void assert_lease_is_intact(const struct world *world, const struct lease
     for (uint32_t i = 0; i < lease->count; i++) {
         const struct placement *expert = &lease->experts[i];
         ds4p_tier tier = expert->on_host ? RAM : VRAM;
-        assert_int_equal(world->contents[tier][expert->slot[tier]], expert->key);
+        assert_int_equal(world->contents[store_of(tier, expert->card)][expert->slot[tier]],
+                         expert->key);
+        assert_true(expert->any_card || expert->card == 0);
     }
 }
 
@@ -104,7 +119,8 @@ static struct lease choose(struct world *world, uint32_t layer, uint32_t count) 
     struct lease lease = {.count = count};
     uint32_t ids[EXPERTS];
     random_ids(&world->random, ids, count, EXPERTS);
-    for (uint32_t i = 0; i < count; i++) lease.experts[i].key = layer * EXPERTS + ids[i];
+    for (uint32_t i = 0; i < count; i++)
+        lease.experts[i] = (struct placement){.key = layer * EXPERTS + ids[i], .any_card = true};
     return lease;
 }
 
@@ -216,17 +232,22 @@ static void take_a_random_step(struct world *world, struct lease *leases) {
     struct residency *residency = &world->residency;
     struct lease wanted = choose(world, random_below(&world->random, LAYERS),
                                  1 + random_below(&world->random, 2 * TOP_K));
-    uint32_t choice = random_below(&world->random, 200), tier = random_below(&world->random, TIERS);
-    if (choice == 0) {
+    uint32_t choice = random_below(&world->random, 200),
+             store = random_below(&world->random, residency->stores);
+    bool any_card = random_below(&world->random, 3);
+    for (uint32_t i = 0; i < wanted.count; i++) wanted.experts[i].any_card = any_card;
+    if (card_of_store(store) && !random_below(&world->random, STEPS_IN_A_WORLD / 2)) {
+        residency_drop_card(residency, card_of_store(store));
+    } else if (choice == 0) {
         resize_ram(world);
     } else if (choice == 1) {
         borrow_vram(world, leases);
     } else if (choice < 15) {
-        residency_forget(residency, tier,
-                         random_below(&world->random, residency->tables[tier].slots));
+        residency_forget(residency, store,
+                         random_below(&world->random, residency->tables[store].slots));
     } else if (choice < 35) {
         for (uint32_t i = 0; i < wanted.count; i++) wanted.experts[i].on_host = choice < 20;
-        residency_hint(residency, wanted.experts, wanted.count, tier == RAM, &world->moves);
+        residency_hint(residency, wanted.experts, wanted.count, store == RAM, &world->moves);
         perform_moves(world);
     } else if (choice < 55) {
         residency_fill(residency, wanted.experts[0].key, &world->moves);
@@ -238,17 +259,17 @@ static void take_a_random_step(struct world *world, struct lease *leases) {
     }
 }
 
-/* A hundred worlds, each with its own seed. */
+/* A hundred worlds, each with its own seed, and with up to two helpers. */
 static void a_million_random_operations_keep_every_invariant(void **state) {
     (void)state;
     const uint32_t budgets[] = {0, 1, 12, 90, KEYS};
     for (uint32_t kind = 0; kind < 4; kind++)
         for (size_t pair = 0; pair < COUNT_OF(budgets) * COUNT_OF(budgets); pair++) {
-            uint32_t classes = 1 + kind % 2;
-            struct world *world =
-                create_with(kind < 2 ? &lru_policy : &forecast_policy,
-                            classes * TOP_K + budgets[pair / COUNT_OF(budgets)],
-                            classes * TOP_K + budgets[pair % COUNT_OF(budgets)], classes);
+            uint32_t classes = 1 + kind % 2, helpers[] = {classes * TOP_K, 50, 0};
+            struct world *world = create_with_helpers(
+                kind < 2 ? &lru_policy : &forecast_policy,
+                classes * TOP_K + budgets[pair / COUNT_OF(budgets)], helpers + (pair + kind) % 3,
+                classes * TOP_K + budgets[pair % COUNT_OF(budgets)], classes);
             world->random += (uint64_t)kind << 32;
             struct lease leases[OPEN_LEASES] = {0};
             for (int step = 0; step < STEPS_IN_A_WORLD; step++) {
@@ -385,6 +406,53 @@ static void an_expert_that_is_hinted_at_stays_until_its_turn(void **state) {
     destroy(world);
 }
 
+static void two_cards_and_ram_that_add_up_to_the_model_stop_reading(void **state) {
+    (void)state;
+    const uint32_t third = KEYS / 3 + 2 * TOP_K;
+    struct world *world =
+        create_with_helpers(&lru_policy, third, (const uint32_t[]){third, 0}, third, 1);
+    decode(world, 200);
+    assert_int_equal(world->moved[MOVE_READ], KEYS);
+    /* A prompt takes from the helper what only that holds, and leaves it there. */
+    reset_counts(world);
+    sweep(world);
+    assert_true(world->moved[MOVE_READ] < KEYS / 8 && world->moved[MOVE_WRITE_BACK] > KEYS / 4);
+    assert_int_equal(residency_free_slots(&world->residency, store_of_card(1), 0), 0);
+    destroy(world);
+}
+
+/* Of the misses of layers that have so many each. */
+static double helpers_share(struct world *world, uint32_t misses) {
+    uint32_t dealt = 0, taken = 0;
+    while (dealt < 4000) {
+        struct lease lease = choose(world, random_below(&world->random, LAYERS), misses);
+        deal(&world->residency, lease.experts, lease.count);
+        uint32_t missing = 0, on_helper = 0;
+        for (uint32_t i = 0; i < lease.count; i++) {
+            missing += lease.experts[i].found != VRAM;
+            on_helper += lease.experts[i].card;
+        }
+        if (missing < misses) continue;
+        assert_true(misses != 2 || world->residency.slowness[1] != 1 || on_helper == 1);
+        dealt += misses;
+        taken += on_helper;
+    }
+    return (double)taken / dealt;
+}
+
+static void misses_are_spread_over_the_links_and_a_slow_one_gets_fewer(void **state) {
+    (void)state;
+    struct world *world = create_with_helpers(&lru_policy, 20, (const uint32_t[]){20, 0}, KEYS, 1);
+    decode(world, 10);
+    assert_float_equal(helpers_share(world, 1), 0.5, 0.08);
+    assert_float_equal(helpers_share(world, 2), 0.5, 0);
+    world->residency.slowness[1] = slowness_of(6.5e9, 26e9);
+    assert_float_equal(helpers_share(world, 2), 0.2, 0.03);
+    assert_int_equal(slowness_of(48e9, 55e9), 1);
+    assert_int_equal(slowness_of(0, 55e9), 1);
+    destroy(world);
+}
+
 static void the_checker_notices_a_corrupt_table(void **state) {
     (void)state;
     struct world *world = create(20, 20, 1);
@@ -410,6 +478,8 @@ int main(void) {
         cmocka_unit_test(a_sweep_leaves_the_last_tokens_experts_in_vram),
         cmocka_unit_test(wrong_guesses_replace_one_another),
         cmocka_unit_test(an_expert_that_is_hinted_at_stays_until_its_turn),
+        cmocka_unit_test(two_cards_and_ram_that_add_up_to_the_model_stop_reading),
+        cmocka_unit_test(misses_are_spread_over_the_links_and_a_slow_one_gets_fewer),
         cmocka_unit_test(the_checker_notices_a_corrupt_table),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

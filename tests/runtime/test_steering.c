@@ -22,15 +22,24 @@ struct cpu {
     uint32_t layers_between_stalls;
 };
 
-static const struct conditions IDLE_BUS = {.copy_bytes_per_second = 50e9};
+static const struct conditions IDLE_BUS = {.links = {{50e9}}};
+
+static struct by_link on_one_link(uint32_t misses) {
+    return (struct by_link){{misses}};
+}
+
+static uint32_t cpu_share(const struct steering *steering, uint32_t misses, struct conditions bus) {
+    return steering_cpu_share(steering, on_one_link(misses), EXPERT_BYTES, &bus).misses[0];
+}
 
 /* The time that so many layers take, with none to three misses each. */
 static double decode(struct machine *machine, struct cpu cpu, uint32_t layers) {
     double start = machine->now;
     for (uint32_t layer = 0; layer < layers; layer++) {
         uint32_t misses = layer % 4;
-        uint32_t share =
-            steering_assign(&machine->steering, misses, EXPERT_BYTES, IDLE_BUS, machine->now);
+        uint32_t share = steering_assign(&machine->steering, on_one_link(misses), EXPERT_BYTES,
+                                         &IDLE_BUS, machine->now)
+                             .misses[0];
         assert_true(share <= misses);
         double computing = share * cpu.seconds;
         if (share && cpu.layers_between_stalls &&
@@ -76,9 +85,9 @@ static void a_cpu_that_is_free_again_is_used_again(void **state) {
     struct machine machine = {.steering.mode = DS4P_SWITCH_AUTO};
     struct cpu busy = {.seconds = 2e-3}, idle = {.seconds = 40e-6};
     decode(&machine, busy, LAYERS);
-    assert_int_equal(steering_cpu_share(&machine.steering, 3, EXPERT_BYTES, IDLE_BUS), 0);
+    assert_int_equal(cpu_share(&machine.steering, 3, IDLE_BUS), 0);
     decode(&machine, idle, 2 * LAYERS);
-    assert_int_equal(steering_cpu_share(&machine.steering, 2, EXPERT_BYTES, IDLE_BUS), 2);
+    assert_int_equal(cpu_share(&machine.steering, 2, IDLE_BUS), 2);
 }
 
 static void a_queue_on_the_bus_sends_more_to_the_cpu(void **state) {
@@ -86,9 +95,22 @@ static void a_queue_on_the_bus_sends_more_to_the_cpu(void **state) {
     struct steering steering = {.mode = DS4P_SWITCH_AUTO};
     steering_observe(&steering, EXPERT_BYTES, 2 * COPY_SECONDS, 0);
     struct conditions queued = IDLE_BUS;
-    queued.queued_copies = 4;
-    assert_int_equal(steering_cpu_share(&steering, 1, EXPERT_BYTES, IDLE_BUS), 0);
-    assert_int_equal(steering_cpu_share(&steering, 1, EXPERT_BYTES, queued), 1);
+    queued.links[0].queued_copies = 4;
+    assert_int_equal(cpu_share(&steering, 1, IDLE_BUS), 0);
+    assert_int_equal(cpu_share(&steering, 1, queued), 1);
+}
+
+static void the_cpu_takes_from_the_link_that_would_end_last(void **state) {
+    (void)state;
+    struct steering steering = {.mode = DS4P_SWITCH_AUTO};
+    steering_observe(&steering, EXPERT_BYTES, 2 * COPY_SECONDS, 0);
+    struct by_link one_each = {{1, 1}};
+    struct conditions equal = {.links = {{50e9}, {50e9}}}, narrow = {.links = {{50e9}, {6e9}}};
+    struct by_link share = steering_cpu_share(&steering, one_each, EXPERT_BYTES, &equal);
+    assert_int_equal(share.misses[0] + share.misses[1], 0);
+    share = steering_cpu_share(&steering, one_each, EXPERT_BYTES, &narrow);
+    assert_int_equal(share.misses[0], 0);
+    assert_int_equal(share.misses[1], 1);
 }
 
 int main(void) {
@@ -97,6 +119,7 @@ int main(void) {
         cmocka_unit_test(a_cpu_as_quick_as_the_bus_shares_the_work),
         cmocka_unit_test(a_cpu_that_is_free_again_is_used_again),
         cmocka_unit_test(a_queue_on_the_bus_sends_more_to_the_cpu),
+        cmocka_unit_test(the_cpu_takes_from_the_link_that_would_end_last),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

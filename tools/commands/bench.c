@@ -50,7 +50,7 @@ static const struct option_spec options[] = {
 static const struct option_group groups[] = {
     {"Model", model_source_options, FIELD(session.model)},
     {"Tests (-p, -n and -d take lists, such as -p 512,4096)", options, 0},
-    {"Memory and speed (values take lists, such as --vram 12G,22G)", session_options,
+    {"Memory and speed (lists such as --vram 12G,22G sweep; 22G/15G is two cards)", session_options,
      FIELD(session)},
     {0},
 };
@@ -105,6 +105,9 @@ static enum outcome read_lists(struct bench *bench) {
     if (!now->reply.given) now->reply.value = DEFAULT_REPLY;
     if (!now->repetitions.given) now->repetitions.value = DEFAULT_REPETITIONS;
     now->session.wait_fill = true;
+    if (count_of(bench, OFFSET(session.device)) > 1)
+        console_note("Each device is timed in turn. To use cards together, put slashes between "
+                     "them: --device hip:0/cuda:0 --vram 22G/15G");
 
     uint32_t prompt = largest_of(bench, OFFSET(prompt)), reply = largest_of(bench, OFFSET(reply));
     if (prompt == 0 && reply == 0) return misused("-p 0 and -n 0 leave nothing to time.");

@@ -23,7 +23,7 @@ struct settings {
 // clang-format off
 static const struct option_spec options[] = {
     {{"--device"}, "NAME", OPTION_TEXT, FIELD(device),
-     .help = "auto, cpu, hip:N or cuda:N: the one to try"},
+     .help = "auto, cpu, hip:N or cuda:N: the one to try; or several, as in hip:0,cuda:0"},
     {{"-m", "--model"}, "PATH", OPTION_TEXT, FIELD(path),
      .help = "a model, or any large file on the disk that is to be tried"},
     {{"--json"}, NULL, OPTION_FLAG, FIELD(json), .help = "print the findings as JSON"},
@@ -43,11 +43,15 @@ static enum outcome merge(json_t *report, char *text) {
     return merged ? DONE : out_of_memory();
 }
 
-static enum outcome add_problem(json_t *report, const ds4p_error *error) {
-    json_t *text = json_string(error->message);
-    if (!text) return failed("%s", error->message);
-    json_t *advice = json_pack("{ss so}", "level", "problem", "text", text);
+static enum outcome add_advice(json_t *report, const char *level, const char *message) {
+    json_t *text = json_string(message);
+    if (!text) return failed("%s", message);
+    json_t *advice = json_pack("{ss so}", "level", level, "text", text);
     return json_array_append_new(query(report, "advice"), advice) == 0 ? DONE : out_of_memory();
+}
+
+static enum outcome add_problem(json_t *report, const ds4p_error *error) {
+    return add_advice(report, "problem", error->message);
 }
 
 static enum outcome measure_ceilings(ds4p_device *device, const char *path, json_t *report) {
@@ -62,6 +66,32 @@ static enum outcome measure_ceilings(ds4p_device *device, const char *path, json
     return json_object_set_new(report, "ceilings", ceilings) == 0 ? DONE : out_of_memory();
 }
 
+static enum outcome try_card(ds4p_device *card, const char *path, json_t *findings) {
+    char *text;
+    ds4p_error error;
+    TRY(outcome_of(ds4p_device_examine(card, path, &text, &error), &error));
+    TRY(merge(findings, text));
+    return interrupt_signal() ? INTERRUPTED : measure_ceilings(card, path, findings);
+}
+
+/* Its findings have the keys of the first card's, and its advice joins the rest. */
+static enum outcome try_helper(ds4p_device *helper, const char *path, json_t *report) {
+    json_t *findings = json_pack("{sO}", "advice", query(report, "advice"));
+    if (json_array_append_new(query(report, "helpers"), findings) != 0) return out_of_memory();
+    TRY(try_card(helper, path, findings));
+    json_object_del(findings, "advice");
+    return DONE;
+}
+
+static enum outcome try_cards(ds4p_device *device, const char *path, json_t *report) {
+    const ds4p_device_info *info = ds4p_device_describe(device);
+    TRY(try_card(device, path, report));
+    if (json_object_set_new(report, "helpers", json_array()) != 0) return out_of_memory();
+    for (uint32_t i = 0; i < info->helper_count; i++)
+        TRY(try_helper(ds4p_device_helper(device, i), path, report));
+    return info->unused ? add_advice(report, "note", info->unused) : DONE;
+}
+
 static enum outcome try_device(const struct settings *settings, json_t *report) {
     ds4p_device_options wanted = {.size = sizeof wanted, .name = settings->device};
     ds4p_device *device;
@@ -69,12 +99,7 @@ static enum outcome try_device(const struct settings *settings, json_t *report) 
     ds4p_status status = ds4p_device_open(&wanted, &device, &error);
     if (status == DS4P_INVALID) return outcome_of(status, &error);
     if (status != DS4P_OK) return add_problem(report, &error);
-    char *text;
-    enum outcome outcome =
-        outcome_of(ds4p_device_examine(device, settings->path, &text, &error), &error);
-    if (outcome == DONE) outcome = merge(report, text);
-    if (outcome == DONE && interrupt_signal()) outcome = INTERRUPTED;
-    if (outcome == DONE) outcome = measure_ceilings(device, settings->path, report);
+    enum outcome outcome = try_cards(device, settings->path, report);
     ds4p_device_close(device);
     return outcome;
 }

@@ -19,12 +19,13 @@ static const int64_t DRIVER_VRAM_BYTES = GIB / 2, SYSTEM_RAM_BYTES = 3 * GIB;
 
 /* A desktop's. An AVX2 core multiplies by about this many quantised weights a second. */
 static const double TYPICAL_CORES = 8, CORE_PARAMETERS_PER_SECOND = 10e9;
+static const double TYPICAL_COPY_RATE = 26e9;
 static const double TYPICAL_LAUNCH_SECONDS = 4e-6, TYPICAL_ROUND_TRIP_SECONDS = 15e-6;
 
 struct settings {
     struct session_settings session;
-    struct integer gpu_memory, system_memory;
-    struct real vram_rate, copy_rate, ram_rate, cpu_rate, read_rate;
+    struct integer gpu_memory[MOST_CARDS], system_memory;
+    struct real vram_rate, copy_rate[MOST_CARDS], ram_rate, cpu_rate, read_rate;
     bool json;
 };
 
@@ -33,13 +34,13 @@ struct settings {
 
 // clang-format off
 static const struct option_spec options[] = {
-    {{"--gpu-memory"}, "SIZE", OPTION_SIZE, FIELD(gpu_memory),
-     .help = "plan for a card with this much, such as 24G"},
+    {{"--gpu-memory"}, "SIZE", OPTION_SIZE, FIELD(gpu_memory), .per_card = true,
+     .help = "plan for a card with this much, such as 24G; or for several: 24G,16G"},
     {{"--system-memory"}, "SIZE", OPTION_SIZE, FIELD(system_memory),
      .help = "plan for a computer with this much, such as 64G"},
     {{"--vram-bandwidth"}, "GB/S", RATE(vram_rate), .help = "the card's memory, such as 960"},
-    {{"--pcie-bandwidth"}, "GB/S", RATE(copy_rate),
-     .help = "about 13 for PCIe 3 x16, 26 for PCIe 4 and 54 for PCIe 5"},
+    {{"--pcie-bandwidth"}, "GB/S", RATE(copy_rate), .per_card = true,
+     .help = "of each card: about 13 for PCIe 3 x16, 26 for PCIe 4 and 54 for PCIe 5"},
     {{"--ram-bandwidth"}, "GB/S", RATE(ram_rate),
      .help = "about 40 for two channels of DDR4, and 70 for DDR5"},
     {{"--cpu-bandwidth"}, "GB/S", RATE(cpu_rate),
@@ -84,20 +85,32 @@ static bool lacks_unit(const struct integer *memory) {
     return memory->given && memory->value < 1 << 20;
 }
 
+static bool exceeds_cards(const struct integer *budgets, const ds4p_device *device) {
+    for (uint32_t card = 0; card < option_cards(budgets); card++) {
+        const ds4p_device *own = card ? ds4p_device_helper(device, card - 1) : device;
+        if (!own || (uint64_t)budgets[card].value > ds4p_device_describe(own)->free_bytes)
+            return true;
+    }
+    return false;
+}
+
 /* A budget that this machine cannot meet describes another, which just can. */
 static enum outcome choose_machine(struct planning *planning) {
     const struct settings *settings = planning->settings;
-    if (lacks_unit(&settings->gpu_memory) || lacks_unit(&settings->system_memory))
+    bool is_bare = lacks_unit(&settings->system_memory);
+    for (int card = 0; card < MOST_CARDS; card++)
+        is_bare |= lacks_unit(&settings->gpu_memory[card]);
+    if (is_bare)
         return misused("a bare size is bytes. Give a machine's memory with a unit, as in 24G.");
-    planning->other_card = settings->gpu_memory.given;
+    planning->other_card = settings->gpu_memory[0].given;
     planning->other_host = settings->system_memory.given ||
                            (uint64_t)settings->session.ram.value > ds4p_available_ram();
     if (planning->other_card && planning->other_host) return DONE;
     TRY(session_open_device(&planning->session));
     const ds4p_device_info *device = ds4p_device_describe(planning->session.device);
-    const struct integer *budget = &settings->session.vram;
+    const struct integer *budget = settings->session.vram;
     planning->other_card |=
-        (uint64_t)budget->value > device->free_bytes ||
+        exceeds_cards(budget, planning->session.device) ||
         (budget->given && !device->is_gpu && (planning->other_host || settings->vram_rate.given));
     if (settings->system_memory.given && !planning->other_card && device->shares_host_memory)
         return misused("this machine has no discrete card, so describe one with --gpu-memory.");
@@ -109,19 +122,42 @@ static uint64_t less(int64_t amount, int64_t taken) {
     return amount - (taken < amount / 2 ? taken : amount / 2);
 }
 
+/* Returns how many there are. */
+static uint32_t describe_cards(const struct planning *planning, uint64_t *total_bytes,
+                               uint64_t *free_bytes) {
+    const struct integer *memories = planning->settings->gpu_memory;
+    const struct integer *budgets = planning->settings->session.vram;
+    const ds4p_device *device = planning->session.device;
+    uint32_t count = memories[0].given      ? option_cards(memories)
+                     : planning->other_card ? option_cards(budgets)
+                                            : 1 + ds4p_device_describe(device)->helper_count;
+    for (uint32_t card = 0; card < count; card++) {
+        if (memories[0].given) {
+            total_bytes[card] = memories[card].value;
+            free_bytes[card] = less(memories[card].value, DRIVER_VRAM_BYTES);
+        } else if (planning->other_card) {
+            total_bytes[card] = free_bytes[card] = budgets[card].value;
+        } else {
+            const ds4p_device *own = card ? ds4p_device_helper(device, card - 1) : device;
+            total_bytes[card] = ds4p_device_describe(own)->total_bytes;
+            free_bytes[card] = ds4p_device_describe(own)->free_bytes;
+        }
+    }
+    return count;
+}
+
 static enum outcome plan_elsewhere(struct planning *planning) {
     const struct settings *settings = planning->settings;
     struct session *session = &planning->session;
-    ds4p_machine machine = {.size = sizeof machine, .available_ram_bytes = ds4p_available_ram()};
-    if (settings->gpu_memory.given) {
-        machine.vram_bytes = settings->gpu_memory.value;
-        machine.free_vram_bytes = less(settings->gpu_memory.value, DRIVER_VRAM_BYTES);
-    } else if (planning->other_card) {
-        machine.vram_bytes = machine.free_vram_bytes = settings->session.vram.value;
-    } else {
-        machine.vram_bytes = ds4p_device_describe(session->device)->total_bytes;
-        machine.free_vram_bytes = ds4p_device_describe(session->device)->free_bytes;
-    }
+    uint64_t total_bytes[MOST_CARDS] = {0}, free_bytes[MOST_CARDS] = {0};
+    uint32_t cards = describe_cards(planning, total_bytes, free_bytes);
+    ds4p_machine machine = {.size = sizeof machine,
+                            .vram_bytes = total_bytes[0],
+                            .free_vram_bytes = free_bytes[0],
+                            .available_ram_bytes = ds4p_available_ram(),
+                            .helper_count = cards - 1,
+                            .helper_vram_bytes = total_bytes + 1,
+                            .helper_free_vram_bytes = free_bytes + 1};
     if (settings->system_memory.given)
         machine.available_ram_bytes = less(settings->system_memory.value, SYSTEM_RAM_BYTES);
     else if (planning->other_host)
@@ -129,14 +165,31 @@ static enum outcome plan_elsewhere(struct planning *planning) {
 
     json_int_t ram = settings->system_memory.given ? settings->system_memory.value
                                                    : (json_int_t)machine.available_ram_bytes;
-    json_object_set_new(
-        planning->report, "described",
-        json_pack("{sI sI}", "vram_bytes", (json_int_t)machine.vram_bytes, "ram_bytes", ram));
-    session_set_options(session, settings->session.context.value);
+    json_t *helpers = cards > 1 ? json_array() : NULL;
+    for (uint32_t card = 1; card < cards; card++)
+        json_array_append_new(helpers, json_integer((json_int_t)total_bytes[card]));
+    json_object_set_new(planning->report, "described",
+                        json_pack("{sI so* sI}", "vram_bytes", (json_int_t)machine.vram_bytes,
+                                  "helper_vram_bytes", helpers, "ram_bytes", ram));
+    TRY(session_set_options(session, settings->session.context.value, cards));
     ds4p_error error;
     return outcome_of(ds4p_engine_make_plan_for(session->model, &machine, &session->options,
                                                 &session->plan, &error),
                       &error);
+}
+
+static json_t *identify(const ds4p_device *device) {
+    const ds4p_device_info *info = ds4p_device_describe(device);
+    return json_pack("{ss ss ss}", "id", info->id, "name", info->name, "architecture",
+                     info->architecture);
+}
+
+static void name_cards(const ds4p_device *device, json_t *report) {
+    json_t *cards = json_pack("[o]", identify(device));
+    for (uint32_t i = 0; i < ds4p_device_describe(device)->helper_count; i++)
+        json_array_append_new(cards, identify(ds4p_device_helper(device, i)));
+    json_object_set_new(report, "device", identify(device));
+    json_object_set_new(report, "cards", cards);
 }
 
 static enum outcome plan_memory(struct planning *planning) {
@@ -147,9 +200,8 @@ static enum outcome plan_memory(struct planning *planning) {
         TRY(session_plan(session, session->settings->context.value));
         const ds4p_device_info *device = ds4p_device_describe(session->device);
         if (device->fallback) console_complain("fallback: %s", device->fallback);
-        json_object_set_new(planning->report, "device",
-                            json_pack("{ss ss ss}", "id", device->id, "name", device->name,
-                                      "architecture", device->architecture));
+        if (device->unused) console_note("%s", device->unused);
+        name_cards(session->device, planning->report);
     }
     char *text;
     ds4p_error error;
@@ -175,6 +227,24 @@ static double settle(json_t *report, const char *key, struct real given, bool is
     return value;
 }
 
+/* Of a helper's ceilings, only its link's enters the estimate. */
+static void settle_helpers(const struct planning *planning) {
+    const json_t *measured = query(planning->report, "helper_ceilings");
+    json_t *all = json_array(), *all_sources = json_array();
+    for (uint32_t i = 0; i < planning->session.plan.helper_count; i++) {
+        json_t *known = planning->other_card ? NULL : json_array_get(measured, i);
+        json_t *card = json_pack("{so s{}}", "ceilings", known ? json_copy(known) : json_object(),
+                                 "ceiling_sources");
+        settle(card, "copy_bytes_per_s", planning->settings->copy_rate[i + 1], !known,
+               TYPICAL_COPY_RATE);
+        json_array_append(all, query(card, "ceilings"));
+        json_array_append(all_sources, query(card, "ceiling_sources"));
+        json_decref(card);
+    }
+    json_object_set_new(planning->report, "helper_ceilings", all);
+    json_object_set_new(planning->report, "helper_ceiling_sources", all_sources);
+}
+
 static void settle_ceilings(const struct planning *planning) {
     const struct settings *settings = planning->settings;
     const struct session *session = &planning->session;
@@ -190,22 +260,24 @@ static void settle_ceilings(const struct planning *planning) {
                  CORE_PARAMETERS_PER_SECOND *
                  ratio((double)model->expert_bytes, (double)model->expert_parameters);
     settle(report, "vram_bytes_per_s", settings->vram_rate, card, 800e9);
-    settle(report, "copy_bytes_per_s", settings->copy_rate, card, 26e9);
+    settle(report, "copy_bytes_per_s", settings->copy_rate[0], card, TYPICAL_COPY_RATE);
     double ram = settle(report, "ram_bytes_per_s", settings->ram_rate, host, 60e9);
     settle(report, "cpu_expert_bytes_per_s", settings->cpu_rate, host || settings->ram_rate.given,
            fmin(cpu, ram));
     settle(report, "read_bytes_per_s", settings->read_rate, host, 3e9);
     settle(report, "launch_s", (struct real){0}, card, TYPICAL_LAUNCH_SECONDS);
     settle(report, "round_trip_s", (struct real){0}, card, TYPICAL_ROUND_TRIP_SECONDS);
+    settle_helpers(planning);
 }
 
 /* ---- The command ---- */
 
 static enum outcome check_settings(const struct settings *settings) {
     for (const struct option_spec *option = options; option->help; option++) {
-        const struct real *rate = (const void *)((const char *)settings + option->offset);
-        if (option->kind == OPTION_REAL && rate->given && rate->value < 0.001)
-            return misused("%s takes a speed above zero, in GB/s.", option->names[0]);
+        const struct real *rates = (const void *)((const char *)settings + option->offset);
+        for (int i = 0; option->kind == OPTION_REAL && i < (option->per_card ? MOST_CARDS : 1); i++)
+            if (rates[i].given && rates[i].value < 0.001)
+                return misused("%s takes a speed above zero, in GB/s.", option->names[0]);
     }
     if (settings->session.stats_json || settings->session.trace_out)
         return misused("plan runs nothing, so it has no counters or trace to save. Use --json.");
@@ -221,6 +293,10 @@ static enum outcome make_plan(struct planning *planning) {
     TRY(open_header(&planning->session));
     TRY(choose_machine(planning));
     TRY(plan_memory(planning));
+    uint32_t cards = 1 + planning->session.plan.helper_count;
+    if (cards < MOST_CARDS && planning->settings->copy_rate[cards].given)
+        return misused("--pcie-bandwidth has more values than there are cards. Describe each with "
+                       "--gpu-memory, as in 24G,16G.");
     settle_ceilings(planning);
     estimate_add(planning->report);
     if (planning->settings->json) return report_show_json(planning->report);

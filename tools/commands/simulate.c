@@ -26,7 +26,8 @@ static const struct option_spec options[] = {
     {{NULL}, "TRACE...", OPTION_OPERANDS, FIELD(traces),
      .help = "what --trace-out wrote; several are replayed one after another"},
     {{"--vram-slots"}, "N,...", OPTION_TEXT, FIELD(vram_slots),
-     .help = "experts in VRAM, as numbers or shares such as 17%; default: as recorded"},
+     .help = "experts in VRAM, as numbers or shares such as 17%; N/N is two cards; "
+             "default: as recorded"},
     {{"--ram-slots"}, "N,...", OPTION_TEXT, FIELD(ram_slots),
      .help = "experts in RAM; default: as recorded, else all"},
     {{"--policy"}, "NAME,...", OPTION_TEXT, FIELD(policies),
@@ -42,7 +43,7 @@ static const struct option_spec options[] = {
 
 static const struct option_group groups[] = {{"Options", options, 0}, {0}};
 
-enum { MAX_ITEMS = 256, ITEM_BYTES = 32 };
+enum { MAX_ITEMS = 256, ITEM_BYTES = 96 };
 
 struct list {
     char items[MAX_ITEMS][ITEM_BYTES];
@@ -50,7 +51,9 @@ struct list {
 };
 
 struct slot_counts {
-    uint32_t values[MAX_ITEMS];
+    struct slots {
+        uint32_t by_card[MOST_CARDS], cards;
+    } values[MAX_ITEMS];
     size_t count;
 };
 
@@ -87,18 +90,31 @@ static bool parse_slots(const char *text, double experts, uint32_t *slots) {
     return true;
 }
 
+/* Cuts `text` up. */
+static bool parse_cards(char *text, double experts, uint32_t most_cards, struct slots *slots) {
+    while (text)
+        if (slots->cards == most_cards ||
+            !parse_slots(strsep(&text, "/"), experts, &slots->by_card[slots->cards++]))
+            return false;
+    return true;
+}
+
 static enum outcome read_slots(const char *option, const char *text, const ds4p_trace_info *info,
-                               struct slot_counts *counts) {
+                               uint32_t most_cards, struct slot_counts *counts) {
     *counts = (struct slot_counts){.count = 1};
     if (!text) return DONE;
     struct list list;
     TRY(split(option, text, &list));
     counts->count = list.count;
-    for (size_t i = 0; i < list.count; i++)
-        if (!parse_slots(list.items[i], (double)info->layers * info->experts, &counts->values[i]))
+    for (size_t i = 0; i < list.count; i++) {
+        char item[ITEM_BYTES];
+        memcpy(item, list.items[i], sizeof item);
+        if (!parse_cards(item, (double)info->layers * info->experts, most_cards,
+                         &counts->values[i]))
             return misused("%s takes numbers of experts such as 1900, or shares such as 17%%, not "
                            "'%s'.",
                            option, list.items[i]);
+    }
     return DONE;
 }
 
@@ -120,13 +136,25 @@ static double count_misses(const json_t *report) {
     return query_number(report, "decode.uses") - query_number(report, "decode.vram_hits");
 }
 
+/* Their misses are those that they took; the CPU may have had others. */
+static void print_cards(const json_t *report) {
+    const json_t *cards = query(report, "cards"), *decode = query(report, "decode");
+    for (size_t i = 0; json_array_size(cards) > 1 && i < json_array_size(cards); i++) {
+        const json_t *card = json_array_get(cards, i);
+        printf("%7s%16s  card %-2zu%6.1f%%%16.1f\n", format_count(query_count(card, "slots")).text,
+               "", i + 1,
+               100 * ratio(query_number(card, "decode.hits"), query_number(decode, "uses")),
+               ratio(query_number(card, "decode.misses"), query_number(decode, "tokens")));
+    }
+}
+
 static void print_row(struct sweep *sweep, const json_t *report, const json_t *best) {
     const ds4p_trace_info *info = ds4p_trace_describe(sweep->trace);
     if (!sweep->has_heading) print_heading(info, report);
     sweep->has_heading = true;
     const json_t *decode = query(report, "decode");
     double tokens = query_number(decode, "tokens"), misses = count_misses(report);
-    uint64_t vram = query_count(report, "settings.vram_slots");
+    uint64_t vram = (uint64_t)query_sum(query(report, "cards"), "slots");
     bool recorded = strcmp(query_text(report, "settings.start"), "recorded") == 0;
     sweep->has_recorded_start |= recorded;
     printf("%7s%4.0f%%%9s%c %-9s%6.1f%%%6.1f%%%9.1f%8.1f%8.1f%9s\n", format_count(vram).text,
@@ -137,6 +165,7 @@ static void print_row(struct sweep *sweep, const json_t *report, const json_t *b
            ratio(query_number(decode, "copies"), tokens),
            ratio(query_number(decode, "disk_reads"), tokens),
            count_misses(best) > 0 ? make_label("%.2f", misses / count_misses(best)).text : "-");
+    print_cards(report);
 }
 
 static void print_footnotes(const struct sweep *sweep) {
@@ -179,9 +208,11 @@ static enum outcome show_policy(struct sweep *sweep, ds4p_simulation_options sim
     return outcome;
 }
 
-static enum outcome show_size(struct sweep *sweep, uint32_t vram_slots, uint32_t ram_slots) {
+static enum outcome show_size(struct sweep *sweep, const struct slots *vram, uint32_t ram_slots) {
     ds4p_simulation_options simulation = {.size = sizeof simulation,
-                                          .vram_slots = vram_slots,
+                                          .vram_slots = vram->by_card[0],
+                                          .helper_vram_slots = vram->by_card + 1,
+                                          .helper_count = vram->cards ? vram->cards - 1 : 0,
                                           .ram_slots = ram_slots,
                                           .cpu_experts = sweep->settings->cpu_experts,
                                           .cold = sweep->settings->cold};
@@ -199,11 +230,11 @@ static enum outcome show_sweep(struct sweep *sweep) {
     const struct settings *settings = sweep->settings;
     const ds4p_trace_info *info = ds4p_trace_describe(sweep->trace);
     TRY(split("--policy", settings->policies ? settings->policies : "auto", &sweep->policies));
-    TRY(read_slots("--vram-slots", settings->vram_slots, info, &sweep->vram));
-    TRY(read_slots("--ram-slots", settings->ram_slots, info, &sweep->ram));
+    TRY(read_slots("--vram-slots", settings->vram_slots, info, MOST_CARDS, &sweep->vram));
+    TRY(read_slots("--ram-slots", settings->ram_slots, info, 1, &sweep->ram));
     for (size_t vram = 0; vram < sweep->vram.count; vram++)
         for (size_t ram = 0; ram < sweep->ram.count; ram++)
-            TRY(show_size(sweep, sweep->vram.values[vram], sweep->ram.values[ram]));
+            TRY(show_size(sweep, &sweep->vram.values[vram], sweep->ram.values[ram].by_card[0]));
     if (!settings->json) print_footnotes(sweep);
     return DONE;
 }

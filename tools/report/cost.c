@@ -17,6 +17,18 @@ static const double HALVING_TOKENS = 3;
 
 enum { MOST_TOP_K = 64 };
 
+/* The host waits for a helper's rows too, and only then queues what follows. */
+static const double HELPER_ROUND_TRIPS = 5;
+
+static void add_helpers(const json_t *report, struct costs *costs) {
+    const json_t *ceilings = query(report, "helper_ceilings"), *cards = query(report, "cards");
+    for (size_t i = 0; i < json_array_size(ceilings); i++) {
+        if (json_is_true(query(json_array_get(cards, i + 1), "dropped"))) continue;
+        costs->helpers++;
+        costs->helper_copy_rate += query_number(json_array_get(ceilings, i), "copy_bytes_per_s");
+    }
+}
+
 bool costs_from_report(const json_t *report, struct costs *costs) {
     const json_t *model = query(report, "model"), *ceilings = query(report, "ceilings");
     const char *cpu_experts = query_text(report, "settings.cpu_experts");
@@ -41,6 +53,7 @@ bool costs_from_report(const json_t *report, struct costs *costs) {
         .launch_seconds = query_number(ceilings, "launch_s"),
         .round_trip_seconds = query_number(ceilings, "round_trip_s"),
     };
+    add_helpers(report, costs);
     if (costs->cpu_rate == 0) costs->cpu_rate = costs->ram_rate;
     if (costs->read_rate == 0) costs->read_rate = query_number(report, "read.bytes_per_s");
     return costs->expert_bytes > 0 && costs->top_k <= MOST_TOP_K && costs->vram_rate > 0 &&
@@ -76,10 +89,14 @@ static bool misses_are_free(const struct costs *costs) {
     return !costs->is_gpu && costs->cpu_takes_misses;
 }
 
+static double all_links_rate(const struct costs *costs) {
+    return costs->copy_rate + costs->helper_copy_rate;
+}
+
 struct token_time cost_floor(const struct costs *costs, struct misses misses) {
     double bytes = token_expert_bytes(costs);
     double miss_rate =
-        costs->bus_takes_misses * costs->copy_rate + costs->cpu_takes_misses * costs->cpu_rate;
+        costs->bus_takes_misses * all_links_rate(costs) + costs->cpu_takes_misses * costs->cpu_rate;
     return (struct token_time){
         .device = (costs->dense_bytes + bytes) / costs->vram_rate,
         .ram = misses_are_free(costs) ? 0 : (misses.ram + misses.disk) * bytes / miss_rate,
@@ -91,22 +108,24 @@ static double device_seconds(const struct costs *costs) {
     double streaming = bytes / (VRAM_EFFICIENCY * costs->vram_rate);
     if (costs->is_gpu)
         return streaming + costs->operations * LAUNCHES_PER_OPERATION * costs->launch_seconds +
-               costs->layers * costs->round_trip_seconds;
+               costs->layers * costs->round_trip_seconds *
+                   (costs->helpers ? HELPER_ROUND_TRIPS : 1);
     /* A CPU is often bound by unpacking weights sooner than by reading them. */
     double experts =
         costs->layers * costs->top_k + ratio(costs->dense_parameters, costs->expert_parameters);
     return fmax(streaming, experts * costs->expert_bytes / costs->cpu_rate);
 }
 
-/* A layer's misses go whole to the CPU or to the bus, whichever way ends the layer soonest. Both
- * draw on the same RAM. */
+/* A layer's misses go whole to the CPU or to a card's link, whichever way ends the layer soonest.
+ * All draw on the same RAM. */
 static double shared_seconds(const struct costs *costs, int misses) {
     if (misses_are_free(costs)) return 0;
-    double soonest = INFINITY;
+    double soonest = INFINITY, links = 1 + costs->helpers,
+           link_rate = all_links_rate(costs) / links;
     for (int on_cpu = costs->bus_takes_misses ? 0 : misses;
          on_cpu <= (costs->cpu_takes_misses ? misses : 0); on_cpu++)
-        soonest =
-            fmin(soonest, fmax(on_cpu / costs->cpu_rate, (misses - on_cpu) / costs->copy_rate));
+        soonest = fmin(soonest,
+                       fmax(on_cpu / costs->cpu_rate, ceil((misses - on_cpu) / links) / link_rate));
     double ram_rate = fmax(costs->ram_rate, fmax(costs->cpu_rate, costs->copy_rate));
     return costs->expert_bytes * fmax(soonest, misses / ram_rate);
 }

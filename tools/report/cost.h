@@ -14,6 +14,7 @@ struct costs {
     bool is_gpu;
     bool bus_takes_misses, cpu_takes_misses;
     double vram_rate, copy_rate, ram_rate, cpu_rate, read_rate; /* bytes a second; 0 if unknown */
+    double helpers, helper_copy_rate; /* of those in service; the rates added up */
     double launch_seconds, round_trip_seconds;
 };
 

@@ -8,12 +8,16 @@
 
 static const double PROMPT_TOKENS = 4096;
 
+static double helper_slots(const json_t *plan) {
+    return query_sum(query(plan, "helpers"), "vram_slots");
+}
+
 static json_t *prefill_estimate(const struct costs *costs, const json_t *plan) {
     double tokens = fmin(PROMPT_TOKENS, query_number(plan, "context"));
     double chunks = ceil(ratio(tokens, query_number(plan, "batch")));
     double passes = chunks * (1 - pow(1 - costs->top_k / costs->experts, ratio(tokens, chunks)));
     double outside_vram = costs->layers * costs->experts - query_number(plan, "vram_slots");
-    double on_disk = fmax(outside_vram - query_number(plan, "ram_slots"), 0);
+    double on_disk = fmax(outside_vram - helper_slots(plan) - query_number(plan, "ram_slots"), 0);
     double seconds = cost_prefill_floor(costs, chunks, passes * outside_vram, passes * on_disk);
     /* With nothing to move, only arithmetic limits a prompt, and that is not modelled. */
     if (outside_vram <= 0 || !costs->is_gpu) return NULL;
@@ -26,7 +30,8 @@ void estimate_add(json_t *report) {
     if (!costs_from_report(report, &costs)) return;
     const json_t *plan = query(report, "plan");
     struct misses misses =
-        misses_typical(&costs, query_number(plan, "vram_slots"), query_number(plan, "ram_slots"));
+        misses_typical(&costs, query_number(plan, "vram_slots") + helper_slots(plan),
+                       query_number(plan, "ram_slots"));
     struct token_time time = cost_estimate(&costs, misses);
     // clang-format off
     json_object_set_new(report, "estimate", json_pack("{s{sf sf sf sf s{sf sf sf}} so*}",
@@ -55,6 +60,13 @@ static void print_speeds(const json_t *report, FILE *out) {
         fprintf(out, "%-*s%-15s %11s  %s\n", TITLE_COLUMNS, i == 0 ? "Ceilings" : "", links[i][1],
                 format_bandwidth(query_number(query(report, "ceilings"), links[i][0])).text,
                 query_text(query(report, "ceiling_sources"), links[i][0]));
+    const json_t *helpers = query(report, "helper_ceilings"),
+                 *sources = query(report, "helper_ceiling_sources");
+    for (size_t i = 0; i < json_array_size(helpers); i++)
+        fprintf(out, "%-*s%-15s %11s  %s\n", TITLE_COLUMNS, "",
+                make_label("RAM to card %zu", i + 2).text,
+                format_bandwidth(query_number(json_array_get(helpers, i), "copy_bytes_per_s")).text,
+                query_text(json_array_get(sources, i), "copy_bytes_per_s"));
 }
 
 static void print_part(const char *title, const json_t *plan, const char *key, const char *what,
@@ -68,10 +80,21 @@ static struct label experts_in_words(double count, double all) {
                       format_count((uint64_t)all).text, 100 * ratio(count, all));
 }
 
+/* What every card has. */
+static void print_slots(const json_t *plan, double all, FILE *out) {
+    print_part("", plan, "driver_bytes", "the driver", out);
+    print_part("", plan, "vram_slot_bytes",
+               experts_in_words(query_number(plan, "vram_slots"), all).text, out);
+    print_part("", plan, "vram_bytes",
+               make_label("in all, of a budget of %s", size_at(plan, "vram_budget").text).text,
+               out);
+}
+
 static void print_memory_plan(const json_t *report, FILE *out) {
     const json_t *plan = query(report, "plan");
     double all = query_number(report, "model.layers") * query_number(report, "model.experts");
-    double vram = query_number(plan, "vram_slots"), ram = query_number(plan, "ram_slots");
+    double vram = query_number(plan, "vram_slots") + helper_slots(plan),
+           ram = query_number(plan, "ram_slots");
     print_part("VRAM", plan, "weight_bytes", "weights", out);
     print_part("", plan, "state_bytes",
                make_label("a context of %s tokens", count_at(plan, "context").text).text, out);
@@ -80,11 +103,13 @@ static void print_memory_plan(const json_t *report, FILE *out) {
         make_label("scratch; prompts are read %s tokens at a time", count_at(plan, "batch").text)
             .text,
         out);
-    print_part("", plan, "driver_bytes", "the driver", out);
-    print_part("", plan, "vram_slot_bytes", experts_in_words(vram, all).text, out);
-    print_part("", plan, "vram_bytes",
-               make_label("in all, of a budget of %s", size_at(plan, "vram_budget").text).text,
-               out);
+    print_slots(plan, all, out);
+    for (size_t i = 0; i < json_array_size(query(plan, "helpers")); i++) {
+        const json_t *helper = json_array_get(query(plan, "helpers"), i);
+        print_part(make_label("Card %zu", i + 2).text, helper, "scratch_bytes", "scratch", out);
+        print_part("", helper, "weight_bytes", "the experts' biases", out);
+        print_slots(helper, all, out);
+    }
     print_part("RAM", plan, "ram_slot_bytes", experts_in_words(ram, all).text, out);
     double left = fmax(all - vram - ram, 0);
     if (left > 0)
@@ -118,12 +143,20 @@ static void print_estimate(const json_t *report, FILE *out) {
                       : "");
 }
 
+static void print_described(const json_t *described, FILE *out) {
+    const json_t *helpers = query(described, "helper_vram_bytes");
+    print_row(out, "Machine", "as described: a card of %s, and %s of RAM",
+              size_at(described, "vram_bytes").text, size_at(described, "ram_bytes").text);
+    for (size_t i = 0; i < json_array_size(helpers); i++)
+        print_row(out, make_label("Card %zu", i + 2).text, "a helper of %s",
+                  format_size(json_number_value(json_array_get(helpers, i))).text);
+}
+
 void render_plan(const json_t *report, FILE *out) {
     const json_t *described = query(report, "described");
     print_model(report, out);
     if (described)
-        print_row(out, "Machine", "as described: a card of %s, and %s of RAM",
-                  size_at(described, "vram_bytes").text, size_at(described, "ram_bytes").text);
+        print_described(described, out);
     else
         print_device(report, out);
     print_speeds(report, out);

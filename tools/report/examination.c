@@ -114,14 +114,21 @@ static void print_for_pasting(const json_t *report, FILE *out) {
     fputs("```\n", out);
 }
 
+static void print_trial(const json_t *findings, const char *title, FILE *out) {
+    size_t i;
+    const json_t *run;
+    if (query(findings, "chosen")) print_row(out, title, "%s", query_text(findings, "chosen"));
+    print_modes(query(findings, "modes"), out);
+    print_ceilings(findings, out);
+    json_array_foreach(query(findings, "kernels"), i, run)
+        print_kernels(run, i ? "" : "Kernels", out);
+}
+
 void render_findings(const json_t *report, FILE *out) {
     size_t i;
     const json_t *item;
-    if (query(report, "chosen")) print_row(out, "Chosen", "%s", query_text(report, "chosen"));
-    print_modes(query(report, "modes"), out);
-    print_ceilings(report, out);
-    json_array_foreach(query(report, "kernels"), i, item)
-        print_kernels(item, i ? "" : "Kernels", out);
+    print_trial(report, "Chosen", out);
+    json_array_foreach(query(report, "helpers"), i, item) print_trial(item, "Helper", out);
     fputc('\n', out);
     json_array_foreach(query(report, "advice"), i, item)
         print_row(out, strcmp(query_text(item, "level"), "problem") == 0 ? "PROBLEM" : "Advice",

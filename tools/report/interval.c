@@ -36,6 +36,13 @@ static void combine(json_t *report, const json_t *other, int sign) {
     set_rate(query(report, "prefill"), "tokens_per_s", "tokens", "seconds");
     set_rate(query(report, "copy"), "bytes_per_s", "bytes", "busy_s");
     set_rate(query(report, "read"), "bytes_per_s", "bytes", "busy_s");
+    for (size_t i = 0; i < json_array_size(query(report, "cards")); i++) {
+        json_t *card = json_array_get(query(report, "cards"), i);
+        const json_t *theirs = json_array_get(query(other, "cards"), i);
+        combine_tree(query(card, "decode"), query(theirs, "decode"), sign);
+        combine_tree(query(card, "copy"), query(theirs, "copy"), sign);
+        set_rate(query(card, "copy"), "bytes_per_s", "bytes", "busy_s");
+    }
 }
 
 void report_subtract(json_t *report, const json_t *earlier) {

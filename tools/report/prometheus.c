@@ -68,6 +68,17 @@ static const struct metric metrics[] = {
      {{"", "prompt_cache.reused_tokens"}}},
     {"load_seconds", "The time taken to load all but the experts.", {{"", "load_s"}}},
 };
+
+/* Their paths are within each of `cards`. */
+static const struct card_metric {
+    const char *name, *help, *path;
+} card_metrics[] = {
+    {"card_slots", "The experts that a card has room for; 0 once it is dropped.", "slots"},
+    {"card_used_slots", "The experts that a card holds.", "used_slots"},
+    {"card_hits_total", "Decode's uses that were found on a card.", "decode.hits"},
+    {"card_misses_total", "Decode's misses that a card computed.", "decode.misses"},
+    {"card_copied_bytes_total", "Bytes of experts copied to a card.", "copy.bytes"},
+};
 // clang-format on
 
 static void print_header(const char *name, const char *help, FILE *out) {
@@ -101,6 +112,16 @@ static void print_label(const char *before, const char *name, const char *text, 
     fputc('"', out);
 }
 
+static void print_card_metric(const json_t *cards, const struct card_metric *metric, FILE *out) {
+    if (json_array_size(cards) > 0) print_header(metric->name, metric->help, out);
+    for (size_t i = 0; i < json_array_size(cards); i++) {
+        const json_t *card = json_array_get(cards, i);
+        fprintf(out, "ds4pager_%s{card=\"%zu\"", metric->name, i + 1);
+        print_label(",", "device", query_text(card, "id"), out);
+        fprintf(out, "} %.16g\n", query_number(card, metric->path));
+    }
+}
+
 void render_prometheus(const json_t *report, FILE *out) {
     print_header("info", "What is running.", out);
     print_label("ds4pager_info{", "model", query_text(report, "model.name"), out);
@@ -109,6 +130,8 @@ void render_prometheus(const json_t *report, FILE *out) {
     fputs("} 1\n", out);
     for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++)
         print_metric(report, &metrics[i], out);
+    for (size_t i = 0; i < sizeof card_metrics / sizeof *card_metrics; i++)
+        print_card_metric(query(report, "cards"), &card_metrics[i], out);
     print_header("fallbacks", "Slower ways that are in force.", out);
     fprintf(out, "ds4pager_fallbacks %zu\n", json_array_size(query(report, "fallbacks")));
     print_header("running", "Whether these figures are of a process that still runs.", out);

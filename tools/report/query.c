@@ -28,6 +28,13 @@ const char *query_text(const json_t *root, const char *path) {
     return text ? text : "";
 }
 
+double query_sum(const json_t *array, const char *path) {
+    double sum = 0;
+    for (size_t i = 0; i < json_array_size(array); i++)
+        sum += query_number(json_array_get(array, i), path);
+    return sum;
+}
+
 double query_share(const json_t *counters, const char *counter) {
     return 100 * ratio(query_number(counters, counter), query_number(counters, "uses"));
 }

@@ -11,6 +11,9 @@ double query_number(const json_t *root, const char *path); /* never negative */
 uint64_t query_count(const json_t *root, const char *path);
 const char *query_text(const json_t *root, const char *path); /* never NULL */
 
+/* The sum of a number in each element of an array. */
+double query_sum(const json_t *array, const char *path);
+
 /* One of the counters of a phase or a layer, as a percentage of its `uses`. */
 double query_share(const json_t *counters, const char *counter);
 

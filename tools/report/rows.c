@@ -61,6 +61,11 @@ void print_device(const json_t *report, FILE *out) {
     if (device)
         print_row(out, "Device", "%s, %s (%s)", query_text(device, "id"),
                   query_text(device, "name"), query_text(device, "architecture"));
+    for (size_t i = 1; i < json_array_size(query(report, "cards")); i++) {
+        const json_t *card = json_array_get(query(report, "cards"), i);
+        print_row(out, make_label("Card %zu", i + 1).text, "%s, %s (%s)", query_text(card, "id"),
+                  query_text(card, "name"), query_text(card, "architecture"));
+    }
     if (host)
         print_row(out, "Host", "%s, %s of RAM", query_text(host, "cpu"),
                   size_at(host, "memory_bytes").text);
@@ -83,16 +88,26 @@ void print_ceilings(const json_t *report, FILE *out) {
     if (length > 0) print_row(out, "Ceilings", "%s GB/s", text);
 }
 
+/* As --vram takes them. */
+static struct label budgets_in_words(const json_t *plan) {
+    struct label budgets = make_label("%.4gG", query_number(plan, "vram_budget") / 0x1p30);
+    for (size_t i = 0; i < json_array_size(query(plan, "helpers")); i++)
+        budgets = make_label(
+            "%s,%.4gG", budgets.text,
+            query_number(json_array_get(query(plan, "helpers"), i), "vram_budget") / 0x1p30);
+    return budgets;
+}
+
 void print_settings(const json_t *report, FILE *out) {
     const json_t *settings = query(report, "settings"), *plan = query(report, "plan");
     if (plan)
         print_row(out, "Options",
-                  "--vram %.4gG --ram %.4gG -c %.0f -b %.0f -t %.0f "
+                  "--vram %s --ram %.4gG -c %.0f -b %.0f -t %.0f "
                   "--cpu-experts %s --prefetch %s",
-                  query_number(plan, "vram_budget") / 0x1p30,
-                  query_number(plan, "ram_budget") / 0x1p30, query_number(plan, "context"),
-                  query_number(plan, "batch"), query_number(settings, "threads"),
-                  query_text(settings, "cpu_experts"), query_text(settings, "prefetch"));
+                  budgets_in_words(plan).text, query_number(plan, "ram_budget") / 0x1p30,
+                  query_number(plan, "context"), query_number(plan, "batch"),
+                  query_number(settings, "threads"), query_text(settings, "cpu_experts"),
+                  query_text(settings, "prefetch"));
     if (query(settings, "policy"))
         print_row(out, "Pager", "policy %s; %s reads through %s; RAM %s",
                   query_text(settings, "policy"),

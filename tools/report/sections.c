@@ -129,10 +129,26 @@ static void print_tier(const json_t *report, const char *title, const json_t *ti
     fputc('\n', out);
 }
 
+/* With one card, the tier's own rows say it all. */
+static size_t cards_to_show(const json_t *report) {
+    size_t count = json_array_size(query(report, "cards"));
+    return count > 1 ? count : 0;
+}
+
+static void print_card(const json_t *report, size_t index, FILE *out) {
+    const json_t *card = json_array_get(query(report, "cards"), index);
+    fprintf(out, " card %zu %10s %9s %9s %13s %5.1f%%%s\n", index + 1, size_at(card, "bytes").text,
+            count_at(card, "slots").text, count_at(card, "used_slots").text,
+            count_at(card, "decode.hits").text,
+            100 * ratio(query_number(card, "decode.hits"), query_number(report, "decode.uses")),
+            json_is_true(query(card, "dropped")) ? "  dropped" : "");
+}
+
 void print_tiers(const json_t *report, FILE *out) {
     fprintf(out, "%-6s %11s %9s %9s %20s %20s\n", "Tier", "Size", "Slots", "In use",
             "Uses in decode", "Uses in prefill");
     print_tier(report, "VRAM", query(report, "tiers.vram"), "vram_hits", out);
+    for (size_t i = 0; i < cards_to_show(report); i++) print_card(report, i, out);
     print_tier(report, "RAM", query(report, "tiers.ram"), "ram_hits", out);
     print_tier(report, "Disk", NULL, "disk_reads", out);
 }
@@ -154,6 +170,20 @@ static void print_link(const char *title, double bytes, const json_t *link, doub
         print_row(out, title, "%s", format_size(bytes).text);
 }
 
+static void print_uploads(const json_t *report, FILE *out) {
+    double ceiling = query_number(report, "ceilings.copy_bytes_per_s");
+    if (!cards_to_show(report))
+        print_link("To VRAM", query_number(report, "bytes_copied"), query(report, "copy"), ceiling,
+                   out);
+    for (size_t i = 0; i < cards_to_show(report); i++) {
+        const json_t *copy = query(json_array_get(query(report, "cards"), i), "copy");
+        print_link(make_label("To card %zu", i + 1).text, query_number(copy, "bytes"), copy,
+                   ceiling, out);
+        ceiling =
+            query_number(json_array_get(query(report, "helper_ceilings"), i), "copy_bytes_per_s");
+    }
+}
+
 static struct label part_in_words(const json_t *prefetches, const char *key) {
     return make_label("%s %s (%.0f%%)", count_at(prefetches, key).text, key,
                       100 *
@@ -163,8 +193,7 @@ static struct label part_in_words(const json_t *prefetches, const char *key) {
 void print_traffic(const json_t *report, FILE *out) {
     const json_t *ceilings = query(report, "ceilings"), *prefetches = query(report, "prefetches");
     print_ceilings(report, out);
-    print_link("To VRAM", query_number(report, "bytes_copied"), query(report, "copy"),
-               query_number(ceilings, "copy_bytes_per_s"), out);
+    print_uploads(report, out);
     print_link("From disk", query_number(report, "bytes_read"), query(report, "read"),
                query_number(ceilings, "read_bytes_per_s"), out);
     if (query_count(report, "bytes_written_back") > 0)
@@ -196,6 +225,11 @@ void print_memory(const json_t *report, FILE *out) {
         print_row(out, "Peak VRAM", "%s; the plan was %s, of a budget of %s",
                   size_at(report, peak).text, size_at(report, "plan.vram_bytes").text,
                   size_at(report, "plan.vram_budget").text);
+    for (size_t i = 0; i < json_array_size(query(report, "plan.helpers")); i++) {
+        const json_t *plan = json_array_get(query(report, "plan.helpers"), i);
+        print_row(out, "", "card %zu has %s, of a budget of %s", i + 2,
+                  size_at(plan, "vram_bytes").text, size_at(plan, "vram_budget").text);
+    }
     if (query(report, "tiers.ram.pinned_bytes"))
         print_row(out, "Pinned", "%s", size_at(report, "tiers.ram.pinned_bytes").text);
     if (query(report, "heap.allocated_bytes"))
