@@ -9,7 +9,7 @@ cd "$(dirname "$0")/.."
 readonly targets=("$@")
 readonly most_lds_bytes=65536 most_argument_bytes=4096
 readonly build=build-hip
-readonly module=$build/libds4pager-hip.so
+readonly module=$build/libds4pager-hip.so cuda_module=build/libds4pager-cuda.so
 root=$(.ci/hip-toolchain.sh)
 
 fail() {
@@ -104,14 +104,29 @@ check_loading() {
 #include <dlfcn.h>
 #include <err.h>
 #include <stdio.h>
+#include <string.h>
 
-int main(int argc, char **argv) {
-    void *module = dlopen(argv[argc - 1], RTLD_NOW);
+static const struct backend *load(const char *path) {
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const struct backend *(*entry)(void) = module ? dlsym(module, "ds4p_backend") : NULL;
     if (!entry) errx(1, "%s", dlerror());
-    if (entry()->abi != BACKEND_ABI) errx(1, "the module's ABI differs from the C compiler's");
+    if (entry()->abi != BACKEND_ABI) errx(1, "the ABI of %s differs from the C compiler's", path);
+    return entry();
+}
+
+/* Asked for a card that is not there, a module says which runtime it has reached. */
+static void expect_runtime(const struct backend *backend, const char *runtime) {
+    device_fault fault = backend->describe(9999, &(struct device_info){0});
+    if (!fault || !strstr(fault, runtime)) errx(1, "%s's module said: %s", runtime, fault);
+}
+
+/* The HIP module, and perhaps the CUDA one. */
+int main(int argc, char **argv) {
+    const struct backend *hip = load(argv[1]);
+    if (argc > 2) expect_runtime(load(argv[2]), "CUDA");
+    expect_runtime(hip, "HIP");
     uint32_t count;
-    device_fault fault = entry()->count(&count);
+    device_fault fault = hip->count(&count);
     if (fault) errx(1, "%s", fault);
     printf("%u\n", count);
 }
@@ -120,6 +135,14 @@ PROGRAM
     cards=$("$1/count" $module)
     [[ $cards == 0 || -e /dev/kfd ]] || fail "the module sees $cards cards without a driver"
     echo "The module loads and sees $cards cards."
+    if [[ -f $cuda_module ]]; then
+        "$1/count" $module $cuda_module >/dev/null
+        echo "It shares a process with the CUDA module."
+    elif [[ ${CI:-} == true ]] && command -v nvcc >/dev/null; then
+        fail "$cuda_module is missing. Run the release stage first."
+    else
+        echo "SKIPPED loading it beside the CUDA module, which has not been built."
+    fi
 }
 
 work=$(mktemp -d)
