@@ -105,6 +105,11 @@ def test_what_cannot_be_honoured_is_refused_by_name(server):
         assert name in complaint(server, path, SOUND[path] | fields), fields
 
 
+def test_a_schema_that_nothing_fits_is_the_clients_mistake(server):
+    endless = {"$ref": "#"}
+    assert "schema" in complaint(server, CHAT, HI | schema(endless))
+
+
 def test_what_changes_nothing_is_accepted_and_the_unknown_is_logged(server):
     fields = {"n": 1.0, "logprobs": False, "stop": None, "user": "x", "tools": [], "new_fangled": 1}
     for _ in range(2):

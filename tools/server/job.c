@@ -262,6 +262,8 @@ void job_run(struct job *job, struct session *session) {
     if (job->held.is_out_of_memory) refuse_for_memory(&job->failure);
     if (generation->ending == ENDING_CANCELLED)
         refuse(&job->failure, HTTP_UNAVAILABLE, NULL, "the server is stopping.");
+    else if (generation->ending == ENDING_ERROR && generation->error.status == DS4P_UNSUPPORTED)
+        refuse(&job->failure, HTTP_BAD_REQUEST, NULL, "%s", generation->error.message);
     else if (generation->ending >= ENDING_ERROR)
         refuse(&job->failure, HTTP_FAILED, NULL, "%s", generation->error.message);
 }
