@@ -16,9 +16,9 @@ static const struct span {
     float renewal; /* a use replaces this part of the rate, so that old favourites lapse sooner */
 } spans[SPANS] = {{1, 0.4F, 0}, {8, 0.2F, 0}, {128, 0.6F, 0.1F}};
 
-/* A miss that the CPU computes is copied too if its chance is this many times the victim's. Having
- * just been used, any miss has several times the chance of an ordinary victim. */
-static const float ADMISSION = 3;
+/* A miss that the CPU computes is copied too if its chance is this many times the victim's. The use
+ * in hand is left out, since it would put any miss far ahead. */
+static const float ADMISSION = 2;
 
 /* An expert is stale once its longest rate is under this part of one use's. How often a layer turns
  * to stale experts is measured over some 200 tokens, and doubted until many have been passed over.
@@ -255,10 +255,7 @@ static uint32_t victim(void *state, uint32_t pool, const bool *pinned) {
 /* The use in hand has not been learned yet. */
 static bool admits(void *state, uint32_t key, uint32_t loser) {
     const struct tier *tier = state;
-    const struct forecast *forecast = tier->forecast;
-    float chance = forecast->chances[key];
-    for (int span = 0; span < SPANS; span++) chance += forecast->gain[span];
-    return chance >= ADMISSION * ranking_value(&tier->ranking, loser);
+    return tier->forecast->chances[key] >= ADMISSION * ranking_value(&tier->ranking, loser);
 }
 
 const struct policy forecast_policy = {.name = "forecast",

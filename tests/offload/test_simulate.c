@@ -159,14 +159,17 @@ static void the_default_learns_a_passage_that_repeats(void **state) {
     assert_true(gains[1] > 2 * gains[0]);
 }
 
-static void admission_saves_copies_and_still_beats_lru(void **state) {
+static void admission_saves_far_more_copies_than_it_adds_misses(void **state) {
     (void)state;
     generate(2, 100);
     ds4p_trace *trace = trace_of_routing();
     ds4p_simulation_options options = {.vram_slots = 96, .cpu_experts = true};
     double lru = misses(trace, 96, "lru");
-    assert_true(simulated(trace, options, "decode.copies") < 0.8 * misses(trace, 96, "auto"));
-    assert_true(USES - simulated(trace, options, "decode.vram_hits") < lru);
+    double admitting_all = misses(trace, 96, "auto");
+    double saved = admitting_all - simulated(trace, options, "decode.copies");
+    double added = USES - simulated(trace, options, "decode.vram_hits") - admitting_all;
+    /* A copy behind the CPU's work costs about half as much time as a miss. */
+    assert_true(saved > 0.5 * admitting_all && saved > 2 * added);
     options.policy = "lru";
     assert_int_equal(simulated(trace, options, "decode.copies"), lru);
     ds4p_trace_close(trace);
@@ -295,7 +298,7 @@ int main(void) {
         cmocka_unit_test(lru_and_belady_agree_with_plain_models),
         cmocka_unit_test(the_default_misses_less_than_lru),
         cmocka_unit_test(the_default_learns_a_passage_that_repeats),
-        cmocka_unit_test(admission_saves_copies_and_still_beats_lru),
+        cmocka_unit_test(admission_saves_far_more_copies_than_it_adds_misses),
         cmocka_unit_test(the_default_reads_the_disk_less_than_lru),
         cmocka_unit_test(a_replay_has_the_runs_hits_whenever_the_fill_came),
         cmocka_unit_test(experts_of_several_sizes_hit_as_predicted_from_cold),
