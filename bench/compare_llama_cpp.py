@@ -25,7 +25,7 @@ CACHE = "--cpu-moe --load-mode none --moe-cache-mib {mebibytes}"
 SETTINGS = {
     "layers": "--n-cpu-moe {cpu_layers}",
     "cache": CACHE,
-    "cache+cpu": CACHE + " --moe-cache-cpu-share 0.5",
+    "cache+cpu": CACHE + " --moe-cache-cpu-share 0.2",
 }
 
 

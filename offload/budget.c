@@ -105,6 +105,8 @@ ds4p_status budget_add_helper(struct budget *budget, const struct catalog *catal
                               struct helper_budget given, ds4p_error *error) {
     if (budget->cards == MAX_CARDS)
         return fail(error, DS4P_INVALID, "there can be at most %d cards. Name fewer.", MAX_CARDS);
+    if (catalog->banks.count)
+        return fail(error, DS4P_UNSUPPORTED, "banks are on one card. Leave out the helpers.");
     ds4p_tier_plan *plan = &budget->helpers[budget->cards - 1];
     *plan = measure_tier(catalog, DS4P_TIER_VRAM);
     struct allowance allowance = {store_of_card(budget->cards++), "helper VRAM", "--vram",

@@ -19,6 +19,10 @@ enum fallback_kind {
     FALLBACK_KINDS = FALLBACK_DROPPED_CARD + DS4P_MAX_HELPERS,
 };
 
+static inline enum fallback_kind fallback_of_dropped(uint32_t card) {
+    return FALLBACK_DROPPED_CARD + card - 1;
+}
+
 struct fallbacks {
     bool strict;
     void (*on_fallback)(void *user, const char *message);

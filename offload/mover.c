@@ -155,7 +155,7 @@ static void abandon(struct route *route) {
 void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault) {
     if (mover->residency->dropped[card]) return;
     ds4p_error error;
-    if (fallback_take(mover->fallbacks, FALLBACK_DROPPED_CARD + card - 1, &error,
+    if (fallback_take(mover->fallbacks, fallback_of_dropped(card), &error,
                       "the helper card %s has failed (%s)",
                       mover->slabs[store_of_card(card)].device->info.id, fault) != DS4P_OK)
         mover->broken = error;

@@ -102,15 +102,12 @@ ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, uint32_t 
 }
 
 void slabs_serve(struct slabs *slabs, struct device *card) {
-    for (uint32_t i = 0; i < slabs->pinner_count; i++)
-        if (slabs->pinners[i]->info.kind == card->info.kind) return;
-    slabs->pinners[slabs->pinner_count++] = card;
+    slabs->cards[slabs->card_count++] = card;
 }
 
 static void unpin(const struct slabs *slabs, struct slab *slab) {
-    for (uint32_t i = 0; i < slabs->pinner_count; i++)
-        if (slab->pinned >> i & 1)
-            slabs->pinners[i]->backend->unpin(slabs->pinners[i], slab->memory);
+    for (uint32_t i = 0; i < slabs->card_count; i++)
+        if (slab->pinned >> i & 1) slabs->cards[i]->backend->unpin(slabs->cards[i], slab->memory);
     slab->pinned = 0;
 }
 
@@ -174,7 +171,7 @@ static void touch_slab(const struct slab *slab, uint32_t cores) {
 static ds4p_status pin(struct slabs *slabs, uint32_t index, uint32_t pinner,
                        struct fallbacks *fallbacks, ds4p_error *error) {
     struct slab *slab = &slabs->list[index];
-    struct device *card = slabs->pinners[pinner];
+    struct device *card = slabs->cards[pinner];
     device_fault fault = card->backend->pin(card, slab->memory, slab_bytes(slab));
     slab->pinned |= (uint32_t)!fault << pinner;
     if (!fault) return DS4P_OK;
@@ -193,8 +190,15 @@ ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topo
         TRY(fallback_take(fallbacks, FALLBACK_ANY_NODE, error,
                           "RAM cannot be placed near the card (%s)", strerror(errno)));
     touch_slab(slab, topology_cores(topology));
-    for (uint32_t pinner = 0; pinner < slabs->pinner_count; pinner++)
-        TRY(pin(slabs, index, pinner, fallbacks, error));
+    /* A driver's pinning serves all its cards, so the first that has not been dropped does it. */
+    bool served[DEVICE_CUDA + 1] = {0};
+    for (uint32_t card = 0; card < slabs->card_count; card++) {
+        enum device_kind kind = slabs->cards[card]->info.kind;
+        if (served[kind] || (card && fallback_message(fallbacks, fallback_of_dropped(card))))
+            continue;
+        served[kind] = true;
+        TRY(pin(slabs, index, card, fallbacks, error));
+    }
     return DS4P_OK;
 }
 

@@ -10,8 +10,8 @@ struct slab {
     char *memory;
     uint64_t slot_bytes;
     uint32_t pool, first_slot, slots;
-    /* A bit for each of `pinners`. It changes without the lock, until the slab is ready and while
-     * it is given back. */
+    /* A bit for each card that has pinned it. It changes without the lock, until the slab is ready
+     * and while it is given back. */
     uint32_t pinned;
     bool given_back; /* see pressure.h; guarded by the mover's lock */
 };
@@ -22,9 +22,8 @@ static inline size_t slab_bytes(const struct slab *slab) {
 
 struct slabs {
     struct device *device;
-    /* For RAM: a card of each vendor, `device` first. A driver's pinning serves all its cards. */
-    struct device *pinners[DEVICE_CUDA + 1];
-    uint32_t pinner_count;
+    struct device *cards[MAX_CARDS]; /* those that copy from RAM; `device` is the first */
+    uint32_t card_count;
     const struct catalog *catalog;
     uint32_t store;
     ds4p_tier tier;
@@ -45,7 +44,7 @@ ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, uint32_t 
                            void *supplied, ds4p_error *error);
 void slabs_free(struct slabs *slabs);
 
-/* Has RAM pinned for this card too. Call it before any slab is prepared. */
+/* Has RAM pinned for the next card too. Call it before any slab is prepared. */
 void slabs_serve(struct slabs *slabs, struct device *card);
 
 /* Gives a slab of RAM its pages, near the card, and pins them. Its slots must not be used before.

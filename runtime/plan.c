@@ -246,12 +246,14 @@ static ds4p_status plan_helper(struct planner *planner, ds4p_error *error) {
     uint64_t needed = helper_fixed_bytes(helper) + planner->limits.vram.least_bytes;
     if (helper->vram_budget < needed)
         return fail(error, DS4P_NO_MEMORY,
-                    "%s, a helper, has %s %s, but needs at least %s, for %u experts. Give "
-                    "--vram a size for each device, with %s or more for this one, or leave it out "
-                    "of --device.",
+                    "%s, a helper, has %s %s, but needs at least %s, for %u experts. %s, or leave "
+                    "it out.",
                     device->id, given ? "a budget of" : "room for",
                     size_text(helper->vram_budget).text, size_text(needed).text,
-                    planner->limits.vram.least_slots, enough(needed).text);
+                    planner->limits.vram.least_slots,
+                    given                            ? "Raise its --vram"
+                    : planned_bytes(planner, device) ? "Give --vram a size for each device"
+                                                     : "Close other programs that use it");
 
     struct helper_budget budgets[DS4P_MAX_HELPERS];
     plan_helper_budgets(plan, options, budgets);

@@ -22,9 +22,12 @@
 using std::chrono::steady_clock;
 using namespace shim;
 
-struct shim_stream {};
+struct shim_stream {
+    int card;
+};
 
 struct shim_event {
+    int card;
     bool timed;
     std::optional<steady_clock::time_point> recorded;
     uint64_t queries_left = 0; /* until it has fired */
@@ -60,6 +63,12 @@ bool is_card(int index) {
 
 card &current() {
     return the_script().cards.at(current_card);
+}
+
+/* A driver may refuse another card's stream or event, and another vendor's means nothing to it. */
+template <typename handle>
+bool is_foreign(const handle *given) {
+    return given && given->card != current_card;
 }
 
 hipError_t health() {
@@ -204,7 +213,7 @@ hipError_t hipHostUnregister(void *memory) {
 }
 
 hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned) {
-    *stream = new shim_stream;
+    *stream = new shim_stream{current_card};
     return hipSuccess;
 }
 
@@ -213,8 +222,8 @@ hipError_t hipStreamDestroy(hipStream_t stream) {
     return hipSuccess;
 }
 
-hipError_t hipStreamWaitEvent(hipStream_t, hipEvent_t event, unsigned) {
-    return event ? hipSuccess : hipErrorInvalidHandle;
+hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned) {
+    return event && !is_foreign(event) && !is_foreign(stream) ? hipSuccess : hipErrorInvalidHandle;
 }
 
 hipError_t hipStreamSynchronize(hipStream_t) {
@@ -223,7 +232,7 @@ hipError_t hipStreamSynchronize(hipStream_t) {
 }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
-    *event = new shim_event{!(flags & hipEventDisableTiming), {}};
+    *event = new shim_event{current_card, !(flags & hipEventDisableTiming), {}};
     return hipSuccess;
 }
 
@@ -232,7 +241,8 @@ hipError_t hipEventDestroy(hipEvent_t event) {
     return hipSuccess;
 }
 
-hipError_t hipEventRecord(hipEvent_t event, hipStream_t) {
+hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
+    if (is_foreign(event) || is_foreign(stream)) return hipErrorInvalidHandle;
     std::lock_guard held(card_lock);
     event->recorded = steady_clock::now();
     event->queries_left = the_script().event_lag;
@@ -261,7 +271,9 @@ hipError_t hipEventElapsedTime(float *milliseconds, hipEvent_t start, hipEvent_t
     return hipSuccess;
 }
 
-hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, hipMemcpyKind, hipStream_t) {
+hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, hipMemcpyKind,
+                          hipStream_t stream) {
+    if (is_foreign(stream)) return hipErrorInvalidHandle;
     std::lock_guard held(card_lock);
     if (bytes) memcpy(to, from, bytes);
     return hipSuccess;
@@ -273,8 +285,9 @@ hipError_t hipMemsetAsync(void *memory, int value, size_t bytes, hipStream_t) {
     return hipSuccess;
 }
 
-hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t, const std::function<void()> &thread,
-                       const void *kernel) {
+hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t stream,
+                       const std::function<void()> &thread, const void *kernel) {
+    if (is_foreign(stream)) return hipErrorInvalidHandle;
     std::lock_guard held(card_lock);
     if (!current().lifetime) return hipSuccess;
     uint64_t number = kernel_numbers.emplace(kernel, kernel_numbers.size() + 1).first->second;

@@ -184,7 +184,7 @@ def test_auto_mentions_an_idle_card_and_how_to_add_it(program, model):
 def test_each_card_keeps_to_its_plan_and_ram_is_pinned_once(run):
     paired = run("gfx1100 vram=1G gfx1201 vram=200M", *PAIR, prompt=(1, 2, 3))
     assert_same_bits(paired.logits, run("gfx1100", prompt=(1, 2, 3)).logits)
-    assert paired.stats["settings"]["pinned"]
+    assert paired.stats["settings"]["pinned"] and not paired.stats["cards"][1]["dropped"]
     assert [card["architecture"] for card in paired.stats["cards"]] == ["gfx1100", "gfx1201"]
     assert paired.stats["plan"]["helpers"][0]["vram_budget"] < 200 * MIB
 
@@ -192,6 +192,11 @@ def test_each_card_keeps_to_its_plan_and_ram_is_pinned_once(run):
 def test_a_helper_of_another_kind_gives_the_same_bits(run):
     paired = run("gfx1100", *PAIR, "--device", "hip:0,cpu", prompt=(1, 2, 3))
     assert_same_bits(paired.logits, run("gfx1100", prompt=(1, 2, 3)).logits)
+
+
+def test_the_helpers_own_driver_pins_ram_too(run):
+    refused = run("gfx1100 pin_limit=5M", *PAIR, "--device", "cpu,hip:0", "--ram-slots", 56)
+    assert "pinning RAM for hip:0 was refused" in only_fallback(refused)
 
 
 def test_a_helper_that_dies_is_dropped_and_the_request_goes_on(program, model, refusal):

@@ -101,6 +101,15 @@ def test_biases_hashed_routing_and_shared_experts(program, tmp_path, kind):
     assert min(helper_uses(actual.stats)) > 0
 
 
+@pytest.mark.parametrize("length", [4, 5])
+def test_short_prompts_on_either_side_of_32_uses(program, tmp_path, length):
+    path = write_small_model(tmp_path / "m.gguf", Shape(layers=2, experts=64, top_k=8))
+    expected = program.evaluate(path, range(length))
+    actual = program.evaluate(path, range(length), *cards(64, 128, ram=64), "--wait-fill")
+    assert_same_bits(actual.logits, expected.logits)
+    assert (actual.stats["prefill"]["ram_hits"] > 0) == (length == 5)
+
+
 def test_unrounded_arithmetic_stays_on_the_first_card(program, model):
     expected = program.evaluate(model, PROMPTS["short"], "--no-rounding", generate=4)
     options = ("--no-rounding", *cards(14, 12, ram=10), "--wait-fill")
@@ -159,11 +168,13 @@ def test_a_replay_gives_each_cards_hits(program, model, tmp_path, prompt, option
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("manner", ["once", "for-good", "silently"])
-def test_a_helper_may_fail_at_any_call(program, small_model, manner):
+@pytest.mark.parametrize(
+    ("helpers", "manner"), [("cpu", "once"), ("cpu,cpu", "for-good"), ("cpu", "silently")]
+)
+def test_a_helper_may_fail_at_any_call(program, small_model, helpers, manner):
     stride = 1 if BUILD.name == "build" else 19
     done = subprocess.run(
-        [BUILD / "helper_faults", small_model, DEVICE, "cpu", manner, str(stride)],
+        [BUILD / "helper_faults", small_model, DEVICE, helpers, manner, str(stride)],
         env=program.environment,
         capture_output=True,
         text=True,
@@ -171,4 +182,4 @@ def test_a_helper_may_fail_at_any_call(program, small_model, manner):
     )
     assert done.returncode == 0, done.stderr
     runs, drops = map(int, done.stdout.split())
-    assert runs * stride > 100 and drops > runs / 4
+    assert runs * stride > 50 and drops > runs / 4

@@ -55,8 +55,16 @@ def test_a_second_card_can_be_described(program, small_model):
     assert two["vram_hit_share"] == pytest.approx(decode("24G", 16)["vram_hit_share"])
     narrow = decode("24G,16G", "8,8", "--pcie-bandwidth", "26,3")
     assert narrow["token_s"]["ram"] > two["token_s"]["ram"]
+    assert decode("24G,16G", 24) == decode("24G", 24)
     page = plan("24G,16G", "8,6")
     assert rows_with(page, "Card 2", "16.0 GiB") and rows_with(page, "6 of 24 experts")
+
+
+def test_plan_leaves_out_no_card_that_was_named(program, small_model):
+    arguments = ("plan", "-m", small_model, "--device", "cpu,cpu")
+    beyond = json.loads(program(*arguments, "--vram", "900T", "--json").stdout)
+    assert len(beyond["plan"]["helpers"]) == 1
+    assert "a size for each" in only_error(program(*arguments, "--gpu-memory", "24G", status=2))
 
 
 @pytest.mark.sanitize

@@ -122,35 +122,45 @@ static uint64_t less(int64_t amount, int64_t taken) {
     return amount - (taken < amount / 2 ? taken : amount / 2);
 }
 
-/* Returns how many there are. */
-static uint32_t describe_cards(const struct planning *planning, uint64_t *total_bytes,
-                               uint64_t *free_bytes) {
+static uint32_t cards_named(const char *devices) {
+    uint32_t count = 1;
+    for (; devices && *devices; devices++) count += *devices == ',' || *devices == '/';
+    return count;
+}
+
+/* A card is as --gpu-memory says; else as its budget implies; else as this machine has it. */
+static enum outcome describe_cards(const struct planning *planning, uint64_t *total_bytes,
+                                   uint64_t *free_bytes, uint32_t *count) {
+    const struct session_settings *session = &planning->settings->session;
     const struct integer *memories = planning->settings->gpu_memory;
-    const struct integer *budgets = planning->settings->session.vram;
     const ds4p_device *device = planning->session.device;
-    uint32_t count = memories[0].given      ? option_cards(memories)
-                     : planning->other_card ? option_cards(budgets)
-                                            : 1 + ds4p_device_describe(device)->helper_count;
-    for (uint32_t card = 0; card < count; card++) {
+    *count = fmax(cards_named(session->device), option_cards(session->vram));
+    if (memories[0].given &&
+        option_cards(memories) < fmax(*count, option_cards(session->vram_slots)))
+        return misused("--gpu-memory describes fewer cards than other options name. Give it a size "
+                       "for each, as in 24G,16G.");
+    if (memories[0].given) *count = option_cards(memories);
+    for (uint32_t card = 0; card < *count; card++) {
         if (memories[0].given) {
             total_bytes[card] = memories[card].value;
             free_bytes[card] = less(memories[card].value, DRIVER_VRAM_BYTES);
-        } else if (planning->other_card) {
-            total_bytes[card] = free_bytes[card] = budgets[card].value;
+        } else if (planning->other_card && session->vram[card].given) {
+            total_bytes[card] = free_bytes[card] = session->vram[card].value;
         } else {
             const ds4p_device *own = card ? ds4p_device_helper(device, card - 1) : device;
             total_bytes[card] = ds4p_device_describe(own)->total_bytes;
             free_bytes[card] = ds4p_device_describe(own)->free_bytes;
         }
     }
-    return count;
+    return DONE;
 }
 
 static enum outcome plan_elsewhere(struct planning *planning) {
     const struct settings *settings = planning->settings;
     struct session *session = &planning->session;
     uint64_t total_bytes[MOST_CARDS] = {0}, free_bytes[MOST_CARDS] = {0};
-    uint32_t cards = describe_cards(planning, total_bytes, free_bytes);
+    uint32_t cards;
+    TRY(describe_cards(planning, total_bytes, free_bytes, &cards));
     ds4p_machine machine = {.size = sizeof machine,
                             .vram_bytes = total_bytes[0],
                             .free_vram_bytes = free_bytes[0],

@@ -62,7 +62,7 @@ struct sweep {
     ds4p_trace *trace;
     struct list policies;
     struct slot_counts vram, ram;
-    bool has_heading, has_recorded_start;
+    bool has_heading, has_recorded_start, has_helpers;
 };
 
 /* ---- Lists ---- */
@@ -136,7 +136,6 @@ static double count_misses(const json_t *report) {
     return query_number(report, "decode.uses") - query_number(report, "decode.vram_hits");
 }
 
-/* Their misses are those that they took; the CPU may have had others. */
 static void print_cards(const json_t *report) {
     const json_t *cards = query(report, "cards"), *decode = query(report, "decode");
     for (size_t i = 0; json_array_size(cards) > 1 && i < json_array_size(cards); i++) {
@@ -157,6 +156,7 @@ static void print_row(struct sweep *sweep, const json_t *report, const json_t *b
     uint64_t vram = (uint64_t)query_sum(query(report, "cards"), "slots");
     bool recorded = strcmp(query_text(report, "settings.start"), "recorded") == 0;
     sweep->has_recorded_start |= recorded;
+    sweep->has_helpers |= json_array_size(query(report, "cards")) > 1;
     printf("%7s%4.0f%%%9s%c %-9s%6.1f%%%6.1f%%%9.1f%8.1f%8.1f%9s\n", format_count(vram).text,
            100 * ratio(vram, (double)info->layers * info->experts),
            format_count(query_count(report, "settings.ram_slots")).text, recorded ? '*' : ' ',
@@ -171,6 +171,8 @@ static void print_row(struct sweep *sweep, const json_t *report, const json_t *b
 static void print_footnotes(const struct sweep *sweep) {
     puts("\nMisses are uses of experts not in VRAM, and reads those not in RAM either.\n"
          "The last column compares misses with the fewest possible, which are belady's.");
+    if (sweep->has_helpers)
+        puts("A card's misses are those that it computed, and the CPU did not.");
     if (sweep->has_recorded_start)
         puts("* Starts with what the recorded run had loaded. Other sizes start empty, as all\n"
              "  do with --cold.");

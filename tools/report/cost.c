@@ -18,10 +18,12 @@ static const double HALVING_TOKENS = 3;
 enum { MOST_TOP_K = 64 };
 
 /* The host waits for a helper's rows too, and only then queues what follows. */
-static const double HELPER_ROUND_TRIPS = 5;
+static const double HELPER_ROUND_TRIPS = 4;
 
 static void add_helpers(const json_t *report, struct costs *costs) {
     const json_t *ceilings = query(report, "helper_ceilings"), *cards = query(report, "cards");
+    /* They are given nothing while the first card holds every expert. */
+    if (query_number(report, "plan.vram_slots") >= costs->layers * costs->experts) return;
     for (size_t i = 0; i < json_array_size(ceilings); i++) {
         if (json_is_true(query(json_array_get(cards, i + 1), "dropped"))) continue;
         costs->helpers++;

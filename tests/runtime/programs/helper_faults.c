@@ -2,8 +2,9 @@
  *
  *     helper_faults MODEL.gguf MAIN HELPER MANNER STRIDE
  *
- * MANNER is `once`, `for-good` or `silently`: as on a real card, work is still accepted but not
- * done, and only waiting for it fails. Prints how many runs there were, and how many dropped it. */
+ * Of two helpers, as in `cpu,cpu`, the first fails. MANNER is `once`, `for-good` or `silently`: as
+ * on a real card, work is still accepted but not done, and only waiting for it fails. Prints how
+ * many runs there were, and how many dropped it. */
 #include "ds4pager/engine.h"
 #include "offload/devices.h"
 
@@ -102,7 +103,8 @@ static void run(const ds4p_model *model, ds4p_device *device, int number, int fa
     ds4p_engine_options options = {.size = sizeof options,
                                    .context = CONTEXT,
                                    .vram_slots = CARD_SLOTS,
-                                   .helper_vram_slots = (const uint32_t[]){CARD_SLOTS},
+                                   .helper_vram_slots =
+                                       (const uint32_t[DS4P_MAX_HELPERS]){CARD_SLOTS, CARD_SLOTS},
                                    .ram_slots = RAM_SLOTS,
                                    .cpu_experts = modes[number % 3],
                                    .on_fallback = on_fallback};
