@@ -23,7 +23,8 @@ CONTEXT = "8192"
 # Without mmap the experts are in pinned memory, which its copies need to reach full speed.
 CACHE = "--cpu-moe --load-mode none --moe-cache-mib {mebibytes}"
 SETTINGS = {
-    "layers": "--n-cpu-moe {cpu_layers} --load-mode none",
+    "layers": "--n-cpu-moe {cpu_layers}",
+    "layers-unmapped": "--n-cpu-moe {cpu_layers} --load-mode none",
     "cache": CACHE,
     "cache+cpu": CACHE + " --moe-cache-cpu-share 0.2",
 }

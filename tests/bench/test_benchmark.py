@@ -158,6 +158,19 @@ def test_the_benchmark_checks_the_text(tiny, tmp_path, tokens, problems):
     assert result["logits_sha256"][:8] in table and "synthetic routing" in table
 
 
+def test_a_pair_of_cards_is_checked_against_its_replay(tiny, tmp_path):
+    script(
+        "run_cases.py",
+        *("v4-ram-pair", "--program", EXECUTABLE, "--deepseek4", tiny, "-n", TOKENS, "--simulate"),
+        *("--pair", f"{DEVICE},{DEVICE}", "--json", tmp_path / "results.json", "--"),
+        *("--vram", "2G,2G", "--vram-slots", "30,30", "--ram", "1G", "--ram-slots", 30),
+    )
+    (result,) = json.loads((tmp_path / "results.json").read_text())["cases"]
+    reads = result["report"]["decode"]["disk_reads"]
+    assert len(result["report"]["cards"]) == 2 and reads > 0
+    assert result["replay"]["disk_reads"] == pytest.approx(reads, rel=0.1)
+
+
 @pytest.mark.parametrize(("tokens", "status"), [(TOKENS, 0), (TOKENS + 1, 1)])
 def test_the_comparison_needs_the_planted_text(tiny, tokens, status):
     arguments = (llama_path("completion"), tiny, "--program", EXECUTABLE, "--vram", "2G")
