@@ -32,7 +32,7 @@ static bool is_to_be_dealt(const struct placement *expert) {
  * misses use as many links as they can, and any one of them meets the weights exactly. */
 static void deal_misses(const struct residency *residency, struct placement *experts,
                         uint32_t count, uint32_t misses) {
-    uint32_t pool = residency_pool(residency, experts[0].key), room[MAX_CARDS], start = 0;
+    uint32_t pool = residency_pool(residency, experts[0].key), room[MAX_CARDS] = {0}, start = 0;
     if (residency_holds_all(residency, STORE_MAIN, pool)) return;
     uint64_t weights[MAX_CARDS] = {0}, circle = weigh_cards(residency, pool, weights);
     for (uint32_t card = 0; card < residency->cards; card++)

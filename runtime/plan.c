@@ -65,20 +65,24 @@ static uint64_t driver_bytes(const struct planner *planner, const ds4p_device_in
            smaller(ram, planner->limits.ram.bytes) / PINNED_PER_TABLE_BYTE;
 }
 
-/* What the cards planned so far take: of host memory, or of a device that is named again. */
-static uint64_t planned_bytes(const struct planner *planner, const ds4p_device_info *same) {
-    const ds4p_engine_plan *plan = &planner->plan;
+static uint64_t planned_for(const ds4p_engine_plan *plan, uint32_t card) {
+    return card ? plan->helpers[card - 1].vram_bytes : plan->vram_bytes;
+}
+
+/* What the cards planned so far take of a device, which may be named more than once. */
+static uint64_t planned_bytes(const struct planner *planner, const ds4p_device_info *device) {
     uint64_t bytes = 0;
-    for (uint32_t card = 0; card <= plan->helper_count; card++) {
-        const ds4p_device_info *other = &planner->device[card];
-        if (same ? strcmp(other->id, same->id) == 0 : other->shares_host_memory)
-            bytes += card ? plan->helpers[card - 1].vram_bytes : plan->vram_bytes;
-    }
+    for (uint32_t card = 0; card <= planner->plan.helper_count; card++)
+        if (strcmp(planner->device[card].id, device->id) == 0)
+            bytes += planned_for(&planner->plan, card);
     return bytes;
 }
 
 static uint64_t planned_host_bytes(const struct planner *planner) {
-    return planned_bytes(planner, NULL);
+    uint64_t bytes = 0;
+    for (uint32_t card = 0; card <= planner->plan.helper_count; card++)
+        if (planner->device[card].shares_host_memory) bytes += planned_for(&planner->plan, card);
+    return bytes;
 }
 
 static uint64_t room_on(const struct planner *planner, const ds4p_device_info *device) {

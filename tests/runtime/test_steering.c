@@ -22,7 +22,7 @@ struct cpu {
     uint32_t layers_between_stalls;
 };
 
-static const struct conditions IDLE_BUS = {.links = {{50e9}}};
+static const struct conditions IDLE_BUS = {.links = {{50e9, 0}}};
 
 static struct by_link on_one_link(uint32_t misses) {
     return (struct by_link){{misses}};
@@ -105,7 +105,8 @@ static void the_cpu_takes_from_the_link_that_would_end_last(void **state) {
     struct steering steering = {.mode = DS4P_SWITCH_AUTO};
     steering_observe(&steering, EXPERT_BYTES, 2 * COPY_SECONDS, 0);
     struct by_link one_each = {{1, 1}};
-    struct conditions equal = {.links = {{50e9}, {50e9}}}, narrow = {.links = {{50e9}, {6e9}}};
+    struct conditions equal = {.links = {{50e9, 0}, {50e9, 0}}},
+                      narrow = {.links = {{50e9, 0}, {6e9, 0}}};
     struct by_link share = steering_cpu_share(&steering, one_each, EXPERT_BYTES, &equal);
     assert_int_equal(share.misses[0] + share.misses[1], 0);
     share = steering_cpu_share(&steering, one_each, EXPERT_BYTES, &narrow);

@@ -92,9 +92,9 @@ static bool parse_slots(const char *text, double experts, uint32_t *slots) {
 
 /* Cuts `text` up. */
 static bool parse_cards(char *text, double experts, uint32_t most_cards, struct slots *slots) {
-    while (text)
+    for (; text; slots->cards++)
         if (slots->cards == most_cards ||
-            !parse_slots(strsep(&text, "/"), experts, &slots->by_card[slots->cards++]))
+            !parse_slots(strsep(&text, "/"), experts, &slots->by_card[slots->cards]))
             return false;
     return true;
 }
