@@ -291,7 +291,6 @@ static bool order_helpers(const ds4p_lease *lease) {
         device_fault fault = order_after_uploads(lease, card, mover->ports[card].kernels);
         if (!fault) continue;
         mover_drop_card(mover, card, fault);
-        mover_advance(mover);
         return false;
     }
     return true;
@@ -389,10 +388,7 @@ uint32_t lease_card_of(const ds4p_lease *lease, const ds4p_expert *expert) {
 bool lease_settle_helper(ds4p_lease *lease, uint32_t card, device_fault fault) {
     struct mover *mover = &lease->pager->mover;
     pthread_mutex_lock(&mover->lock);
-    if (fault) {
-        mover_drop_card(mover, card, fault);
-        mover_advance(mover);
-    }
+    if (fault) mover_drop_card(mover, card, fault);
     bool dropped = lease->pager->residency.dropped[card];
     pthread_mutex_unlock(&mover->lock);
     for (uint32_t i = 0; dropped && i < lease->count; i++) {

@@ -20,6 +20,10 @@ static struct route *route_of(struct mover *mover, const struct transfer *copy) 
     return copy->move.kind == MOVE_UPLOAD ? &port->uploads : &port->write_backs;
 }
 
+static struct device *device_at(const struct mover *mover, uint32_t card) {
+    return mover->slabs[store_of_card(card)].device;
+}
+
 /* Each card has two. */
 static uint32_t route_count(const struct mover *mover) {
     return 2 * mover->residency->cards;
@@ -152,12 +156,12 @@ static void abandon(struct route *route) {
     lane_finish(&route->lane, route->lane.issued);
 }
 
-void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault) {
+static void drop_card(struct mover *mover, uint32_t card, device_fault fault) {
     if (mover->residency->dropped[card]) return;
     ds4p_error error;
     if (fallback_take(mover->fallbacks, fallback_of_dropped(card), &error,
-                      "the helper card %s has failed (%s)",
-                      mover->slabs[store_of_card(card)].device->info.id, fault) != DS4P_OK)
+                      "the helper card %s has failed (%s)", device_at(mover, card)->info.id,
+                      fault) != DS4P_OK)
         mover->broken = error;
     residency_drop_card(mover->residency, card);
     mover->dropped_cards++;
@@ -165,11 +169,16 @@ void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault) {
     abandon(&mover->ports[card].write_backs);
 }
 
+void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault) {
+    drop_card(mover, card, fault);
+    mover_advance(mover);
+}
+
 /* With a copy's fate unknown, so are the contents of its slots. */
 static void check_waited(struct route *route, device_fault fault) {
     struct mover *mover = route->mover;
     if (fault && route->card)
-        mover_drop_card(mover, route->card, fault);
+        drop_card(mover, route->card, fault);
     else if (fault)
         error_set(&mover->broken, DS4P_DEVICE, "the device failed while copying an expert: %s",
                   fault);
@@ -314,7 +323,7 @@ static void start_copy(struct mover *mover, struct transfer *copy) {
                              : slot_in(mover, &copy->move, from)->spoiled;
     device_fault fault = damage ? NULL : queue_copy(mover, copy, from, to);
     if (fault && route->card) {
-        mover_drop_card(mover, route->card, fault);
+        drop_card(mover, route->card, fault);
         damage = DAMAGE_STRANDED;
     } else if (fault) {
         error_set(&mover->failure, DS4P_DEVICE, "cannot copy an expert: %s", fault);
@@ -368,10 +377,6 @@ static void init_locks(struct mover *mover) {
     condition_init(&mover->changed);
     for (uint32_t i = 0; i < route_count(mover); i++)
         pthread_cond_init(&route_at(mover, i)->called, NULL);
-}
-
-static struct device *device_at(const struct mover *mover, uint32_t card) {
-    return mover->slabs[store_of_card(card)].device;
 }
 
 static ds4p_status open_route(struct mover *mover, struct route *route, uint32_t card,

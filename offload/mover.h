@@ -105,11 +105,11 @@ void mover_submit(struct mover *mover, const struct moves *moves);
 /* A lease waits for whatever fills this slot. */
 void mover_demand(struct mover *mover, uint32_t store, uint32_t slot);
 
-/* Takes a helper out of service, as a fallback, unless it is out already. */
-void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault);
-
-/* Starts every transfer that can start, and signals `changed`. Call it after the three above. */
+/* Starts every transfer that can start, and signals `changed`. Call it after the two above. */
 void mover_advance(struct mover *mover);
+
+/* Takes a helper out of service, as a fallback, unless it is out already; and advances. */
+void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault);
 
 /* Notices the copies that have ended, without waiting. */
 void mover_poll(struct mover *mover);

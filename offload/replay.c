@@ -167,9 +167,10 @@ static uint32_t list_wanted(struct replay *replay, size_t token, size_t end, uin
     uint32_t count = 0;
     for (ds4p_tier tier = DS4P_TIER_VRAM; tier <= DS4P_TIER_DISK; tier++)
         for (uint32_t id = 0; id < info->experts; id++) {
+            if (!replay->is_wanted[id]) continue;
             struct placement expert = {.key = layer * info->experts + id};
             deal(replay->residency, &expert, 1);
-            if (!replay->is_wanted[id] || expert.found != tier) continue;
+            if (expert.found != tier) continue;
             replay->is_wanted[id] = false;
             replay->wanted[count++] = id;
         }

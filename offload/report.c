@@ -29,6 +29,11 @@ json_t *report_uses(const uint64_t *found) {
                      "disk_reads", disk);
 }
 
+json_t *report_card_tally(const struct card_tally *tally) {
+    return json_pack("{sI sI}", "hits", (json_int_t)tally->hits, "misses",
+                     (json_int_t)tally->misses);
+}
+
 static json_t *decode_report(const ds4p_pager *pager) {
     struct tally sum = {0};
     for (uint32_t layer = 0; layer < pager->catalog.layers; layer++)
@@ -103,15 +108,13 @@ static json_t *card_report(const ds4p_pager *pager, uint32_t card) {
     struct occupancy own = {0};
     add_store(&own, pager, store_of_card(card));
     // clang-format off
-    return merge(occupancy_report(own), json_pack("{ss so ss sb si s{sI sI} so}",
+    return merge(occupancy_report(own), json_pack("{ss so ss sb si so so}",
         "id", info->id,
         "name", report_text(info->name),
         "architecture", info->architecture,
         "dropped", pager->residency.dropped[card],
         "slowness", (int)pager->residency.slowness[card],
-        "decode",
-            "hits", (json_int_t)pager->cards[card].hits,
-            "misses", (json_int_t)pager->cards[card].misses,
+        "decode", report_card_tally(&pager->cards[card]),
         "copy", traffic_report(lane_traffic(&pager->mover.ports[card].uploads.lane))));
     // clang-format on
 }

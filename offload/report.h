@@ -1,7 +1,7 @@
 /* The pager's counters as a JSON tree, which an engine adds its own to. */
 #pragma once
 
-#include "ds4pager/pager.h"
+#include "offload/dealing.h"
 
 #include <jansson.h>
 
@@ -12,6 +12,7 @@ json_t *report_append(json_t *array, json_t *item);
 
 /* Uses, from their counts by ds4p_tier. */
 json_t *report_uses(const uint64_t *found);
+json_t *report_card_tally(const struct card_tally *tally);
 
 /* A new reference, or NULL if memory ran out. It needs the lock of the pager's `live`. */
 json_t *report_make(ds4p_pager *pager);

@@ -144,12 +144,9 @@ static json_t *layers_report(const struct simulation *simulation) {
 static json_t *cards_report(const struct simulation *simulation) {
     json_t *cards = json_array();
     for (uint32_t card = 0; card < simulation->budget.cards; card++) {
-        const struct card_tally *tally = &simulation->counts.cards[card];
-        cards = report_append(
-            cards,
-            json_pack("{si s{sI sI}}", "slots",
-                      (int)budget_of(&simulation->budget, store_of_card(card))->slots, "decode",
-                      "hits", (json_int_t)tally->hits, "misses", (json_int_t)tally->misses));
+        int slots = (int)budget_of(&simulation->budget, store_of_card(card))->slots;
+        json_t *decode = report_card_tally(&simulation->counts.cards[card]);
+        cards = report_append(cards, json_pack("{si so}", "slots", slots, "decode", decode));
     }
     return cards;
 }

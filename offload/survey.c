@@ -49,7 +49,6 @@ bool pager_await_copies(ds4p_pager *pager, uint32_t card) {
     if (fault && card) {
         pthread_mutex_lock(&mover->lock);
         mover_drop_card(mover, card, fault);
-        mover_advance(mover);
         pthread_mutex_unlock(&mover->lock);
     }
     return running;

@@ -126,11 +126,10 @@ static void send_input(struct helper_card *helper, const struct experts_op *work
     memcpy(helper->shared.input, work->uses, sizeof *work->uses * work->tokens * work->top_k);
     memcpy(helper->shared.input + USES_ROOM, work->x, values * sizeof *work->x);
     move(helper, helper->shared.input, helper->near.input, USES_ROOM + values);
-    helper->has_input = true;
 }
 
 void helper_card_launch(struct helper_card *helper, uint32_t layer, const struct op *work) {
-    if (!helper->has_input) send_input(helper, &work->experts);
+    if (!helper->uses) send_input(helper, &work->experts);
     struct op op = *work;
     op.scratch = helper->scratch;
     op.experts.uses = (const uint32_t *)helper->near.input;
@@ -149,7 +148,6 @@ void helper_card_launch(struct helper_card *helper, uint32_t layer, const struct
 
 device_fault helper_card_finish(struct helper_card *helper) {
     check(helper, helper->device->backend->stream_sync(helper->device, helper->stream));
-    helper->has_input = false;
     helper->uses = 0;
     return helper->fault;
 }

@@ -19,7 +19,6 @@ struct helper_card {
     } near, shared;
 
     /* The layer in hand. */
-    bool has_input;
     uint64_t uses; /* launched and not yet collected, as in combine_op */
     device_fault fault;
     char fault_text[256];

@@ -10,11 +10,6 @@ void host_experts_lay_out(struct host_experts *host, const struct network *netwo
     host->scratch = arena_take(shared, network_expert_scratch_bytes(network));
 }
 
-bool host_experts_apply(const struct host_experts *host, const struct step *step, uint32_t top_k) {
-    return (host->cpu || host->helper_count) && step->arithmetic == ARITHMETIC_DECODE &&
-           step->tokens * top_k <= EXPERTS_MAX_JOBS;
-}
-
 void host_experts_begin(struct host_experts *host, const struct network *network, uint32_t layer,
                         const struct op *work, const uint32_t *uses) {
     struct op *pending = &host->pending[PLACE_CPU];

@@ -30,9 +30,6 @@ enum { PLACE_CPU = 0 };
 void host_experts_lay_out(struct host_experts *host, const struct network *network,
                           struct arena *shared);
 
-/* Whether the step's experts may be computed away from the main card at all. */
-bool host_experts_apply(const struct host_experts *host, const struct step *step, uint32_t top_k);
-
 /* Before a layer's experts are handed out. `work` is its operation for the main card, and `uses`
  * the host's copy of its list of uses. */
 void host_experts_begin(struct host_experts *host, const struct network *network, uint32_t layer,

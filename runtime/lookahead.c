@@ -34,14 +34,10 @@ void lookahead_lay_out(struct lookahead *lookahead, const struct network *networ
     lookahead->predicted = arena_take(shared, network->top_k * sizeof *lookahead->predicted);
 }
 
-static bool any_card(const struct step *step) {
-    return host_experts_apply(&step->moe->host, step, step->moe->network->top_k);
-}
-
 static void hint(struct step *step, ds4p_request request) {
     request.size = sizeof request;
     if (request.count > 0 && step_ok(step))
-        pager_hint(step->moe->pager, &request, any_card(step), &step->error);
+        pager_hint(step->moe->pager, &request, moe_computes_anywhere(step), &step->error);
 }
 
 /* ---- Experts that the token fixes ---- */
@@ -50,8 +46,8 @@ static struct conditions survey_fixed(struct step *step, uint32_t layer) {
     struct moe *moe = step->moe;
     expert_groups_make(&moe->groups, moe_forced_choice(moe, layer),
                        step->tokens * moe->network->top_k, moe->network->experts);
-    return pager_survey(moe->pager, layer, moe->groups.ids, moe->groups.count, any_card(step),
-                        moe->standings);
+    return pager_survey(moe->pager, layer, moe->groups.ids, moe->groups.count,
+                        moe_computes_anywhere(step), moe->standings);
 }
 
 /* The bus cannot deliver all of these in time, so the CPU's share, the earliest, stays in RAM. */
@@ -59,7 +55,7 @@ static struct by_link cpu_share_of_fixed(struct step *step) {
     struct moe *moe = step->moe;
     const struct network *network = moe->network;
     struct by_link misses = {0};
-    if (!moe->host.cpu || !any_card(step)) return misses;
+    if (!moe->host.cpu || !moe_computes_anywhere(step)) return misses;
     struct conditions conditions = {0};
     for (uint32_t layer = 0; layer < network->layers; layer++) {
         if (!network->moe[layer].token_experts) continue;
@@ -173,8 +169,8 @@ static void collect_guesses(struct step *step, uint32_t layer) {
     struct lookahead *lookahead = &moe->lookahead;
     struct degradation *degradation = &lookahead->degradation;
     struct standing standings[ROUTE_MAX_TOP_K];
-    pager_survey(moe->pager, layer, lookahead->predicted, moe->network->top_k, any_card(step),
-                 standings);
+    pager_survey(moe->pager, layer, lookahead->predicted, moe->network->top_k,
+                 moe_computes_anywhere(step), standings);
     lookahead->guesses.count = 0;
     for (uint32_t i = 0; i < moe->network->top_k; i++) {
         uint32_t id = lookahead->predicted[i];

@@ -2,7 +2,7 @@
  *
  *  1. The router's choice reaches the host while the device runs the shared expert.
  *  2. The pager lends the experts. Those on a card start at once. The CPU computes some misses
- * where they lie, and the cards the others as they arrive.
+ *     where they lie, and the cards the others as they arrive.
  *  3. Each use of an expert has its own output row, and the rows are summed in the router's order.
  *     So the order of arrival cannot change the answer. */
 #include "runtime/moe.h"
@@ -33,6 +33,12 @@ void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
     moe->forced_stride = most_uses;
     host_experts_lay_out(&moe->host, network, shared);
     lookahead_lay_out(&moe->lookahead, network, device, shared);
+}
+
+bool moe_computes_anywhere(const struct step *step) {
+    const struct moe *moe = step->moe;
+    return (moe->host.cpu || moe->host.helper_count) && step->arithmetic == ARITHMETIC_DECODE &&
+           step->tokens * moe->network->top_k <= EXPERTS_MAX_JOBS;
 }
 
 /* ---- Routing ---- */
@@ -90,7 +96,7 @@ static void route(struct step *step, uint32_t index, const float *x) {
     const struct network *network = moe->network;
     struct lookahead *lookahead = &moe->lookahead;
     struct move_op to_host = {0};
-    if (host_experts_apply(&moe->host, step, network->top_k))
+    if (moe_computes_anywhere(step))
         to_host = (struct move_op){x, moe->host.x, (size_t)step->tokens * network->width};
 
     bool guessing = lookahead_wants_guess(step, index);
@@ -236,7 +242,7 @@ static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
 
 static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op) {
     struct moe *moe = step->moe;
-    bool anywhere = host_experts_apply(&moe->host, step, moe->network->top_k);
+    bool anywhere = moe_computes_anywhere(step);
     bool on_host = anywhere && moe->host.cpu;
     struct conditions conditions = pager_survey(moe->pager, layer, moe->groups.ids,
                                                 moe->groups.count, anywhere, moe->standings);

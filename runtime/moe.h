@@ -41,6 +41,9 @@ void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_laye
 /* The layer's choice, [tokens][top_k], if the router does not make it; else NULL. */
 uint32_t *moe_forced_choice(const struct moe *moe, uint32_t layer);
 
+/* Whether the step's experts may be computed away from the main card. */
+bool moe_computes_anywhere(const struct step *step);
+
 /* Waits for the experts that queued kernels need, so that the wait is not taken for their work. */
 void moe_await_copies(struct step *step);
 

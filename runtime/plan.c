@@ -265,10 +265,13 @@ static ds4p_status plan_helper(struct planner *planner, ds4p_error *error) {
     paging.ram_bytes = UINT64_MAX;
     ds4p_tier_plan slots, wanted;
     TRY(budget_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &slots, error));
-    budgets[index].bytes = UINT64_MAX;
-    TRY(budget_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &wanted, error));
-    if (budgets[index].slots && !given && slots.slots < wanted.slots)
-        return refuse_slots(budgets[index].slots, wanted.bytes, device, slots.slots, error);
+    if (budgets[index].slots && !given) {
+        budgets[index].bytes = UINT64_MAX;
+        TRY(budget_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &wanted,
+                               error));
+        if (slots.slots < wanted.slots)
+            return refuse_slots(budgets[index].slots, wanted.bytes, device, slots.slots, error);
+    }
     helper->vram_slots = slots.slots;
     helper->vram_slot_bytes = slots.bytes;
     helper->vram_bytes = helper_fixed_bytes(helper) + slots.bytes;

@@ -33,7 +33,7 @@ json_t *describe_ceilings(const ds4p_ceilings *ceilings) {
     return described;
 }
 
-json_t *measure_helpers(ds4p_device *device, uint64_t memory_bytes) {
+static json_t *measure_helpers(ds4p_device *device, uint64_t memory_bytes) {
     json_t *helpers = json_array();
     ds4p_device *helper;
     for (uint32_t i = 0; (helper = ds4p_device_helper(device, i)); i++) {

@@ -12,7 +12,3 @@ json_t *machine_measure(const ds4p_model *model, ds4p_device *device, const ds4p
 
 /* Those that were measured, under the keys of a report. */
 json_t *describe_ceilings(const ds4p_ceilings *ceilings);
-
-/* An array with the ceilings of each helper card, as a new reference. `memory_bytes` is as in
- * ds4p_ceiling_options. */
-json_t *measure_helpers(ds4p_device *device, uint64_t memory_bytes);

@@ -85,11 +85,16 @@ static bool lacks_unit(const struct integer *memory) {
     return memory->given && memory->value < 1 << 20;
 }
 
+/* Card 0 is the device itself. NULL past its last helper. */
+static const ds4p_device_info *card_of(const ds4p_device *device, uint32_t card) {
+    const ds4p_device *own = card ? ds4p_device_helper(device, card - 1) : device;
+    return own ? ds4p_device_describe(own) : NULL;
+}
+
 static bool exceeds_cards(const struct integer *budgets, const ds4p_device *device) {
     for (uint32_t card = 0; card < option_cards(budgets); card++) {
-        const ds4p_device *own = card ? ds4p_device_helper(device, card - 1) : device;
-        if (!own || (uint64_t)budgets[card].value > ds4p_device_describe(own)->free_bytes)
-            return true;
+        const ds4p_device_info *own = card_of(device, card);
+        if (!own || (uint64_t)budgets[card].value > own->free_bytes) return true;
     }
     return false;
 }
@@ -147,9 +152,9 @@ static enum outcome describe_cards(const struct planning *planning, uint64_t *to
         } else if (planning->other_card && session->vram[card].given) {
             total_bytes[card] = free_bytes[card] = session->vram[card].value;
         } else {
-            const ds4p_device *own = card ? ds4p_device_helper(device, card - 1) : device;
-            total_bytes[card] = ds4p_device_describe(own)->total_bytes;
-            free_bytes[card] = ds4p_device_describe(own)->free_bytes;
+            const ds4p_device_info *own = card_of(device, card);
+            total_bytes[card] = own->total_bytes;
+            free_bytes[card] = own->free_bytes;
         }
     }
     return DONE;
@@ -188,17 +193,13 @@ static enum outcome plan_elsewhere(struct planning *planning) {
                       &error);
 }
 
-static json_t *identify(const ds4p_device *device) {
-    const ds4p_device_info *info = ds4p_device_describe(device);
-    return json_pack("{ss ss ss}", "id", info->id, "name", info->name, "architecture",
-                     info->architecture);
-}
-
 static void name_cards(const ds4p_device *device, json_t *report) {
-    json_t *cards = json_pack("[o]", identify(device));
-    for (uint32_t i = 0; i < ds4p_device_describe(device)->helper_count; i++)
-        json_array_append_new(cards, identify(ds4p_device_helper(device, i)));
-    json_object_set_new(report, "device", identify(device));
+    json_t *cards = json_array();
+    const ds4p_device_info *info;
+    for (uint32_t card = 0; (info = card_of(device, card)); card++)
+        json_array_append_new(cards, json_pack("{ss ss ss}", "id", info->id, "name", info->name,
+                                               "architecture", info->architecture));
+    json_object_set(report, "device", json_array_get(cards, 0));
     json_object_set_new(report, "cards", cards);
 }
 
