@@ -5,8 +5,9 @@
  *
  * A THINNING of 1 tries every call. One of N tries each place in the code at its first call, its
  * N-th, its N * N-th and so on. */
-#include "ds4pager/engine.h"
 #include "offload/devices.h"
+#include "offload/state.h"
+#include "runtime/engine.h"
 
 #include <dirent.h>
 #include <err.h>
@@ -151,6 +152,15 @@ static ds4p_status attempt(struct run *run, ds4p_error *error) {
     return status;
 }
 
+/* A read that met a lasting fault may not have reported yet, and a retry would share its failure.
+ */
+static void await_moves(ds4p_engine *engine) {
+    struct mover *mover = &engine->pager->mover;
+    pthread_mutex_lock(&mover->lock);
+    mover_settle(mover, NULL);
+    pthread_mutex_unlock(&mover->lock);
+}
+
 static int count_entries(const char *folder) {
     DIR *entries = opendir(folder);
     int count = 0;
@@ -184,6 +194,7 @@ static bool try_fault(const struct run *sound, int call, bool lasting, int *fail
         require(met && error.status == status && *error.message, "no message");
         require(status != DS4P_INVALID && status != DS4P_BAD_FILE && status != DS4P_UNSUPPORTED,
                 error.message);
+        if (lasting && run.engine) await_moves(run.engine);
         require(attempt(&run, &error) == DS4P_OK, error.message);
     }
     require(memcmp((void *)run.logits, (void *)sound->logits, sizeof run.logits) == 0,

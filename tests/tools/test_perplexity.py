@@ -67,7 +67,10 @@ def test_it_agrees_with_llama_perplexity(program, model, text):
     floats = ("-ctk", "f32", "-ctv", "f32", "-fa", "off", "--device", "none", "-t", 1)
     log = text.with_name("log")
     options = ("-c", CHUNK, "-b", CHUNK, "--no-escape", "--log-file", log)
-    llama("perplexity", "-m", model, "-f", text, *options, *floats)
+    for _ in range(5):  # it may exit before its logging thread has written the last line
+        llama("perplexity", "-m", model, "-f", text, *options, *floats)
+        if "Final estimate" in log.read_text(errors="replace"):
+            break
     ours = final_estimate(perplexity(program, model, text).stdout)
     assert ours == pytest.approx(final_estimate(log.read_text(errors="replace")), rel=1e-4)
 
