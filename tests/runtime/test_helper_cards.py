@@ -1,14 +1,13 @@
 """Further cards hold and compute experts, and never change the answer."""
 
 import json
-import subprocess
 
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support import deepseek4_model
 from support.measure import assert_same_bits
 from support.pairs import make_pair
-from support.program import BUILD, DEVICE, HANG_SECONDS, Program
+from support.program import BUILD, DEVICE, Program, run_built
 from support.small_model import Shape, write_small_model
 
 SHAPE = Shape(
@@ -173,13 +172,7 @@ def test_a_replay_gives_each_cards_hits(program, model, tmp_path, prompt, option
 )
 def test_a_helper_may_fail_at_any_call(program, small_model, helpers, manner):
     stride = 1 if BUILD.name == "build" else 19
-    done = subprocess.run(
-        [BUILD / "helper_faults", small_model, DEVICE, helpers, manner, str(stride)],
-        env=program.environment,
-        capture_output=True,
-        text=True,
-        timeout=HANG_SECONDS,
-    )
-    assert done.returncode == 0, done.stderr
-    runs, drops = map(int, done.stdout.split())
+    arguments = (small_model, DEVICE, helpers, manner, stride)
+    output = run_built("helper_faults", *arguments, env=program.environment)
+    runs, drops = map(int, output.split())
     assert runs * stride > 50 and drops > runs / 4

@@ -3,14 +3,13 @@
 import json
 import math
 import os
-import subprocess
 
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support import deepseek4_model as v4
 from support.measure import assert_same_bits
-from support.program import BUILD, DEVICE, HANG_SECONDS, Program
+from support.program import DEVICE, Program, run_built
 from support.small_model import Shape, write_small_model
 
 LAYERS, EXPERTS, TOP_K = 12, 64, 2
@@ -32,16 +31,9 @@ def drive(program, model):
 
     def run(*steps, jitter="", **options):
         script = {"vram_slots": SLOTS, "ram_slots": EVERY, "batch": LONG, **options, "steps": steps}
-        done = subprocess.run(
-            [BUILD / "schedule_driver", model, DEVICE],
-            input=json.dumps(script),
-            env={**program.environment, "DS4P_JITTER": jitter},
-            capture_output=True,
-            text=True,
-            timeout=HANG_SECONDS,
-        )
-        assert done.returncode == 0, done.stderr
-        reports = [json.loads(line) for line in done.stdout.splitlines()]
+        env = {**program.environment, "DS4P_JITTER": jitter}
+        output = run_built("schedule_driver", model, DEVICE, given=json.dumps(script), env=env)
+        reports = [json.loads(line) for line in output.splitlines()]
         assert reports[0]["plan"]["borrowed_bytes"] > 0
         return reports
 

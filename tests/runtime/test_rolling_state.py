@@ -4,7 +4,6 @@ test_architectures.py has what they share with the other architectures.
 """
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
@@ -56,15 +55,10 @@ def test_rewinding_and_changing_conversations(pairs, name, source):
         (first[:63] + other[:2] + first[:9] + other[:3], 0, 74),
         (other[:64] + first, 0, 64),
     ]
-    done = subprocess.run(
-        [runner.BUILD / "prompt_driver", pairs[name].path.parent / source, runner.DEVICE],
-        input=json.dumps([{"tokens": tokens, "settled": settled} for tokens, settled, _ in steps]),
-        capture_output=True,
-        text=True,
-        timeout=runner.HANG_SECONDS,
-    )
-    assert done.returncode == 0, done.stderr
-    replies = json.loads(done.stdout)
+    given = json.dumps([{"tokens": tokens, "settled": settled} for tokens, settled, _ in steps])
+    model = pairs[name].path.parent / source
+    output = runner.run_built("prompt_driver", model, runner.DEVICE, given=given)
+    replies = json.loads(output)
     assert [reply["reused"] for reply in replies] == [reused for _, _, reused in steps]
     for (tokens, _, _), reply in zip(steps, replies, strict=True):
         expected = reference_logits(pairs[name].reference, tokens)[-1]

@@ -19,6 +19,23 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ds4-
 HANG_SECONDS = 600
 
 
+def run_built(
+    name: str, *arguments: object, given: str | None = None, env: Mapping[str, str] | None = None
+) -> str:
+    """The output of one of the build's test programs, which must succeed."""
+    done = subprocess.run(
+        [BUILD / name, *map(str, arguments)],
+        input=given,
+        env=env,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=HANG_SECONDS,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 @dataclass(frozen=True)
 class Evaluation:
     logits: NDArray[np.float32]  # a row for each token evaluated
