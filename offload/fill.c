@@ -17,17 +17,20 @@ static ds4p_status prepare_slab(ds4p_pager *pager, uint32_t index, ds4p_error *e
                          error);
 }
 
+void fill_prepare_slab(ds4p_pager *pager, uint32_t index) {
+    pthread_mutex_unlock(&pager->mover.lock);
+    ds4p_error error;
+    ds4p_status status = prepare_slab(pager, index, &error);
+    pthread_mutex_lock(&pager->mover.lock);
+    if (status != DS4P_OK) pager->mover.broken = error;
+}
+
 static void *prepare_slabs(void *argument) {
     ds4p_pager *pager = argument;
     struct mover *mover = &pager->mover;
     pthread_mutex_lock(&mover->lock);
     while (!pager->fill.stopping && mover->ready_slabs < pager->slabs[DS4P_TIER_RAM].count) {
-        uint32_t index = mover->ready_slabs;
-        pthread_mutex_unlock(&mover->lock);
-        ds4p_error error;
-        ds4p_status status = prepare_slab(pager, index, &error);
-        pthread_mutex_lock(&mover->lock);
-        if (status != DS4P_OK) mover->broken = error;
+        fill_prepare_slab(pager, mover->ready_slabs);
         mover->ready_slabs++;
         mover_advance(mover);
     }

@@ -14,4 +14,7 @@ struct fill {
  */
 ds4p_status fill_prepare_ram(ds4p_pager *pager, ds4p_error *error);
 
+/* Prepares a slab of RAM, giving up the mover's lock meanwhile. A failure breaks the mover. */
+void fill_prepare_slab(ds4p_pager *pager, uint32_t index);
+
 void fill_stop(ds4p_pager *pager);

@@ -21,10 +21,7 @@ static double seconds_on(clockid_t clock) {
 
 /* False once the pager is closing. */
 static bool pause_for(struct live *live, double seconds) {
-    struct timespec until = clock_deadline(seconds);
-    while (!live->closing && pthread_cond_timedwait(&live->called, &live->lock, &until) == 0)
-        continue;
-    return !live->closing;
+    return condition_sleep(&live->called, &live->lock, &live->closing, seconds);
 }
 
 static int update(ds4p_pager *pager) {

@@ -26,11 +26,8 @@ static const double DRAIN_POLL_SECONDS = 0.002;
 
 /* False if the watcher is to stop. */
 static bool sleep_for(ds4p_pager *pager, double seconds) {
-    struct timespec deadline = clock_deadline(seconds);
-    while (!pager->pressure.stopping &&
-           !pthread_cond_timedwait(&pager->pressure.stop, &pager->mover.lock, &deadline))
-        continue;
-    return !pager->pressure.stopping;
+    return condition_sleep(&pager->pressure.stop, &pager->mover.lock, &pager->pressure.stopping,
+                           seconds);
 }
 
 static uint64_t available_now(ds4p_pager *pager) {
@@ -87,13 +84,7 @@ static void give_back(ds4p_pager *pager, struct slab *slab, uint64_t available) 
 }
 
 static void take_again(ds4p_pager *pager, struct slab *slab) {
-    struct slabs *slabs = &pager->slabs[RAM];
-    pthread_mutex_unlock(&pager->mover.lock);
-    ds4p_error error;
-    ds4p_status status =
-        slabs_prepare(slabs, slab - slabs->list, pager->topology, &pager->fallbacks, &error);
-    pthread_mutex_lock(&pager->mover.lock);
-    if (status != DS4P_OK) pager->mover.broken = error;
+    fill_prepare_slab(pager, slab - pager->slabs[RAM].list);
     slab->given_back = false;
     residency_reinstate(&pager->residency, RAM, slots_of(slab));
 }

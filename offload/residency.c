@@ -176,6 +176,12 @@ static void refile(struct residency *residency, uint32_t store, uint32_t key, en
     residency->roles[store][key] = role;
 }
 
+void residency_rank_afresh(const struct residency *residency, uint32_t store, uint32_t key) {
+    uint32_t pool = residency_pool(residency, key);
+    residency->policy->leave(residency->ranking[store], pool, key);
+    residency->policy->enter(residency->ranking[store], pool, key, false);
+}
+
 /* Keeps (5) and (8) true too. */
 static void set_role(struct residency *residency, uint32_t store, uint32_t key, enum role role,
                      bool cold) {
@@ -359,11 +365,9 @@ void residency_hint(struct residency *residency, struct placement *experts, uint
     /* Those that were in VRAM already enter afresh, or the next hint might evict them. */
     for (const struct placement *expert = experts; !is_guess && expert < experts + count;
          expert++) {
-        uint32_t pool = residency_pool(residency, expert->key), store = store_of_card(expert->card);
-        if (expert->found != VRAM || role_of(residency, store, expert->key) != ROLE_RANKED)
-            continue;
-        residency->policy->leave(residency->ranking[store], pool, expert->key);
-        residency->policy->enter(residency->ranking[store], pool, expert->key, false);
+        uint32_t store = store_of_card(expert->card);
+        if (expert->found == VRAM && role_of(residency, store, expert->key) == ROLE_RANKED)
+            residency_rank_afresh(residency, store, expert->key);
     }
     residency_release(residency, experts, count);
 }

@@ -149,6 +149,9 @@ bool residency_reacquire(struct residency *residency, struct placement *expert,
 void residency_hint(struct residency *residency, struct placement *experts, uint32_t count,
                     bool is_guess, struct moves *moves);
 
+/* Has a ranked expert enter its store's policy again, as if it had just come. */
+void residency_rank_afresh(const struct residency *residency, uint32_t store, uint32_t key);
+
 /* Puts an expert wherever there is room for it without an eviction. False, with nothing changed,
  * if it should be tried again after a release, or after the sweep. */
 bool residency_fill(struct residency *residency, uint32_t key, struct moves *moves);

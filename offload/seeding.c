@@ -111,11 +111,8 @@ static void reorder(struct seeding *seeding, uint32_t store, uint32_t pool) {
     const struct residency *residency = seeding->residency;
     if (residency_holds_all(residency, store, pool)) return;
     uint32_t count = list_incumbents(seeding, store, pool, residency->catalog->layers);
-    for (const struct contender *at = seeding->incumbents; at < seeding->incumbents + count; at++) {
-        if (at->worth == 0) continue;
-        residency->policy->leave(residency->ranking[store], pool, at->key);
-        residency->policy->enter(residency->ranking[store], pool, at->key, false);
-    }
+    for (const struct contender *at = seeding->incumbents; at < seeding->incumbents + count; at++)
+        if (at->worth != 0) residency_rank_afresh(residency, store, at->key);
 }
 
 void seeding_finish(struct seeding *seeding) {

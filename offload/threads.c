@@ -1,5 +1,6 @@
 #include "offload/threads.h"
 
+#include "offload/clock.h"
 #include "offload/error.h"
 
 #include <signal.h>
@@ -35,6 +36,13 @@ void condition_init(pthread_cond_t *condition) {
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(condition, &monotonic);
     pthread_condattr_destroy(&monotonic);
+}
+
+bool condition_sleep(pthread_cond_t *condition, pthread_mutex_t *lock, const bool *stopping,
+                     double seconds) {
+    struct timespec deadline = clock_deadline(seconds);
+    while (!*stopping && pthread_cond_timedwait(condition, lock, &deadline) == 0) continue;
+    return !*stopping;
 }
 
 void jitter_init(struct jitter *jitter) {

@@ -20,6 +20,11 @@ void thread_join(struct thread *thread);
 /* A condition whose timed waits follow CLOCK_MONOTONIC. */
 void condition_init(pthread_cond_t *condition);
 
+/* Waits so long on such a condition, unless `stopping`, which the lock guards, is set. False if it
+ * is. */
+bool condition_sleep(pthread_cond_t *condition, pthread_mutex_t *lock, const bool *stopping,
+                     double seconds);
+
 /* Random delays that shake out races, if $DS4P_JITTER gives a seed. Any thread may draw. */
 struct jitter {
     bool enabled;

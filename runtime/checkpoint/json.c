@@ -69,13 +69,13 @@ json_t *member(const json_t *object, const char *key) {
     return json_is_null(value) ? NULL : value;
 }
 
-const char *member_text(const json_t *object, const char *key) {
+const char *member_text_or_empty(const json_t *object, const char *key) {
     const char *text = json_string_value(member(object, key));
     return text ? text : "";
 }
 
 bool member_is(const json_t *object, const char *key, const char *text) {
-    return strcmp(member_text(object, key), text) == 0;
+    return strcmp(member_text_or_empty(object, key), text) == 0;
 }
 
 bool whole_number(const json_t *value, uint64_t most, uint64_t *number) {

@@ -55,7 +55,7 @@ ds4p_status read_object(struct reader *reader, const char *name, json_t **object
 /* A member, or NULL if it is absent or null. */
 json_t *member(const json_t *object, const char *key);
 /* "" unless the member is a string. */
-const char *member_text(const json_t *object, const char *key);
+const char *member_text_or_empty(const json_t *object, const char *key);
 bool member_is(const json_t *object, const char *key, const char *text);
 /* False unless the value is a whole number from 0 to `most`. */
 bool whole_number(const json_t *value, uint64_t most, uint64_t *number);

@@ -68,7 +68,7 @@ static ds4p_status add_tensor(struct reader *reader, const char *name, const jso
             return refuse(reader, DS4P_UNSUPPORTED,
                           "%s has the type \"%s\", which is not supported. " SUPPORTED_WEIGHTS,
                           gguf_printable(name).text,
-                          gguf_printable(member_text(entry, "dtype")).text);
+                          gguf_printable(member_text_or_empty(entry, "dtype")).text);
     uint32_t file = reader->gguf->file_count - 1;
     struct stored tensor = {.format = dtype->format};
     const json_t *offsets = member(entry, "data_offsets");
@@ -141,7 +141,7 @@ static ds4p_status read_indexed_shards(struct reader *reader, json_t *places, js
     const char *tensor;
     json_t *place;
     json_object_foreach(places, tensor, place) {
-        const char *name = member_text(places, tensor);
+        const char *name = member_text_or_empty(places, tensor);
         if (is_skipped(tensor) || json_object_get(seen, name)) continue;
         if (!*name || strchr(name, '/') || strcmp(name, gguf_printable(name).text) != 0 ||
             json_object_size(seen) == MAX_SHARDS)

@@ -10,7 +10,8 @@ enum { MAX_COUNT = 1 << 24, MAX_LAYERS = 1024 };
 /* Keys are given without the architecture's prefix. */
 static void put(struct reader *reader, const char *key, json_t *value) {
     char name[TENSOR_NAME_BYTES];
-    snprintf(name, sizeof name, "%s.%s", member_text(reader->keys, "general.architecture"), key);
+    snprintf(name, sizeof name, "%s.%s", member_text_or_empty(reader->keys, "general.architecture"),
+             key);
     set_key(reader, name, value);
 }
 
@@ -214,7 +215,7 @@ static ds4p_status find_family(struct reader *reader, const struct family **fami
     return refuse(reader, DS4P_UNSUPPORTED,
                   "the model_type \"%s\" is not supported. Choose a checkpoint that is one of: %s. "
                   "DeepSeek V4 runs from GGUF only.",
-                  gguf_printable(member_text(reader->config, "model_type")).text, known);
+                  gguf_printable(member_text_or_empty(reader->config, "model_type")).text, known);
 }
 
 /* The tensors themselves tell how they are quantised. This refuses early, and refuses what they
@@ -235,7 +236,7 @@ static ds4p_status check_quantisation(struct reader *reader, const json_t *setti
         return DS4P_OK;
     return refuse(reader, DS4P_UNSUPPORTED,
                   "the quant_method \"%s\" is not supported. " SUPPORTED_WEIGHTS,
-                  gguf_printable(member_text(settings, "quant_method")).text);
+                  gguf_printable(member_text_or_empty(settings, "quant_method")).text);
 }
 
 ds4p_status read_settings(struct reader *reader, const json_t *whole_config) {

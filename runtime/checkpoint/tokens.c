@@ -41,8 +41,9 @@ static ds4p_status name_pre_tokenizer(struct reader *reader, const json_t *token
         first = json_array_get(steps, 0);
         last = json_array_get(steps, json_array_size(steps) - 1);
     }
-    const char *step = member(first, "pattern") ? member_text(member(first, "pattern"), "Regex")
-                                                : member_text(first, "type");
+    const char *step = member(first, "pattern")
+                           ? member_text_or_empty(member(first, "pattern"), "Regex")
+                           : member_text_or_empty(first, "type");
     const char *name = first != last ? NULL : normalizer ? "olmo" : "gpt-2";
     for (size_t i = 0; i < sizeof PRE_TOKENIZERS / sizeof *PRE_TOKENIZERS; i++)
         if (strcmp(step, PRE_TOKENIZERS[i].step) == 0) name = PRE_TOKENIZERS[i].name;
@@ -142,7 +143,7 @@ static ds4p_status add_encoder(struct reader *reader, const json_t *tokenizer) {
         return refuse(reader, DS4P_UNSUPPORTED,
                       "tokenizer.json is of the type \"%s\", and only BPE is supported. Choose a "
                       "model from docs/models.md.",
-                      gguf_printable(member_text(model, "type")).text);
+                      gguf_printable(member_text_or_empty(model, "type")).text);
     bool is_sentencepiece = json_is_true(member(model, "byte_fallback"));
     set_key(reader, "tokenizer.ggml.model", json_string(is_sentencepiece ? "llama" : "gpt2"));
     if (!is_sentencepiece) TRY(name_pre_tokenizer(reader, tokenizer));

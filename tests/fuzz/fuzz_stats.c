@@ -39,7 +39,7 @@ static void show_as_report(const uint8_t *data, size_t size) {
     FILE *out = open_memstream(&text, &length);
     if (!out) abort();
     render_page(report, (struct view){.columns = 80}, out);
-    render_svg(report, out);
+    render_svg(report, false, out);
     render_prometheus(report, out);
     if (fclose(out) != 0 || memchr(text, '\033', length)) abort();
     free(text);

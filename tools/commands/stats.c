@@ -129,16 +129,15 @@ static void add_verdict(const struct settings *settings, json_t *report) {
 }
 
 static enum outcome save_svg(const struct settings *settings, const json_t *report) {
-    void (*render)(const json_t *, FILE *) = settings->by_id ? render_svg_by_id : render_svg;
     if (strcmp(settings->svg, "-") == 0) {
-        render(report, stdout);
+        render_svg(report, settings->by_id, stdout);
         return DONE;
     }
     char *text;
     size_t length;
     FILE *out = open_memstream(&text, &length);
     if (!out) return out_of_memory();
-    render(report, out);
+    render_svg(report, settings->by_id, out);
     int cause = fclose(out) == 0 ? file_replace(settings->svg, text) : ENOMEM;
     free(text);
     return cause ? failed("cannot write %s: %s.", settings->svg, strerror(cause)) : DONE;

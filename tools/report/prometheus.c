@@ -81,7 +81,7 @@ static const struct card_metric {
 };
 // clang-format on
 
-static void print_header(const char *name, const char *help, FILE *out) {
+void render_prometheus_header(const char *name, const char *help, FILE *out) {
     const char *suffix = strrchr(name, '_');
     fprintf(out, "# HELP ds4pager_%s %s\n# TYPE ds4pager_%s %s\n", name, help, name,
             suffix && strcmp(suffix, "_total") == 0 ? "counter" : "gauge");
@@ -93,7 +93,7 @@ static void print_metric(const json_t *report, const struct metric *metric, FILE
         const char *labels = metric->samples[i].labels;
         const json_t *value = query(report, metric->samples[i].path);
         if (!json_is_number(value)) continue;
-        if (!has_header) print_header(metric->name, metric->help, out);
+        if (!has_header) render_prometheus_header(metric->name, metric->help, out);
         has_header = true;
         fprintf(out, "ds4pager_%s%s%s%s %.16g\n", metric->name, *labels ? "{" : "", labels,
                 *labels ? "}" : "", json_number_value(value));
@@ -113,7 +113,7 @@ static void print_label(const char *before, const char *name, const char *text, 
 }
 
 static void print_card_metric(const json_t *cards, const struct card_metric *metric, FILE *out) {
-    if (json_array_size(cards) > 0) print_header(metric->name, metric->help, out);
+    if (json_array_size(cards) > 0) render_prometheus_header(metric->name, metric->help, out);
     for (size_t i = 0; i < json_array_size(cards); i++) {
         const json_t *card = json_array_get(cards, i);
         fprintf(out, "ds4pager_%s{card=\"%zu\"", metric->name, i + 1);
@@ -123,7 +123,7 @@ static void print_card_metric(const json_t *cards, const struct card_metric *met
 }
 
 void render_prometheus(const json_t *report, FILE *out) {
-    print_header("info", "What is running.", out);
+    render_prometheus_header("info", "What is running.", out);
     print_label("ds4pager_info{", "model", query_text(report, "model.name"), out);
     print_label(",", "device", query_text(report, "settings.device"), out);
     print_label(",", "policy", query_text(report, "settings.policy"), out);
@@ -132,9 +132,10 @@ void render_prometheus(const json_t *report, FILE *out) {
         print_metric(report, &metrics[i], out);
     for (size_t i = 0; i < sizeof card_metrics / sizeof *card_metrics; i++)
         print_card_metric(query(report, "cards"), &card_metrics[i], out);
-    print_header("fallbacks", "Slower ways that are in force.", out);
+    render_prometheus_header("fallbacks", "Slower ways that are in force.", out);
     fprintf(out, "ds4pager_fallbacks %zu\n", json_array_size(query(report, "fallbacks")));
-    print_header("running", "Whether these figures are of a process that still runs.", out);
+    render_prometheus_header("running", "Whether these figures are of a process that still runs.",
+                             out);
     fprintf(out, "ds4pager_running %d\n",
             !query(report, "run.ended") && !json_is_false(query(report, "live.running")));
 }

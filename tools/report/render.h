@@ -20,11 +20,12 @@ void render_page(const json_t *report, struct view view, FILE *out);
 void render_screen(const json_t *report, const json_t *recent, struct view view, FILE *out);
 
 /* The map, the time of a token and any verdict, as an SVG document. */
-void render_svg(const json_t *report, FILE *out);
-void render_svg_by_id(const json_t *report, FILE *out);
+void render_svg(const json_t *report, bool by_id, FILE *out);
 
 /* In Prometheus's text format, version 0.0.4. */
 void render_prometheus(const json_t *report, FILE *out);
+/* Of the metric ds4pager_NAME: a counter if that ends in _total, else a gauge. */
+void render_prometheus_header(const char *name, const char *help, FILE *out);
 
 /* One test of `bench`. The first is preceded by the titles, and in Markdown by the machine. */
 void render_bench_markdown(const json_t *report, bool is_first, FILE *out);

@@ -151,7 +151,7 @@ static void draw_map(const json_t *report, const struct map *map, double row_hei
     draw_legend(MAP_TOP + row_height * (double)map->layers + 26, out);
 }
 
-static void draw(const json_t *report, bool by_id, FILE *out) {
+void render_svg(const json_t *report, bool by_id, FILE *out) {
     struct map map;
     bool has_map = map_read(report, by_id, &map);
     double row_height = has_map ? fmax(fmin(floor(440.0 / (double)map.layers), 24), 4) : 0;
@@ -175,12 +175,4 @@ static void draw(const json_t *report, bool by_id, FILE *out) {
                   verdict_forecast(report, json_array_get(forecasts, i)).text, out);
     fputs("</svg>\n", out);
     free(map.cells);
-}
-
-void render_svg(const json_t *report, FILE *out) {
-    draw(report, false, out);
-}
-
-void render_svg_by_id(const json_t *report, FILE *out) {
-    draw(report, true, out);
 }

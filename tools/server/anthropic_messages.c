@@ -23,7 +23,8 @@ static void read_system(struct request *request) {
 static void read_reply_block(struct request *request, const json_t *block) {
     enum { TEXT, THINKING, REDACTED, TOOL_USE };
     json_t *reply = request_last_reply(request);
-    int type = field_choice(request, block, "type", "text|thinking|redacted_thinking|tool_use");
+    int type =
+        field_required_choice(request, block, "type", "text|thinking|redacted_thinking|tool_use");
     if (type == TEXT || type == THINKING) {
         const char *text = field_required_text(request, block, type == TEXT ? "text" : "thinking");
         request_extend(request, reply, type == TEXT ? "content" : "reasoning", json_string(text));
@@ -39,7 +40,7 @@ static void read_reply_block(struct request *request, const json_t *block) {
 static void read_question_block(struct request *request, const json_t *block, ds4p_role role,
                                 json_t **turn) {
     enum { TEXT, TOOL_RESULT };
-    int type = field_choice(request, block, "type", "text|tool_result");
+    int type = field_required_choice(request, block, "type", "text|tool_result");
     if (type == TEXT) {
         if (!*turn) *turn = request_add_message(request, role, NULL);
         request_extend(request, *turn, "content",
@@ -52,15 +53,14 @@ static void read_question_block(struct request *request, const json_t *block, ds
 }
 
 static void read_message(struct request *request, const json_t *message) {
-    field_required_text(request, message, "role");
-    int role = field_choice(request, message, "role", "user|assistant|system"); /* a ds4p_role */
+    int role =
+        field_required_choice(request, message, "role", "user|assistant|system"); /* a ds4p_role */
     json_t *content = field(message, "content"), *turn = NULL;
     if (!content) reject(request, "content", "a message has no `content`.");
     json_t *blocks = json_is_string(content)
                          ? json_pack("[{ss sO}]", "type", "text", "text", content)
                          : json_incref(field_list(request, message, "content"));
     for (size_t i = 0; role >= 0 && i < json_array_size(blocks); i++) {
-        field_required_text(request, json_array_get(blocks, i), "type");
         if (role == DS4P_ROLE_ASSISTANT)
             read_reply_block(request, json_array_get(blocks, i));
         else
@@ -83,8 +83,7 @@ static void read_tools(struct request *request) {
     }
     const json_t *choice = field_object(request, request->body, "tool_choice");
     if (!choice) return;
-    field_required_text(request, choice, "type");
-    int type = field_choice(request, choice, "type", "auto|none|any|tool");
+    int type = field_required_choice(request, choice, "type", "auto|none|any|tool");
     request->chat.tool_choice = type == NAMED ? DS4P_TOOL_CHOICE_REQUIRED : type;
     if (type == NAMED) request->chat.tool_name = field_required_text(request, choice, "name");
     request->chat.one_call = field_flag(request, choice, "disable_parallel_tool_use", false);

@@ -65,15 +65,13 @@ struct document stats_document(struct server *server) {
 }
 
 static void print_gauge(FILE *out, const char *name, const char *help, json_int_t value) {
-    fprintf(out, "# HELP ds4pager_server_%s %s\n# TYPE ds4pager_server_%s gauge\n", name, help,
-            name);
+    render_prometheus_header(make_label("server_%s", name).text, help, out);
     fprintf(out, "ds4pager_server_%s %" JSON_INTEGER_FORMAT "\n", name, value);
 }
 
 static void print_counters(FILE *out, const json_t *server, const char *name, const char *label,
                            const char *help) {
-    fprintf(out, "# HELP ds4pager_server_%s_total %s\n# TYPE ds4pager_server_%s_total counter\n",
-            name, help, name);
+    render_prometheus_header(make_label("server_%s_total", name).text, help, out);
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(server, name), key, value) {

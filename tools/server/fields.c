@@ -89,6 +89,12 @@ int field_choice(struct request *request, const json_t *object, const char *key,
     return index;
 }
 
+int field_required_choice(struct request *request, const json_t *object, const char *key,
+                          const char *words) {
+    field_required_text(request, object, key);
+    return field_choice(request, object, key, words);
+}
+
 json_t *field_content(struct request *request, const json_t *object, const char *key) {
     json_t *content = field(object, key);
     if (!content || json_is_string(content)) return json_incref(content);

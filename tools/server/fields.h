@@ -18,6 +18,8 @@ int64_t field_integer(struct request *request, const json_t *object, const char 
                       int64_t most, int64_t absent);
 /* Which of `words`, such as "auto|none", it is; -1 if it is absent. */
 int field_choice(struct request *request, const json_t *object, const char *key, const char *words);
+int field_required_choice(struct request *request, const json_t *object, const char *key,
+                          const char *words);
 
 /* A string, or a list of parts with "text", as one new string; NULL if it is absent. */
 json_t *field_content(struct request *request, const json_t *object, const char *key);

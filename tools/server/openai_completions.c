@@ -31,8 +31,8 @@ static void read_reply(struct request *request, const json_t *given, json_t *mes
 static void read_message(struct request *request, const json_t *given) {
     static const ds4p_role roles[] = {DS4P_ROLE_USER, DS4P_ROLE_ASSISTANT, DS4P_ROLE_SYSTEM,
                                       DS4P_ROLE_SYSTEM, DS4P_ROLE_TOOL};
-    field_required_text(request, given, "role");
-    int word = field_choice(request, given, "role", "user|assistant|system|developer|tool");
+    int word =
+        field_required_choice(request, given, "role", "user|assistant|system|developer|tool");
     if (word < 0) return;
     json_t *content = field_content(request, given, "content");
     if (!content && roles[word] != DS4P_ROLE_ASSISTANT)

@@ -8,8 +8,7 @@
 
 static void read_message(struct request *request, const json_t *item) {
     enum { USER, ASSISTANT };
-    field_required_text(request, item, "role");
-    int role = field_choice(request, item, "role", "user|assistant|system|developer");
+    int role = field_required_choice(request, item, "role", "user|assistant|system|developer");
     json_t *content = field_content(request, item, "content");
     if (!content) reject(request, "content", "a message has no `content`.");
     if (role == ASSISTANT)

@@ -35,7 +35,7 @@ void queue_submit(struct queue *queue, struct job *job) {
     pthread_mutex_lock(&queue->lock);
     if (queue->closure.status) {
         *refusal = queue->closure;
-    } else if (queue->counters.waiting + queue->counters.running > queue->limit) {
+    } else if (queue->counters.waiting + (queue->running != NULL) > queue->limit) {
         refuse(refusal, HTTP_TOO_MANY, NULL,
                "the queue is full. Try again shortly, or raise the server's --queue.");
         queue->counters.turned_away++;
@@ -64,6 +64,7 @@ void queue_withdraw(struct queue *queue, struct job *job) {
 struct queue_counters queue_state(struct queue *queue, struct refusal *closure) {
     pthread_mutex_lock(&queue->lock);
     struct queue_counters counters = queue->counters;
+    counters.running = queue->running != NULL;
     *closure = queue->closure;
     pthread_mutex_unlock(&queue->lock);
     return counters;
@@ -107,7 +108,6 @@ static void count_job(struct queue_counters *counters, const struct job *job) {
 /* Called with the lock held, which it drops meanwhile. */
 static void run_first(struct queue *queue) {
     struct job *job = queue->running = unlink_job(queue, &queue->first);
-    queue->counters.running = 1;
     queue->session->is_cancelled = false;
     pthread_mutex_unlock(&queue->lock);
     job_run(job, queue->session);
@@ -123,7 +123,6 @@ static void run_first(struct queue *queue) {
     }
     job_finish(job);
     queue->running = NULL;
-    queue->counters.running = 0;
     pthread_cond_broadcast(&queue->changed);
 }
 

@@ -189,8 +189,7 @@ void read_thinking(struct request *request) {
     enum { DISABLED, ENABLED, ADAPTIVE };
     const json_t *thinking = field_object(request, request->body, "thinking");
     if (!thinking) return;
-    field_required_text(request, thinking, "type");
-    int type = field_choice(request, thinking, "type", "disabled|enabled|adaptive");
+    int type = field_required_choice(request, thinking, "type", "disabled|enabled|adaptive");
     if (type == ADAPTIVE)
         request->chat.think = request->offer->think;
     else

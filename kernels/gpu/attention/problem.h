@@ -7,10 +7,13 @@
  *   KEYS_ARE_VALUES           or else value_row(key_row) finds a key's value
  *   KEYS_ARE_PREFIXES         a token's keys are the first of the next token's
  *   PREPARES_QUERIES          prepared(quad, squares, token, column) changes a query before use:
- *                             it is query_factor(squares) times the quad after turns(token,
- * column), which reads only weights. finished() then turns the result back key_count(token) at
- * least one, and no fewer than an earlier token's key_row(token, group, k)  an address sink(head)
- * a score without a value, or -INFINITY finished(quad, token, column)    the result's last step */
+ *                             it is query_factor(squares) times the quad after
+ *                             turns(token, column), which reads only weights. finished() then
+ *                             turns the result back
+ *   key_count(token)          at least one, and no fewer than an earlier token's
+ *   key_row(token, group, k)  an address
+ *   sink(head)                a score without a value, or -INFINITY
+ *   finished(quad, token, column)    the result's last step */
 #pragma once
 
 #include "kernels/gpu/collective.h"
