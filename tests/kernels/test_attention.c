@@ -248,6 +248,59 @@ static void large_scores_do_not_overflow(void **state) {
     }
 }
 
+/* Gives every key the score `score`, and every value `value`, from position `first` on. The queries
+ * must be those of with_plain_queries(). */
+static void fill_cache(const struct attention_op *op, size_t first, float score, float value) {
+    const struct kv_cache *cache = &op->cache;
+    size_t cols = (size_t)cache->kv_heads * cache->head_size;
+    for (size_t at = first * cols; at < (op->position + op->tokens) * cols; at++) {
+        ((uint16_t *)cache->keys)[at] = half_from_float(at % cache->head_size ? 0 : score);
+        ((uint16_t *)cache->values)[at] = half_from_float(value);
+    }
+}
+
+/* A key's score is then its first value. */
+static struct op with_plain_queries(struct op op) {
+    struct attention_op *step = &op.attention;
+    for (size_t at = 0; at < (size_t)step->tokens * step->heads * step->cache.head_size; at++)
+        ((float *)step->q)[at] = at % step->cache.head_size == 0;
+    step->scale = 1;
+    return op;
+}
+
+/* The first key has all but 2^-16 of the weight, as in real models, and a value of zero. */
+static void faint_keys_behind_a_peak_all_count(void **state) {
+    (void)state;
+    enum { HEADS = 2, SIZE = 64, TOKENS = 2, FAINT_KEYS = 1000, LEAD = 18, VALUE = 3 };
+    for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
+         arithmetic++) {
+        struct op op = with_plain_queries(new_attention(
+            arithmetic, (struct shape){TOKENS, FAINT_KEYS, HEADS, 1, SIZE}, TYPE_F16));
+        fill_cache(&op.attention, 0, LEAD, 0);
+        fill_cache(&op.attention, 1, 0, VALUE);
+        double result = VALUE * FAINT_KEYS * exp(-LEAD);
+        run_tested(&op);
+        for (size_t token = 0; token < TOKENS; token++)
+            for (size_t head = 0; head < HEADS; head++)
+                assert_head_is_exact(&op.attention, token, head, 0x1p-11 * result);
+    }
+}
+
+static void assert_chunks_change_no_bit(const struct op *whole, size_t chunk) {
+    size_t tokens = whole->attention.tokens;
+    size_t values = (size_t)whole->attention.heads * whole->attention.cache.head_size;
+    float *out = new_output(tokens * values * sizeof *out);
+    for (size_t first = 0; first < tokens; first += chunk) {
+        struct op part = *whole;
+        part.attention.q += first * values;
+        part.attention.out = out + first * values;
+        part.attention.tokens = tokens - first < chunk ? tokens - first : chunk;
+        part.attention.position += first;
+        run_tested(&part);
+    }
+    assert_same_bits(out, whole->attention.out, tokens * values);
+}
+
 static void a_token_attends_alike_in_any_company(void **state) {
     (void)state;
     enum { HEADS = 2, SIZE = 64 };
@@ -270,11 +323,62 @@ static void a_token_attends_alike_in_any_company(void **state) {
     }
 }
 
+/* Each token's values are of the other sign than the last one's, and far larger. */
+static void masked_values_change_no_bit(void **state) {
+    (void)state;
+    enum { TOKENS = 6 };
+    static const struct {
+        struct shape shape;
+        uint32_t window;
+    } CASES[] = {{{TOKENS, 0, 8, 1, 128}, 0},
+                 {{TOKENS, 125, 8, 2, 72}, 0},
+                 {{TOKENS, 61, 4, 1, 200}, 0},
+                 {{TOKENS, 9, 4, 1, 64}, 11}};
+    for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
+         arithmetic++)
+        for (size_t c = 0; c < COUNT_OF(CASES); c++) {
+            struct shape shape = CASES[c].shape;
+            struct op whole = new_attention(arithmetic, shape, TYPE_F16);
+            whole.attention.window = CASES[c].window;
+            uint16_t *values = whole.attention.cache.values;
+            for (size_t token = 0; token < TOKENS; token++)
+                for (size_t i = 0; i < cache_values(shape, 1); i++)
+                    values[cache_values(shape, shape.position + token) + i] =
+                        half_from_float(random_between(0.5f, 1) * powf(-9, (float)token));
+            run_tested(&whole);
+            assert_chunks_change_no_bit(&whole, 1);
+            assert_chunks_change_no_bit(&whole, 3);
+        }
+}
+
+/* A late peak scales a negative sum down to -0, and adds -0 to it. A later key's value is
+ * positive. */
+static void a_result_of_zero_has_one_sign(void **state) {
+    (void)state;
+    enum { PEAK_AT = 128, LEAD = 200 };
+    for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
+         arithmetic++) {
+        struct op whole = with_plain_queries(
+            new_attention(arithmetic, (struct shape){3, PEAK_AT, 2, 1, 64}, TYPE_F16));
+        fill_cache(&whole.attention, 0, 0, -1);
+        fill_cache(&whole.attention, PEAK_AT, LEAD, -0.0f);
+        fill_cache(&whole.attention, PEAK_AT + 2, 0, 1);
+        run_tested(&whole);
+        assert_chunks_change_no_bit(&whole, 1);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        KERNEL_TEST(norms_match_float64),        KERNEL_TEST(rotation_and_storing_match_float64),
-        TILE_TEST(attention_matches_float64),    TILE_TEST(windows_and_sinks_match_float64),
-        TILE_TEST(large_scores_do_not_overflow), TILE_TEST(a_token_attends_alike_in_any_company),
+        KERNEL_TEST(norms_match_float64),
+        KERNEL_TEST(rotation_and_storing_match_float64),
+        TILE_TEST(attention_matches_float64),
+        TILE_TEST(windows_and_sinks_match_float64),
+        TILE_TEST(large_scores_do_not_overflow),
+        TILE_TEST(a_token_attends_alike_in_any_company),
+        TILE_TEST(faint_keys_behind_a_peak_all_count),
+        TILE_TEST(masked_values_change_no_bit),
+        TILE_TEST(a_result_of_zero_has_one_sign),
     };
     return RUN_KERNEL_TESTS(tests);
 }

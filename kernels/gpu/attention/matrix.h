@@ -3,8 +3,9 @@
  * score them and then to sum their values. Its warps form two rows, each with half of the queries,
  * and four columns, which share out first the keys and then the columns of the values.
  *
- * Runs of keys start at a query's first key, and a masked key weighs exactly nothing, so a result
- * does not depend on which queries share its block. */
+ * A result does not depend on which queries share its block. Runs of keys start at a query's first
+ * key, and a masked key weighs zero. The sign of its value still reaches the product, so see
+ * has_unpaired_key() and normalised(). */
 #pragma once
 
 #include "kernels/gpu/attention/queries.h"
@@ -17,6 +18,9 @@ constexpr uint32_t THREADS = 256, WARPS_ACROSS = 4, WARPS_DOWN = THREADS / WARP 
 constexpr uint32_t ACROSS = 2, KEYS = WARPS_ACROSS * ACROSS * TILE, SLICE = KEYS, DEPTH = 64;
 constexpr uint32_t THREAD_OCTETS = KEYS * DEPTH / 8 / THREADS;
 constexpr float LOG2_E = 1.44269504f;
+/* Weights are staged this much too large, so that they stay normal halves down to 2^-29 of the
+ * peak's. Many faint keys can add up to much of a result. */
+constexpr float GAIN = 0x1p15f;
 
 template <uint32_t QUERIES>
 struct workspace {
@@ -32,6 +36,7 @@ struct workspace {
         float results[QUERIES][SLICE + 4];
     };
     float by_warp[QUERIES][WARPS_ACROSS]; /* peaks, and at the end totals */
+    float unpaired_weights[QUERIES];      /* see has_unpaired_key() */
     vram_address rows[KEYS];
     query places[QUERIES];
 };
@@ -43,6 +48,25 @@ DEVICE uint32_t warp_column() {
 /* The first key, or column of values, that is the warp's own. */
 DEVICE uint32_t first_across() {
     return warp_column() * ACROSS * TILE;
+}
+
+/* Values are summed two keys at a time. The last of an odd count would share its step with a masked
+ * key, which is the next token's or a repeat, as the chunk happens to end. Where that matters, the
+ * last key is staged as masked too, and added at the end. */
+template <typename Problem>
+DEVICE bool has_unpaired_key(const Problem &p, uint32_t token) {
+    constexpr bool SETS_KEY_ASIDE = ZERO_SWAYS_PAIR && Problem::KEYS_ARE_PREFIXES;
+    return SETS_KEY_ASIDE && p.key_count(token) % 2 == 1;
+}
+
+/* The quad at `column` of the value of a query's last key. */
+template <typename Problem>
+DEVICE float4 last_value(const Problem &p, query of, uint32_t column) {
+    const uint8_t *row = p.key_row(of.token, of.group, p.key_count(of.token) - 1);
+    if constexpr (!Problem::KEYS_ARE_VALUES) row = p.value_row(row);
+    uint32_t start = column / 8 * 8;
+    quad_pair values = p.format.expand(p.format.fetch(row, start), start);
+    return column == start ? values.low : values.high;
 }
 
 /* Carries a rectangle of keys or values, WIDTH columns wide, into shared memory. Its loads are in
@@ -192,8 +216,9 @@ struct warp_state {
     }
 
     /* Moves the softmax to the new peaks, and stages the keys' weights. */
-    __device__ __forceinline__ void weigh(const tiles &scores) {
+    __device__ __forceinline__ void weigh(uint32_t first, const tiles &scores) {
         for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
+            uint32_t token = shared.places[place_of(m, r)].token;
             float highest = peak[m][r];
             for (float other : shared.by_warp[place_of(m, r)]) highest = fmaxf(highest, other);
             float kept = exp2f(peak[m][r] - highest);
@@ -202,6 +227,11 @@ struct warp_state {
             for_lane_columns<ACROSS>([&](uint32_t n, uint32_t c) {
                 float weight = exp2f(scores[m][n].at[r][c] - highest);
                 total[m][r] += weight;
+                weight *= GAIN;
+                if (has_unpaired_key(p, token) && first + across(n, c) == p.key_count(token) - 1) {
+                    shared.unpaired_weights[place_of(m, r)] = weight;
+                    weight = 0.0f;
+                }
                 shared.staged.weights.at[place_of(m, r)][across(n, c)] = float_to_half(weight);
 #pragma unroll
                 for (uint32_t s = 0; s < SLICES; s++) sums[s][m][n].at[r][c] *= kept;
@@ -239,7 +269,7 @@ struct warp_state {
         values.fetch(p, shared.rows, 0);
         find_peaks(first, scores);
         __syncthreads();
-        weigh(scores);
+        weigh(first, scores);
         sum(count, values);
     }
 
@@ -252,7 +282,9 @@ struct warp_state {
         for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
             float all = exp2f(p.sink(shared.places[place_of(m, r)].head) * LOG2_E - peak[m][r]);
             for (float share : shared.by_warp[place_of(m, r)]) all += share;
-            total[m][r] = 1.0f / all;
+            total[m][r] = 1.0f / GAIN / all;
+            if (has_unpaired_key(p, shared.places[place_of(m, r)].token) && across(0, 0) == 0)
+                shared.unpaired_weights[place_of(m, r)] *= total[m][r];
         });
     }
 
@@ -265,7 +297,7 @@ struct warp_state {
             for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
                 for_lane_columns<ACROSS>([&](uint32_t n, uint32_t c) {
                     shared.results[place_of(m, r)][across(n, c)] =
-                        sums[s][m][n].at[r][c] * total[m][r];
+                        normalised(sums[s][m][n].at[r][c], total[m][r]);
                 });
             });
             __syncthreads();
@@ -273,10 +305,13 @@ struct warp_state {
 #pragma unroll 1
             for (uint32_t place = warp_index(); place < QUERIES; place += THREADS / WARP) {
                 query mine = shared.places[place];
-                if (mine.real && column < p.size)
-                    store_quad(
-                        p.out + head_index(p, mine.token, mine.head) * p.size + column,
-                        p.finished(load_quad(&shared.results[place][offset]), mine.token, column));
+                if (!mine.real || column >= p.size) continue;
+                float4 result = load_quad(&shared.results[place][offset]);
+                if (has_unpaired_key(p, mine.token))
+                    result = add_scaled(result, shared.unpaired_weights[place],
+                                        last_value(p, mine, column));
+                store_quad(p.out + head_index(p, mine.token, mine.head) * p.size + column,
+                           p.finished(result, mine.token, column));
             }
         }
     }

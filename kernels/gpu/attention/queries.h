@@ -41,6 +41,16 @@ DEVICE query find_query(const Problem &p, uint32_t place) {
             token < end && member < p.sharing};
 }
 
+/* sum * inverse_total. Masked keys add zeros of either sign, which decide whether a sum of -0 stays
+ * so. Here it becomes +0 in any company. */
+DEVICE float normalised(float sum, float inverse_total) {
+    return fmaf(sum, inverse_total, 0.0f);
+}
+
+DEVICE float4 normalised(float4 sums, float inverse_total) {
+    return add_scaled(zero_quad(), inverse_total, sums);
+}
+
 /* By a whole warp, in place. */
 template <typename Problem>
 DEVICE void prepare_query(const Problem &p, query mine) {

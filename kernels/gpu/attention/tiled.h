@@ -2,8 +2,8 @@
  * those through shared memory 128 at a time, first to score them and then to sum their values. A
  * warp owns four queries from start to finish, so the softmax needs no barrier.
  *
- * Tiles of keys start at a query's first key, and a masked key adds exactly nothing, so a result
- * does not depend on which queries share its block. */
+ * Tiles of keys start at a query's first key, and a masked key adds a zero, so a result does not
+ * depend on which queries share its block. */
 #pragma once
 
 #include "kernels/gpu/attention/queries.h"
@@ -190,8 +190,8 @@ DEVICE void write_results(const Problem &p, const workspace &shared, const softm
 #pragma unroll
         for (uint32_t i = 0; i < QUADS; i++) {
             if (!mine.real || column_of(i) >= p.size) continue;
-            store_quad(out + column_of(i),
-                       p.finished(scaled(state.sum[r][i], 1.0f / total), mine.token, column_of(i)));
+            store_quad(out + column_of(i), p.finished(normalised(state.sum[r][i], 1.0f / total),
+                                                      mine.token, column_of(i)));
         }
     }
 }

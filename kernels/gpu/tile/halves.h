@@ -53,12 +53,23 @@ DEVICE half_octet scale_codes(uint32_t front, uint32_t back, uint32_t scale, uin
     return scaled;
 }
 
+/* Whether the sign of a zero product can change how the other product of its pair is rounded. It
+ * does in RDNA3's dot products and matrix units. RDNA4's are known to ignore it, and AMD's others
+ * are not known to. Two zero products leave any normal sum as it is. */
+#if defined(__CUDACC__) || defined(__GFX12__)
+constexpr bool ZERO_SWAYS_PAIR = false;
+#else
+constexpr bool ZERO_SWAYS_PAIR = true;
+#endif
+
 /* sum + a . b, in floats. */
 DEVICE float dot_pairs(uint32_t a, uint32_t b, float sum) {
 #if defined(__HIP_DEVICE_COMPILE__) && __has_builtin(__builtin_amdgcn_fdot2)
     using pair = _Float16 __attribute__((ext_vector_type(2)));
     return __builtin_amdgcn_fdot2(__builtin_bit_cast(pair, a), __builtin_bit_cast(pair, b), sum,
                                   false);
+#elif defined(DS4P_SHIM)
+    return shim_dot_pairs(pair_of(a), pair_of(b), sum);
 #else
     sum = fmaf(half_to_float((uint16_t)a), half_to_float((uint16_t)b), sum);
     return fmaf(half_to_float(a >> 16), half_to_float(b >> 16), sum);

@@ -1,6 +1,8 @@
 /* HIP's half type, for the host. The compiler converts, so our own conversions are not trusted. */
 #pragma once
 
+#include "tests/radeon/arithmetic/dot.h"
+
 #include <cstdint>
 
 using __half = _Float16;
@@ -35,6 +37,11 @@ inline __half2 __floats2half2_rn(float x, float y) {
 
 inline __half2 __hsub2(__half2 a, __half2 b) {
     return __floats2half2_rn(float{a.x} - b.x, float{a.y} - b.y);
+}
+
+/* v_dot2_f32_f16 as RDNA3 rounds it, which is the least forgiving way. */
+inline float shim_dot_pairs(__half2 a, __half2 b, float sum) {
+    return radeon::rdna3_dot2(a.x, b.x, a.y, b.y, sum);
 }
 
 /* This rounds twice, which matters only within 2^-24 of a tie. */
