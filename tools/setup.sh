@@ -109,17 +109,22 @@ has_card() {
     return 1
 }
 
+# advise_on_module BUILD_FOLDER MODULE MAKER TOOLCHAIN: passes on the reason that the build left.
+advise_on_module() {
+    local reason=$1/why-no-$2.txt
+    say "WARNING: there is an $3 GPU here, but this build has no $4 module, and so cannot use it."
+    if [[ -f $reason ]]; then say "That is because $(<"$reason")."; fi
+}
+
 # advise_on_cards BUILD_FOLDER [DEVICES_FOLDER]: names each card that the build cannot use.
 advise_on_cards() {
     local devices=${2:-/sys/bus/pci/devices}
     if has_card 0x1002 "$devices" && [[ ! -f $1/libds4pager-hip.so ]]; then
-        say "WARNING: there is an AMD GPU here, but no ROCm 6 or 7, so this build cannot use it."
-        say "Install ROCm's HIP SDK (https://rocm.docs.amd.com/projects/install-on-linux/), or set"
-        say "ROCM_PATH to it; join the groups render and video; then run this again."
+        advise_on_module "$1" hip AMD ROCm
+        say "See $root/docs/rocm.md, then run this again."
     fi
     if has_card 0x10de "$devices" && [[ ! -f $1/libds4pager-cuda.so ]]; then
-        say "WARNING: there is an NVIDIA GPU here, but no CUDA 12 or later, so this build cannot use it."
-        say "Install the CUDA toolkit (https://developer.nvidia.com/cuda-downloads), or set"
-        say "CUDA_PATH to it; then run this again."
+        advise_on_module "$1" cuda NVIDIA CUDA
+        say "It needs CUDA 12 or later (https://developer.nvidia.com/cuda-downloads). Then run this again."
     fi
 }
