@@ -1,46 +1,46 @@
 #!/usr/bin/env bash
-# Compiles and links the AMD module in build-hip/, and checks what can be checked without a card.
+# Compiles and links the AMD module in build-hip6/ or build-hip7/, and checks what can be checked
+# without a card.
 #
-#     .ci/hip-build.sh [TARGET...]      by default, every card that docs/amd.md lists
+#     .ci/hip-build.sh [--rocm 6|7] [TARGET...]
+#
+# By default it uses the system's ROCm, or else 7, for every card that docs/amd.md lists.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+
+rocm=()
+if [[ ${1:-} == --rocm ]]; then
+    rocm=("${2:?--rocm takes 6 or 7}")
+    shift 2
+fi
+root=$(.ci/hip-toolchain.sh "${rocm[@]}")
+major=$(awk '$2 == "HIP_VERSION_MAJOR" { print $3 }' "$root/include/hip/hip_version.h")
 
 (($#)) || set -- gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201 gfx942
 readonly targets=("$@")
 readonly most_lds_bytes=65536 most_argument_bytes=4096
-readonly build=build-hip
+readonly build=build-hip$major
 readonly module=$build/libds4pager-hip.so cuda_module=build/libds4pager-cuda.so
-root=$(.ci/hip-toolchain.sh)
 
 fail() {
     echo "hip-build: $*" >&2
     exit 1
 }
 
-# Runs an LLVM program: ROCm's own, or else the distribution's.
 llvm() {
-    local program=$root/llvm/bin/$1
-    [[ -x $program ]] || program=$1-19
-    "$program" "${@:2}"
+    "$root/llvm/bin/$1" "${@:2}"
 }
 
 build_module() {
-    local options=()
-    if [[ ! -x $root/llvm/bin/clang++ ]]; then
-        # This runtime needs the newer libstdc++ that lies beside it.
-        options=(-DCMAKE_HIP_COMPILER=clang++-19
-            "-DCMAKE_HIP_FLAGS=-L$root/lib -Wl,-rpath,$root/lib -Wno-unused-command-line-argument")
-    fi
-    export ROCM_PATH=$root
-    cmake -B $build -G Ninja -DDS4P_WERROR=ON -DDS4P_HIP=ON -DDS4P_CUDA=OFF "${options[@]}" \
+    cmake -B "$build" -G Ninja -DDS4P_WERROR=ON -DDS4P_HIP=ON -DDS4P_CUDA=OFF "-DROCM_PATH=$root" \
         "-DCMAKE_HIP_ARCHITECTURES=$(IFS=';' && echo "${targets[*]}")"
-    cmake --build $build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target ds4pager-hip
+    cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target ds4pager-hip
 }
 
 # The module holds a bundle of code objects for each source file. Leaves them as $1/bundle-N.
 split_bundles() {
     local fatbin=$1/fatbin offset
-    llvm llvm-objcopy --dump-section ".hip_fatbin=$fatbin" $module /dev/null
+    llvm llvm-objcopy --dump-section ".hip_fatbin=$fatbin" "$module" /dev/null
     LC_ALL=C grep -abo __CLANG_OFFLOAD_BUNDLE__ "$fatbin" | while IFS=: read -r offset _; do
         tail -c "+$((offset + 1))" "$fatbin" >"$1/bundle-$offset"
     done
@@ -131,12 +131,13 @@ int main(int argc, char **argv) {
     printf("%u\n", count);
 }
 PROGRAM
-    local cards
-    cards=$("$1/count" $module)
+    local cards count=("$1/count")
+    if [[ -x $root/host/run ]]; then count=("$root/host/run" "$1/count"); fi
+    cards=$("${count[@]}" "$module")
     [[ $cards == 0 || -e /dev/kfd ]] || fail "the module sees $cards cards without a driver"
     echo "The module loads and sees $cards cards."
     if [[ -f $cuda_module ]]; then
-        "$1/count" $module $cuda_module >/dev/null
+        "${count[@]}" "$module" $cuda_module >/dev/null
         echo "It shares a process with the CUDA module."
     elif [[ ${CI:-} == true ]] && command -v nvcc >/dev/null; then
         fail "$cuda_module is missing. Run the release stage first."
