@@ -7,7 +7,8 @@
 /* From now on blocking calls may fail with EINTR, and writes to a closed pipe with EPIPE. */
 void interrupt_catch(void);
 
-/* The signal that asked, or zero. */
+/* The signal that asked, or zero. Until this has told of a signal, blocking calls keep failing with
+ * EINTR, even those that begin after it came. That takes SIGALRM. */
 int interrupt_signal(void);
 
 /* Takes back a Ctrl-C that has been acted on. Tells whether there was one. */

@@ -7,9 +7,11 @@ import pty
 import select
 import struct
 import termios
+from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
 from support.program import DEVICE, EXECUTABLE, HANG_SECONDS
+from support.serving import wait_for
 
 # A reply that outlasts any test.
 ENDLESS = ("--tokens", 1, "--ignore-eos", "-c", 100_000)
@@ -28,6 +30,12 @@ def started(program, *arguments, **streams):
 
 def started_run(program, model, *options, **streams):
     return started(program, "run", "-m", model, "--device", DEVICE, *options, **streams)
+
+
+def wait_until_asleep(process):
+    """Comes before a signal that is to interrupt a read. ThreadSanitizer runs a handler only as a
+    call returns, so it would hold back a signal that came just before the read."""
+    wait_for(lambda: ") S " in Path(f"/proc/{process.pid}/stat").read_text())
 
 
 def read_until(fd, marker=None):

@@ -3,21 +3,27 @@
 import json
 import os
 import re
+import shutil
 import signal
+import subprocess
 import time
+from collections import Counter
 from subprocess import DEVNULL
 from xml.etree import ElementTree
 
 import pytest
 from processes import ENDLESS, on_terminal, only_error, read_until, started, started_run
 from prometheus_client.parser import text_string_to_metric_families
-from support.program import HANG_SECONDS
+from support.program import EXECUTABLE, HANG_SECONDS
 from support.small_model import DEFAULT_SHAPE as SHAPE
 
 pytestmark = pytest.mark.sanitize
 
 PAGED = (*ENDLESS, "-t", 1, "--vram-slots", 8, "--ram-slots", 8)
 TIERS = ("vram_hits", "ram_hits", "disk_reads")
+# In strace's words: the call that installs the handler, and an end for a watch that lost a Ctrl-C.
+CATCHING = "rt_sigaction(SIGINT, {"
+BACKSTOP = "clock_nanosleep:signal=SIGTERM:when=2"
 
 
 def live_report(program, process, tokens=1):
@@ -60,7 +66,7 @@ def test_counters_balance_while_running_and_at_the_end(program, running):
     assert re.search(rf"Process +{running.pid} \(ds4-pager\), ", program("stats").stdout)
 
     running.send_signal(signal.SIGINT)
-    running.communicate()
+    running.communicate(timeout=HANG_SECONDS)
     last = json.loads(program("stats", "--json").stdout)
     assert last["run"]["stop"] == "interrupted" and "live" not in last
     assert last["decode"]["uses"] == last["decode"]["tokens"] * SHAPE.layers * SHAPE.top_k
@@ -107,7 +113,7 @@ def test_watching_fits_the_terminal_and_gives_it_back(program, running):
             seen = read_until(screen, b"from most used")
             (watcher if stop else running).send_signal(signal.SIGINT)
             seen += read_until(screen)
-            assert watcher.wait() == 0
+            assert watcher.wait(HANG_SECONDS) == 0
         frames, after = seen.decode().split("\x1b[?1049l")
         lines = re.findall(r"\x1b\[(\d+);(\d+)H((?:(?!\x1b\[\d+;\d+H).)*)", frames)
         for row, column, text in lines:
@@ -115,3 +121,52 @@ def test_watching_fits_the_terminal_and_gives_it_back(program, running):
             assert int(row) <= 24 and int(column) - 1 + len(shown) <= columns
         assert any(int(column) > 80 for _, column, _ in lines) == (columns == 200)
         assert ("has ended" in after) == (stop is None)
+
+
+@pytest.fixture
+def traced_watch(program, running, tmp_path):
+    """Watches under strace, which sends signals at chosen system calls. Returns the trace."""
+    if not shutil.which("strace"):
+        pytest.skip("strace is not installed")
+    running.send_signal(signal.SIGSTOP)
+    os.waitpid(running.pid, os.WUNTRACED)
+
+    def watch(interval, *injections):
+        trace = tmp_path / "trace"
+        strace = ["strace", "-o", trace, *(f"--inject={each}" for each in injections)]
+        done = subprocess.run(
+            [*strace, EXECUTABLE, "stats", "--watch", "--interval", str(interval)],
+            env=program.environment | {"LSAN_OPTIONS": "detect_leaks=0"},  # it needs ptrace too
+            stdout=DEVNULL,
+            timeout=HANG_SECONDS,
+        )
+        assert done.returncode == (0 if CATCHING in trace.read_text() else -signal.SIGINT)
+        return trace.read_text()
+
+    return watch
+
+
+def calls_of_first_frame(traced_watch):
+    """Each call from when Ctrl-C is caught: its name, and its number among calls of that name."""
+    made, calls = Counter(), []
+    for line in traced_watch(0.05, BACKSTOP).partition("clock_nanosleep(")[0].splitlines():
+        name = line.partition("(")[0]
+        made[name] += 1
+        if calls or line.startswith(CATCHING):
+            calls.append((name, made[name]))
+    return calls
+
+
+def test_ctrl_c_at_any_system_call_of_the_first_frame_ends_the_watch(traced_watch):
+    sent = 0
+    for name, number in calls_of_first_frame(traced_watch):
+        trace = traced_watch(0.05, BACKSTOP, f"{name}:signal=SIGINT:when={number}")
+        _, signalled, after = trace.partition("--- SIGINT")
+        sent += bool(signalled)  # an allocator's calls may vary from run to run
+        assert after.count("clock_nanosleep(") <= 1, f"lost at {name} {number}"
+    assert sent >= 10
+
+
+def test_ctrl_c_just_before_the_sleep_does_not_wait_for_the_next_frame(traced_watch):
+    last_write = dict(calls_of_first_frame(traced_watch))["write"]
+    assert "--- SIGINT" in traced_watch(3600, f"write:signal=SIGINT:when={last_write}")

@@ -6,7 +6,7 @@ import signal
 from subprocess import DEVNULL, PIPE
 
 import pytest
-from processes import ENDLESS, on_terminal, read_until, started_run
+from processes import ENDLESS, on_terminal, read_until, started_run, wait_until_asleep
 from reciting_model import write_model
 from support.program import DEVICE, HANG_SECONDS
 
@@ -38,6 +38,7 @@ def test_ctrl_c_stops_a_wait_for_the_prompt(program, small_model, tmp_path):
     stats = tmp_path / "stats.json"
     with started_run(program, small_model, "-f", "-", "--stats-json", stats, stdin=PIPE) as process:
         process.stdin.write(b"x" * (1 << 20))  # more than a pipe holds, so it is being read
+        wait_until_asleep(process)
         process.send_signal(signal.SIGINT)
         assert process.wait(HANG_SECONDS) == 130
     assert json.loads(stats.read_text())["decode"]["tokens"] == 0
