@@ -1,5 +1,6 @@
 """`chat`, from a pipe and on a terminal."""
 
+import fcntl
 import os
 import pty
 import re
@@ -11,7 +12,7 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
-from processes import read_until, started
+from processes import read_until, started, wait_until_asleep
 from support.program import DEVICE, HANG_SECONDS
 from support.serving import wait_for
 from support.talking_models import GREETING, THOUGHT, write_qwen3
@@ -55,13 +56,13 @@ def test_a_conversation_from_a_pipe(program, model):
 
 
 @contextmanager
-def chatting(program, model, *options):
+def chatting(program, model, *options, **streams):
     screen, terminal = pty.openpty()
     program.environment["TERM"] = "xterm"
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal) | streams
     with started(program, "chat", "-m", model, "--device", DEVICE, *options, **streams) as process:
         os.close(terminal)
-        read_until(screen, b"\x1b[?2004h> ")
+        read_until(screen, b"> " if process.stderr else b"\x1b[?2004h> ")
         yield process, screen
     os.close(screen)
 
@@ -69,7 +70,7 @@ def chatting(program, model, *options):
 def wait_for_input(process, screen):
     """A key that comes before libedit reads meets the terminal's own line editing."""
     wait_for(lambda: not termios.tcgetattr(screen)[3] & termios.ICANON)
-    wait_for(lambda: ") S " in Path(f"/proc/{process.pid}/stat").read_text())
+    wait_until_asleep(process)
 
 
 def enter(process, screen, keys):
@@ -113,3 +114,58 @@ def test_ctrl_c_stops_only_the_reply(program, small_model):
         wait_for_input(process, screen)
         process.send_signal(signal.SIGTERM)
         assert process.wait(HANG_SECONDS) == 128 + signal.SIGTERM
+
+
+def test_ctrl_c_drops_a_line_whose_paste_has_not_ended(program, model):
+    """The signal ends only the paste, and libedit goes on to wait for the next key."""
+    with chatting(program, model, "--no-history") as (process, screen):
+        wait_for_input(process, screen)
+        os.write(screen, b"dropped\x1b[200~")
+        read_until(screen, b"dropped")
+        wait_for_input(process, screen)
+        process.send_signal(signal.SIGINT)
+        read_until(screen, b"\x1b[?2004h> ")
+        assert counts(enter(process, screen, b"Hi\n")) == [(TURN + 2, 0)]
+
+
+def test_ctrl_c_between_two_prompts_does_not_end_the_chat(program, model):
+    """The program waits there to complain, since its stderr is full."""
+    with chatting(program, model, "--no-history", stderr=PIPE) as (process, screen):
+        read_until(process.stderr.fileno(), b"Ctrl-D quits.\n\n")
+        room = fcntl.fcntl(process.stderr, fcntl.F_GETPIPE_SZ)
+        with open(f"/proc/self/fd/{process.stderr.fileno()}", "wb") as stderr:
+            stderr.write(bytes(room))
+        wait_for_input(process, screen)
+        os.write(screen, b"/nonsense\n")
+        wait_for(lambda: termios.tcgetattr(screen)[3] & termios.ICANON)
+        wait_until_asleep(process)
+        process.send_signal(signal.SIGINT)
+        read_until(process.stderr.fileno(), bytes(room))
+        read_until(screen, b"> ")
+        wait_for_input(process, screen)
+        os.write(screen, b"\x04")
+        assert process.wait(HANG_SECONDS) == 0
+
+
+def waits_on_stdout(process):
+    """The second word is the first argument of the system call."""
+    return Path(f"/proc/{process.pid}/syscall").read_text().split()[1:2] == ["0x1"]
+
+
+def test_a_reply_that_is_stopped_in_a_write_leaves_the_next_unharmed(program, small_model):
+    options = ("--temp", 0, "-c", 100_000, "--no-history")
+    with chatting(program, small_model, *options, stderr=PIPE) as (process, screen):
+        for _ in range(2):
+            wait_for_input(process, screen)
+            os.write(screen, b"Hi\n")
+            seen = b""
+            while len(seen) < 80:
+                seen += os.read(screen, 100)
+            terminal = os.open(f"/proc/{process.pid}/fd/1", os.O_WRONLY | os.O_NOCTTY)
+            termios.tcflow(terminal, termios.TCOOFF)  # as Ctrl-S does
+            wait_for(lambda: waits_on_stdout(process))
+            process.send_signal(signal.SIGINT)
+            termios.tcflow(terminal, termios.TCOON)
+            os.close(terminal)
+            assert b"; stopped]" in read_until(process.stderr.fileno(), b"]\n")
+            read_until(screen, b"> ")

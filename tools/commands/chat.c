@@ -119,6 +119,13 @@ static void on_part(void *user, const ds4p_reply_part *part) {
     }
 }
 
+/* A write that Ctrl-C interrupted leaves an error on stdout, which the next flush would report. */
+static bool forgive_ctrl_c(void) {
+    if (!interrupt_forgive()) return false;
+    clearerr(stdout);
+    return true;
+}
+
 static enum outcome generate(struct conversation *conversation, struct turn *turn) {
     static const char *const endings[ENDING_FAULT + 1] = {[ENDING_LIMIT] = "; cut short by -n",
                                                           [ENDING_CONTEXT] =
@@ -126,7 +133,9 @@ static enum outcome generate(struct conversation *conversation, struct turn *tur
                                                           [ENDING_CANCELLED] = "; stopped"};
     struct generation *generation = &turn->generation;
     generation_run(generation, &conversation->session);
-    interrupt_forgive();
+    forgive_ctrl_c();
+    if (turn->outcome == INTERRUPTED && generation->ending == ENDING_STOPPED)
+        generation->ending = ENDING_CANCELLED;
     set_thinking(turn, false);
     if (turn->outcome != INTERRUPTED) TRY(turn->outcome);
     TRY(reply_end(&turn->shown));
@@ -236,14 +245,19 @@ static bool is_command(const char *line) {
     return length > 1 && (!line[length] || line[length] == ' ');
 }
 
+/* On a terminal Ctrl-C never ends the chat, even if it comes too late to stop a reply. */
+static bool is_told_to_quit(const struct line_editor *editor) {
+    return interrupt_signal() && !(editor->editor && forgive_ctrl_c());
+}
+
 static enum outcome converse(struct conversation *conversation, struct line_editor *editor) {
     struct buffer line = {0};
     enum outcome outcome = DONE;
     if (editor->editor)
         console_note("Type a message, or /help. Ctrl-C stops a reply; Ctrl-D quits.\n");
-    while (outcome == DONE && !conversation->is_over && !interrupt_signal()) {
+    while (outcome == DONE && !conversation->is_over && !is_told_to_quit(editor)) {
         if (!line_editor_read(editor, &line))
-            conversation->is_over = !editor->editor || !interrupt_forgive();
+            conversation->is_over = !editor->editor || !forgive_ctrl_c();
         else if (line.is_out_of_memory)
             outcome = out_of_memory();
         else if (line.length > 0)
