@@ -1,5 +1,8 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
+# The deadline, in seconds, of every test in the project that sets no TIMEOUT of its own.
+file(WRITE ${PROJECT_BINARY_DIR}/CTestConfiguration.ini "TimeOut: 600\n")
+
 # Each FOLDER/test_NAME.c is a cmocka program, FOLDER_NAME. The folder's other C files are helpers
 # that its tests share.
 function(ds4p_add_tests folder library)
@@ -16,7 +19,7 @@ function(ds4p_add_tests folder library)
         add_executable(${name} ${program})
         target_link_libraries(${name} PRIVATE ${library} PkgConfig::cmocka)
         add_test(NAME ${name} COMMAND ${name})
-        set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+        set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
     endforeach()
 endfunction()
 

@@ -2,9 +2,19 @@ import pytest
 from support.program import Program
 from support.small_model import write_small_model
 
+pytest_plugins = ["support.deadline"]
+
+# On its first run it downloads and converts gigabytes.
+SLOW_FILE, SLOW_SECONDS = "test_pretrained.py", 3600
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sanitize: quick, so the sanitizer builds run it too")
+
+
+def pytest_itemcollected(item):
+    if item.path.name == SLOW_FILE:
+        item.add_marker(pytest.mark.timeout(SLOW_SECONDS))
 
 
 @pytest.fixture

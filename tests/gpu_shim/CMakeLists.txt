@@ -39,7 +39,7 @@ function(ds4p_add_shim_test name program wave)
     set(settings DS4P_MODULE_PATH=${CMAKE_CURRENT_BINARY_DIR} DS4P_TEST_DEVICE=hip:0
         DS4P_SHIM_WAVE=${wave})
     set_tests_properties(shim${wave}_${name} PROPERTIES LABELS shim SKIP_RETURN_CODE 77
-        TIMEOUT 600 ENVIRONMENT "${settings}")
+        ENVIRONMENT "${settings}")
 endfunction()
 
 # Every kernel test that opens the device under test runs again here. The wave's size changes no
