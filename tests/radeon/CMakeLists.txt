@@ -1,0 +1,22 @@
+# An interpreter of Radeon machine code, as a library that takes the place of HIP's runtime.
+set(DS4P_RADEON_ROCM "" CACHE PATH "The ROCm whose headers the Radeon interpreter is built with")
+if(NOT DS4P_RADEON_ROCM)
+    return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+add_library(radeon_interpreter MODULE EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(radeon_interpreter PRIVATE ds4p_host)
+target_include_directories(radeon_interpreter SYSTEM PRIVATE ${DS4P_RADEON_ROCM}/include)
+target_compile_definitions(radeon_interpreter PRIVATE __HIP_PLATFORM_AMD__)
+# Its speed is that of its loops over lanes, which must vectorise.
+target_compile_options(radeon_interpreter PRIVATE -O3 -march=native -mprefer-vector-width=512
+    -fno-trapping-math -fno-math-errno -fno-semantic-interposition)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/runtime/exports.map)
+target_link_options(radeon_interpreter PRIVATE LINKER:--version-script=${exports})
+set_target_properties(radeon_interpreter PROPERTIES CXX_STANDARD 20 LINK_DEPENDS ${exports}
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+foreach(major 6 7)
+    file(CREATE_LINK libradeon_interpreter.so ${CMAKE_CURRENT_BINARY_DIR}/libamdhip64.so.${major}
+        SYMBOLIC)
+endforeach()
