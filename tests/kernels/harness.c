@@ -7,18 +7,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { POISON = 0xff, GUARD_BYTES = 256, MAX_OUTPUTS = 64 };
+enum { POISON = 0xff, GUARD_BYTES = 256, MAX_BUFFERS = 1024 };
 enum { DEVICE_ARENA, SHARED_ARENA, ARENAS };
+
+struct buffer {
+    size_t start, bytes;
+    bool output;
+    uint8_t *mirror; /* while an operation runs */
+};
 
 /* Buffers and their guards lie end to end in `host`, and at the same offsets in `mirror`. */
 struct arena {
     size_t capacity, used;
     uint8_t *host, *mirror;
     uint8_t *before; /* `host` as the last operation found it */
-    struct {
-        size_t start, bytes;
-    } outputs[MAX_OUTPUTS];
-    size_t output_count;
+    struct buffer buffers[MAX_BUFFERS];
+    size_t count;
 };
 
 static struct arena arenas[ARENAS] = {{.capacity = 48 << 20}, {.capacity = 4 << 20}};
@@ -50,13 +54,10 @@ bool device_is_emulated(void) {
 static void *take(struct arena *arena, size_t bytes, bool output) {
     size_t start = arena->used ? arena->used : GUARD_BYTES;
     size_t end = start + (bytes + GUARD_BYTES - 1) / GUARD_BYTES * GUARD_BYTES + GUARD_BYTES;
-    assert_true(end <= arena->capacity && arena->output_count < MAX_OUTPUTS);
+    assert_true(end <= arena->capacity && arena->count < MAX_BUFFERS);
     memset(arena->host + arena->used, POISON, end - arena->used);
     arena->used = end;
-    if (output) {
-        arena->outputs[arena->output_count].start = start;
-        arena->outputs[arena->output_count++].bytes = bytes;
-    }
+    arena->buffers[arena->count++] = (struct buffer){start, bytes, output, NULL};
     return arena->host + start;
 }
 
@@ -77,7 +78,7 @@ void *output_from(const void *content, size_t bytes) {
 }
 
 void release_buffers(void) {
-    for (int a = 0; a < ARENAS; a++) arenas[a].used = arenas[a].output_count = 0;
+    for (int a = 0; a < ARENAS; a++) arenas[a].used = arenas[a].count = 0;
 }
 
 bool is_poisoned(const void *memory, size_t bytes) {
@@ -87,38 +88,73 @@ bool is_poisoned(const void *memory, size_t bytes) {
 
 static void assert_only_outputs_changed(const struct arena *arena) {
     size_t from = 0;
-    for (size_t i = 0; i <= arena->output_count; i++) {
-        size_t to = i < arena->output_count ? arena->outputs[i].start : arena->used;
+    for (size_t i = 0; i <= arena->count; i++) {
+        if (i < arena->count && !arena->buffers[i].output) continue;
+        size_t to = i < arena->count ? arena->buffers[i].start : arena->used;
         if (memcmp(arena->host + from, arena->before + from, to - from) != 0)
-            fail_msg("%s: an input or guard changed, before output %zu (scratch is last)",
+            fail_msg("%s: an input or guard changed, before buffer %zu (scratch is last)",
                      description, i);
-        if (i < arena->output_count) from = to + arena->outputs[i].bytes;
+        if (i < arena->count) from = to + arena->buffers[i].bytes;
     }
 }
 
-/* Any word of an operation that points into an arena is one of its pointers. */
-static void point_at_mirrors(struct op *op) {
+/* Any word of an operation that points into a buffer is one of its pointers. */
+static void point_at_mirrors(struct op *op, const struct arena *arena) {
     for (uint8_t *at = (uint8_t *)op; at < (uint8_t *)(op + 1); at += sizeof(uintptr_t)) {
         uintptr_t word;
         memcpy(&word, at, sizeof word);
-        for (int a = 0; a < ARENAS; a++) {
-            size_t offset = word - (uintptr_t)arenas[a].host;
-            if (offset < arenas[a].used)
-                memcpy(at, &(uint8_t *){arenas[a].mirror + offset}, sizeof word);
+        for (const struct buffer *in = arena->buffers; in < arena->buffers + arena->count; in++) {
+            size_t offset = word - (uintptr_t)(arena->host + in->start);
+            if (offset <= in->bytes) memcpy(at, &(uint8_t *){in->mirror + offset}, sizeof word);
         }
     }
 }
 
-static void launch_on_mirrors(struct op *op) {
+static void copy(enum copy_direction direction, void *to, const void *from, size_t bytes) {
+    assert_no_fault(tested->backend->copy(tested, stream, direction, to, from, bytes));
+}
+
+static void find_mirrors(struct arena *arena) {
+    for (size_t i = 0; i < arena->count; i++)
+        arena->buffers[i].mirror = arena->mirror + arena->buffers[i].start;
+}
+
+static void launch_between_guards(struct op *op, struct arena *own) {
+    find_mirrors(own);
+    point_at_mirrors(op, own);
+    copy(COPY_TO_DEVICE, own->mirror, own->host, own->used);
+    assert_no_fault(tested->backend->launch(tested, stream, op));
+    copy(COPY_TO_HOST, own->host, own->mirror, own->used);
+    assert_no_fault(tested->backend->stream_sync(tested, stream));
+}
+
+/* The Radeon interpreter stops at any byte outside an allocation, and so sees stray reads too. */
+static void launch_on_exact_allocations(struct op *op, struct arena *own) {
     const struct backend *backend = tested->backend;
-    struct arena *own = &arenas[DEVICE_ARENA], *shared = &arenas[SHARED_ARENA];
-    point_at_mirrors(op);
-    memcpy(shared->mirror, shared->host, shared->used);
-    assert_no_fault(
-        backend->copy(tested, stream, COPY_TO_DEVICE, own->mirror, own->host, own->used));
+    struct buffer *end = own->buffers + own->count;
+    for (struct buffer *each = own->buffers; each < end; each++) {
+        size_t bytes = each->bytes ? each->bytes : 1;
+        assert_no_fault(backend->alloc(tested, bytes, (void **)&each->mirror));
+        copy(COPY_TO_DEVICE, each->mirror, own->host + each->start, each->bytes);
+    }
+    point_at_mirrors(op, own);
     assert_no_fault(backend->launch(tested, stream, op));
-    assert_no_fault(backend->copy(tested, stream, COPY_TO_HOST, own->host, own->mirror, own->used));
-    assert_no_fault(backend->stream_sync(tested, stream));
+    for (struct buffer *each = own->buffers; each < end; each++) {
+        copy(COPY_TO_HOST, own->host + each->start, each->mirror, each->bytes);
+        assert_no_fault(backend->stream_sync(tested, stream));
+        backend->free(tested, each->mirror);
+    }
+}
+
+static void launch_on_mirrors(struct op *op) {
+    struct arena *shared = &arenas[SHARED_ARENA];
+    find_mirrors(shared);
+    point_at_mirrors(op, shared);
+    memcpy(shared->mirror, shared->host, shared->used);
+    if (strstr(tested->info.name, "Interpreted"))
+        launch_on_exact_allocations(op, &arenas[DEVICE_ARENA]);
+    else
+        launch_between_guards(op, &arenas[DEVICE_ARENA]);
     memcpy(shared->host, shared->mirror, shared->used);
 }
 
@@ -134,7 +170,7 @@ static void run_guarded(struct op op, void (*launch)(struct op *)) {
     launch(&op);
     for (int a = 0; a < ARENAS; a++) assert_only_outputs_changed(&arenas[a]);
     own->used = used;
-    own->output_count--;
+    own->count--;
 }
 
 void run_tested(const struct op *op) {
@@ -154,10 +190,11 @@ void assert_matches_reference(const struct op *op) {
     }
     run_tested(op);
     for (int a = 0; a < ARENAS; a++) {
-        for (size_t i = 0; i < arenas[a].output_count; i++) {
-            size_t start = arenas[a].outputs[i].start;
-            assert_same_bits((float *)(arenas[a].host + start), (float *)(expected[a] + start),
-                             arenas[a].outputs[i].bytes / sizeof(float));
+        for (size_t i = 0; i < arenas[a].count; i++) {
+            struct buffer each = arenas[a].buffers[i];
+            if (!each.output) continue;
+            assert_same_bits((float *)(arenas[a].host + each.start),
+                             (float *)(expected[a] + each.start), each.bytes / sizeof(float));
         }
         test_free(expected[a]);
     }

@@ -17,7 +17,7 @@
 /* A test's main(). On the CPU it runs the tests once for each instruction set. */
 #define RUN_KERNEL_TESTS(tests) run_kernel_tests(tests, COUNT_OF(tests))
 #define KERNEL_TEST(function) cmocka_unit_test_setup(function, start_kernel_test)
-/* On a real GPU this runs twice: on the matrix units, and in the portable form. */
+/* On a GPU, real or interpreted, this runs twice: on the matrix units, and in the portable form. */
 #define TILE_TEST(function)                                                                        \
     {                                                                                              \
         #function, run_in_each_tile_form, start_kernel_test, NULL, &(CMUnitTestFunction) {         \

@@ -175,8 +175,7 @@ void define_store(table &known, const std::string &name, const std::string &olde
 }
 
 template <u32 WORDS>
-void define_words(table &known, const std::string &older) {
-    std::string name = "b" + std::to_string(32 * WORDS);
+void define_words(table &known, const std::string &name, const std::string &older) {
     define_load<words<WORDS>>(known, name, older, name);
     define_store<words<WORDS>>(known, name, older, name);
 }
@@ -214,10 +213,10 @@ void define_scalar_load(table &known, std::string_view names, handler load) {
 } // namespace
 
 void define_memory(table &known) {
-    define_words<1>(known, "dword");
-    define_words<2>(known, "dwordx2");
-    define_words<3>(known, "dwordx3");
-    define_words<4>(known, "dwordx4");
+    define_words<1>(known, "b32", "dword");
+    define_words<2>(known, "b64", "dwordx2");
+    define_words<3>(known, "b96", "dwordx3");
+    define_words<4>(known, "b128", "dwordx4");
     define_narrow(known);
     define_two_addresses<1, 1>(known, "2addr_b32", "2_b32");
     define_two_addresses<2, 1>(known, "2addr_b64", "2_b64");
