@@ -38,23 +38,24 @@ DEVICE float lanes_max(float value) {
     return value;
 }
 
-/* Trades a value for each warp: lane i gets warp i's, or `absent` if the block has no such warp. */
+/* Trades a value for each warp: lane i gets warp i's, or `absent` if the block has no such warp.
+ * Here and below, `threads` is the block's size. */
 template <typename T>
-DEVICE T across_warps(T value, T absent) {
+DEVICE T across_warps(T value, T absent, uint32_t threads) {
     __shared__ T values[MAX_BLOCK_THREADS / WARP];
     uint32_t lane = threadIdx.x % WARP;
     __syncthreads(); /* the previous call's readers */
     if (lane == WARP - 1) values[threadIdx.x / WARP] = value;
     __syncthreads();
-    return lane < blockDim.x / WARP ? values[lane] : absent;
+    return lane < threads / WARP ? values[lane] : absent;
 }
 
-DEVICE float block_sum(float value) {
-    return lanes_sum(across_warps(lanes_sum(value), 0.0f));
+DEVICE float block_sum(float value, uint32_t threads) {
+    return lanes_sum(across_warps(lanes_sum(value), 0.0f, threads));
 }
 
-DEVICE float block_max(float value) {
-    return lanes_max(across_warps(lanes_max(value), -INFINITY));
+DEVICE float block_max(float value, uint32_t threads) {
+    return lanes_max(across_warps(lanes_max(value), -INFINITY, threads));
 }
 
 /* The sum over this lane and those before it. */
@@ -72,9 +73,9 @@ struct tally {
     uint32_t before, total; /* over the threads before this one, and over the block */
 };
 
-DEVICE tally block_tally(uint32_t count) {
+DEVICE tally block_tally(uint32_t count, uint32_t threads) {
     uint32_t in_warp = lanes_running_sum(count);
-    uint32_t warp_count = across_warps(in_warp, 0u);
+    uint32_t warp_count = across_warps(in_warp, 0u, threads);
     uint32_t running = lanes_running_sum(warp_count);
     return {shuffle(running - warp_count, threadIdx.x / WARP) + in_warp - count,
             shuffle(running, WARP - 1)};

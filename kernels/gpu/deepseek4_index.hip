@@ -15,6 +15,7 @@ static_assert(DIGITS == 2 * SELECT_THREADS);
 
 /* A warp for each head. A rounded head takes the place of its floats, laid out as a row. */
 __global__ void __launch_bounds__(THREADS) prepare_kernel(v4_index_op op) {
+    fetch_arguments(op);
     uint32_t head = blockIdx.y * WARPS + threadIdx.x / WARP, column = threadIdx.x % WARP * 4;
     quad_turns turns = turns_at(column, op.rows, op.frequencies, (float)(op.position + blockIdx.x));
     await_inputs();
@@ -30,6 +31,7 @@ __global__ void __launch_bounds__(THREADS) prepare_kernel(v4_index_op op) {
 
 /* The grid is (runs of rows, tokens), with a thread for each row. */
 __global__ void __launch_bounds__(THREADS) score_floats_kernel(v4_index_op op, rank_tile tile) {
+    fetch_arguments(op, tile);
     await_inputs();
     uint32_t row = blockIdx.x * THREADS + threadIdx.x, token = tile.first_token + blockIdx.y;
     if (row >= visible_rows(op, token)) return;
@@ -99,6 +101,7 @@ DEVICE float dot_rows(const doubled_row &a, const doubled_row &b) {
 /* The grid is (runs of rows, runs of tokens). Every warp holds all the block's rows in registers,
  * and scores them against its share of the heads. */
 __global__ void __launch_bounds__(THREADS) score_fp4_kernel(v4_index_op op, rank_tile tile) {
+    fetch_arguments(op, tile);
     __shared__ doubled_row heads[V4_MAX_INDEX_HEADS];
     __shared__ float weights[V4_MAX_INDEX_HEADS], shares[WARPS][BLOCK_ROWS];
     await_inputs();
@@ -169,7 +172,7 @@ DEVICE threshold find_threshold(const uint32_t *ranks, uint32_t count, uint32_t 
         __syncthreads();
         uint32_t upper = histogram[digit], lower = histogram[digit - 1];
         histogram[digit] = histogram[digit - 1] = 0;
-        uint32_t above = block_tally(upper + lower).before;
+        uint32_t above = block_tally(upper + lower, SELECT_THREADS).before;
         if (above < bound.ties && bound.ties <= above + upper + lower) {
             bool is_lower = bound.ties > above + upper;
             found = {bound.rank | (digit - is_lower) << shift,
@@ -184,6 +187,7 @@ DEVICE threshold find_threshold(const uint32_t *ranks, uint32_t count, uint32_t 
 
 /* A block for each token. */
 __global__ void __launch_bounds__(SELECT_THREADS) select_kernel(v4_index_op op, rank_tile tile) {
+    fetch_arguments(op, tile);
     await_inputs();
     uint32_t token = tile.first_token + blockIdx.x, count = visible_rows(op, token);
     uint32_t *chosen = op.chosen + (size_t)token * op.top_k;
@@ -199,7 +203,7 @@ __global__ void __launch_bounds__(SELECT_THREADS) select_kernel(v4_index_op op, 
         visit_rows(ranks, first, count, [&](uint32_t, uint32_t rank) {
             both += (rank > bound.rank) << 16 | (rank == bound.rank);
         });
-        tally run = block_tally(both);
+        tally run = block_tally(both, SELECT_THREADS);
         uint32_t above = all_above + (run.before >> 16), equal = all_equal + (run.before & 0xffff);
         visit_rows(ranks, first, count, [&](uint32_t row, uint32_t rank) {
             if (rank > bound.rank || (rank == bound.rank && equal < bound.ties))

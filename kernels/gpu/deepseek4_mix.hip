@@ -71,6 +71,7 @@ DEVICE void merge_streams(const v4_mix_op &op, uint32_t token, uint32_t column,
  * tokens by its own rows of fn. */
 template <tensor_type TYPE>
 __global__ void __launch_bounds__(WARPS *WARP) merge_kernel(v4_mix_op op, float *scratch) {
+    fetch_arguments(op, scratch);
     __shared__ float4 slices[WARPS][STREAMS][WARP];
     uint32_t warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     uint32_t column = blockIdx.x * V4_MIX_SLICE + lane * 4;
@@ -117,10 +118,11 @@ __global__ void __launch_bounds__(WARPS *WARP) merge_kernel(v4_mix_op op, float 
     }
 }
 
-DEVICE void add_slices(const v4_mix_op &op, float *scratch, uint32_t token, float *totals) {
+DEVICE void add_slices(const v4_mix_op &op, float *scratch, uint32_t token, float *totals,
+                       uint32_t threads) {
     uint32_t slices = divide_up(op.width, V4_MIX_SLICE), lane = threadIdx.x % WARP;
 #pragma unroll 1
-    for (uint32_t sum = threadIdx.x / WARP; sum < V4_MIX_SUMS; sum += blockDim.x / WARP) {
+    for (uint32_t sum = threadIdx.x / WARP; sum < V4_MIX_SUMS; sum += threads / WARP) {
         const float *shares = find_sums(op, scratch, token, sum);
         float total = 0.0f;
 #pragma unroll 1
@@ -141,9 +143,9 @@ DEVICE logit_source find_source(const v4_mix_op &op, uint32_t product) {
 }
 
 /* The whole block calls this. */
-DEVICE float logit_of(const v4_mix_op &op, float *scratch, logit_source from) {
+DEVICE float logit_of(const v4_mix_op &op, float *scratch, logit_source from, uint32_t threads) {
     __shared__ float totals[V4_MIX_SUMS];
-    add_slices(op, scratch, blockIdx.x, totals);
+    add_slices(op, scratch, blockIdx.x, totals, threads);
     __syncthreads();
     float factor = inverse_rms(totals[SQUARES], op.fn.cols, op.epsilon);
     return from.scale * (totals[from.product] * factor) + from.base;
@@ -157,12 +159,12 @@ DEVICE float balanced(float entry, uint32_t stride, float epsilon) {
 }
 
 /* v4_merge_gates() by one warp, with C[i][j] in lane 4i + j and post in the next four. */
-DEVICE void write_gates(const v4_mix_op &op, float *scratch) {
+DEVICE void write_gates(const v4_mix_op &op, float *scratch, uint32_t threads) {
     uint32_t n = op.count, i = threadIdx.x / STREAMS, j = threadIdx.x % STREAMS;
     bool in_c = i < n && j < n, in_post = i == STREAMS && j < n;
     logit_source source = find_source(op, in_c ? (2 + i) * n + j : in_post ? n + j : 0);
     await_inputs();
-    float logit = logit_of(op, scratch, source);
+    float logit = logit_of(op, scratch, source, threads);
     if (threadIdx.x >= WARP) return;
     float peak = lanes_max<STREAMS>(in_c ? logit : -INFINITY);
     /* Lanes outside C hold zero, and must not divide by it. */
@@ -198,23 +200,24 @@ DEVICE float4 collapsed(const stream_quads &quads, const float (&pre)[STREAMS]) 
 }
 
 /* Every block of a token measures all of x, and writes a quad of it for each thread. */
-DEVICE void write_input(const v4_mix_op &op, float *scratch, uint32_t own_column) {
+DEVICE void write_input(const v4_mix_op &op, float *scratch, uint32_t own_column,
+                        uint32_t threads) {
     uint32_t lane = threadIdx.x % WARP;
     logit_source source = find_source(op, min(lane, op.count - 1));
     float4 norm = own_column < op.width ? load_weight_quad(op.norm + own_column) : zero_quad();
     await_inputs();
     stream_quads streams = load_streams(op, own_column);
-    float gate = sigmoid(logit_of(op, scratch, source)) + op.gate_epsilon, pre[STREAMS];
+    float gate = sigmoid(logit_of(op, scratch, source, threads)) + op.gate_epsilon, pre[STREAMS];
 #pragma unroll
     for (uint32_t i = 0; i < STREAMS; i++) pre[i] = shuffle(lane < op.count ? gate : 0.0f, i);
     float4 own = collapsed(streams, pre);
     float squares = 0.0f;
 #pragma unroll 1
-    for (uint32_t column = threadIdx.x * 4; column < op.width; column += blockDim.x * 4) {
+    for (uint32_t column = threadIdx.x * 4; column < op.width; column += threads * 4) {
         float4 x = column == own_column ? own : collapsed(load_streams(op, column), pre);
         squares = add_dot(squares, x, x);
     }
-    float factor = inverse_rms(block_sum(squares), op.width, op.epsilon);
+    float factor = inverse_rms(block_sum(squares, threads), op.width, op.epsilon);
     if (own_column < op.width)
         store_quad(op.x + (size_t)blockIdx.x * op.width + own_column,
                    scaled(scaled(own, factor), norm));
@@ -222,12 +225,14 @@ DEVICE void write_input(const v4_mix_op &op, float *scratch, uint32_t own_column
 
 /* The grid is (tokens, parts of x and then one more), so that Sinkhorn's iteration runs beside the
  * rest. */
-__global__ void __launch_bounds__(MAX_BLOCK_THREADS) gate_kernel(v4_mix_op op, float *scratch) {
-    uint32_t first_column = blockIdx.y * blockDim.x * 4;
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS)
+    gate_kernel(v4_mix_op op, float *scratch, uint32_t threads) {
+    fetch_arguments(op, scratch, threads);
+    uint32_t first_column = blockIdx.y * threads * 4;
     if (first_column < op.width)
-        write_input(op, scratch, first_column + threadIdx.x * 4);
+        write_input(op, scratch, first_column + threadIdx.x * 4, threads);
     else
-        write_gates(op, scratch);
+        write_gates(op, scratch, threads);
 }
 
 } // namespace
@@ -243,5 +248,5 @@ device_fault launch_v4_mix(const queue &on, const op &work) {
     TRY(launch(on, merge, grid, WARPS * WARP, mix, scratch));
     uint32_t threads = std::min(slices * WARP, (uint32_t)MAX_BLOCK_THREADS);
     uint32_t parts = divide_up(mix.width, threads * 4) + (mix.stage != V4_MIX_LAST);
-    return launch(on, gate_kernel, dim3(mix.tokens, parts), threads, mix, scratch);
+    return launch(on, gate_kernel, dim3(mix.tokens, parts), threads, mix, scratch, threads);
 }

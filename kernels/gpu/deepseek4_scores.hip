@@ -98,6 +98,7 @@ DEVICE void write_ranks(const tile (&dots)[1][HEAD_TILES], const workspace &shar
 /* The grid is (runs of rows, runs of tokens). */
 __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
     score_kernel(v4_index_op op, rank_tile to, uint32_t block_tokens, bool portable) {
+    fetch_arguments(op, to, block_tokens, portable);
     __shared__ workspace shared;
     await_inputs();
     uint32_t begin = blockIdx.y * block_tokens, end = min(begin + block_tokens, to.tokens);

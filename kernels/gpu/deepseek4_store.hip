@@ -45,7 +45,7 @@ DEVICE row_writer writer_of(const v4_store_op &op, v4_rows rows, uint32_t index,
 /* Threads past the end of the row bring zeros. */
 DEVICE void write_row(const row_writer &to, float epsilon, float4 u) {
     uint32_t column = threadIdx.x * 4;
-    float factor = inverse_rms(block_sum(add_dot(0.0f, u, u)), to.rows.size, epsilon);
+    float factor = inverse_rms(block_sum(add_dot(0.0f, u, u), THREADS), to.rows.size, epsilon);
     u = turned(scaled(scaled(u, factor), to.norm), to.turns);
     if (to.rows.format == V4_ROWS_FP8)
         write_fp8(to.rows, to.row, column, u);
@@ -71,7 +71,7 @@ DEVICE void normalise_latent(const v4_store_op &op, uint32_t token) {
     for (uint32_t i = first + HELD * STEP; i < size; i += STEP)
         squares = add_dot(squares, load_quad(latent + i), load_quad(latent + i));
 
-    float factor = inverse_rms(block_sum(squares), size, op.epsilon);
+    float factor = inverse_rms(block_sum(squares, THREADS), size, op.epsilon);
     for (uint32_t k = 0; k < HELD; k++)
         if (first + k * STEP < size)
             store_quad(latent + first + k * STEP, scaled(scaled(quads[k], factor), norms[k]));
@@ -127,6 +127,7 @@ DEVICE float4 compress(const v4_store_op &op, const v4_compressor &c, uint32_t r
 }
 
 __global__ void __launch_bounds__(THREADS) store_kernel(v4_store_op op) {
+    fetch_arguments(op);
     if (blockIdx.y == JOB_LATENT) return normalise_latent(op, blockIdx.x);
     bool compresses = blockIdx.y >= JOB_FIRST_COMPRESSOR;
     v4_compressor c = blockIdx.y > JOB_FIRST_COMPRESSOR ? op.compressors[1] : op.compressors[0];

@@ -29,6 +29,7 @@ DEVICE float convolved(float4 taps, float first, float second, float third, floa
 
 /* The grid is (runs of tokens, sets of heads), with a warp for each head. */
 __global__ void __launch_bounds__(THREADS) convolve_kernel(delta_net_op op, float *scratch) {
+    fetch_arguments(op, scratch);
     uint32_t head = blockIdx.y * (THREADS / WARP) + threadIdx.x / WARP, lane = threadIdx.x % WARP;
     bool real_head = head < 2 * op.key_heads + op.value_heads, real = lane * 4 < op.size;
     size_t channel = real_head && real ? (size_t)head * op.size + lane * 4 : 0;
@@ -114,6 +115,7 @@ DEVICE token_inputs load_token(const delta_net_op &op, float *scratch, size_t to
 
 /* The grid is (sets of rows, value heads). */
 __global__ void __launch_bounds__(THREADS) follow_kernel(delta_net_op op, float *scratch) {
+    fetch_arguments(op, scratch);
     await_inputs();
     uint32_t head = blockIdx.y, row = blockIdx.x * BLOCK_ROWS + threadIdx.x / TEAM;
     float *home = op.state + ((size_t)head * op.size + row) * op.size;

@@ -9,6 +9,7 @@ constexpr uint32_t THREADS = 128, LANE_VALUES = ATTENTION_MAX_HEAD_SIZE / WARP;
 
 /* A warp for each head. */
 __global__ void __launch_bounds__(THREADS) gate_kernel(gate_op op) {
+    fetch_arguments(op);
     await_inputs();
     size_t head = (size_t)blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP;
     if (head >= op.heads) return;

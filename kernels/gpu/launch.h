@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/device.h"
-#include "kernels/gpu/vendor.h"
+#include "kernels/gpu/arguments.h"
 
 #include <algorithm>
 

@@ -24,6 +24,17 @@ device_fault multiply_planar(const queue &on, batch &work, const planar_parts &p
 device_fault multiply_planar_matrices(const queue &on, batch &work, const planar_parts &planes,
                                       void *scratch);
 
+/* Also copies out the part's planes. */
+DEVICE place find_place(const batch &work, const planar_parts &all, planar_part &planes) {
+    uint32_t index = find_part(work);
+    words<sizeof(planar) / sizeof(uint32_t)> form;
+    planes = all.at[index];
+    __builtin_memcpy(&form, &all.at[index].form, sizeof form);
+    __builtin_memcpy(&planes.form, &form, sizeof form);
+    return place_in_part(work, index, form[0], form[1], form[2], form[3], planes.scales,
+                         planes.up_scales, planes.factor, planes.up_factor);
+}
+
 /* The weights from `col` on, in a row of the part's `weights` or of its `up`. */
 DEVICE octet load_planar_octet(const batch_part &part, const planar_part &planes, bool is_up,
                                uint32_t row, uint32_t col) {

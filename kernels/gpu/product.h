@@ -36,8 +36,14 @@ struct batch {
     activation activating;
     float scale, limit;
     uint32_t count;
+    /* Where each part's blocks end. They lie together, to be fetched in one trip. */
+    uint32_t end_blocks[EXPERTS_MAX_JOBS - 1];
     batch_part parts[EXPERTS_MAX_JOBS];
 };
+
+/* A block needs only one of the parts. Any but the first takes a second trip. */
+template <>
+inline constexpr size_t FETCHED_BYTES<batch> = offsetof(batch, parts) + sizeof(batch_part);
 
 /* For parts of one use each: a single launch that also rounds the input. */
 bool suits_vector_kernel(const batch &work);
@@ -53,6 +59,20 @@ static __host__ __device__ inline uint32_t tasks_of(const batch_part &part) {
     return divide_up(part.rows, part.task_rows);
 }
 
+/* Gives each group of each part group_blocks(part) blocks, and returns the size of the grid. */
+template <typename Count>
+static uint32_t assign_blocks(batch &work, Count group_blocks) {
+    uint32_t blocks = 0;
+    for (uint32_t i = 0; i < work.count; i++) {
+        batch_part &part = work.parts[i];
+        part.first_block = blocks;
+        part.group_blocks = group_blocks(part);
+        blocks += part.group_blocks * work.groups;
+        if (i < EXPERTS_MAX_JOBS - 1) work.end_blocks[i] = blocks;
+    }
+    return blocks;
+}
+
 /* Where in the batch a block of threads works. */
 struct place {
     batch_part part;
@@ -60,16 +80,26 @@ struct place {
 };
 
 DEVICE uint32_t find_part(const batch &work) {
-    uint32_t index = 0;
-    while (index + 1 < work.count && work.parts[index + 1].first_block <= blockIdx.x) index++;
-    return index;
+#pragma unroll
+    for (uint32_t index = 0; index < EXPERTS_MAX_JOBS - 1; index++)
+        if (blockIdx.x < work.end_blocks[index]) return index;
+    return EXPERTS_MAX_JOBS - 1;
 }
 
-DEVICE place find_place(const batch &work) {
-    batch_part part = work.parts[find_part(work)];
+/* `others` are further arguments that belong to the part, and are fetched in the same trip. */
+template <typename... Others>
+DEVICE place place_in_part(const batch &work, uint32_t index, Others... others) {
+    batch_part part = work.parts[index];
+    read_together(part.weights, part.up, part.bias, part.up_bias, part.out, part.type, part.rows,
+                  part.row_bytes, part.first, part.count, part.task_rows, part.first_block,
+                  part.group_blocks, others...);
     uint32_t block = blockIdx.x - part.first_block;
     uint32_t group = work.groups == 1 ? 0 : block / part.group_blocks;
     return {part, group, block - group * part.group_blocks};
+}
+
+DEVICE place find_place(const batch &work) {
+    return place_in_part(work, find_part(work));
 }
 
 DEVICE uint32_t use_of(const batch &work, const batch_part &part, uint32_t index) {

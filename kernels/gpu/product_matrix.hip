@@ -11,6 +11,8 @@
 #include "kernels/gpu/quads.h"
 #include "kernels/gpu/tile/tile.h"
 
+#include <type_traits>
+
 namespace {
 
 constexpr uint32_t THREADS = 256, WARPS = THREADS / WARP, LINES = 128, DEPTH = 64, MAX_FOLDS = 4;
@@ -38,19 +40,22 @@ DEVICE uint32_t scale_exponent(float peak) {
 }
 
 /* The grid is (uses, parts, groups). Uses of one input write the same bits to the same place. */
-__global__ void __launch_bounds__(THREADS) halve_kernel(const batch work, half_inputs to) {
+__global__ void __launch_bounds__(THREADS)
+    halve_kernel(half_inputs to, uint32_t threads, const batch work) {
+    fetch_arguments(to, threads, work);
     await_inputs();
     place at = {work.parts[blockIdx.y], blockIdx.z, 0};
+    read_together(at.part.first, at.part.count);
     if (blockIdx.x >= at.part.count) return;
     size_t stretch = stretch_of(work, at, use_of(work, at.part, blockIdx.x));
     const float *x = work.x + stretch * work.cols;
     float peak = 0;
 #pragma unroll 4
-    for (uint32_t i = threadIdx.x * 4; i < work.cols; i += blockDim.x * 4)
+    for (uint32_t i = threadIdx.x * 4; i < work.cols; i += threads * 4)
         peak = fmaxf(peak, largest_magnitude(load_quad(x + i)));
-    uint32_t exponent = scale_exponent(block_max(peak));
+    uint32_t exponent = scale_exponent(block_max(peak, threads));
     float factor = float_from_bits((254 - exponent) << 23);
-    for (uint32_t i = threadIdx.x * OCTET_VALUES; i < to.stride; i += blockDim.x * OCTET_VALUES) {
+    for (uint32_t i = threadIdx.x * OCTET_VALUES; i < to.stride; i += threads * OCTET_VALUES) {
         half_octet halves = {};
         if (i < work.cols)
             halves =
@@ -223,12 +228,8 @@ DEVICE void stage_weights(workspace &shared, const place &at, const planar_part 
 /* Stands for planar_parts, and for one of them, where the weights are blocks. */
 struct no_planes {};
 
-DEVICE no_planes planes_of(const batch &, no_planes) {
-    return {};
-}
-
-DEVICE planar_part planes_of(const batch &work, const planar_parts &planes) {
-    return planes.at[find_part(work)];
+DEVICE place find_place(const batch &work, no_planes, no_planes &) {
+    return find_place(work);
 }
 
 DEVICE void stage_weights(workspace &shared, const place &at, no_planes, const extent &own,
@@ -274,16 +275,17 @@ DEVICE void finish_tiles(const batch &work, const place &at, const extent &own, 
 }
 
 template <typename Planes>
-__global__ void RESIDENT(THREADS, 2) matrix_kernel(const batch work, half_inputs x, uint32_t folds,
-                                                   bool portable, const Planes all_planes) {
+__global__ void RESIDENT(THREADS, 2) matrix_kernel(half_inputs x, uint32_t folds, bool portable,
+                                                   const batch work, const Planes all_planes) {
+    fetch_arguments(x, folds, portable, work);
     __shared__ workspace shared;
-    place at = find_place(work);
+    std::conditional_t<__is_empty(Planes), no_planes, planar_part> planes;
+    place at = find_place(work, all_planes, planes);
     extent own = find_extent(at, folds);
-    const auto planes = planes_of(work, all_planes);
     float gain = GAIN;
     if constexpr (__is_empty(Planes))
         with_weights(at.part.type, [&](auto type) {
-            fill_tables<decltype(type)>(at.part.type, shared.tables);
+            fill_tables<decltype(type), THREADS>(at.part.type, shared.tables);
             gain = decltype(type)::QUANTISED ? GAIN : 1;
         });
     await_inputs();
@@ -339,26 +341,21 @@ device_fault halve_inputs(const queue &on, batch work, half_inputs to) {
         work.parts[0].count = most = work.inputs;
     }
     uint32_t threads = std::min(divide_up(work.cols, 2 * OCTET_VALUES * WARP) * WARP, THREADS);
-    return launch(on, halve_kernel, dim3(most, work.count, work.groups), threads, work, to);
+    return launch(on, halve_kernel, dim3(most, work.count, work.groups), threads, to, threads,
+                  work);
 }
 
 /* Returns the size of the grid. */
-uint32_t assign_blocks(batch &work, uint32_t folds) {
-    uint32_t blocks = 0;
-    for (uint32_t i = 0; i < work.count; i++) {
-        batch_part &part = work.parts[i];
-        part.first_block = blocks;
-        part.group_blocks =
-            divide_up(part.rows, block_rows(part, folds)) * divide_up(part.count, LINES / folds);
-        blocks += part.group_blocks * work.groups;
-    }
-    return blocks;
+uint32_t fold_blocks(batch &work, uint32_t folds) {
+    return assign_blocks(work, [&](const batch_part &part) {
+        return divide_up(part.rows, block_rows(part, folds)) * divide_up(part.count, LINES / folds);
+    });
 }
 
 /* Folding halves a block's steps, which pays as long as all the blocks still run at once. */
 uint32_t choose_folds(const queue &on, batch &work) {
     uint32_t folds = 1;
-    while (folds < MAX_FOLDS && assign_blocks(work, 2 * folds) <= 2 * on.processors) folds *= 2;
+    while (folds < MAX_FOLDS && fold_blocks(work, 2 * folds) <= 2 * on.processors) folds *= 2;
     return folds;
 }
 
@@ -370,12 +367,12 @@ device_fault multiply(const queue &on, batch &work, const Planes &planes, void *
     half_inputs x = {halves, (float *)(halves + (size_t)work.inputs * work.groups * stride),
                      stride};
     TRY(halve_inputs(on, work, x));
-    uint32_t blocks = assign_blocks(work, folds);
+    uint32_t blocks = fold_blocks(work, folds);
     /* Started early, blocks crowd onto the first processors to fall idle. */
     queue in_turn = on;
     in_turn.starts_early = false;
-    return launch(in_turn, matrix_kernel<Planes>, blocks, THREADS, work, x, folds,
-                  on.portable_tiles, planes);
+    return launch(in_turn, matrix_kernel<Planes>, blocks, THREADS, x, folds, on.portable_tiles,
+                  work, planes);
 }
 
 } // namespace

@@ -8,9 +8,10 @@ constexpr uint32_t THREADS = 256, WARPS = THREADS / WARP;
 
 __global__ void __launch_bounds__(THREADS)
     planar_kernel(const batch work, const planar_parts all_planes) {
+    fetch_arguments(work);
     await_inputs();
-    place at = find_place(work);
-    const planar_part planes = all_planes.at[find_part(work)];
+    planar_part planes;
+    place at = find_place(work, all_planes, planes);
     /* Neighbouring blocks share their weights, which then come from VRAM only once. */
     uint32_t index = at.block / at.part.count * WARPS + threadIdx.x / WARP;
     if (index >= tasks_of(at.part)) return;
@@ -33,12 +34,7 @@ __global__ void __launch_bounds__(THREADS)
 } // namespace
 
 device_fault multiply_planar(const queue &on, batch &work, const planar_parts &planes) {
-    uint32_t blocks = 0;
-    for (uint32_t i = 0; i < work.count; i++) {
-        batch_part &part = work.parts[i];
-        part.first_block = blocks;
-        part.group_blocks = divide_up(tasks_of(part), WARPS) * part.count;
-        blocks += part.group_blocks * work.groups;
-    }
+    uint32_t blocks = assign_blocks(
+        work, [](const batch_part &part) { return divide_up(tasks_of(part), WARPS) * part.count; });
     return launch(on, planar_kernel, blocks, THREADS, work, planes);
 }

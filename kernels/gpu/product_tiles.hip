@@ -18,9 +18,11 @@ struct tile {
 };
 
 /* Rounds the input of use blockIdx.x of part blockIdx.y. */
-__global__ void __launch_bounds__(THREADS) round_kernel(const batch work, rounded_units to) {
+__global__ void __launch_bounds__(THREADS) round_kernel(rounded_units to, const batch work) {
+    fetch_arguments(to, work);
     await_inputs();
     batch_part part = work.parts[blockIdx.y];
+    read_together(part.first, part.count);
     if (blockIdx.x >= part.count) return;
     uint32_t octets = work.groups * work.cols / OCTET_VALUES, lane = threadIdx.x % WARP;
     size_t start = (size_t)use_of(work, part, blockIdx.x) * octets;
@@ -73,13 +75,15 @@ DEVICE void multiply_unrounded(tile<USES> &uses, const task &rows, tensor_type t
 
 template <bool ROUNDED>
 __global__ void RESIDENT(THREADS, ROUNDED ? 2 : 1)
-    tile_kernel(const batch work, rounded_units rounded) {
+    tile_kernel(rounded_units rounded, const batch work) {
+    fetch_arguments(rounded, work);
     constexpr uint32_t USES = TILE<ROUNDED>;
     __shared__ lookup_tables tables;
     await_inputs();
     place at = find_place(work);
-    with_weights(at.part.type,
-                 [&](auto weights) { fill_tables<decltype(weights)>(at.part.type, tables); });
+    with_weights(at.part.type, [&](auto weights) {
+        fill_tables<decltype(weights), THREADS>(at.part.type, tables);
+    });
     __syncthreads();
 
     /* Neighbouring blocks share their weights, which then come from VRAM only once. */
@@ -119,7 +123,7 @@ device_fault round_inputs(const queue &on, batch work, rounded_units to) {
     uint32_t most = 0;
     for (uint32_t i = 0; i < work.count; i++)
         if (work.parts[i].count > most) most = work.parts[i].count;
-    return launch(on, round_kernel, dim3(most, work.count), THREADS, work, to);
+    return launch(on, round_kernel, dim3(most, work.count), THREADS, to, work);
 }
 
 /* Multiplies the parts whose input is ROUNDED, or the others. */
@@ -127,20 +131,17 @@ template <bool ROUNDED>
 device_fault multiply_some(const queue &on, const batch &work, bool rounds, void *scratch) {
     batch some = work;
     some.count = 0;
-    uint32_t blocks = 0;
-    for (uint32_t i = 0; i < work.count; i++) {
-        batch_part part = work.parts[i];
-        if ((rounds && layout_of(part.type).quantised) != ROUNDED) continue;
-        part.first_block = blocks;
-        part.group_blocks = divide_up(tasks_of(part), WARPS) * divide_up(part.count, TILE<ROUNDED>);
-        blocks += part.group_blocks * work.groups;
-        some.parts[some.count++] = part;
-    }
+    for (uint32_t i = 0; i < work.count; i++)
+        if ((rounds && layout_of(work.parts[i].type).quantised) == ROUNDED)
+            some.parts[some.count++] = work.parts[i];
+    uint32_t blocks = assign_blocks(some, [](const batch_part &part) {
+        return divide_up(tasks_of(part), WARPS) * divide_up(part.count, TILE<ROUNDED>);
+    });
     if (blocks == 0) return nullptr;
     rounded_units rounded = {(uint4 *)scratch,
                              (size_t)work.inputs * work.groups * work.cols / UNIT_VALUES};
     if (ROUNDED) TRY(round_inputs(on, some, rounded));
-    return launch(on, tile_kernel<ROUNDED>, blocks, THREADS, some, rounded);
+    return launch(on, tile_kernel<ROUNDED>, blocks, THREADS, rounded, some);
 }
 
 } // namespace

@@ -1,8 +1,9 @@
 /* Products with one input row for each matrix: the kernel that decoding spends its time in.
  *
  * Most launches last a few microseconds, so latency counts as much as bandwidth. Each block sends
- * for its first weights while the previous kernel is still running, and then prepares its own copy
- * of the input in __shared__ memory instead of waiting for another launch to do so. */
+ * for its first weights, and meanwhile prepares its own copy of the input in __shared__ memory
+ * instead of waiting for another launch to do so. Where kernels start early, it sends for them
+ * while the previous one is still running. */
 #include "kernels/gpu/product.h"
 
 namespace {
@@ -30,25 +31,60 @@ union staged_input {
     float4 floats[2][MAX_OCTETS];
 };
 
-DEVICE void stage_rounded(const float *x, uint32_t octets, staged_input &staged) {
-    constexpr uint32_t AT_ONCE = 2;
-    uint32_t lane = threadIdx.x % WARP;
-    for (uint32_t start = threadIdx.x - lane; start < octets; start += AT_ONCE * THREADS) {
-        octet values[AT_ONCE];
+/* The octets of the input that a thread has in flight at once. Its warp's begin at `start`. */
+struct input_share {
+    static constexpr uint32_t AT_ONCE = 2, BLOCK_OCTETS = AT_ONCE * THREADS;
+    octet values[AT_ONCE];
+
+    DEVICE uint32_t index_of(uint32_t start, uint32_t i) {
+        return start + i * THREADS + threadIdx.x % WARP;
+    }
+
+    __device__ __forceinline__ void fetch(const float *x, uint32_t start, uint32_t octets) {
         for (uint32_t i = 0; i < AT_ONCE; i++)
-            values[i] = read_octet(x, min(start + i * THREADS + lane, octets - 1));
+            values[i] = read_octet(x, min(index_of(start, i), octets - 1));
+    }
+
+    __device__ __forceinline__ void round(uint32_t start, uint32_t octets,
+                                          staged_input &staged) const {
 #pragma unroll
         for (uint32_t i = 0; i < AT_ONCE; i++) {
-            uint32_t index = start + i * THREADS + lane;
-            if (index - lane < octets)
+            uint32_t index = index_of(start, i);
+            if (start + i * THREADS < octets)
                 round_octet(values[i], index, index < octets, {staged.rounded, MAX_UNITS});
         }
     }
+
+    __device__ __forceinline__ void store(uint32_t start, uint32_t octets,
+                                          staged_input &staged) const {
+#pragma unroll
+        for (uint32_t i = 0; i < AT_ONCE; i++) {
+            uint32_t index = index_of(start, i);
+            const float *at = values[i].at;
+            if (index >= octets) continue;
+            staged.floats[0][index] = make_float4(at[0], at[1], at[2], at[3]);
+            staged.floats[1][index] = make_float4(at[4], at[5], at[6], at[7]);
+        }
+    }
+};
+
+DEVICE uint32_t warp_start() {
+    return threadIdx.x - threadIdx.x % WARP;
 }
 
-DEVICE void stage_floats(const float *x, uint32_t octets, staged_input &staged) {
+/* These two stage the octets from `first` on. */
+DEVICE void stage_rounded(const float *x, uint32_t first, uint32_t octets, staged_input &staged) {
+    for (uint32_t start = first + warp_start(); start < octets;
+         start += input_share::BLOCK_OCTETS) {
+        input_share mine;
+        mine.fetch(x, start, octets);
+        mine.round(start, octets, staged);
+    }
+}
+
+DEVICE void stage_floats(const float *x, uint32_t first, uint32_t octets, staged_input &staged) {
 #pragma unroll 1
-    for (uint32_t i = threadIdx.x; i < octets; i += THREADS) {
+    for (uint32_t i = first + threadIdx.x; i < octets; i += THREADS) {
         float4 front = ((const float4 *)x)[2 * i], back = ((const float4 *)x)[2 * i + 1];
         staged.floats[0][i] = front;
         staged.floats[1][i] = back;
@@ -192,6 +228,17 @@ DEVICE void prefetch_task(const task &rows, uint32_t row_bytes, uint32_t budget)
     if (two) prefetch(rows.rows[1], bytes);
 }
 
+/* The same with a plain load, of a word from each of the first cache lines. The whole warp calls
+ * this. It has no branch, so the compiler can wait for earlier loads without waiting for this. */
+DEVICE uint32_t touch_task(const task &rows, uint32_t row_bytes, uint32_t budget) {
+    constexpr uint32_t LINE_BYTES = 64;
+    uint32_t two = rows.rows[1] != rows.rows[0], lane = threadIdx.x % WARP;
+    uint32_t offset = (lane >> two) * LINE_BYTES;
+    const uint8_t *row = lane % 2 ? +rows.rows[1] : +rows.rows[0];
+    bool wanted = offset + sizeof(uint32_t) <= min(budget >> two, row_bytes);
+    return read_words<sizeof(uint32_t), 1>(row + (wanted ? offset : 0))[0];
+}
+
 /* The palette formats have a kernel to themselves, since the others' has no register to spare. */
 template <bool PALETTE, typename Use>
 DEVICE void with_own_weights(tensor_type type, Use use) {
@@ -204,27 +251,58 @@ DEVICE void with_own_weights(tensor_type type, Use use) {
 }
 
 template <bool PALETTE>
+DEVICE bool is_quantised(tensor_type type) {
+    bool quantised = PALETTE;
+    with_own_weights<PALETTE>(type,
+                              [&](auto weights) { quantised = decltype(weights)::QUANTISED; });
+    return quantised;
+}
+
+template <bool PALETTE>
+DEVICE void fill_own_tables(tensor_type type, lookup_tables &tables) {
+    with_own_weights<PALETTE>(
+        type, [&](auto weights) { fill_tables<decltype(weights), THREADS>(type, tables); });
+}
+
+template <bool PALETTE>
 __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(schedule plan, const batch work) {
+    fetch_arguments(plan, work);
     __shared__ staged_input staged;
     [[maybe_unused]] __shared__ lookup_tables tables;
     place at = find_place(work);
     share mine = find_share(at, plan.block_tasks);
-    if (threadIdx.x % WARP == 0 && threadIdx.x / WARP < mine.count)
-        prefetch_task(mine[threadIdx.x / WARP], at.part.row_bytes, plan.early_bytes);
-    bool quantised = PALETTE;
-    with_own_weights<PALETTE>(at.part.type, [&](auto type) {
-        fill_tables<decltype(type)>(at.part.type, tables);
-        quantised = decltype(type)::QUANTISED;
-    });
+    if (!PREFETCHES_BY_LOADING) {
+        if (threadIdx.x % WARP == 0 && threadIdx.x / WARP < mine.count)
+            prefetch_task(mine[threadIdx.x / WARP], at.part.row_bytes, plan.early_bytes);
+        fill_own_tables<PALETTE>(at.part.type, tables);
+    }
+    bool quantised = is_quantised<PALETTE>(at.part.type);
 
     await_inputs();
-    uint32_t use = use_of(work, at.part, 0);
+    uint32_t use = use_of(work, at.part, 0), octets = work.cols / OCTET_VALUES;
     const float *x = work.x + (size_t)stretch_of(work, at, use) * work.cols;
+    uint32_t staged_octets = 0, touched = 0;
+    if (PREFETCHES_BY_LOADING) {
+        /* Loads return in order. The input's go first, to be rounded while the weights come. */
+        input_share first;
+        first.fetch(x, warp_start(), octets);
+        hold_order();
+        touched = touch_task(mine[min(threadIdx.x / WARP, mine.count - 1)], at.part.row_bytes,
+                             plan.early_bytes);
+        hold_order();
+        if (quantised)
+            first.round(warp_start(), octets, staged);
+        else
+            first.store(warp_start(), octets, staged);
+        staged_octets = input_share::BLOCK_OCTETS;
+        fill_own_tables<PALETTE>(at.part.type, tables);
+    }
     if (quantised)
-        stage_rounded(x, work.cols / OCTET_VALUES, staged);
+        stage_rounded(x, staged_octets, octets, staged);
     else
-        stage_floats(x, work.cols / OCTET_VALUES, staged);
+        stage_floats(x, staged_octets, octets, staged);
     __syncthreads();
+    keep_load(touched);
 
     float sum = 0;
     with_own_weights<PALETTE>(at.part.type, [&](auto type) {
@@ -234,15 +312,9 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(schedule plan, 
 }
 
 /* Returns the size of the grid. */
-uint32_t assign_blocks(batch &work, uint32_t block_tasks) {
-    uint32_t blocks = 0;
-    for (uint32_t i = 0; i < work.count; i++) {
-        batch_part &part = work.parts[i];
-        part.first_block = blocks;
-        part.group_blocks = divide_up(tasks_of(part), block_tasks);
-        blocks += part.group_blocks * work.groups;
-    }
-    return blocks;
+uint32_t deal_tasks(batch &work, uint32_t block_tasks) {
+    return assign_blocks(
+        work, [&](const batch_part &part) { return divide_up(tasks_of(part), block_tasks); });
 }
 
 /* Multiplies the parts in a PALETTE format, or the others. */
@@ -270,10 +342,10 @@ device_fault multiply_some(const queue &on, const batch &all) {
     uint32_t room = on.processors * (slight ? 1 : RESIDENT_BLOCKS);
     room *= divide_up(tasks, room * WARPS * WARP_TASKS);
     schedule plan = {divide_up(tasks, room), 0};
-    uint32_t blocks = assign_blocks(work, plan.block_tasks);
+    uint32_t blocks = deal_tasks(work, plan.block_tasks);
     while (blocks > room && work.count * work.groups <= room / 2 &&
            plan.block_tasks < WARPS * WARP_TASKS)
-        blocks = assign_blocks(work, ++plan.block_tasks);
+        blocks = deal_tasks(work, ++plan.block_tasks);
     plan.early_bytes = on.processors * EARLY_BYTES / (blocks * std::min(plan.block_tasks, WARPS));
     return launch(on, vector_kernel<PALETTE>, blocks, THREADS, plan, work);
 }

@@ -9,27 +9,28 @@ constexpr uint32_t ROPE_WARPS = 4, LANE_PAIRS = ATTENTION_MAX_HEAD_SIZE / 2 / WA
 constexpr uint32_t MOVE_THREADS = 256;
 
 /* A block for each row. */
-__global__ void __launch_bounds__(NORM_MAX_THREADS) rms_norm_kernel(rms_norm_op op) {
+__global__ void __launch_bounds__(NORM_MAX_THREADS)
+    rms_norm_kernel(rms_norm_op op, uint32_t threads) {
+    fetch_arguments(op, threads);
     await_inputs();
     const float *x = op.x + (size_t)blockIdx.x * op.cols;
     float *out = op.out + (size_t)blockIdx.x * op.cols;
     float squares = 0.0f;
 #pragma unroll 4
-    for (uint32_t i = threadIdx.x; i < op.cols; i += blockDim.x)
-        squares = fmaf(x[i], x[i], squares);
-    float factor = inverse_rms(block_sum(squares), op.cols, op.epsilon);
+    for (uint32_t i = threadIdx.x; i < op.cols; i += threads) squares = fmaf(x[i], x[i], squares);
+    float factor = inverse_rms(block_sum(squares, threads), op.cols, op.epsilon);
     /* `out` may be `x`, so the compiler would not move a load above a store by itself. */
-    for (uint32_t first = threadIdx.x; first < op.cols; first += NORM_BATCH * blockDim.x) {
+    for (uint32_t first = threadIdx.x; first < op.cols; first += NORM_BATCH * threads) {
         float values[NORM_BATCH], weights[NORM_BATCH];
 #pragma unroll
         for (uint32_t k = 0; k < NORM_BATCH; k++) {
-            uint32_t i = first + k * blockDim.x;
+            uint32_t i = first + k * threads;
             values[k] = i < op.cols ? x[i] : 0.0f;
             weights[k] = i < op.cols && op.weight ? op.weight[i] : 1.0f;
         }
 #pragma unroll
         for (uint32_t k = 0; k < NORM_BATCH; k++) {
-            uint32_t i = first + k * blockDim.x;
+            uint32_t i = first + k * threads;
             if (i < op.cols) out[i] = values[k] * factor * weights[k];
         }
     }
@@ -74,6 +75,7 @@ DEVICE uint2 pair_places(const rope_store_op &op, uint32_t pair) {
 
 /* A warp for each head. A lane owns whole pairs. */
 __global__ void __launch_bounds__(ROPE_WARPS *WARP) rope_store_kernel(rope_store_op op) {
+    fetch_arguments(op);
     await_inputs();
     uint32_t head = blockIdx.y * ROPE_WARPS + threadIdx.x / WARP, lane = threadIdx.x % WARP;
     if (head >= op.heads + 2 * op.cache.kv_heads) return;
@@ -109,11 +111,13 @@ __global__ void __launch_bounds__(ROPE_WARPS *WARP) rope_store_kernel(rope_store
 }
 
 __global__ void __launch_bounds__(MOVE_THREADS) move_kernel(move_op op) {
+    fetch_arguments(op);
     await_inputs();
-    move_share(op, blockIdx.x);
+    move_share(op, blockIdx.x, MOVE_THREADS);
 }
 
 __global__ void delay_kernel(delay_op op) {
+    fetch_arguments(op);
     await_inputs();
     for (uint32_t i = 0; i < op.microseconds; i++) sleep_microsecond();
 }
@@ -122,7 +126,7 @@ __global__ void delay_kernel(delay_op op) {
 
 device_fault launch_rms_norm(const queue &on, const op &work) {
     uint32_t threads = std::min(divide_up(work.rms_norm.cols, 4 * WARP) * WARP, NORM_MAX_THREADS);
-    return launch(on, rms_norm_kernel, work.rms_norm.rows, threads, work.rms_norm);
+    return launch(on, rms_norm_kernel, work.rms_norm.rows, threads, work.rms_norm, threads);
 }
 
 device_fault launch_rope_store(const queue &on, const op &work) {

@@ -175,6 +175,44 @@ DEVICE T load_constant(const T *from) {
 #endif
 }
 
+/* An address in VRAM, to keep in __shared__ memory. A plain pointer would come back as one that may
+ * lead anywhere, and on AMD every read of shared memory would then wait for the loads through it.
+ */
+struct vram_address {
+    uintptr_t bits;
+
+    __device__ __forceinline__ const uint8_t *get() const {
+#if defined(__HIP_DEVICE_COMPILE__)
+        return (const uint8_t *)(const __attribute__((address_space(1))) uint8_t *)bits;
+#else
+        return (const uint8_t *)bits; // NOLINT(performance-no-int-to-ptr)
+#endif
+    }
+};
+
+/* Keeps AMD's compiler from moving loads across this point, which it does until registers spill. */
+DEVICE void hold_order() {
+#if defined(__HIP_DEVICE_COMPILE__)
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
+/* Makes sure that a value is loaded, though nothing else uses it. */
+DEVICE void keep_load([[maybe_unused]] uint32_t value) {
+#if defined(__HIP_DEVICE_COMPILE__)
+    asm volatile("" : : "v"(value));
+#elif defined(DS4P_SHIM)
+    asm volatile("" : : "r"(value));
+#endif
+}
+
+/* Whether a plain load is the only way to send for weights. */
+#if defined(__CUDACC__)
+constexpr bool PREFETCHES_BY_LOADING = false;
+#else
+constexpr bool PREFETCHES_BY_LOADING = true;
+#endif
+
 /* Starts a span of weights on its way to the L2 cache, where the hardware can. */
 DEVICE void prefetch([[maybe_unused]] const uint8_t *from, [[maybe_unused]] uint32_t bytes) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900

@@ -146,14 +146,14 @@ struct query_stager {
 };
 
 /* A warp's share of the work, for heads of up to SLICES slices. Peaks are in powers of two, and
- * each lane totals the weights of its own keys. */
+ * each lane totals the weights of its own keys. The problem is no member, since AMD's compiler
+ * would then learn too late that its pointers lead to VRAM. */
 template <typename Problem, uint32_t QUERIES, uint32_t SLICES>
 struct warp_state {
     static constexpr uint32_t DOWN = QUERIES / WARPS_DOWN / TILE;
     using tiles = tile[DOWN][ACROSS];
     using value_stager = stager<Problem, SLICE, true>;
 
-    const Problem &p;
     workspace<QUERIES> &shared;
     bool portable;
     uint32_t wanted = 0; /* rows of tiles that hold a real query */
@@ -172,15 +172,14 @@ struct warp_state {
         return first_across() + n * TILE + tile_column(c);
     }
 
-    __device__ __forceinline__ warp_state(const Problem &problem, workspace<QUERIES> &memory,
-                                          bool by_dots)
-        : p(problem), shared(memory), portable(by_dots) {
+    __device__ __forceinline__ warp_state(workspace<QUERIES> &memory, bool by_dots)
+        : shared(memory), portable(by_dots) {
         for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) { peak[m][r] = LOWEST_SCORE; });
         for (uint32_t m = 0; m < DOWN; m++) wanted += shared.places[first_place() + m * TILE].real;
     }
 
     /* For the `count` keys in workspace::rows. */
-    __device__ __forceinline__ void score(uint32_t count, tiles &scores) {
+    __device__ __forceinline__ void score(const Problem &p, uint32_t count, tiles &scores) {
         stager<Problem, DEPTH, false> keys;
         query_stager<QUERIES> queries;
         keys.fetch(p, shared.rows, 0);
@@ -202,7 +201,7 @@ struct warp_state {
     }
 
     /* Scales and masks the scores of the keys from `first` on, and publishes their peaks. */
-    __device__ __forceinline__ void find_peaks(uint32_t first, tiles &scores) {
+    __device__ __forceinline__ void find_peaks(const Problem &p, uint32_t first, tiles &scores) {
         for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
             uint32_t keys = p.key_count(shared.places[place_of(m, r)].token);
             float highest = LOWEST_SCORE;
@@ -216,7 +215,7 @@ struct warp_state {
     }
 
     /* Moves the softmax to the new peaks, and stages the keys' weights. */
-    __device__ __forceinline__ void weigh(uint32_t first, const tiles &scores) {
+    __device__ __forceinline__ void weigh(const Problem &p, uint32_t first, const tiles &scores) {
         for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
             uint32_t token = shared.places[place_of(m, r)].token;
             float highest = peak[m][r];
@@ -240,7 +239,7 @@ struct warp_state {
     }
 
     /* `values` has fetched the first rectangle. */
-    __device__ __forceinline__ void sum(uint32_t count, value_stager &values) {
+    __device__ __forceinline__ void sum(const Problem &p, uint32_t count, value_stager &values) {
         for (uint32_t key = 0; key < count; key += DEPTH) {
 #pragma unroll
             for (uint32_t s = 0; s < SLICES; s++) {
@@ -262,19 +261,19 @@ struct warp_state {
     }
 
     /* Takes in the `count` keys from `first` on, which are in workspace::rows. */
-    __device__ __forceinline__ void attend(uint32_t first, uint32_t count) {
+    __device__ __forceinline__ void attend(const Problem &p, uint32_t first, uint32_t count) {
         tiles scores = {};
-        score(count, scores);
+        score(p, count, scores);
         value_stager values;
         values.fetch(p, shared.rows, 0);
-        find_peaks(first, scores);
+        find_peaks(p, first, scores);
         __syncthreads();
-        weigh(first, scores);
-        sum(count, values);
+        weigh(p, first, scores);
+        sum(p, count, values);
     }
 
     /* Turns the totals into what the sums must be multiplied by. */
-    __device__ __forceinline__ void invert_totals() {
+    __device__ __forceinline__ void invert_totals(const Problem &p) {
         for_lane_rows<DOWN>([&](uint32_t m, uint32_t r) {
             shared.by_warp[place_of(m, r)][warp_column()] = row_sum(total[m][r]);
         });
@@ -289,8 +288,8 @@ struct warp_state {
     }
 
     /* Results pass through shared memory, so that each lane can finish and store a quad. */
-    __device__ __forceinline__ void write_results() {
-        invert_totals();
+    __device__ __forceinline__ void write_results(const Problem &p) {
+        invert_totals(p);
 #pragma unroll
         for (uint32_t s = 0; s < SLICES; s++) {
             if (s > 0) __syncthreads();
@@ -319,9 +318,10 @@ struct warp_state {
 
 template <typename Problem, uint32_t QUERIES, uint32_t SLICES>
 __global__ void RESIDENT(THREADS, 2) attend_kernel(Problem p, bool portable) {
+    fetch_arguments(p, portable);
     __shared__ workspace<QUERIES> shared;
-    start_queries(p, shared.places);
-    warp_state<Problem, QUERIES, SLICES> state(p, shared, portable);
+    start_queries<THREADS>(p, shared.places);
+    warp_state<Problem, QUERIES, SLICES> state(shared, portable);
     const query &last = shared.places[QUERIES - 1];
     uint32_t keys = p.key_count(last.token);
     for (uint32_t first = 0; first < keys; first += KEYS) {
@@ -329,9 +329,9 @@ __global__ void RESIDENT(THREADS, 2) attend_kernel(Problem p, bool portable) {
             shared.rows[threadIdx.x] = {
                 (uintptr_t)p.key_row(last.token, last.group, min(first + threadIdx.x, keys - 1))};
         __syncthreads(); /* also publishes the prepared queries */
-        state.attend(first, min(keys - first, KEYS));
+        state.attend(p, first, min(keys - first, KEYS));
     }
-    state.write_results();
+    state.write_results(p);
 }
 
 } // namespace matrix_attention

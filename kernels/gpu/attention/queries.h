@@ -34,7 +34,7 @@ template <uint32_t QUERIES, typename Problem>
 DEVICE query find_query(const Problem &p, uint32_t place) {
     rectangle block = block_rectangle<QUERIES>(p);
     uint32_t sets = divide_up(p.sharing, block.heads), group = blockIdx.y / sets;
-    uint32_t first = (gridDim.x - 1 - blockIdx.x) * block.tokens;
+    uint32_t first = ((p.tokens - 1) / block.tokens - blockIdx.x) * block.tokens;
     uint32_t token = first + place / block.heads, end = min(first + block.tokens, p.tokens);
     uint32_t member = blockIdx.y % sets * block.heads + place % block.heads;
     return {min(token, end - 1), group, group * p.sharing + min(member, p.sharing - 1),
@@ -64,14 +64,14 @@ DEVICE void prepare_query(const Problem &p, query mine) {
         store_quad(q + column, p.prepared(load_quad(q + column), squares, mine.token, column));
 }
 
-/* A kernel's first step. It fills `places`, in shared memory, and awaits the inputs. A barrier must
+/* Fills `places`, in shared memory, and awaits the inputs. A barrier must
  * follow before the queries' values are read. */
-template <uint32_t QUERIES, typename Problem>
+template <uint32_t THREADS, uint32_t QUERIES, typename Problem>
 DEVICE void start_queries(const Problem &p, query (&places)[QUERIES]) {
     if (threadIdx.x < QUERIES) places[threadIdx.x] = find_query<QUERIES>(p, threadIdx.x);
     await_inputs();
     __syncthreads();
     if constexpr (Problem::PREPARES_QUERIES)
-        for (uint32_t place = threadIdx.x / WARP; place < QUERIES; place += blockDim.x / WARP)
+        for (uint32_t place = threadIdx.x / WARP; place < QUERIES; place += THREADS / WARP)
             if (places[place].real) prepare_query(p, places[place]);
 }

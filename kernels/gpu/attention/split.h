@@ -135,12 +135,12 @@ struct team {
     }
 
     /* Takes the BATCH keys from rows[first] on. Those from `count` on are there, but masked. */
-    __device__ __forceinline__ void attend(const Problem &p, const uint8_t *const *rows,
+    __device__ __forceinline__ void attend(const Problem &p, const vram_address *rows,
                                            uint32_t first, uint32_t count) {
         const uint8_t *batch[BATCH];
         float4 keys[BATCH][OCTETS * 2], own_values[BATCH][OCTETS * 2];
 #pragma unroll
-        for (uint32_t k = 0; k < BATCH; k++) batch[k] = rows[first + k];
+        for (uint32_t k = 0; k < BATCH; k++) batch[k] = rows[first + k].get();
         load_batch(p, batch, keys);
         if constexpr (!Problem::KEYS_ARE_VALUES) {
 #pragma unroll
@@ -203,7 +203,8 @@ DEVICE float *find_part(const Problem &p, float *parts, uint32_t token, uint32_t
 /* The grid is (sets of heads, splits, tokens). */
 template <typename Problem, typename Team>
 __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p, float *parts) {
-    __shared__ const uint8_t *rows[THREADS];
+    fetch_arguments(p, parts);
+    __shared__ vram_address rows[THREADS];
     [[maybe_unused]] __shared__ quad_turns turns[THREADS];
     alignas(16) __shared__ float team_parts[Team::COUNT][Team::HEADS][Team::PART_FLOATS];
     uint32_t token = blockIdx.z, keys = p.key_count(token), span = Team::span(keys);
@@ -221,7 +222,7 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p
 
     Team mine;
     mine.start(p, token, first_head, heads);
-    rows[threadIdx.x] = p.key_row(token, group, min(begin + threadIdx.x, end - 1));
+    rows[threadIdx.x] = {(uintptr_t)p.key_row(token, group, min(begin + threadIdx.x, end - 1))};
     if constexpr (Problem::PREPARES_QUERIES) mine.prepare(p, turns);
     for (;;) {
         __syncthreads();
@@ -231,7 +232,7 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p
             mine.attend(p, rows, first + member_of * BATCH, count);
         if ((begin += THREADS) >= end) break;
         __syncthreads();
-        rows[threadIdx.x] = p.key_row(token, group, min(begin + threadIdx.x, end - 1));
+        rows[threadIdx.x] = {(uintptr_t)p.key_row(token, group, min(begin + threadIdx.x, end - 1))};
     }
     mine.store(team_parts[member_of]);
     __syncthreads();
@@ -250,6 +251,7 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p
 /* The grid is (heads, tokens), with a thread for each quad. */
 template <typename Problem, typename Team>
 __global__ void __launch_bounds__(THREADS) merge_kernel(Problem p, float *parts) {
+    fetch_arguments(p, parts);
     constexpr uint32_t AT_ONCE = Problem::MAX_SPLITS < 16 ? Problem::MAX_SPLITS : 16;
     uint32_t head = blockIdx.x, token = blockIdx.y, column = threadIdx.x * 4;
     uint32_t keys = p.key_count(token), splits = divide_up(keys, Team::span(keys));

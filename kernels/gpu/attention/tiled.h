@@ -20,7 +20,7 @@ struct alignas(16) workspace {
     float staged[KEYS * SLICE_STRIDE];
     float query_slices[QUERIES][SLICE];
     float weights[KEYS][QUERIES + 4];
-    const uint8_t *rows[KEYS];
+    vram_address rows[KEYS];
     query places[QUERIES];
 };
 
@@ -57,7 +57,7 @@ struct stager {
                                           uint32_t first_row, uint32_t first_column) {
 #pragma unroll
         for (uint32_t i = 0; i < THREAD_OCTETS; i++) {
-            const uint8_t *row = shared.rows[first_row + row_of(i)];
+            const uint8_t *row = shared.rows[first_row + row_of(i)].get();
             if constexpr (VALUES && !Problem::KEYS_ARE_VALUES) row = p.value_row(row);
             held[i] = p.format.fetch(row, source_column(p, first_column));
         }
@@ -198,8 +198,9 @@ DEVICE void write_results(const Problem &p, const workspace &shared, const softm
 
 template <typename Problem, uint32_t QUADS>
 __global__ void RESIDENT(THREADS, 2) attend_kernel(Problem p) {
+    fetch_arguments(p);
     __shared__ workspace shared;
-    start_queries(p, shared.places);
+    start_queries<THREADS>(p, shared.places);
     softmax<QUADS> state = {};
 #pragma unroll
     for (uint32_t r = 0; r < WARP_QUERIES; r++) state.peak[r] = LOWEST_SCORE;
@@ -208,8 +209,8 @@ __global__ void RESIDENT(THREADS, 2) attend_kernel(Problem p) {
     uint32_t keys = p.key_count(last.token);
     for (uint32_t first = 0; first < keys; first += KEYS) {
         if (threadIdx.x < KEYS)
-            shared.rows[threadIdx.x] =
-                p.key_row(last.token, last.group, min(first + threadIdx.x, keys - 1));
+            shared.rows[threadIdx.x] = {
+                (uintptr_t)p.key_row(last.token, last.group, min(first + threadIdx.x, keys - 1))};
         __syncthreads(); /* also publishes the prepared queries */
         float scores[WARP_QUERIES][LANE_KEYS] = {};
         score_tile(p, shared, scores);

@@ -60,18 +60,3 @@ DEVICE auto columns_of(const staged_halves<ROWS, COLS> &array) {
 DEVICE uint32_t lane_index() {
     return threadIdx.x % WARP;
 }
-
-/* An address in VRAM, to keep in __shared__ memory. A plain pointer would come back as one that may
- * lead anywhere, and on AMD every read of shared memory would then wait for the loads through it.
- */
-struct vram_address {
-    uintptr_t bits;
-
-    __device__ __forceinline__ const uint8_t *get() const {
-#if defined(__HIP_DEVICE_COMPILE__)
-        return (const uint8_t *)(const __attribute__((address_space(1))) uint8_t *)bits;
-#else
-        return (const uint8_t *)bits; // NOLINT(performance-no-int-to-ptr)
-#endif
-    }
-};

@@ -31,13 +31,6 @@ DEVICE uint32_t warp_index() {
 #endif
 }
 
-/* Keeps AMD's compiler from moving loads across this point, which it does until registers spill. */
-DEVICE void hold_order() {
-#if defined(__HIP_DEVICE_COMPILE__)
-    __builtin_amdgcn_sched_barrier(0);
-#endif
-}
-
 /* Combines a value from each of the lanes that share a row. All of them get the same bits. */
 template <typename Combine>
 DEVICE float along_row(float value, Combine combine) {

@@ -47,13 +47,13 @@ template <typename W>
 constexpr uint32_t LEAST_ALIGN = alignof(typename W::block);
 
 /* The whole block of threads calls this, and a barrier follows before any load. */
-template <typename W>
+template <typename W, uint32_t THREADS>
 DEVICE void fill_tables([[maybe_unused]] tensor_type type, [[maybe_unused]] lookup_tables &tables) {
     if constexpr (W::ANY_TYPE)
         if (threadIdx.x == 0) tables.words[0] = type;
     if constexpr (W::TABLE_WORDS > 0) {
         static_assert(W::TABLE_WORDS * sizeof(uint32_t) <= sizeof(lookup_tables));
-        for (uint32_t i = threadIdx.x; i < W::TABLE_WORDS; i += blockDim.x)
+        for (uint32_t i = threadIdx.x; i < W::TABLE_WORDS; i += THREADS)
             tables.words[i] = W::table_word(i);
     }
 }

@@ -1,0 +1,58 @@
+/* A Radeon leaves a kernel's arguments in host memory. Each line of them that a processor first
+ * reads is a round trip over PCIe, and the compiler puts each read beside its use, so the trips
+ * would come one after another. Every kernel therefore begins by fetching its lines together, and
+ * later reads hit the scalar cache. blockDim and gridDim are hidden arguments in further lines, and
+ * are not used. .ci/inspect_kernels.py counts the trips in the machine code.
+ *
+ * On other cards, all this compiles to nothing. */
+#pragma once
+
+#include "kernels/gpu/vendor.h"
+
+#include <utility>
+
+constexpr size_t ARGUMENT_LINE_BYTES = 64;
+
+/* Reads the values, which must be the same in all threads, at once and here. */
+template <typename... Values>
+DEVICE void read_together([[maybe_unused]] Values... values) {
+#if defined(__HIP_DEVICE_COMPILE__)
+    /* A branch that seems to need them, round a step that is no instruction. Volatile assembly
+     * would count as a store, after which the compiler makes no more scalar loads of data. */
+    uint32_t never = 0;
+    auto after = [](auto value, uint32_t same) {
+        asm("" : "+s"(same) : "s"(value));
+        return same;
+    };
+    ((never = after(values, never)), ...);
+    if (never) __builtin_amdgcn_wave_barrier();
+#endif
+}
+
+template <size_t... LINES>
+DEVICE void fetch_argument_lines(std::index_sequence<LINES...>) {
+#if defined(__HIP_DEVICE_COMPILE__)
+    using argument_word = const __attribute__((address_space(4))) uint32_t;
+    auto *words = (argument_word *)__builtin_amdgcn_kernarg_segment_ptr();
+    if constexpr (sizeof...(LINES) > 1)
+        read_together(words[LINES * ARGUMENT_LINE_BYTES / sizeof *words]...);
+#endif
+}
+
+/* How much of an argument to fetch at the start. */
+template <typename Argument>
+constexpr size_t FETCHED_BYTES = sizeof(Argument);
+
+template <typename... Arguments>
+static __host__ __device__ constexpr size_t fetched_end() {
+    size_t end = 0;
+    ((end += -end % alignof(Arguments) + FETCHED_BYTES<Arguments>), ...);
+    return end;
+}
+
+/* A kernel's first step, given its arguments in order. One that is not fetched whole comes last. */
+template <typename... Arguments>
+DEVICE void fetch_arguments(const Arguments &...) {
+    constexpr size_t LINES = (fetched_end<Arguments...>() - 1) / ARGUMENT_LINE_BYTES + 1;
+    fetch_argument_lines(std::make_index_sequence<LINES>());
+}
