@@ -263,6 +263,19 @@ static void float_arithmetic_matches_float64(void **state) {
     check_arithmetic(ARITHMETIC_FLOAT, 2, 67);
 }
 
+/* Runs the last `count` tokens of a product by themselves. */
+static void assert_last_are_alike(const struct op *whole, size_t count) {
+    const struct product *all = &whole->matmul.products[0];
+    size_t skipped = whole->matmul.tokens - count, rows = all->weights.rows;
+    struct op part = *whole;
+    part.matmul.tokens = count;
+    part.matmul.x += skipped * all->weights.cols;
+    part.matmul.count = 0;
+    float *out = add_product(&part, all->weights);
+    run_tested(&part);
+    assert_same_bits(out, all->out + skipped * rows, count * rows);
+}
+
 static void a_token_gets_the_same_bits_in_any_company(void **state) {
     (void)state;
     enum { ROWS = 5, COLS = 768 };
@@ -272,17 +285,27 @@ static void a_token_gets_the_same_bits_in_any_company(void **state) {
             uint32_t tokens = arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : 150;
             struct op whole = single_product(arithmetic, weight_type(t), tokens, ROWS, COLS, false);
             run_tested(&whole);
-            for (size_t count = 1; count < tokens; count *= 5) {
-                struct op part = whole;
-                part.matmul.tokens = count;
-                part.matmul.x += (tokens - count) * COLS;
-                part.matmul.count = 0;
-                float *out = add_product(&part, whole.matmul.products[0].weights);
-                run_tested(&part);
-                assert_same_bits(out, whole.matmul.products[0].out + (tokens - count) * ROWS,
-                                 count * ROWS);
-            }
+            for (size_t count = 1; count < tokens; count *= 5) assert_last_are_alike(&whole, count);
         }
+}
+
+/* A GPU pads a row to whole steps, which are longer the fewer the tokens. There are just enough
+ * rows for these counts of tokens to get three lengths. */
+static void padded_columns_change_no_bit(void **state) {
+    (void)state;
+    enum { TOKENS = 130, SOME_TOKENS = 40, PROCESSOR_ROWS = 64 };
+    static const struct {
+        enum tensor_type type;
+        uint32_t cols;
+    } CASES[] = {{TYPE_F16, 72}, {TYPE_Q8_0, 96}};
+    uint32_t rows = PROCESSOR_ROWS * tested_device()->info.processors;
+    for (size_t c = 0; c < COUNT_OF(CASES); c++) {
+        struct op whole =
+            single_product(ARITHMETIC_MATRIX, CASES[c].type, TOKENS, rows, CASES[c].cols, false);
+        run_tested(&whole);
+        assert_last_are_alike(&whole, SOME_TOKENS);
+        assert_last_are_alike(&whole, 1);
+    }
 }
 
 int main(void) {
@@ -300,6 +323,7 @@ int main(void) {
         KERNEL_TEST(matrix_arithmetic_has_the_same_bits_on_every_cpu),
         KERNEL_TEST(float_arithmetic_matches_float64),
         TILE_TEST(a_token_gets_the_same_bits_in_any_company),
+        TILE_TEST(padded_columns_change_no_bit),
     };
     return RUN_KERNEL_TESTS(tests);
 }
