@@ -140,8 +140,6 @@ device_fault gpu_describe(uint32_t index, device_info *info) {
     return measure_free(*info, &info->free_bytes);
 }
 
-__global__ void probe_kernel() {}
-
 device_fault not_built_for(const device_info &info) {
     const char *target = info.architecture + (info.kind == DEVICE_CUDA ? strlen("sm_") : 0);
     return fault("%s (%s) is a %s, but this program was built for " DS4P_GPU_TARGETS
@@ -168,7 +166,7 @@ device_fault gpu_open(uint32_t index, const device_settings *, device **opened) 
     TRY(gpu_describe(index, &info));
     if (info.lacks_code) return not_built_for(info);
     hipFuncAttributes probe;
-    hipError_t status = hipFuncGetAttributes(&probe, (const void *)probe_kernel);
+    hipError_t status = hipFuncGetAttributes(&probe, sample_kernel());
     discard(status);
     if (status != hipSuccess) TRY(blame_other_card(info));
     if (status == hipErrorNoBinaryForGpu || status == hipErrorInvalidDeviceFunction)

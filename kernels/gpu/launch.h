@@ -43,6 +43,9 @@ static __host__ __device__ constexpr uint32_t divide_up(uint32_t count, uint32_t
     return (count + step - 1) / step;
 }
 
+/* Any one kernel, by which to ask the runtime whether it has code for a card. */
+const void *sample_kernel();
+
 device_fault launch_op(const queue &on, const op &work);
 device_fault launch_matmul(const queue &on, const op &work);
 device_fault launch_experts(const queue &on, const op &work);

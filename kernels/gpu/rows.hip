@@ -142,3 +142,7 @@ device_fault launch_move(const queue &on, const op &work) {
 device_fault launch_delay(const queue &on, const op &work) {
     return launch(on, delay_kernel, 1, 1, work.delay);
 }
+
+const void *sample_kernel() {
+    return (const void *)delay_kernel;
+}

@@ -222,16 +222,16 @@ static void windows_and_sinks_match_float64(void **state) {
         uint32_t window, ring;
     } CASES[] = {{{1, 0, 2, 1, 64}, 128, 0},     {{8, 124, 8, 1, 64}, 128, 0},
                  {{3, 530, 4, 2, 64}, 128, 512}, {{21, 45, 3, 1, 136}, 12, 32},
-                 {{5, 9, 2, 2, 8}, 1, 0},        {{40, 100, 2, 1, 64}, 0, 0}};
+                 {{5, 9, 2, 2, 8}, 1, 0},        {{40, 100, 2, 1, 64}, 0, 0},
+                 {{2, 400, 3, 1, 256}, 300, 0}};
     for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
          arithmetic++)
-        for (size_t c = 0; c < COUNT_OF(CASES); c++) {
-            struct shape shape = CASES[c].shape;
+        for (size_t c = 0; c < 2 * COUNT_OF(CASES); c++) {
+            struct shape shape = CASES[c / 2].shape;
             if (arithmetic == ARITHMETIC_DECODE && shape.tokens > DECODE_MAX_TOKENS) continue;
-            struct op op = new_attention(arithmetic, shape,
-                                         arithmetic == ARITHMETIC_FLOAT ? TYPE_F32 : TYPE_F16);
-            op.attention.window = CASES[c].window;
-            op.attention.cache.ring = CASES[c].ring;
+            struct op op = new_attention(arithmetic, shape, c % 2 ? TYPE_F16 : TYPE_F32);
+            op.attention.window = CASES[c / 2].window;
+            op.attention.cache.ring = CASES[c / 2].ring;
             op.attention.sinks = random_floats(shape.heads, 6);
             assert_attends_exactly(&op, 1);
         }

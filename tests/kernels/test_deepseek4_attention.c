@@ -62,14 +62,18 @@ static size_t token_values(const struct v4_attention_op *op) {
     return (size_t)op->heads * op->window.size;
 }
 
-static const float *run_attention(struct v4_attention_op op, size_t first, uint32_t count) {
-    enum arithmetic arithmetic = v4_arithmetic(op.window.format, op.tokens);
+static const float *run_under(enum arithmetic arithmetic, struct v4_attention_op op, size_t first,
+                              uint32_t count) {
     op.tokens = count;
     op.position += first;
     op.q = output_from(op.q + first * token_values(&op), count * token_values(&op) * sizeof(float));
     if (op.chosen) op.chosen += first * op.top_k;
     run_tested(&(struct op){.kind = OP_V4_ATTENTION, .arithmetic = arithmetic, .v4_attention = op});
     return op.q;
+}
+
+static const float *run_attention(struct v4_attention_op op, size_t first, uint32_t count) {
+    return run_under(v4_arithmetic(op.window.format, op.tokens), op, first, count);
 }
 
 struct exact_head {
@@ -121,6 +125,20 @@ static void heads_match_float64_and_keep_their_bits_alone(void **state) {
     }
 }
 
+/* The runtime pairs float rows with float arithmetic, but the operation takes any pair. */
+static void either_format_suits_the_other_arithmetic(void **state) {
+    (void)state;
+    for (size_t i = 0; i < 2 * COUNT_OF(SHAPES); i++) {
+        if (SHAPES[i / 2].tokens > DECODE_MAX_TOKENS) continue;
+        bool rounded = i % 2;
+        struct v4_attention_op op = random_attention(SHAPES[i / 2], rounded);
+        const float *result =
+            run_under(rounded ? ARITHMETIC_FLOAT : ARITHMETIC_DECODE, op, 0, op.tokens);
+        for (size_t token = 0; token < op.tokens; token++)
+            for (size_t h = 0; h < op.heads; h++) check_head(&op, result, token, h);
+    }
+}
+
 static void a_list_of_every_row_changes_no_bit(void **state) {
     (void)state;
     for (int variant = 0; variant < 4; variant++) {
@@ -148,6 +166,7 @@ static void extreme_sinks_do_not_overflow(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TILE_TEST(heads_match_float64_and_keep_their_bits_alone),
+        KERNEL_TEST(either_format_suits_the_other_arithmetic),
         KERNEL_TEST(a_list_of_every_row_changes_no_bit),
         KERNEL_TEST(extreme_sinks_do_not_overflow),
     };

@@ -1,3 +1,7 @@
+add_executable(radeon_dot_rounding test_dot_rounding.cpp)
+target_link_libraries(radeon_dot_rounding PRIVATE ds4p_host PkgConfig::cmocka)
+add_test(NAME radeon_dot_rounding COMMAND radeon_dot_rounding)
+
 # An interpreter of Radeon machine code, as a library that takes the place of HIP's runtime.
 set(DS4P_RADEON_ROCM "" CACHE PATH "The ROCm whose headers the Radeon interpreter is built with")
 if(NOT DS4P_RADEON_ROCM)

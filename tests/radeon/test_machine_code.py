@@ -1,0 +1,33 @@
+"""`doctor` and the kernel suites, on each Radeon's own machine code."""
+
+import json
+
+import pytest
+from cards import TARGETS, RadeonProgram, recorded_environment, run_suite
+from support.program import ROOT
+
+SUITES = sorted(
+    path.stem.removeprefix("test_")
+    for path in (ROOT / "tests/kernels").glob("test_*.c")
+    if path.stem != "test_cpu"
+)
+
+
+@pytest.mark.parametrize("rocm", [6, 7])
+@pytest.mark.parametrize("target", ["gfx1030", *TARGETS])
+def test_doctor_finds_every_kernel_sound(tmp_path, target, rocm):
+    program = RadeonProgram(tmp_path, recorded_environment(target, rocm))
+    findings = json.loads(program("doctor", "--json").stdout)
+    assert [gpu["architecture"] for gpu in findings["gpus"]] == [target]
+    checks = {each["variant"]: each for each in findings["kernels"] if each["device"] == "hip:0"}
+    assert set(checks) == {"fast", "portable"}
+    for check in checks.values():
+        assert check["cases"] > 200 and check["failures"] == []
+
+
+@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize(("target", "rocm"), [("gfx1100", 6), *((each, 7) for each in TARGETS)])
+def test_kernel_suite(target, rocm, suite):
+    done = run_suite(suite, recorded_environment(target, rocm))
+    assert done.returncode == 0, done.stdout
+    assert f"On hip:0, {target}" in done.stdout

@@ -1,0 +1,62 @@
+"""A tiny model of every architecture, on each Radeon's own machine code."""
+
+import re
+
+import numpy as np
+import pytest
+from cards import TARGETS, RadeonProgram, recorded_environment
+from gguf import GGMLQuantizationType as Type
+from support.checkpoints import SETTINGS
+from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
+from support.gguf_files import read_gguf
+from support.measure import assert_same_bits, relative_error, row_errors
+from support.pairs import make_pair
+from support.program import ROOT
+
+PROMPT = list(b"Thirty-seven bytes make a long prompt")
+FEWEST_SLOTS = ("--vram-slots", 5, "--ram-slots", 9)
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    made = {
+        name: make_pair(tmp_path_factory.mktemp(name), name, Type.Q8_0).path for name in SETTINGS
+    }
+    shape = Shape(ratios=(0, 4, 128), window=8, index_top_k=3)
+    made["deepseek4"] = write_v4_model(tmp_path_factory.mktemp("v4") / "v4.gguf", shape, TWO_BIT)
+    return made
+
+
+@pytest.fixture(params=[*SETTINGS, "deepseek4"])
+def model(request, models):
+    return models[request.param]
+
+
+@pytest.fixture(params=TARGETS)
+def radeon(request, tmp_path):
+    # With no check at the start, a wrong kernel cannot be swapped for its portable form.
+    variables = recorded_environment(request.param) | {"DS4P_KERNEL_CHECK": "off"}
+    return RadeonProgram(tmp_path, variables)
+
+
+def test_these_are_all_the_architectures(models):
+    known = re.findall(r"^ +X\((\w+)\)", (ROOT / "runtime/models/models.h").read_text(), re.M)
+    tested = [read_gguf(path)[0]["general.architecture"] for path in models.values()]
+    assert sorted(name.replace("-", "_") for name in tested) == sorted(known)
+
+
+def test_unrounded_logits_match_the_cpu_backend(radeon, program, model):
+    ours = radeon.evaluate(model, PROMPT, "--no-rounding", *FEWEST_SLOTS, generate=3)
+    cpu = program.evaluate(model, ours.tokens, "--no-rounding")
+    assert relative_error(ours.logits, cpu.logits) < 1e-4
+
+
+@pytest.mark.parametrize(("length", "chunk"), [(5, 2), (len(PROMPT), 7)], ids=["decode", "matrix"])
+def test_budgets_chunks_and_the_order_of_waves_change_no_bit(radeon, program, model, length, chunk):
+    prompt = PROMPT[:length]
+    roomy = radeon.evaluate(model, prompt, generate=4)
+    backwards = {"DS4P_RADEON_BACKWARDS": "1"}
+    tight = radeon.evaluate(model, prompt, *FEWEST_SLOTS, "-b", chunk, generate=4, env=backwards)
+    assert_same_bits(tight.logits, roomy.logits)
+    exact = program.evaluate(model, roomy.tokens, "--no-rounding")
+    assert np.median(row_errors(roomy.logits, exact.logits)) < 0.1
