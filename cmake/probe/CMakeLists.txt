@@ -1,7 +1,8 @@
 # Configures only if the toolchain for ${language} can build a kernel. See ../GpuToolchains.cmake.
 cmake_minimum_required(VERSION 3.22)
-# CMake takes the libraries' folder on Debian, and nvcc's linker, from a host language.
-project(probe LANGUAGES CXX ${language})
+# CMake finds Debian's folder for libraries only once it has examined a host compiler.
+project(probe LANGUAGES CXX)
+enable_language(${language})
 
 set(extension_HIP hip)
 set(extension_CUDA cu)
