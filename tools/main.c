@@ -2,6 +2,7 @@
 #include "tools/help/completion.h"
 #include "tools/help/manual.h"
 #include "tools/interrupt.h"
+#include "tools/kernarg.h"
 #include "tools/output.h"
 #include "tools/spelling.h"
 
@@ -96,6 +97,7 @@ static enum outcome dispatch(char **arguments) {
 
 int main(int argc, char **argv) {
     console_open();
+    kernarg_apply();
     interrupt_catch();
     enum outcome outcome = dispatch(argv + (argc > 0));
     if (outcome == DONE) outcome = output_flush();

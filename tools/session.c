@@ -2,6 +2,7 @@
 
 #include "tools/files.h"
 #include "tools/interrupt.h"
+#include "tools/kernarg.h"
 #include "tools/machine.h"
 #include "tools/report/render.h"
 #include "tools/report/store.h"
@@ -101,6 +102,7 @@ static void print_plan(const struct session *session) {
         console_note("Device   %s, %s (%s), %u thread%s", device->id, device->name,
                      device->architecture, device->threads, plural(device->threads));
     if (device->unused) console_note("         %s", device->unused);
+    kernarg_review(session->device);
     console_note("Context  %s tokens, read %s at a time", format_count(plan->context).text,
                  format_count(plan->batch).text);
     console_note("VRAM     %s of a budget of %s%s", format_size(plan->vram_bytes).text,

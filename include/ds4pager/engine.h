@@ -317,6 +317,13 @@ ds4p_status ds4p_engine_end_trace(ds4p_engine *engine, ds4p_error *error);
 ds4p_status ds4p_device_examine(ds4p_device *device, const char *path, char **json,
                                 ds4p_error *error);
 
+/* The seconds that the launch of a small product takes, among others like it. Unlike the `launch_s`
+ * of ds4p_ceilings, it shows how long a kernel waits for its arguments, which HIP_FORCE_DEV_KERNARG
+ * changes. The libraries never set that variable. Fails with DS4P_DEVICE if a product is wrong. */
+ds4p_status ds4p_device_time_launch(ds4p_device *device, double *seconds, ds4p_error *error);
+/* What drives the device, such as "HIP 6.3.42134"; empty for the CPU. */
+const char *ds4p_device_runtime(const ds4p_device *device);
+
 /* ---- Sampling ---- */
 
 typedef struct ds4p_sampler ds4p_sampler;

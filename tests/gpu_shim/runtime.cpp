@@ -36,7 +36,7 @@ struct shim_event {
 namespace {
 
 constexpr size_t ALIGNMENT = 256;
-constexpr int PROCESSORS = 4, VERSION = 60342134;
+constexpr int PROCESSORS = 4;
 
 struct allocation {
     size_t bytes;
@@ -50,6 +50,19 @@ std::unordered_map<void *, size_t> pins;
 uint64_t pinned_bytes;
 const char *launch_failure;
 std::unordered_map<const void *, uint64_t> kernel_numbers;
+uint64_t launches;
+
+/* HIP reads its variables once, as it starts. */
+const bool kernarg_in_vram = [] {
+    const char *value = getenv("HIP_FORCE_DEV_KERNARG");
+    return value && strcmp(value, "1") == 0;
+}();
+
+steady_clock::time_point event_time() {
+    uint64_t cost = kernarg_in_vram ? the_script().vram_kernarg_ns : the_script().host_kernarg_ns;
+    return cost ? steady_clock::time_point(std::chrono::nanoseconds(launches * cost))
+                : steady_clock::now();
+}
 
 hipError_t allocate(void **memory, size_t bytes) {
     if (posix_memalign(memory, ALIGNMENT, bytes) != 0) return hipErrorOutOfMemory;
@@ -125,7 +138,7 @@ const char *hipGetErrorString(hipError_t status) {
 }
 
 hipError_t hipRuntimeGetVersion(int *version) {
-    *version = VERSION;
+    *version = (int)the_script().version;
     return hipSuccess;
 }
 
@@ -244,7 +257,7 @@ hipError_t hipEventDestroy(hipEvent_t event) {
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
     if (is_foreign(event) || is_foreign(stream)) return hipErrorInvalidHandle;
     std::lock_guard held(card_lock);
-    event->recorded = steady_clock::now();
+    event->recorded = event_time();
     event->queries_left = the_script().event_lag;
     return hipSuccess;
 }
@@ -289,6 +302,9 @@ hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t stream,
                        const std::function<void()> &thread, const void *kernel) {
     if (is_foreign(stream)) return hipErrorInvalidHandle;
     std::lock_guard held(card_lock);
+    launches++;
+    if (kernarg_in_vram && the_script().vram_kernarg_aborts) abort();
+    if (kernarg_in_vram && the_script().vram_kernarg_loses && launches % 20 == 0) return hipSuccess;
     if (!current().lifetime) return hipSuccess;
     uint64_t number = kernel_numbers.emplace(kernel, kernel_numbers.size() + 1).first->second;
     current().lifetime -= number > 1;

@@ -19,9 +19,16 @@ uint64_t number_in(const std::string &word) {
 
 /* An unknown name throws, which ends the test. */
 uint64_t &field(script &whole, const std::string &name) {
-    const std::map<std::string, uint64_t script::*> of_whole = {
-        FIELD(script, pin_limit), FIELD(script, all_or_no_code), FIELD(script, event_lag),
-        FIELD(script, miscompiled), FIELD(script, idle)};
+    const std::map<std::string, uint64_t script::*> of_whole = {FIELD(script, pin_limit),
+                                                                FIELD(script, all_or_no_code),
+                                                                FIELD(script, event_lag),
+                                                                FIELD(script, miscompiled),
+                                                                FIELD(script, idle),
+                                                                FIELD(script, version),
+                                                                FIELD(script, host_kernarg_ns),
+                                                                FIELD(script, vram_kernarg_ns),
+                                                                FIELD(script, vram_kernarg_loses),
+                                                                FIELD(script, vram_kernarg_aborts)};
     const std::map<std::string, uint64_t card::*> of_card = {
         FIELD(card, vram),    FIELD(card, carve_out),  FIELD(card, desktop), FIELD(card, latecomer),
         FIELD(card, phantom), FIELD(card, integrated), FIELD(card, spills),  FIELD(card, no_sysfs),

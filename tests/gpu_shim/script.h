@@ -37,6 +37,12 @@ struct script {
     uint64_t event_lag = 0;      /* queries that find a recorded event not yet fired */
     uint64_t miscompiled = 0;    /* the N-th kernel to be used does nothing */
     uint64_t idle = 0;           /* no kernel does anything */
+    uint64_t version = 60342134; /* of the runtime */
+    /* What a launch costs, by where HIP_FORCE_DEV_KERNARG puts its arguments. With these, events
+     * see no other time pass. */
+    uint64_t host_kernarg_ns = 0, vram_kernarg_ns = 0;
+    uint64_t vram_kernarg_loses = 0;  /* with them in VRAM, one launch in twenty does nothing */
+    uint64_t vram_kernarg_aborts = 0; /* or any launch ends the process */
 };
 
 script &the_script();

@@ -2,6 +2,8 @@
 #include "ds4pager/engine.h"
 #include "tools/command.h"
 #include "tools/interrupt.h"
+#include "tools/kernarg.h"
+#include "tools/kernarg_trial.h"
 #include "tools/machine.h"
 #include "tools/output.h"
 #include "tools/report/examination.h"
@@ -15,7 +17,7 @@
 
 struct settings {
     const char *device, *path;
-    bool json;
+    bool json, time_launch;
 };
 
 #define FIELD(name) .offset = offsetof(struct settings, name)
@@ -27,6 +29,8 @@ static const struct option_spec options[] = {
     {{"-m", "--model"}, "PATH", OPTION_TEXT, FIELD(path),
      .help = "a model, or any large file on the disk that is to be tried"},
     {{"--json"}, NULL, OPTION_FLAG, FIELD(json), .help = "print the findings as JSON"},
+    {{"--time-launch"}, NULL, OPTION_FLAG, FIELD(time_launch),
+     .help = "only time a launch on a HIP card, and print that as JSON"},
     OPTIONS_END,
 };
 // clang-format on
@@ -113,11 +117,27 @@ static bool has_problem(const json_t *report) {
     return false;
 }
 
-static enum outcome fill_and_print(const struct settings *settings, json_t *report) {
+static enum outcome add_kernarg(json_t *report, json_t *kernarg) {
+    /* The report's variables are the user's own. */
+    if (!kernarg_is_users()) json_object_del(query(report, "environment"), KERNARG_VARIABLE);
+    if (!kernarg) return DONE;
+    if (json_object_set(report, "kernarg", kernarg) != 0) return out_of_memory();
+    const char *better = query_text(kernarg, "better");
+    if (!*better || !kernarg_is_users() ||
+        strcmp(better, query_text(report, "environment." KERNARG_VARIABLE)) == 0)
+        return DONE;
+    return add_advice(report, "note",
+                      "You have set " KERNARG_VARIABLE ", and not to the better value. Unset it, "
+                      "and that is used.");
+}
+
+static enum outcome fill_and_print(const struct settings *settings, json_t *kernarg,
+                                   json_t *report) {
     char *text;
     ds4p_error error;
     TRY(outcome_of(ds4p_system_examine(&text, &error), &error));
     TRY(merge(report, text));
+    TRY(add_kernarg(report, kernarg));
     /* This much is out before a driver has the chance to end the process. */
     if (!settings->json) render_machine(report, stdout);
     TRY(output_flush());
@@ -134,9 +154,13 @@ static enum outcome examine(const void *parsed) {
     const struct settings *settings = parsed;
     if (settings->path && access(settings->path, R_OK) != 0)
         return failed("cannot read %s: %s.", settings->path, strerror(errno));
+    if (settings->time_launch) return kernarg_print_timing(settings->device);
+    /* First, so that the kernels are checked under the value that runs will have. */
+    json_t *kernarg;
+    TRY(kernarg_choose(settings->device, &kernarg));
     json_t *report = json_pack("{s[]}", "advice");
-    if (!report) return out_of_memory();
-    enum outcome outcome = fill_and_print(settings, report);
+    enum outcome outcome = report ? fill_and_print(settings, kernarg, report) : out_of_memory();
+    json_decref(kernarg);
     json_decref(report);
     return outcome;
 }

@@ -1,5 +1,6 @@
 #include "tools/report/examination.h"
 
+#include "tools/kernarg.h"
 #include "tools/report/query.h"
 #include "tools/report/rows.h"
 #include "tools/safe_text.h"
@@ -55,6 +56,29 @@ static void print_gpu(const json_t *gpu, FILE *out) {
                                           .text);
 }
 
+static void print_launch(const json_t *timing, const char *title, int value, FILE *out) {
+    double seconds = query_number(timing, "launch_s");
+    if (seconds > 0)
+        print_row(out, title, "%s us with " KERNARG_VARIABLE "=%d", format_rate(seconds * 1e6).text,
+                  value);
+    else
+        print_row(out, title, "fails with " KERNARG_VARIABLE "=%d: %s", value,
+                  query_text(timing, "failure"));
+}
+
+static void print_kernarg(const json_t *kernarg, FILE *out) {
+    if (!kernarg) return;
+    print_launch(query(kernarg, "off"), "Launch", 0, out);
+    print_launch(query(kernarg, "on"), "", 1, out);
+    const char *better = query_text(kernarg, "better");
+    if (json_is_true(query(kernarg, "set_by_user")))
+        print_row(out, "", "Your own setting holds.");
+    else if (*better)
+        print_row(out, "", "ds4-pager sets it to %s from now on.", better);
+    else
+        print_row(out, "", "Neither is better, so it is left to HIP.");
+}
+
 void render_machine(const json_t *report, FILE *out) {
     print_row(out, "Version", "%s", query_text(report, "version"));
     print_system(query(report, "system"), out);
@@ -69,6 +93,7 @@ void render_machine(const json_t *report, FILE *out) {
     i = 0;
     json_object_foreach(query(report, "environment"), name, item)
         print_row(out, i++ ? "" : "Variables", "%s=%s", name, json_string_value(item));
+    print_kernarg(query(report, "kernarg"), out);
 }
 
 /* ---- The device ---- */
