@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from planted import ModelError
-from planted.blocks import BF16, IQ2_XXS, MXFP4, Q2_K, Q4_K, Q8_0
 from planted.routing import Routes, choose_routes, write_trace
 from planted.shapes import SHAPES, Shape, metadata, tensors
+from planted.tensor_types import BF16, IQ2_XXS, MXFP4, Q2_K, Q4_K, Q8_0
 from planted.weights import Weights
 from planted.writer import write_model
 

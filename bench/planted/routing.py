@@ -6,15 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from planted import ModelError
+from planted.recipe import DRIFTS, POPULARITY, WORD, WORDS
 from planted.shapes import Shape
 
 Routes = NDArray[np.int32]
-
-# A synthetic score is a sum of standard normal terms with these weights, beside one of noise.
-POPULARITY = 1.25  # never changes
-WORD = 0.5  # the same whenever a word comes again
-DRIFTS = ((0.9, 240.0), (1.4, 4.7))  # (weight, tokens until it has faded): the topic, the phrase
-WORDS = 1000  # drawn by Zipf's law
 
 
 def drift(rng: np.random.Generator, size: tuple[int, ...], memory: float) -> NDArray[np.float32]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from planted.blocks import BF16, F16, F32, I32, IQ2_XXS, MXFP4, Q2_K, Q8_0, Type
+from planted.tensor_types import BF16, F16, F32, I32, IQ2_XXS, MXFP4, Q2_K, Q8_0, Type
 
 FIRST_TOKEN = 1000  # token FIRST_TOKEN + i reads " ti"
 CHATML = (
@@ -370,12 +370,23 @@ TINY = replace(
     control_tokens=dict(enumerate(QWEN3.control_tokens.values())),
     tokens=256,
 )
+TINY_DEEPSEEK4 = replace(
+    TINY,
+    title="Tiny model of DeepSeek V4's kind",
+    architecture="deepseek4",
+    layers=5,
+    hash_layers=1,
+    heads=8,
+    expert_types=DEEPSEEK4.expert_types,
+    control_tokens={i: DEEPSEEK4.control_tokens[i] for i in range(3)},
+)
 SHAPES = {
     "deepseek4": DEEPSEEK4,
     "qwen3": QWEN3,
     "qwen3.6": QWEN36,
     "gpt-oss": GPT_OSS,
     "tiny": TINY,
+    "tiny-deepseek4": TINY_DEEPSEEK4,
 }
 
 

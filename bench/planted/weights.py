@@ -17,14 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from planted import ModelError
-from planted.blocks import F32, Bytes, encode, noise_pool
+from planted.blocks import Bytes, encode, noise_pool
+from planted.recipe import ANSWER_LOGIT, CHOICE_LOGITS, EMBEDDING_RMS, PROMPT_EMBEDDINGS
 from planted.routing import Routes
 from planted.shapes import FIRST_TOKEN, Shape, Tensor
-
-EMBEDDING_RMS = 400.0
-ANSWER_LOGIT = 40.0  # the others are standard normal
-CHOICE_LOGITS = (4.0, 2.0)  # a router's first choice and its last; the others get zero
-PROMPT_EMBEDDINGS = 4096  # distinct ones, repeated through the vocabulary
+from planted.tensor_types import F32
 
 Floats = NDArray[np.floating[Any]]
 

@@ -1,0 +1,55 @@
+"""A GGUF file's header, and where each tensor lies."""
+
+import struct
+
+from planted.shapes import Keys, Tensor
+
+ALIGNMENT = 32
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def encode_value(value: object) -> tuple[int, bytes]:
+    """A value's GGUF type and bytes. Integer arrays are i32, integer scalars u32."""
+    if isinstance(value, bool):
+        return 7, bytes([value])
+    if isinstance(value, int):
+        return 4, struct.pack("<I", value)
+    if isinstance(value, float):
+        return 6, struct.pack("<f", value)
+    if isinstance(value, str):
+        return 8, struct.pack("<Q", len(value.encode())) + value.encode()
+    assert isinstance(value, list)
+    kind = 5 if isinstance(value[0], int) else encode_value(value[0])[0]
+    return 9, struct.pack("<IQ", kind, len(value)) + b"".join(encode_value(v)[1] for v in value)
+
+
+def lay_out(table: list[Tensor], fold: int) -> tuple[dict[str, int], list[Tensor], int]:
+    """Each tensor's offset, the tensors that own their bytes, and the size of the data."""
+    offsets: dict[str, int] = {}
+    owners, end = [], 0
+    for tensor in table:
+        if "_exps" in tensor.name:
+            _, layer, rest = tensor.name.split(".", 2)
+            if int(layer) >= fold:
+                offsets[tensor.name] = offsets[f"blk.{int(layer) % fold}.{rest}"]
+                continue
+        offsets[tensor.name] = end
+        owners.append(tensor)
+        end += round_up(tensor.size, ALIGNMENT)
+    return offsets, owners, end
+
+
+def header(keys: Keys, table: list[Tensor], offsets: dict[str, int]) -> bytes:
+    parts = [b"GGUF", struct.pack("<IQQ", 3, len(table), len(keys))]
+    for key, value in keys.items():
+        kind, data = encode_value(value)
+        parts += [encode_value(key)[1], struct.pack("<I", kind), data]
+    for tensor in table:
+        rank = len(tensor.dimensions)
+        fields = (rank, *tensor.dimensions, tensor.type.id, offsets[tensor.name])
+        parts += [encode_value(tensor.name)[1], struct.pack(f"<I{rank}QIQ", *fields)]
+    data = b"".join(parts)
+    return data.ljust(round_up(len(data), ALIGNMENT), b"\0")
