@@ -22,9 +22,12 @@ PROMPT = "Go"
 CONTEXT = "8192"
 # Without mmap the experts are in pinned memory, which its copies need to reach full speed.
 CACHE = "--cpu-moe --load-mode none --moe-cache-mib {mebibytes}"
+GREEDY = "--temp 0 --ignore-eos -no-cnv --no-display-prompt"
+DECODE_TIME = re.compile(r" eval time = +([\d.]+) ms / +(\d+) runs")
 SETTINGS = {
     "layers": "--n-cpu-moe {cpu_layers}",
     "layers-unmapped": "--n-cpu-moe {cpu_layers} --load-mode none",
+    "layers-no-mmap": "--n-cpu-moe {cpu_layers} --no-mmap",  # the same, in older builds
     "cache": CACHE,
     "cache+cpu": CACHE + " --moe-cache-cpu-share 0.2",
 }
@@ -61,17 +64,16 @@ def run_ours(args: argparse.Namespace, folder: Path) -> tuple[Outcome, dict[str,
 
 def run_theirs(args: argparse.Namespace, options: list[str], folder: Path) -> Outcome:
     command = [args.llama_completion, "-m", args.model, "-p", PROMPT, "-c", CONTEXT]
-    command += ["-n", args.tokens, "--temp", 0, "--ignore-eos", "-no-cnv", "--no-display-prompt"]
+    command += ["-n", args.tokens, *GREEDY.split()]
     peak = run([*command, "-ngl", 999, "--fit", "off", *options], args.tokens, folder / "log")
     log = (folder / "log").read_text(errors="replace")
-    timing = re.search(r" eval time = +([\d.]+) ms / +(\d+) runs", log)
+    timing = DECODE_TIME.search(log)
     if not timing:
         sys.exit(f"{args.llama_completion} printed no decode time")
     return Outcome("llama.cpp", options, 1000 * int(timing[2]) / float(timing[1]), peak)
 
 
-def supported_settings(program: Path) -> list[str]:
-    usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=True).stdout
+def supported_settings(usage: str) -> list[str]:
     return [
         name
         for name, options in SETTINGS.items()
@@ -109,7 +111,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    settings = args.setting or supported_settings(args.llama_completion)
+    usage = subprocess.check_output([args.llama_completion, "--help"], text=True)
+    settings = args.setting or supported_settings(usage)
     with tempfile.TemporaryDirectory() as folder:
         ours, report = run_ours(args, Path(folder))
         outcomes = [ours]

@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -70,7 +71,10 @@ ONLY_IF_NAMED = {
 def vram_in_use() -> int | None:
     """Over all cards, by their drivers' own count; None if there are none."""
     amd = Path("/sys/class/drm").glob("card*/device/mem_info_vram_used")
-    counts = [int(path.read_text()) for path in {path.resolve() for path in amd}]
+    counts = []
+    for path in {path.resolve() for path in amd}:
+        with suppress(OSError):  # a card that is asleep, or being reset, refuses
+            counts.append(int(path.read_text()))
     if shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
         mebibytes = subprocess.run(query, capture_output=True, text=True, check=False).stdout
@@ -103,9 +107,10 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def prompt_ids(count: int) -> str:
+def prompt_ids(count: int, vocabulary: int = 128000) -> str:
     """A long prompt is uniform over ordinary ids. A short one suits the tiny model too."""
-    rng, ids = random.Random(1), range(300, 1000) if count == SHORT_PROMPT else range(3000, 128000)
+    is_small = count == SHORT_PROMPT or vocabulary < 128000
+    rng, ids = random.Random(1), range(300, 1000) if is_small else range(3000, 128000)
     return ",".join(str(rng.choice(ids)) for _ in range(count))
 
 
