@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests.
 #
-#     tests/run.sh [release] [hip] [address] [thread]      by default, all four stages
+#     tests/run.sh [release] [hip] [radeon] [granite] [address] [thread]      by default, all
 #
 # DS4P_TEST_DEVICE=hip:0 or cuda:0 runs the release stage's tests on that card. With CI=true, a
 # reference or toolchain that cannot be installed is a failure rather than a skip.
@@ -10,12 +10,15 @@ set -euo pipefail
 source "$(dirname "$0")/../tools/setup.sh"
 cd "$root"
 
+readonly stages=(release hip radeon granite address thread)
 readonly llama_build=9222
+readonly radeon_targets=(gfx1100 gfx1151 gfx1201)
 # Each Python worker loads torch, and the program under test has threads of its own.
 readonly workers=$(($(nproc) < 4 ? $(nproc) : 4))
 # Going on after a race can take minutes.
 export TSAN_OPTIONS="halt_on_error=1 ${TSAN_OPTIONS:-}"
 skipped=()
+declare -A rocm_roots
 
 skip() {
     [[ ${CI:-} != true ]] || die "CI may not skip $*"
@@ -33,15 +36,24 @@ install_llama_cpp() {
         skip "the comparisons with llama.cpp: install micromamba, or set DS4P_LLAMA_BIN."
 }
 
+# in_build FOLDER COMMAND...
+in_build() {
+    local launcher=()
+    # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
+    if [[ $1 != build ]] && setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
+    DS4P_BUILD=$root/$1 "${launcher[@]}" "${@:2}"
+}
+
+# run_pytest FOLDER OPTION...
+run_pytest() {
+    # Not exported, since nproc obeys it and the builds would use one core.
+    OMP_NUM_THREADS=1 in_build "$1" python -m pytest -q -n "$workers" "${@:2}"
+}
+
 # run_tests FOLDER PYTEST_OPTION...
 run_tests() {
-    local folder=$1 launcher=()
-    shift
-    # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
-    if [[ $folder != build ]] && setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
-    "${launcher[@]}" ctest --test-dir "$folder" --output-on-failure --no-tests=error -j "$workers"
-    # Not exported, since nproc obeys it and the builds would use one core.
-    OMP_NUM_THREADS=1 DS4P_BUILD=$root/$folder "${launcher[@]}" python -m pytest -q -n "$workers" "$@"
+    in_build "$1" ctest --test-dir "$1" --output-on-failure --no-tests=error -j "$workers"
+    run_pytest "$@"
 }
 
 stage_release() {
@@ -54,17 +66,42 @@ stage_release() {
     run_tests build
 }
 
-stage_hip() {
-    if [[ ! -x ${ROCM_PATH:-/opt/rocm}/llvm/bin/clang++ ]]; then
-        if ! has_command micromamba || ! grep -qx ID=debian /etc/os-release; then
-            skip "the AMD build: it needs ROCm, or micromamba on Debian."
-            return
-        fi
-        install_missing command:clang++-19=clang-19 command:ld.lld-19=lld-19 \
-            command:llvm-objdump-19=llvm-19 command:clang-offload-bundler-19=clang-tools-19 \
-            'file:/usr/lib/llvm-19/lib/clang/19/lib/linux/libclang_rt.builtins*=libclang-rt-19-dev'
+# build_for_amd ROCM_MAJOR: once in a run. Without that ROCm, its root is left empty.
+build_for_amd() {
+    [[ -v rocm_roots[$1] ]] && return
+    if rocm_roots[$1]=$(.ci/hip-toolchain.sh "$1"); then
+        .ci/hip-build.sh --rocm "$1"
+    else
+        skip "the code of ROCm $1: it needs that ROCm, or Debian with micromamba."
     fi
-    .ci/hip-build.sh
+}
+
+stage_hip() {
+    build_for_amd 6
+    build_for_amd 7
+}
+
+# run_interpreted PYTEST_OPTION...
+run_interpreted() {
+    configure build -DDS4P_TESTS=ON "-DDS4P_WERROR=${CI:-OFF}" "-DDS4P_RADEON_ROCM=${rocm_roots[7]}"
+    cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target radeon_tests
+    DS4P_TEST_DEVICE=cpu run_pytest build "$@"
+}
+
+stage_radeon() {
+    build_for_amd 6
+    build_for_amd 7
+    [[ ${rocm_roots[7]} ]] || return 0
+    rm -rf build-hip?/reach
+    run_interpreted tests/radeon --ignore tests/radeon/test_granite.py
+    python tests/radeon/reach.py "${radeon_targets[@]/#/build-hip7/reach/}"
+}
+
+stage_granite() {
+    install_llama_cpp
+    build_for_amd 7
+    [[ ${rocm_roots[7]} ]] || return 0
+    run_interpreted tests/radeon/test_granite.py -raP
 }
 
 # stage_sanitized NAME SANITIZERS
@@ -74,20 +111,19 @@ stage_sanitized() {
     DS4P_TEST_DEVICE=cpu run_tests "build-$1" -m sanitize
 }
 
-(($#)) || set -- release hip address thread
+(($#)) || set -- "${stages[@]}"
 for stage; do
-    [[ $stage =~ ^(release|hip|address|thread)$ ]] ||
-        die "there is no stage '$stage'. Choose from release, hip, address and thread."
+    [[ " ${stages[*]} " == *" $stage "* && $stage != *' '* ]] ||
+        die "there is no stage '$stage'. Choose from: ${stages[*]}."
 done
 
 install_test_tools
 for stage; do
     say "Stage $stage, at $SECONDS s"
     case $stage in
-    release) stage_release ;;
-    hip) stage_hip ;;
     address) stage_sanitized address address,undefined ;;
     thread) stage_sanitized thread thread ;;
+    *) "stage_$stage" ;;
     esac
 done
 for reason in "${skipped[@]}"; do say "SKIPPED $reason"; done

@@ -24,3 +24,9 @@ foreach(major 6 7)
     file(CREATE_LINK libradeon_interpreter.so ${CMAKE_CURRENT_BINARY_DIR}/libamdhip64.so.${major}
         SYMBOLIC)
 endforeach()
+
+# All that the Python tests here run, apart from the AMD module.
+file(GLOB suites CONFIGURE_DEPENDS ../kernels/test_*.c)
+list(TRANSFORM suites REPLACE ".*/test_(.*)\\.c" "kernels_\\1")
+add_custom_target(radeon_tests)
+add_dependencies(radeon_tests radeon_interpreter ds4-pager ${suites})
