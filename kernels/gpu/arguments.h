@@ -11,6 +11,12 @@
 
 #include <utility>
 
+#if defined(__CUDACC__)
+constexpr bool ARGUMENTS_ARE_REMOTE = false;
+#else
+constexpr bool ARGUMENTS_ARE_REMOTE = true;
+#endif
+
 constexpr size_t ARGUMENT_LINE_BYTES = 64;
 
 /* Reads the values, which must be the same in all threads, at once and here. */

@@ -27,8 +27,10 @@ device_fault multiply_planar_matrices(const queue &on, batch &work, const planar
 /* Also copies out the part's planes. */
 DEVICE place find_place(const batch &work, const planar_parts &all, planar_part &planes) {
     uint32_t index = find_part(work);
-    words<sizeof(planar) / sizeof(uint32_t)> form;
     planes = all.at[index];
+    if (!ARGUMENTS_ARE_REMOTE) return place_in_part(work, index);
+    /* As words, since AMD's compiler reads narrower fields with vector loads, past the cache. */
+    words<sizeof(planar) / sizeof(uint32_t)> form;
     __builtin_memcpy(&form, &all.at[index].form, sizeof form);
     __builtin_memcpy(&planes.form, &form, sizeof form);
     return place_in_part(work, index, form[0], form[1], form[2], form[3], planes.scales,

@@ -80,7 +80,8 @@ struct place {
 };
 
 DEVICE uint32_t find_part(const batch &work) {
-#pragma unroll
+    /* Unrolled, it reads only at offsets that the inspection of AMD's code can follow. */
+#pragma unroll ARGUMENTS_ARE_REMOTE ? EXPERTS_MAX_JOBS : 1
     for (uint32_t index = 0; index < EXPERTS_MAX_JOBS - 1; index++)
         if (blockIdx.x < work.end_blocks[index]) return index;
     return EXPERTS_MAX_JOBS - 1;

@@ -251,14 +251,6 @@ DEVICE void with_own_weights(tensor_type type, Use use) {
 }
 
 template <bool PALETTE>
-DEVICE bool is_quantised(tensor_type type) {
-    bool quantised = PALETTE;
-    with_own_weights<PALETTE>(type,
-                              [&](auto weights) { quantised = decltype(weights)::QUANTISED; });
-    return quantised;
-}
-
-template <bool PALETTE>
 DEVICE void fill_own_tables(tensor_type type, lookup_tables &tables) {
     with_own_weights<PALETTE>(
         type, [&](auto weights) { fill_tables<decltype(weights), THREADS>(type, tables); });
@@ -276,7 +268,7 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS) vector_kernel(schedule plan, 
             prefetch_task(mine[threadIdx.x / WARP], at.part.row_bytes, plan.early_bytes);
         fill_own_tables<PALETTE>(at.part.type, tables);
     }
-    bool quantised = is_quantised<PALETTE>(at.part.type);
+    bool quantised = PALETTE || is_quantised(at.part.type);
 
     await_inputs();
     uint32_t use = use_of(work, at.part, 0), octets = work.cols / OCTET_VALUES;

@@ -64,8 +64,8 @@ DEVICE void prepare_query(const Problem &p, query mine) {
         store_quad(q + column, p.prepared(load_quad(q + column), squares, mine.token, column));
 }
 
-/* Fills `places`, in shared memory, and awaits the inputs. A barrier must
- * follow before the queries' values are read. */
+/* Fills `places`, in shared memory, and awaits the inputs. A barrier must follow before the
+ * queries' values are read. */
 template <uint32_t THREADS, uint32_t QUERIES, typename Problem>
 DEVICE void start_queries(const Problem &p, query (&places)[QUERIES]) {
     if (threadIdx.x < QUERIES) places[threadIdx.x] = find_query<QUERIES>(p, threadIdx.x);

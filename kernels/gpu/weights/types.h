@@ -48,6 +48,15 @@ DEVICE void with_weights(tensor_type type, Use use) {
     }
 }
 
+/* A few comparisons, where with_weights() would jump through a table. */
+DEVICE bool is_quantised(tensor_type type) {
+    bool floats = false;
+#define ROW(id, weights) floats |= type == (id) && !weights::QUANTISED;
+    WEIGHT_TYPES(ROW)
+#undef ROW
+    return !floats;
+}
+
 struct weight_layout {
     uint32_t block_values, block_bytes, best_align;
     bool quantised, palette;

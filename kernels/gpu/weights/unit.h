@@ -53,6 +53,7 @@ DEVICE void fill_tables([[maybe_unused]] tensor_type type, [[maybe_unused]] look
         if (threadIdx.x == 0) tables.words[0] = type;
     if constexpr (W::TABLE_WORDS > 0) {
         static_assert(W::TABLE_WORDS * sizeof(uint32_t) <= sizeof(lookup_tables));
+#pragma unroll 1
         for (uint32_t i = threadIdx.x; i < W::TABLE_WORDS; i += THREADS)
             tables.words[i] = W::table_word(i);
     }
