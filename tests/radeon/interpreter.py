@@ -46,7 +46,9 @@ def main() -> None:
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     given = parser.parse_args()
     try:
-        variables = os.environ | environment(given.target, given.rocm)
+        # What `doctor` learns of this card must not be saved for a real one.
+        state = {"XDG_STATE_HOME": str(hip_build(given.rocm) / "state")}
+        variables = os.environ | environment(given.target, given.rocm) | state
         os.execvpe(given.program, [given.program, *given.arguments], variables)
     except OSError as error:
         parser.exit(1, f"{parser.prog}: {error}\n")

@@ -38,7 +38,7 @@ def test_a_harmless_change_passes(run_mutant):
 FAULTS = {
     "write past the end": (
         in_rows("if (i < op.cols) out[i]", "if (i <= op.cols) out[i]"),
-        "out of bounds: a write of 4 bytes at offset 32 of the nearest allocation, which has 32",
+        "a write of 4 bytes at offset 10656 of the nearest allocation, which has 10656",
     ),
     # The value is never used, so no comparison of results could see this.
     "read past the end": (
