@@ -12,6 +12,9 @@ import pytest
 from mock_system import CMAKE, Project, System, link, write, write_script
 
 REAL = Path(os.environ["DS4P_ROCM_ROOT"])
+# CMake examines a compiler with programs that use nothing of HIP's headers, which take 90% of the
+# time to compile them.
+QUICKLY = '$(case "$*" in *CMakeHIPCompiler*) echo -nogpuinc ;; esac)'
 
 
 @pytest.fixture
@@ -26,7 +29,7 @@ def project(system):
     return Project(system)
 
 
-def install(root, clang_options=""):
+def install(root, clang_options=QUICKLY):
     """Lays out the real toolchain as ROCm 10 does. Its compiler would take REAL's files unasked."""
     shutil.copytree(REAL / "include/hip", root / "include/hip")
     shutil.copytree(REAL / "share/hip", root / "share/hip")
