@@ -83,12 +83,12 @@ function(ds4p_compiler_of_rocm root result)
     list(APPEND folders ${debian})
     find_program(compiler clang++ PATHS ${folders} NO_DEFAULT_PATH NO_CACHE)
     if(NOT compiler)
-        # Other distributions' hipconfig knows, but may name a compiler from elsewhere.
-        execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=HIP_PATH --unset=HIP_CLANG_PATH
-            "ROCM_PATH=${root}" "${root}/bin/hipconfig" --hipclangpath
+        # Other distributions' hipconfig knows, but may name the compiler of another ROCm.
+        execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=HIP_PATH "ROCM_PATH=${root}"
+            "${root}/bin/hipconfig" --hipclangpath
             OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-        cmake_path(IS_PREFIX root "${folder}" NORMALIZE is_inside)
-        if(is_inside)
+        ds4p_rocm_of_compiler("${folder}/clang++" owner)
+        if(folder AND (NOT owner OR owner STREQUAL root))
             find_program(compiler clang++ PATHS "${folder}" NO_DEFAULT_PATH NO_CACHE)
         endif()
     endif()

@@ -112,6 +112,15 @@ def active_wheels(system):
     return root, compiler
 
 
+def a_prefix_for_each_package(system):
+    root = system / "store/hip"
+    mock_rocm(root).unlink()
+    compiler = write_script(system / "store/clang/bin/clang++", "exit 1")
+    write_script(root / "bin/hipconfig", f"printf '{compiler.parent}'")
+    system.environment["PATH"] += f":{root}/bin"
+    return root, compiler
+
+
 def on_the_path(system):
     root = system / "home/rocm"
     system.environment["PATH"] += f":{root}/bin"
@@ -131,6 +140,7 @@ def on_the_path(system):
         rocm_10_with_links,
         rocm_10_with_core_link,
         active_wheels,
+        a_prefix_for_each_package,
         on_the_path,
     ],
 )
