@@ -23,14 +23,19 @@ constexpr size_t ARGUMENT_LINE_BYTES = 64;
 template <typename... Values>
 DEVICE void read_together([[maybe_unused]] Values... values) {
 #if defined(__HIP_DEVICE_COMPILE__)
-    /* A branch that seems to need them, round a step that is no instruction. Volatile assembly
-     * would count as a store, after which the compiler makes no more scalar loads of data. */
-    uint32_t never = 0;
-    auto after = [](auto value, uint32_t same) {
-        asm("" : "+s"(same) : "s"(value));
-        return same;
+    auto first_word = [](auto value) {
+        uint32_t word;
+        static_assert(sizeof value >= sizeof word);
+        __builtin_memcpy(&word, &value, sizeof word);
+        return word;
     };
-    ((never = after(values, never)), ...);
+    /* A branch that seems to need them, after a step that is no instruction. One step takes them
+     * all, or the compiler might wait for some before it loads the rest. Volatile assembly would
+     * count as a store, after which the compiler makes no more scalar loads of data. */
+    uint32_t never = 0, all[24] = {first_word(values)...};
+#define FOUR(i) "s"(all[i]), "s"(all[(i) + 1]), "s"(all[(i) + 2]), "s"(all[(i) + 3])
+    asm("" : "+s"(never) : FOUR(0), FOUR(4), FOUR(8), FOUR(12), FOUR(16), FOUR(20));
+#undef FOUR
     if (never) __builtin_amdgcn_wave_barrier();
 #endif
 }
