@@ -31,14 +31,14 @@ PROCESSORS = {
     "gfx942": CDNA3,
 }
 
-# By a part of the kernel's name. Where a processor is left out, any kernel that runs will do.
+# By a part of the kernel's name. Kernels and processors that are left out have room for their
+# blocks with any code that does not spill.
 PLANNED_BLOCKS = {
     "vector_kernel": {LARGE_RDNA: 2},
-    "matrix_kernel": {LARGE_RDNA: 3, SMALL_RDNA: 2},
-    "tile_kernel": {LARGE_RDNA: 4, SMALL_RDNA: 2},
-    "split_attention::attend_kernel": {LARGE_RDNA: 6, SMALL_RDNA: 5},
-    "matrix_attention::attend_kernel": {LARGE_RDNA: 2, SMALL_RDNA: 2},
-    "score_kernel": {LARGE_RDNA: 2, SMALL_RDNA: 2},
+    "matrix_kernel": {LARGE_RDNA: 3},
+    "tile_kernel": {LARGE_RDNA: 4, CDNA3: 2},
+    "split_attention::attend_kernel": {LARGE_RDNA: 6, SMALL_RDNA: 5, CDNA3: 3},
+    "matrix_attention::attend_kernel<windowed": {LARGE_RDNA: 3},  # DeepSeek V4's
 }
 
 

@@ -1,6 +1,6 @@
 """Each of .ci/inspect_kernels.py's checks fails on real machine code that has the flaw.
 
-The code is samples.hip, compiled by the ROCm in $DS4P_TEST_ROCM. .ci/hip-build.sh shows that the
+The code is samples.hip, compiled by the ROCm in $DS4P_ROCM_ROOT. .ci/hip-build.sh shows that the
 project's own kernels pass."""
 
 import os
@@ -18,8 +18,8 @@ each_target = pytest.mark.parametrize("target", TARGETS)
 
 @pytest.fixture(scope="module")
 def rocm():
-    if not (root := os.environ.get("DS4P_TEST_ROCM")):
-        pytest.skip("set DS4P_TEST_ROCM to what .ci/hip-toolchain.sh prints")
+    if not (root := os.environ.get("DS4P_ROCM_ROOT")):
+        pytest.skip("set DS4P_ROCM_ROOT to what .ci/hip-toolchain.sh prints")
     return Path(root)
 
 
