@@ -79,6 +79,8 @@ build_for_amd() {
 stage_hip() {
     build_for_amd 6
     build_for_amd 7
+    [[ ${rocm_roots[7]} ]] || return 0
+    DS4P_ROCM_ROOT=${rocm_roots[7]} run_pytest build tests/toolchains/test_real_rocm.py
 }
 
 # run_interpreted PYTEST_OPTION...
