@@ -19,8 +19,12 @@ constexpr bool ARGUMENTS_ARE_REMOTE = true;
 
 constexpr size_t ARGUMENT_LINE_BYTES = 64;
 
+/* The compiler may put a kernel's other loads among these, and now and then waits for one of them
+ * first. Where the inspection finds that, ALONE keeps them out, at the price of two branches. */
+enum fetch_company { AMONG_OTHERS, ALONE };
+
 /* Reads the values, which must be the same in all threads, at once and here. */
-template <typename... Values>
+template <fetch_company COMPANY = AMONG_OTHERS, typename... Values>
 DEVICE void read_together([[maybe_unused]] Values... values) {
 #if defined(__HIP_DEVICE_COMPILE__)
     auto first_word = [](auto value) {
@@ -36,17 +40,19 @@ DEVICE void read_together([[maybe_unused]] Values... values) {
 #define FOUR(i) "s"(all[i]), "s"(all[(i) + 1]), "s"(all[(i) + 2]), "s"(all[(i) + 3])
     asm("" : "+s"(never) : FOUR(0), FOUR(4), FOUR(8), FOUR(12), FOUR(16), FOUR(20));
 #undef FOUR
+    if constexpr (COMPANY == ALONE)
+        if (never) __builtin_amdgcn_endpgm();
     if (never) __builtin_amdgcn_wave_barrier();
 #endif
 }
 
-template <size_t... LINES>
+template <fetch_company COMPANY, size_t... LINES>
 DEVICE void fetch_argument_lines(std::index_sequence<LINES...>) {
 #if defined(__HIP_DEVICE_COMPILE__)
     using argument_word = const __attribute__((address_space(4))) uint32_t;
     auto *words = (argument_word *)__builtin_amdgcn_kernarg_segment_ptr();
     if constexpr (sizeof...(LINES) > 1)
-        read_together(words[LINES * ARGUMENT_LINE_BYTES / sizeof *words]...);
+        read_together<COMPANY>(words[LINES * ARGUMENT_LINE_BYTES / sizeof *words]...);
 #endif
 }
 
@@ -62,8 +68,8 @@ static __host__ __device__ constexpr size_t fetched_end() {
 }
 
 /* A kernel's first step, given its arguments in order. One that is not fetched whole comes last. */
-template <typename... Arguments>
+template <fetch_company COMPANY = AMONG_OTHERS, typename... Arguments>
 DEVICE void fetch_arguments(const Arguments &...) {
     constexpr size_t LINES = (fetched_end<Arguments...>() - 1) / ARGUMENT_LINE_BYTES + 1;
-    fetch_argument_lines(std::make_index_sequence<LINES>());
+    fetch_argument_lines<COMPANY>(std::make_index_sequence<LINES>());
 }

@@ -227,7 +227,7 @@ DEVICE void write_input(const v4_mix_op &op, float *scratch, uint32_t own_column
  * rest. */
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     gate_kernel(v4_mix_op op, float *scratch, uint32_t threads) {
-    fetch_arguments(op, scratch, threads);
+    fetch_arguments<ALONE>(op, scratch, threads);
     uint32_t first_column = blockIdx.y * threads * 4;
     if (first_column < op.width)
         write_input(op, scratch, first_column + threadIdx.x * 4, threads);
