@@ -54,11 +54,15 @@ FAULTS = {
         "an LDS race",
     ),
     "shuffle from an idle lane": (
-        in_rows("inverse_rms(lanes_sum(squares),", "inverse_rms(lane < 9 ? lanes_sum(squares) : 0,"),
+        in_rows(
+            "inverse_rms(lanes_sum(squares),", "inverse_rms(lane < 9 ? lanes_sum(squares) : 0,"
+        ),
         "which is idle",
     ),
     "unknown instruction": (
-        in_rows("float squares = 0.0f;\n", "float squares = __builtin_amdgcn_cubeid(x[0], 1, 2);\n"),
+        in_rows(
+            "float squares = 0.0f;\n", "float squares = __builtin_amdgcn_cubeid(x[0], 1, 2);\n"
+        ),
         "unknown instruction v_cubeid_f32",
     ),
 }

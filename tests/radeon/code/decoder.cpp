@@ -191,7 +191,8 @@ void decode(program &code) {
     std::string reasons;
     for (const auto &[reason, text] : unknown)
         reasons.append(reason).append(", as in: ").append(text).append("\n");
-    if (!reasons.empty()) throw fault(reasons + "  See tests/radeon/instructions/table.h to add it");
+    if (!reasons.empty())
+        throw fault(reasons + "  See tests/radeon/instructions/table.h to add it");
     for (uint32_t branch : branches) aim_branch(code, branch);
 }
 

@@ -5,8 +5,8 @@
 
 namespace radeon {
 
-/* Fills in the steps for the program's instructions. It fails if any is unknown, even one that would
- * never run, and names them all. */
+/* Fills in the steps for the program's instructions. It fails if any is unknown, even one that
+ * would never run, and names them all. */
 void decode(program &);
 
 } // namespace radeon

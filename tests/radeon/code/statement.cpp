@@ -45,7 +45,7 @@ bool parse_register(std::string_view text, std::string_view prefix, uint32_t bas
 
 void parse_location(std::string_view text, operand_type type, operand &to) {
     static const std::map<std::string_view, uint16_t> NAMED = {
-        {"vcc", VCC},   {"vcc_lo", VCC},   {"vcc_hi", VCC + 1},   {"m0", M0},
+        {"vcc", VCC},   {"vcc_lo", VCC},   {"vcc_hi", VCC + 1},  {"m0", M0},
         {"exec", EXEC}, {"exec_lo", EXEC}, {"exec_hi", EXEC + 1}};
     to.kind = operand::SCALAR;
     to.words = type == B64 || type == I64 || type == F64 ? 2 : 1;

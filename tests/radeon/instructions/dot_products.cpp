@@ -18,7 +18,9 @@ i32 byte_of(u32 word, u32 index) {
 template <bool FIRST_SIGNED, bool SECOND_SIGNED>
 struct dot_bytes {
     u32 operator()(u32 a, u32 b, u32 sum) const {
-        auto term = [&](u32 i) { return byte_of<FIRST_SIGNED>(a, i) * byte_of<SECOND_SIGNED>(b, i); };
+        auto term = [&](u32 i) {
+            return byte_of<FIRST_SIGNED>(a, i) * byte_of<SECOND_SIGNED>(b, i);
+        };
         return sum + term(0) + term(1) + term(2) + term(3);
     }
 };
@@ -89,9 +91,9 @@ __attribute__((flatten)) void multiply_as_rdna4(const matrix &a, const matrix &b
         for (u32 i = 0; i < TILE; i++)
 #pragma GCC unroll 1
             for (u32 j = 0; j < TILE; j++)
-                sums[i][j] = rdna4_dot({a[k][i], b[k][j], a[k + 1][i], b[k + 1][j]},
-                                       {a[k + 2][i], b[k + 2][j], a[k + 3][i], b[k + 3][j]},
-                                       sums[i][j]);
+                sums[i][j] =
+                    rdna4_dot({a[k][i], b[k][j], a[k + 1][i], b[k + 1][j]},
+                              {a[k + 2][i], b[k + 2][j], a[k + 3][i], b[k + 3][j]}, sums[i][j]);
 }
 
 void multiply_tiles(wave &own, const step &now) {

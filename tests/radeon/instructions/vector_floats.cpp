@@ -30,7 +30,8 @@ void define_exact(table &known) {
     known.vector("v_trunc_f32", [](float a) { return std::trunc(a); });
     known.vector("v_floor_f32", [](float a) { return std::floor(a); });
     known.vector("v_ceil_f32", [](float a) { return std::ceil(a); });
-    known.vector("v_fract_f32", [](float a) { return std::min(a - std::floor(a), 0x1.fffffep-1f); });
+    known.vector("v_fract_f32",
+                 [](float a) { return std::min(a - std::floor(a), 0x1.fffffep-1f); });
     known.vector("v_ldexp_f32", [](float a, i32 n) {
         auto exponent = (u64)(std::clamp(n, -300, 300) + 1023);
         return (float)(a * cast_bits<double>(exponent << 52));

@@ -148,13 +148,15 @@ hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, hipMemcpyKin
     if (bytes == 0) return hipSuccess;
     locked_card own;
     if (kind != hipMemcpyDeviceToHost) to = own->contents_of_vram(to, bytes, radeon::access::WRITE);
-    if (kind != hipMemcpyHostToDevice) from = own->contents_of_vram(from, bytes, radeon::access::READ);
+    if (kind != hipMemcpyHostToDevice)
+        from = own->contents_of_vram(from, bytes, radeon::access::READ);
     memmove(to, from, bytes);
     return hipSuccess;
 }
 
 hipError_t hipMemsetAsync(void *memory, int value, size_t bytes, hipStream_t) {
-    if (bytes) memset(locked_card()->contents_of_vram(memory, bytes, radeon::access::WRITE), value, bytes);
+    if (bytes)
+        memset(locked_card()->contents_of_vram(memory, bytes, radeon::access::WRITE), value, bytes);
     return hipSuccess;
 }
 
@@ -216,7 +218,8 @@ hipError_t hipEventSynchronize(hipEvent_t) {
 
 hipError_t hipEventElapsedTime(float *milliseconds, hipEvent_t start, hipEvent_t end) {
     locked_card own;
-    *milliseconds = std::chrono::duration<float, std::milli>(end->recorded - start->recorded).count();
+    *milliseconds =
+        std::chrono::duration<float, std::milli>(end->recorded - start->recorded).count();
     return hipSuccess;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
