@@ -3,8 +3,8 @@ from support.program import Program
 from support.small_model import write_small_model
 
 pytest_plugins = ["support.deadline"]
-# These need the AMD module, and run only when they are named.
-collect_ignore = ["radeon"]
+# These need AMD's toolchain, and run only when they are named.
+collect_ignore = ["machine_code", "radeon"]
 
 # On its first run it downloads and converts gigabytes.
 SLOW_FILE, SLOW_SECONDS = "test_pretrained.py", 3600

@@ -77,8 +77,12 @@ build_for_amd() {
 }
 
 stage_hip() {
-    build_for_amd 6
-    build_for_amd 7
+    local major
+    for major in 6 7; do
+        build_for_amd $major
+        [[ ${rocm_roots[$major]} ]] || continue
+        DS4P_ROCM_ROOT=${rocm_roots[$major]} run_pytest build tests/machine_code
+    done
     [[ ${rocm_roots[7]} ]] || return 0
     DS4P_ROCM_ROOT=${rocm_roots[7]} run_pytest build tests/toolchains/test_real_rocm.py
 }
