@@ -73,7 +73,11 @@ def run_theirs(args: argparse.Namespace, options: list[str], folder: Path) -> Ou
     return Outcome("llama.cpp", options, 1000 * int(timing[2]) / float(timing[1]), peak)
 
 
-def supported_settings(usage: str) -> list[str]:
+def supported_settings(program: Path) -> list[str]:
+    return settings_in(subprocess.check_output([program, "--help"], text=True))
+
+
+def settings_in(usage: str) -> list[str]:
     return [
         name
         for name, options in SETTINGS.items()
@@ -111,8 +115,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    usage = subprocess.check_output([args.llama_completion, "--help"], text=True)
-    settings = args.setting or supported_settings(usage)
+    settings = args.setting or supported_settings(args.llama_completion)
     with tempfile.TemporaryDirectory() as folder:
         ours, report = run_ours(args, Path(folder))
         outcomes = [ours]

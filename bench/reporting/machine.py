@@ -56,8 +56,9 @@ def add_kernarg(block: Block, kernarg: Json) -> None:
             block.add("Launch", f"{side['launch_s'] * 1e6:.2f} us with {KERNARG}={value}")
         else:
             block.fail("Launch", f"with {KERNARG}={value}, {side['failure']}")
-    used = "as the user set it" if kernarg["set_by_user"] else kernarg["better"] or "left to HIP"
-    block.add("", f"Below it is {used}, for every program.")
+    better = f"the value {kernarg['better']}" if kernarg["better"] else "HIP's default"
+    used = "the user's own value" if kernarg["set_by_user"] else better
+    block.add("", f"Every run below has {used}.")
 
 
 def add_trial(block: Block, found: Json) -> None:

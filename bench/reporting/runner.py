@@ -27,6 +27,7 @@ COMPLAINT = re.compile(
     r"|exception|out of memory",
     re.IGNORECASE,
 )
+LOG_PREFIX = re.compile(r"^\d+(\.\d+){3} [A-Z] ", re.MULTILINE)  # llama.cpp's time and level
 # These lines quote a model's own description of itself.
 MODEL_DETAIL = re.compile(r"^Model  |general\.|- kv +\d")
 
@@ -47,7 +48,8 @@ class Finished:
             ending = f"died ({signal.strsignal(-self.status)})"
         else:
             ending = f"exit status {self.status}"
-        lines = [line.strip() for line in self.log.splitlines() if not MODEL_DETAIL.search(line)]
+        log = LOG_PREFIX.sub("", self.log)
+        lines = [line.strip() for line in log.splitlines() if not MODEL_DETAIL.search(line)]
         complaints = [line for line in dict.fromkeys(lines) if COMPLAINT.search(line)]
         said = complaints[:3] or [line for line in lines if line][-1:]
         return f"{ending}: {' | '.join(said)}" if said else ending

@@ -9,7 +9,7 @@ import string
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare_llama_cpp import DECODE_TIME, GREEDY, fill_in, supported_settings
+from compare_llama_cpp import DECODE_TIME, GREEDY, fill_in, settings_in
 from run_cases import COMMON
 
 from reporting import Json, StepFailed, size_text
@@ -39,7 +39,7 @@ class Contest:
 
 def speeds_text(rates: list[float], done: Finished) -> str:
     peak = f"; peak VRAM {size_text(done.peak_vram)}" if done.peak_vram else ""
-    return f"decode {rates[0]:.1f}, prefill {rates[1]:.0f} tokens/s{peak}"
+    return f"decode {rates[0]:.1f}, prefill {rates[1]:.1f} tokens/s{peak}"
 
 
 def time_ours(block: Block, engine: Engine, contest: Contest, slots: int) -> Json:
@@ -66,7 +66,7 @@ def time_theirs(llama: Llama, contest: Contest, options: list[str]) -> str:
 
 
 def time_settings(block: Block, llama: Llama, contest: Contest, stats: Json) -> None:
-    settings = supported_settings(llama.usage)
+    settings = settings_in(llama.usage)
     if not settings:
         raise StepFailed("this llama.cpp is too old to have --n-cpu-moe")
     threads = ["-t", str(stats["settings"]["threads"])] if "threads" in stats["settings"] else []

@@ -81,7 +81,7 @@ def time_prefill(block: Block, engine: Engine, model: Model, path: Path, tokens:
     done, stats = engine.load("run", path, *options)
     check_text(done.checked(), 2)
     rate = stats["prefill"]["tokens_per_s"]
-    block.add("Prefill", f"{rate:.0f} tokens/s for a prompt of {tokens} ids that route uniformly")
+    block.add("Prefill", f"{rate:.1f} tokens/s for a prompt of {tokens} ids that route uniformly")
     add_fallbacks(block, stats)
 
 

@@ -105,7 +105,7 @@ def test_it_checks_the_machine_and_times_a_model_that_fits_the_disk(owner):
     assert "DS4P_MODULE_PATH=<path>\n" in block and "NO FIGURE BELOW IS A GPU'S" in block
     assert float(re.search(r"FOLDED: .* in a file of ([\d.]+) MiB", block)[1]) <= 135
     assert re.search(r"Decode +[\d.]+ tokens/s over 23 tokens", block)
-    assert re.search(r"Prefill +\d+ tokens/s", block) and "Nothing failed." in block
+    assert re.search(r"Prefill +[\d.]+ tokens/s", block) and "Nothing failed." in block
     assert not re.search("<(name|id|secret|address)>", block)
 
 
@@ -136,7 +136,7 @@ def test_a_step_that_fails_is_a_row_and_the_next_still_runs(owner, action, row):
     owner.misbehave({'run*"-n 24"*': action})
     block = owner.report(status=1)[0]
     assert re.search(f"Decode +FAILED: {row}", block) and "1 FAILED" in block
-    assert re.search(r"Prefill +\d+ tokens/s", block)
+    assert re.search(r"Prefill +[\d.]+ tokens/s", block)
 
 
 def test_a_doctor_that_crashes_is_asked_for_less(owner):
@@ -202,7 +202,8 @@ def test_what_cannot_work_is_refused_before_anything_runs(owner, options, status
 def test_llama_cpp_is_timed_on_the_same_file(owner):
     block = owner.report("--llama-cpp", Path(llama_path("completion")).parent)[0]
     for engine in ("ds4-pager", "llama.cpp"):
-        assert re.search(rf"^{engine} +decode [\d.]+, prefill \d+ tokens/s", block, re.MULTILINE)
+        assert re.search(rf"^{engine} +decode [\d.]+, prefill [\d.]+ tokens/s", block, re.M)
+    assert not re.search("<(name|id|secret|address)>", block)
 
 
 @pytest.mark.parametrize(
