@@ -21,7 +21,7 @@ WAYS_TO_ASK = [(["--think", "off"], 48), ([], 512)]
 RAW_TOKENS = 24
 SHOWN_CHARACTERS = 70
 
-ESTIMATE = re.compile(r"Final estimate: PPL = ([\d.]+)")
+PLAIN_SENTENCE = re.compile(r"[A-Z][A-Za-z,;:'-]*(?: [A-Za-z,;:'-]+){3,}\.(?= )")
 # Beyond 2,048 tokens V4's indexer chooses among the keys, and only a chunk's second half is scored.
 CHUNKS_OF_DEEPSEEK4, CHUNKS = (4096, 1), (512, 4)
 # The engines round activations differently.
@@ -60,8 +60,18 @@ def ask(block: Block, engine: Engine, model: Path, question: str) -> None:
     block.add("Question", f'right: {question} "{shown}"')
 
 
-def estimate_of(done: Finished) -> float:
-    estimate = ESTIMATE.search(done.checked().output + done.log)
+def plain_text() -> str:
+    """Tokenizers differ on digits and runs of white space. One token more would shift the chunks,
+    and the engines would score different words."""
+    pages = " ".join(page.read_text("utf-8") for page in sorted(MANUAL.glob("*.md")))
+    sentences = " ".join(PLAIN_SENTENCE.findall(" ".join(pages.replace("`", "").split())))
+    return f"{sentences} {sentences}"  # llama.cpp wants two chunks, even to score one
+
+
+def estimate_of(done: Finished, chunks: int) -> float:
+    """llama.cpp may exit before its final line is logged. The last running estimate is the same."""
+    forms = rf"(?:Final estimate: PPL = |\[{chunks}\] ?)(\d+\.\d+)"
+    estimate = re.search(forms, done.checked().output + done.log)
     if not estimate:
         raise StepFailed(f"it printed no estimate; {done.why()}")
     return float(estimate[1])
@@ -71,18 +81,19 @@ def compare_perplexity(
     block: Block, engine: Engine, llama: Llama | None, model: Path, chunks: tuple[int, int]
 ) -> None:
     text = engine.runner.folder / "text.txt"
-    text.write_bytes(b"".join(page.read_bytes() for page in sorted(MANUAL.glob("*.md"))))
+    text.write_text(plain_text())
     options = ["-f", text, "-c", chunks[0], "--chunks", chunks[1]]
     block.add("Perplexity", f"over {chunks[1]} x {chunks[0]} tokens of ds4-pager's manual")
     ours = None
     with block.step("ds4-pager", "Measuring its perplexity"):
-        ours = estimate_of(engine.load("perplexity", model, *options, "--hot-list", "off")[0])
+        done = engine.load("perplexity", model, *options, "--hot-list", "off")[0]
+        ours = estimate_of(done, chunks[1])
         block.add("ds4-pager", f"{ours:.4f}")
     if not llama:
         return
     with block.step("llama.cpp", "Measuring its perplexity with llama.cpp"):
-        placement = ["--cpu-moe", "-b", 512, "--no-escape"]
-        theirs = estimate_of(llama("perplexity", "-m", model, *options, *placement))
+        placement = ["--cpu-moe", "-b", 512]
+        theirs = estimate_of(llama("perplexity", "-m", model, *options, *placement), chunks[1])
         block.add("llama.cpp", f"{theirs:.4f}")
         if ours is not None:
             verdict = f"ds4-pager's is {ours / theirs - 1:+.2%} from it"

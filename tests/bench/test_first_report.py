@@ -17,6 +17,7 @@ from reporting import StepFailed
 from reporting.llama import choose_device, list_devices
 from reporting.models import Model, cut_to_fit, fold_to_fit
 from reporting.privacy import Scrubber
+from reporting.real_model import CHUNKS_OF_DEEPSEEK4, plain_text
 from support.llama_cpp import llama_path
 from support.program import BUILD, EXECUTABLE, ROOT, Program
 
@@ -208,18 +209,28 @@ def test_llama_cpp_is_timed_on_the_same_file(owner):
 
 @pytest.mark.parametrize(
     ("theirs", "verdict"),
-    [("10.1", "They agree: ds4-pager's is -0.99%"), ("9.5", "FAILED: ds4-pager's is +5.26%")],
+    [
+        ("Final estimate: PPL = 10.1 +/- 1", "They agree: ds4-pager's is -0.99%"),
+        ("[1]7.0,[2]8.0,[3]9.0,[4]9.5,", "FAILED: ds4-pager's is +5.26%"),
+    ],
 )
 def test_a_real_models_answers_and_perplexity_are_judged(owner, small_model, theirs, verdict):
-    estimate = "echo Final estimate: PPL = {} +/- 1".format
-    for tool, action in (("completion", ":"), ("perplexity", estimate(theirs))):
+    ours = "echo Final estimate: PPL = 10.0 +/- 1"
+    for tool, action in (("completion", ":"), ("perplexity", f"echo '{theirs}'")):
         (owner.folder / f"llama-{tool}").write_text(f"#!/bin/sh\n{action}")
         (owner.folder / f"llama-{tool}").chmod(0o755)
     answer = 'for last; do :; done; echo \'{"fallbacks": []}\' >"$last"; echo Paris, 1440.'
-    owner.misbehave({"plan*header*": "false", "run*": answer, "perplexity*": estimate(10)})
+    owner.misbehave({"plan*header*": "false", "run*": answer, "perplexity*": ours})
     block = owner.report("-m", small_model, "--llama-cpp", owner.folder, status=1)[0]
     assert 'right: What is the capital of France? "Paris, 1440."' in block
     assert block.count("FAILED: wrong: ") == 3 and verdict in block
+
+
+def test_the_perplexitys_text_is_long_enough_and_has_nothing_that_tokenizers_differ_on():
+    text = plain_text()
+    assert not re.search(r"[^A-Za-z,.;:' -]|  ", text)
+    # Each of these is at least a token, so the first chunk ends before the text repeats.
+    assert len(re.findall(r"[A-Za-z]+|[,.;:]", text)) >= 2 * CHUNKS_OF_DEEPSEEK4[0]
 
 
 def test_the_model_is_folded_before_it_is_cut_and_never_outgrows_its_room():
