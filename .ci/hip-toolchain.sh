@@ -138,6 +138,7 @@ assemble_6() {
 
 system_rocm && exit
 readonly major=${wanted:-7}
+grep -qx ID=debian /etc/os-release || die "there is no ROCm $major here. See docs/rocm.md."
 readonly assembled=$cache/rocm-$major
 recipe=$(declare -f "assemble_$major" add_llvm add_runner | sha256sum)
 mkdir -p "$cache"

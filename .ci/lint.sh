@@ -19,9 +19,12 @@ lint_clang_format() {
 # The host shim's commands serve for the HIP sources. The Radeon interpreter needs HIP's headers.
 lint_clang_tidy() {
     local rocm
-    rocm=$(.ci/hip-toolchain.sh) &&
-        configure build-lint -DDS4P_TESTS=ON -DDS4P_HIP=OFF -DDS4P_CUDA=OFF --log-level=WARNING \
-            "-DDS4P_RADEON_ROCM=$rocm" &&
+    if ! rocm=$(.ci/hip-toolchain.sh); then
+        [[ ${CI:-} != true ]] || return 1
+        say "SKIPPED the Radeon interpreter"
+    fi
+    configure build-lint -DDS4P_TESTS=ON -DDS4P_HIP=OFF -DDS4P_CUDA=OFF --log-level=WARNING \
+        "-DDS4P_RADEON_ROCM=$rocm" &&
         run-clang-tidy-19 -p build-lint -quiet -j "$(nproc)" 2>&1 |
         sed -E '/^(\[.*\] .*clang-tidy|[0-9]+ warnings? generated|$)/d'
 }

@@ -169,6 +169,12 @@ function(ds4p_rocm_candidates compiler)
     if(compiler)
         ds4p_rocm_of_compiler("${compiler}" roots)
     endif()
+    # An older build folder has the compiler that it found in its cache, as if the user had named it.
+    ds4p_rocm_roots(named_roots ${ROCM_PATH})
+    if(roots AND named_roots AND NOT roots STREQUAL named_roots)
+        message(STATUS "ds4-pager: ROCM_PATH is ignored, since ${compiler} has a ROCm of its own. "
+            "To use ${ROCM_PATH}, configure with -UCMAKE_HIP_COMPILER and without HIPCXX.")
+    endif()
     foreach(name ROCM_PATH CMAKE_HIP_COMPILER_ROCM_ROOT)
         ds4p_take_named_rocm(${name} "${${name}}")
     endforeach()

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests.
 #
-#     tests/run.sh [release] [hip] [radeon] [granite] [address] [thread]      by default, all
+#     tests/run.sh [release] [hip] [radeon] [address] [thread] [granite]
 #
+# By default it runs all but granite, which takes ten minutes by itself.
 # DS4P_TEST_DEVICE=hip:0 or cuda:0 runs the release stage's tests on that card. With CI=true, a
 # reference or toolchain that cannot be installed is a failure rather than a skip.
 set -euo pipefail
@@ -10,7 +11,8 @@ set -euo pipefail
 source "$(dirname "$0")/../tools/setup.sh"
 cd "$root"
 
-readonly stages=(release hip radeon granite address thread)
+readonly usual_stages=(release hip radeon address thread)
+readonly stages=("${usual_stages[@]}" granite)
 readonly llama_build=9222
 readonly radeon_targets=(gfx1100 gfx1151 gfx1201)
 # Each Python worker loads torch, and the program under test has threads of its own.
@@ -33,7 +35,7 @@ install_llama_cpp() {
             return
     fi
     has_command llama-perplexity ||
-        skip "the comparisons with llama.cpp: install micromamba, or set DS4P_LLAMA_BIN."
+        skip "all that needs llama.cpp: install micromamba, or set DS4P_LLAMA_BIN."
 }
 
 # in_build FOLDER COMMAND...
@@ -78,6 +80,9 @@ build_for_amd() {
 
 stage_hip() {
     local major
+    if [[ ${CI:-} == true && ! -f build/libds4pager-cuda.so ]] && has_command nvcc; then
+        die "the AMD module is to be loaded beside the CUDA one. Run the release stage first."
+    fi
     for major in 6 7; do
         build_for_amd $major
         [[ ${rocm_roots[$major]} ]] || continue
@@ -117,7 +122,7 @@ stage_sanitized() {
     DS4P_TEST_DEVICE=cpu run_tests "build-$1" -m sanitize
 }
 
-(($#)) || set -- "${stages[@]}"
+(($#)) || set -- "${usual_stages[@]}"
 for stage; do
     [[ " ${stages[*]} " == *" $stage "* && $stage != *' '* ]] ||
         die "there is no stage '$stage'. Choose from: ${stages[*]}."

@@ -2,6 +2,7 @@
 # Installs what is missing, builds ds4-pager and runs a model.
 #
 #     tools/quickstart.sh [options of `ds4-pager run`]
+#     tools/quickstart.sh --build-only
 #
 # With no -m or -hf it runs a small model, under budgets that make all three tiers work.
 set -euo pipefail
@@ -53,6 +54,10 @@ choose_model() {
 install_build_tools
 build "$folder" -DDS4P_TESTS=OFF -DDS4P_WERROR=OFF
 advise_on_cards "$folder"
+if [[ $* == --build-only ]]; then
+    say "Built $program"
+    exit
+fi
 
 defaults=()
 if ! was_given -m --model -hf --hf-repo -h --help; then

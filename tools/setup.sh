@@ -78,7 +78,7 @@ install_python() {
 install_test_tools() {
     local packages
     install_build_tools library:cmocka=libcmocka-dev command:git=git command:file=file \
-        command:groff=groff-base
+        command:groff=groff-base command:strace=strace
     mapfile -t packages < <(sed -n 's/==.*//p' "$root/tests/requirements.txt")
     install_python "$cache/venv" "${packages[@]}" || die "pip could not install the test tools."
     PATH=$cache/venv/bin:$PATH

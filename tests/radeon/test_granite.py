@@ -4,14 +4,17 @@
 
 import fcntl
 import json
+import os
 
 import numpy as np
 import pytest
 from cards import RadeonProgram
+from convert import ConversionError
+from convert.checkpoint import locate
 from convert_checkpoint import convert
 from gguf import GGMLQuantizationType as Type
 from interpreter import environment
-from support.llama_cpp import llama
+from support.llama_cpp import llama, llama_path
 from support.measure import assert_same_bits, relative_error
 from support.program import CACHE
 
@@ -24,12 +27,21 @@ SMALLER_TIERS = ("--vram-slots", 96, "--ram-slots", 160, "-b", 7)
 pytestmark = pytest.mark.timeout(3600)
 
 
+def skip_unless_it_can_be_made():
+    try:
+        llama_path("quantize")
+        locate(REPOSITORY)
+    except (ConversionError, pytest.skip.Exception) as reason:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(reason))
+
+
 @pytest.fixture(scope="module")
 def granite(tmp_path_factory):
     path = CACHE / "granite-3.1-1b-a400m-instruct-q4_k_m.gguf"
     with path.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
+            skip_unless_it_can_be_made()
             halves = tmp_path_factory.mktemp("granite") / "f16.gguf"
             convert(REPOSITORY, halves, Type.F16)
             llama("quantize", halves, path.with_suffix(".partial"), "Q4_K_M")

@@ -28,6 +28,8 @@ def test_doctor_finds_every_kernel_sound(tmp_path, target, rocm):
 @pytest.mark.parametrize("suite", SUITES)
 @pytest.mark.parametrize(("target", "rocm"), [("gfx1100", 6), *((each, 7) for each in TARGETS)])
 def test_kernel_suite(target, rocm, suite):
-    done = run_suite(suite, recorded_environment(target, rocm))
+    # Only the other order shows a race through VRAM.
+    order = {"DS4P_RADEON_BACKWARDS": "1"} if target == "gfx1151" else {}
+    done = run_suite(suite, recorded_environment(target, rocm) | order)
     assert done.returncode == 0, done.stdout
     assert f"On hip:0, {target}" in done.stdout

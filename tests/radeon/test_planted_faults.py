@@ -98,7 +98,7 @@ def test_the_other_generations_layout_of_sums(run_mutant, target, own, other):
 
 
 def test_attention_that_pairs_a_last_key_with_a_masked_one(run_mutant):
-    """This is the kernel of release f03bced, which is sound under IEEE's rounding."""
+    """Without its care for an unpaired key, the kernel is sound only under IEEE's rounding."""
     mutation = Mutation(
         "attention.hip", "tile/halves.h", "ZERO_SWAYS_PAIR = true", "ZERO_SWAYS_PAIR = false"
     )

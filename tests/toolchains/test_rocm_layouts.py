@@ -193,6 +193,15 @@ def test_a_named_compiler_brings_its_own_rocm(system, layout):
     assert find(system, HIPCXX=f"'{compiler}' -O2", ROCM_PATH=other)[0] == str(root)
 
 
+def test_it_says_so_when_a_compiler_overrules_rocm_path(system):
+    other, _ = arch(system)
+    root, compiler = amd_packages(system)
+    named = f"-DCMAKE_HIP_COMPILER={compiler}"
+    advice = "-UCMAKE_HIP_COMPILER"
+    assert advice in assert_chosen(system, root, compiler, named, f"-DROCM_PATH={other}")
+    assert advice not in assert_chosen(system, root, compiler, named, f"-DROCM_PATH={root}")
+
+
 def test_a_compiler_of_no_rocm_goes_with_the_one_found(system):
     root, own = arch(system)
     own.unlink()

@@ -35,8 +35,18 @@ def quickstart(program, tmp_path):
         "HF_HUB_OFFLINE": "1",
         "HF_TOKEN": "hf_made_up",
     }
-    command = (ROOT / "tools/quickstart.sh", "--device", DEVICE)
-    return lambda *options, **env: shell(*command, *options, env=environment | env, cwd=tmp_path)
+
+    def run(*options, device=("--device", DEVICE), **env):
+        script = ROOT / "tools/quickstart.sh"
+        return shell(script, *device, *options, env=environment | env, cwd=tmp_path)
+
+    return run
+
+
+def test_it_can_build_without_looking_for_a_model(quickstart, tmp_path):
+    done = quickstart("--build-only", device=())
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    assert f"Built {BUILD}/ds4-pager" in done.stderr and not (tmp_path / "a cache").exists()
 
 
 def test_offline_it_runs_a_generated_model_through_all_three_tiers(program, quickstart):

@@ -32,7 +32,7 @@ inline int32_t trailing_zeros(uint32_t word) {
 /* A number beats a NaN, and +0 is greater than -0. */
 inline float greater_of(float a, float b) {
     float tied = cast_bits<float>(cast_bits<uint32_t>(a) & cast_bits<uint32_t>(b));
-    return a == b ? tied : (a > b) | (b != b) ? a : b;
+    return a == b ? tied : ((a > b) | (b != b)) ? a : b;
 }
 
 inline float lesser_of(float a, float b) {

@@ -67,7 +67,7 @@ inline float rdna4_dot(rdna4_pair first, rdna4_pair second, float sum) {
     int32_t products = std::max(first.grid, second.grid);
     int32_t grid = std::max(products, exponent_of(sum) - SUM_BITS);
     float own = sum * power_of_two(-grid);
-    int32_t total = (int32_t)std::floor(finite & (std::fabs(own) >= 1) ? own : 0.0f) +
+    int32_t total = (int32_t)std::floor((finite & (std::fabs(own) >= 1)) ? own : 0.0f) +
                     first.floored_to(grid) + second.floored_to(grid);
     float rounded = (float)total * power_of_two(grid);
     return !finite ? plain : products == NO_GRID ? sum + 0.0f : rounded;

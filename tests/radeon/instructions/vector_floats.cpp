@@ -9,7 +9,7 @@ namespace {
 float median(float a, float b, float c) {
     float least = lesser_of(lesser_of(a, b), c);
     float middle = greater_of(lesser_of(a, b), lesser_of(greater_of(a, b), c));
-    return (a != a) | (b != b) | (c != c) ? least : middle;
+    return ((a != a) | (b != b) | (c != c)) ? least : middle;
 }
 
 template <typename Real>
