@@ -17,6 +17,7 @@ enum {
     COLS = 256,
     LAUNCHES = 32,
     MOST_TRIALS = 32,
+    HEAD_START_US = 2000, /* in which the host queues them all */
     HALF_ONE = 0x3c00,
     INPUT = 127, /* survives rounding to 8 bits */
 };
@@ -76,11 +77,15 @@ static ds4p_status transfer(struct rig *rig, enum copy_direction direction, stru
     return check_device(backend->stream_sync(rig->device, rig->stream), error);
 }
 
-static ds4p_status run_trial(struct rig *rig, double *seconds, ds4p_error *error) {
+/* In decoding the host runs ahead of the card. Without a head start, its own cost would be timed.
+ */
+static ds4p_status run_trial(struct rig *rig, bool head_start, double *seconds, ds4p_error *error) {
     struct device *device = rig->device;
     const struct backend *backend = device->backend;
     fill_operands(&rig->on_host);
     TRY(transfer(rig, COPY_TO_DEVICE, rig->on_device, &rig->on_host, error));
+    struct op delay = {.kind = OP_DELAY, .delay = {HEAD_START_US}};
+    if (head_start) TRY(check_device(backend->launch(device, rig->stream, &delay), error));
     TRY(check_device(backend->event_record(device, rig->start, rig->stream), error));
     for (int launch = 1; launch <= LAUNCHES; launch++) {
         rig->op.matmul.scale = (float)launch;
@@ -105,11 +110,12 @@ static ds4p_status time_launches(struct rig *rig, double *best, ds4p_error *erro
     rig->op = product_of(rig->on_device);
     TRY(check_device(backend->alloc(device, op_scratch_bytes(&rig->op), &rig->op.scratch), error));
 
-    TRY(run_trial(rig, best, error)); /* which may load the kernel, so the clock starts after it */
+    /* This may load the kernel, so the clock starts after it. */
+    TRY(run_trial(rig, false, best, error));
     double deadline = clock_seconds() + ENOUGH_SECONDS;
     for (int trial = 0; trial < MOST_TRIALS && clock_seconds() < deadline; trial++) {
         double seconds;
-        TRY(run_trial(rig, &seconds, error));
+        TRY(run_trial(rig, true, &seconds, error));
         *best = fmin(*best, seconds);
     }
     *best = fmax(*best, 1e-9) / LAUNCHES;

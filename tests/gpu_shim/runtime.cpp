@@ -58,10 +58,23 @@ const bool kernarg_in_vram = [] {
     return value && strcmp(value, "1") == 0;
 }();
 
+/* Scripted clocks: how far the host has got, and when the card will have done all that is queued.
+ */
+uint64_t host_ns, card_ns;
+
+uint64_t launch_ns() {
+    return kernarg_in_vram ? the_script().vram_kernarg_ns : the_script().host_kernarg_ns;
+}
+
+void count_launch() {
+    launches++;
+    host_ns += kernarg_in_vram ? the_script().vram_kernarg_host_ns : 0;
+    card_ns = std::max(card_ns, host_ns) + launch_ns();
+}
+
 steady_clock::time_point event_time() {
-    uint64_t cost = kernarg_in_vram ? the_script().vram_kernarg_ns : the_script().host_kernarg_ns;
-    return cost ? steady_clock::time_point(std::chrono::nanoseconds(launches * cost))
-                : steady_clock::now();
+    return launch_ns() ? steady_clock::time_point(std::chrono::nanoseconds(card_ns))
+                       : steady_clock::now();
 }
 
 hipError_t allocate(void **memory, size_t bytes) {
@@ -241,6 +254,7 @@ hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned) {
 
 hipError_t hipStreamSynchronize(hipStream_t) {
     std::lock_guard held(card_lock);
+    host_ns = card_ns;
     return health();
 }
 
@@ -298,11 +312,15 @@ hipError_t hipMemsetAsync(void *memory, int value, size_t bytes, hipStream_t) {
     return hipSuccess;
 }
 
+void shim_sleep_microsecond() {
+    card_ns += 1000;
+}
+
 hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t stream,
                        const std::function<void()> &thread, const void *kernel) {
     if (is_foreign(stream)) return hipErrorInvalidHandle;
     std::lock_guard held(card_lock);
-    launches++;
+    count_launch();
     if (kernarg_in_vram && the_script().vram_kernarg_aborts) abort();
     if (kernarg_in_vram && the_script().vram_kernarg_loses && launches % 20 == 0) return hipSuccess;
     if (!current().lifetime) return hipSuccess;

@@ -27,6 +27,7 @@ uint64_t &field(script &whole, const std::string &name) {
                                                                 FIELD(script, version),
                                                                 FIELD(script, host_kernarg_ns),
                                                                 FIELD(script, vram_kernarg_ns),
+                                                                FIELD(script, vram_kernarg_host_ns),
                                                                 FIELD(script, vram_kernarg_loses),
                                                                 FIELD(script, vram_kernarg_aborts)};
     const std::map<std::string, uint64_t card::*> of_card = {

@@ -41,8 +41,9 @@ struct script {
     /* What a launch costs, by where HIP_FORCE_DEV_KERNARG puts its arguments. With these, events
      * see no other time pass. */
     uint64_t host_kernarg_ns = 0, vram_kernarg_ns = 0;
-    uint64_t vram_kernarg_loses = 0;  /* with them in VRAM, one launch in twenty does nothing */
-    uint64_t vram_kernarg_aborts = 0; /* or any launch ends the process */
+    uint64_t vram_kernarg_host_ns = 0; /* what it costs the host to put them in VRAM */
+    uint64_t vram_kernarg_loses = 0;   /* with them in VRAM, one launch in twenty does nothing */
+    uint64_t vram_kernarg_aborts = 0;  /* or any launch ends the process */
 };
 
 script &the_script();

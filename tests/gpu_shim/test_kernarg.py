@@ -24,8 +24,8 @@ class Machine:
         program.environment |= {"DS4P_MODULE_PATH": str(MODULES), "DS4P_KERNEL_CHECK": "off"}
 
     def doctor(self, script, *options, **env):
-        """The card dies at its second kernel, which spares the test the check of all the rest."""
-        env["DS4P_SHIM_SCRIPT"] = f"gfx1100 lifetime=1 {script}"
+        """The card outlives the timing and dies soon after, which spares the test its check."""
+        env["DS4P_SHIM_SCRIPT"] = f"gfx1100 lifetime=40 {script}"
         return self.program("doctor", *options, status=1, env=env)
 
     def findings(self, script, *options, **env):
@@ -77,6 +77,21 @@ def test_each_doctor_replaces_the_choice_and_a_tie_removes_it(machine):
     assert machine.run(f"gfx1100 {HOST_WINS}")[0] == 3000
     assert "left to HIP" in machine.doctor("host_kernarg_ns=4050 vram_kernarg_ns=4000").stdout
     assert not machine.choice.exists()
+
+
+def test_the_hosts_own_cost_is_not_timed(machine):
+    kernarg = machine.findings(f"{VRAM_WINS} vram_kernarg_host_ns=20000")["kernarg"]
+    assert kernarg["better"] == "1" and kernarg["on"]["launch_s"] == pytest.approx(4e-6)
+
+
+def test_a_failure_under_the_value_in_force_is_a_problem(machine):
+    def problems(script, **env):
+        advice = machine.findings(f"{VRAM_WINS} {script}", **env)["advice"]
+        return [a["text"] for a in advice if a["level"] == "problem" and VARIABLE in a["text"]]
+
+    assert "Unset it" in problems("vram_kernarg_loses", **{VARIABLE: "1"})[0]
+    assert "either value" in problems("idle")[0]
+    assert not problems("vram_kernarg_loses")
 
 
 def test_the_users_own_setting_holds(machine):

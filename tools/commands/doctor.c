@@ -123,9 +123,19 @@ static enum outcome add_kernarg(json_t *report, json_t *kernarg) {
     if (!kernarg) return DONE;
     if (json_object_set(report, "kernarg", kernarg) != 0) return out_of_memory();
     const char *better = query_text(kernarg, "better");
+    bool off_fails = *query_text(kernarg, "off.failure"),
+         on_fails = *query_text(kernarg, "on.failure");
+    if (off_fails && on_fails)
+        return add_advice(report, "problem",
+                          "The timed launches fail under either value of " KERNARG_VARIABLE
+                          ". Please report this.");
     if (!*better || !kernarg_is_users() ||
         strcmp(better, query_text(report, "environment." KERNARG_VARIABLE)) == 0)
         return DONE;
+    if (off_fails || on_fails)
+        return add_advice(report, "problem",
+                          "The timed launches fail under your value of " KERNARG_VARIABLE
+                          ". Unset it, and the other is used.");
     return add_advice(report, "note",
                       "You have set " KERNARG_VARIABLE ", and not to the better value. Unset it, "
                       "and that is used.");

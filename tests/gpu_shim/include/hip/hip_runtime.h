@@ -86,4 +86,8 @@ inline uint32_t __builtin_amdgcn_perm(uint32_t high, uint32_t low, uint32_t sele
 }
 
 /* Time passes in no stream, since each launch has finished when it returns. */
-inline void __builtin_amdgcn_s_sleep(int) {}
+void shim_sleep_microsecond();
+
+inline void __builtin_amdgcn_s_sleep(int) {
+    shim_sleep_microsecond();
+}
