@@ -87,8 +87,8 @@ def parse_arguments() -> argparse.Namespace:
     args.program = args.program.absolute()
     if not args.program.is_file() or not os.access(args.program, os.X_OK):
         parser.error(
-            f"there is no program {args.program}. Build it with `cmake -B build && cmake --build "
-            "build` or tools/quickstart.sh, or name it with --program"
+            f"there is no program {args.program}. Build it with "
+            "`tools/quickstart.sh --build-only`, or name it with --program"
         )
     if not re.fullmatch(r"auto|cpu|(hip|cuda)(:\d+)?", args.device):
         parser.error("--device takes one of auto, cpu, hip:N and cuda:N")
@@ -134,6 +134,8 @@ def main() -> None:
             fill_block(args, block, Runner(folder, args.limit, signals), disk)
             say("\nPlease read this block, and paste it into your report:\n")
             print(block.text(), flush=True)
+            if "HIP_FORCE_DEV_KERNARG" in block.text():
+                say("\nRun `ds4-pager doctor` once, so that later runs have the better launch too.")
     except OSError as error:
         sys.exit(f"first_report.py: {error}")
     sys.exit(128 + signals.received if signals.received else int(block.failures > 0))

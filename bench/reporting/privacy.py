@@ -76,6 +76,9 @@ class Scrubber:
         """Spaces in a path would leave its middle to look like words."""
         for spelling in (path, path.absolute(), path.resolve()):
             self.known |= {str(p): "/" for p in (spelling, *spelling.parents) if " " in p.name}
+        # A message may name a model without its folder, or another of its shards.
+        if path.suffix == ".gguf" and " " in path.stem:
+            self.known[re.sub(r"-\d+-of-\d+$", "", path.stem)] = "model"
 
     def add_name(self, name: str) -> None:
         if name:

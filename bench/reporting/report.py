@@ -79,7 +79,7 @@ def run_steps(args: argparse.Namespace, block: Block, runner: Runner, disk: Disk
         block.fail(
             "GPU",
             "there is none that ds4-pager can use, so nothing was timed. See the advice above and "
-            "amd.md in the manual, or give --device cpu to time the CPU.",
+            "rocm.md in the manual, or give --device cpu to time the CPU.",
         )
         return
     block.add("Disk", f"{disk.file_system}, with room for {size_text(room)}")

@@ -112,7 +112,7 @@ def test_it_checks_the_machine_and_times_a_model_that_fits_the_disk(owner):
 
 @pytest.mark.skipif(not (SHIM / "libds4pager-hip.so").exists(), reason="this build has no shim")
 def test_a_radeon_is_described_and_later_programs_get_the_better_kernarg(owner):
-    script = "gfx1100 lifetime=1 host_kernarg_ns=9000 vram_kernarg_ns=4000"
+    script = "gfx1100 lifetime=40 host_kernarg_ns=9000 vram_kernarg_ns=4000"
     owner.environment.pop("HIP_FORCE_DEV_KERNARG", None)
     owner.environment |= {"DS4P_MODULE_PATH": str(SHIM), "DS4P_SHIM_SCRIPT": script}
     told = 'echo "ds4-pager: I had $HIP_FORCE_DEV_KERNARG" >&2; false'
@@ -271,7 +271,9 @@ def scrub(monkeypatch):
         "MY_TOKEN": "opensesame",
     }.items():
         monkeypatch.setenv(name, value)
-    return Scrubber([Path("/mnt/tax returns 2025/m.gguf")])
+    return Scrubber(
+        [Path("/mnt/tax returns 2025/m.gguf"), Path("/d/Our Pay v2-00001-of-00003.gguf")]
+    )
 
 
 @pytest.mark.parametrize(
@@ -280,6 +282,8 @@ def scrub(monkeypatch):
         ("cannot read /home/Zelda Quimby/a.txt: no", "cannot read <path>: no"),
         ("open('/srv/our big secret/x') or ~/y", "open(<path>) or <path>"),
         ("in /mnt/tax returns 2025/m.gguf.", "in <path>."),
+        ("no /d/Our Pay v2-00002-of-00003.gguf here", "no <path> here"),
+        ("Our Pay v2-00003-of-00003.gguf is short", "<file> is short"),
         ("/home/zq/src/ggml-cuda.cu:88: error", "<path>/ggml-cuda.cu:88: error"),
         ("zq on BIGBOX, -bigbox2", "<name> on <name>, -<name>2"),
         ("ROCR_VISIBLE_DEVICES=GPU-7e1d2c3b4a596877", "ROCR_VISIBLE_DEVICES=GPU-<id>"),
