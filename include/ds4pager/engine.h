@@ -57,6 +57,7 @@ typedef struct ds4p_tool {
     const char *description; /* or NULL */
     const char *parameters;  /* a JSON Schema, or NULL */
     bool strict;             /* a call's arguments must fit it */
+    uint8_t reserved[7];
 } ds4p_tool;
 
 typedef struct ds4p_tool_call {
@@ -102,6 +103,7 @@ typedef struct ds4p_chat {
     bool one_call;         /* at most */
     const char *schema;    /* a JSON Schema that the reply's text must fit, or NULL */
     bool continues;        /* the last message is the start of the reply */
+    uint8_t reserved[7];
 } ds4p_chat;
 
 /* The name of the model's chat format, or NULL if it has none that we know. */
@@ -270,6 +272,7 @@ typedef struct ds4p_batch {
      * layers, as [count][routing_layers][top_k]. This changes the answer. */
     const uint32_t *routing;
     uint32_t routing_layers;
+    uint8_t reserved[4];
 } ds4p_batch;
 
 /* Appends tokens to the sequence. After DS4P_INVALID or DS4P_CONTEXT_FULL the sequence is as it
@@ -290,6 +293,7 @@ typedef struct ds4p_prompt {
      * model whose state cannot be rewound takes a snapshot there. */
     size_t settled;
     bool fresh; /* reuse nothing: give the logits of ds4p_engine_eval() on an empty sequence */
+    uint8_t reserved[7];
 } ds4p_prompt;
 
 /* Makes the prompt the sequence, evaluating only what follows the longest prefix that the engine

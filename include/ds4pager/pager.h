@@ -12,7 +12,8 @@
  * Growth
  *  - A struct that starts with `size` may grow, and that includes those that a function fills in.
  *    Zero it, set `size` to its sizeof, and name the fields that you need: zero is every field's
- *    default. NULL options are all defaults.
+ *    default. NULL options are all defaults. `reserved` names padding, and is never read: a field
+ *    there would leave `size` as it was.
  *  - A struct that the library hands out by pointer may grow too; never copy or allocate one.
  *  - Any other struct is fixed. Enums and JSON objects may gain members.
  * Ownership
@@ -85,6 +86,7 @@ typedef struct ds4p_device_options {
      * in "hip:0,cuda:0". */
     const char *name;
     uint32_t threads; /* CPU threads; by default, one per core that this process may use */
+    uint8_t reserved[4];
 } ds4p_device_options;
 
 typedef struct ds4p_device_info {
@@ -221,6 +223,7 @@ typedef struct ds4p_bank {
     const void *memory; /* on a boundary of DS4P_VRAM_ALIGNMENT; it never moves */
     uint64_t row_bytes; /* also the stride */
     uint32_t slots;
+    uint8_t reserved[4];
 } ds4p_bank;
 
 /* Describes one of a layer's banks, if the layout has banks. Any thread may call it. */
@@ -251,6 +254,7 @@ typedef struct ds4p_request {
      * it is in VRAM already. NULL means none. */
     const bool *on_host;
     bool is_guess; /* for a hint: the experts may turn out not to be needed */
+    uint8_t reserved[7];
 } ds4p_request;
 
 typedef struct ds4p_expert {
@@ -353,6 +357,7 @@ typedef struct ds4p_simulation_options {
     /* The slots of each helper card. Without `vram_slots`, the default is the recorded run's. */
     const uint32_t *helper_vram_slots;
     uint32_t helper_count;
+    uint8_t reserved[4];
 } ds4p_simulation_options;
 
 /* Replays a trace through a pager's own residency and policy code, and gives the counters as JSON

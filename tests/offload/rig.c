@@ -63,7 +63,8 @@ struct rig *rig_create(const struct model_shape *shape) {
     struct rig *rig = calloc(1, sizeof *rig);
     make_model(rig, shape);
     const char *name = getenv("DS4P_TEST_DEVICE");
-    ds4p_device_options options = {sizeof options, name ? name : "cpu", 1};
+    ds4p_device_options options = {
+        .size = sizeof options, .name = name ? name : "cpu", .threads = 1};
     ds4p_error error;
     assert_ok(ds4p_device_open(&options, &rig->handle, &error));
     rig->device = device_of(rig->handle);

@@ -155,9 +155,11 @@ static void fill_messages(const json_t *given, ds4p_message *messages, ds4p_tool
 static void fill_tools(const json_t *given, ds4p_tool *tools) {
     for (size_t i = 0; i < json_array_size(given); i++) {
         const json_t *tool = json_array_get(given, i);
-        tools[i] =
-            (ds4p_tool){sizeof *tools, text_at(tool, "name"), text_at(tool, "description"),
-                        text_at(tool, "parameters"), json_is_true(json_object_get(tool, "strict"))};
+        tools[i] = (ds4p_tool){.size = sizeof *tools,
+                               .name = text_at(tool, "name"),
+                               .description = text_at(tool, "description"),
+                               .parameters = text_at(tool, "parameters"),
+                               .strict = json_is_true(json_object_get(tool, "strict"))};
     }
 }
 

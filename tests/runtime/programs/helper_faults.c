@@ -128,8 +128,8 @@ static void run(const ds4p_model *model, ds4p_device *device, int number, int fa
 
 static ds4p_device *open_device(const char *names) {
     ds4p_device *device;
-    must(ds4p_device_open(&(ds4p_device_options){sizeof(ds4p_device_options), names, 1}, &device,
-                          &error));
+    ds4p_device_options cards = {.size = sizeof cards, .name = names, .threads = 1};
+    must(ds4p_device_open(&cards, &device, &error));
     return device;
 }
 

@@ -76,9 +76,11 @@ static void read_chat(const json_t *request, struct chat_request *read) {
     for (size_t i = 0; (given = item(request, "messages", i)); chat->message_count = ++i)
         read->messages[i] = read_message(given, read->calls[i]);
     for (size_t i = 0; (given = item(request, "tools", i)); chat->tool_count = ++i)
-        read->tools[i] = (ds4p_tool){sizeof(ds4p_tool), member_text(given, "name"),
-                                     member_text(given, "description"),
-                                     member_text(given, "parameters"), number(given, "strict")};
+        read->tools[i] = (ds4p_tool){.size = sizeof(ds4p_tool),
+                                     .name = member_text(given, "name"),
+                                     .description = member_text(given, "description"),
+                                     .parameters = member_text(given, "parameters"),
+                                     .strict = number(given, "strict")};
 }
 
 static json_t *render(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat, ds4p_error *error) {
