@@ -2,6 +2,7 @@
 #include "tests/offload/rig.h"
 
 #include <stdatomic.h>
+#include <unistd.h>
 
 #define INJECTED "injected fault"
 
@@ -12,6 +13,8 @@ static struct {
     atomic_int first_failure, last_failure; /* numbers of calls, from 1 */
     atomic_int held;                        /* allocations, pins, streams and events */
     atomic_bool no_pinning;
+    atomic_bool stalled; /* no event fires */
+    atomic_int uploads;
     struct stream *only_stream;
 } fake;
 
@@ -72,6 +75,7 @@ static device_fault stream_sync(struct device *device, struct stream *stream) {
 }
 
 static device_fault event_sync(struct device *device, struct event *event) {
+    while (fake.stalled) usleep(200);
     device_fault fault = fake.real->event_sync(device, event);
     return fails() ? INJECTED : fault;
 }
@@ -90,7 +94,8 @@ static device_fault event_record(struct device *device, struct event *event,
 }
 
 static device_fault event_query(struct device *device, struct event *event, bool *fired) {
-    return FORWARD(event_query, event, fired);
+    *fired = false;
+    return fake.stalled ? NULL : FORWARD(event_query, event, fired);
 }
 
 static device_fault event_seconds(struct device *device, struct event *start, struct event *end,
@@ -100,6 +105,7 @@ static device_fault event_seconds(struct device *device, struct event *start, st
 
 static device_fault copy(struct device *device, struct stream *stream,
                          enum copy_direction direction, void *to, const void *from, size_t bytes) {
+    fake.uploads += direction == COPY_TO_DEVICE;
     return FORWARD(copy, stream, direction, to, from, bytes);
 }
 
@@ -137,6 +143,7 @@ static int set_up(void **state) {
 }
 
 static int tear_down(void **state) {
+    fake.stalled = false;
     rig_tear_down(state);
     return fake.held;
 }
@@ -228,6 +235,29 @@ static void a_hit_makes_one_call(void **state) {
     assert_int_equal(fake.calls, 10 * 4);
 }
 
+static void hints_leave_the_copy_queue_short_for_demand(void **state) {
+    struct rig *rig = *state;
+    ds4p_error error;
+    rig_open(rig, SLOTS(12, 48));
+    assert_ok(rig_try_fill(rig, &error));
+    fake.stalled = true;
+    fake.uploads = 0;
+    uint32_t in_ram = 0;
+    for (uint32_t layer = 1; layer < 4; layer++) {
+        for (uint32_t id = 10; id < 12; id++)
+            in_ram += ds4p_pager_locate(rig->pager, layer, id) == DS4P_TIER_RAM;
+        rig_hint(rig, REQUEST(layer, 10, 11));
+    }
+    assert_int_equal(in_ram, 6);
+    assert_int_equal(fake.uploads, 2);
+    assert_int_equal(ds4p_pager_locate(rig->pager, 0, 11), DS4P_TIER_RAM);
+    ds4p_lease *lease = rig_acquire(rig, REQUEST(0, 11));
+    assert_int_equal(fake.uploads, 3);
+    fake.stalled = false;
+    assert_ok(rig_finish(rig, lease, 0, 1, &error));
+    while (fake.uploads < 7) usleep(200);
+}
+
 static void one_queue_for_all_streams_does_not_deadlock(void **state) {
     struct rig *rig = *state;
     fake.only_stream = rig->stream;
@@ -249,6 +279,7 @@ int main(void) {
         WRAPPED(a_device_that_fails_for_good_gives_errors_and_closes),
         WRAPPED(refused_pinning_is_a_visible_fallback),
         WRAPPED(a_hit_makes_one_call),
+        WRAPPED(hints_leave_the_copy_queue_short_for_demand),
         WRAPPED(one_queue_for_all_streams_does_not_deadlock),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

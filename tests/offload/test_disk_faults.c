@@ -209,6 +209,22 @@ static void demand_passes_a_fill_that_is_stuck(void **state) {
     assert_reported(rig, "decode.disk_reads", 2);
 }
 
+static void a_hint_is_not_read_while_demand_is_out(void **state) {
+    struct rig *rig = *state;
+    ds4p_error error;
+    rig_open(rig, SLOTS(12, 12, THREADS));
+    hold_reads_below(start_of_last_layer(rig));
+    disk.reads = 0;
+    ds4p_lease *lease = rig_acquire(rig, REQUEST(0, 0));
+    while (disk.reads == 0) usleep(200);
+    rig_hint(rig, REQUEST(3, 11));
+    usleep(50000); /* time for it to be read, if it could be */
+    assert_reported(rig, "bytes_read", 0);
+    hold_reads_below(0);
+    assert_ok(rig_finish(rig, lease, 0, 1, &error));
+    while (ds4p_pager_locate(rig->pager, 3, 11) != DS4P_TIER_VRAM) usleep(200);
+}
+
 static void forbidden_io_uring_is_a_visible_fallback(void **state) {
     struct rig *rig = *state;
     ds4p_error error;
@@ -282,6 +298,7 @@ int main(void) {
         FAULTY(hits_are_handed_out_while_a_miss_is_on_disk),
         FAULTY(a_released_read_keeps_its_slot_until_it_ends),
         FAULTY(demand_passes_a_fill_that_is_stuck),
+        FAULTY(a_hint_is_not_read_while_demand_is_out),
         FAULTY(forbidden_io_uring_is_a_visible_fallback),
         FAULTY(direct_reads_refused_on_opening_are_a_visible_fallback),
         FAULTY(direct_reads_refused_later_are_a_visible_fallback),

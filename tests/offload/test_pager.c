@@ -230,6 +230,22 @@ static void bad_options_layouts_and_files_are_named(void **state) {
     assert_does_not_open(rig, SLOTS(3, 3), DS4P_INVALID, "top_k is 13");
 }
 
+static void a_newer_callers_field_is_refused_only_if_it_is_set(void **state) {
+    (void)state;
+    struct {
+        ds4p_device_options known;
+        uint64_t added;
+    } newer = {.known = {.size = sizeof newer, .name = "cpu", .threads = 1}};
+    memset(newer.known.reserved, 0xff, sizeof newer.known.reserved); /* an old caller's padding */
+    ds4p_device *device;
+    ds4p_error error;
+    assert_ok(ds4p_device_open(&newer.known, &device, &error));
+    ds4p_device_close(device);
+    newer.added = UINT64_C(1) << 63;
+    assert_int_equal(ds4p_device_open(&newer.known, &device, &error), DS4P_UNSUPPORTED);
+    assert_mentions(error.message, "Upgrade the library");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plans_run_from_the_least_budget_to_the_full),
@@ -243,6 +259,7 @@ int main(void) {
         RIGGED(a_fill_resumes_when_a_lease_frees_ram),
         RIGGED(bad_requests_are_refused_and_leave_no_trace),
         RIGGED(bad_options_layouts_and_files_are_named),
+        cmocka_unit_test(a_newer_callers_field_is_refused_only_if_it_is_set),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

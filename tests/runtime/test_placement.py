@@ -2,6 +2,7 @@
 
 import pytest
 from gguf import GGMLQuantizationType as Type
+from support import deepseek4_model
 from support.gguf_files import read_gguf, share_bytes, write_gguf
 from support.llama_cpp import llama
 from support.measure import assert_same_bits
@@ -160,6 +161,20 @@ def test_shards_from_llama_cpp_opened_by_the_last(same_bits, model, tmp_path, op
     shards = sorted(tmp_path.glob("split-*.gguf"))
     assert len(shards) >= 3
     same_bits(*THREE_TIERS, path=shards[-1])
+
+
+def test_experts_that_the_token_fixes_are_fetched_ahead(program, tmp_path):
+    model = deepseek4_model.write_v4_model(
+        tmp_path / "hashed.gguf", deepseek4_model.Shape(), deepseek4_model.TWO_BIT
+    )
+    options = (*slots(12, 32), "--wait-fill", "--cpu-experts", "off", "--hot-list", "off")
+    on, off = (
+        program.evaluate(model, [7], *options, "--prefetch", mode, generate=GENERATE)
+        for mode in ("exact", "off")
+    )
+    assert_same_bits(on.logits, off.logits)
+    assert off.stats["prefetches"]["issued"] == 0
+    assert on.stats["prefetches"]["useful"] + on.stats["prefetches"]["late"] > 0
 
 
 def test_tensors_that_share_bytes_act_as_copies_would(program, tmp_path):
