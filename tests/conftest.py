@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from support.program import Program
 from support.small_model import write_small_model
@@ -12,6 +14,8 @@ SLOW_FILE, SLOW_SECONDS = "test_pretrained.py", 3600
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sanitize: quick, so the sanitizer builds run it too")
+    # A shell's background jobs ignore Ctrl-C, and the programs that tests interrupt would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_itemcollected(item):

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from planted import shapes, writer
+from planted import layout, shapes
 from support import program as runner
 from support.measure import assert_same_bits
 from support.small_model import Shape, write_small_model
@@ -98,9 +98,9 @@ def v4_header(tmp_path_factory):
     folder = tmp_path_factory.mktemp("header")
     table = shapes.tensors(shapes.DEEPSEEK4)
     keys = {k: v for k, v in shapes.metadata(shapes.DEEPSEEK4, "").items() if "tokenizer" not in k}
-    offsets, _, size = writer.lay_out(table, shapes.DEEPSEEK4.layers)
+    offsets, _, size = layout.lay_out(table, shapes.DEEPSEEK4.layers)
     with (folder / "v4.gguf").open("wb") as file:
-        file.truncate(file.write(writer.header(keys, table, offsets)) + writer.ALIGNMENT + size)
+        file.truncate(file.write(layout.header(keys, table, offsets)) + layout.ALIGNMENT + size)
     return folder / "v4.gguf"
 
 
