@@ -4,6 +4,7 @@
 #include "offload/clock.h"
 #include "offload/devices.h"
 #include "offload/error.h"
+#include "offload/stopwatch.h"
 #include "offload/threads.h"
 #include "offload/topology.h"
 
@@ -136,32 +137,31 @@ static ds4p_status measure_disk(const struct probe *probe, double *rate, ds4p_er
 struct rig {
     const struct probe *probe;
     struct device *device;
-    struct stream *stream;
-    struct event *start, *end;
+    struct stopwatch watch;
     char *vram;
     size_t vram_bytes, pinned_bytes;
 };
 
 static device_fault copy_within(const struct rig *rig) {
     size_t half = rig->vram_bytes / 2;
-    return rig->device->backend->copy(rig->device, rig->stream, COPY_WITHIN_DEVICE, rig->vram,
+    return rig->device->backend->copy(rig->device, rig->watch.stream, COPY_WITHIN_DEVICE, rig->vram,
                                       rig->vram + half, half);
 }
 
 static device_fault copy_in(const struct rig *rig) {
-    return rig->device->backend->copy(rig->device, rig->stream, COPY_TO_DEVICE, rig->vram,
+    return rig->device->backend->copy(rig->device, rig->watch.stream, COPY_TO_DEVICE, rig->vram,
                                       rig->probe->memory, rig->pinned_bytes);
 }
 
 static device_fault launch_trifle(const struct rig *rig) {
     float *floats = (float *)rig->vram;
     struct op op = {.kind = OP_MOVE, .move = {floats, floats + 64, 64}};
-    return rig->device->backend->launch(rig->device, rig->stream, &op);
+    return rig->device->backend->launch(rig->device, rig->watch.stream, &op);
 }
 
 static device_fault launch_and_wait(const struct rig *rig) {
     device_fault fault = launch_trifle(rig);
-    return fault ? fault : rig->device->backend->stream_sync(rig->device, rig->stream);
+    return fault ? fault : rig->device->backend->stream_sync(rig->device, rig->watch.stream);
 }
 
 /* The seconds that `work` takes by the device's clock, when it is repeated. */
@@ -172,11 +172,13 @@ static ds4p_status time_work(const struct rig *rig, device_fault (*work)(const s
     *best = INFINITY;
     for (int trial = 0; trial < TRIALS; trial++) {
         double seconds;
-        TRY(check_device(backend->event_record(device, rig->start, rig->stream), error));
+        TRY(check_device(backend->event_record(device, rig->watch.start, rig->watch.stream),
+                         error));
         for (int i = 0; i < repeats; i++) TRY(check_device(work(rig), error));
-        TRY(check_device(backend->event_record(device, rig->end, rig->stream), error));
-        TRY(check_device(backend->event_sync(device, rig->end), error));
-        TRY(check_device(backend->event_seconds(device, rig->start, rig->end, &seconds), error));
+        TRY(check_device(backend->event_record(device, rig->watch.end, rig->watch.stream), error));
+        TRY(check_device(backend->event_sync(device, rig->watch.end), error));
+        TRY(check_device(backend->event_seconds(device, rig->watch.start, rig->watch.end, &seconds),
+                         error));
         *best = fmin(*best, fmax(seconds, 1e-9) / repeats);
     }
     return DS4P_OK;
@@ -185,9 +187,7 @@ static ds4p_status time_work(const struct rig *rig, device_fault (*work)(const s
 static ds4p_status time_device(struct rig *rig, ds4p_ceilings *ceilings, ds4p_error *error) {
     struct device *device = rig->device;
     const struct backend *backend = device->backend;
-    TRY(check_device(backend->stream_create(device, &rig->stream), error));
-    TRY(check_device(backend->event_create(device, true, &rig->start), error));
-    TRY(check_device(backend->event_create(device, true, &rig->end), error));
+    TRY(stopwatch_open(&rig->watch, device, error));
     TRY(check_device(backend->alloc(device, rig->vram_bytes, (void **)&rig->vram), error));
 
     double seconds;
@@ -213,10 +213,7 @@ static ds4p_status measure_device(const struct probe *probe, ds4p_ceilings *ceil
     /* Where pinning is refused, the pager's copies are from pageable memory too. */
     bool pinned = !backend->pin(device, probe->memory, rig.pinned_bytes);
     ds4p_status status = time_device(&rig, ceilings, error);
-    if (rig.stream) backend->stream_sync(device, rig.stream);
-    if (rig.stream) backend->stream_destroy(device, rig.stream);
-    if (rig.start) backend->event_destroy(device, rig.start);
-    if (rig.end) backend->event_destroy(device, rig.end);
+    stopwatch_close(&rig.watch, device);
     if (rig.vram) backend->free(device, rig.vram);
     if (pinned) backend->unpin(device, probe->memory);
     return status;

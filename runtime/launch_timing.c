@@ -7,6 +7,7 @@
 #include "offload/clock.h"
 #include "offload/devices.h"
 #include "offload/error.h"
+#include "offload/stopwatch.h"
 
 #include <math.h>
 #include <string.h>
@@ -32,8 +33,7 @@ struct operands {
 
 struct rig {
     struct device *device;
-    struct stream *stream;
-    struct event *start, *end;
+    struct stopwatch watch;
     struct operands *on_device, on_host;
     struct op op;
 };
@@ -72,9 +72,9 @@ static bool has_every_scale(const struct operands *operands) {
 static ds4p_status transfer(struct rig *rig, enum copy_direction direction, struct operands *to,
                             const struct operands *from, ds4p_error *error) {
     const struct backend *backend = rig->device->backend;
-    TRY(check_device(backend->copy(rig->device, rig->stream, direction, to, from, sizeof *to),
+    TRY(check_device(backend->copy(rig->device, rig->watch.stream, direction, to, from, sizeof *to),
                      error));
-    return check_device(backend->stream_sync(rig->device, rig->stream), error);
+    return check_device(backend->stream_sync(rig->device, rig->watch.stream), error);
 }
 
 /* In decoding the host runs ahead of the card. Without a head start, its own cost would be timed.
@@ -85,26 +85,25 @@ static ds4p_status run_trial(struct rig *rig, bool head_start, double *seconds, 
     fill_operands(&rig->on_host);
     TRY(transfer(rig, COPY_TO_DEVICE, rig->on_device, &rig->on_host, error));
     struct op delay = {.kind = OP_DELAY, .delay = {HEAD_START_US}};
-    if (head_start) TRY(check_device(backend->launch(device, rig->stream, &delay), error));
-    TRY(check_device(backend->event_record(device, rig->start, rig->stream), error));
+    if (head_start) TRY(check_device(backend->launch(device, rig->watch.stream, &delay), error));
+    TRY(check_device(backend->event_record(device, rig->watch.start, rig->watch.stream), error));
     for (int launch = 1; launch <= LAUNCHES; launch++) {
         rig->op.matmul.scale = (float)launch;
-        TRY(check_device(backend->launch(device, rig->stream, &rig->op), error));
+        TRY(check_device(backend->launch(device, rig->watch.stream, &rig->op), error));
     }
-    TRY(check_device(backend->event_record(device, rig->end, rig->stream), error));
+    TRY(check_device(backend->event_record(device, rig->watch.end, rig->watch.stream), error));
     TRY(transfer(rig, COPY_TO_HOST, &rig->on_host, rig->on_device, error));
     if (!has_every_scale(&rig->on_host))
         return fail(error, DS4P_DEVICE, "the products that were timed on %s came out wrong.",
                     device->info.id);
-    return check_device(backend->event_seconds(device, rig->start, rig->end, seconds), error);
+    return check_device(backend->event_seconds(device, rig->watch.start, rig->watch.end, seconds),
+                        error);
 }
 
 static ds4p_status time_launches(struct rig *rig, double *best, ds4p_error *error) {
     struct device *device = rig->device;
     const struct backend *backend = device->backend;
-    TRY(check_device(backend->stream_create(device, &rig->stream), error));
-    TRY(check_device(backend->event_create(device, true, &rig->start), error));
-    TRY(check_device(backend->event_create(device, true, &rig->end), error));
+    TRY(stopwatch_open(&rig->watch, device, error));
     TRY(check_device(backend->alloc(device, sizeof *rig->on_device, (void **)&rig->on_device),
                      error));
     rig->op = product_of(rig->on_device);
@@ -126,10 +125,7 @@ ds4p_status ds4p_device_time_launch(ds4p_device *device, double *seconds, ds4p_e
     struct rig rig = {.device = device_of(device)};
     const struct backend *backend = rig.device->backend;
     ds4p_status status = time_launches(&rig, seconds, error);
-    if (rig.stream) backend->stream_sync(rig.device, rig.stream);
-    if (rig.stream) backend->stream_destroy(rig.device, rig.stream);
-    if (rig.start) backend->event_destroy(rig.device, rig.start);
-    if (rig.end) backend->event_destroy(rig.device, rig.end);
+    stopwatch_close(&rig.watch, rig.device);
     if (rig.on_device) backend->free(rig.device, rig.on_device);
     if (rig.op.scratch) backend->free(rig.device, rig.op.scratch);
     return status;
