@@ -22,8 +22,9 @@ function(ds4p_add_shared_library name public_name)
     install(FILES ${PROJECT_BINARY_DIR}/package/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
-ds4p_add_shared_library(ds4pager pager ds4p_offload ds4p_kernels)
-ds4p_add_shared_library(ds4pager-engine engine ds4p_runtime ds4p_offload ds4p_kernels)
+set(pager_layers ds4p_offload ds4p_machine ds4p_kernels ds4p_base)
+ds4p_add_shared_library(ds4pager pager ${pager_layers})
+ds4p_add_shared_library(ds4pager-engine engine ds4p_runtime ${pager_layers})
 
 add_executable(toy_moe tools/example/toy_moe.c)
 target_link_libraries(toy_moe PRIVATE ds4pager::pager ds4p_host)

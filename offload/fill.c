@@ -1,7 +1,7 @@
 #include "offload/fill.h"
 
-#include "offload/clock.h"
-#include "offload/error.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "offload/recorder.h"
 #include "offload/state.h"
 

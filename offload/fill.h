@@ -1,7 +1,7 @@
 /* The background work after opening: preparing the slabs of RAM, and filling free slots. */
 #pragma once
 
-#include "offload/threads.h"
+#include "base/threads.h"
 
 struct fill {
     struct thread preparer, filler;

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "kernels/device.h"
-#include "offload/budget.h"
+#include "offload/cache/budget.h"
 
 /* ds4p_pager_open(), with a budget for each of the device's helpers. NULL leaves them out. */
 ds4p_status pager_open_with_helpers(ds4p_device *device, const ds4p_layout *layout,

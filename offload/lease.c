@@ -5,7 +5,7 @@
  *  (2) A device address is handed out only with the caller's stream ordered after its upload; a
  *      host address only once its bytes are there.
  *  (3) A slot of the main card that was handed out gets a fence before it is unpinned. */
-#include "offload/error.h"
+#include "base/error.h"
 #include "offload/helpers.h"
 #include "offload/recorder.h"
 #include "offload/state.h"

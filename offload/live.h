@@ -1,8 +1,8 @@
 /* Publishes a pager's report on a live page, from a thread of its own. */
 #pragma once
 
-#include "offload/live_page.h"
-#include "offload/threads.h"
+#include "base/threads.h"
+#include "offload/counters/live_page.h"
 
 #include <jansson.h>
 

@@ -1,6 +1,6 @@
 /* Opens, describes and closes a pager. */
-#include "offload/devices.h"
-#include "offload/error.h"
+#include "base/error.h"
+#include "machine/devices.h"
 #include "offload/helpers.h"
 #include "offload/recorder.h"
 #include "offload/state.h"

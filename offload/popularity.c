@@ -1,6 +1,6 @@
 #include "offload/popularity.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "offload/state.h"
 
 #include <stdlib.h>

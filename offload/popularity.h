@@ -1,7 +1,7 @@
 /* What earlier runs say of the experts, and what this one will say to later runs. */
 #pragma once
 
-#include "offload/residency.h"
+#include "offload/cache/residency.h"
 
 struct popularity {
     uint32_t *order; /* every key, in the order in which to fill free slots */

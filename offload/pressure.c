@@ -1,8 +1,8 @@
 #include "offload/pressure.h"
 
-#include "offload/clock.h"
-#include "offload/error.h"
-#include "offload/host.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "machine/host.h"
 #include "offload/state.h"
 
 #include <math.h>

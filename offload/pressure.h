@@ -6,7 +6,7 @@
  *  (2) Each size class keeps the slots of two layers, or all that it has if they are fewer. */
 #pragma once
 
-#include "offload/threads.h"
+#include "base/threads.h"
 
 struct pressure {
     const char *root;   /* as in host.h */

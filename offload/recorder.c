@@ -1,8 +1,8 @@
 #include "offload/recorder.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "offload/state.h"
-#include "offload/trace.h"
+#include "offload/trace/trace.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* The counters as JSON. jansson's constructors pass a NULL on, so only the root is checked. */
 #include "offload/report.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "offload/state.h"
 
 #include <stdlib.h>

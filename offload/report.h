@@ -1,7 +1,7 @@
 /* The pager's counters as a JSON tree, which an engine adds its own to. */
 #pragma once
 
-#include "offload/dealing.h"
+#include "offload/cache/dealing.h"
 
 #include <jansson.h>
 

@@ -1,14 +1,14 @@
 /* The parts of a pager, for the files that implement its public functions. */
 #pragma once
 
-#include "offload/dealing.h"
+#include "offload/cache/dealing.h"
+#include "offload/cache/seeding.h"
+#include "offload/counters/insight.h"
 #include "offload/fill.h"
-#include "offload/insight.h"
 #include "offload/live.h"
-#include "offload/mover.h"
 #include "offload/popularity.h"
 #include "offload/pressure.h"
-#include "offload/seeding.h"
+#include "offload/transfer/mover.h"
 
 /* Uses of experts, by the tier that held them. */
 struct tally {

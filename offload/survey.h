@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "offload/stores.h"
+#include "offload/cache/stores.h"
 
 struct standing {
     ds4p_tier tier; /* where it is, or is on its way to, as in struct placement */

@@ -2,7 +2,7 @@
  * the layers, once for each chunk. The background fill waits until it is over. */
 #pragma once
 
-#include "offload/seeding.h"
+#include "offload/cache/seeding.h"
 
 void pager_begin_sweep(ds4p_pager *pager);
 

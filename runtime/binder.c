@@ -1,6 +1,6 @@
 #include "runtime/binder.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 
 #include <inttypes.h>
 #include <math.h>

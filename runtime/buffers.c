@@ -1,6 +1,6 @@
 #include "runtime/buffers.h"
 
-#include "offload/bounds.h"
+#include "base/bounds.h"
 
 /* A row of logits is half a megabyte, so a prompt's are taken a few at a time. */
 enum { MOST_LOGIT_ROWS = OWN_BATCH };

@@ -1,6 +1,6 @@
 #include "runtime/bulk_read.h"
 
-#include "offload/stamp.h"
+#include "base/stamp.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
  * the RAM tier for memory. */
 #pragma once
 
-#include "offload/catalog.h"
+#include "offload/cache/catalog.h"
 #include "runtime/gguf.h"
 
 enum { BULK_PADDING = 2 * DISK_BLOCK };

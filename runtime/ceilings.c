@@ -1,9 +1,9 @@
 /* Adds to the machine's ceilings the one that depends on the model: the CPU's speed on experts. */
-#include "offload/ceilings.h"
+#include "machine/ceilings.h"
 
-#include "offload/clock.h"
-#include "offload/devices.h"
-#include "offload/error.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "machine/devices.h"
 #include "runtime/expert_parts.h"
 #include "runtime/model.h"
 

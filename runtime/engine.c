@@ -1,8 +1,8 @@
 /* Opens and closes an engine. */
 #include "runtime/engine.h"
 
-#include "offload/clock.h"
-#include "offload/devices.h"
+#include "base/clock.h"
+#include "machine/devices.h"
 #include "offload/helpers.h"
 #include "offload/recorder.h"
 #include "offload/report.h"

@@ -1,9 +1,9 @@
 /* Tries a device for `doctor`: every kernel, and a small pager. docs/doctor.md has the keys. */
 #include "ds4pager/engine.h"
 
-#include "offload/advice.h"
-#include "offload/devices.h"
-#include "offload/error.h"
+#include "base/error.h"
+#include "machine/advice.h"
+#include "machine/devices.h"
 #include "offload/helpers.h"
 #include "offload/report.h"
 #include "offload/state.h"

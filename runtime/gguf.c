@@ -1,6 +1,6 @@
 /* Opens a GGUF file and the other shards of its model, and joins their tensors into one table. */
-#include "offload/error.h"
-#include "offload/stamp.h"
+#include "base/error.h"
+#include "base/stamp.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/gguf_header.h"
 

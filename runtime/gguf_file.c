@@ -1,5 +1,5 @@
 /* Reads a model file's bytes, and recognises what people mistake for a GGUF file. */
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/gguf_header.h"
 
 #include <errno.h>

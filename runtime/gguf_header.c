@@ -1,7 +1,7 @@
 /* Parses the header of one GGUF file. Nothing in it is trusted: each count is checked against the
  * bytes that remain before anything is allocated for it. */
 #include "runtime/gguf_header.h"
-#include "offload/error.h"
+#include "base/error.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "runtime/hardware.h"
 
-#include "offload/bounds.h"
-#include "offload/error.h"
+#include "base/bounds.h"
+#include "base/error.h"
 
 /* The driver's context, made when the card is opened. */
 enum { USUAL_CONTEXT_BYTES = 512 << 20, MOST_CONTEXT_BYTES = 768 << 20 };

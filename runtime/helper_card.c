@@ -1,6 +1,6 @@
 #include "runtime/helper_card.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/expert_groups.h"
 
 #include <stdio.h>

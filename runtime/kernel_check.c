@@ -1,7 +1,7 @@
 #include "runtime/kernel_check.h"
 
-#include "offload/devices.h"
-#include "offload/error.h"
+#include "base/error.h"
+#include "machine/devices.h"
 
 #include <stdio.h>
 #include <stdlib.h>

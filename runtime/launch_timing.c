@@ -3,11 +3,11 @@
  */
 #include "ds4pager/engine.h"
 
+#include "base/clock.h"
+#include "base/error.h"
 #include "kernels/formats/q8_0.h"
-#include "offload/clock.h"
-#include "offload/devices.h"
-#include "offload/error.h"
-#include "offload/stopwatch.h"
+#include "machine/devices.h"
+#include "machine/stopwatch.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "runtime/lookahead.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "offload/helpers.h"
 #include "runtime/moe.h"
 

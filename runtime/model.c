@@ -1,6 +1,6 @@
 #include "runtime/model.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/expert_parts.h"
 #include "runtime/text/tokenizer.h"
 #include "runtime/workload.h"

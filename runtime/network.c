@@ -1,6 +1,6 @@
 #include "runtime/network.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/binder.h"
 #include "runtime/models/models.h"
 

@@ -1,7 +1,7 @@
 #include "runtime/plan.h"
 
-#include "offload/bounds.h"
-#include "offload/error.h"
+#include "base/bounds.h"
+#include "base/error.h"
 #include "offload/loan.h"
 #include "runtime/buffers.h"
 #include "runtime/weights.h"

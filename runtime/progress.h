@@ -1,8 +1,8 @@
 /* The caller's progress callback, which is also how it cancels. */
 #pragma once
 
+#include "base/error.h"
 #include "ds4pager/engine.h"
-#include "offload/error.h"
 
 struct progress {
     bool (*callback)(void *user, ds4p_stage stage, uint64_t done, uint64_t total);

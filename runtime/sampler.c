@@ -1,8 +1,8 @@
 /* Chooses the next token from a row of logits. */
 #include "runtime/sampler.h"
 
+#include "base/error.h"
 #include "kernels/arithmetic.h"
-#include "offload/error.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -6,8 +6,8 @@
  *  (4) bytes <= budget. What does not fit is not kept, and is evaluated again if it is wanted. */
 #include "runtime/sequence.h"
 
-#include "offload/bounds.h"
-#include "offload/error.h"
+#include "base/bounds.h"
+#include "base/error.h"
 
 #include <math.h>
 #include <stdlib.h>

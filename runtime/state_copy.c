@@ -1,6 +1,6 @@
 #include "runtime/state_copy.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 
 struct extent {
     size_t offset, bytes;

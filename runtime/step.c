@@ -1,6 +1,6 @@
 #include "runtime/step.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 
 void step_check(struct step *step, device_fault fault) {
     if (step_ok(step)) check_device(fault, &step->error);

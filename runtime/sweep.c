@@ -6,7 +6,7 @@
  * layer's router, but streams that layer whole. */
 #include "runtime/sweep.h"
 
-#include "offload/bounds.h"
+#include "base/bounds.h"
 #include "offload/sweeping.h"
 #include "runtime/moe.h"
 

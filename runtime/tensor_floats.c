@@ -1,6 +1,6 @@
 #include "runtime/tensor_floats.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 
 #include <fcntl.h>
 #include <math.h>

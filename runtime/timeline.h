@@ -2,7 +2,7 @@
  * exactly one cause, so the parts add up to the whole. It costs a few clock reads a layer. */
 #pragma once
 
-#include "offload/clock.h"
+#include "base/clock.h"
 
 enum time_cause {
     TIME_DEVICE,      /* queueing kernels, and waiting for them */

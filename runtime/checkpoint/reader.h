@@ -1,7 +1,7 @@
 /* What the steps of reading a checkpoint share. */
 #pragma once
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/gguf_header.h"
 
 #include <jansson.h>

@@ -1,5 +1,5 @@
 /* Byte-level BPE: a word starts as bytes, and the earliest listed merge that applies goes first. */
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/text/encoder.h"
 #include "runtime/text/splitter.h"
 

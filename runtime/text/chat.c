@@ -1,5 +1,5 @@
 /* Finds a file's chat format, and makes a conversation's prompt. */
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/text/chat_format.h"
 
 #include <stdlib.h>

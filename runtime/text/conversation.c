@@ -1,6 +1,6 @@
 #include "runtime/text/conversation.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/text/chat_format.h"
 
 #include <stdlib.h>

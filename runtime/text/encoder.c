@@ -1,5 +1,5 @@
 #include "runtime/text/encoder.h"
-#include "offload/error.h"
+#include "base/error.h"
 
 ds4p_status encoding_append(struct encoding *encoding, ds4p_token token, unsigned char byte,
                             ds4p_error *error) {

@@ -4,7 +4,7 @@
  * starts it all. NEVER spreads through them, so no path that is built is a dead end. */
 #pragma once
 
-#include "runtime/text/list.h"
+#include "base/list.h"
 
 typedef uint32_t node_id;
 

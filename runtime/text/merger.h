@@ -2,7 +2,7 @@
  * leftmost of equals, until no pair joins. It takes O(n log n) time. */
 #pragma once
 
-#include "runtime/text/list.h"
+#include "base/list.h"
 
 struct symbol {
     ds4p_token token;

@@ -1,5 +1,5 @@
 /* A reply being generated: steers its sampling, and feeds its tokens to the parser. */
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/sampler.h"
 #include "runtime/text/matcher.h"
 #include "runtime/text/reply_grammar.h"

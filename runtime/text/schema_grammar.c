@@ -1,6 +1,6 @@
 #include "runtime/text/schema_grammar.h"
 
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/text/schema.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* SentencePiece's BPE: text starts as characters, and the neighbours that join into the token of
  * the highest score go first. A character that has no token falls back to its bytes. */
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/text/encoder.h"
 #include "runtime/text/unicode.h"
 

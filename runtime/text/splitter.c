@@ -1,5 +1,5 @@
 #include "runtime/text/splitter.h"
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/text/unicode.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8

@@ -1,7 +1,7 @@
 /* The tokenizer's front: cuts added tokens out of text, and hands the rest to the file's encoder.
  */
 #include "runtime/text/tokenizer.h"
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/text/internal.h"
 
 #include <stdlib.h>

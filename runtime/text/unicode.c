@@ -1,5 +1,5 @@
 #include "runtime/text/unicode.h"
-#include "runtime/text/list.h"
+#include "base/list.h"
 
 #include <stdlib.h>
 #include <utf8proc.h>

@@ -1,5 +1,5 @@
 #include "runtime/text/vocabulary.h"
-#include "offload/error.h"
+#include "base/error.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -5,7 +5,7 @@
  *
  * A THINNING of 1 tries every call. One of N tries each place in the code at its first call, its
  * N-th, its N * N-th and so on. */
-#include "offload/devices.h"
+#include "machine/devices.h"
 #include "offload/state.h"
 #include "runtime/engine.h"
 

@@ -1,5 +1,5 @@
 /* Takes the input as a live page if it begins as one, and otherwise as a saved report to show. */
-#include "offload/live_page.h"
+#include "offload/counters/live_page.h"
 #include "tests/fuzz/input.h"
 #include "tools/report/render.h"
 #include "tools/report/store.h"

@@ -1,6 +1,6 @@
 #include "tests/offload/rig.h"
 
-#include "offload/devices.h"
+#include "machine/devices.h"
 
 #include <jansson.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Choosing a device and reading limits, on machines made up of files and fake backends. */
-#include "offload/devices.h"
-#include "offload/host.h"
-#include "offload/inventory.h"
+#include "machine/devices.h"
+#include "machine/host.h"
+#include "machine/inventory.h"
 #include "tests/offload/testing.h"
 
 #include <limits.h>

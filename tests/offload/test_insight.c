@@ -1,5 +1,5 @@
 /* The miss curve, the map, the fate of prefetches, and the ceilings. */
-#include "offload/reuse.h"
+#include "offload/counters/reuse.h"
 #include "tests/offload/rig.h"
 
 #include <sched.h>

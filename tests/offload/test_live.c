@@ -1,5 +1,5 @@
 /* The live page: its two copies, its lock, and a pager that publishes on it. */
-#include "offload/live_page.h"
+#include "offload/counters/live_page.h"
 #include "tests/offload/rig.h"
 
 #include <pthread.h>

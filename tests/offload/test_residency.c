@@ -1,6 +1,6 @@
 /* Residency alone, with its moves performed on slots that hold a key instead of bytes. */
-#include "offload/dealing.h"
-#include "offload/seeding.h"
+#include "offload/cache/dealing.h"
+#include "offload/cache/seeding.h"
 #include "tests/offload/testing.h"
 
 #include <stdlib.h>

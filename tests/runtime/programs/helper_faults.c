@@ -6,7 +6,7 @@
  * on a real card, work is still accepted but not done, and only waiting for it fails. Prints how
  * many runs there were, and how many dropped it. */
 #include "ds4pager/engine.h"
-#include "offload/devices.h"
+#include "machine/devices.h"
 
 #include <err.h>
 #include <stdatomic.h>

@@ -5,7 +5,7 @@
  *
  * The requests are a JSON array of {"tokens": [], "settled": 0}, as in ds4p_prompt. Each reply is
  * {"reused": 0, "logits": []}. */
-#include "offload/error.h"
+#include "base/error.h"
 
 #include "ds4pager/engine.h"
 

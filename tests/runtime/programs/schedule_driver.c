@@ -7,7 +7,7 @@
  * step's, with its "status", its last "logits", and the "leased" experts at each call for progress.
  */
 #include "ds4pager/engine.h"
-#include "offload/devices.h"
+#include "machine/devices.h"
 
 #include <jansson.h>
 #include <stdatomic.h>

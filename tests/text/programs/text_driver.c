@@ -9,7 +9,7 @@
  * A chat may have the other fields of ds4p_chat. With "reply", a list of bytes, the answer is the
  * distinct "results" of parsing them cut in every way. With "urged" and "seed", it is the "parts"
  * of a random reply within the chat's constraints. */
-#include "offload/error.h"
+#include "base/error.h"
 #include "runtime/text/reply_parser.h"
 
 #include <stdlib.h>

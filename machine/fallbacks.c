@@ -1,0 +1,54 @@
+#include "machine/fallbacks.h"
+
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static const struct advice {
+    const char *instead, *way_out;
+} advice[] = {
+    [FALLBACK_THREADS] = {"reading with a pool of threads",
+                          "Allow io_uring in the container or kernel, or use --io threads."},
+    [FALLBACK_BUFFERED] = {"reading through the page cache",
+                           "Move the model to a file system with direct I/O, such as ext4 or XFS."},
+    [FALLBACK_UNPINNED] = {"slower copies through the driver's staging buffers", "Lower --ram."},
+    [FALLBACK_LESS_RAM] = {"a smaller RAM tier until that eases",
+                           "Close other programs, or lower --ram."},
+    [FALLBACK_NO_FILL] = {"reading experts only as they are needed", "Mend that, and start again."},
+    [FALLBACK_ANY_NODE] = {"using memory of any NUMA node", "Allow mbind in the container."},
+    [FALLBACK_OTHER_DEVICE] = {"another device",
+                               "`ds4-pager doctor` says more, and --device settles the choice."},
+    [FALLBACK_PORTABLE_KERNELS] = {"slower, portable kernels",
+                                   "Please report this, with the output of `ds4-pager doctor`."},
+    [FALLBACK_SPILLED] = {"reading it over PCIe, many times slower",
+                          "Lower --vram, or close other programs that use the card."},
+    [FALLBACK_DROPPED_CARD] = {"working without it",
+                               "Check it with `ds4-pager doctor`, or leave it out of --device."},
+};
+
+ds4p_status fallback_take(struct fallbacks *fallbacks, enum fallback_kind kind, ds4p_error *error,
+                          const char *format, ...) {
+    char cause[768];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    const struct advice *told =
+        &advice[kind < FALLBACK_DROPPED_CARD ? kind : FALLBACK_DROPPED_CARD];
+    if (fallbacks->strict)
+        return fail(error, DS4P_FALLBACK, "%s, and --strict forbids %s. %s", cause, told->instead,
+                    told->way_out);
+    struct fallback *fallback = &fallbacks->kinds[kind];
+    if (atomic_exchange(&fallback->claimed, true)) return DS4P_OK;
+    error_set(&fallback->note, DS4P_FALLBACK, "%s: falling back to %s. %s", cause, told->instead,
+              told->way_out);
+    atomic_store(&fallback->written, true); /* pairs with fallback_message() */
+    if (fallbacks->on_fallback) fallbacks->on_fallback(fallbacks->user, fallback->note.message);
+    return DS4P_OK;
+}
+
+const char *fallback_message(const struct fallbacks *fallbacks, enum fallback_kind kind) {
+    const struct fallback *fallback = &fallbacks->kinds[kind];
+    return atomic_load(&fallback->written) ? fallback->note.message : NULL;
+}

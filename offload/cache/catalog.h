@@ -1,0 +1,65 @@
+/* A checked copy of the caller's layout: each expert's bytes, their place in a slot, and the size
+ * classes. An expert is named by its key, layer * experts + id. */
+#pragma once
+
+#include "offload/cache/banks.h"
+
+/* Far above any model's, and low enough that no sum of sizes overflows. */
+#define MAX_EXPERTS (UINT64_C(1) << 22)
+#define MAX_PART_BYTES (UINT64_C(1) << 36)
+#define MAX_OFFSET (UINT64_C(1) << 62)
+
+enum {
+    DISK_BLOCK = 4096, /* direct reads align their offset, length and address to this */
+    PART_MARGIN = 64,  /* kernels may read this far on either side of a part */
+};
+
+/* Layers whose largest experts are the same size share slots; with banks, part for part. */
+struct size_class {
+    uint64_t expert_bytes, slot_bytes;
+    uint32_t members; /* experts */
+    struct bank_rows rows;
+};
+
+struct catalog {
+    uint32_t layers, experts, top_k, parts;
+    ds4p_range *ranges;
+    struct banks banks;
+    uint32_t class_count;
+    struct size_class *classes;
+    uint32_t *class_of_layer;
+};
+
+/* An expert in a slot, outside banks. Each part lies as far into a block as it does in its file,
+ * so that it can be read directly and the whole copied at once. */
+struct image {
+    const ds4p_range *ranges;
+    uint64_t part_at[DS4P_MAX_PARTS];
+    uint64_t begin, end;   /* the blocks that hold them */
+    uint64_t expert_bytes; /* without padding */
+};
+
+/* Free it even if this fails. */
+ds4p_status catalog_init(struct catalog *catalog, const ds4p_layout *layout, ds4p_error *error);
+void catalog_free(struct catalog *catalog);
+
+struct image catalog_image(const struct catalog *catalog, uint32_t key);
+
+static inline bool catalog_is_banked(const struct catalog *catalog, ds4p_tier tier) {
+    return tier == DS4P_TIER_VRAM && catalog->banks.count > 0;
+}
+
+/* The memory that one slot of a size class takes. */
+static inline uint64_t catalog_slot_bytes(const struct catalog *catalog, ds4p_tier tier,
+                                          uint32_t pool) {
+    const struct size_class *size = &catalog->classes[pool];
+    return catalog_is_banked(catalog, tier) ? size->rows.slot_bytes : size->slot_bytes;
+}
+
+static inline uint64_t block_floor(uint64_t offset) {
+    return offset / DISK_BLOCK * DISK_BLOCK;
+}
+
+static inline uint64_t block_ceiling(uint64_t offset) {
+    return block_floor(offset + DISK_BLOCK - 1);
+}

@@ -1,0 +1,90 @@
+#include "offload/trace/lines.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BLANKS " \t\v\f"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* Room to name every expert of the largest layout. */
+enum { LONGEST_LINE = 64 << 20, FIRST_ROOM = 4096 };
+
+static ds4p_status fail_to_read(const struct lines *lines, ds4p_error *error) {
+    return fail(error, errno == EINTR ? DS4P_CANCELLED : DS4P_BAD_FILE, "cannot read %s: %s.",
+                lines->path, strerror(errno));
+}
+
+ds4p_status lines_open(struct lines *lines, const char *path, ds4p_error *error) {
+    *lines = (struct lines){.path = path, .room = FIRST_ROOM, .text = malloc(FIRST_ROOM)};
+    if (!lines->text) return fail_out_of_memory(error);
+    lines->file = fopen(path, "re");
+    return lines->file ? DS4P_OK : fail_to_read(lines, error);
+}
+
+void lines_close(struct lines *lines) {
+    if (lines->file) fclose(lines->file);
+    free(lines->text);
+}
+
+static ds4p_status grow(struct lines *lines, ds4p_error *error) {
+    if (lines->room >= LONGEST_LINE)
+        return lines_fail(lines, error, "it is longer than %s.", size_text(LONGEST_LINE).text);
+    char *text = realloc(lines->text, 2 * lines->room);
+    if (!text) return fail_out_of_memory(error);
+    lines->text = text;
+    lines->room *= 2;
+    return DS4P_OK;
+}
+
+ds4p_status lines_next(struct lines *lines, bool *found, ds4p_error *error) {
+    size_t length = 0;
+    int byte;
+    lines->number++;
+    while ((byte = getc_unlocked(lines->file)) != EOF && byte != '\n' && byte != '\r') {
+        if (byte == 0)
+            return lines_fail(lines, error, "this is binary or UTF-16. Text in UTF-8 is needed.");
+        if (length + 1 == lines->room) TRY(grow(lines, error));
+        lines->text[length++] = (char)byte;
+    }
+    *found = byte != EOF || length > 0;
+    if (byte == '\r' && (byte = getc_unlocked(lines->file)) != '\n' && byte != EOF)
+        ungetc(byte, lines->file);
+    if (ferror(lines->file)) return fail_to_read(lines, error);
+    lines->text[length] = '\0';
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    lines->rest = lines->text + (strncmp(lines->text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0);
+    return DS4P_OK;
+}
+
+bool lines_skip(struct lines *lines, char mark) {
+    lines->rest += strspn(lines->rest, BLANKS);
+    if (*lines->rest != mark) return false;
+    lines->rest++;
+    return true;
+}
+
+const char *lines_word(struct lines *lines) {
+    char *word = lines->rest + strspn(lines->rest, BLANKS);
+    if (!*word) return NULL;
+    lines->rest = word + strcspn(word, BLANKS);
+    if (*lines->rest) *lines->rest++ = '\0';
+    return word;
+}
+
+size_t lines_count_words(const struct lines *lines) {
+    size_t count = 0;
+    for (const char *at = lines->rest; *(at += strspn(at, BLANKS)); count++)
+        at += strcspn(at, BLANKS);
+    return count;
+}
+
+bool parse_number(const char *word, uint64_t most, uint64_t *number) {
+    if (!word || *word < '0' || *word > '9') return false;
+    char *end;
+    errno = 0;
+    *number = strtoull(word, &end, 10);
+    return !*end && !errno && *number <= most;
+}

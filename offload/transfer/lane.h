@@ -1,0 +1,61 @@
+/* A stream of copies in one direction. Copies are numbered from 1 by tickets and end in that order.
+ * The caller serialises calls, except where one says otherwise.
+ *
+ * Invariants:
+ *  (1) finished <= issued <= finished + LANE_DEPTH, and every copy up to `finished` has ended.
+ *  (2) Each later ticket's event was recorded after its copy, and not since. */
+#pragma once
+
+#include "kernels/device.h"
+#include "offload/transfer/disk.h"
+
+enum { LANE_DEPTH = 128 };
+
+struct lane {
+    struct device *device;
+    enum copy_direction direction;
+    struct jitter *jitter;
+    struct stream *stream;
+    struct event *events[LANE_DEPTH];
+    uint64_t issued, finished;
+    uint64_t bytes;
+    /* Timing every copy would slow them all, so one pair of events samples them. */
+    struct stopwatch {
+        struct event *start, *stop;
+        bool running;
+        uint64_t ticket, bytes; /* of the latest copy timed */
+        uint64_t total_bytes;
+        double total_seconds;
+    } stopwatch;
+};
+
+/* Close it even if this fails. */
+device_fault lane_open(struct lane *lane, struct device *device, enum copy_direction direction,
+                       struct jitter *jitter);
+void lane_close(struct lane *lane);
+
+struct span {
+    void *to;
+    const void *from;
+    size_t bytes;
+};
+
+/* Queues a copy of some spans, whose ticket is then `issued`. `useful_bytes` are those counted.
+ * After a fault, the copy may be running without a ticket: call lane_drain(). */
+device_fault lane_copy(struct lane *lane, const struct span *spans, uint32_t count,
+                       uint64_t useful_bytes);
+
+/* Makes later work on `stream` wait for a copy. */
+device_fault lane_order(const struct lane *lane, uint64_t ticket, struct stream *stream);
+
+/* Advances `finished` as far as can be told without waiting. */
+void lane_poll(struct lane *lane);
+
+/* These wait for one copy, or for all. They change nothing, so need not be serialised. */
+device_fault lane_await(const struct lane *lane, uint64_t ticket);
+device_fault lane_drain(const struct lane *lane);
+
+/* Notes that the copies up to this one have ended. */
+void lane_finish(struct lane *lane, uint64_t ticket);
+
+struct traffic lane_traffic(const struct lane *lane);

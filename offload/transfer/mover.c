@@ -1,0 +1,459 @@
+#include "offload/transfer/mover.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+/* Enough to keep the bus busy; demand may have to wait behind as many. */
+enum { BACKGROUND_UPLOADS = 2 };
+
+static ds4p_tier destination(const struct move *move) {
+    return move->kind == MOVE_UPLOAD ? DS4P_TIER_VRAM : DS4P_TIER_RAM;
+}
+
+static struct slot_traffic *slot_in(const struct mover *mover, const struct move *move, int tier) {
+    return &mover->slots[store_of(tier, move->card)][move->slot[tier]];
+}
+
+static struct route *route_of(struct mover *mover, const struct transfer *copy) {
+    struct port *port = &mover->ports[copy->move.card];
+    return copy->move.kind == MOVE_UPLOAD ? &port->uploads : &port->write_backs;
+}
+
+static struct device *device_at(const struct mover *mover, uint32_t card) {
+    return mover->slabs[store_of_card(card)].device;
+}
+
+/* Each card has two. */
+static uint32_t route_count(const struct mover *mover) {
+    return 2 * mover->residency->cards;
+}
+
+static struct route *route_at(struct mover *mover, uint32_t index) {
+    return index % 2 ? &mover->ports[index / 2].write_backs : &mover->ports[index / 2].uploads;
+}
+
+ds4p_status mover_status(const struct mover *mover, ds4p_error *error) {
+    return mover->broken.status ? fail_as(error, &mover->broken) : DS4P_OK;
+}
+
+/* ---- Submitting ---- */
+
+ds4p_status mover_reserve(struct mover *mover, uint32_t experts, ds4p_error *error) {
+    for (; mover->unused_count < experts * MOVES_PER_EXPERT; mover->unused_count++) {
+        struct transfer *transfer = malloc(sizeof *transfer);
+        if (!transfer) return fail_out_of_memory(error);
+        TAILQ_INSERT_TAIL(&mover->unused, transfer, link);
+    }
+    return DS4P_OK;
+}
+
+static void hasten(struct mover *mover, struct transfer *transfer, enum urgency urgency) {
+    if (!transfer || transfer->urgency <= urgency) return;
+    transfer->urgency = urgency;
+    if (transfer->started && transfer->move.kind == MOVE_READ)
+        disk_hasten(mover->disk, &transfer->read, urgency);
+    for (int tier = 0; tier < TIERS; tier++) hasten(mover, transfer->before[tier], urgency);
+}
+
+static void submit(struct mover *mover, const struct move *move) {
+    static const enum urgency urgencies[] = {[CAUSE_DEMAND] = URGENCY_DEMAND,
+                                             [CAUSE_UPKEEP] = URGENCY_SOON,
+                                             [CAUSE_HINT] = URGENCY_SOON,
+                                             [CAUSE_FILL] = URGENCY_IDLE};
+    struct transfer *transfer = TAILQ_FIRST(&mover->unused);
+    TAILQ_REMOVE(&mover->unused, transfer, link);
+    mover->unused_count--;
+    mover->active++;
+    mover->fill.active += move->cause == CAUSE_FILL;
+    transfer->read.image = catalog_image(mover->residency->catalog, move->key);
+    transfer->move = *move;
+    transfer->urgency = urgencies[move->cause];
+    transfer->started = false;
+    for (int tier = 0; tier < TIERS; tier++) {
+        transfer->before[tier] = transfer->after[tier] = NULL;
+        if (move->slot[tier] == NO_SLOT) continue;
+        struct slot_traffic *slot = slot_in(mover, move, tier);
+        if ((transfer->before[tier] = slot->last)) slot->last->after[tier] = transfer;
+        hasten(mover, slot->last, transfer->urgency);
+        slot->last = transfer;
+    }
+    slot_in(mover, move, destination(move))->writer = transfer;
+    TAILQ_INSERT_TAIL(&mover->waiting, transfer, link);
+}
+
+void mover_submit(struct mover *mover, const struct moves *moves) {
+    for (uint32_t i = 0; i < moves->count; i++) submit(mover, &moves->list[i]);
+}
+
+void mover_demand(struct mover *mover, uint32_t store, uint32_t slot) {
+    hasten(mover, mover->slots[store][slot].writer, URGENCY_DEMAND);
+}
+
+/* ---- Ending ---- */
+
+static void spoil(struct mover *mover, const struct transfer *transfer, enum damage damage) {
+    const struct move *move = &transfer->move;
+    ds4p_tier tier = destination(move);
+    if (damage == DAMAGE_FAILED && move->cause == CAUSE_FILL) mover->fill.error = mover->failure;
+    slot_in(mover, move, tier)->spoiled = damage;
+    if (slot_in(mover, move, tier)->writer == transfer)
+        residency_forget(mover->residency, store_of(tier, move->card), move->slot[tier]);
+}
+
+/* The cause of DAMAGE_FAILED is in the mover's `failure`. */
+static void end(struct mover *mover, struct transfer_list *list, struct transfer *transfer,
+                enum damage damage) {
+    const struct move *move = &transfer->move;
+    if (damage) spoil(mover, transfer, damage);
+    for (int tier = 0; tier < TIERS; tier++) {
+        if (move->slot[tier] == NO_SLOT) continue;
+        struct slot_traffic *slot = slot_in(mover, move, tier);
+        struct transfer *before = transfer->before[tier], *after = transfer->after[tier];
+        if (before) before->after[tier] = after;
+        *(after ? &after->before[tier] : &slot->last) = before;
+        if (slot->writer == transfer) slot->writer = NULL;
+    }
+    if (move->cause == CAUSE_FILL) {
+        mover->fill.active--;
+        if (move->kind == MOVE_READ) mover->fill.bytes_read += transfer->read.image.expert_bytes;
+    }
+    TAILQ_REMOVE(list, transfer, link);
+    TAILQ_INSERT_HEAD(&mover->unused, transfer, link);
+    mover->unused_count++;
+    mover->active--;
+}
+
+static void on_read(void *user, struct disk_read *read, const ds4p_error *failure) {
+    struct mover *mover = user;
+    pthread_mutex_lock(&mover->lock);
+    if (failure) mover->failure = *failure;
+    end(mover, &mover->reading, (struct transfer *)read, failure ? DAMAGE_FAILED : DAMAGE_NONE);
+    mover_advance(mover);
+    pthread_mutex_unlock(&mover->lock);
+}
+
+static void end_finished_copies(struct route *route) {
+    for (struct transfer *copy;
+         (copy = TAILQ_FIRST(&route->started)) && copy->ticket <= route->lane.finished;)
+        end(route->mover, &route->started, copy, DAMAGE_NONE);
+}
+
+void mover_poll(struct mover *mover) {
+    uint32_t active = mover->active;
+    for (uint32_t i = 0; i < route_count(mover); i++) {
+        lane_poll(&route_at(mover, i)->lane);
+        end_finished_copies(route_at(mover, i));
+    }
+    if (mover->active != active) mover_advance(mover);
+}
+
+/* A stream that fails twice to drain has lost its context, and so has nothing running either. */
+static void abandon(struct route *route) {
+    if (lane_drain(&route->lane)) lane_drain(&route->lane);
+    for (struct transfer *copy; (copy = TAILQ_FIRST(&route->started));)
+        end(route->mover, &route->started, copy, DAMAGE_STRANDED);
+    lane_finish(&route->lane, route->lane.issued);
+}
+
+static void drop_card(struct mover *mover, uint32_t card, device_fault fault) {
+    if (mover->residency->dropped[card]) return;
+    ds4p_error error;
+    if (fallback_take(mover->fallbacks, fallback_of_dropped(card), &error,
+                      "the helper card %s has failed (%s)", device_at(mover, card)->info.id,
+                      fault) != DS4P_OK)
+        mover->broken = error;
+    residency_drop_card(mover->residency, card);
+    mover->dropped_cards++;
+    abandon(&mover->ports[card].uploads);
+    abandon(&mover->ports[card].write_backs);
+}
+
+void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault) {
+    drop_card(mover, card, fault);
+    mover_advance(mover);
+}
+
+/* With a copy's fate unknown, so are the contents of its slots. */
+static void check_waited(struct route *route, device_fault fault) {
+    struct mover *mover = route->mover;
+    if (fault && route->card)
+        drop_card(mover, route->card, fault);
+    else if (fault)
+        error_set(&mover->broken, DS4P_DEVICE, "the device failed while copying an expert: %s",
+                  fault);
+}
+
+static void want(struct route *route, uint64_t ticket) {
+    if (ticket <= route->wanted) return;
+    route->wanted = ticket;
+    pthread_cond_signal(&route->called);
+}
+
+void mover_watch(struct mover *mover, const struct transfer *transfer) {
+    if (transfer->started && transfer->move.kind != MOVE_READ)
+        want(route_of(mover, transfer), transfer->ticket);
+}
+
+ds4p_status mover_settle(struct mover *mover, ds4p_error *error) {
+    while (mover->active && mover->broken.status == DS4P_OK) {
+        for (uint32_t i = 0; i < route_count(mover); i++)
+            want(route_at(mover, i), route_at(mover, i)->lane.issued);
+        pthread_cond_wait(&mover->changed, &mover->lock);
+    }
+    return mover_status(mover, error);
+}
+
+ds4p_status mover_drain_uploads(struct mover *mover, ds4p_error *error) {
+    struct route *uploads = &mover->ports[0].uploads;
+    /* A fault that goes away on a second try has left nothing running. */
+    if (lane_drain(&uploads->lane)) check_waited(uploads, lane_drain(&uploads->lane));
+    return mover_status(mover, error);
+}
+
+static void *watch(void *argument) {
+    struct route *route = argument;
+    struct mover *mover = route->mover;
+    pthread_mutex_lock(&mover->lock);
+    while (!mover->closing) {
+        uint64_t ticket = route->lane.finished + 1;
+        if (ticket > route->wanted) {
+            pthread_cond_wait(&route->called, &mover->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&mover->lock);
+        device_fault fault = lane_await(&route->lane, ticket);
+        pthread_mutex_lock(&mover->lock);
+        check_waited(route, fault);
+        lane_finish(&route->lane, ticket);
+        end_finished_copies(route);
+        mover_advance(mover);
+    }
+    pthread_mutex_unlock(&mover->lock);
+    return NULL;
+}
+
+/* ---- Starting ---- */
+
+static bool lane_has_room(struct mover *mover, const struct transfer *copy) {
+    struct route *route = route_of(mover, copy);
+    bool yields = copy->move.kind == MOVE_UPLOAD && copy->urgency != URGENCY_DEMAND;
+    uint64_t depth = yields ? BACKGROUND_UPLOADS : LANE_DEPTH;
+    if (route->lane.issued - route->lane.finished < depth) return true;
+    want(route, route->lane.issued - depth + 1);
+    return false;
+}
+
+/* If not, arranges for the mover to be advanced when that may have changed. */
+static bool can_start(struct mover *mover, const struct transfer *transfer) {
+    const struct move *move = &transfer->move;
+    if (mover->slabs[DS4P_TIER_RAM].slab_of[move->slot[DS4P_TIER_RAM]] >= mover->ready_slabs)
+        return false;
+    for (int tier = 0; tier < TIERS; tier++) {
+        const struct transfer *before = transfer->before[tier];
+        if (!before) continue;
+        if (!before->started || before->move.kind == MOVE_READ) return false;
+        if (move->kind == MOVE_READ || before->move.card != move->card) {
+            mover_watch(mover, before);
+            return false;
+        }
+    }
+    return move->kind == MOVE_READ || lane_has_room(mover, transfer);
+}
+
+static char *address_in(const struct mover *mover, const struct move *move, int tier) {
+    return slabs_address(&mover->slabs[store_of(tier, move->card)], move->slot[tier]);
+}
+
+static void mark_started(struct mover *mover, struct transfer *transfer,
+                         struct transfer_list *list) {
+    transfer->started = true;
+    slot_in(mover, &transfer->move, destination(&transfer->move))->spoiled = DAMAGE_NONE;
+    TAILQ_REMOVE(&mover->waiting, transfer, link);
+    TAILQ_INSERT_TAIL(list, transfer, link);
+}
+
+static void start_read(struct mover *mover, struct transfer *transfer) {
+    mark_started(mover, transfer, &mover->reading);
+    transfer->read.slot = address_in(mover, &transfer->move, DS4P_TIER_RAM);
+    transfer->read.urgency = transfer->urgency;
+    disk_submit(mover->disk, &transfer->read);
+}
+
+/* An image is copied whole, unless its parts go to banks or come from them. */
+static uint32_t list_spans(const struct mover *mover, const struct transfer *copy, ds4p_tier from,
+                           ds4p_tier to, struct span spans[DS4P_MAX_PARTS]) {
+    const struct catalog *catalog = mover->residency->catalog;
+    const struct image *image = &copy->read.image;
+    const struct move *move = &copy->move;
+    if (!catalog_is_banked(catalog, DS4P_TIER_VRAM)) {
+        spans[0] =
+            (struct span){address_in(mover, move, to) + image->begin,
+                          address_in(mover, move, from) + image->begin, image->end - image->begin};
+        return 1;
+    }
+    for (uint32_t part = 0; part < catalog->parts; part++)
+        spans[part] = (struct span){slabs_part(&mover->slabs[to], move->slot[to], image, part),
+                                    slabs_part(&mover->slabs[from], move->slot[from], image, part),
+                                    image->ranges[part].bytes};
+    return catalog->parts;
+}
+
+static device_fault queue_copy(struct mover *mover, const struct transfer *copy, ds4p_tier from,
+                               ds4p_tier to) {
+    struct lane *lane = &route_of(mover, copy)->lane;
+    device_fault fault = fences_pass(&mover->fences, slot_in(mover, &copy->move, to)->fence);
+    for (int tier = 0; !fault && tier < TIERS; tier++) {
+        const struct transfer *before = copy->before[tier];
+        if (before)
+            fault = lane_order(&route_of(mover, before)->lane, before->ticket, lane->stream);
+    }
+    if (fault) return fault;
+    struct span spans[DS4P_MAX_PARTS];
+    uint32_t count = list_spans(mover, copy, from, to, spans);
+    return lane_copy(lane, spans, count, copy->read.image.expert_bytes);
+}
+
+static void start_copy(struct mover *mover, struct transfer *copy) {
+    ds4p_tier to = destination(&copy->move);
+    ds4p_tier from = to == DS4P_TIER_VRAM ? DS4P_TIER_RAM : DS4P_TIER_VRAM;
+    struct route *route = route_of(mover, copy);
+    enum damage damage = mover->residency->dropped[route->card]
+                             ? DAMAGE_STRANDED
+                             : slot_in(mover, &copy->move, from)->spoiled;
+    device_fault fault = damage ? NULL : queue_copy(mover, copy, from, to);
+    if (fault && route->card) {
+        drop_card(mover, route->card, fault);
+        damage = DAMAGE_STRANDED;
+    } else if (fault) {
+        error_set(&mover->failure, DS4P_DEVICE, "cannot copy an expert: %s", fault);
+        check_waited(route, lane_drain(&route->lane));
+        damage = DAMAGE_FAILED;
+    }
+    if (damage) {
+        end(mover, &mover->waiting, copy, damage);
+        return;
+    }
+    copy->ticket = route->lane.issued;
+    mark_started(mover, copy, &route->started);
+    if (copy->move.cause == CAUSE_FILL) want(route, copy->ticket);
+}
+
+/* By (1) and (3), a transfer's turn comes after those of all that it waits for. */
+static void start_all(struct mover *mover) {
+    for (enum urgency urgency = 0; urgency < URGENCIES && !mover->closing; urgency++)
+        for (struct transfer *next, *transfer = TAILQ_FIRST(&mover->waiting); transfer;
+             transfer = next) {
+            next = TAILQ_NEXT(transfer, link);
+            if (transfer->urgency == urgency && can_start(mover, transfer))
+                (transfer->move.kind == MOVE_READ ? start_read : start_copy)(mover, transfer);
+        }
+}
+
+/* Dropping a card ends transfers that earlier ones may have been passed over for. */
+void mover_advance(struct mover *mover) {
+    uint32_t dropped;
+    do {
+        dropped = mover->dropped_cards;
+        start_all(mover);
+    } while (dropped != mover->dropped_cards);
+    pthread_cond_broadcast(&mover->changed);
+}
+
+ds4p_tier mover_source(const struct mover *mover, struct location at) {
+    ds4p_tier tier = at.tier;
+    if (tier == DS4P_TIER_DISK) return tier;
+    const struct transfer *writer = mover->slots[store_of(tier, at.card)][at.slot].writer;
+    if (!writer || (writer->move.cause != CAUSE_HINT && writer->move.cause != CAUSE_FILL))
+        return tier;
+    const struct transfer *first = tier == DS4P_TIER_RAM ? writer : writer->before[DS4P_TIER_RAM];
+    return first && first->move.kind == MOVE_READ ? DS4P_TIER_DISK : DS4P_TIER_RAM;
+}
+
+/* ---- Opening and closing ---- */
+
+static void init_locks(struct mover *mover) {
+    pthread_mutex_init(&mover->lock, NULL);
+    condition_init(&mover->changed);
+    for (uint32_t i = 0; i < route_count(mover); i++)
+        pthread_cond_init(&route_at(mover, i)->called, NULL);
+}
+
+static ds4p_status open_route(struct mover *mover, struct route *route, uint32_t card,
+                              enum copy_direction direction, ds4p_error *error) {
+    route->mover = mover;
+    route->card = card;
+    TAILQ_INIT(&route->started);
+    TRY(check_device(lane_open(&route->lane, device_at(mover, card), direction, &mover->jitter),
+                     error));
+    return thread_start(&route->watcher, "ds4p-copies", watch, route, error);
+}
+
+static ds4p_status open_port(struct mover *mover, uint32_t card, ds4p_error *error) {
+    struct port *port = &mover->ports[card];
+    struct device *device = device_at(mover, card);
+    TRY(open_route(mover, &port->uploads, card, COPY_TO_DEVICE, error));
+    TRY(open_route(mover, &port->write_backs, card, COPY_TO_HOST, error));
+    return check_device(card ? device->backend->stream_create(device, &port->kernels)
+                             : fences_open(&mover->fences, device, port->uploads.lane.stream),
+                        error);
+}
+
+ds4p_status mover_open(struct mover *mover, struct residency *residency, const struct slabs *slabs,
+                       struct files *files, ds4p_io io, struct fallbacks *fallbacks,
+                       ds4p_error *error) {
+    *mover = (struct mover){.residency = residency, .slabs = slabs, .fallbacks = fallbacks};
+    init_locks(mover);
+    jitter_init(&mover->jitter);
+    TAILQ_INIT(&mover->waiting);
+    TAILQ_INIT(&mover->reading);
+    TAILQ_INIT(&mover->unused);
+    for (uint32_t store = 0; store < residency->stores; store++)
+        if (!(mover->slots[store] = calloc(residency->tables[store].slots, sizeof **mover->slots)))
+            return fail_out_of_memory(error);
+    TRY(mover_reserve(mover, LANE_DEPTH, error));
+    for (uint32_t card = 0; card < residency->cards; card++) TRY(open_port(mover, card, error));
+    struct disk_settings disk = {files, residency->catalog->parts, io, &mover->jitter, on_read,
+                                 mover};
+    return disk_open(&disk, &mover->disk, error);
+}
+
+static void free_transfers(struct transfer_list *list) {
+    for (struct transfer *next, *transfer = TAILQ_FIRST(list); transfer; transfer = next) {
+        next = TAILQ_NEXT(transfer, link);
+        free(transfer);
+    }
+}
+
+static void stop_route(struct route *route) {
+    pthread_cond_signal(&route->called);
+    thread_join(&route->watcher);
+    if (route->lane.stream) lane_drain(&route->lane);
+    pthread_cond_destroy(&route->called);
+}
+
+void mover_close(struct mover *mover) {
+    if (!mover->residency) return;
+    pthread_mutex_lock(&mover->lock);
+    mover->closing = true;
+    pthread_mutex_unlock(&mover->lock);
+    disk_close(mover->disk);
+    /* Each lane's stream may wait for another's events, and a watcher may touch any list. */
+    for (uint32_t i = 0; i < route_count(mover); i++) stop_route(route_at(mover, i));
+    fences_close(&mover->fences);
+    for (uint32_t card = 1; card < mover->residency->cards; card++) {
+        struct device *device = device_at(mover, card);
+        if (mover->ports[card].kernels)
+            device->backend->stream_destroy(device, mover->ports[card].kernels);
+    }
+    for (uint32_t i = 0; i < route_count(mover); i++) {
+        lane_close(&route_at(mover, i)->lane);
+        free_transfers(&route_at(mover, i)->started);
+    }
+    free_transfers(&mover->waiting);
+    free_transfers(&mover->reading);
+    free_transfers(&mover->unused);
+    for (int store = 0; store < MAX_STORES; store++) free(mover->slots[store]);
+    pthread_cond_destroy(&mover->changed);
+    pthread_mutex_destroy(&mover->lock);
+}

@@ -1,0 +1,69 @@
+/* The memory behind one store's slots, in a few large pieces. */
+#pragma once
+
+#include "kernels/device.h"
+#include "machine/fallbacks.h"
+#include "machine/topology.h"
+#include "offload/cache/budget.h"
+
+struct slab {
+    char *memory;
+    uint64_t slot_bytes;
+    uint32_t pool, first_slot, slots;
+    /* A bit for each card that has pinned it. It changes without the lock, until the slab is ready
+     * and while it is given back. */
+    uint32_t pinned;
+    bool given_back; /* see pressure.h; guarded by the mover's lock */
+};
+
+static inline size_t slab_bytes(const struct slab *slab) {
+    return slab->slots * slab->slot_bytes;
+}
+
+struct slabs {
+    struct device *device;
+    struct device *cards[MAX_CARDS]; /* those that copy from RAM; `device` is the first */
+    uint32_t card_count;
+    const struct catalog *catalog;
+    uint32_t store;
+    ds4p_tier tier;
+    char *supplied;    /* what is left of the caller's own memory; NULL if the slabs are ours */
+    struct slab *list; /* every class's first slab, then every class's second, and so on */
+    uint32_t count;
+    uint32_t *slab_of; /* by slot */
+};
+
+/* How many slots a slab of this size class has at most. Only the class's last has fewer. */
+uint32_t slabs_slots_in_each(uint32_t store, const struct catalog *catalog,
+                             const struct budget *budget, uint32_t pool);
+
+/* RAM is only mapped: see slabs_prepare(). VRAM is cut from `supplied`, unless that is NULL. Free
+ * them even if this fails. */
+ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, uint32_t store,
+                           const struct catalog *catalog, const struct budget *budget,
+                           void *supplied, ds4p_error *error);
+void slabs_free(struct slabs *slabs);
+
+/* Has RAM pinned for the next card too. Call it before any slab is prepared. */
+void slabs_serve(struct slabs *slabs, struct device *card);
+
+/* Gives a slab of RAM its pages, near the card, and pins them. Its slots must not be used before.
+ */
+ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topology *topology,
+                          struct fallbacks *fallbacks, ds4p_error *error);
+
+/* Undoes that. It may wait for every stream of the device. */
+void slabs_discard(const struct slabs *slabs, struct slab *slab);
+
+/* Where a part of the expert with this image lies, in a slot. */
+char *slabs_part(const struct slabs *slabs, uint32_t slot, const struct image *image,
+                 uint32_t part);
+
+/* The number that callers know a slot by. */
+uint32_t slabs_slot_number(const struct slabs *slabs, uint32_t slot);
+
+/* Not for slots in banks, which are not in one piece. */
+static inline char *slabs_address(const struct slabs *slabs, uint32_t slot) {
+    const struct slab *slab = &slabs->list[slabs->slab_of[slot]];
+    return slab->memory + (slot - slab->first_slot) * slab->slot_bytes;
+}
