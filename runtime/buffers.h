@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "runtime/moe.h"
+#include "runtime/experts/moe.h"
 
 /* Scratch for so many tokens is always there, even if longer prompts borrow theirs from the slots.
  * It is no fewer than the rows of logits that are computed together. */

@@ -4,8 +4,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "machine/devices.h"
-#include "runtime/expert_parts.h"
 #include "runtime/model.h"
+#include "runtime/network/expert_parts.h"
 
 #include <math.h>
 #include <stdlib.h>

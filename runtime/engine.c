@@ -6,9 +6,9 @@
 #include "offload/helpers.h"
 #include "offload/recorder.h"
 #include "offload/report.h"
-#include "runtime/kernel_check.h"
+#include "runtime/doctor/kernel_check.h"
+#include "runtime/network/weights.h"
 #include "runtime/plan.h"
-#include "runtime/weights.h"
 
 #include <stdlib.h>
 

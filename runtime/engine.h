@@ -4,8 +4,8 @@
 #include "runtime/buffers.h"
 #include "runtime/latency.h"
 #include "runtime/model.h"
-#include "runtime/progress.h"
-#include "runtime/sequence.h"
+#include "runtime/network/progress.h"
+#include "runtime/sequence/sequence.h"
 
 #include <jansson.h>
 #include <pthread.h>

@@ -2,7 +2,7 @@
 #include "runtime/engine.h"
 
 #include "offload/loan.h"
-#include "runtime/tensor_floats.h"
+#include "runtime/file/tensor_floats.h"
 
 struct evaluation {
     ds4p_engine *engine;

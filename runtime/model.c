@@ -1,8 +1,8 @@
 #include "runtime/model.h"
 
 #include "base/error.h"
-#include "runtime/expert_parts.h"
-#include "runtime/text/tokenizer.h"
+#include "runtime/network/expert_parts.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/workload.h"
 
 #include <stdlib.h>

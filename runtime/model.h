@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ds4pager/engine.h"
-#include "runtime/network.h"
+#include "runtime/network/network.h"
 
 struct ds4p_model {
     struct gguf *gguf;

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "offload/loan.h"
 #include "runtime/buffers.h"
-#include "runtime/weights.h"
+#include "runtime/network/weights.h"
 
 #include <stdio.h>
 #include <string.h>

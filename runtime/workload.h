@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ds4pager/engine.h"
-#include "runtime/network.h"
+#include "runtime/network/network.h"
 
 /* Fills in the figures of `info` from `dense_bytes` on. It lays the network out, to measure. */
 void workload_describe(struct network *network, ds4p_model_info *info);

@@ -6,8 +6,8 @@
  * so a family only has to describe itself: a mixer and a mixture of experts for each layer. */
 #pragma once
 
-#include "runtime/binder.h"
-#include "runtime/step.h"
+#include "runtime/network/binder.h"
+#include "runtime/network/step.h"
 
 /* What carries information from token to token. It is the first member of a kind's own struct. */
 struct mixer {

@@ -1,7 +1,7 @@
 /* The architectures. X(name) stands for the `name_architecture` that a file here defines. */
 #pragma once
 
-#include "runtime/network.h"
+#include "runtime/network/network.h"
 
 #define ARCHITECTURES(X)                                                                           \
     X(deepseek4)                                                                                   \

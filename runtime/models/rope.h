@@ -1,7 +1,7 @@
 /* The frequencies of rotary position embedding, plain or stretched to a longer context. */
 #pragma once
 
-#include "runtime/binder.h"
+#include "runtime/network/binder.h"
 
 enum rope_scaling { ROPE_UNSCALED, ROPE_LINEAR, ROPE_YARN };
 

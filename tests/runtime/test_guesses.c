@@ -1,4 +1,4 @@
-#include "runtime/guesses.h"
+#include "runtime/experts/guesses.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
 /* Steering against a simulated machine: a bus and a CPU of given speeds, and a clock. */
-#include "runtime/steering.h"
+#include "runtime/experts/steering.h"
 
 #include <math.h>
 #include <setjmp.h>

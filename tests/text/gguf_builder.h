@@ -1,7 +1,7 @@
 /* Writes GGUF files for tests, sound or not, in a folder that is the working directory. */
 #pragma once
 
-#include "runtime/gguf_header.h"
+#include "runtime/file/gguf_header.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,8 +1,8 @@
 /* Reads DeepSeek V4's hyperparameters and binds its tensors. */
 #include "kernels/deepseek4_math.h"
-#include "runtime/binder.h"
 #include "runtime/models/deepseek4/model.h"
 #include "runtime/models/rope.h"
+#include "runtime/network/binder.h"
 
 #include <stdio.h>
 

@@ -6,7 +6,7 @@
 #include "kernels/deepseek4_math.h"
 #include "runtime/models/deepseek4/model.h"
 #include "runtime/models/models.h"
-#include "runtime/step.h"
+#include "runtime/network/step.h"
 
 /* Some of a step's tokens, on their way through one layer's attention. */
 struct tile {

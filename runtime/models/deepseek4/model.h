@@ -2,7 +2,7 @@
  * evaluates it. */
 #pragma once
 
-#include "runtime/network.h"
+#include "runtime/network/network.h"
 
 enum {
     V4_INDEXED_RATIO = 4, /* such a layer's blocks overlap, and an indexer picks among its rows */

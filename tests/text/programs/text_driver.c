@@ -10,7 +10,7 @@
  * distinct "results" of parsing them cut in every way. With "urged" and "seed", it is the "parts"
  * of a random reply within the chat's constraints. */
 #include "base/error.h"
-#include "runtime/text/reply_parser.h"
+#include "runtime/text/chat/reply_parser.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,0 @@
-/* Presents a Hugging Face checkpoint with the keys and tensor names of GGUF. Nothing is converted:
- * where the two differ, a tensor says how it is stored. */
-#pragma once
-
-#include "runtime/gguf.h"
-
-/* Fills an empty `gguf`, but does not sort its tensors. */
-ds4p_status checkpoint_load(struct gguf *gguf, const char *folder, ds4p_error *error);

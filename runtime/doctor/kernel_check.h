@@ -1,0 +1,21 @@
+/* Acts on the kernels' check: a fast kernel that is wrong gives way to the portable one. */
+#pragma once
+
+#include "kernels/check/check.h"
+#include "runtime/file/gguf.h"
+
+/* The results of one run of the check. */
+struct check_tally {
+    uint32_t cases, failures;
+    struct check_result first_failure;
+    bool vectors_failed, tiles_failed;
+};
+
+void check_tally_add(struct check_tally *tally, const struct check_result *result);
+
+/* Puts a GPU on its portable kernels wherever those may mend the failures. True if it changed. */
+bool check_tally_substitute(const struct check_tally *tally, struct device *device);
+
+/* The quick check of a GPU, on the types in a model's file. A pager opened afterwards declares any
+ * substitution as a fallback. Fails if the portable kernels are wrong too. */
+ds4p_status kernels_vouch_for(ds4p_device *handle, const struct gguf *gguf, ds4p_error *error);

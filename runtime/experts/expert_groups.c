@@ -1,0 +1,30 @@
+#include "runtime/experts/expert_groups.h"
+
+#include <string.h>
+
+void expert_groups_make(struct expert_groups *groups, const uint32_t *chosen, uint32_t use_count,
+                        uint32_t experts) {
+    memset(groups->use_count, 0, experts * sizeof groups->use_count[0]);
+    groups->count = 0;
+    for (uint32_t use = 0; use < use_count; use++)
+        if (groups->use_count[chosen[use]]++ == 0) groups->ids[groups->count++] = chosen[use];
+
+    /* `first` starts at each group's end, and comes down as the group fills. */
+    for (uint32_t i = 0, end = 0; i < groups->count; i++) {
+        end += groups->use_count[groups->ids[i]];
+        groups->first[groups->ids[i]] = end;
+    }
+    groups->in_order = true;
+    for (uint32_t use = use_count; use-- > 0;) {
+        uint32_t at = --groups->first[chosen[use]];
+        groups->uses[at] = use;
+        groups->in_order &= at == use;
+    }
+}
+
+uint64_t experts_op_uses(const struct experts_op *op) {
+    uint64_t uses = 0;
+    for (const struct expert_job *job = op->jobs; job < op->jobs + op->job_count; job++)
+        for (uint32_t i = 0; i < job->count; i++) uses |= UINT64_C(1) << op->uses[job->first + i];
+    return uses;
+}

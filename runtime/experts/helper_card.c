@@ -1,0 +1,160 @@
+#include "runtime/experts/helper_card.h"
+
+#include "base/error.h"
+#include "runtime/experts/expert_groups.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The list of uses takes this many floats of the input, which keeps x aligned. */
+enum { USES_ROOM = EXPERTS_MAX_JOBS };
+
+/* ---- Memory ---- */
+
+static const float *take_bias(struct arena *arena, const float *hosts, size_t rows, size_t cols) {
+    return hosts ? arena_floats(arena, rows, cols) : NULL;
+}
+
+/* `biases` may be NULL, to measure. */
+static void lay_out_biases(const struct network *network, struct arena *arena,
+                           struct expert_biases *biases) {
+    for (uint32_t index = 0; index < network->layers; index++) {
+        const struct moe_layer *layer = &network->moe[index];
+        struct expert_biases ours;
+        ours.gate = take_bias(arena, layer->host_biases.gate, network->experts, layer->hidden);
+        ours.up = take_bias(arena, layer->host_biases.up, network->experts, layer->hidden);
+        ours.down = take_bias(arena, layer->host_biases.down, network->experts, network->width);
+        if (biases) biases[index] = ours;
+    }
+}
+
+static struct helper_buffers lay_out_buffers(const struct network *network, struct arena *arena) {
+    float *input = arena_floats(arena, 1, USES_ROOM + (size_t)DECODE_MAX_TOKENS * network->width);
+    return (struct helper_buffers){input, arena_floats(arena, EXPERTS_MAX_JOBS, network->width)};
+}
+
+static void lay_out_scratch(struct helper_card *helper, const struct network *network,
+                            struct arena *arena) {
+    helper->near = lay_out_buffers(network, arena);
+    helper->scratch = arena_take(arena, network_expert_scratch_bytes(network));
+}
+
+void helper_card_measure(const struct network *network, ds4p_helper_plan *plan) {
+    struct arena weights = {0}, scratch = {0};
+    lay_out_biases(network, &weights, NULL);
+    lay_out_scratch(&(struct helper_card){0}, network, &scratch);
+    plan->weight_bytes = weights.used;
+    plan->scratch_bytes = scratch.used;
+}
+
+ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
+                             const struct network *network, ds4p_error *error) {
+    *helper = (struct helper_card){.device = device, .width = network->width};
+    if (!(helper->biases = calloc(network->layers, sizeof *helper->biases)))
+        return fail_out_of_memory(error);
+    ds4p_helper_plan plan;
+    struct arena shared = {0};
+    helper_card_measure(network, &plan);
+    lay_out_buffers(network, &shared);
+    device_fault fault =
+        device->backend->alloc(device, plan.weight_bytes + plan.scratch_bytes, &helper->memory);
+    if (!fault) fault = device->backend->alloc_shared(device, shared.used, &helper->shared_memory);
+    if (fault)
+        return fail(error, DS4P_NO_MEMORY,
+                    "could not allocate scratch for the helper card %s (%s). Close other programs "
+                    "that use it, or leave it out of --device.",
+                    device->info.id, fault);
+    struct arena memory = {.base = helper->memory};
+    lay_out_biases(network, &memory, helper->biases);
+    lay_out_scratch(helper, network, &memory);
+    helper->shared = lay_out_buffers(network, &(struct arena){.base = helper->shared_memory});
+    return DS4P_OK;
+}
+
+void helper_card_close(struct helper_card *helper) {
+    struct device *device = helper->device;
+    if (helper->memory) device->backend->free(device, helper->memory);
+    if (helper->shared_memory) device->backend->free_shared(device, helper->shared_memory);
+    free(helper->biases);
+}
+
+/* ---- Work ---- */
+
+/* The first fault sticks. Its text would not outlast the next device call. */
+static void check(struct helper_card *helper, device_fault fault) {
+    if (!fault || helper->fault) return;
+    snprintf(helper->fault_text, sizeof helper->fault_text, "%s", fault);
+    helper->fault = helper->fault_text;
+}
+
+static void load_bias(struct helper_card *helper, const float *ours, const float *hosts,
+                      size_t count) {
+    if (ours)
+        check(helper, helper->device->backend->copy(helper->device, helper->stream, COPY_TO_DEVICE,
+                                                    (float *)ours, hosts, count * sizeof *ours));
+}
+
+ds4p_status helper_card_load(struct helper_card *helper, const struct network *network,
+                             ds4p_error *error) {
+    size_t experts = network->experts;
+    for (uint32_t index = 0; index < network->layers; index++) {
+        const struct moe_layer *layer = &network->moe[index];
+        const struct expert_biases *ours = &helper->biases[index];
+        load_bias(helper, ours->gate, layer->host_biases.gate, experts * layer->hidden);
+        load_bias(helper, ours->up, layer->host_biases.up, experts * layer->hidden);
+        load_bias(helper, ours->down, layer->host_biases.down, experts * network->width);
+    }
+    device_fault fault = helper_card_finish(helper);
+    if (!fault) return DS4P_OK;
+    return fail(error, DS4P_DEVICE,
+                "the helper card %s failed while loading (%s). Leave it out of --device.",
+                helper->device->info.id, fault);
+}
+
+static void launch(struct helper_card *helper, const struct op *op) {
+    if (!helper->fault)
+        check(helper, helper->device->backend->launch(helper->device, helper->stream, op));
+}
+
+static void move(struct helper_card *helper, const float *from, float *to, size_t count) {
+    launch(helper, &(struct op){.kind = OP_MOVE, .move = {from, to, count}});
+}
+
+static void send_input(struct helper_card *helper, const struct experts_op *work) {
+    size_t values = (size_t)work->tokens * work->width;
+    memcpy(helper->shared.input, work->uses, sizeof *work->uses * work->tokens * work->top_k);
+    memcpy(helper->shared.input + USES_ROOM, work->x, values * sizeof *work->x);
+    move(helper, helper->shared.input, helper->near.input, USES_ROOM + values);
+}
+
+void helper_card_launch(struct helper_card *helper, uint32_t layer, const struct op *work) {
+    if (!helper->uses) send_input(helper, &work->experts);
+    struct op op = *work;
+    op.scratch = helper->scratch;
+    op.experts.uses = (const uint32_t *)helper->near.input;
+    op.experts.x = helper->near.input + USES_ROOM;
+    op.experts.out = helper->near.rows;
+    op.experts.biases = helper->biases[layer];
+    launch(helper, &op);
+
+    /* One launch for the whole span costs less than one for each row. */
+    uint64_t uses = experts_op_uses(&work->experts);
+    size_t first = __builtin_ctzll(uses), end = 64 - __builtin_clzll(uses);
+    move(helper, helper->near.rows + first * helper->width,
+         helper->shared.rows + first * helper->width, (end - first) * helper->width);
+    helper->uses |= uses;
+}
+
+device_fault helper_card_finish(struct helper_card *helper) {
+    check(helper, helper->device->backend->stream_sync(helper->device, helper->stream));
+    helper->uses = 0;
+    return helper->fault;
+}
+
+void helper_card_copy_rows(const struct helper_card *helper, uint64_t uses, float *rows) {
+    for (; uses; uses &= uses - 1) {
+        size_t at = (size_t)__builtin_ctzll(uses) * helper->width;
+        memcpy(rows + at, helper->shared.rows + at, helper->width * sizeof *rows);
+    }
+}

@@ -1,0 +1,47 @@
+/* A helper card's side of computing experts. It shares no memory with the main card: activations
+ * come, and output rows go, through pinned memory of its own. */
+#pragma once
+
+#include "ds4pager/engine.h"
+#include "kernels/device.h"
+#include "runtime/network/network.h"
+
+struct helper_card {
+    struct device *device;
+    struct stream *stream; /* the pager's */
+    uint32_t width;
+    void *memory, *shared_memory;
+    struct expert_biases *biases; /* by layer */
+    void *scratch;
+    /* On the device, and in shared memory. The input is a list of uses, and then x. */
+    struct helper_buffers {
+        float *input, *rows;
+    } near, shared;
+
+    /* The layer in hand. */
+    uint64_t uses; /* launched and not yet collected, as in combine_op */
+    device_fault fault;
+    char fault_text[256];
+};
+
+/* Fills in `weight_bytes` and `scratch_bytes`. */
+void helper_card_measure(const struct network *network, ds4p_helper_plan *plan);
+
+/* Allocates its memory. Close it even if this fails. */
+ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
+                             const struct network *network, ds4p_error *error);
+void helper_card_close(struct helper_card *helper);
+
+/* Once the network's weights have been loaded, and `stream` set. */
+ds4p_status helper_card_load(struct helper_card *helper, const struct network *network,
+                             ds4p_error *error);
+
+/* Queues the jobs of `work`, whose `x` and `uses` are the host's and the same throughout a layer. A
+ * fault is kept for helper_card_finish(). */
+void helper_card_launch(struct helper_card *helper, uint32_t layer, const struct op *work);
+
+/* Waits for what was launched, and ends the layer. */
+device_fault helper_card_finish(struct helper_card *helper);
+
+/* After that, copies the rows of these uses to their places in `rows`. */
+void helper_card_copy_rows(const struct helper_card *helper, uint64_t uses, float *rows);

@@ -1,0 +1,327 @@
+/* One layer's mixture of experts:
+ *
+ *  1. The router's choice reaches the host while the device runs the shared expert.
+ *  2. The pager lends the experts. Those on a card start at once. The CPU computes some misses
+ *     where they lie, and the cards the others as they arrive.
+ *  3. Each use of an expert has its own output row, and the rows are summed in the router's order.
+ *     So the order of arrival cannot change the answer. */
+#include "runtime/experts/moe.h"
+
+#include "runtime/experts/choice.h"
+#include "runtime/network/expert_parts.h"
+
+#include "offload/helpers.h"
+#include "offload/recorder.h"
+
+#include <string.h>
+
+void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
+                 uint32_t largest_batch, struct arena *device, struct arena *shared) {
+    size_t uses = (size_t)batch * network->top_k,
+           most_uses = (size_t)largest_batch * network->top_k;
+    size_t list_bytes = most_uses * sizeof(uint32_t);
+    moe->network = network;
+    moe->logits = arena_floats(device, batch, network->experts);
+    moe->weights = arena_floats(device, batch, network->top_k);
+    moe->rows = arena_floats(device, uses, network->width);
+    moe->shared_rows = arena_floats(device, batch, network->width);
+    moe->uses = arena_take(device, uses * sizeof *moe->uses);
+    moe->shared_gates = arena_floats(device, batch, 1);
+    moe->chosen = arena_take(shared, list_bytes);
+    moe->groups.uses = arena_take(shared, list_bytes);
+    moe->forced = arena_take(shared, network->layers * list_bytes);
+    moe->forced_stride = most_uses;
+    host_experts_lay_out(&moe->host, network, shared);
+    lookahead_lay_out(&moe->lookahead, network, device, shared);
+}
+
+bool moe_computes_anywhere(const struct step *step) {
+    const struct moe *moe = step->moe;
+    return (moe->host.cpu || moe->host.helper_count) && step->arithmetic == ARITHMETIC_DECODE &&
+           step->tokens * moe->network->top_k <= EXPERTS_MAX_JOBS;
+}
+
+/* ---- Routing ---- */
+
+uint32_t *moe_forced_choice(const struct moe *moe, uint32_t layer) {
+    bool forced = layer >= moe->replayed_from || moe->network->moe[layer].token_experts;
+    return forced && moe->forced ? moe->forced + layer * moe->forced_stride : NULL;
+}
+
+void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_layers) {
+    struct moe *moe = step->moe;
+    const struct network *network = moe->network;
+    size_t top_k = network->top_k;
+    moe->replayed_from = network->layers - routing_layers;
+    for (uint32_t layer = 0; layer < network->layers; layer++) {
+        uint32_t *forced = moe_forced_choice(moe, layer);
+        for (size_t token = 0; forced && token < step->tokens; token++) {
+            const uint32_t *choice =
+                layer >= moe->replayed_from
+                    ? routing + (token * routing_layers + layer - moe->replayed_from) * top_k
+                    : network->moe[layer].token_experts + step->ids[token] * top_k;
+            memcpy(forced + token * top_k, choice, top_k * sizeof *forced);
+        }
+    }
+    lookahead_begin(step);
+}
+
+static void choose(struct step *step, uint32_t index, const float *logits, uint32_t *ids,
+                   float *weights, struct move_op beside) {
+    const struct network *network = step->moe->network;
+    const struct moe_layer *layer = &network->moe[index];
+    step_launch(step, &(struct op){.kind = OP_ROUTE,
+                                   .route = {.logits = logits,
+                                             .bias = layer->bias,
+                                             .forced = moe_forced_choice(step->moe, index),
+                                             .ids = ids,
+                                             .weights = weights,
+                                             .tokens = step->tokens,
+                                             .experts = network->experts,
+                                             .top_k = network->top_k,
+                                             .scoring = layer->scoring,
+                                             .normalise = layer->normalise,
+                                             .scale = layer->weight_scale,
+                                             .beside = beside}});
+}
+
+/* In decoding the host watches a GPU's choice arrive, which it sees well before the event. */
+static bool watches_choice(const struct step *step) {
+    return step->device && step->device->info.kind != DEVICE_CPU &&
+           step->tokens <= DECODE_MAX_TOKENS;
+}
+
+static void route(struct step *step, uint32_t index, const float *x) {
+    struct moe *moe = step->moe;
+    const struct network *network = moe->network;
+    struct lookahead *lookahead = &moe->lookahead;
+    struct move_op to_host = {0};
+    if (moe_computes_anywhere(step))
+        to_host = (struct move_op){x, moe->host.x, (size_t)step->tokens * network->width};
+
+    bool guessing = lookahead_wants_guess(step, index);
+    struct op scores = {.kind = OP_MATMUL,
+                        .matmul = {.x = x,
+                                   .tokens = step->tokens,
+                                   .groups = 1,
+                                   .scale = 1,
+                                   .count = 1,
+                                   .products = {{network->moe[index].router, moe->logits}},
+                                   .biases = {network->moe[index].router_bias}}};
+    if (guessing) {
+        scores.matmul.biases[scores.matmul.count] = network->moe[index + 1].router_bias;
+        scores.matmul.products[scores.matmul.count++] =
+            (struct product){network->moe[index + 1].router, lookahead->logits};
+    }
+    if (network->moe[index].shared_gate.rows > 0)
+        scores.matmul.products[scores.matmul.count++] =
+            (struct product){network->moe[index].shared_gate, moe->shared_gates};
+    step_launch(step, &scores);
+    if (watches_choice(step)) choice_expect(moe->chosen, step->tokens * network->top_k);
+    choose(step, index, moe->logits, moe->chosen, moe->weights, to_host);
+    if (guessing)
+        choose(step, index + 1, lookahead->logits, lookahead->predicted, lookahead->weights,
+               (struct move_op){0});
+    if (step->device && step_ok(step))
+        step_check(step,
+                   step->device->backend->event_record(step->device, moe->routed, step->stream));
+}
+
+void moe_await_copies(struct step *step) {
+    if (step_ok(step) && pager_await_copies(step->moe->pager, 0))
+        timeline_charge(step->timeline, TIME_COPIES);
+}
+
+/* After this, all that route() sends is in shared memory. */
+static void await_routed(struct step *step) {
+    if (step_ok(step))
+        step_check(step, step->device->backend->event_sync(step->device, step->moe->routed));
+}
+
+/* Fills moe->groups, and gives the device its list of uses if it needs one. */
+static const uint32_t *group_uses(struct step *step) {
+    struct moe *moe = step->moe;
+    uint32_t count = step->tokens * moe->network->top_k;
+    moe_await_copies(step);
+    if (step_ok(step) && watches_choice(step))
+        step_check(step, choice_await(moe->chosen, count, step->device, moe->routed));
+    else
+        await_routed(step);
+    timeline_charge(step->timeline, TIME_DEVICE);
+    if (!step_ok(step)) return NULL;
+    expert_groups_make(&moe->groups, moe->chosen, count, moe->network->experts);
+    if (moe->groups.in_order) return NULL;
+    step_move(step, (const float *)moe->groups.uses, (float *)moe->uses, count);
+    return moe->uses;
+}
+
+/* ---- Experts ---- */
+
+static void run_shared_expert(struct step *step, const struct moe_layer *layer, const float *x) {
+    const struct matrix *parts = layer->shared;
+    step_launch(step,
+                &(struct op){.kind = OP_EXPERTS,
+                             .experts = {.x = x,
+                                         .out = step->moe->shared_rows,
+                                         .tokens = step->tokens,
+                                         .top_k = 1,
+                                         .width = parts[PART_GATE].cols,
+                                         .hidden = parts[PART_GATE].rows,
+                                         .gate_type = parts[PART_GATE].type,
+                                         .up_type = parts[PART_UP].type,
+                                         .down_type = parts[PART_DOWN].type,
+                                         .gate_planar = parts[PART_GATE].planar,
+                                         .up_planar = parts[PART_UP].planar,
+                                         .down_planar = parts[PART_DOWN].planar,
+                                         .limit = layer->shared_limit,
+                                         .job_count = 1,
+                                         .jobs = {{.gate = parts[PART_GATE].data,
+                                                   .up = parts[PART_UP].data,
+                                                   .down = parts[PART_DOWN].data,
+                                                   .count = step->tokens,
+                                                   .gate_scaling = parts[PART_GATE].scaling,
+                                                   .up_scaling = parts[PART_UP].scaling,
+                                                   .down_scaling = parts[PART_DOWN].scaling}}}});
+}
+
+struct expert_job moe_job(const struct moe *moe, const ds4p_expert *expert) {
+    struct expert_job job = expert_job_of(moe->layer, expert->id, expert->parts);
+    job.first = moe->groups.first[expert->id];
+    job.count = moe->groups.use_count[expert->id];
+    return job;
+}
+
+static void start_at(struct step *step, uint32_t place) {
+    if (step->moe->host.pending[place].experts.job_count == 0) return;
+    await_routed(step);
+    host_experts_start(&step->moe->host, step, place);
+}
+
+/* The lease's next experts. Rather than wait for the disk, the CPU first does what it has. */
+static uint32_t next_experts(struct step *step, ds4p_lease *lease,
+                             const ds4p_expert *const **ready) {
+    bool blocks = ds4p_lease_would_block(lease);
+    if (blocks) {
+        start_at(step, PLACE_CPU);
+        timeline_charge(step->timeline, TIME_DEVICE);
+    }
+    uint32_t count = 0;
+    if (step_ok(step)) ds4p_lease_next(lease, step->stream, ready, &count, &step->error);
+    if (blocks) timeline_charge(step->timeline, TIME_DISK);
+    return step_ok(step) ? count : 0;
+}
+
+/* Has each of the lease's experts computed where it is lent, as it becomes ready. */
+static void start_experts(struct step *step, ds4p_lease *lease, struct op *op) {
+    struct moe *moe = step->moe;
+    const ds4p_expert *const *ready;
+    for (uint32_t count; (count = next_experts(step, lease, &ready)) > 0;) {
+        op->experts.job_count = 0;
+        for (uint32_t i = 0; i < count; i++) {
+            struct expert_job job = moe_job(moe, ready[i]);
+            uint32_t card = lease_card_of(lease, ready[i]);
+            if (ready[i]->tier == DS4P_TIER_RAM)
+                host_experts_add(&moe->host, PLACE_CPU, job);
+            else if (card)
+                host_experts_add(&moe->host, card, job);
+            else
+                op->experts.jobs[op->experts.job_count++] = job;
+        }
+        if (op->experts.job_count > 0) step_launch(step, op);
+        for (uint32_t card = 1; card <= moe->host.helper_count; card++) start_at(step, card);
+    }
+    start_at(step, PLACE_CPU);
+}
+
+/* Releases the lease whatever happens. */
+static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
+    do start_experts(step, lease, op);
+    while (!host_experts_collect(&step->moe->host, step, step->moe->pager, lease));
+    ds4p_lease_release(lease, step->stream, step_ok(step) ? &step->error : NULL);
+}
+
+static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op) {
+    struct moe *moe = step->moe;
+    bool anywhere = moe_computes_anywhere(step);
+    bool on_host = anywhere && moe->host.cpu;
+    struct conditions conditions = pager_survey(moe->pager, layer, moe->groups.ids,
+                                                moe->groups.count, anywhere, moe->standings);
+    if (anywhere) host_experts_begin(&moe->host, moe->network, layer, op, moe->groups.uses);
+    if (on_host)
+        host_experts_assign(&moe->host, moe->standings, moe->groups.count, &conditions,
+                            step->timeline->mark, moe->on_host);
+    ds4p_request request = {.size = sizeof request,
+                            .layer = layer,
+                            .ids = moe->groups.ids,
+                            .count = moe->groups.count,
+                            .phase = step->phase,
+                            .on_host = on_host ? moe->on_host : NULL};
+    ds4p_lease *lease;
+    if (pager_acquire(moe->pager, &request, anywhere, &lease, &step->error) != DS4P_OK) return;
+    if (lookahead_wants_guess(step, layer)) await_routed(step);
+    lookahead_advance(step, layer, moe->standings, &conditions);
+    timeline_charge(step->timeline, TIME_OTHER);
+    run_lease(step, lease, op);
+}
+
+static void run_routed_experts(struct step *step, uint32_t index, const float *x) {
+    const struct network *network = step->moe->network;
+    const struct moe_layer *layer = &network->moe[index];
+    struct op op = {.kind = OP_EXPERTS,
+                    .experts = {.x = x,
+                                .out = step->moe->rows,
+                                .tokens = step->tokens,
+                                .top_k = network->top_k,
+                                .width = network->width,
+                                .hidden = layer->hidden,
+                                .limit = layer->limit,
+                                .activation = layer->activation,
+                                .biases = layer->biases}};
+    expert_set_types(layer, &op.experts);
+    if (!step->device) {
+        step_launch(step, &op);
+        return;
+    }
+    step->moe->layer = layer;
+    op.experts.uses = group_uses(step);
+    if (!step_ok(step)) return;
+    if (step->phase == DS4P_PHASE_PREFILL)
+        pager_record_prompt(step->moe->pager, index, step->moe->chosen, step->tokens);
+    struct moe *moe = step->moe;
+    uint32_t count = moe->groups.count, room = ds4p_pager_lease_limit(moe->pager, index);
+    if (moe->sweep.active || count > room || count > EXPERTS_MAX_JOBS)
+        sweep_run_layer(step, index, &op);
+    else
+        run_in_one_lease(step, index, &op);
+}
+
+struct combine_op step_experts(struct step *step, uint32_t layer, const float *x, float *out) {
+    struct moe *moe = step->moe;
+    const struct network *network = moe->network;
+    moe->host.uses = 0;
+    bool has_shared = network->moe[layer].shared[PART_GATE].rows > 0;
+    float *gates = network->moe[layer].shared_gate.rows > 0 ? moe->shared_gates : NULL;
+    if (step->on_layer && step_ok(step)) step->on_layer(step, layer);
+    route(step, layer, x);
+    if (has_shared) run_shared_expert(step, &network->moe[layer], x);
+    run_routed_experts(step, layer, x);
+    return (struct combine_op){.rows = moe->rows,
+                               .host_rows = moe->host.rows,
+                               .host_uses = moe->host.uses,
+                               .weights = moe->weights,
+                               .shared = has_shared ? moe->shared_rows : NULL,
+                               .shared_gates = gates,
+                               .out = out,
+                               .tokens = step->tokens,
+                               .top_k = network->top_k,
+                               .width = network->width,
+                               .scale = 1};
+}
+
+void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,
+              bool accumulate) {
+    struct op op = {.kind = OP_COMBINE, .combine = step_experts(step, layer, x, out)};
+    op.combine.scale = scale;
+    op.combine.accumulate = accumulate;
+    step_launch(step, &op);
+}

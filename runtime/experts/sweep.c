@@ -1,0 +1,250 @@
+/* Three things go on at once, each ahead of the next: the disk reads, the bus copies, and the
+ * device computes. A window of leases slides over the experts in order. Releasing the oldest frees
+ * its slots for the newest, whose copies start when its kernels end.
+ *
+ * If a chunk is large enough to use nearly every expert, the window does not wait for the next
+ * layer's router, but streams that layer whole. */
+#include "runtime/experts/sweep.h"
+
+#include "base/bounds.h"
+#include "offload/sweeping.h"
+#include "runtime/experts/moe.h"
+
+enum {
+    /* Streaming needs this many uses for each expert of a layer, and stops if more than one expert
+     * in UNCHOSEN_SHARE has gone unused. */
+    STREAM_USES = 8,
+    UNCHOSEN_SHARE = 8,
+    /* The window displaces the coldest experts, so it gets at most this part of VRAM. */
+    WINDOW_SHARE = 4,
+    /* Without streaming: one lease computing, one loading, and one so that the bus never waits. */
+    SHORT_WINDOW = 3 * EXPERTS_MAX_JOBS,
+    READ_AHEAD_LAYERS = 4,
+};
+
+/* ---- What to fetch ---- */
+
+/* Resident experts go first, since a miss could evict them. NULL `ids` are 0 to count - 1. */
+static void make_backlog(struct moe *moe, struct backlog *backlog, uint32_t layer,
+                         const uint32_t *ids, uint32_t count) {
+    uint32_t listed[ROUTE_MAX_EXPERTS] = {0};
+    struct standing standings[ROUTE_MAX_EXPERTS];
+    for (uint32_t i = 0; i < count; i++) listed[i] = ids ? ids[i] : i;
+    pager_survey(moe->pager, layer, listed, count, false, standings);
+    backlog->layer = layer;
+    backlog->next = backlog->count = 0;
+    for (ds4p_tier tier = DS4P_TIER_VRAM; tier <= DS4P_TIER_DISK; tier++)
+        for (uint32_t i = 0; i < count; i++) {
+            if (standings[i].tier != tier) continue;
+            backlog->ids[backlog->count++] = listed[i];
+            backlog->resident[listed[i]] = tier == DS4P_TIER_VRAM;
+        }
+}
+
+static void strike_unchosen(struct backlog *backlog, const struct expert_groups *groups) {
+    uint32_t kept = backlog->next;
+    for (uint32_t i = backlog->next; i < backlog->count; i++)
+        if (groups->use_count[backlog->ids[i]]) backlog->ids[kept++] = backlog->ids[i];
+    backlog->count = kept;
+}
+
+/* Whether to stream the layers of a chunk of so many tokens. */
+static bool worth_streaming(const struct moe *moe, size_t tokens) {
+    const struct sweep *sweep = &moe->sweep;
+    return sweep->may_stream &&
+           tokens * moe->network->top_k >= (size_t)STREAM_USES * moe->network->experts &&
+           (sweep->offered - sweep->chosen) * UNCHOSEN_SHARE <= sweep->offered;
+}
+
+/* The layer after the last is the next chunk's first. */
+static bool will_stream(const struct step *step, uint32_t layer) {
+    const struct moe *moe = step->moe;
+    if (layer < moe->network->layers) return worth_streaming(moe, step->tokens);
+    return worth_streaming(moe, smaller(moe->sweep.tokens_left - step->tokens, step->tokens));
+}
+
+static void plan_following(struct step *step, uint32_t layer) {
+    struct moe *moe = step->moe;
+    moe->sweep.streaming = moe->sweep.active && will_stream(step, layer);
+    if (moe->sweep.streaming)
+        make_backlog(moe, &moe->sweep.following, layer % moe->network->layers, NULL,
+                     moe->network->experts);
+}
+
+/* ---- The window ---- */
+
+/* How many experts that were not resident may be on lease. */
+static uint32_t window_size(const struct moe *moe, uint32_t layer) {
+    const struct network *network = moe->network;
+    uint32_t capacity = pager_vram_capacity(moe->pager, layer);
+    uint32_t room = larger(capacity / WINDOW_SHARE, smaller(capacity, 2 * (size_t)network->top_k));
+    return smaller(room, moe->sweep.streaming ? network->experts : SHORT_WINDOW);
+}
+
+/* Residents are not mixed with misses, so that they need not wait. */
+static uint32_t next_lease_size(const struct moe *moe, const struct backlog *backlog,
+                                uint32_t window) {
+    const uint32_t *ids = backlog->ids + backlog->next;
+    bool resident = backlog->resident[ids[0]];
+    uint32_t most = smaller(backlog->count - backlog->next, EXPERTS_MAX_JOBS), count = 1;
+    if (!resident)
+        most =
+            smaller(most, smaller(window, ds4p_pager_lease_limit(moe->pager, backlog->layer)) / 2);
+    while (count < most && backlog->resident[ids[count]] == resident) count++;
+    return count;
+}
+
+/* NULL if the step fails, or if the pager has no room until a lease is released. */
+static ds4p_lease *try_acquire(struct step *step, ds4p_request *request) {
+    struct moe *moe = step->moe;
+    ds4p_lease *lease;
+    ds4p_error error;
+    while (ds4p_pager_acquire(moe->pager, request, &lease, &error) != DS4P_OK) {
+        bool no_room = error.status == DS4P_INVALID;
+        if (no_room && moe->sweep.leases > 0) return NULL;
+        if (!no_room || request->count == 1) {
+            step->error = error;
+            return NULL;
+        }
+        request->count /= 2;
+    }
+    return lease;
+}
+
+/* True once the whole backlog is on lease. */
+static bool lease_from(struct step *step, struct backlog *backlog) {
+    struct sweep *sweep = &step->moe->sweep;
+    uint32_t window = window_size(step->moe, backlog->layer);
+    while (backlog->next < backlog->count) {
+        ds4p_request request = {.size = sizeof request,
+                                .layer = backlog->layer,
+                                .ids = backlog->ids + backlog->next,
+                                .count = next_lease_size(step->moe, backlog, window),
+                                .phase = step->phase};
+        bool resident = backlog->resident[request.ids[0]];
+        if (!step_ok(step) || sweep->leases == SWEEP_MAX_LEASES ||
+            (!resident && sweep->misses > 0 && sweep->misses + request.count > window))
+            return false;
+        struct turn turn = {try_acquire(step, &request), 0};
+        if (!turn.lease) return false;
+        turn.misses = resident ? 0 : request.count;
+        sweep->turns[(sweep->first + sweep->leases++) % SWEEP_MAX_LEASES] = turn;
+        sweep->current_leases += backlog == &sweep->current;
+        sweep->misses += turn.misses;
+        backlog->next += request.count;
+    }
+    return true;
+}
+
+static bool read_rest(struct moe *moe, const struct backlog *backlog) {
+    return pager_read_ahead(moe->pager, backlog->layer, backlog->ids + backlog->next,
+                            backlog->count - backlog->next);
+}
+
+/* `following` is the number of the next layer. */
+static void read_ahead(struct step *step, uint32_t following) {
+    struct moe *moe = step->moe;
+    const struct network *network = moe->network;
+    if (!read_rest(moe, &moe->sweep.current) || !moe->sweep.streaming ||
+        !read_rest(moe, &moe->sweep.following))
+        return;
+    uint32_t end = following + smaller(READ_AHEAD_LAYERS, network->layers - 1);
+    for (uint32_t layer = following + 1; layer < end && will_stream(step, layer); layer++)
+        if (!pager_read_ahead(moe->pager, layer % network->layers, NULL, network->experts)) return;
+}
+
+static void fill_window(struct step *step, uint32_t following) {
+    struct sweep *sweep = &step->moe->sweep;
+    if (lease_from(step, &sweep->current) && sweep->streaming) lease_from(step, &sweep->following);
+    if (sweep->active && step_ok(step)) read_ahead(step, following);
+}
+
+static void release_oldest(struct sweep *sweep, struct stream *stream, ds4p_error *error) {
+    const struct turn *turn = &sweep->turns[sweep->first];
+    ds4p_lease_release(turn->lease, stream, error);
+    sweep->misses -= turn->misses;
+    sweep->first = (sweep->first + 1) % SWEEP_MAX_LEASES;
+    sweep->leases--;
+}
+
+/* ---- Computing ---- */
+
+/* One launch takes the whole lease, since a single expert would leave most of a card idle. */
+static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
+    const struct expert_groups *groups = &step->moe->groups;
+    op->experts.job_count = 0;
+    timeline_charge(step->timeline, TIME_DEVICE);
+    const ds4p_expert *const *ready;
+    uint32_t count;
+    while (step_ok(step) &&
+           ds4p_lease_next(lease, step->stream, &ready, &count, &step->error) == DS4P_OK && count)
+        for (uint32_t i = 0; i < count; i++)
+            if (groups->use_count[ready[i]->id])
+                op->experts.jobs[op->experts.job_count++] = moe_job(step->moe, ready[i]);
+    timeline_charge(step->timeline, TIME_DISK);
+    if (op->experts.job_count > 0) step_launch(step, op);
+}
+
+static void seed(struct step *step, uint32_t layer) {
+    struct moe *moe = step->moe;
+    size_t later = moe->sweep.tokens_left - step->tokens;
+    if (later >= SEED_TOKENS) return;
+    uint32_t tokens = smaller(step->tokens, SEED_TOKENS - later);
+    size_t skipped = (size_t)(step->tokens - tokens) * moe->network->top_k;
+    pager_seed(moe->pager, &(struct seeds){layer, moe->groups.ids, moe->groups.count,
+                                           moe->chosen + skipped, tokens});
+}
+
+static void enter_layer(struct step *step, uint32_t layer) {
+    struct moe *moe = step->moe;
+    struct sweep *sweep = &moe->sweep;
+    sweep->current_leases = sweep->leases;
+    if (sweep->streaming) {
+        sweep->current = sweep->following;
+        strike_unchosen(&sweep->current, &moe->groups);
+    } else {
+        make_backlog(moe, &sweep->current, layer, moe->groups.ids, moe->groups.count);
+    }
+    if (!sweep->active) return;
+    sweep->offered += moe->network->experts;
+    sweep->chosen += moe->groups.count;
+    seed(step, layer);
+    plan_following(step, layer + 1);
+}
+
+void sweep_run_layer(struct step *step, uint32_t layer, struct op *op) {
+    struct moe *moe = step->moe;
+    struct sweep *sweep = &moe->sweep;
+    enter_layer(step, layer);
+    for (fill_window(step, layer + 1); sweep->current_leases > 0; fill_window(step, layer + 1)) {
+        run_lease(step, sweep->turns[sweep->first].lease, op);
+        release_oldest(sweep, step->stream, step_ok(step) ? &step->error : NULL);
+        sweep->current_leases--;
+    }
+    if (!sweep->active) return;
+    pager_leave_layer(moe->pager, layer);
+    if (layer + 1 == moe->network->layers) sweep->tokens_left -= step->tokens;
+}
+
+/* ---- Beginning and ending ---- */
+
+void sweep_begin(struct moe *moe, size_t tokens) {
+    moe->sweep = (struct sweep){.active = true,
+                                .may_stream = moe->lookahead.mode != DS4P_PREFETCH_OFF,
+                                .tokens_left = tokens};
+    pager_begin_sweep(moe->pager);
+}
+
+void sweep_start_chunk(struct step *step) {
+    struct sweep *sweep = &step->moe->sweep;
+    if (!sweep->active || sweep->streaming) return;
+    plan_following(step, 0);
+    fill_window(step, 0);
+}
+
+void sweep_end(struct moe *moe, struct stream *stream) {
+    struct sweep *sweep = &moe->sweep;
+    while (sweep->leases > 0) release_oldest(sweep, stream, NULL);
+    sweep->active = sweep->streaming = false;
+    pager_end_sweep(moe->pager);
+}

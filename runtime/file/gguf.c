@@ -1,0 +1,281 @@
+/* Opens a GGUF file and the other shards of its model, and joins their tensors into one table. */
+#include "base/error.h"
+#include "base/stamp.h"
+#include "runtime/file/checkpoint.h"
+#include "runtime/file/gguf_header.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SHARD_SUFFIX "-%05" PRId64 "-of-%05" PRId64 ".gguf"
+enum { MAX_SHARDS = 65535 };
+
+/* What a file says of its place in the model. A whole model is shard 0 of 1. */
+struct split {
+    int64_t index, count;
+    int64_t tensor_count; /* in all the shards, or -1 if not stated */
+};
+
+static ds4p_status report_unopened(const char *path, const char *if_missing, ds4p_error *error) {
+    if (errno == ENOENT)
+        return fail(error, DS4P_BAD_FILE, "%s does not exist. %s", path, if_missing);
+    return fail(error, DS4P_BAD_FILE, "cannot open %s: %s. %s", path, strerror(errno),
+                errno == EMFILE ? "Raise `ulimit -n`." : "Check the path and its permissions.");
+}
+
+/* Takes over `path`, which is NULL if it could not be allocated. */
+static ds4p_status open_file(char *path, const char *if_missing, struct gguf_file *file,
+                             ds4p_error *error) {
+    *file = (struct gguf_file){.path = path, .descriptor = -1};
+    if (!path) return fail_out_of_memory(error);
+    /* O_NONBLOCK keeps a pipe from hanging us; it is cleared again for io_uring's sake. */
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+    if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0 ||
+        fcntl(file->descriptor, F_SETFL, 0) != 0)
+        return report_unopened(path, if_missing, error);
+    if (!S_ISREG(status.st_mode))
+        return fail(
+            error, DS4P_BAD_FILE,
+            "%s is not a regular file. Name a .gguf file or a checkpoint's folder, on a disk.",
+            path);
+    file->bytes = status.st_size;
+    file->opened = status;
+    return DS4P_OK;
+}
+
+static void close_file(struct gguf_file *file) {
+    if (file->descriptor >= 0) close(file->descriptor);
+    free(file->path);
+}
+
+static int64_t integer_or(const struct gguf_header *header, const char *key, int64_t otherwise) {
+    int64_t integer;
+    const struct gguf_value *value = gguf_metadata_find(&header->metadata, key);
+    return gguf_integer(value, 0, &integer) ? integer : otherwise;
+}
+
+static ds4p_status read_split(const char *path, const struct gguf_header *header,
+                              struct split *split, ds4p_error *error) {
+    *split = (struct split){.index = integer_or(header, "split.no", 0),
+                            .count = integer_or(header, "split.count", 1),
+                            .tensor_count = integer_or(header, "split.tensors.count", -1)};
+    /* Merging shards leaves the keys behind, with a count of zero. */
+    if (split->count == 0) *split = (struct split){.count = 1, .tensor_count = -1};
+    if (split->index < 0 || split->index >= split->count || split->count > MAX_SHARDS)
+        return fail(error, DS4P_BAD_FILE,
+                    "%s is damaged: split.no is %" PRId64 " and split.count is %" PRId64
+                    ". Download it again.",
+                    path, split->index, split->count);
+    return DS4P_OK;
+}
+
+/* Moves a header's tensors into the model, and the first shard's metadata too. */
+static ds4p_status adopt_header(struct gguf *gguf, uint32_t file, struct gguf_header *header,
+                                ds4p_error *error) {
+    struct gguf_tensor *tensors =
+        reallocarray(gguf->tensors, gguf->tensor_count + header->tensor_count + 1, sizeof *tensors);
+    if (!tensors) return fail_out_of_memory(error);
+    gguf->tensors = tensors;
+    for (size_t i = 0; i < header->tensor_count; i++) {
+        header->tensors[i].file = file;
+        tensors[gguf->tensor_count++] = header->tensors[i];
+    }
+    header->tensor_count = 0;
+    if (file == 0) {
+        *gguf->metadata = header->metadata;
+        header->metadata = (struct gguf_metadata){0};
+    }
+    return DS4P_OK;
+}
+
+/* Reads an open file's place in its model, and adds its contents to `gguf` if it is shard `index`.
+ */
+static ds4p_status read_file(struct gguf *gguf, uint32_t index, struct split *split,
+                             ds4p_error *error) {
+    struct gguf_file *file = &gguf->files[index];
+    struct gguf_header header = {.may_be_cut = gguf->may_be_cut};
+    ds4p_status status = gguf_header_read(file, &header, error);
+    file->missing_bytes = header.missing_bytes;
+    if (status == DS4P_OK) status = read_split(file->path, &header, split, error);
+    if (status == DS4P_OK && split->index == index)
+        status = adopt_header(gguf, index, &header, error);
+    gguf_header_free(&header);
+    return status;
+}
+
+ds4p_status gguf_add_file(struct gguf *gguf, char *path, const char *if_missing,
+                          ds4p_error *error) {
+    struct gguf_file *files = reallocarray(gguf->files, gguf->file_count + 1, sizeof *files);
+    if (!files) {
+        free(path);
+        return fail_out_of_memory(error);
+    }
+    gguf->files = files;
+    return open_file(path, if_missing, &files[gguf->file_count++], error);
+}
+
+static ds4p_status add_file(struct gguf *gguf, char *path, const char *if_missing,
+                            struct split *split, ds4p_error *error) {
+    TRY(gguf_add_file(gguf, path, if_missing, error));
+    return read_file(gguf, gguf->file_count - 1, split, error);
+}
+
+/* How much of a shard's path the other shards share. */
+static ds4p_status find_prefix(const char *path, const struct split *split, int *prefix,
+                               ds4p_error *error) {
+    char suffix[64];
+    int length = snprintf(suffix, sizeof suffix, SHARD_SUFFIX, split->index + 1, split->count);
+    *prefix = (int)strlen(path) - length;
+    if (*prefix >= 0 && strcmp(path + *prefix, suffix) == 0) return DS4P_OK;
+    return fail(error, DS4P_BAD_FILE,
+                "%s is shard %" PRId64 " of %" PRId64 ", but its name does not end in %s, so the "
+                "others cannot be found. Give the shards their original names.",
+                path, split->index + 1, split->count, suffix);
+}
+
+static ds4p_status add_shard(struct gguf *gguf, const char *named, const struct split *model,
+                             ds4p_error *error) {
+    int64_t index = gguf->file_count;
+    int prefix;
+    TRY(find_prefix(named, model, &prefix, error));
+    char *path, if_missing[128];
+    if (asprintf(&path, "%.*s" SHARD_SUFFIX, prefix, named, index + 1, model->count) < 0)
+        return fail_out_of_memory(error);
+    snprintf(if_missing, sizeof if_missing,
+             "The model is split into %" PRId64 " shards. Download them all into one folder.",
+             model->count);
+    struct split split;
+    TRY(add_file(gguf, path, if_missing, &split, error));
+    if (split.index != index || split.count != model->count)
+        return fail(error, DS4P_BAD_FILE,
+                    "%s is really shard %" PRId64 " of %" PRId64 ". Download this shard again.",
+                    path, split.index + 1, split.count);
+    if (split.tensor_count != model->tensor_count)
+        return fail(error, DS4P_BAD_FILE,
+                    "%s belongs to a model of %" PRId64 " tensors, and %s to one of %" PRId64
+                    ". Download all the shards from one place.",
+                    path, split.tensor_count, named, model->tensor_count);
+    return DS4P_OK;
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp(((const struct gguf_tensor *)left)->name,
+                  ((const struct gguf_tensor *)right)->name);
+}
+
+static ds4p_status sort_tensors(struct gguf *gguf, ds4p_error *error) {
+    if (gguf->tensor_count == 0) return DS4P_OK;
+    qsort(gguf->tensors, gguf->tensor_count, sizeof *gguf->tensors, compare_names);
+    for (size_t i = 1; i < gguf->tensor_count; i++) {
+        const struct gguf_tensor *first = &gguf->tensors[i - 1], *second = first + 1;
+        if (compare_names(first, second) != 0) continue;
+        if (first->file == second->file)
+            return fail(error, DS4P_BAD_FILE,
+                        "%s is damaged: the tensor %.99s occurs twice. Download it again.",
+                        gguf->files[first->file].path, first->name);
+        return fail(
+            error, DS4P_BAD_FILE,
+            "the tensor %.99s is in both %s and %s. Download all the shards from one place.",
+            first->name, gguf->files[first->file].path, gguf->files[second->file].path);
+    }
+    return DS4P_OK;
+}
+
+/* A link under another name leads to the shards beside its target. A link that keeps the shard's
+ * name, as in a download cache, has the others beside itself. */
+static ds4p_status add_other_shards(struct gguf *gguf, const char *path, const struct split *split,
+                                    ds4p_error *error) {
+    char target[PATH_MAX];
+    int prefix;
+    if (find_prefix(path, split, &prefix, NULL) != DS4P_OK && realpath(path, target) &&
+        find_prefix(target, split, &prefix, NULL) == DS4P_OK)
+        path = target;
+    while (gguf->file_count < split->count) TRY(add_shard(gguf, path, split, error));
+    return DS4P_OK;
+}
+
+static ds4p_status load(struct gguf *gguf, const char *path, ds4p_error *error) {
+    if (!(gguf->metadata = calloc(1, sizeof *gguf->metadata))) return fail_out_of_memory(error);
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
+        TRY(checkpoint_load(gguf, path, error));
+        return sort_tensors(gguf, error);
+    }
+    struct split split;
+    TRY(add_file(gguf, strdup(path), "Check the path, or download a model with -hf.", &split,
+                 error));
+    /* A later shard served only to name the others, and is opened again in its turn. */
+    if (split.index != 0) close_file(&gguf->files[--gguf->file_count]);
+    TRY(add_other_shards(gguf, path, &split, error));
+    if (split.tensor_count >= 0 && (size_t)split.tensor_count != gguf->tensor_count)
+        return fail(error, DS4P_BAD_FILE,
+                    "the shards of %s hold %zu tensors, where there should be %" PRId64
+                    ". Download all the shards from one place.",
+                    path, gguf->tensor_count, split.tensor_count);
+    return sort_tensors(gguf, error);
+}
+
+static ds4p_status open_gguf(const char *path, bool may_be_cut, struct gguf **gguf,
+                             ds4p_error *error) {
+    if (!(*gguf = calloc(1, sizeof **gguf))) return fail_out_of_memory(error);
+    (*gguf)->may_be_cut = may_be_cut;
+    ds4p_status status = load(*gguf, path, error);
+    if (status != DS4P_OK) {
+        gguf_close(*gguf);
+        *gguf = NULL;
+    }
+    return status;
+}
+
+ds4p_status gguf_open(const char *path, struct gguf **gguf, ds4p_error *error) {
+    return open_gguf(path, false, gguf, error);
+}
+
+ds4p_status gguf_open_header(const char *path, struct gguf **gguf, ds4p_error *error) {
+    return open_gguf(path, true, gguf, error);
+}
+
+void gguf_close(struct gguf *gguf) {
+    if (!gguf) return;
+    for (uint32_t i = 0; i < gguf->file_count; i++) close_file(&gguf->files[i]);
+    for (size_t i = 0; i < gguf->tensor_count; i++) {
+        free(gguf->tensors[i].name);
+        free(gguf->tensors[i].matrices);
+    }
+    free(gguf->folder);
+    if (gguf->metadata) gguf_metadata_free(gguf->metadata);
+    free(gguf->metadata);
+    free(gguf->tensors);
+    free(gguf->files);
+    free(gguf);
+}
+
+ds4p_status gguf_check_paths(const struct gguf *gguf, ds4p_error *error) {
+    for (const struct gguf_file *file = gguf->files; file < gguf->files + gguf->file_count; file++)
+        TRY(stamp_check_unreplaced(&file->opened, file->path, error));
+    return DS4P_OK;
+}
+
+const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name) {
+    const struct gguf_tensor wanted = {.name = (char *)name};
+    return bsearch(&wanted, gguf->tensors, gguf->tensor_count, sizeof wanted, compare_names);
+}
+
+ds4p_status gguf_read(const struct gguf *gguf, const struct gguf_tensor *tensor, uint64_t offset,
+                      size_t bytes, void *to, ds4p_error *error) {
+    if (offset > tensor->bytes || bytes > tensor->bytes - offset)
+        return fail(error, DS4P_INVALID,
+                    "cannot read %zu bytes at %" PRIu64 " of %.99s, which has %" PRIu64 ".", bytes,
+                    offset, tensor->name, tensor->bytes);
+    const struct gguf_file *file = &gguf->files[tensor->file];
+    TRY(gguf_file_read(file, tensor->offset + offset, bytes, to, error));
+    return stamp_check_unwritten(&file->opened, file->descriptor, file->path, error);
+}

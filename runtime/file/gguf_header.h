@@ -1,0 +1,64 @@
+/* The parsed header of one GGUF file; private to the readers of GGUF and of checkpoints. */
+#pragma once
+
+#include "runtime/file/gguf.h"
+
+enum gguf_kind {
+    GGUF_U8 = 0,
+    GGUF_I8 = 1,
+    GGUF_U16 = 2,
+    GGUF_I16 = 3,
+    GGUF_U32 = 4,
+    GGUF_I32 = 5,
+    GGUF_F32 = 6,
+    GGUF_BOOL = 7,
+    GGUF_STRING = 8,
+    GGUF_ARRAY = 9,
+    GGUF_U64 = 10,
+    GGUF_I64 = 11,
+    GGUF_F64 = 12,
+    GGUF_KIND_COUNT,
+};
+
+struct gguf_value {
+    char *key;
+    enum gguf_kind kind; /* of the elements; never GGUF_ARRAY */
+    size_t count;
+    void *data;     /* the elements back to back, each string with a final NUL */
+    size_t *starts; /* strings only: count + 1 offsets into `data` */
+};
+
+struct gguf_metadata {
+    struct gguf_value *values; /* sorted by key */
+    size_t count;
+};
+
+struct gguf_header {
+    struct gguf_metadata metadata;
+    struct gguf_tensor *tensors; /* in the file's order, their bytes inside the file */
+    size_t tensor_count;
+    bool may_be_cut; /* set by the caller, to accept tensors that end outside it */
+    uint64_t missing_bytes;
+};
+
+/* `header` starts zeroed, and is the caller's to free even after a failure. */
+ds4p_status gguf_header_read(const struct gguf_file *file, struct gguf_header *header,
+                             ds4p_error *error);
+void gguf_header_free(struct gguf_header *header);
+
+/* Opens one more of the model's files. It takes over `path`, which is NULL if it could not be
+ * allocated. `if_missing` is advice. */
+ds4p_status gguf_add_file(struct gguf *gguf, char *path, const char *if_missing, ds4p_error *error);
+
+ds4p_status gguf_file_read(const struct gguf_file *file, uint64_t offset, size_t bytes, void *to,
+                           ds4p_error *error);
+/* Unless the file starts like a GGUF file that we can read, says what it is instead. */
+ds4p_status gguf_file_identify(const struct gguf_file *file, ds4p_error *error);
+
+/* Returns a key that occurs twice, or NULL. */
+const char *gguf_metadata_sort(struct gguf_metadata *metadata);
+const struct gguf_value *gguf_metadata_find(const struct gguf_metadata *metadata, const char *key);
+void gguf_metadata_free(struct gguf_metadata *metadata);
+
+/* Replaces each byte that is not printable ASCII. */
+void gguf_make_printable(char *text, size_t length);

@@ -1,0 +1,11 @@
+/* Reads part of a tensor as floats, whatever its type. `first` and `count` are whole blocks. */
+#pragma once
+
+#include "runtime/file/gguf.h"
+
+ds4p_status tensor_read_floats(const struct gguf *gguf, const struct gguf_tensor *tensor,
+                               uint64_t first, size_t count, float *floats, ds4p_error *error);
+
+/* Starts the disk on such a read, so that many can be under way at once. */
+void tensor_expect_floats(const struct gguf *gguf, const struct gguf_tensor *tensor, uint64_t first,
+                          size_t count);

@@ -1,0 +1,81 @@
+/* How an architecture reads its hyperparameters and claims its tensors.
+ *
+ * Binding checks a tensor's shape and type, and notes where its address goes; the address is
+ * written when the weights are loaded. The first failure sticks and later calls do nothing, so
+ * describe() need only ask bind_ok() before it computes with what it read. */
+#pragma once
+
+#include "runtime/network/network.h"
+
+/* The layer of tensors outside the layers. Any other puts "blk.N." before a name. */
+#define NO_LAYER UINT32_MAX
+
+struct binder {
+    const struct gguf *gguf;
+    struct network *network;
+    bool *claimed; /* for each of the file's tensors */
+    ds4p_error error;
+};
+
+/* A block of bind_alloc(). */
+struct allocation {
+    struct allocation *next;
+    max_align_t memory[];
+};
+
+static inline bool bind_ok(const struct binder *binder) {
+    return binder->error.status == DS4P_OK;
+}
+
+/* Rejects the file. The message follows its path and a colon. */
+__attribute__((format(printf, 3, 4))) void bind_fail(struct binder *binder, ds4p_status status,
+                                                     const char *format, ...);
+
+/* Zeroed host memory that lasts as long as the network; NULL after a failure. */
+void *bind_alloc(struct binder *binder, size_t count, size_t size);
+
+/* Keys are given without the architecture's prefix. Those without a default are required. */
+const struct gguf_value *bind_find(const struct binder *binder, const char *key);
+uint32_t bind_count(struct binder *binder, const char *key); /* 1 to 2^24; 1 after a failure */
+uint32_t bind_count_or(struct binder *binder, const char *key, uint32_t absent); /* 0 to 2^24 */
+float bind_number(struct binder *binder, const char *key);
+float bind_number_or(struct binder *binder, const char *key, float absent);
+
+const struct gguf_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name);
+
+/* Claims a tensor of this shape, in a type that we can multiply, without loading it. NULL after a
+ * failure. */
+const struct gguf_tensor *bind_tensor(struct binder *binder, uint32_t layer, const char *name,
+                                      uint32_t cols, uint32_t rows, uint32_t planes);
+
+/* A matrix, in the type that the file has. */
+void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, const char *name,
+                 uint32_t cols, uint32_t rows);
+
+/* A small tensor, as floats whatever its type in the file. */
+void bind_floats(struct binder *binder, const float **floats, uint32_t layer, const char *name,
+                 uint32_t cols, uint32_t rows);
+
+/* Device floats that the architecture computes: fill the host array that this returns. NULL after
+ * a failure. */
+float *bind_constants(struct binder *binder, const float **floats, uint32_t count);
+
+/* A layer's router and routed experts, under their usual names. Sets its moe_layer to softmax
+ * scores, with no normalising, scaling or limit. */
+void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden);
+
+/* After bind_moe(), the biases of the router and of every part of every expert. */
+void bind_moe_biases(struct binder *binder, uint32_t layer);
+
+/* A layer's shared expert, under its usual names. */
+void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden);
+
+/* A layer's table of the experts that each token takes, into its `token_experts`. */
+void bind_token_experts(struct binder *binder, uint32_t layer, const char *name);
+
+/* Lets the file hold tensors that start with `prefix` unused. Any other that is not bound is an
+ * error, since ignoring it could change the answer. */
+void bind_ignore(struct binder *binder, const char *prefix);
+
+/* Leaves out the last layers, if they only draft tokens for speculative decoding. */
+void bind_drop_draft_layers(struct binder *binder);

@@ -1,0 +1,112 @@
+#include "runtime/network/network.h"
+
+#include "base/error.h"
+#include "runtime/models/models.h"
+#include "runtime/network/binder.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LIST_ARCHITECTURE(name) &name##_architecture,
+static const struct architecture *const architectures[] = {ARCHITECTURES(LIST_ARCHITECTURE)};
+
+static void choose_architecture(struct network *network, struct binder *binder) {
+    const char *name = gguf_string(gguf_find(binder->gguf, "general.architecture"), 0, NULL);
+    char known[256] = "";
+    for (size_t i = 0; i < sizeof architectures / sizeof architectures[0]; i++) {
+        if (name && strcmp(name, architectures[i]->name) == 0) {
+            network->architecture = architectures[i];
+            return;
+        }
+        size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
+                 architectures[i]->name);
+    }
+    bind_fail(binder, DS4P_UNSUPPORTED,
+              "the architecture \"%s\" is not supported. Choose a model that is one of: %s.",
+              gguf_printable(name ? name : "").text, known);
+}
+
+static void read_expert_counts(struct network *network, struct binder *binder) {
+    network->experts = bind_count_or(binder, "expert_count", 0);
+    if (network->experts == 0)
+        bind_fail(binder, DS4P_UNSUPPORTED,
+                  "this is a dense model, with no experts to page. Choose a Mixture-of-Experts "
+                  "model, or run this one with llama.cpp.");
+    network->top_k = bind_count(binder, "expert_used_count");
+    if (network->experts > ROUTE_MAX_EXPERTS || network->top_k > ROUTE_MAX_TOP_K ||
+        network->top_k > network->experts)
+        bind_fail(binder, DS4P_UNSUPPORTED,
+                  "the model uses %u of %u experts a token; at most %d of %d are supported.",
+                  network->top_k, network->experts, ROUTE_MAX_TOP_K, ROUTE_MAX_EXPERTS);
+}
+
+static void read_shape(struct network *network, struct binder *binder) {
+    read_expert_counts(network, binder);
+    network->layers = bind_count(binder, "block_count");
+    network->width = bind_count(binder, "embedding_length");
+    network->trained_context = bind_count(binder, "context_length");
+    if (network->layers > binder->gguf->tensor_count)
+        bind_fail(binder, DS4P_BAD_FILE,
+                  "it has %zu tensors, too few for %u layers. Download the whole model.",
+                  binder->gguf->tensor_count, network->layers);
+
+    const struct gguf_tensor *table = bind_peek(binder, NO_LAYER, "token_embd.weight");
+    network->vocabulary = table && table->shape[1] <= INT32_MAX ? (uint32_t)table->shape[1] : 1;
+    network->embedding =
+        bind_tensor(binder, NO_LAYER, "token_embd.weight", network->width, network->vocabulary, 1);
+    network->embedding_scale = 1;
+    network->moe = bind_alloc(binder, network->layers, sizeof *network->moe);
+}
+
+static void reject_unclaimed(struct binder *binder) {
+    for (size_t i = 0; i < binder->gguf->tensor_count && bind_ok(binder); i++)
+        if (!binder->claimed[i])
+            bind_fail(binder, DS4P_UNSUPPORTED,
+                      "it has a tensor %s, so it is a variant of %s that is not supported. "
+                      "Choose another model, or run this one with llama.cpp.",
+                      gguf_printable(binder->gguf->tensors[i].name).text,
+                      binder->network->architecture->name);
+}
+
+static void describe(struct network *network, struct binder *binder) {
+    choose_architecture(network, binder);
+    if (!network->architecture) return;
+    binder->claimed = bind_alloc(binder, binder->gguf->tensor_count, sizeof *binder->claimed);
+    read_shape(network, binder);
+    if (bind_ok(binder)) network->architecture->describe(network, binder);
+    reject_unclaimed(binder);
+}
+
+ds4p_status network_open(const struct gguf *gguf, struct network **network, ds4p_error *error) {
+    struct binder binder = {.gguf = gguf, .network = calloc(1, sizeof **network)};
+    if (!binder.network) return fail_out_of_memory(error);
+    describe(binder.network, &binder);
+    if (!bind_ok(&binder)) {
+        network_close(binder.network);
+        return fail_as(error, &binder.error);
+    }
+    *network = binder.network;
+    return DS4P_OK;
+}
+
+void network_close(struct network *network) {
+    if (!network) return;
+    while (network->allocations) {
+        struct allocation *block = network->allocations;
+        network->allocations = block->next;
+        free(block);
+    }
+    free(network);
+}
+
+size_t network_expert_scratch_bytes(const struct network *network) {
+    struct op largest = {
+        .kind = OP_EXPERTS,
+        .experts = {.tokens = DECODE_MAX_TOKENS, .top_k = network->top_k, .width = network->width}};
+    for (uint32_t layer = 0; layer < network->layers; layer++)
+        if (network->moe[layer].hidden > largest.experts.hidden)
+            largest.experts.hidden = network->moe[layer].hidden;
+    return op_scratch_bytes(&largest);
+}

@@ -1,0 +1,105 @@
+/* A network is a model's shape and the addresses of its weights. An architecture, one for each
+ * family in models/, fills it in from a file and says how to evaluate it. */
+#pragma once
+
+#include "kernels/ops.h"
+#include "runtime/file/gguf.h"
+#include "runtime/network/state.h"
+
+struct binder;
+struct step;
+
+enum expert_part { PART_GATE, PART_UP, PART_DOWN, EXPERT_PARTS };
+
+/* One layer's mixture of experts. */
+struct moe_layer {
+    const struct gguf_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
+    uint64_t strides[EXPERT_PARTS];                  /* bytes from one expert's part to the next */
+    uint32_t hidden;
+    /* As in experts_op. The biases are never paged: the device and the host both keep them. */
+    float limit;
+    enum activation activation;
+    struct expert_biases biases, host_biases;
+
+    struct matrix router;
+    const float *router_bias;      /* added to its product, or NULL */
+    const float *bias;             /* as in route_op */
+    const uint32_t *token_experts; /* host memory, [vocabulary][top_k], if tokens fix the choice */
+    enum route_scoring scoring;
+    bool normalise;
+    float weight_scale;
+
+    struct matrix shared[EXPERT_PARTS]; /* no rows if there is no shared expert */
+    float shared_limit;
+    struct matrix shared_gate; /* one row, as in combine_op, or none */
+};
+
+enum weight_form {
+    WEIGHT_BLOCKS,        /* the tensor as it is in the file */
+    WEIGHT_FLOATS,        /* the tensor expanded; into `host` too, if that is set */
+    WEIGHT_CONSTANTS,     /* `host`, which the architecture computed */
+    WEIGHT_TOKEN_EXPERTS, /* the tensor read into `host`, and kept off the device */
+};
+
+/* Something that was bound, and is yet to be loaded. */
+struct weight {
+    enum weight_form form;
+    const struct gguf_tensor *tensor;
+    void *host;
+    size_t bytes;
+    void *address; /* of the pointer that is to point at it */
+    struct weight *next;
+};
+
+struct network {
+    const struct architecture *architecture;
+    uint32_t layers, width, vocabulary, experts, top_k, trained_context;
+    const struct gguf_tensor *embedding; /* stays in the file: the engine looks rows up */
+    float embedding_scale;
+    struct moe_layer *moe; /* [layers] */
+    void *body;            /* the architecture's own */
+    struct weight *weights;
+    struct allocation *allocations; /* all of the above */
+};
+
+/* What lay_out() is asked for. */
+struct workspace {
+    uint32_t context;          /* tokens in the sequence */
+    uint32_t batch;            /* tokens in a step, at most */
+    bool no_rounding;          /* keep sequence state as floats */
+    struct state_layout state; /* lasts between steps */
+    struct arena scratch;      /* lasts from forward() to the head() calls that follow it */
+};
+
+struct architecture {
+    const char *name; /* general.architecture */
+    /* Reads the hyperparameters and binds the tensors. The network's counts, its embedding and its
+     * `moe` array are ready; `body` and each layer's mixture are left to this. */
+    void (*describe)(struct network *, struct binder *);
+    /* Takes every buffer from the arenas. Called once to measure, and again to place. */
+    void (*lay_out)(struct network *, struct workspace *);
+    /* Queues all the layers for the step's tokens. A step at position 0 starts a new sequence. */
+    void (*forward)(const struct network *, struct step *);
+    /* Queues the logits, [count][vocabulary], of the step's tokens from `first` on. */
+    void (*head)(const struct network *, struct step *, uint32_t first, uint32_t count,
+                 float *logits);
+};
+
+/* Checks the file against its architecture; reads no weights. `gguf` must outlive the network. */
+ds4p_status network_open(const struct gguf *gguf, struct network **network, ds4p_error *error);
+void network_close(struct network *network);
+
+/* The most scratch that a layer's routed experts take in decode arithmetic. */
+size_t network_expert_scratch_bytes(const struct network *network);
+
+/* The size of one expert's part. */
+static inline uint64_t expert_part_bytes(const struct gguf_tensor *tensor) {
+    return tensor->bytes / tensor->shape[2];
+}
+
+static inline double expert_bytes(const struct moe_layer *layer) {
+    uint64_t bytes = 0;
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        bytes += expert_part_bytes(layer->experts[part]);
+    return (double)bytes;
+}

@@ -1,0 +1,35 @@
+#include "runtime/network/step.h"
+
+#include "base/error.h"
+
+void step_check(struct step *step, device_fault fault) {
+    if (step_ok(step)) check_device(fault, &step->error);
+}
+
+void step_launch(struct step *step, struct op *op) {
+    if (!step_ok(step)) return;
+    op->arithmetic = step->arithmetic;
+    op->scratch = step->scratch;
+    if (step->device) {
+        step_check(step, step->device->backend->launch(step->device, step->stream, op));
+        return;
+    }
+    step->operations++;
+    size_t bytes = op_scratch_bytes(op);
+    if (bytes > step->scratch_needed) step->scratch_needed = bytes;
+}
+
+void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,
+                 uint32_t tokens) {
+    step_launch(step, &(struct op){.kind = OP_MATMUL,
+                                   .matmul = {.x = x,
+                                              .tokens = tokens,
+                                              .groups = 1,
+                                              .scale = 1,
+                                              .count = 1,
+                                              .products = {{*weights, out}}}});
+}
+
+void step_move(struct step *step, const float *from, float *to, size_t count) {
+    step_launch(step, &(struct op){.kind = OP_MOVE, .move = {from, to, count}});
+}

@@ -1,0 +1,60 @@
+/* One pass of some tokens through a network, as an architecture sees it.
+ *
+ * The first failure sticks and later calls do nothing, so architectures check for none. The plan
+ * is made by a dry step, in which every address is NULL and nothing runs. */
+#pragma once
+
+#include "kernels/device.h"
+#include "runtime/network/network.h"
+#include "runtime/network/timeline.h"
+
+struct step {
+    uint32_t tokens;
+    uint32_t position; /* of the first token */
+    float *embeddings; /* [tokens][width]; the architecture may overwrite them */
+    enum arithmetic arithmetic;
+
+    /* The rest is the engine's. */
+    const int32_t *ids;
+    ds4p_phase phase;
+    struct device *device; /* NULL in a dry step */
+    struct stream *stream;
+    struct moe *moe;
+    struct timeline *timeline;
+    /* Called before each layer's experts; or NULL. It may fail the step. */
+    void (*on_layer)(struct step *step, uint32_t layer);
+    void *user;
+    void *scratch;
+    size_t scratch_needed; /* the most that an operation has asked for */
+    uint32_t operations;   /* that a dry step would have launched */
+    ds4p_error error;
+};
+
+static inline bool step_ok(const struct step *step) {
+    return step->error.status == DS4P_OK;
+}
+
+/* Fails the step if a device call did. */
+void step_check(struct step *step, device_fault fault);
+
+/* `buffer + offset`, but NULL for the NULL buffers of a dry step. */
+static inline float *step_at(float *buffer, size_t offset) {
+    return buffer ? buffer + offset : NULL;
+}
+
+/* Queues an operation, having set its arithmetic and scratch. */
+void step_launch(struct step *step, struct op *op);
+
+/* out = weights . x */
+void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,
+                 uint32_t tokens);
+
+/* Copies a few rows, to or from shared memory too. */
+void step_move(struct step *step, const float *from, float *to, size_t count);
+
+/* A layer's mixture of experts: out = scale * moe(x), added to `out` if `accumulate`. */
+void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,
+              bool accumulate);
+
+/* The same but for its last operation, which is left for the caller to fuse with another. */
+struct combine_op step_experts(struct step *step, uint32_t layer, const float *x, float *out);

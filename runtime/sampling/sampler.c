@@ -1,0 +1,307 @@
+/* Chooses the next token from a row of logits. */
+#include "runtime/sampling/sampler.h"
+
+#include "base/error.h"
+#include "kernels/arithmetic.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* This far below the best, in nats, a million tokens together are less likely than 2^-23. */
+static const float NEGLIGIBLE = 30;
+
+/* A vocabulary is large enough to cost a twentieth of a token's time, so it is taken in runs, by
+ * loops that the compiler vectorises. */
+enum { RUN = 64, LANES = 8 };
+
+struct candidate {
+    float logit; /* relative to the best */
+    ds4p_token token;
+};
+
+struct leaning {
+    uint32_t times_chosen;
+    float bias;
+};
+
+struct ds4p_sampler {
+    ds4p_sampler_options options;
+    uint32_t vocabulary;
+    uint64_t state;
+    float *adjusted;          /* the logits after penalties, biases and a filter */
+    struct leaning *leanings; /* for each token; NULL without penalties or biases */
+    struct candidate candidates[];
+};
+
+static ds4p_status check_options(const ds4p_sampler_options *options, ds4p_error *error) {
+    if (!(options->temperature >= 0 && isfinite(options->temperature)))
+        return fail(error, DS4P_INVALID, "the temperature is %g; it must be 0 or more.",
+                    options->temperature);
+    if (!(options->top_p >= 0 && options->top_p <= 1 && options->min_p >= 0 && options->min_p <= 1))
+        return fail(error, DS4P_INVALID, "top-p is %g and min-p %g; each must be from 0 to 1.",
+                    options->top_p, options->min_p);
+    if (!(options->repeat_penalty >= 0 && isfinite(options->repeat_penalty) &&
+          isfinite(options->presence_penalty) && isfinite(options->frequency_penalty)))
+        return fail(error, DS4P_INVALID,
+                    "penalties must be finite, and the repeat penalty must not be negative.");
+    return DS4P_OK;
+}
+
+static ds4p_status prepare_adjustments(ds4p_sampler *sampler, ds4p_error *error) {
+    ds4p_sampler_options *options = &sampler->options;
+    sampler->adjusted = calloc(sampler->vocabulary, sizeof *sampler->adjusted);
+    if (!sampler->adjusted) return fail_out_of_memory(error);
+    if (options->repeat_penalty == 0) options->repeat_penalty = 1;
+    if (options->repeat_penalty == 1 && options->presence_penalty == 0 &&
+        options->frequency_penalty == 0 && options->bias_count == 0)
+        return DS4P_OK;
+    sampler->leanings = calloc(sampler->vocabulary, sizeof *sampler->leanings);
+    if (!sampler->leanings) return fail_out_of_memory(error);
+    for (size_t i = 0; options->biases && i < options->bias_count; i++) {
+        ds4p_bias bias = options->biases[i];
+        if ((uint32_t)bias.token >= sampler->vocabulary || !(bias.bias < INFINITY))
+            return fail(error, DS4P_INVALID,
+                        "token %d cannot have a bias of %g. This model's ids are 0 to %u.",
+                        bias.token, bias.bias, sampler->vocabulary - 1);
+        sampler->leanings[bias.token].bias += bias.bias;
+    }
+    options->biases = NULL;
+    return DS4P_OK;
+}
+
+ds4p_status ds4p_sampler_open(uint32_t vocabulary, const ds4p_sampler_options *options,
+                              ds4p_sampler **sampler, ds4p_error *error) {
+    ds4p_sampler_options ours;
+    *sampler = NULL;
+    TRY(struct_import(&ours, sizeof ours, options, error));
+    TRY(check_options(&ours, error));
+    if (vocabulary == 0) return fail(error, DS4P_INVALID, "there are no tokens to sample from.");
+    *sampler = malloc(sizeof **sampler + vocabulary * sizeof(struct candidate));
+    if (!*sampler) return fail_out_of_memory(error);
+    **sampler = (ds4p_sampler){.options = ours, .vocabulary = vocabulary, .state = ours.seed};
+    ds4p_status status = prepare_adjustments(*sampler, error);
+    if (status != DS4P_OK) {
+        ds4p_sampler_close(*sampler);
+        *sampler = NULL;
+    }
+    return status;
+}
+
+void ds4p_sampler_close(ds4p_sampler *sampler) {
+    if (!sampler) return;
+    free(sampler->adjusted);
+    free(sampler->leanings);
+    free(sampler);
+}
+
+/* In [0, 1), by SplitMix64, so that a seed means the same on every machine. */
+static double uniform(ds4p_sampler *sampler) {
+    uint64_t bits = sampler->state += 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
+}
+
+static size_t run_end(size_t first, size_t count) {
+    return count - first < RUN ? count : first + RUN;
+}
+
+/* NaN counts as above. */
+static bool any_above(const float *logits, size_t first, size_t end, float bar) {
+    int found = 0;
+    for (size_t i = first; i < end; i++) found |= !(logits[i] <= bar);
+    return found;
+}
+
+/* The first of the likeliest tokens, or -1 if the logits are no distribution. */
+static ds4p_token likeliest(const float *logits, uint32_t count) {
+    size_t best = 0;
+    float peak = -INFINITY;
+    for (size_t first = 0; first < count; first += RUN) {
+        size_t end = run_end(first, count);
+        if (!any_above(logits, first, end, peak)) continue;
+        for (size_t i = first; i < end; i++) {
+            if (logits[i] <= peak) continue;
+            if (isnan(logits[i])) return -1;
+            best = i;
+            peak = logits[i];
+        }
+    }
+    return isfinite(peak) ? (ds4p_token)best : -1;
+}
+
+/* exp(x) to five digits, for x up to 0; or 0 far below that. Unlike expf(), it vectorises. */
+static inline float odds(float x) {
+    static const float ROUNDER = 0x1.8p23f;
+    float twos = x * 0x1.715476p+0f, shifted = twos + ROUNDER;
+    float r = (twos - (shifted - ROUNDER)) * 0x1.62e43p-1f;
+    float series = 1 + r * (1 + r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120)))));
+    uint32_t in_range = -(uint32_t)(x > -80);
+    return float_from_bits((float_bits(series) + (float_bits(shifted) << 23)) & in_range);
+}
+
+static bool likelier(struct candidate a, struct candidate b) {
+    return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
+}
+
+static void sift_down(struct candidate *heap, size_t count, size_t at) {
+    struct candidate moving = heap[at];
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        if (child + 1 < count && likelier(heap[child + 1], heap[child])) child++;
+        if (!likelier(heap[child], moving)) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = moving;
+}
+
+static double run_mass(const struct candidate *candidates, size_t first, size_t end,
+                       float temperature) {
+    float each[RUN] = {0}, lanes[LANES] = {0};
+    for (size_t i = first; i < end; i++) each[i - first] = odds(candidates[i].logit / temperature);
+    for (size_t i = 0; i < RUN; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++) lanes[lane] += each[i + lane];
+    double sum = 0;
+    for (size_t lane = 0; lane < LANES; lane++) sum += lanes[lane];
+    return sum;
+}
+
+static double mass(const struct candidate *candidates, size_t count, float temperature) {
+    double sum = 0;
+    for (size_t first = 0; first < count; first += RUN)
+        sum += run_mass(candidates, first, run_end(first, count), temperature);
+    return sum;
+}
+
+/* Keeps the likeliest candidates: `most` of them, or as few as reach the mass `enough`. A heap
+ * orders only those that are kept, which end up at the end of the array. */
+static struct candidate *keep_likeliest(struct candidate *all, size_t *count, size_t most,
+                                        double enough) {
+    size_t left = *count;
+    for (size_t i = left / 2; i-- > 0;) sift_down(all, left, i);
+    for (double kept = 0; left > 0 && *count - left < most && kept < enough;) {
+        struct candidate best = all[0];
+        all[0] = all[--left];
+        sift_down(all, left, 0);
+        all[left] = best;
+        kept += odds(best.logit);
+    }
+    *count -= left;
+    return all + left;
+}
+
+static size_t keep_from(struct candidate *candidates, size_t count, float least) {
+    size_t passed = 0;
+    for (size_t i = 0; i < count; i++) {
+        candidates[passed] = candidates[i];
+        passed += candidates[passed].logit >= least;
+    }
+    return passed;
+}
+
+/* Lists the tokens that are within `reach` of the peak and might be among the top k. */
+static size_t gather(ds4p_sampler *sampler, const float *logits, float peak, float reach) {
+    struct candidate *all = sampler->candidates;
+    size_t count = 0, top_k = sampler->options.top_k;
+    float bar = nextafterf(peak - reach, -INFINITY);
+    for (size_t first = 0; first < sampler->vocabulary; first += RUN) {
+        size_t end = run_end(first, sampler->vocabulary);
+        if (!any_above(logits, first, end, bar)) continue;
+        for (size_t i = first; i < end; i++) {
+            all[count] = (struct candidate){logits[i] - peak, (ds4p_token)i};
+            count += logits[i] > bar;
+        }
+        if (top_k == 0 || count < 4 * top_k) continue;
+        const struct candidate *best = keep_likeliest(all, &count, top_k, INFINITY);
+        memmove(all, best, count * sizeof *all);
+        bar = logits[all[0].token];
+    }
+    return count;
+}
+
+static struct candidate *keep_nucleus(struct candidate *all, size_t *count, float top_p) {
+    double total = mass(all, *count, 1);
+    /* Tokens below this hold, all together, less than what is left out. They need no ordering. */
+    *count = keep_from(all, *count, (float)log((1 - top_p) * total / (double)(2 * *count)));
+    return keep_likeliest(all, count, *count, top_p * total);
+}
+
+static size_t pick(const struct candidate *kept, size_t count, float temperature, double share) {
+    double target = share * mass(kept, count, temperature);
+    size_t chosen = 0;
+    for (; chosen + RUN < count; chosen += RUN) {
+        double run = run_mass(kept, chosen, chosen + RUN, temperature);
+        if (target < run) break;
+        target -= run;
+    }
+    while (chosen + 1 < count && (target -= odds(kept[chosen].logit / temperature)) >= 0) chosen++;
+    return chosen;
+}
+
+static ds4p_token draw(ds4p_sampler *sampler, const float *logits, float peak) {
+    const ds4p_sampler_options *options = &sampler->options;
+    bool has_top_p = options->top_p > 0 && options->top_p < 1;
+    float reach = NEGLIGIBLE * fmaxf(options->temperature, 1);
+    if (options->min_p > 0 && !has_top_p) reach = fminf(reach, -logf(options->min_p));
+    struct candidate *kept = sampler->candidates;
+    size_t count = gather(sampler, logits, peak, reach);
+
+    if (options->top_k > 0 && options->top_k < count)
+        kept = keep_likeliest(kept, &count, options->top_k, INFINITY);
+    if (has_top_p) kept = keep_nucleus(kept, &count, options->top_p);
+    if (options->min_p > 0) count = keep_from(kept, count, logf(options->min_p));
+    return kept[pick(kept, count, options->temperature, uniform(sampler))].token;
+}
+
+static const float *adjust(ds4p_sampler *sampler, const float *logits) {
+    const ds4p_sampler_options *options = &sampler->options;
+    if (!sampler->leanings) return logits;
+    for (uint32_t i = 0; i < sampler->vocabulary; i++) {
+        struct leaning leaning = sampler->leanings[i];
+        float logit = logits[i];
+        if (leaning.times_chosen > 0) {
+            logit = logit > 0 ? logit / options->repeat_penalty : logit * options->repeat_penalty;
+            logit -= options->presence_penalty +
+                     options->frequency_penalty * (float)leaning.times_chosen;
+        }
+        sampler->adjusted[i] = logit + leaning.bias;
+    }
+    return sampler->adjusted;
+}
+
+/* Negative if the logits are no distribution. */
+static ds4p_token choose(ds4p_sampler *sampler, const float *logits) {
+    ds4p_token best = likeliest(logits, sampler->vocabulary);
+    return best >= 0 && sampler->options.temperature > 0 ? draw(sampler, logits, logits[best])
+                                                         : best;
+}
+
+ds4p_status sample_allowed(ds4p_sampler *sampler, const float *logits, struct token_filter filter,
+                           ds4p_token *token, ds4p_error *error) {
+    if (!logits) return fail(error, DS4P_INVALID, "there are no logits. Evaluate a token first.");
+    logits = adjust(sampler, logits);
+    ds4p_token chosen = choose(sampler, logits);
+    if (chosen < 0)
+        return fail(error, DS4P_INVALID,
+                    "the model's output is not a number, so its weights are probably damaged. "
+                    "Check the file's SHA-256, or download it again.");
+    /* A model mostly keeps to what is allowed, so the whole vocabulary is seldom tried. */
+    if (filter.allows && !filter.allows(filter.user, chosen)) {
+        for (uint32_t i = 0; i < sampler->vocabulary; i++)
+            sampler->adjusted[i] =
+                filter.allows(filter.user, (ds4p_token)i) ? logits[i] : -INFINITY;
+        chosen = choose(sampler, sampler->adjusted);
+    }
+    if (chosen < 0)
+        return fail(error, DS4P_UNSUPPORTED,
+                    "no token of this model can continue the reply as its schema requires. "
+                    "Simplify the schema.");
+    if (sampler->leanings) sampler->leanings[chosen].times_chosen++;
+    *token = chosen;
+    return DS4P_OK;
+}
+
+ds4p_status ds4p_sample(ds4p_sampler *sampler, const float *logits, ds4p_token *token,
+                        ds4p_error *error) {
+    return sample_allowed(sampler, logits, (struct token_filter){0}, token, error);
+}

@@ -1,6 +1,0 @@
-/* Harmony's declaration of tools, in a likeness of TypeScript. */
-#pragma once
-
-#include "runtime/text/prompt_json.h"
-
-void harmony_declare_tools(struct prompt *prompt, const json_t *tools);

@@ -1,0 +1,10 @@
+/* Builds the tokenizer that a GGUF header describes. */
+#pragma once
+
+#include "ds4pager/engine.h"
+#include "runtime/file/gguf.h"
+
+/* The tokenizer keeps nothing of `gguf`; ds4p_tokenizer_close() frees it. A file without a
+ * vocabulary gives one of no tokens, which refuses text. */
+ds4p_status tokenizer_from_gguf(const struct gguf *gguf, ds4p_tokenizer **tokenizer,
+                                ds4p_error *error);
