@@ -1,6 +1,6 @@
 /* Times prompts on a model of make_model.py. README.md describes the parts. */
 #include "ds4pager/engine.h"
-#include "tools/units.h"
+#include "tools/io/units.h"
 
 #include <getopt.h>
 #include <jansson.h>

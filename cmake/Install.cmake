@@ -19,11 +19,11 @@ if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
 endif()
 
 set(share ${CMAKE_INSTALL_DATADIR})
-install(FILES tools/help/completion.bash DESTINATION ${share}/bash-completion/completions RENAME ds4-pager)
-install(FILES tools/help/completion.fish DESTINATION ${share}/fish/vendor_completions.d RENAME ds4-pager.fish)
+install(FILES tools/cli/help/completion.bash DESTINATION ${share}/bash-completion/completions RENAME ds4-pager)
+install(FILES tools/cli/help/completion.fish DESTINATION ${share}/fish/vendor_completions.d RENAME ds4-pager.fish)
 # Zsh reads only the first under /usr/local, and Debian's only the second under /usr.
 foreach(folder site-functions vendor-completions)
-    install(FILES tools/help/completion.zsh DESTINATION ${share}/zsh/${folder} RENAME _ds4-pager)
+    install(FILES tools/cli/help/completion.zsh DESTINATION ${share}/zsh/${folder} RENAME _ds4-pager)
 endforeach()
 
 install(DIRECTORY docs/ tools/example TYPE DOC)

@@ -9,7 +9,8 @@ file(READ server/page.html page HEX)
 string(REGEX REPLACE ".." "0x\\0," page ${page})
 file(CONFIGURE OUTPUT page_bytes.h CONTENT "${page}\n")
 
-file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c help/*.c hub/*.c report/*.c server/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/example/[^/]*$")
 add_executable(ds4-pager ${sources})
 target_include_directories(ds4-pager PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ds4-pager PRIVATE ds4p_runtime PkgConfig::jansson PkgConfig::downloads

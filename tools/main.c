@@ -1,10 +1,10 @@
-#include "tools/command.h"
-#include "tools/help/completion.h"
-#include "tools/help/manual.h"
-#include "tools/interrupt.h"
-#include "tools/kernarg.h"
-#include "tools/output.h"
-#include "tools/spelling.h"
+#include "tools/cli/command.h"
+#include "tools/cli/help/completion.h"
+#include "tools/cli/help/manual.h"
+#include "tools/cli/spelling.h"
+#include "tools/io/interrupt.h"
+#include "tools/io/output.h"
+#include "tools/machine/kernarg.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Takes the input as the hot list of a small model. */
 #include "tests/fuzz/input.h"
-#include "tools/hot_list.h"
+#include "tools/session/hot_list.h"
 
 #include <stdlib.h>
 

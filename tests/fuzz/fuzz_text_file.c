@@ -1,7 +1,7 @@
 /* Takes the input as a prompt file. Whatever is accepted must come out clean, so that a second
  * reading changes nothing. */
 #include "tests/fuzz/input.h"
-#include "tools/text_file.h"
+#include "tools/io/text_file.h"
 
 #include <jansson.h>
 #include <stdlib.h>

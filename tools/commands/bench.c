@@ -1,10 +1,10 @@
 /* ds4-pager bench: prefill and decode speed, for every combination of the listed settings. */
-#include "tools/command.h"
-#include "tools/output.h"
+#include "tools/cli/command.h"
+#include "tools/io/output.h"
 #include "tools/report/query.h"
 #include "tools/report/render.h"
 #include "tools/report/store.h"
-#include "tools/trial.h"
+#include "tools/session/trial.h"
 
 #include <stdlib.h>
 

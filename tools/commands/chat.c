@@ -1,15 +1,15 @@
 /* ds4-pager chat: a conversation in the terminal. Replies go to stdout, and thinking to stderr. */
-#include "tools/command.h"
-#include "tools/files.h"
-#include "tools/generation.h"
-#include "tools/interrupt.h"
-#include "tools/line_editor.h"
-#include "tools/output.h"
+#include "tools/cli/command.h"
+#include "tools/cli/spelling.h"
+#include "tools/io/files.h"
+#include "tools/io/interrupt.h"
+#include "tools/io/line_editor.h"
+#include "tools/io/output.h"
 #include "tools/report/render.h"
 #include "tools/report/rows.h"
 #include "tools/report/verdict.h"
-#include "tools/sampling.h"
-#include "tools/spelling.h"
+#include "tools/session/generation.h"
+#include "tools/session/sampling.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,11 +1,11 @@
 /* ds4-pager perplexity: how well the model predicts a text, measured as llama-perplexity does. The
  * text is cut into chunks of one context, each read afresh, and the second half of each is scored.
  */
-#include "tools/command.h"
-#include "tools/output.h"
-#include "tools/prompt.h"
-#include "tools/session.h"
-#include "tools/units.h"
+#include "tools/cli/command.h"
+#include "tools/io/output.h"
+#include "tools/io/units.h"
+#include "tools/session/prompt.h"
+#include "tools/session/session.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,13 +1,13 @@
 /* ds4-pager plan: where the memory would go and the speed to expect, from a model's header, on
  * this machine or on one that options describe. */
-#include "tools/command.h"
+#include "tools/cli/command.h"
 #include "tools/hub/hub.h"
-#include "tools/machine.h"
+#include "tools/io/units.h"
+#include "tools/machine/machine.h"
 #include "tools/report/estimate.h"
 #include "tools/report/query.h"
 #include "tools/report/store.h"
-#include "tools/session.h"
-#include "tools/units.h"
+#include "tools/session/session.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 /* ds4-pager run: generates from a prompt. */
-#include "tools/command.h"
-#include "tools/output.h"
-#include "tools/prompt.h"
-#include "tools/sampling.h"
-#include "tools/session.h"
-#include "tools/units.h"
+#include "tools/cli/command.h"
+#include "tools/io/output.h"
+#include "tools/io/units.h"
+#include "tools/session/prompt.h"
+#include "tools/session/sampling.h"
+#include "tools/session/session.h"
 
 #include <errno.h>
 #include <fcntl.h>

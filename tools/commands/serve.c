@@ -1,6 +1,6 @@
 /* ds4-pager serve: answers OpenAI's and Anthropic's APIs over HTTP. */
-#include "tools/command.h"
-#include "tools/files.h"
+#include "tools/cli/command.h"
+#include "tools/io/files.h"
 #include "tools/server/exchange.h"
 #include "tools/server/memory.h"
 #include "tools/server/server.h"

@@ -1,10 +1,10 @@
 /* ds4-pager simulate: replays recorded routing through the pager's residency and policies. */
-#include "tools/command.h"
-#include "tools/interrupt.h"
-#include "tools/output.h"
+#include "tools/cli/command.h"
+#include "tools/io/interrupt.h"
+#include "tools/io/output.h"
+#include "tools/io/units.h"
 #include "tools/report/query.h"
 #include "tools/report/store.h"
-#include "tools/units.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* ds4-pager stats: shows a running process, or a saved run. */
 #include "ds4pager/engine.h"
-#include "tools/command.h"
-#include "tools/files.h"
-#include "tools/interrupt.h"
-#include "tools/output.h"
+#include "tools/cli/command.h"
+#include "tools/io/files.h"
+#include "tools/io/interrupt.h"
+#include "tools/io/output.h"
 #include "tools/report/interval.h"
 #include "tools/report/query.h"
 #include "tools/report/render.h"

@@ -1,8 +1,8 @@
 /* ds4-pager tokenize: text to ids. */
-#include "tools/command.h"
-#include "tools/model_source.h"
-#include "tools/prompt.h"
-#include "tools/safe_text.h"
+#include "tools/cli/command.h"
+#include "tools/io/safe_text.h"
+#include "tools/session/model_source.h"
+#include "tools/session/prompt.h"
 
 #include <stdio.h>
 #include <unistd.h>

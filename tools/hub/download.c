@@ -4,9 +4,9 @@
 #include "tools/hub/download.h"
 
 #include "tools/hub/http.h"
-#include "tools/interrupt.h"
-#include "tools/progress.h"
-#include "tools/units.h"
+#include "tools/io/interrupt.h"
+#include "tools/io/progress.h"
+#include "tools/io/units.h"
 
 #include <errno.h>
 #include <fcntl.h>

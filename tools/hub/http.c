@@ -1,6 +1,6 @@
 #include "tools/hub/http.h"
 
-#include "tools/interrupt.h"
+#include "tools/io/interrupt.h"
 
 #include <ctype.h>
 #include <curl/curl.h>

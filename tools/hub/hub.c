@@ -3,7 +3,7 @@
 #include "tools/hub/choice.h"
 #include "tools/hub/download.h"
 #include "tools/hub/preview.h"
-#include "tools/units.h"
+#include "tools/io/units.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "ds4pager/engine.h"
-#include "tools/files.h"
+#include "tools/io/files.h"
 
 /* Downloads what the cache lacks of REPO[:QUANT], and gives the path of its first shard. */
 enum outcome hub_fetch(const char *name, char path[PATH_MAX]);

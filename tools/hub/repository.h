@@ -1,7 +1,7 @@
 /* One repository of the hub: where it is, and where its copy is. */
 #pragma once
 
-#include "tools/files.h"
+#include "tools/io/files.h"
 
 enum { REPOSITORY_NAME_BYTES = 200, TOKEN_BYTES = 2048 };
 

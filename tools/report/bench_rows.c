@@ -1,8 +1,8 @@
 /* The results of `bench`, a row for each report. */
+#include "tools/io/safe_text.h"
 #include "tools/report/query.h"
 #include "tools/report/render.h"
 #include "tools/report/rows.h"
-#include "tools/safe_text.h"
 
 #include <string.h>
 

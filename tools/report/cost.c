@@ -1,7 +1,7 @@
 #include "tools/report/cost.h"
 
+#include "tools/io/units.h"
 #include "tools/report/query.h"
-#include "tools/units.h"
 
 #include <math.h>
 #include <string.h>

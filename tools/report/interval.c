@@ -1,7 +1,7 @@
 #include "tools/report/interval.h"
 
+#include "tools/io/units.h"
 #include "tools/report/query.h"
-#include "tools/units.h"
 
 #include <string.h>
 

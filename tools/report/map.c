@@ -1,7 +1,7 @@
 #include "tools/report/map.h"
 
+#include "tools/io/units.h"
 #include "tools/report/query.h"
-#include "tools/units.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Reports, for people to read. */
 #pragma once
 
+#include "tools/io/units.h"
 #include "tools/report/map.h"
-#include "tools/units.h"
 
 #include <jansson.h>
 #include <stdio.h>

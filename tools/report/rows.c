@@ -1,7 +1,7 @@
 #include "tools/report/rows.h"
 
+#include "tools/io/safe_text.h"
 #include "tools/report/query.h"
-#include "tools/safe_text.h"
 
 #include <stdarg.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "tools/units.h"
+#include "tools/io/units.h"
 
 #include <jansson.h>
 #include <stdio.h>

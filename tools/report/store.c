@@ -1,6 +1,6 @@
 #include "tools/report/store.h"
 
-#include "tools/files.h"
+#include "tools/io/files.h"
 
 #include <errno.h>
 #include <stdlib.h>

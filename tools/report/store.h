@@ -1,7 +1,7 @@
 /* Reports of counters (docs/stats.md): completing, saving and loading them. */
 #pragma once
 
-#include "tools/outcome.h"
+#include "tools/io/outcome.h"
 
 #include <jansson.h>
 

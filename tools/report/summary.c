@@ -1,6 +1,6 @@
 #include "tools/report/render.h"
 
-#include "tools/console.h"
+#include "tools/io/console.h"
 #include "tools/report/query.h"
 
 struct label render_phase(const json_t *phase) {

@@ -1,10 +1,10 @@
 /* A run as a picture: the time of a token, the map, each layer's hits, and the verdict. */
+#include "tools/io/safe_text.h"
 #include "tools/report/query.h"
 #include "tools/report/render.h"
 #include "tools/report/rows.h"
 #include "tools/report/sections.h"
 #include "tools/report/verdict.h"
-#include "tools/safe_text.h"
 
 #include <math.h>
 #include <stdlib.h>

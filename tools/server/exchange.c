@@ -1,6 +1,6 @@
 #include "tools/server/exchange.h"
 
-#include "tools/safe_text.h"
+#include "tools/io/safe_text.h"
 
 #include <stdlib.h>
 #include <sys/random.h>

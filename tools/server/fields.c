@@ -1,7 +1,7 @@
 #include "tools/server/fields.h"
 
-#include "tools/buffer.h"
-#include "tools/spelling.h"
+#include "tools/cli/spelling.h"
+#include "tools/io/buffer.h"
 
 #include <inttypes.h>
 #include <math.h>

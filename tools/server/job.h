@@ -2,10 +2,10 @@
  * makes it and reads it; the engine's thread runs it. */
 #pragma once
 
-#include "tools/buffer.h"
-#include "tools/generation.h"
+#include "tools/io/buffer.h"
+#include "tools/io/units.h"
 #include "tools/server/request.h"
-#include "tools/units.h"
+#include "tools/session/generation.h"
 
 #include <pthread.h>
 

@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "tools/outcome.h"
-#include "tools/units.h"
+#include "tools/io/outcome.h"
+#include "tools/io/units.h"
 
 struct listener {
     int fd;

@@ -1,6 +1,6 @@
 #include "tools/server/queue.h"
 
-#include "tools/interrupt.h"
+#include "tools/io/interrupt.h"
 #include "tools/server/waiting.h"
 
 static const double signal_poll_s = 0.1;

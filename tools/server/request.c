@@ -1,6 +1,6 @@
 #include "tools/server/request.h"
 
-#include "tools/buffer.h"
+#include "tools/io/buffer.h"
 #include "tools/server/fields.h"
 
 #include <ctype.h>

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "ds4pager/engine.h"
-#include "tools/sampling.h"
+#include "tools/session/sampling.h"
 
 #include <jansson.h>
 

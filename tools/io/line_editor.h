@@ -1,0 +1,23 @@
+/* Reads messages from stdin. On a terminal they can be edited, and are kept in a history. */
+#pragma once
+
+#include "tools/io/buffer.h"
+#include "tools/io/outcome.h"
+
+#include <histedit.h>
+#include <limits.h>
+
+struct line_editor {
+    EditLine *editor; /* NULL unless stdin and stdout are terminals */
+    History *history;
+    char history_path[PATH_MAX]; /* or empty */
+    bool continues, has_ended;
+};
+
+/* It must not move once open. */
+enum outcome line_editor_open(struct line_editor *editor, bool saves_history);
+void line_editor_close(struct line_editor *editor);
+
+/* A line, with those that follow it while each ends in a backslash. Pasted lines stay together.
+ * False at the end of the input, or if a signal came. */
+bool line_editor_read(struct line_editor *editor, struct buffer *message);

@@ -1,0 +1,149 @@
+#include "tools/session/generation.h"
+
+#include "tools/io/interrupt.h"
+#include "tools/io/units.h"
+
+enum {
+    LONG_CONTEXT = 131072,
+    AGENT_CONTEXT = 32768, /* an agent's tools and instructions alone may take half of it */
+    STATE_SHARE = 8,       /* beyond that, the context gets this fraction of VRAM at most */
+    LONGEST_OPENING = 16,  /* tokens with which a chat format asks for a reply */
+};
+
+#define FIELD(name) .offset = offsetof(struct conversation_settings, name)
+
+// clang-format off
+const struct option_spec conversation_options[] = {
+    {{"-n", "--predict", "--n-predict"}, "N", OPTION_INTEGER, FIELD(limit),
+     .min = -1, .max = INT32_MAX,
+     .help = "at most N tokens in a reply; default, or -1: until it ends or the context is full"},
+    {{"--cache-ram"}, "SIZE", OPTION_SIZE, FIELD(cache_ram),
+     .help = "host memory for snapshots and earlier conversations; default: 2G"},
+    OPTIONS_END,
+};
+// clang-format on
+
+enum outcome generation_check_thinking(const struct session *session, ds4p_switch think) {
+    ds4p_message message = {.size = sizeof message};
+    ds4p_chat chat = {
+        .size = sizeof chat, .messages = &message, .message_count = 1, .think = think};
+    ds4p_error error;
+    char *text;
+    ds4p_status status =
+        ds4p_chat_render(ds4p_model_tokenizer(session->model), &chat, &text, &error);
+    ds4p_free(text);
+    return outcome_of(status, &error);
+}
+
+static uint32_t affordable_context(const struct session *session) {
+    uint32_t trained = ds4p_model_describe(session->model)->trained_context;
+    ds4p_engine_options options = session->options;
+    for (options.context = trained < LONG_CONTEXT ? trained : LONG_CONTEXT;
+         options.context > session->plan.context; options.context /= 2) {
+        ds4p_engine_plan plan = {.size = sizeof plan};
+        if (ds4p_engine_make_plan(session->model, session->device, &options, &plan, NULL) ==
+                DS4P_OK &&
+            (options.context <= AGENT_CONTEXT ||
+             plan.state_bytes <= plan.vram_budget / STATE_SHARE))
+            return options.context;
+    }
+    return session->plan.context;
+}
+
+enum outcome generation_load(struct session *session,
+                             const struct conversation_settings *settings) {
+    const struct integer *asked = &session->settings->context;
+    TRY(session_plan(session, asked->value));
+    if (!asked->given) TRY(session_plan(session, affordable_context(session)));
+    session->options.cache_bytes = settings->cache_ram.value;
+    return session_load(session);
+}
+
+/* What follows a chat prompt's last control token, such as <think>, may be written otherwise once
+ * the reply is history. */
+static size_t settled_tokens(const struct generation *generation, const ds4p_tokenizer *tokenizer) {
+    size_t count = generation->prompt_tokens;
+    for (size_t i = count; generation->is_chat && i > 0 && count - i < LONGEST_OPENING; i--)
+        if (ds4p_token_is_control(tokenizer, generation->prompt[i - 1])) return i;
+    return 0;
+}
+
+/* These return whether to go on. */
+static bool end_with(struct generation *generation, enum ending ending) {
+    generation->ending = ending;
+    return false;
+}
+
+static bool check_engine(struct generation *generation, ds4p_status status) {
+    if (status == DS4P_OK) return true;
+    if (status == DS4P_CANCELLED) return end_with(generation, ENDING_CANCELLED);
+    bool is_harmless = status == DS4P_INVALID || status == DS4P_CONTEXT_FULL;
+    return end_with(generation, is_harmless ? ENDING_ERROR : ENDING_FAULT);
+}
+
+static bool read_prompt(struct generation *generation, struct session *session) {
+    ds4p_prompt prompt = {.size = sizeof prompt,
+                          .tokens = generation->prompt,
+                          .count = generation->prompt_tokens,
+                          .settled =
+                              settled_tokens(generation, ds4p_model_tokenizer(session->model)),
+                          .fresh = generation->fresh};
+    progress_begin(&session->progress, "Reading prompt", PROGRESS_TOKENS, 0);
+    ds4p_status status = ds4p_engine_read_prompt(session->engine, &prompt,
+                                                 &generation->reused_tokens, &generation->error);
+    progress_end(&session->progress);
+    return check_engine(generation, status) &&
+           (generation->limit != 0 || end_with(generation, ENDING_LIMIT));
+}
+
+static bool next_token(struct generation *generation, struct session *session) {
+    ds4p_engine *engine = session->engine;
+    ds4p_error *error = &generation->error;
+    ds4p_token token;
+    if (ds4p_reply_sample(generation->reply, generation->sampler, ds4p_engine_logits(engine),
+                          &token, error) != DS4P_OK ||
+        ds4p_reply_add(generation->reply, token, error) != DS4P_OK)
+        return end_with(generation, ENDING_ERROR);
+    generation->generated_tokens++;
+    if (!generation->ignore_eos &&
+        ds4p_token_ends_reply(ds4p_model_tokenizer(session->model), token))
+        return end_with(generation, ENDING_REPLY);
+    if (generation->is_stopped) return end_with(generation, ENDING_STOPPED);
+    if ((int64_t)generation->generated_tokens == generation->limit)
+        return end_with(generation, ENDING_LIMIT);
+    if (ds4p_engine_position(engine) >= ds4p_engine_describe(engine)->context)
+        return end_with(generation, ENDING_CONTEXT);
+    if (interrupt_signal() || session->is_cancelled) return end_with(generation, ENDING_CANCELLED);
+    generation->decoded_tokens++;
+    ds4p_batch batch = {.size = sizeof batch, .tokens = &token, .count = 1};
+    return check_engine(generation, ds4p_engine_eval(engine, &batch, error));
+}
+
+void generation_run(struct generation *generation, struct session *session) {
+    double started = seconds_now();
+    bool goes_on = read_prompt(generation, session);
+    generation->prompt_seconds = seconds_now() - started;
+    while (goes_on) goes_on = next_token(generation, session);
+    if (generation->ending < ENDING_ERROR &&
+        ds4p_reply_end(generation->reply, &generation->error) != DS4P_OK)
+        generation->ending = ENDING_ERROR;
+    /* A stop sequence may have been in what the reply still held. */
+    if (generation->ending < ENDING_STOPPED && generation->is_stopped)
+        generation->ending = ENDING_STOPPED;
+    generation->reply_seconds = seconds_now() - started - generation->prompt_seconds;
+}
+
+void generation_print(const struct generation *generation, const char *before, const char *after) {
+    size_t read = generation->prompt_tokens - generation->reused_tokens;
+    if (generation->generated_tokens == 0 && generation->ending >= ENDING_CANCELLED) {
+        console_note("%sstopped while reading %s tokens%s", before, format_count(read).text, after);
+        return;
+    }
+    console_note("%s%s token%s read at %s tokens/s, %s reused; %s written at %s tokens/s%s", before,
+                 format_count(read).text, plural(read),
+                 format_rate(ratio(read, generation->prompt_seconds)).text,
+                 format_count(generation->reused_tokens).text,
+                 format_count(generation->generated_tokens).text,
+                 format_rate(ratio(generation->decoded_tokens, generation->reply_seconds)).text,
+                 after);
+}

@@ -1,0 +1,16 @@
+/* The sampling options of the commands that generate. */
+#pragma once
+
+#include "ds4pager/engine.h"
+#include "tools/cli/options.h"
+
+struct sampling_settings {
+    struct real temperature, top_p, min_p;
+    struct integer top_k, seed;
+};
+
+extern const struct option_spec sampling_options[];
+
+/* What the user asked for; the model's suggestions and a fresh seed for the rest. */
+ds4p_sampler_options sampling_choose(const struct sampling_settings *settings,
+                                     const ds4p_model *model);
