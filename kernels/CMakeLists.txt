@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c check/*.c cpu/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c check/*.c cpu/*.c cpu/vector/*.c formats/*.c)
 add_library(ds4p_kernels STATIC ${sources})
 target_link_libraries(ds4p_kernels PUBLIC ds4p_host Threads::Threads m ${CMAKE_DL_LIBS})
 

@@ -1,6 +1,6 @@
 """Counts the round trips over PCIe that a kernel makes, one after another, for its arguments.
 
-kernels/gpu/arguments.h says why. A trip begins with a scalar load from a line that has not been
+kernels/gpu/primitives/arguments.h says why. A trip begins with a scalar load from a line that has not been
 asked for yet, and takes in all further loads until the next wait."""
 
 import re

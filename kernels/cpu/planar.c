@@ -20,7 +20,7 @@ static void expand(const struct matrix *matrix, uint32_t row, float *weights) {
 }
 
 #ifdef __x86_64__
-#include "kernels/cpu/avx2.h"
+#include "kernels/cpu/vector/avx2.h"
 
 /* Moved into a half, an E4M3 is 256 times too small. */
 AVX2_INLINE __m256 eight_e4m3(const uint8_t *bytes) {

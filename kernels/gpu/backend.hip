@@ -6,7 +6,7 @@
  *      which check() clears: one failure cannot be mistaken for a later call's.
  *  (3) `allocated` and `spilled` are sums over `blocks`. All, and `peak`, are guarded by `lock`. */
 #include "kernels/gpu/amd_cards.h"
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/primitives/launch.h"
 
 #include <algorithm>
 #include <chrono>

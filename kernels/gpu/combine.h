@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/arithmetic.h"
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/primitives/quads.h"
 
 /* The quad of the output at `column`. */
 DEVICE float4 combined(const combine_op &op, uint32_t token, uint32_t column) {

@@ -3,8 +3,8 @@
  * give. */
 #include "kernels/deepseek4_math.h"
 #include "kernels/formats/floats.h"
-#include "kernels/gpu/collective.h"
 #include "kernels/gpu/combine.h"
+#include "kernels/gpu/primitives/collective.h"
 
 namespace {
 

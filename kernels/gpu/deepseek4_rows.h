@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/deepseek4_math.h"
-#include "kernels/gpu/collective.h"
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/primitives/collective.h"
+#include "kernels/gpu/primitives/quads.h"
 
 /* What R(position, row) does to the quad at `column`. It reads only weights. */
 DEVICE quad_turns turns_at(uint32_t column, const v4_rows &rows, const float *frequencies,

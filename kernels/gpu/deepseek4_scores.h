@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/deepseek4_math.h"
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/primitives/launch.h"
 
 /* The v4_score_rank() of every row, for a run of tokens. */
 struct rank_tile {

@@ -2,8 +2,8 @@
  * tokens in turn with S in registers, kept as [value][key]: no value's row of S depends on
  * another's, so the rows fill the card, and a chunk's size cannot change a bit. */
 #include "kernels/delta_net_math.h"
-#include "kernels/gpu/collective.h"
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/primitives/collective.h"
+#include "kernels/gpu/primitives/quads.h"
 
 namespace {
 

@@ -1,5 +1,5 @@
 /* Sends each operation to its launcher. */
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/primitives/launch.h"
 
 device_fault launch_op(const queue &on, const op &work) {
     switch (work.kind) {

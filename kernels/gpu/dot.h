@@ -1,7 +1,7 @@
 /* The steps of a dot product, in the order of docs/arithmetic.md. A warp's lanes are its lanes. */
 #pragma once
 
-#include "kernels/gpu/collective.h"
+#include "kernels/gpu/primitives/collective.h"
 #include "kernels/gpu/rounding.h"
 
 static_assert(+WARP == +DOT_LANES && WARP * +OCTET_VALUES == FLOAT_LANES);

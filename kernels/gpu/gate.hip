@@ -1,7 +1,7 @@
 /* Gating the heads that attention and the delta net give. */
 #include "kernels/arithmetic.h"
-#include "kernels/gpu/collective.h"
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/primitives/collective.h"
+#include "kernels/gpu/primitives/quads.h"
 
 namespace {
 

@@ -1,7 +1,7 @@
 /* A move_op, with a thread for each quad. */
 #pragma once
 
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/primitives/quads.h"
 
 static inline uint32_t move_blocks(const move_op &op, size_t threads) {
     return (uint32_t)((op.count + threads * 4 - 1) / (threads * 4));

@@ -6,9 +6,9 @@
  * A step is slow to come round, so work too small to fill the card is folded: with f folds a block
  * takes 128 / f uses and rows, and its lines hold f runs of 64 columns of each. Every sum still
  * meets its columns in rising order, so folding changes no bit. */
-#include "kernels/gpu/collective.h"
 #include "kernels/gpu/planar.h"
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/primitives/collective.h"
+#include "kernels/gpu/primitives/quads.h"
 #include "kernels/gpu/tile/tile.h"
 
 #include <type_traits>

@@ -1,8 +1,8 @@
 /* The two ends of a mixture: choosing experts, and summing what they give. */
 #include "kernels/deepseek4_math.h"
-#include "kernels/gpu/collective.h"
 #include "kernels/gpu/combine.h"
 #include "kernels/gpu/move.h"
+#include "kernels/gpu/primitives/collective.h"
 
 namespace {
 

@@ -1,6 +1,6 @@
 /* Operations that treat each row by itself: norms, rotary embedding and moves. */
-#include "kernels/gpu/collective.h"
 #include "kernels/gpu/move.h"
+#include "kernels/gpu/primitives/collective.h"
 
 namespace {
 

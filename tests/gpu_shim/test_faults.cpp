@@ -1,5 +1,5 @@
 /* The shim shows the mistakes that it is there to show. */
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/primitives/launch.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -30,7 +30,7 @@ def type_info(tmp_path_factory):
     library = tmp_path_factory.mktemp("types") / "types.so"
     flags = ["-shared", "-fPIC", "-ffp-contract=off", f"-I{ROOT}", "-o", library]
     compiler = os.environ.get("CC", "cc").split()
-    subprocess.run([*compiler, *flags, ROOT / "kernels/tensor_type.c", "-lm"], check=True)
+    subprocess.run([*compiler, *flags, ROOT / "kernels/formats/type_table.c", "-lm"], check=True)
     function = ctypes.CDLL(library).type_info
     function.restype = ctypes.POINTER(TypeInfo)
     return function

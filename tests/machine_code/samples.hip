@@ -1,6 +1,6 @@
 /* Kernels for .ci/inspect_kernels.py to judge. Each has the flaw that it is named for, and those in
  * `sound` do the same work without it. None is ever run. */
-#include "kernels/gpu/arguments.h"
+#include "kernels/gpu/primitives/arguments.h"
 
 constexpr uint32_t THREADS = 512;
 

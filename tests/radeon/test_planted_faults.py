@@ -13,7 +13,7 @@ def in_rows(old, new):
 
 
 def in_collective(old, new):
-    return Mutation("rows.hip", "collective.h", old, new)
+    return Mutation("rows.hip", "primitives/collective.h", old, new)
 
 
 def in_wmma(old, new):

@@ -1,7 +1,7 @@
 /* Products with quantised weights. A tile is unpacked once and meets every input of the batch. */
 #pragma once
 
-#include "kernels/cpu/avx2.h"
+#include "kernels/cpu/vector/avx2.h"
 #include "kernels/cpu/vector/palette.h"
 #include "kernels/formats/iq2_xxs.h"
 

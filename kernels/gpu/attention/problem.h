@@ -16,8 +16,8 @@
  *   finished(quad, token, column)    the result's last step */
 #pragma once
 
-#include "kernels/gpu/collective.h"
-#include "kernels/gpu/quads.h"
+#include "kernels/gpu/primitives/collective.h"
+#include "kernels/gpu/primitives/quads.h"
 
 #include <type_traits>
 

@@ -1,7 +1,7 @@
 /* Wide loads from blocks that are not aligned for them. */
 #pragma once
 
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/primitives/launch.h"
 
 template <uint32_t COUNT>
 struct words {

@@ -60,7 +60,7 @@ void __hipUnregisterFatBinary(const fat_binary *) {
 
 /* For launches written with <<< >>>, which the project does not use. */
 hipError_t __hipPopCallConfiguration(dim3 *, dim3 *, size_t *, hipStream_t *) {
-    radeon::stop("launch kernels by launch() in kernels/gpu/launch.h");
+    radeon::stop("launch kernels by launch() in kernels/gpu/primitives/launch.h");
 }
 }
 // NOLINTEND(bugprone-reserved-identifier)

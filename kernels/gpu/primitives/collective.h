@@ -1,7 +1,7 @@
 /* Sums and maxima over threads, each in a fixed order. Every thread gets the same bits. */
 #pragma once
 
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/primitives/launch.h"
 
 enum { MAX_BLOCK_THREADS = 1024 };
 

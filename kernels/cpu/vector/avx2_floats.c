@@ -2,7 +2,7 @@
 #include "kernels/cpu/kernels.h"
 
 #ifdef __x86_64__
-#include "kernels/cpu/avx2.h"
+#include "kernels/cpu/vector/avx2.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Arithmetic on four consecutive values, the unit in which threads load activations. */
 #pragma once
 
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/primitives/launch.h"
 
 DEVICE float4 zero_quad() {
     return make_float4(0.0f, 0.0f, 0.0f, 0.0f);

@@ -7,7 +7,7 @@
  * On other cards, all this compiles to nothing. */
 #pragma once
 
-#include "kernels/gpu/vendor.h"
+#include "kernels/gpu/primitives/vendor.h"
 
 #include <utility>
 

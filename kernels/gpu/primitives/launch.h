@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/device.h"
-#include "kernels/gpu/arguments.h"
+#include "kernels/gpu/primitives/arguments.h"
 
 #include <algorithm>
 

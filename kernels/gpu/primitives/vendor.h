@@ -1,4 +1,4 @@
-/* Everything that differs between vendors. The rest of this folder is plain HIP plus the functions
+/* Everything that differs between vendors. The rest of kernels/gpu is plain HIP plus the functions
  * below, and builds unchanged for AMD, for NVIDIA and for the tests' stand-in on the host. */
 #pragma once
 
