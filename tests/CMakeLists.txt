@@ -3,12 +3,12 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 # The deadline, in seconds, of every test in the project that sets no TIMEOUT of its own.
 file(WRITE ${PROJECT_BINARY_DIR}/CTestConfiguration.ini "TimeOut: 600\n")
 
-# Each FOLDER/test_NAME.c is a cmocka program, FOLDER_NAME. The folder's other C files are helpers
-# that its tests share.
+# Each test_NAME.c in or below FOLDER is a cmocka program, FOLDER_NAME. The other C files there, but
+# for those in programs/, are helpers that its tests share.
 function(ds4p_add_tests folder library)
-    file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
-    file(GLOB helpers CONFIGURE_DEPENDS ${folder}/*.c)
-    list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
+    file(GLOB_RECURSE programs CONFIGURE_DEPENDS ${folder}/test_*.c)
+    file(GLOB_RECURSE helpers CONFIGURE_DEPENDS ${folder}/*.c)
+    list(FILTER helpers EXCLUDE REGEX "/(test_|programs/)[^/]*$")
     if(helpers)
         add_library(${folder}_helpers STATIC ${helpers})
         target_link_libraries(${folder}_helpers PUBLIC ${library} PkgConfig::cmocka)
@@ -25,10 +25,9 @@ endfunction()
 
 ds4p_add_tests(kernels ds4p_kernels)
 ds4p_add_tests(offload ds4p_offload)
+ds4p_add_tests(machine offload_helpers)
 ds4p_add_tests(runtime ds4p_runtime)
-ds4p_add_tests(text ds4p_runtime)
 add_subdirectory(runtime/programs)
-add_subdirectory(text/programs)
 add_subdirectory(gpu_shim)
 add_subdirectory(radeon)
 add_subdirectory(faults)

@@ -2,7 +2,7 @@
 # them, so that they follow the interfaces.
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 add_library(fuzz_support STATIC input.c)
-target_link_libraries(fuzz_support PUBLIC text_helpers PkgConfig::jansson)
+target_link_libraries(fuzz_support PUBLIC runtime_helpers PkgConfig::jansson)
 
 if(NOT DS4P_SANITIZE MATCHES fuzzer-no-link)
     target_sources(fuzz_support PRIVATE ${targets})

@@ -2,7 +2,7 @@
  * with NULs between. The schema describes a tool, or constrains the reply. */
 #include "ds4pager/engine.h"
 #include "tests/fuzz/input.h"
-#include "tests/text/gguf_builder.h"
+#include "tests/runtime/file/gguf_builder.h"
 
 #include <jansson.h>
 #include <stdio.h>

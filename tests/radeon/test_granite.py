@@ -9,11 +9,11 @@ import os
 import numpy as np
 import pytest
 from cards import RadeonProgram
-from convert import ConversionError
-from convert.checkpoint import locate
-from convert_checkpoint import convert
 from gguf import GGMLQuantizationType as Type
 from interpreter import environment
+from support.convert import ConversionError
+from support.convert.checkpoint import locate
+from support.convert.converter import convert
 from support.llama_cpp import llama, llama_path
 from support.measure import assert_same_bits, relative_error
 from support.program import CACHE

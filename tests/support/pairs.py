@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from convert_checkpoint import convert
 from gguf import GGMLQuantizationType as Type
 
 from support.checkpoints import random_model, reference_logits, save_checkpoint
+from support.convert.converter import convert
 from support.measure import relative_error
 from support.program import Evaluation
 

@@ -4,9 +4,9 @@ import json
 import subprocess
 from contextlib import closing
 
-import mock_hub
 import pytest
 from reciting_model import SENTENCE
+from support import mock_hub
 from support.program import BUILD, DEVICE, HANG_SECONDS, ROOT
 
 

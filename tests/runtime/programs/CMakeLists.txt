@@ -6,3 +6,6 @@ target_link_libraries(schedule_driver PRIVATE ds4p_runtime PkgConfig::jansson)
 
 add_executable(helper_faults helper_faults.c)
 target_link_libraries(helper_faults PRIVATE ds4p_runtime)
+
+add_executable(text_driver text_driver.c)
+target_link_libraries(text_driver PRIVATE ds4p_runtime PkgConfig::jansson)

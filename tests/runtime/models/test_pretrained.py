@@ -1,0 +1,86 @@
+"""A real model, IBM's Granite 3.1 1B-A400M, with most of its 768 experts on the disk."""
+
+import json
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+from support.convert import ConversionError
+from support.convert.checkpoint import locate
+from support.convert.converter import convert
+from support.llama_cpp import llama_logits
+from support.program import CACHE
+from support.serving import serving
+
+REPOSITORY = "ibm-granite/granite-3.1-1b-a400m-instruct"
+THREE_TIERS = ("--vram-slots", 256, "--ram-slots", 256, "-c", 512)
+TEXT = "The pager keeps 3 kinds of memory: VRAM, RAM and the disk. When an expert is missing, it"
+
+
+@pytest.fixture(scope="module")
+def granite():
+    path = CACHE / "granite-3.1-1b-a400m-instruct-q8_0.gguf"
+    if not path.exists():
+        try:
+            locate(REPOSITORY)
+        except (ConversionError, ImportError) as error:
+            pytest.skip(str(error))
+        CACHE.mkdir(parents=True, exist_ok=True)
+        convert(REPOSITORY, path, Type.Q8_0)
+    return path
+
+
+def test_answers_a_question_through_all_three_tiers(program, granite, tmp_path):
+    stats = tmp_path / "stats.json"
+    question = (
+        "-p",
+        "What is the capital of France? Answer in one sentence.",
+        "--temp",
+        0,
+        "-n",
+        32,
+    )
+    answer = program.run(granite, *question, *THREE_TIERS, "--stats-json", stats).stdout
+    assert "Paris" in answer and "<|" not in answer
+    decode = json.loads(stats.read_text())["decode"]
+    assert decode["tokens"] < 30, "the reply should have ended by itself"
+    assert min(decode["vram_hits"], decode["ram_hits"], decode["disk_reads"]) > 0
+
+
+def test_answers_from_the_checkpoints_own_folder(program):
+    try:
+        folder = locate(REPOSITORY)
+    except (ConversionError, ImportError) as error:
+        pytest.skip(str(error))
+    question = ("-p", "What is the capital of France?", "--system", "Be brief.", "--temp", 0)
+    answer = program.run(folder, *question, "-n", 32, *THREE_TIERS).stdout
+    assert "Paris" in answer and "<|" not in answer and len(answer) < 60
+
+
+def log_probabilities(logits):
+    return logits - np.logaddexp.reduce(logits.astype(np.float64), axis=1, keepdims=True)
+
+
+def test_predicts_as_llama_cpp_does(program, granite, tmp_path):
+    """Each rounds its activations in its own way, so they agree as distributions, not to 1e-4."""
+    tokens, logits = llama_logits(granite, TEXT)
+    output = tmp_path / "logits.f32"
+    program.run(granite, "--raw", "-p", TEXT, "-n", 0, *THREE_TIERS, "--logits-out", output)
+    ours = log_probabilities(np.fromfile(output, "<f4").reshape(len(tokens), -1))
+    theirs = log_probabilities(logits)
+    divergence = (np.exp(theirs) * (theirs - ours)).sum(axis=1)
+    assert divergence.mean() < 0.01
+
+
+def test_calls_a_tool_and_uses_its_result(granite, tmp_path):
+    parameters = {"properties": {"city": {"type": "string"}}, "required": ["city"]}
+    tool = {"name": "get_weather", "description": "The weather now", "parameters": parameters}
+    messages = [{"role": "user", "content": "What is the weather in Oslo?"}]
+    body = {"messages": messages, "temperature": 0, "max_tokens": 40}
+    body["tools"] = [{"type": "function", "function": tool}]
+    with serving(tmp_path, granite, "-c", 512) as server:
+        reply = server.ask("/v1/chat/completions", body)["choices"][0]["message"]
+        (call,) = reply["tool_calls"]
+        assert call["function"] == {"name": "get_weather", "arguments": '{"city": "Oslo"}'}
+        messages += [reply, {"role": "tool", "tool_call_id": call["id"], "content": "-17 C, snow"}]
+        assert "17" in server.ask("/v1/chat/completions", body)["choices"][0]["message"]["content"]
