@@ -7,7 +7,7 @@
  *                 before_name KEY (before_text | before_json) padding VALUE padding close */
 #pragma once
 
-#include "runtime/text/chat/prompt_json.h"
+#include "runtime/text/prompt/prompt_json.h"
 
 #define WHITE_SPACE " \t\n\r\f\v"
 

@@ -1,4 +1,4 @@
-#include "runtime/text/chat/prompt.h"
+#include "runtime/text/prompt/prompt.h"
 
 #include <stdlib.h>
 #include <string.h>

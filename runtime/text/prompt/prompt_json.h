@@ -2,7 +2,7 @@
  * characters otherwise. */
 #pragma once
 
-#include "runtime/text/chat/prompt.h"
+#include "runtime/text/prompt/prompt.h"
 
 #include <jansson.h>
 

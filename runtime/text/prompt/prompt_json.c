@@ -1,4 +1,4 @@
-#include "runtime/text/chat/prompt_json.h"
+#include "runtime/text/prompt/prompt_json.h"
 
 #include <stdio.h>
 #include <stdlib.h>
