@@ -29,6 +29,10 @@ lint_clang_tidy() {
         sed -E '/^(\[.*\] .*clang-tidy|[0-9]+ warnings? generated|$)/d'
 }
 
+lint_includes() {
+    sources '*.c' '*.h' '*.cpp' '*.hip' | xargs -0 .ci/check_includes.py
+}
+
 lint_shellcheck() {
     sources '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 }
@@ -49,7 +53,7 @@ install_test_tools
 install_missing command:git=git command:shellcheck=shellcheck \
     command:clang-format-19=clang-format-19 command:clang-tidy-19=clang-tidy-19
 
-(($#)) || set -- clang_format shellcheck ruff ruff_format mypy clang_tidy
+(($#)) || set -- clang_format includes shellcheck ruff ruff_format mypy clang_tidy
 for check; do
     say "$check"
     "lint_$check" || failures+=("$check")

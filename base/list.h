@@ -1,15 +1,15 @@
 /* Growable arrays. A zeroed list is empty; free(list.items) frees it. */
 #pragma once
 
-#include "ds4pager/engine.h"
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #define LIST(type)                                                                                 \
     struct {                                                                                       \
         type *items;                                                                               \
         size_t count, capacity;                                                                    \
     }
-
-typedef LIST(ds4p_token) token_list;
 
 /* Makes room for `more` items beyond the count. False if memory ran out. */
 #define list_reserve(list, more)                                                                   \

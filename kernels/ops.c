@@ -1,7 +1,7 @@
 #include "kernels/ops.h"
 
-#include "kernels/cpu/kernels.h"
 #include "kernels/delta_net_math.h"
+#include "kernels/rounded_tile.h"
 
 /* Room for a backend to align and pad the arrays that it keeps in scratch. */
 enum { SCRATCH_SLACK = 4096 };

@@ -1,7 +1,7 @@
 #include "machine/advice.h"
 
 #include "base/error.h"
-#include "offload/report.h"
+#include "base/json.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 #include "machine/inventory.h"
 
+#include "base/json.h"
 #include "machine/advice.h"
 #include "machine/host.h"
 #include "machine/topology.h"
-#include "offload/report.h"
 
 #include <glob.h>
 #include <limits.h>

@@ -2,16 +2,11 @@
 #include "offload/report.h"
 
 #include "base/error.h"
+#include "offload/counters/uses.h"
 #include "offload/state.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-json_t *report_append(json_t *array, json_t *item) {
-    if (!json_array_append_new(array, item)) return array;
-    json_decref(array);
-    return NULL;
-}
 
 /* Takes both references. */
 static json_t *merge(json_t *report, json_t *more) {
@@ -19,19 +14,6 @@ static json_t *merge(json_t *report, json_t *more) {
     json_decref(more);
     if (failed) json_decref(report);
     return failed ? NULL : report;
-}
-
-json_t *report_uses(const uint64_t *found) {
-    json_int_t vram = (json_int_t)found[DS4P_TIER_VRAM];
-    json_int_t ram = (json_int_t)found[DS4P_TIER_RAM];
-    json_int_t disk = (json_int_t)found[DS4P_TIER_DISK];
-    return json_pack("{sI sI sI sI}", "uses", vram + ram + disk, "vram_hits", vram, "ram_hits", ram,
-                     "disk_reads", disk);
-}
-
-json_t *report_card_tally(const struct card_tally *tally) {
-    return json_pack("{sI sI}", "hits", (json_int_t)tally->hits, "misses",
-                     (json_int_t)tally->misses);
 }
 
 static json_t *decode_report(const ds4p_pager *pager) {
@@ -151,17 +133,6 @@ static json_t *settings_report(const ds4p_pager *pager) {
         "experts", (int)catalog->experts,
         "top_k", (int)catalog->top_k);
     // clang-format on
-}
-
-json_t *report_text(const char *message) {
-    json_t *text = json_string(message);
-    char *ascii = text ? NULL : strdup(message);
-    if (!ascii) return text;
-    for (char *c = ascii; *c; c++)
-        if (*c & 0x80) *c = '?';
-    text = json_string(ascii);
-    free(ascii);
-    return text;
 }
 
 static json_t *fallbacks_report(const struct fallbacks *fallbacks) {
@@ -284,12 +255,6 @@ void ds4p_pager_extend_report(ds4p_pager *pager, ds4p_report_extension *extensio
     pager->live.extension = extension;
     pager->live.user = user;
     pthread_mutex_unlock(&pager->live.lock);
-}
-
-ds4p_status report_print(json_t *report, char **json, ds4p_error *error) {
-    *json = report ? json_dumps(report, JSON_REAL_PRECISION(9)) : NULL;
-    json_decref(report);
-    return *json ? DS4P_OK : fail_out_of_memory(error);
 }
 
 ds4p_status ds4p_pager_report(ds4p_pager *pager, char **json, ds4p_error *error) {

@@ -1,6 +1,7 @@
 #include "runtime/model.h"
 
 #include "base/error.h"
+#include "runtime/models/models.h"
 #include "runtime/network/expert_parts.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/workload.h"
@@ -79,8 +80,9 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
 static ds4p_status read_header(ds4p_model *model, const char *path, bool may_be_cut,
                                ds4p_error *error) {
     TRY((may_be_cut ? gguf_open_header : gguf_open)(path, &model->gguf, error));
+    TRY(architecture_find(model->gguf, &model->architecture, error));
     struct network *network;
-    TRY(network_open(model->gguf, &network, error));
+    TRY(network_open(model->architecture, model->gguf, &network, error));
     const char *name = gguf_string(gguf_find(model->gguf, "general.name"), 0, NULL);
     model->info = (ds4p_model_info){.name = name ? name : network->architecture->name,
                                     .architecture = network->architecture->name,

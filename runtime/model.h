@@ -6,6 +6,7 @@
 
 struct ds4p_model {
     struct gguf *gguf;
+    const struct architecture *architecture;
     ds4p_tokenizer *tokenizer;
     ds4p_model_info info;
     ds4p_layout layout; /* the experts, as the pager is told of them */

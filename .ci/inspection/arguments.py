@@ -1,7 +1,7 @@
 """Counts the round trips over PCIe that a kernel makes, one after another, for its arguments.
 
-kernels/gpu/primitives/arguments.h says why. A trip begins with a scalar load from a line that has not been
-asked for yet, and takes in all further loads until the next wait."""
+kernels/gpu/primitives/arguments.h says why. A trip begins with a scalar load from a line that has
+not been asked for yet, and takes in all further loads until the next wait."""
 
 import re
 from typing import NamedTuple

@@ -46,7 +46,7 @@ def flaws_of_arguments(kernel: Kernel) -> Iterator[str]:
     allowed = 1 if kernel.argument_bytes <= MOST_BYTES_IN_ONE_TRIP else 2
     if reads.trips > allowed:
         count = f"{reads.trips}{' or more' if reads.trips == MOST_COUNTED else ''}"
-        yield f"reads its arguments in {count} trips, not {allowed}; see kernels/gpu/primitives/arguments.h"
+        yield f"reads its arguments in {count} trips, not {allowed}; see primitives/arguments.h"
     if reads.by_vector:
         yield (
             f"reads arguments with a vector load, by way of {reads.by_vector[0].address:#x}; "

@@ -4,23 +4,11 @@
 
 #include "kernels/arithmetic.h"
 #include "kernels/device.h"
-
-#include <stdalign.h>
+#include "kernels/rounded_tile.h"
 
 enum {
-    TILE_UNITS = 16,
-    TILE_VALUES = TILE_UNITS * UNIT_VALUES,
-    UNIT_WORDS = UNIT_VALUES / 4,
     RUN_ROWS = 32,    /* the most rows in one call of a product */
     BATCH_INPUTS = 8, /* and the most inputs */
-};
-
-/* Rounded activations, transposed so that each 32-bit lane of a vector follows one unit and a
- * product needs no sums across lanes. Units past the end of a row are zero. */
-struct rounded_tile {
-    alignas(64) int8_t q[UNIT_WORDS][TILE_UNITS][4]; /* value i of unit u is q[i / 4][u][i % 4] */
-    float dx[TILE_UNITS];
-    int16_t sums[TILE_UNITS][2]; /* of q, over each half of the unit */
 };
 
 /* Rows of floats, or of rounded tiles. */

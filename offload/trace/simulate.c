@@ -1,7 +1,7 @@
 /* Sets up the tiers that a trace is to be replayed through, and reports the outcome. */
 #include "base/error.h"
+#include "offload/counters/uses.h"
 #include "offload/policy/belady.h"
-#include "offload/report.h"
 #include "offload/trace/replay.h"
 
 #include <stdlib.h>

@@ -54,10 +54,25 @@ struct gguf {
 
 struct gguf_value;
 
+/* The values of tokenizer.ggml.token_type. */
+enum token_type {
+    TOKEN_NORMAL = 1,
+    TOKEN_UNKNOWN = 2,
+    TOKEN_CONTROL = 3,
+    TOKEN_USER_DEFINED = 4,
+    TOKEN_UNUSED = 5,
+    TOKEN_BYTE = 6,
+};
+
 ds4p_status gguf_open(const char *path, struct gguf **gguf, ds4p_error *error);
 /* The same, but a file may end before its tensors do. */
 ds4p_status gguf_open_header(const char *path, struct gguf **gguf, ds4p_error *error);
 void gguf_close(struct gguf *gguf);
+
+/* What to call the model in a message. */
+static inline const char *gguf_path(const struct gguf *gguf) {
+    return gguf->folder ? gguf->folder : gguf->files[0].path;
+}
 
 /* Fails unless each path still names the file whose header was read. */
 ds4p_status gguf_check_paths(const struct gguf *gguf, ds4p_error *error);

@@ -14,3 +14,7 @@
 
 #define DECLARE_ARCHITECTURE(name) extern const struct architecture name##_architecture;
 ARCHITECTURES(DECLARE_ARCHITECTURE)
+
+/* The one that the file names. */
+ds4p_status architecture_find(const struct gguf *gguf, const struct architecture **architecture,
+                              ds4p_error *error);

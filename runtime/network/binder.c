@@ -20,9 +20,7 @@ void bind_fail(struct binder *binder, ds4p_status status, const char *format, ..
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    const struct gguf *gguf = binder->gguf;
-    error_set(&binder->error, status, "%s: %s", gguf->folder ? gguf->folder : gguf->files[0].path,
-              cause);
+    error_set(&binder->error, status, "%s: %s", gguf_path(binder->gguf), cause);
 }
 
 void *bind_alloc(struct binder *binder, size_t count, size_t size) {

@@ -1,32 +1,9 @@
 #include "runtime/network/network.h"
 
 #include "base/error.h"
-#include "runtime/models/models.h"
 #include "runtime/network/binder.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-#define LIST_ARCHITECTURE(name) &name##_architecture,
-static const struct architecture *const architectures[] = {ARCHITECTURES(LIST_ARCHITECTURE)};
-
-static void choose_architecture(struct network *network, struct binder *binder) {
-    const char *name = gguf_string(gguf_find(binder->gguf, "general.architecture"), 0, NULL);
-    char known[256] = "";
-    for (size_t i = 0; i < sizeof architectures / sizeof architectures[0]; i++) {
-        if (name && strcmp(name, architectures[i]->name) == 0) {
-            network->architecture = architectures[i];
-            return;
-        }
-        size_t used = strlen(known);
-        snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
-                 architectures[i]->name);
-    }
-    bind_fail(binder, DS4P_UNSUPPORTED,
-              "the architecture \"%s\" is not supported. Choose a model that is one of: %s.",
-              gguf_printable(name ? name : "").text, known);
-}
 
 static void read_expert_counts(struct network *network, struct binder *binder) {
     network->experts = bind_count_or(binder, "expert_count", 0);
@@ -71,17 +48,17 @@ static void reject_unclaimed(struct binder *binder) {
 }
 
 static void describe(struct network *network, struct binder *binder) {
-    choose_architecture(network, binder);
-    if (!network->architecture) return;
     binder->claimed = bind_alloc(binder, binder->gguf->tensor_count, sizeof *binder->claimed);
     read_shape(network, binder);
     if (bind_ok(binder)) network->architecture->describe(network, binder);
     reject_unclaimed(binder);
 }
 
-ds4p_status network_open(const struct gguf *gguf, struct network **network, ds4p_error *error) {
+ds4p_status network_open(const struct architecture *architecture, const struct gguf *gguf,
+                         struct network **network, ds4p_error *error) {
     struct binder binder = {.gguf = gguf, .network = calloc(1, sizeof **network)};
     if (!binder.network) return fail_out_of_memory(error);
+    binder.network->architecture = architecture;
     describe(binder.network, &binder);
     if (!bind_ok(&binder)) {
         network_close(binder.network);

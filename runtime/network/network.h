@@ -86,7 +86,8 @@ struct architecture {
 };
 
 /* Checks the file against its architecture; reads no weights. `gguf` must outlive the network. */
-ds4p_status network_open(const struct gguf *gguf, struct network **network, ds4p_error *error);
+ds4p_status network_open(const struct architecture *architecture, const struct gguf *gguf,
+                         struct network **network, ds4p_error *error);
 void network_close(struct network *network);
 
 /* The most scratch that a layer's routed experts take in decode arithmetic. */

@@ -1,6 +1,5 @@
 /* Turns tokenizer.json, the chat template and the settings for generating into GGUF's keys. */
 #include "runtime/file/checkpoint/reader.h"
-#include "runtime/text/tokenizer/vocabulary.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -7,16 +7,10 @@
  *                 before_name KEY (before_text | before_json) padding VALUE padding close */
 #pragma once
 
+#include "runtime/text/grammar/schema_grammar.h"
 #include "runtime/text/prompt/prompt_json.h"
 
 #define WHITE_SPACE " \t\n\r\f\v"
-
-struct parameter_syntax {
-    const char *before_name, *before_text, *close, *padding;
-    /* NULL if only the tool's schema tells text from JSON. Scalars are then spelled as Python's. */
-    const char *before_json;
-    const char *none; /* stands for no arguments */
-};
 
 struct call_syntax;
 

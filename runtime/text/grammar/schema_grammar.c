@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "runtime/text/grammar/schema.h"
+#include "runtime/text/prompt/prompt_json.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -2,8 +2,18 @@
  * matches: members come in the schema's order, and with none added. */
 #pragma once
 
-#include "runtime/text/chat/calls.h"
+#include "ds4pager/pager.h"
 #include "runtime/text/grammar/json_grammar.h"
+
+#include <jansson.h>
+
+/* Arguments written one to a line; chat/calls.h shows where each string goes. */
+struct parameter_syntax {
+    const char *before_name, *before_text, *close, *padding;
+    /* NULL if only the tool's schema tells text from JSON. Scalars are then spelled as Python's. */
+    const char *before_json;
+    const char *none; /* stands for no arguments */
+};
 
 struct schema_source {
     const json_t *root;

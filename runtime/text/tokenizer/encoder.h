@@ -4,6 +4,8 @@
 #include "runtime/text/tokenizer/merger.h"
 #include "runtime/text/tokenizer/vocabulary.h"
 
+typedef LIST(ds4p_token) token_list;
+
 /* One call's output and working memory. */
 struct encoding {
     token_list tokens;

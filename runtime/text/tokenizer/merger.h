@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "ds4pager/engine.h"
 
 struct symbol {
     ds4p_token token;

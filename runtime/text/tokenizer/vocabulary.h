@@ -6,16 +6,6 @@
 
 enum { NO_TOKEN = -1 };
 
-/* The values of tokenizer.ggml.token_type. */
-enum token_type {
-    TOKEN_NORMAL = 1,
-    TOKEN_UNKNOWN = 2,
-    TOKEN_CONTROL = 3,
-    TOKEN_USER_DEFINED = 4,
-    TOKEN_UNUSED = 5,
-    TOKEN_BYTE = 6,
-};
-
 /* How a file writes the bytes of an ordinary token. */
 enum spelling {
     SPELLING_BYTE_LEVEL,    /* a printable character for each byte */

@@ -1,0 +1,25 @@
+#include "runtime/models/models.h"
+
+#include "base/error.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define LIST_ARCHITECTURE(name) &name##_architecture,
+static const struct architecture *const architectures[] = {ARCHITECTURES(LIST_ARCHITECTURE)};
+
+ds4p_status architecture_find(const struct gguf *gguf, const struct architecture **architecture,
+                              ds4p_error *error) {
+    const char *name = gguf_string(gguf_find(gguf, "general.architecture"), 0, NULL);
+    char known[256] = "";
+    for (size_t i = 0; i < sizeof architectures / sizeof architectures[0]; i++) {
+        *architecture = architectures[i];
+        if (name && strcmp(name, architectures[i]->name) == 0) return DS4P_OK;
+        size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
+                 architectures[i]->name);
+    }
+    return fail(error, DS4P_UNSUPPORTED,
+                "%s: the architecture \"%s\" is not supported. Choose a model that is one of: %s.",
+                gguf_path(gguf), gguf_printable(name ? name : "").text, known);
+}
