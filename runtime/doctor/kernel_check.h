@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/check/check.h"
-#include "runtime/file/gguf.h"
+#include "runtime/file/model_file.h"
 
 /* The results of one run of the check. */
 struct check_tally {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "offload/cache/catalog.h"
-#include "runtime/file/gguf.h"
+#include "runtime/file/model_file.h"
 
 enum { BULK_PADDING = 2 * DISK_BLOCK };
 

@@ -2,7 +2,7 @@
  * where the two differ, a tensor says how it is stored. */
 #pragma once
 
-#include "runtime/file/gguf.h"
+#include "runtime/file/model_file.h"
 
 /* Fills an empty `gguf`, but does not sort its tensors. */
 ds4p_status checkpoint_load(struct gguf *gguf, const char *folder, ds4p_error *error);

@@ -1,7 +1,7 @@
 /* The parsed header of one GGUF file; private to the readers of GGUF and of checkpoints. */
 #pragma once
 
-#include "runtime/file/gguf.h"
+#include "runtime/file/model_file.h"
 
 enum gguf_kind {
     GGUF_U8 = 0,

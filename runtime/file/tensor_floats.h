@@ -1,7 +1,7 @@
 /* Reads part of a tensor as floats, whatever its type. `first` and `count` are whole blocks. */
 #pragma once
 
-#include "runtime/file/gguf.h"
+#include "runtime/file/model_file.h"
 
 ds4p_status tensor_read_floats(const struct gguf *gguf, const struct gguf_tensor *tensor,
                                uint64_t first, size_t count, float *floats, ds4p_error *error);

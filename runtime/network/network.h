@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/ops.h"
-#include "runtime/file/gguf.h"
+#include "runtime/file/model_file.h"
 #include "runtime/network/state.h"
 
 struct binder;

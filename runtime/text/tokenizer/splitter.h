@@ -1,7 +1,7 @@
 /* The pre-tokenizers of byte-level BPE, which cut text into the words that merges stay within. */
 #pragma once
 
-#include "runtime/file/gguf.h"
+#include "runtime/file/model_file.h"
 
 enum { SPLIT_MAX_PATTERNS = 3 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ds4pager/engine.h"
-#include "runtime/file/gguf.h"
+#include "runtime/file/model_file.h"
 
 /* The tokenizer keeps nothing of `gguf`; ds4p_tokenizer_close() frees it. A file without a
  * vocabulary gives one of no tokens, which refuses text. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ds4pager/engine.h"
-#include "runtime/file/gguf.h"
+#include "runtime/file/model_file.h"
 
 enum { NO_TOKEN = -1 };
 
