@@ -84,7 +84,7 @@ static ds4p_status time_experts(const struct probe *probe, const struct network 
 static ds4p_status measure_cpu(const struct probe *probe, const ds4p_model *model, double *rate,
                                ds4p_error *error) {
     struct network *network;
-    TRY(network_open(model->architecture, model->gguf, &network, error));
+    TRY(network_open(model->architecture, model->file, &network, error));
     struct device *host = NULL;
     ds4p_status status = ds4p_device_describe(probe->device)->is_gpu
                              ? device_open_host(probe->device, &host, error)

@@ -85,7 +85,7 @@ ds4p_status ds4p_engine_tune(ds4p_engine *engine, const ds4p_tuning *tuning, ds4
 static ds4p_status open_helpers(ds4p_engine *engine, ds4p_error *error) {
     for (uint32_t i = 0; i < engine->plan.helper_count; i++) {
         ds4p_device *card = ds4p_device_helper(engine->handle, i);
-        TRY(kernels_vouch_for(card, engine->model->gguf, error));
+        TRY(kernels_vouch_for(card, engine->model->file, error));
         TRY(helper_card_open(&engine->helpers[i], device_of(card), engine->network, error));
     }
     engine->buffers.moe.host.helpers = engine->helpers;
@@ -123,20 +123,20 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     TRY(check_tuning(options->prefetch, options->cpu_experts, error));
     TRY(lookahead_init(&engine->buffers.moe.lookahead, options->prefetch, error));
     engine->progress = (struct progress){options->on_progress, options->user};
-    TRY(network_open(model->architecture, model->gguf, &engine->network, error));
+    TRY(network_open(model->architecture, model->file, &engine->network, error));
     struct hardware hardware = hardware_of(device);
     TRY(plan_make(model, engine->network, &hardware, options, &engine->plan, error));
-    TRY(kernels_vouch_for(device, model->gguf, error));
+    TRY(kernels_vouch_for(device, model->file, error));
     TRY(allocate_buffers(engine, error));
     TRY(open_helpers(engine, error));
     TRY(open_pager(engine, device, error));
-    TRY(gguf_check_paths(model->gguf, error));
+    TRY(model_file_check_paths(model->file, error));
     engine->buffers.moe.pager = engine->pager;
     TRY(set_cpu_path(engine, options->cpu_experts, error));
     report_add_engine(engine->pager, engine_report, engine);
 
     /* No token can come before these weights, so they have the disk to themselves. */
-    TRY(weights_load(engine->network, model->gguf, engine->device, engine->weight_memory,
+    TRY(weights_load(engine->network, model->file, engine->device, engine->weight_memory,
                      &engine->progress, error));
     TRY(load_helpers(engine, error));
     ds4p_pager_start_fill(engine->pager);

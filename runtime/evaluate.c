@@ -24,13 +24,13 @@ static void finish(struct step *step) {
 static ds4p_status look_up_embeddings(const ds4p_engine *engine, const struct step *step,
                                       ds4p_error *error) {
     const struct network *network = engine->network;
-    const struct gguf *gguf = engine->model->gguf;
+    const struct model_file *file = engine->model->file;
     size_t width = network->width;
     float *rows = engine->buffers.host_embeddings;
     for (uint32_t i = 1; i < step->tokens; i++)
-        tensor_expect_floats(gguf, network->embedding, step->ids[i] * width, width);
+        tensor_expect_floats(file, network->embedding, step->ids[i] * width, width);
     for (uint32_t i = 0; i < step->tokens; i++)
-        TRY(tensor_read_floats(gguf, network->embedding, step->ids[i] * width, width,
+        TRY(tensor_read_floats(file, network->embedding, step->ids[i] * width, width,
                                rows + i * width, error));
     for (size_t i = 0; i < step->tokens * width; i++) rows[i] *= network->embedding_scale;
     return DS4P_OK;

@@ -9,14 +9,14 @@
 #include <stdlib.h>
 
 /* Experts reach the kernels aligned as they lie in the file. */
-static ds4p_status check_alignment(const struct gguf *gguf, const struct gguf_tensor *tensor,
+static ds4p_status check_alignment(const struct model_file *file, const struct file_tensor *tensor,
                                    ds4p_error *error) {
     uint32_t block = type_info(tensor->type)->block_bytes;
     uint32_t needed = block % 4 == 0 ? 4 : block % 2 == 0 ? 2 : 1;
     if (tensor->planar.values || tensor->offset % needed == 0) return DS4P_OK;
     return fail(error, DS4P_BAD_FILE,
                 "%s is damaged: %.99s does not start at a multiple of %u bytes. Download it again.",
-                gguf->files[tensor->file].path, tensor->name, needed);
+                file->files[tensor->file].path, tensor->name, needed);
 }
 
 static uint32_t most_parts(const struct network *network) {
@@ -45,22 +45,22 @@ static uint64_t locate_expert(const struct moe_layer *layer, uint32_t expert, ui
 
 static ds4p_status locate_experts(ds4p_model *model, const struct network *network,
                                   ds4p_error *error) {
-    const struct gguf *gguf = model->gguf;
+    const struct model_file *file = model->file;
     size_t experts = (size_t)network->layers * network->experts;
     uint32_t parts = most_parts(network);
-    model->paths = calloc(gguf->file_count, sizeof *model->paths);
+    model->paths = calloc(file->file_count, sizeof *model->paths);
     model->ranges = calloc(experts * parts, sizeof *model->ranges);
     if (!model->paths || !model->ranges) return fail_out_of_memory(error);
 
     model->info.is_whole = true;
-    for (uint32_t i = 0; i < gguf->file_count; i++) {
-        model->paths[i] = gguf->files[i].path;
-        model->info.file_bytes += gguf->files[i].bytes + gguf->files[i].missing_bytes;
-        model->info.is_whole &= gguf->files[i].missing_bytes == 0;
+    for (uint32_t i = 0; i < file->file_count; i++) {
+        model->paths[i] = file->files[i].path;
+        model->info.file_bytes += file->files[i].bytes + file->files[i].missing_bytes;
+        model->info.is_whole &= file->files[i].missing_bytes == 0;
     }
     for (uint32_t layer = 0; layer < network->layers; layer++)
         for (int part = 0; part < EXPERT_PARTS; part++)
-            TRY(check_alignment(gguf, network->moe[layer].experts[part], error));
+            TRY(check_alignment(file, network->moe[layer].experts[part], error));
     for (size_t expert = 0; expert < experts; expert++)
         model->info.expert_bytes +=
             locate_expert(&network->moe[expert / network->experts], expert % network->experts,
@@ -68,7 +68,7 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
     model->info.expert_path = model->paths[model->ranges[0].file];
     model->layout = (ds4p_layout){.size = sizeof model->layout,
                                   .paths = model->paths,
-                                  .file_count = gguf->file_count,
+                                  .file_count = file->file_count,
                                   .layers = network->layers,
                                   .experts = network->experts,
                                   .top_k = network->top_k,
@@ -79,11 +79,11 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
 
 static ds4p_status read_header(ds4p_model *model, const char *path, bool may_be_cut,
                                ds4p_error *error) {
-    TRY((may_be_cut ? gguf_open_header : gguf_open)(path, &model->gguf, error));
-    TRY(architecture_find(model->gguf, &model->architecture, error));
+    TRY((may_be_cut ? model_file_open_header : model_file_open)(path, &model->file, error));
+    TRY(architecture_find(model->file, &model->architecture, error));
     struct network *network;
-    TRY(network_open(model->architecture, model->gguf, &network, error));
-    const char *name = gguf_string(gguf_find(model->gguf, "general.name"), 0, NULL);
+    TRY(network_open(model->architecture, model->file, &network, error));
+    const char *name = gguf_string(model_file_value(model->file, "general.name"), 0, NULL);
     model->info = (ds4p_model_info){.name = name ? name : network->architecture->name,
                                     .architecture = network->architecture->name,
                                     .layers = network->layers,
@@ -96,7 +96,7 @@ static ds4p_status read_header(ds4p_model *model, const char *path, bool may_be_
     network_close(network);
     TRY(status);
 
-    TRY(tokenizer_from_gguf(model->gguf, &model->tokenizer, error));
+    TRY(tokenizer_from_file(model->file, &model->tokenizer, error));
     if (ds4p_vocabulary_size(model->tokenizer) > model->info.vocabulary)
         return fail(error, DS4P_BAD_FILE,
                     "%s: the tokenizer has %u tokens, but the embedding table only %u. Convert or "
@@ -136,13 +136,13 @@ const ds4p_tokenizer *ds4p_model_tokenizer(const ds4p_model *model) {
 static double suggested(const ds4p_model *model, const char *key, double most, double absent) {
     double value;
     bool usable =
-        gguf_number(gguf_find(model->gguf, key), 0, &value) && value >= 0 && value <= most;
+        gguf_number(model_file_value(model->file, key), 0, &value) && value >= 0 && value <= most;
     return usable ? value : absent;
 }
 
 void ds4p_model_suggest_sampling(const ds4p_model *model, ds4p_sampler_options *options) {
     /* A file that suggests a temperature means the filters that it leaves out to be off. */
-    bool silent = !gguf_find(model->gguf, "general.sampling.temp");
+    bool silent = !model_file_value(model->file, "general.sampling.temp");
     options->temperature = suggested(model, "general.sampling.temp", 100, 0.8);
     options->top_k = suggested(model, "general.sampling.top_k", UINT32_MAX, silent ? 40 : 0);
     options->top_p = suggested(model, "general.sampling.top_p", 1, silent ? 0.95 : 1);
@@ -152,7 +152,7 @@ void ds4p_model_suggest_sampling(const ds4p_model *model, ds4p_sampler_options *
 void ds4p_model_close(ds4p_model *model) {
     if (!model) return;
     ds4p_tokenizer_close(model->tokenizer);
-    gguf_close(model->gguf);
+    model_file_close(model->file);
     free((void *)model->paths);
     free(model->ranges);
     free(model);

@@ -5,7 +5,7 @@
 #include "runtime/network/network.h"
 
 struct ds4p_model {
-    struct gguf *gguf;
+    struct model_file *file;
     const struct architecture *architecture;
     ds4p_tokenizer *tokenizer;
     ds4p_model_info info;

@@ -360,7 +360,7 @@ static ds4p_status plan_for_caller(const ds4p_model *model, const struct hardwar
     ds4p_engine_options ours;
     TRY(struct_import(&ours, sizeof ours, options, error));
     struct network *network;
-    TRY(network_open(model->architecture, model->gguf, &network, error));
+    TRY(network_open(model->architecture, model->file, &network, error));
     ds4p_engine_plan made;
     ds4p_status status = plan_make(model, network, hardware, &ours, &made, error);
     network_close(network);

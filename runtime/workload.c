@@ -2,9 +2,9 @@
 
 #include "runtime/buffers.h"
 
-static uint64_t values_in(const struct gguf_tensor *tensor) {
+static uint64_t values_in(const struct file_tensor *tensor) {
     uint64_t values = 1;
-    for (int i = 0; i < GGUF_MAX_DIMENSIONS; i++) values *= tensor->shape[i];
+    for (int i = 0; i < TENSOR_MAX_DIMENSIONS; i++) values *= tensor->shape[i];
     return values;
 }
 

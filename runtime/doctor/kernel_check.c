@@ -28,30 +28,31 @@ static void on_result(void *tally, const struct check_result *result) {
     check_tally_add(tally, result);
 }
 
-static ds4p_status check_quickly(struct device *device, const struct gguf *gguf,
+static ds4p_status check_quickly(struct device *device, const struct model_file *file,
                                  struct check_tally *tally, ds4p_error *error) {
     *tally = (struct check_tally){0};
     struct check_scope scope = {.quick = true, .on_result = on_result, .user = tally};
-    for (size_t i = 0; i < gguf->tensor_count; i++) {
-        scope.types |= UINT64_C(1) << gguf->tensors[i].type;
-        scope.planar |= gguf->tensors[i].planar.values != 0;
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        scope.types |= UINT64_C(1) << file->tensors[i].type;
+        scope.planar |= file->tensors[i].planar.values != 0;
     }
     return check_device(check_kernels(device, &scope), error);
 }
 
-ds4p_status kernels_vouch_for(ds4p_device *handle, const struct gguf *gguf, ds4p_error *error) {
+ds4p_status kernels_vouch_for(ds4p_device *handle, const struct model_file *file,
+                              ds4p_error *error) {
     struct device *device = device_of(handle);
     const char *setting = getenv("DS4P_KERNEL_CHECK");
     if (device->info.kind == DEVICE_CPU || (setting && strcmp(setting, "off") == 0)) return DS4P_OK;
 
     struct check_tally tally;
-    TRY(check_quickly(device, gguf, &tally, error));
+    TRY(check_quickly(device, file, &tally, error));
     if (check_tally_substitute(&tally, device)) {
         char cause[512];
         snprintf(cause, sizeof cause, "a fast kernel failed its check on %s (%s: %s)",
                  device->info.id, tally.first_failure.name, tally.first_failure.flaw);
         device_note_portable(handle, cause);
-        TRY(check_quickly(device, gguf, &tally, error));
+        TRY(check_quickly(device, file, &tally, error));
     }
     if (!tally.failures) return DS4P_OK;
     return fail(error, DS4P_DEVICE,

@@ -18,4 +18,5 @@ bool check_tally_substitute(const struct check_tally *tally, struct device *devi
 
 /* The quick check of a GPU, on the types in a model's file. A pager opened afterwards declares any
  * substitution as a fallback. Fails if the portable kernels are wrong too. */
-ds4p_status kernels_vouch_for(ds4p_device *handle, const struct gguf *gguf, ds4p_error *error);
+ds4p_status kernels_vouch_for(ds4p_device *handle, const struct model_file *file,
+                              ds4p_error *error);

@@ -8,9 +8,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-bool bulk_is_uncached(const struct gguf *gguf, const struct gguf_tensor *tensor) {
+bool bulk_is_uncached(const struct model_file *model_file, const struct file_tensor *tensor) {
     char byte;
-    return preadv2(gguf->files[tensor->file].descriptor, &(struct iovec){&byte, 1}, 1,
+    return preadv2(model_file->files[tensor->file].descriptor, &(struct iovec){&byte, 1}, 1,
                    (off_t)(tensor->offset + tensor->bytes / 2), RWF_NOWAIT) < 0 &&
            errno == EAGAIN;
 }
@@ -27,9 +27,10 @@ static bool read_direct(const struct gguf_file *file, uint64_t start, uint64_t e
     return got >= (ssize_t)(end - first);
 }
 
-ds4p_status bulk_read(const struct gguf *gguf, const struct gguf_tensor *tensor, uint64_t offset,
-                      size_t bytes, char *buffer, const char **data, ds4p_error *error) {
-    const struct gguf_file *file = &gguf->files[tensor->file];
+ds4p_status bulk_read(const struct model_file *model_file, const struct file_tensor *tensor,
+                      uint64_t offset, size_t bytes, char *buffer, const char **data,
+                      ds4p_error *error) {
+    const struct gguf_file *file = &model_file->files[tensor->file];
     uint64_t start = tensor->offset + offset;
     if (read_direct(file, start, start + bytes, buffer)) {
         *data = buffer + start % DISK_BLOCK;
@@ -37,5 +38,5 @@ ds4p_status bulk_read(const struct gguf *gguf, const struct gguf_tensor *tensor,
     }
     /* This names any real fault, and the pager tells of a file system without direct reads. */
     *data = buffer;
-    return gguf_read(gguf, tensor, offset, bytes, buffer, error);
+    return model_file_read(model_file, tensor, offset, bytes, buffer, error);
 }

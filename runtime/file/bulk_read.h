@@ -8,9 +8,10 @@
 enum { BULK_PADDING = 2 * DISK_BLOCK };
 
 /* Whether the page cache is known to lack the middle of this tensor. */
-bool bulk_is_uncached(const struct gguf *gguf, const struct gguf_tensor *tensor);
+bool bulk_is_uncached(const struct model_file *file, const struct file_tensor *tensor);
 
-/* As gguf_read(), but `buffer` starts on a DISK_BLOCK and has BULK_PADDING to spare. `data` is set
- * to where in it the bytes are. */
-ds4p_status bulk_read(const struct gguf *gguf, const struct gguf_tensor *tensor, uint64_t offset,
-                      size_t bytes, char *buffer, const char **data, ds4p_error *error);
+/* As model_file_read(), but `buffer` starts on a DISK_BLOCK and has BULK_PADDING to spare. `data`
+ * is set to where in it the bytes are. */
+ds4p_status bulk_read(const struct model_file *file, const struct file_tensor *tensor,
+                      uint64_t offset, size_t bytes, char *buffer, const char **data,
+                      ds4p_error *error);

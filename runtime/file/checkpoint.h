@@ -4,5 +4,5 @@
 
 #include "runtime/file/model_file.h"
 
-/* Fills an empty `gguf`, but does not sort its tensors. */
-ds4p_status checkpoint_load(struct gguf *gguf, const char *folder, ds4p_error *error);
+/* Fills an empty `file`, but does not sort its tensors. */
+ds4p_status checkpoint_load(struct model_file *file, const char *folder, ds4p_error *error);

@@ -146,7 +146,7 @@ static ds4p_status take_metadata(struct reader *reader, uint64_t count,
 }
 
 static ds4p_status measure_tensor(const struct reader *reader, uint32_t type_id,
-                                  struct gguf_tensor *tensor) {
+                                  struct file_tensor *tensor) {
     const struct type_info *type = type_info(type_id);
     if (!type)
         return fail(reader->error, DS4P_UNSUPPORTED,
@@ -159,24 +159,24 @@ static ds4p_status measure_tensor(const struct reader *reader, uint32_t type_id,
                        tensor->name, tensor->shape[0], type->name, type->block_values);
     /* An empty dimension counts as one here, so that no product of dimensions can overflow. */
     int64_t bound = type->block_bytes;
-    for (int i = 0; i < GGUF_MAX_DIMENSIONS; i++)
+    for (int i = 0; i < TENSOR_MAX_DIMENSIONS; i++)
         if (__builtin_mul_overflow(bound, tensor->shape[i] ? tensor->shape[i] : 1, &bound))
             return damaged(reader, "%.99s has an impossible dimension, %" PRIu64, tensor->name,
                            tensor->shape[i]);
     tensor->type = (enum tensor_type)type_id;
     tensor->bytes = tensor->shape[0] / type->block_values * type->block_bytes;
-    for (int i = 1; i < GGUF_MAX_DIMENSIONS; i++) tensor->bytes *= tensor->shape[i];
+    for (int i = 1; i < TENSOR_MAX_DIMENSIONS; i++) tensor->bytes *= tensor->shape[i];
     return DS4P_OK;
 }
 
-static ds4p_status take_tensor(struct reader *reader, struct gguf_tensor *tensor) {
+static ds4p_status take_tensor(struct reader *reader, struct file_tensor *tensor) {
     uint32_t dimensions, type_id;
     TRY(take_name(reader, &tensor->name));
     TRY(take(reader, &dimensions, sizeof dimensions));
-    if (dimensions > GGUF_MAX_DIMENSIONS)
+    if (dimensions > TENSOR_MAX_DIMENSIONS)
         return damaged(reader, "%.99s has %" PRIu32 " dimensions, where GGUF allows %d",
-                       tensor->name, dimensions, GGUF_MAX_DIMENSIONS);
-    for (int i = 0; i < GGUF_MAX_DIMENSIONS; i++) tensor->shape[i] = 1;
+                       tensor->name, dimensions, TENSOR_MAX_DIMENSIONS);
+    for (int i = 0; i < TENSOR_MAX_DIMENSIONS; i++) tensor->shape[i] = 1;
     TRY(take(reader, tensor->shape, dimensions * sizeof *tensor->shape));
     TRY(take(reader, &type_id, sizeof type_id));
     TRY(take(reader, &tensor->offset, sizeof tensor->offset));
@@ -184,7 +184,7 @@ static ds4p_status take_tensor(struct reader *reader, struct gguf_tensor *tensor
 }
 
 static ds4p_status report_truncation(const struct reader *reader, const struct gguf_header *header,
-                                     const struct gguf_tensor *last) {
+                                     const struct file_tensor *last) {
     uint64_t end = last->offset + last->bytes, bytes = reader->file->bytes;
     bool is_shard = gguf_metadata_find(&header->metadata, "split.no");
     return fail(reader->error, DS4P_BAD_FILE,
@@ -202,9 +202,9 @@ static ds4p_status place_tensors(const struct reader *reader, struct gguf_header
         return damaged(reader, "%s is not a positive 32-bit integer", stated->key);
     uint64_t data_start = (reader->position + alignment - 1) / alignment * alignment;
 
-    const struct gguf_tensor *last = NULL;
+    const struct file_tensor *last = NULL;
     for (size_t i = 0; i < header->tensor_count; i++) {
-        struct gguf_tensor *tensor = &header->tensors[i];
+        struct file_tensor *tensor = &header->tensors[i];
         if (tensor->offset > INT64_MAX - data_start)
             return damaged(reader, "%.99s has an impossible offset, %" PRIu64, tensor->name,
                            tensor->offset);

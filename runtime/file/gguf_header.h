@@ -35,7 +35,7 @@ struct gguf_metadata {
 
 struct gguf_header {
     struct gguf_metadata metadata;
-    struct gguf_tensor *tensors; /* in the file's order, their bytes inside the file */
+    struct file_tensor *tensors; /* in the file's order, their bytes inside the file */
     size_t tensor_count;
     bool may_be_cut; /* set by the caller, to accept tensors that end outside it */
     uint64_t missing_bytes;
@@ -48,7 +48,8 @@ void gguf_header_free(struct gguf_header *header);
 
 /* Opens one more of the model's files. It takes over `path`, which is NULL if it could not be
  * allocated. `if_missing` is advice. */
-ds4p_status gguf_add_file(struct gguf *gguf, char *path, const char *if_missing, ds4p_error *error);
+ds4p_status model_file_add_shard(struct model_file *model_file, char *path, const char *if_missing,
+                                 ds4p_error *error);
 
 ds4p_status gguf_file_read(const struct gguf_file *file, uint64_t offset, size_t bytes, void *to,
                            ds4p_error *error);

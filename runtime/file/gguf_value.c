@@ -31,8 +31,8 @@ void gguf_metadata_free(struct gguf_metadata *metadata) {
     free(metadata->values);
 }
 
-const struct gguf_value *gguf_find(const struct gguf *gguf, const char *key) {
-    return gguf_metadata_find(gguf->metadata, key);
+const struct gguf_value *model_file_value(const struct model_file *file, const char *key) {
+    return gguf_metadata_find(file->metadata, key);
 }
 
 size_t gguf_length(const struct gguf_value *value) {

@@ -78,54 +78,56 @@ static ds4p_status read_split(const char *path, const struct gguf_header *header
 }
 
 /* Moves a header's tensors into the model, and the first shard's metadata too. */
-static ds4p_status adopt_header(struct gguf *gguf, uint32_t file, struct gguf_header *header,
-                                ds4p_error *error) {
-    struct gguf_tensor *tensors =
-        reallocarray(gguf->tensors, gguf->tensor_count + header->tensor_count + 1, sizeof *tensors);
+static ds4p_status adopt_header(struct model_file *model_file, uint32_t file,
+                                struct gguf_header *header, ds4p_error *error) {
+    struct file_tensor *tensors = reallocarray(
+        model_file->tensors, model_file->tensor_count + header->tensor_count + 1, sizeof *tensors);
     if (!tensors) return fail_out_of_memory(error);
-    gguf->tensors = tensors;
+    model_file->tensors = tensors;
     for (size_t i = 0; i < header->tensor_count; i++) {
         header->tensors[i].file = file;
-        tensors[gguf->tensor_count++] = header->tensors[i];
+        tensors[model_file->tensor_count++] = header->tensors[i];
     }
     header->tensor_count = 0;
     if (file == 0) {
-        *gguf->metadata = header->metadata;
+        *model_file->metadata = header->metadata;
         header->metadata = (struct gguf_metadata){0};
     }
     return DS4P_OK;
 }
 
-/* Reads an open file's place in its model, and adds its contents to `gguf` if it is shard `index`.
+/* Reads an open file's place in its model, and adds its contents to `model_file` if it is shard
+ * `index`.
  */
-static ds4p_status read_file(struct gguf *gguf, uint32_t index, struct split *split,
+static ds4p_status read_file(struct model_file *model_file, uint32_t index, struct split *split,
                              ds4p_error *error) {
-    struct gguf_file *file = &gguf->files[index];
-    struct gguf_header header = {.may_be_cut = gguf->may_be_cut};
+    struct gguf_file *file = &model_file->files[index];
+    struct gguf_header header = {.may_be_cut = model_file->may_be_cut};
     ds4p_status status = gguf_header_read(file, &header, error);
     file->missing_bytes = header.missing_bytes;
     if (status == DS4P_OK) status = read_split(file->path, &header, split, error);
     if (status == DS4P_OK && split->index == index)
-        status = adopt_header(gguf, index, &header, error);
+        status = adopt_header(model_file, index, &header, error);
     gguf_header_free(&header);
     return status;
 }
 
-ds4p_status gguf_add_file(struct gguf *gguf, char *path, const char *if_missing,
-                          ds4p_error *error) {
-    struct gguf_file *files = reallocarray(gguf->files, gguf->file_count + 1, sizeof *files);
+ds4p_status model_file_add_shard(struct model_file *model_file, char *path, const char *if_missing,
+                                 ds4p_error *error) {
+    struct gguf_file *files =
+        reallocarray(model_file->files, model_file->file_count + 1, sizeof *files);
     if (!files) {
         free(path);
         return fail_out_of_memory(error);
     }
-    gguf->files = files;
-    return open_file(path, if_missing, &files[gguf->file_count++], error);
+    model_file->files = files;
+    return open_file(path, if_missing, &files[model_file->file_count++], error);
 }
 
-static ds4p_status add_file(struct gguf *gguf, char *path, const char *if_missing,
+static ds4p_status add_file(struct model_file *model_file, char *path, const char *if_missing,
                             struct split *split, ds4p_error *error) {
-    TRY(gguf_add_file(gguf, path, if_missing, error));
-    return read_file(gguf, gguf->file_count - 1, split, error);
+    TRY(model_file_add_shard(model_file, path, if_missing, error));
+    return read_file(model_file, model_file->file_count - 1, split, error);
 }
 
 /* How much of a shard's path the other shards share. */
@@ -141,9 +143,9 @@ static ds4p_status find_prefix(const char *path, const struct split *split, int 
                 path, split->index + 1, split->count, suffix);
 }
 
-static ds4p_status add_shard(struct gguf *gguf, const char *named, const struct split *model,
-                             ds4p_error *error) {
-    int64_t index = gguf->file_count;
+static ds4p_status add_shard(struct model_file *model_file, const char *named,
+                             const struct split *model, ds4p_error *error) {
+    int64_t index = model_file->file_count;
     int prefix;
     TRY(find_prefix(named, model, &prefix, error));
     char *path, if_missing[128];
@@ -153,7 +155,7 @@ static ds4p_status add_shard(struct gguf *gguf, const char *named, const struct 
              "The model is split into %" PRId64 " shards. Download them all into one folder.",
              model->count);
     struct split split;
-    TRY(add_file(gguf, path, if_missing, &split, error));
+    TRY(add_file(model_file, path, if_missing, &split, error));
     if (split.index != index || split.count != model->count)
         return fail(error, DS4P_BAD_FILE,
                     "%s is really shard %" PRId64 " of %" PRId64 ". Download this shard again.",
@@ -167,115 +169,120 @@ static ds4p_status add_shard(struct gguf *gguf, const char *named, const struct 
 }
 
 static int compare_names(const void *left, const void *right) {
-    return strcmp(((const struct gguf_tensor *)left)->name,
-                  ((const struct gguf_tensor *)right)->name);
+    return strcmp(((const struct file_tensor *)left)->name,
+                  ((const struct file_tensor *)right)->name);
 }
 
-static ds4p_status sort_tensors(struct gguf *gguf, ds4p_error *error) {
-    if (gguf->tensor_count == 0) return DS4P_OK;
-    qsort(gguf->tensors, gguf->tensor_count, sizeof *gguf->tensors, compare_names);
-    for (size_t i = 1; i < gguf->tensor_count; i++) {
-        const struct gguf_tensor *first = &gguf->tensors[i - 1], *second = first + 1;
+static ds4p_status sort_tensors(struct model_file *model_file, ds4p_error *error) {
+    if (model_file->tensor_count == 0) return DS4P_OK;
+    qsort(model_file->tensors, model_file->tensor_count, sizeof *model_file->tensors,
+          compare_names);
+    for (size_t i = 1; i < model_file->tensor_count; i++) {
+        const struct file_tensor *first = &model_file->tensors[i - 1], *second = first + 1;
         if (compare_names(first, second) != 0) continue;
         if (first->file == second->file)
             return fail(error, DS4P_BAD_FILE,
                         "%s is damaged: the tensor %.99s occurs twice. Download it again.",
-                        gguf->files[first->file].path, first->name);
+                        model_file->files[first->file].path, first->name);
         return fail(
             error, DS4P_BAD_FILE,
             "the tensor %.99s is in both %s and %s. Download all the shards from one place.",
-            first->name, gguf->files[first->file].path, gguf->files[second->file].path);
+            first->name, model_file->files[first->file].path, model_file->files[second->file].path);
     }
     return DS4P_OK;
 }
 
 /* A link under another name leads to the shards beside its target. A link that keeps the shard's
  * name, as in a download cache, has the others beside itself. */
-static ds4p_status add_other_shards(struct gguf *gguf, const char *path, const struct split *split,
-                                    ds4p_error *error) {
+static ds4p_status add_other_shards(struct model_file *model_file, const char *path,
+                                    const struct split *split, ds4p_error *error) {
     char target[PATH_MAX];
     int prefix;
     if (find_prefix(path, split, &prefix, NULL) != DS4P_OK && realpath(path, target) &&
         find_prefix(target, split, &prefix, NULL) == DS4P_OK)
         path = target;
-    while (gguf->file_count < split->count) TRY(add_shard(gguf, path, split, error));
+    while (model_file->file_count < split->count) TRY(add_shard(model_file, path, split, error));
     return DS4P_OK;
 }
 
-static ds4p_status load(struct gguf *gguf, const char *path, ds4p_error *error) {
-    if (!(gguf->metadata = calloc(1, sizeof *gguf->metadata))) return fail_out_of_memory(error);
+static ds4p_status load(struct model_file *model_file, const char *path, ds4p_error *error) {
+    if (!(model_file->metadata = calloc(1, sizeof *model_file->metadata)))
+        return fail_out_of_memory(error);
     struct stat status;
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
-        TRY(checkpoint_load(gguf, path, error));
-        return sort_tensors(gguf, error);
+        TRY(checkpoint_load(model_file, path, error));
+        return sort_tensors(model_file, error);
     }
     struct split split;
-    TRY(add_file(gguf, strdup(path), "Check the path, or download a model with -hf.", &split,
+    TRY(add_file(model_file, strdup(path), "Check the path, or download a model with -hf.", &split,
                  error));
     /* A later shard served only to name the others, and is opened again in its turn. */
-    if (split.index != 0) close_file(&gguf->files[--gguf->file_count]);
-    TRY(add_other_shards(gguf, path, &split, error));
-    if (split.tensor_count >= 0 && (size_t)split.tensor_count != gguf->tensor_count)
+    if (split.index != 0) close_file(&model_file->files[--model_file->file_count]);
+    TRY(add_other_shards(model_file, path, &split, error));
+    if (split.tensor_count >= 0 && (size_t)split.tensor_count != model_file->tensor_count)
         return fail(error, DS4P_BAD_FILE,
                     "the shards of %s hold %zu tensors, where there should be %" PRId64
                     ". Download all the shards from one place.",
-                    path, gguf->tensor_count, split.tensor_count);
-    return sort_tensors(gguf, error);
+                    path, model_file->tensor_count, split.tensor_count);
+    return sort_tensors(model_file, error);
 }
 
-static ds4p_status open_gguf(const char *path, bool may_be_cut, struct gguf **gguf,
+static ds4p_status open_gguf(const char *path, bool may_be_cut, struct model_file **model_file,
                              ds4p_error *error) {
-    if (!(*gguf = calloc(1, sizeof **gguf))) return fail_out_of_memory(error);
-    (*gguf)->may_be_cut = may_be_cut;
-    ds4p_status status = load(*gguf, path, error);
+    if (!(*model_file = calloc(1, sizeof **model_file))) return fail_out_of_memory(error);
+    (*model_file)->may_be_cut = may_be_cut;
+    ds4p_status status = load(*model_file, path, error);
     if (status != DS4P_OK) {
-        gguf_close(*gguf);
-        *gguf = NULL;
+        model_file_close(*model_file);
+        *model_file = NULL;
     }
     return status;
 }
 
-ds4p_status gguf_open(const char *path, struct gguf **gguf, ds4p_error *error) {
-    return open_gguf(path, false, gguf, error);
+ds4p_status model_file_open(const char *path, struct model_file **model_file, ds4p_error *error) {
+    return open_gguf(path, false, model_file, error);
 }
 
-ds4p_status gguf_open_header(const char *path, struct gguf **gguf, ds4p_error *error) {
-    return open_gguf(path, true, gguf, error);
+ds4p_status model_file_open_header(const char *path, struct model_file **model_file,
+                                   ds4p_error *error) {
+    return open_gguf(path, true, model_file, error);
 }
 
-void gguf_close(struct gguf *gguf) {
-    if (!gguf) return;
-    for (uint32_t i = 0; i < gguf->file_count; i++) close_file(&gguf->files[i]);
-    for (size_t i = 0; i < gguf->tensor_count; i++) {
-        free(gguf->tensors[i].name);
-        free(gguf->tensors[i].matrices);
+void model_file_close(struct model_file *model_file) {
+    if (!model_file) return;
+    for (uint32_t i = 0; i < model_file->file_count; i++) close_file(&model_file->files[i]);
+    for (size_t i = 0; i < model_file->tensor_count; i++) {
+        free(model_file->tensors[i].name);
+        free(model_file->tensors[i].matrices);
     }
-    free(gguf->folder);
-    if (gguf->metadata) gguf_metadata_free(gguf->metadata);
-    free(gguf->metadata);
-    free(gguf->tensors);
-    free(gguf->files);
-    free(gguf);
+    free(model_file->folder);
+    if (model_file->metadata) gguf_metadata_free(model_file->metadata);
+    free(model_file->metadata);
+    free(model_file->tensors);
+    free(model_file->files);
+    free(model_file);
 }
 
-ds4p_status gguf_check_paths(const struct gguf *gguf, ds4p_error *error) {
-    for (const struct gguf_file *file = gguf->files; file < gguf->files + gguf->file_count; file++)
+ds4p_status model_file_check_paths(const struct model_file *model_file, ds4p_error *error) {
+    for (const struct gguf_file *file = model_file->files;
+         file < model_file->files + model_file->file_count; file++)
         TRY(stamp_check_unreplaced(&file->opened, file->path, error));
     return DS4P_OK;
 }
 
-const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name) {
-    const struct gguf_tensor wanted = {.name = (char *)name};
-    return bsearch(&wanted, gguf->tensors, gguf->tensor_count, sizeof wanted, compare_names);
+const struct file_tensor *model_file_tensor(const struct model_file *model_file, const char *name) {
+    const struct file_tensor wanted = {.name = (char *)name};
+    return bsearch(&wanted, model_file->tensors, model_file->tensor_count, sizeof wanted,
+                   compare_names);
 }
 
-ds4p_status gguf_read(const struct gguf *gguf, const struct gguf_tensor *tensor, uint64_t offset,
-                      size_t bytes, void *to, ds4p_error *error) {
+ds4p_status model_file_read(const struct model_file *model_file, const struct file_tensor *tensor,
+                            uint64_t offset, size_t bytes, void *to, ds4p_error *error) {
     if (offset > tensor->bytes || bytes > tensor->bytes - offset)
         return fail(error, DS4P_INVALID,
                     "cannot read %zu bytes at %" PRIu64 " of %.99s, which has %" PRIu64 ".", bytes,
                     offset, tensor->name, tensor->bytes);
-    const struct gguf_file *file = &gguf->files[tensor->file];
+    const struct gguf_file *file = &model_file->files[tensor->file];
     TRY(gguf_file_read(file, tensor->offset + offset, bytes, to, error));
     return stamp_check_unwritten(&file->opened, file->descriptor, file->path, error);
 }

@@ -8,13 +8,13 @@
 
 #include <sys/stat.h>
 
-enum { GGUF_MAX_DIMENSIONS = 4 };
+enum { TENSOR_MAX_DIMENSIONS = 4 };
 
 struct gguf_file {
     char *path;
     int descriptor; /* read-only */
     uint64_t bytes;
-    uint64_t missing_bytes; /* of its tensors, after gguf_open_header() */
+    uint64_t missing_bytes; /* of its tensors, after model_file_open_header() */
     struct stat opened;
 };
 
@@ -27,10 +27,10 @@ struct stored_matrix {
 enum adjustment { ADJUST_NONE, ADJUST_PLUS_ONE, ADJUST_NEGATIVE_EXP, ADJUST_EVEN, ADJUST_ODD };
 
 /* Its bytes lie inside its file, and may be another tensor's too. */
-struct gguf_tensor {
-    char *name;                          /* printable ASCII */
-    enum tensor_type type;               /* type_info() knows it */
-    uint64_t shape[GGUF_MAX_DIMENSIONS]; /* the row length first; padded with ones */
+struct file_tensor {
+    char *name;                            /* printable ASCII */
+    enum tensor_type type;                 /* type_info() knows it */
+    uint64_t shape[TENSOR_MAX_DIMENSIONS]; /* the row length first; padded with ones */
     uint32_t file;
     uint64_t offset, bytes; /* from the start of the file */
 
@@ -42,10 +42,10 @@ struct gguf_tensor {
     uint32_t values_skip, scales_skip;
 };
 
-struct gguf {
+struct model_file {
     struct gguf_file *files;
     uint32_t file_count;
-    struct gguf_tensor *tensors; /* sorted by name */
+    struct file_tensor *tensors; /* sorted by name */
     size_t tensor_count;
     struct gguf_metadata *metadata;
     char *folder; /* of a checkpoint, or NULL */
@@ -64,22 +64,23 @@ enum token_type {
     TOKEN_BYTE = 6,
 };
 
-ds4p_status gguf_open(const char *path, struct gguf **gguf, ds4p_error *error);
+ds4p_status model_file_open(const char *path, struct model_file **model_file, ds4p_error *error);
 /* The same, but a file may end before its tensors do. */
-ds4p_status gguf_open_header(const char *path, struct gguf **gguf, ds4p_error *error);
-void gguf_close(struct gguf *gguf);
+ds4p_status model_file_open_header(const char *path, struct model_file **model_file,
+                                   ds4p_error *error);
+void model_file_close(struct model_file *model_file);
 
 /* What to call the model in a message. */
-static inline const char *gguf_path(const struct gguf *gguf) {
-    return gguf->folder ? gguf->folder : gguf->files[0].path;
+static inline const char *model_file_path(const struct model_file *model_file) {
+    return model_file->folder ? model_file->folder : model_file->files[0].path;
 }
 
 /* Fails unless each path still names the file whose header was read. */
-ds4p_status gguf_check_paths(const struct gguf *gguf, ds4p_error *error);
+ds4p_status model_file_check_paths(const struct model_file *model_file, ds4p_error *error);
 
 /* NULL if absent. */
-const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name);
-const struct gguf_value *gguf_find(const struct gguf *gguf, const char *key);
+const struct file_tensor *model_file_tensor(const struct model_file *model_file, const char *name);
+const struct gguf_value *model_file_value(const struct model_file *model_file, const char *key);
 
 /* A value is read as an array; a scalar has one element, and NULL none. The getters give false or
  * NULL if there is no such element or it is of another kind. */
@@ -98,5 +99,5 @@ struct gguf_printable {
 struct gguf_printable gguf_printable(const char *string);
 
 /* Reads part of a tensor, through the page cache. Any thread may call it. */
-ds4p_status gguf_read(const struct gguf *gguf, const struct gguf_tensor *tensor, uint64_t offset,
-                      size_t bytes, void *to, ds4p_error *error);
+ds4p_status model_file_read(const struct model_file *model_file, const struct file_tensor *tensor,
+                            uint64_t offset, size_t bytes, void *to, ds4p_error *error);

@@ -82,7 +82,7 @@ struct mixer *delta_net_bind(struct binder *binder, uint32_t index) {
     layer->epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon");
     struct delta_net_op *op = &layer->op;
     read_shape(op, binder);
-    op->grouped = binder->gguf->folder;
+    op->grouped = binder->file->folder;
     uint32_t width = binder->network->width, heads = op->value_heads;
     uint32_t channels = (uint32_t)delta_channels(op), inner = heads * op->size;
     bind_matrix(binder, &layer->qkv, index, "attn_qkv.weight", width, channels);

@@ -8,9 +8,9 @@
 #define LIST_ARCHITECTURE(name) &name##_architecture,
 static const struct architecture *const architectures[] = {ARCHITECTURES(LIST_ARCHITECTURE)};
 
-ds4p_status architecture_find(const struct gguf *gguf, const struct architecture **architecture,
-                              ds4p_error *error) {
-    const char *name = gguf_string(gguf_find(gguf, "general.architecture"), 0, NULL);
+ds4p_status architecture_find(const struct model_file *file,
+                              const struct architecture **architecture, ds4p_error *error) {
+    const char *name = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
     char known[256] = "";
     for (size_t i = 0; i < sizeof architectures / sizeof architectures[0]; i++) {
         *architecture = architectures[i];
@@ -21,5 +21,5 @@ ds4p_status architecture_find(const struct gguf *gguf, const struct architecture
     }
     return fail(error, DS4P_UNSUPPORTED,
                 "%s: the architecture \"%s\" is not supported. Choose a model that is one of: %s.",
-                gguf_path(gguf), gguf_printable(name ? name : "").text, known);
+                model_file_path(file), gguf_printable(name ? name : "").text, known);
 }

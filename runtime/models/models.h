@@ -16,5 +16,5 @@
 ARCHITECTURES(DECLARE_ARCHITECTURE)
 
 /* The one that the file names. */
-ds4p_status architecture_find(const struct gguf *gguf, const struct architecture **architecture,
-                              ds4p_error *error);
+ds4p_status architecture_find(const struct model_file *file,
+                              const struct architecture **architecture, ds4p_error *error);

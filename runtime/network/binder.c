@@ -20,7 +20,7 @@ void bind_fail(struct binder *binder, ds4p_status status, const char *format, ..
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    error_set(&binder->error, status, "%s: %s", gguf_path(binder->gguf), cause);
+    error_set(&binder->error, status, "%s: %s", model_file_path(binder->file), cause);
 }
 
 void *bind_alloc(struct binder *binder, size_t count, size_t size) {
@@ -40,7 +40,7 @@ void *bind_alloc(struct binder *binder, size_t count, size_t size) {
 const struct gguf_value *bind_find(const struct binder *binder, const char *key) {
     char name[NAME_BYTES];
     snprintf(name, sizeof name, "%s.%s", binder->network->architecture->name, key);
-    return gguf_find(binder->gguf, name);
+    return model_file_value(binder->file, name);
 }
 
 static void reject_key(struct binder *binder, const char *key, const char *wanted) {
@@ -101,18 +101,18 @@ static struct tensor_name full_name(uint32_t layer, const char *name) {
     return full;
 }
 
-const struct gguf_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name) {
-    return gguf_find_tensor(binder->gguf, full_name(layer, name).text);
+const struct file_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name) {
+    return model_file_tensor(binder->file, full_name(layer, name).text);
 }
 
-static const struct gguf_tensor *claim(struct binder *binder, uint32_t layer, const char *name,
+static const struct file_tensor *claim(struct binder *binder, uint32_t layer, const char *name,
                                        uint32_t cols, uint32_t rows, uint32_t planes) {
     if (!bind_ok(binder)) return NULL;
-    const struct gguf_tensor *tensor = bind_peek(binder, layer, name);
+    const struct file_tensor *tensor = bind_peek(binder, layer, name);
     if (!tensor) {
         bind_fail(binder, DS4P_BAD_FILE, "the tensor %s is missing. %s",
                   full_name(layer, name).text,
-                  binder->gguf->folder ? "That is its name in GGUF. Download the whole checkpoint."
+                  binder->file->folder ? "That is its name in GGUF. Download the whole checkpoint."
                                        : "The file may come from an old or forked converter; use "
                                          "one made for current llama.cpp.");
         return NULL;
@@ -126,11 +126,11 @@ static const struct gguf_tensor *claim(struct binder *binder, uint32_t layer, co
                   tensor->name, shape[0], shape[1], shape[2] * shape[3], cols, rows, planes);
         return NULL;
     }
-    binder->claimed[tensor - binder->gguf->tensors] = true;
+    binder->claimed[tensor - binder->file->tensors] = true;
     return tensor;
 }
 
-static void reject_type(struct binder *binder, const struct gguf_tensor *tensor) {
+static void reject_type(struct binder *binder, const struct file_tensor *tensor) {
     char known[512] = "";
     for (uint32_t id = 0; id < TYPE_ID_LIMIT; id++) {
         const struct type_info *type = type_info(id);
@@ -143,14 +143,14 @@ static void reject_type(struct binder *binder, const struct gguf_tensor *tensor)
               tensor->name, type_info(tensor->type)->name, known);
 }
 
-const struct gguf_tensor *bind_tensor(struct binder *binder, uint32_t layer, const char *name,
+const struct file_tensor *bind_tensor(struct binder *binder, uint32_t layer, const char *name,
                                       uint32_t cols, uint32_t rows, uint32_t planes) {
-    const struct gguf_tensor *tensor = claim(binder, layer, name, cols, rows, planes);
+    const struct file_tensor *tensor = claim(binder, layer, name, cols, rows, planes);
     if (tensor && !type_info(tensor->type)->dequantise) reject_type(binder, tensor);
     return bind_ok(binder) ? tensor : NULL;
 }
 
-static const struct gguf_tensor *bind_rows(struct binder *binder, uint32_t layer, const char *name,
+static const struct file_tensor *bind_rows(struct binder *binder, uint32_t layer, const char *name,
                                            uint32_t cols, uint32_t rows, uint32_t planes) {
     if (cols % 8 != 0)
         bind_fail(binder, DS4P_UNSUPPORTED,
@@ -168,12 +168,12 @@ static void add_weight(struct binder *binder, struct weight weight) {
 }
 
 static void bind_scaling(struct binder *binder, struct scaling *scaling,
-                         const struct gguf_tensor *tensor) {
+                         const struct file_tensor *tensor) {
     ds4p_range range = tensor->matrices->scales;
     scaling->factor = tensor->matrices->factor;
-    struct gguf_tensor *scales = range.bytes ? bind_alloc(binder, 1, sizeof *scales) : NULL;
+    struct file_tensor *scales = range.bytes ? bind_alloc(binder, 1, sizeof *scales) : NULL;
     if (!scales) return;
-    *scales = (struct gguf_tensor){
+    *scales = (struct file_tensor){
         .name = tensor->name, .file = range.file, .offset = range.offset, .bytes = range.bytes};
     add_weight(binder, (struct weight){.form = WEIGHT_BLOCKS,
                                        .tensor = scales,
@@ -183,7 +183,7 @@ static void bind_scaling(struct binder *binder, struct scaling *scaling,
 
 void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, const char *name,
                  uint32_t cols, uint32_t rows) {
-    const struct gguf_tensor *tensor = bind_rows(binder, layer, name, cols, rows, 1);
+    const struct file_tensor *tensor = bind_rows(binder, layer, name, cols, rows, 1);
     if (!tensor) return;
     *matrix =
         (struct matrix){.type = tensor->type, .rows = rows, .cols = cols, .planar = tensor->planar};
@@ -213,10 +213,10 @@ float *bind_constants(struct binder *binder, const float **floats, uint32_t coun
 
 /* Makes two tensors of one in which each expert's gate is followed by its `up`. */
 static void bind_fused_experts(struct binder *binder, struct moe_layer *moe, uint32_t layer) {
-    const struct gguf_tensor *fused =
+    const struct file_tensor *fused =
         bind_rows(binder, layer, FUSED_EXPERTS, binder->network->width, 2 * moe->hidden,
                   binder->network->experts);
-    struct gguf_tensor *halves = bind_alloc(binder, 2, sizeof *halves);
+    struct file_tensor *halves = bind_alloc(binder, 2, sizeof *halves);
     if (!fused || !halves) return;
     for (int part = PART_GATE; part <= PART_UP; part++) {
         halves[part] = *fused;
@@ -283,7 +283,7 @@ void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden) 
 
 void bind_token_experts(struct binder *binder, uint32_t layer, const char *name) {
     struct network *network = binder->network;
-    const struct gguf_tensor *tensor =
+    const struct file_tensor *tensor =
         claim(binder, layer, name, network->top_k, network->vocabulary, 1);
     if (!tensor) return;
     if (tensor->type != TYPE_I32)
@@ -297,8 +297,8 @@ void bind_token_experts(struct binder *binder, uint32_t layer, const char *name)
 }
 
 void bind_ignore(struct binder *binder, const char *prefix) {
-    for (size_t i = 0; i < binder->gguf->tensor_count; i++)
-        if (strncmp(binder->gguf->tensors[i].name, prefix, strlen(prefix)) == 0)
+    for (size_t i = 0; i < binder->file->tensor_count; i++)
+        if (strncmp(binder->file->tensors[i].name, prefix, strlen(prefix)) == 0)
             binder->claimed[i] = true;
 }
 

@@ -11,7 +11,7 @@
 #define NO_LAYER UINT32_MAX
 
 struct binder {
-    const struct gguf *gguf;
+    const struct model_file *file;
     struct network *network;
     bool *claimed; /* for each of the file's tensors */
     ds4p_error error;
@@ -41,11 +41,11 @@ uint32_t bind_count_or(struct binder *binder, const char *key, uint32_t absent);
 float bind_number(struct binder *binder, const char *key);
 float bind_number_or(struct binder *binder, const char *key, float absent);
 
-const struct gguf_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name);
+const struct file_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name);
 
 /* Claims a tensor of this shape, in a type that we can multiply, without loading it. NULL after a
  * failure. */
-const struct gguf_tensor *bind_tensor(struct binder *binder, uint32_t layer, const char *name,
+const struct file_tensor *bind_tensor(struct binder *binder, uint32_t layer, const char *name,
                                       uint32_t cols, uint32_t rows, uint32_t planes);
 
 /* A matrix, in the type that the file has. */

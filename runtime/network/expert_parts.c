@@ -4,7 +4,7 @@ uint32_t expert_ranges(const struct moe_layer *layer, uint32_t expert,
                        ds4p_range ranges[DS4P_MAX_PARTS]) {
     uint32_t count = 0;
     for (int part = 0; part < EXPERT_PARTS; part++) {
-        const struct gguf_tensor *tensor = layer->experts[part];
+        const struct file_tensor *tensor = layer->experts[part];
         if (!tensor->matrices) {
             ranges[count++] = (ds4p_range){.file = tensor->file,
                                            .offset = tensor->offset + expert * layer->strides[part],
@@ -24,7 +24,7 @@ struct expert_job expert_job_of(const struct moe_layer *layer, uint32_t expert,
     struct scaling *scalings[] = {&job.gate_scaling, &job.up_scaling, &job.down_scaling};
     const void *const *own = parts;
     for (int part = 0; part < EXPERT_PARTS; part++) {
-        const struct gguf_tensor *tensor = layer->experts[part];
+        const struct file_tensor *tensor = layer->experts[part];
         if (tensor->values_skip == 0) {
             own = parts;
             parts += tensor->planar.scales ? 2 : 1;

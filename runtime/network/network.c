@@ -24,12 +24,12 @@ static void read_shape(struct network *network, struct binder *binder) {
     network->layers = bind_count(binder, "block_count");
     network->width = bind_count(binder, "embedding_length");
     network->trained_context = bind_count(binder, "context_length");
-    if (network->layers > binder->gguf->tensor_count)
+    if (network->layers > binder->file->tensor_count)
         bind_fail(binder, DS4P_BAD_FILE,
                   "it has %zu tensors, too few for %u layers. Download the whole model.",
-                  binder->gguf->tensor_count, network->layers);
+                  binder->file->tensor_count, network->layers);
 
-    const struct gguf_tensor *table = bind_peek(binder, NO_LAYER, "token_embd.weight");
+    const struct file_tensor *table = bind_peek(binder, NO_LAYER, "token_embd.weight");
     network->vocabulary = table && table->shape[1] <= INT32_MAX ? (uint32_t)table->shape[1] : 1;
     network->embedding =
         bind_tensor(binder, NO_LAYER, "token_embd.weight", network->width, network->vocabulary, 1);
@@ -38,25 +38,25 @@ static void read_shape(struct network *network, struct binder *binder) {
 }
 
 static void reject_unclaimed(struct binder *binder) {
-    for (size_t i = 0; i < binder->gguf->tensor_count && bind_ok(binder); i++)
+    for (size_t i = 0; i < binder->file->tensor_count && bind_ok(binder); i++)
         if (!binder->claimed[i])
             bind_fail(binder, DS4P_UNSUPPORTED,
                       "it has a tensor %s, so it is a variant of %s that is not supported. "
                       "Choose another model, or run this one with llama.cpp.",
-                      gguf_printable(binder->gguf->tensors[i].name).text,
+                      gguf_printable(binder->file->tensors[i].name).text,
                       binder->network->architecture->name);
 }
 
 static void describe(struct network *network, struct binder *binder) {
-    binder->claimed = bind_alloc(binder, binder->gguf->tensor_count, sizeof *binder->claimed);
+    binder->claimed = bind_alloc(binder, binder->file->tensor_count, sizeof *binder->claimed);
     read_shape(network, binder);
     if (bind_ok(binder)) network->architecture->describe(network, binder);
     reject_unclaimed(binder);
 }
 
-ds4p_status network_open(const struct architecture *architecture, const struct gguf *gguf,
+ds4p_status network_open(const struct architecture *architecture, const struct model_file *file,
                          struct network **network, ds4p_error *error) {
-    struct binder binder = {.gguf = gguf, .network = calloc(1, sizeof **network)};
+    struct binder binder = {.file = file, .network = calloc(1, sizeof **network)};
     if (!binder.network) return fail_out_of_memory(error);
     binder.network->architecture = architecture;
     describe(binder.network, &binder);

@@ -13,7 +13,7 @@ enum expert_part { PART_GATE, PART_UP, PART_DOWN, EXPERT_PARTS };
 
 /* One layer's mixture of experts. */
 struct moe_layer {
-    const struct gguf_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
+    const struct file_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
     uint64_t strides[EXPERT_PARTS];                  /* bytes from one expert's part to the next */
     uint32_t hidden;
     /* As in experts_op. The biases are never paged: the device and the host both keep them. */
@@ -44,7 +44,7 @@ enum weight_form {
 /* Something that was bound, and is yet to be loaded. */
 struct weight {
     enum weight_form form;
-    const struct gguf_tensor *tensor;
+    const struct file_tensor *tensor;
     void *host;
     size_t bytes;
     void *address; /* of the pointer that is to point at it */
@@ -54,7 +54,7 @@ struct weight {
 struct network {
     const struct architecture *architecture;
     uint32_t layers, width, vocabulary, experts, top_k, trained_context;
-    const struct gguf_tensor *embedding; /* stays in the file: the engine looks rows up */
+    const struct file_tensor *embedding; /* stays in the file: the engine looks rows up */
     float embedding_scale;
     struct moe_layer *moe; /* [layers] */
     void *body;            /* the architecture's own */
@@ -85,8 +85,8 @@ struct architecture {
                  float *logits);
 };
 
-/* Checks the file against its architecture; reads no weights. `gguf` must outlive the network. */
-ds4p_status network_open(const struct architecture *architecture, const struct gguf *gguf,
+/* Checks the file against its architecture; reads no weights. `file` must outlive the network. */
+ds4p_status network_open(const struct architecture *architecture, const struct model_file *file,
                          struct network **network, ds4p_error *error);
 void network_close(struct network *network);
 
@@ -94,7 +94,7 @@ void network_close(struct network *network);
 size_t network_expert_scratch_bytes(const struct network *network);
 
 /* The size of one expert's part. */
-static inline uint64_t expert_part_bytes(const struct gguf_tensor *tensor) {
+static inline uint64_t expert_part_bytes(const struct file_tensor *tensor) {
     return tensor->bytes / tensor->shape[2];
 }
 

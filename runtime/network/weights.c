@@ -21,7 +21,7 @@ enum {
 
 /* Loaders take pieces of the weights in turn, each through a staging buffer of its own. */
 struct load {
-    const struct gguf *gguf;
+    const struct model_file *file;
     struct device *device;
     const struct progress *progress;
     bool direct;
@@ -76,13 +76,14 @@ static ds4p_status stage_piece(const struct load *load, const struct piece *piec
     const struct weight *weight = piece->weight;
     *data = staging;
     if (weight->form == WEIGHT_BLOCKS && load->direct)
-        return bulk_read(load->gguf, weight->tensor, piece->offset, piece->bytes, staging, data,
+        return bulk_read(load->file, weight->tensor, piece->offset, piece->bytes, staging, data,
                          error);
     if (weight->form == WEIGHT_BLOCKS)
-        return gguf_read(load->gguf, weight->tensor, piece->offset, piece->bytes, staging, error);
+        return model_file_read(load->file, weight->tensor, piece->offset, piece->bytes, staging,
+                               error);
     void *floats = weight->host ? (char *)weight->host + piece->offset : staging;
     if (weight->form == WEIGHT_FLOATS)
-        TRY(tensor_read_floats(load->gguf, weight->tensor, piece->offset / sizeof(float),
+        TRY(tensor_read_floats(load->file, weight->tensor, piece->offset / sizeof(float),
                                piece->bytes / sizeof(float), floats, error));
     if (weight->host) memcpy(staging, floats, piece->bytes);
     return DS4P_OK;
@@ -134,43 +135,44 @@ static void *loader_thread(void *load) {
     return NULL;
 }
 
-static ds4p_status read_token_experts(const struct network *network, const struct gguf *gguf,
+static ds4p_status read_token_experts(const struct network *network, const struct model_file *file,
                                       const struct weight *weight, ds4p_error *error) {
-    const struct gguf_tensor *tensor = weight->tensor;
-    TRY(gguf_read(gguf, tensor, 0, tensor->bytes, weight->host, error));
+    const struct file_tensor *tensor = weight->tensor;
+    TRY(model_file_read(file, tensor, 0, tensor->bytes, weight->host, error));
     const uint32_t *ids = weight->host;
     for (size_t i = 0; i < tensor->bytes / sizeof *ids; i++)
         if (ids[i] >= network->experts)
             return fail(error, DS4P_BAD_FILE,
                         "%s is damaged: %s sends token %zu to expert %u, but a layer has %u. "
                         "Download the file again.",
-                        gguf->files[tensor->file].path, tensor->name, i / network->top_k, ids[i],
+                        file->files[tensor->file].path, tensor->name, i / network->top_k, ids[i],
                         network->experts);
     return DS4P_OK;
 }
 
 /* Decided once, since the kernel's read-ahead after one cached read would make the next look cached
  * too. */
-static bool mostly_uncached(const struct network *network, const struct gguf *gguf) {
+static bool mostly_uncached(const struct network *network, const struct model_file *file) {
     int64_t balance = 0;
     for (const struct weight *weight = network->weights; weight; weight = weight->next)
         if (weight->form == WEIGHT_BLOCKS && weight->bytes >= PIECE_BYTES)
-            balance += bulk_is_uncached(gguf, weight->tensor) ? 1 : -1;
+            balance += bulk_is_uncached(file, weight->tensor) ? 1 : -1;
     return balance > 0;
 }
 
-ds4p_status weights_load(struct network *network, const struct gguf *gguf, struct device *device,
-                         void *memory, const struct progress *progress, ds4p_error *error) {
+ds4p_status weights_load(struct network *network, const struct model_file *file,
+                         struct device *device, void *memory, const struct progress *progress,
+                         ds4p_error *error) {
     place(network, memory);
-    struct load load = {.gguf = gguf,
+    struct load load = {.file = file,
                         .device = device,
                         .progress = progress,
-                        .direct = mostly_uncached(network, gguf),
+                        .direct = mostly_uncached(network, file),
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .weight = network->weights};
     for (const struct weight *weight = network->weights; weight; weight = weight->next) {
         if (weight->form == WEIGHT_TOKEN_EXPERTS)
-            TRY(read_token_experts(network, gguf, weight, error));
+            TRY(read_token_experts(network, file, weight, error));
         load.total += weight->bytes;
     }
 

@@ -9,5 +9,6 @@
 size_t weights_bytes(const struct network *network);
 
 /* Reads the weights into `memory`, and writes their addresses where they were bound. */
-ds4p_status weights_load(struct network *network, const struct gguf *gguf, struct device *device,
-                         void *memory, const struct progress *progress, ds4p_error *error);
+ds4p_status weights_load(struct network *network, const struct model_file *file,
+                         struct device *device, void *memory, const struct progress *progress,
+                         ds4p_error *error);

@@ -9,7 +9,7 @@
 /* The folder's name, or in the hub's cache the NAME of models--OWNER--NAME/snapshots/COMMIT. */
 static void name_model(struct reader *reader) {
     char path[PATH_MAX];
-    if (!realpath(reader->gguf->folder, path)) return;
+    if (!realpath(reader->file->folder, path)) return;
     char *cached = strstr(path, "/models--"), *end = cached ? strstr(cached, "/snapshots/") : NULL;
     if (end) *end = '\0';
     const char *name = strrchr(path, '/') + 1;
@@ -23,7 +23,7 @@ static ds4p_status read_all(struct reader *reader, const json_t *config) {
         return fail(reader->error, DS4P_BAD_FILE,
                     "%s is a directory without a config.json. Name a .gguf file, or the folder of "
                     "a Hugging Face checkpoint.",
-                    reader->gguf->folder);
+                    reader->file->folder);
     TRY(read_settings(reader, config));
     TRY(read_safetensors(reader));
     TRY(name_tensors(reader));
@@ -32,9 +32,9 @@ static ds4p_status read_all(struct reader *reader, const json_t *config) {
     return store_keys(reader);
 }
 
-ds4p_status checkpoint_load(struct gguf *gguf, const char *folder, ds4p_error *error) {
-    if (!(gguf->folder = strdup(folder))) return fail_out_of_memory(error);
-    struct reader reader = {.gguf = gguf, .error = error, .keys = json_object()};
+ds4p_status checkpoint_load(struct model_file *file, const char *folder, ds4p_error *error) {
+    if (!(file->folder = strdup(folder))) return fail_out_of_memory(error);
+    struct reader reader = {.file = file, .error = error, .keys = json_object()};
     json_t *config;
     ds4p_status status = read_object(&reader, "config.json", &config);
     if (status == DS4P_OK) status = read_all(&reader, config);

@@ -28,7 +28,7 @@ static ds4p_status read_whole(struct reader *reader, const struct gguf_file *fil
 
 ds4p_status read_text(struct reader *reader, const char *name, char **text, size_t *length) {
     char path[PATH_MAX + TENSOR_NAME_BYTES];
-    snprintf(path, sizeof path, "%s/%s", reader->gguf->folder, name);
+    snprintf(path, sizeof path, "%s/%s", reader->file->folder, name);
     *text = NULL;
     struct gguf_file file = {.path = path,
                              .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
@@ -120,7 +120,7 @@ static bool store_value(const char *key, const json_t *source, struct gguf_value
 }
 
 ds4p_status store_keys(struct reader *reader) {
-    struct gguf_metadata *metadata = reader->gguf->metadata;
+    struct gguf_metadata *metadata = reader->file->metadata;
     metadata->values = calloc(json_object_size(reader->keys), sizeof *metadata->values);
     if (!metadata->values || reader->out_of_memory) return fail_out_of_memory(reader->error);
     const char *key;

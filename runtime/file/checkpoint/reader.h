@@ -23,7 +23,7 @@ struct stored {
 };
 
 struct reader {
-    struct gguf *gguf;
+    struct model_file *file;
     ds4p_error *error;
     json_t *keys;       /* GGUF's metadata: scalars, and arrays of one kind */
     bool out_of_memory; /* while adding to those */
@@ -38,7 +38,7 @@ struct reader {
 
 /* These messages follow the folder's path. */
 #define refuse(reader, status, format, ...)                                                        \
-    fail((reader)->error, status, "%s: " format, (reader)->gguf->folder, __VA_ARGS__)
+    fail((reader)->error, status, "%s: " format, (reader)->file->folder, __VA_ARGS__)
 #define refuse_damaged(reader, format, ...)                                                        \
     refuse(reader, DS4P_BAD_FILE, format ". Download the checkpoint again.", __VA_ARGS__)
 

@@ -53,7 +53,7 @@ static ds4p_status check_end(struct reader *reader, struct gguf_file *file, cons
                              uint64_t end) {
     if (end <= file->bytes + file->missing_bytes) return DS4P_OK;
     file->missing_bytes = end - file->bytes;
-    if (reader->gguf->may_be_cut) return DS4P_OK;
+    if (reader->file->may_be_cut) return DS4P_OK;
     return fail(reader->error, DS4P_BAD_FILE,
                 "%s is truncated: %s ends at %s, and the file lacks %s of that. Download it again.",
                 file->path, gguf_printable(name).text, size_text(end).text,
@@ -69,7 +69,7 @@ static ds4p_status add_tensor(struct reader *reader, const char *name, const jso
                           "%s has the type \"%s\", which is not supported. " SUPPORTED_WEIGHTS,
                           gguf_printable(name).text,
                           gguf_printable(member_text_or_empty(entry, "dtype")).text);
-    uint32_t file = reader->gguf->file_count - 1;
+    uint32_t file = reader->file->file_count - 1;
     struct stored tensor = {.format = dtype->format};
     const json_t *offsets = member(entry, "data_offsets");
     uint64_t begin, end;
@@ -79,7 +79,7 @@ static ds4p_status add_tensor(struct reader *reader, const char *name, const jso
         end != begin + tensor.count * dtype->bytes)
         return refuse_damaged(reader, "the shape and the offsets of %s do not fit",
                               gguf_printable(name).text);
-    TRY(check_end(reader, &reader->gguf->files[file], name, data_start + end));
+    TRY(check_end(reader, &reader->file->files[file], name, data_start + end));
     tensor.range = (ds4p_range){.file = file, .offset = data_start + begin, .bytes = end - begin};
 
     static const char nested[] = "model.language_model.";
@@ -108,13 +108,14 @@ static ds4p_status add_tensors(struct reader *reader, json_t *header, uint64_t d
 }
 
 static ds4p_status read_shard(struct reader *reader, const char *name) {
-    struct gguf *gguf = reader->gguf;
+    struct model_file *model_file = reader->file;
     char *path;
-    if (asprintf(&path, "%s/%s", gguf->folder, name) < 0) return fail_out_of_memory(reader->error);
-    TRY(gguf_add_file(gguf, path,
-                      "Download all of the checkpoint's safetensors files into one folder.",
-                      reader->error));
-    const struct gguf_file *file = &gguf->files[gguf->file_count - 1];
+    if (asprintf(&path, "%s/%s", model_file->folder, name) < 0)
+        return fail_out_of_memory(reader->error);
+    TRY(model_file_add_shard(model_file, path,
+                             "Download all of the checkpoint's safetensors files into one folder.",
+                             reader->error));
+    const struct gguf_file *file = &model_file->files[model_file->file_count - 1];
     uint64_t length = 0;
     if (file->bytes >= sizeof length)
         TRY(gguf_file_read(file, 0, sizeof length, &length, reader->error));

@@ -25,7 +25,7 @@ static const struct stored *take_any(struct reader *reader, const char *name,
 static ds4p_status read_scalar(struct reader *reader, const struct stored *scalar, float *value) {
     if (scalar->count != 1 || !is_float(scalar->format))
         return refuse_form(reader, scalar->name, "is not one float");
-    const struct gguf_file *file = &reader->gguf->files[scalar->range.file];
+    const struct gguf_file *file = &reader->file->files[scalar->range.file];
     if (file->missing_bytes) return DS4P_OK;
     uint8_t bytes[sizeof(float)] = {0};
     TRY(gguf_file_read(file, scalar->range.offset, scalar->range.bytes, bytes, reader->error));

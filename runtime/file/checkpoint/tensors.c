@@ -96,14 +96,14 @@ static enum tensor_type type_of(enum number_format format) {
 
 /* name_tensors() has made room. */
 static ds4p_status add(struct reader *reader, uint32_t layer, const char *name,
-                       struct gguf_tensor **tensor) {
-    *tensor = &reader->gguf->tensors[reader->gguf->tensor_count++];
-    **tensor = (struct gguf_tensor){.name = strdup(name_in("blk", layer, name).text),
+                       struct file_tensor **tensor) {
+    *tensor = &reader->file->tensors[reader->file->tensor_count++];
+    **tensor = (struct file_tensor){.name = strdup(name_in("blk", layer, name).text),
                                     .shape = {1, 1, 1, 1}};
     return (*tensor)->name ? DS4P_OK : fail_out_of_memory(reader->error);
 }
 
-static void place(struct gguf_tensor *tensor, ds4p_range range) {
+static void place(struct file_tensor *tensor, ds4p_range range) {
     tensor->file = range.file;
     tensor->offset = range.offset;
     tensor->bytes = range.bytes;
@@ -117,7 +117,7 @@ static ds4p_status add_floats(struct reader *reader, uint32_t layer, const struc
                       "%s is quantised, and is supported only in BF16, F16 or F32. Choose another "
                       "checkpoint.",
                       stored->name);
-    struct gguf_tensor *tensor;
+    struct file_tensor *tensor;
     TRY(add(reader, layer, rule->name, &tensor));
     tensor->type = type_of(stored->format);
     tensor->shape[1] = stored->dimensions > 1 ? stored->shape[0] : 1;
@@ -135,9 +135,9 @@ static ds4p_status add_floats(struct reader *reader, uint32_t layer, const struc
 /* Its `count` matrices are those of the stack. */
 static ds4p_status add_stack(struct reader *reader, uint32_t layer, const char *name,
                              const struct stack *stack, uint32_t count,
-                             struct gguf_tensor **added) {
+                             struct file_tensor **added) {
     TRY(add(reader, layer, name, added));
-    struct gguf_tensor *tensor = *added;
+    struct file_tensor *tensor = *added;
     if (!(tensor->matrices = calloc(count, sizeof *tensor->matrices)))
         return fail_out_of_memory(reader->error);
     for (uint32_t i = 0; i < count; i++) tensor->matrices[i] = stack_matrix(stack, i);
@@ -150,7 +150,7 @@ static ds4p_status add_stack(struct reader *reader, uint32_t layer, const char *
 }
 
 /* Rows of floats need not be planar, if they reach the kernels aligned. */
-static ds4p_status settle_form(struct reader *reader, struct gguf_tensor *tensor, bool aligned) {
+static ds4p_status settle_form(struct reader *reader, struct file_tensor *tensor, bool aligned) {
     struct planar form = tensor->planar;
     if (is_float(form.values) && aligned && form.col_step == 1 &&
         form.row_step == tensor->shape[0]) {
@@ -167,7 +167,7 @@ static ds4p_status settle_form(struct reader *reader, struct gguf_tensor *tensor
 static ds4p_status add_renamed(struct reader *reader, uint32_t layer, const struct renaming *rule) {
     if (rule->role != MATRIX) return add_floats(reader, layer, rule);
     struct stack stack;
-    struct gguf_tensor *tensor;
+    struct file_tensor *tensor;
     TRY(stack_find(reader, stored_name(layer, rule->stored).text, false, &stack));
     if (!stack.planar.values) return DS4P_OK;
     TRY(add_stack(reader, layer, rule->name, &stack, 1, &tensor));
@@ -177,7 +177,7 @@ static ds4p_status add_renamed(struct reader *reader, uint32_t layer, const stru
 /* ---- Experts ---- */
 
 /* Experts are as well aligned in memory as in the file. Woven ones each count half the bytes. */
-static ds4p_status settle_experts(struct reader *reader, struct gguf_tensor *tensor, bool woven) {
+static ds4p_status settle_experts(struct reader *reader, struct file_tensor *tensor, bool woven) {
     bool aligned = true;
     for (uint32_t i = 0; i < reader->experts; i++)
         aligned &= tensor->matrices[i].values.offset * 8 % format_bits(tensor->planar.values) == 0;
@@ -188,7 +188,7 @@ static ds4p_status settle_experts(struct reader *reader, struct gguf_tensor *ten
 
 static ds4p_status add_separate(struct reader *reader, uint32_t layer, const struct separate *names,
                                 int part, bool *found) {
-    struct gguf_tensor *tensor = NULL;
+    struct file_tensor *tensor = NULL;
     for (uint32_t i = 0; i < reader->experts; i++) {
         char rest[100];
         snprintf(rest, sizeof rest, "%s.experts.%u.%s.weight", names->module, i,
@@ -247,7 +247,7 @@ static ds4p_status add_half(struct reader *reader, uint32_t layer, struct stack 
         take_half(&stack.first.values, part);
         take_half(&stack.first.scales, part);
     }
-    struct gguf_tensor *tensor;
+    struct file_tensor *tensor;
     TRY(add_stack(reader, layer, EXPERTS[part], &stack, reader->experts, &tensor));
     if (woven && part == UP) {
         tensor->values_skip = whole.row_step * format_bits(whole.values) / 8;
@@ -265,7 +265,7 @@ static ds4p_status add_fused(struct reader *reader, uint32_t layer, const struct
     if (!*found) return DS4P_OK;
     TRY(add_half(reader, layer, gate_up, GATE));
     TRY(add_half(reader, layer, gate_up, UP));
-    struct gguf_tensor *tensor;
+    struct file_tensor *tensor;
     TRY(add_stack(reader, layer, EXPERTS[DOWN], &down, reader->experts, &tensor));
     return settle_experts(reader, tensor, false);
 }
@@ -285,7 +285,7 @@ static ds4p_status add_layer(struct reader *reader, uint32_t layer) {
 
 ds4p_status name_tensors(struct reader *reader) {
     size_t most = COUNT(OUTER) + reader->layers * (COUNT(INNER) + 1 + PARTS);
-    if (!(reader->gguf->tensors = calloc(most, sizeof *reader->gguf->tensors)))
+    if (!(reader->file->tensors = calloc(most, sizeof *reader->file->tensors)))
         return fail_out_of_memory(reader->error);
     for (size_t i = 0; i < COUNT(OUTER); i++) TRY(add_renamed(reader, OUTSIDE, &OUTER[i]));
     for (uint32_t layer = 0; layer < reader->layers; layer++) TRY(add_layer(reader, layer));

@@ -111,7 +111,7 @@ static void bind_connection(struct binder *binder, const struct network *network
     uint32_t streams = model->shape.streams, cols = streams * network->width;
     uint32_t rows = layer == NO_LAYER ? streams : (2 + streams) * streams;
     struct name fn = weight_name(stem, "fn");
-    const struct gguf_tensor *tensor = bind_peek(binder, layer, fn.text);
+    const struct file_tensor *tensor = bind_peek(binder, layer, fn.text);
     if (tensor && type_info(tensor->type)->block_values > 1) {
         connection->fn = (struct matrix){.type = TYPE_F32, .rows = rows, .cols = cols};
         bind_floats(binder, &connection->expanded_fn, layer, fn.text, cols, rows);

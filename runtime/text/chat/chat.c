@@ -24,9 +24,9 @@ static bool fits(const struct chat_format *format, const struct vocabulary *voca
     return true;
 }
 
-void chat_detect_format(const struct gguf *gguf, ds4p_tokenizer *tokenizer) {
-    const char *architecture = gguf_string(gguf_find(gguf, "general.architecture"), 0, NULL);
-    const char *template = gguf_string(gguf_find(gguf, "tokenizer.chat_template"), 0, NULL);
+void chat_detect_format(const struct model_file *file, ds4p_tokenizer *tokenizer) {
+    const char *architecture = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
+    const char *template = gguf_string(model_file_value(file, "tokenizer.chat_template"), 0, NULL);
     tokenizer->has_chat_template = template;
     for (size_t i = 0; i < sizeof formats / sizeof formats[0] && !tokenizer->chat_format; i++)
         if (fits(formats[i], &tokenizer->vocabulary, architecture, template))

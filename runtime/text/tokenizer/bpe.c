@@ -96,10 +96,10 @@ static bool add_merge(struct bpe *bpe, size_t rank, const char *line, size_t len
     return true;
 }
 
-static ds4p_status load_merges(struct bpe *bpe, const struct gguf *gguf, ds4p_error *error) {
-    const struct gguf_value *merges = gguf_find(gguf, "tokenizer.ggml.merges");
+static ds4p_status load_merges(struct bpe *bpe, const struct model_file *file, ds4p_error *error) {
+    const struct gguf_value *merges = model_file_value(file, "tokenizer.ggml.merges");
     if (!merges)
-        return fail_damaged_tokenizer(error, gguf, "%s is missing", "tokenizer.ggml.merges");
+        return fail_damaged_tokenizer(error, file, "%s is missing", "tokenizer.ggml.merges");
     size_t count = gguf_length(merges), slots = 2, longest = 0, length;
     while (slots < 2 * count) slots *= 2;
     if (!(bpe->pairs = calloc(slots, sizeof *bpe->pairs))) return fail_out_of_memory(error);
@@ -115,7 +115,7 @@ static ds4p_status load_merges(struct bpe *bpe, const struct gguf *gguf, ds4p_er
         if (!add_merge(bpe, rank, line, length, bytes)) break;
     free(bytes);
     if (rank < count)
-        return fail_damaged_tokenizer(error, gguf, "merge %zu of %zu is not a pair of tokens",
+        return fail_damaged_tokenizer(error, file, "merge %zu of %zu is not a pair of tokens",
                                       rank + 1, count);
     return DS4P_OK;
 }
@@ -127,13 +127,13 @@ static void bpe_close(struct encoder *encoder) {
     free(bpe);
 }
 
-ds4p_status bpe_open(const struct gguf *gguf, const struct vocabulary *vocabulary,
+ds4p_status bpe_open(const struct model_file *file, const struct vocabulary *vocabulary,
                      struct encoder **encoder, ds4p_error *error) {
     struct bpe *bpe = calloc(1, sizeof *bpe);
     if (!bpe) return fail_out_of_memory(error);
     bpe->encoder = (struct encoder){.vocabulary = vocabulary, .encode = encode, .close = bpe_close};
     *encoder = &bpe->encoder;
-    TRY(splitter_open(gguf, &bpe->splitter, error));
+    TRY(splitter_open(file, &bpe->splitter, error));
     bpe->encoder.adds_bos = splitter_scheme(bpe->splitter)->adds_bos;
-    return load_merges(bpe, gguf, error);
+    return load_merges(bpe, file, error);
 }

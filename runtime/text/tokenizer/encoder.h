@@ -23,8 +23,9 @@ struct encoder {
 };
 
 /* The caller closes `encoder` if it is set, even after a failure. */
-typedef ds4p_status encoder_opener(const struct gguf *gguf, const struct vocabulary *vocabulary,
-                                   struct encoder **encoder, ds4p_error *error);
+typedef ds4p_status encoder_opener(const struct model_file *file,
+                                   const struct vocabulary *vocabulary, struct encoder **encoder,
+                                   ds4p_error *error);
 encoder_opener bpe_open, sentencepiece_open;
 
 /* Appends a token for `byte`. It may be NO_TOKEN, which is an error. */

@@ -28,7 +28,7 @@ ds4p_status tokenize_marked(const ds4p_tokenizer *tokenizer, const struct marked
                             bool add_bos, ds4p_token **tokens, size_t *count, ds4p_error *error);
 
 /* Sets the tokenizer's chat format, once it has its vocabulary. */
-void chat_detect_format(const struct gguf *gguf, ds4p_tokenizer *tokenizer);
+void chat_detect_format(const struct model_file *file, ds4p_tokenizer *tokenizer);
 
 #define fail_no_vocabulary(error)                                                                  \
     fail(error, DS4P_UNSUPPORTED,                                                                  \

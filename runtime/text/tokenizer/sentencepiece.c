@@ -78,7 +78,7 @@ static void sentencepiece_close(struct encoder *encoder) {
     free(encoder);
 }
 
-ds4p_status sentencepiece_open(const struct gguf *gguf, const struct vocabulary *vocabulary,
+ds4p_status sentencepiece_open(const struct model_file *file, const struct vocabulary *vocabulary,
                                struct encoder **encoder, ds4p_error *error) {
     struct sentencepiece *model = malloc(sizeof *model + vocabulary->count * sizeof(float));
     if (!model) return fail_out_of_memory(error);
@@ -87,13 +87,13 @@ ds4p_status sentencepiece_open(const struct gguf *gguf, const struct vocabulary 
     *encoder = &model->encoder;
 
     int64_t adds_space = true;
-    gguf_integer(gguf_find(gguf, "tokenizer.ggml.add_space_prefix"), 0, &adds_space);
+    gguf_integer(model_file_value(file, "tokenizer.ggml.add_space_prefix"), 0, &adds_space);
     model->adds_space = adds_space;
-    const struct gguf_value *scores = gguf_find(gguf, "tokenizer.ggml.scores");
+    const struct gguf_value *scores = model_file_value(file, "tokenizer.ggml.scores");
     for (size_t i = 0; i < vocabulary->count; i++) {
         double score;
         if (!gguf_number(scores, i, &score))
-            return fail_damaged_tokenizer(error, gguf, "it has %zu tokens but %zu scores",
+            return fail_damaged_tokenizer(error, file, "it has %zu tokens but %zu scores",
                                           (size_t)vocabulary->count, i);
         model->scores[i] = (float)score;
     }

@@ -62,9 +62,9 @@ struct splitter {
     pcre2_match_context *limits;
 };
 
-static ds4p_status find_scheme(const struct gguf *gguf, const struct split_scheme **scheme,
+static ds4p_status find_scheme(const struct model_file *file, const struct split_scheme **scheme,
                                ds4p_error *error) {
-    const char *name = gguf_string(gguf_find(gguf, "tokenizer.ggml.pre"), 0, NULL);
+    const char *name = gguf_string(model_file_value(file, "tokenizer.ggml.pre"), 0, NULL);
     char known[256];
     for (size_t i = 0, used = 0; i < SCHEME_COUNT; i++) {
         *scheme = &schemes[i];
@@ -76,11 +76,11 @@ static ds4p_status find_scheme(const struct gguf *gguf, const struct split_schem
             error, DS4P_UNSUPPORTED,
             "%s does not name its pre-tokenizer in tokenizer.ggml.pre (one of %s). Download "
             "a newer conversion of the model.",
-            gguf->files[0].path, known);
+            file->files[0].path, known);
     return fail(error, DS4P_UNSUPPORTED,
                 "%s needs the pre-tokenizer \"%s\", and ds4-pager has only %s. Choose a model from "
                 "docs/models.md.",
-                gguf->files[0].path, gguf_printable(name).text, known);
+                file->files[0].path, gguf_printable(name).text, known);
 }
 
 static ds4p_status report_pcre2(int code, ds4p_error *error) {
@@ -109,9 +109,10 @@ static ds4p_status compile(struct splitter *splitter, ds4p_error *error) {
     return DS4P_OK;
 }
 
-ds4p_status splitter_open(const struct gguf *gguf, struct splitter **splitter, ds4p_error *error) {
+ds4p_status splitter_open(const struct model_file *file, struct splitter **splitter,
+                          ds4p_error *error) {
     const struct split_scheme *scheme;
-    TRY(find_scheme(gguf, &scheme, error));
+    TRY(find_scheme(file, &scheme, error));
     if (!(*splitter = calloc(1, sizeof **splitter))) return fail_out_of_memory(error);
     (*splitter)->scheme = scheme;
     ds4p_status status = compile(*splitter, error);

@@ -16,7 +16,8 @@ struct split_scheme {
 
 struct splitter;
 
-ds4p_status splitter_open(const struct gguf *gguf, struct splitter **splitter, ds4p_error *error);
+ds4p_status splitter_open(const struct model_file *file, struct splitter **splitter,
+                          ds4p_error *error);
 void splitter_close(struct splitter *splitter);
 const struct split_scheme *splitter_scheme(const struct splitter *splitter);
 

@@ -10,8 +10,9 @@
 /* Offsets within a word have 32 bits, and NFC may triple its length. */
 enum { MAX_TEXT_BYTES = 1 << 30 };
 
-static ds4p_status load(const struct gguf *gguf, ds4p_tokenizer *tokenizer, ds4p_error *error) {
-    const char *model = gguf_string(gguf_find(gguf, "tokenizer.ggml.model"), 0, NULL);
+static ds4p_status load(const struct model_file *file, ds4p_tokenizer *tokenizer,
+                        ds4p_error *error) {
+    const char *model = gguf_string(model_file_value(file, "tokenizer.ggml.model"), 0, NULL);
     if (!model || strcmp(model, "none") == 0 || strcmp(model, "no_vocab") == 0) return DS4P_OK;
     bool is_byte_level = strcmp(model, "gpt2") == 0;
     if (!is_byte_level && strcmp(model, "llama") != 0)
@@ -19,23 +20,23 @@ static ds4p_status load(const struct gguf *gguf, ds4p_tokenizer *tokenizer, ds4p
             error, DS4P_UNSUPPORTED,
             "%s needs the tokenizer \"%s\", and ds4-pager has only gpt2 (byte-level BPE) and "
             "llama (SentencePiece). Choose a model from docs/models.md.",
-            gguf->files[0].path, gguf_printable(model).text);
-    TRY(vocabulary_load(gguf, is_byte_level ? SPELLING_BYTE_LEVEL : SPELLING_SENTENCEPIECE,
+            file->files[0].path, gguf_printable(model).text);
+    TRY(vocabulary_load(file, is_byte_level ? SPELLING_BYTE_LEVEL : SPELLING_SENTENCEPIECE,
                         &tokenizer->vocabulary, error));
     encoder_opener *open_encoder = is_byte_level ? bpe_open : sentencepiece_open;
-    TRY(open_encoder(gguf, &tokenizer->vocabulary, &tokenizer->encoder, error));
+    TRY(open_encoder(file, &tokenizer->vocabulary, &tokenizer->encoder, error));
 
     int64_t adds_bos = tokenizer->encoder->adds_bos;
-    gguf_integer(gguf_find(gguf, "tokenizer.ggml.add_bos_token"), 0, &adds_bos);
+    gguf_integer(model_file_value(file, "tokenizer.ggml.add_bos_token"), 0, &adds_bos);
     tokenizer->adds_bos = adds_bos && tokenizer->vocabulary.bos != NO_TOKEN;
-    chat_detect_format(gguf, tokenizer);
+    chat_detect_format(file, tokenizer);
     return DS4P_OK;
 }
 
-ds4p_status tokenizer_from_gguf(const struct gguf *gguf, ds4p_tokenizer **tokenizer,
+ds4p_status tokenizer_from_file(const struct model_file *file, ds4p_tokenizer **tokenizer,
                                 ds4p_error *error) {
     if (!(*tokenizer = calloc(1, sizeof **tokenizer))) return fail_out_of_memory(error);
-    ds4p_status status = load(gguf, *tokenizer, error);
+    ds4p_status status = load(file, *tokenizer, error);
     if (status != DS4P_OK) {
         ds4p_tokenizer_close(*tokenizer);
         *tokenizer = NULL;
@@ -44,11 +45,11 @@ ds4p_status tokenizer_from_gguf(const struct gguf *gguf, ds4p_tokenizer **tokeni
 }
 
 ds4p_status ds4p_tokenizer_open(const char *path, ds4p_tokenizer **tokenizer, ds4p_error *error) {
-    struct gguf *gguf;
+    struct model_file *file;
     *tokenizer = NULL;
-    TRY(gguf_open(path, &gguf, error));
-    ds4p_status status = tokenizer_from_gguf(gguf, tokenizer, error);
-    gguf_close(gguf);
+    TRY(model_file_open(path, &file, error));
+    ds4p_status status = tokenizer_from_file(file, tokenizer, error);
+    model_file_close(file);
     return status;
 }
 

@@ -162,33 +162,34 @@ static void add_token(struct vocabulary *vocabulary, ds4p_token id, int64_t type
     }
 }
 
-static ds4p_status read_id(const struct gguf *gguf, const char *key, uint32_t count, ds4p_token *id,
-                           ds4p_error *error) {
+static ds4p_status read_id(const struct model_file *file, const char *key, uint32_t count,
+                           ds4p_token *id, ds4p_error *error) {
     int64_t stated;
     *id = NO_TOKEN;
     /* Some converters write -1, signed or not, for a token that the model lacks. */
-    if (!gguf_integer(gguf_find(gguf, key), 0, &stated) || stated == -1 || stated == UINT32_MAX)
+    if (!gguf_integer(model_file_value(file, key), 0, &stated) || stated == -1 ||
+        stated == UINT32_MAX)
         return DS4P_OK;
     if (stated < 0 || stated >= count)
         return fail_damaged_tokenizer(
-            error, gguf, "%s is %" PRId64 ", but there are %" PRIu32 " tokens", key, stated, count);
+            error, file, "%s is %" PRId64 ", but there are %" PRIu32 " tokens", key, stated, count);
     *id = (ds4p_token)stated;
     return DS4P_OK;
 }
 
-static ds4p_status read_ids(const struct gguf *gguf, struct vocabulary *vocabulary,
+static ds4p_status read_ids(const struct model_file *file, struct vocabulary *vocabulary,
                             ds4p_error *error) {
     uint32_t count = vocabulary->count;
     ds4p_token ends[3];
-    TRY(read_id(gguf, "tokenizer.ggml.bos_token_id", count, &vocabulary->bos, error));
-    TRY(read_id(gguf, "tokenizer.ggml.unknown_token_id", count, &vocabulary->unknown, error));
-    TRY(read_id(gguf, "tokenizer.ggml.eos_token_id", count, &ends[0], error));
-    TRY(read_id(gguf, "tokenizer.ggml.eot_token_id", count, &ends[1], error));
-    TRY(read_id(gguf, "tokenizer.ggml.eom_token_id", count, &ends[2], error));
+    TRY(read_id(file, "tokenizer.ggml.bos_token_id", count, &vocabulary->bos, error));
+    TRY(read_id(file, "tokenizer.ggml.unknown_token_id", count, &vocabulary->unknown, error));
+    TRY(read_id(file, "tokenizer.ggml.eos_token_id", count, &ends[0], error));
+    TRY(read_id(file, "tokenizer.ggml.eot_token_id", count, &ends[1], error));
+    TRY(read_id(file, "tokenizer.ggml.eom_token_id", count, &ends[2], error));
     vocabulary->eos = ends[0];
     for (size_t i = 0; i < sizeof ends / sizeof *ends; i++)
         if (ends[i] != NO_TOKEN) vocabulary->tokens[ends[i]].ends_reply = true;
-    const struct gguf_value *more = gguf_find(gguf, "tokenizer.checkpoint.stop_token_ids");
+    const struct gguf_value *more = model_file_value(file, "tokenizer.checkpoint.stop_token_ids");
     int64_t id;
     for (size_t i = 0; gguf_integer(more, i, &id); i++)
         if (id >= 0 && id < count) vocabulary->tokens[id].ends_reply = true;
@@ -213,17 +214,17 @@ static ds4p_status allocate(struct vocabulary *vocabulary, const struct gguf_val
     return DS4P_OK;
 }
 
-ds4p_status vocabulary_load(const struct gguf *gguf, enum spelling spelling,
+ds4p_status vocabulary_load(const struct model_file *file, enum spelling spelling,
                             struct vocabulary *vocabulary, ds4p_error *error) {
-    const struct gguf_value *spellings = gguf_find(gguf, "tokenizer.ggml.tokens");
-    const struct gguf_value *types = gguf_find(gguf, "tokenizer.ggml.token_type");
+    const struct gguf_value *spellings = model_file_value(file, "tokenizer.ggml.tokens");
+    const struct gguf_value *types = model_file_value(file, "tokenizer.ggml.token_type");
     if (!gguf_string(spellings, 0, NULL))
-        return fail_damaged_tokenizer(error, gguf, "%s is missing", "tokenizer.ggml.tokens");
+        return fail_damaged_tokenizer(error, file, "%s is missing", "tokenizer.ggml.tokens");
     if (types && gguf_length(types) != gguf_length(spellings))
-        return fail_damaged_tokenizer(error, gguf, "it has %zu tokens but %zu token types",
+        return fail_damaged_tokenizer(error, file, "it has %zu tokens but %zu token types",
                                       gguf_length(spellings), gguf_length(types));
     TRY(allocate(vocabulary, spellings, error));
-    TRY(read_ids(gguf, vocabulary, error));
+    TRY(read_ids(file, vocabulary, error));
 
     char *text = vocabulary->text;
     for (ds4p_token id = 0; id < (ds4p_token)vocabulary->count; id++) {

@@ -34,7 +34,7 @@ struct vocabulary {
 };
 
 /* `vocabulary` starts zeroed, and is the caller's to free even after a failure. */
-ds4p_status vocabulary_load(const struct gguf *gguf, enum spelling spelling,
+ds4p_status vocabulary_load(const struct model_file *file, enum spelling spelling,
                             struct vocabulary *vocabulary, ds4p_error *error);
 void vocabulary_free(struct vocabulary *vocabulary);
 
@@ -49,6 +49,6 @@ bool vocabulary_has_markup(const struct vocabulary *vocabulary, const char *text
 /* Writes the bytes that `spelled` stands for, which are never more, and returns their number. */
 size_t unspell(enum spelling spelling, const char *spelled, size_t length, char *bytes);
 
-#define fail_damaged_tokenizer(error, gguf, format, ...)                                           \
+#define fail_damaged_tokenizer(error, file, format, ...)                                           \
     fail(error, DS4P_BAD_FILE, "the tokenizer in %s is damaged: " format ". Download it again.",   \
-         (gguf)->files[0].path, __VA_ARGS__)
+         (file)->files[0].path, __VA_ARGS__)

@@ -7,17 +7,17 @@
 
 static struct builder file;
 
-static struct gguf *open_saved(void) {
+static struct model_file *open_saved(void) {
     builder_save(&file, "m.gguf");
-    struct gguf *gguf;
-    assert_int_equal(gguf_open("m.gguf", &gguf, NULL), DS4P_OK);
+    struct model_file *gguf;
+    assert_int_equal(model_file_open("m.gguf", &gguf, NULL), DS4P_OK);
     return gguf;
 }
 
 static void assert_refused(const char *path, ds4p_status expected, const char *wanted) {
-    struct gguf *gguf;
+    struct model_file *gguf;
     ds4p_error error;
-    assert_error(gguf_open(path, &gguf, &error), &error, expected, wanted);
+    assert_error(model_file_open(path, &gguf, &error), &error, expected, wanted);
     assert_null(gguf);
 }
 
@@ -28,9 +28,10 @@ static void assert_saved_refused(ds4p_status expected, const char *wanted) {
     builder_start(&file);
 }
 
-static unsigned first_byte(const struct gguf *gguf, const char *name) {
+static unsigned first_byte(const struct model_file *gguf, const char *name) {
     unsigned char byte;
-    assert_int_equal(gguf_read(gguf, gguf_find_tensor(gguf, name), 0, 1, &byte, NULL), DS4P_OK);
+    assert_int_equal(model_file_read(gguf, model_file_tensor(gguf, name), 0, 1, &byte, NULL),
+                     DS4P_OK);
     return byte;
 }
 
@@ -50,9 +51,9 @@ static void build_sound_file(void) {
 static void values_are_read_only_as_what_they_are(void **state) {
     (void)state;
     build_sound_file();
-    struct gguf *gguf = open_saved();
-    const struct gguf_value *words = gguf_find(gguf, "words"),
-                            *numbers = gguf_find(gguf, "numbers");
+    struct model_file *gguf = open_saved();
+    const struct gguf_value *words = model_file_value(gguf, "words"),
+                            *numbers = model_file_value(gguf, "numbers");
     size_t length;
     int64_t integer;
     double number;
@@ -64,8 +65,8 @@ static void values_are_read_only_as_what_they_are(void **state) {
     assert_null(gguf_string(words, 2, NULL));
     assert_null(gguf_string(numbers, 0, NULL));
     assert_false(gguf_integer(words, 0, &integer));
-    assert_false(gguf_number(gguf_find(gguf, "absent"), 0, &number));
-    gguf_close(gguf);
+    assert_false(gguf_number(model_file_value(gguf, "absent"), 0, &number));
+    model_file_close(gguf);
 }
 
 static void every_kind_of_number_keeps_its_sign_and_width(void **state) {
@@ -85,10 +86,11 @@ static void every_kind_of_number_keeps_its_sign_and_width(void **state) {
         builder_start(&file);
         put_key(&file, "n", cases[i].kind);
         put(&file, &cases[i].bits, cases[i].bytes);
-        struct gguf *gguf = open_saved();
+        struct model_file *gguf = open_saved();
         double number;
-        assert_true(gguf_number(gguf_find(gguf, "n"), 0, &number) && number == cases[i].value);
-        gguf_close(gguf);
+        assert_true(gguf_number(model_file_value(gguf, "n"), 0, &number) &&
+                    number == cases[i].value);
+        model_file_close(gguf);
     }
 }
 
@@ -103,27 +105,29 @@ static void tensors_may_share_bytes_at_any_alignment(void **state) {
         put_tensor(&file, "same", TYPE_F16, 16, 1, 0);
         put_tensor(&file, "part", TYPE_F32, 2, 1, 24);
         put_data(&file, alignments[i], 32, 100);
-        struct gguf *gguf = open_saved();
+        struct model_file *gguf = open_saved();
         assert_int_equal(first_byte(gguf, "whole"), 100);
         assert_int_equal(first_byte(gguf, "same"), 100);
         assert_int_equal(first_byte(gguf, "part"), 124);
-        assert_null(gguf_find_tensor(gguf, "absent"));
-        gguf_close(gguf);
+        assert_null(model_file_tensor(gguf, "absent"));
+        model_file_close(gguf);
     }
 }
 
 static void reads_stay_inside_the_tensor_and_notice_a_shrunken_file(void **state) {
     (void)state;
     build_sound_file();
-    struct gguf *gguf = open_saved();
-    const struct gguf_tensor *tensor = gguf_find_tensor(gguf, "b");
+    struct model_file *gguf = open_saved();
+    const struct file_tensor *tensor = model_file_tensor(gguf, "b");
     char bytes[68];
     ds4p_error error;
-    assert_int_equal(gguf_read(gguf, tensor, 0, 68, bytes, NULL), DS4P_OK);
-    assert_error(gguf_read(gguf, tensor, 1, 68, bytes, &error), &error, DS4P_INVALID, "has 68");
+    assert_int_equal(model_file_read(gguf, tensor, 0, 68, bytes, NULL), DS4P_OK);
+    assert_error(model_file_read(gguf, tensor, 1, 68, bytes, &error), &error, DS4P_INVALID,
+                 "has 68");
     assert_int_equal(truncate("m.gguf", file.size - 1), 0);
-    assert_error(gguf_read(gguf, tensor, 0, 68, bytes, &error), &error, DS4P_IO, "has shrunk");
-    gguf_close(gguf);
+    assert_error(model_file_read(gguf, tensor, 0, 68, bytes, &error), &error, DS4P_IO,
+                 "has shrunk");
+    model_file_close(gguf);
 }
 
 static void a_file_cut_anywhere_is_called_truncated(void **state) {
@@ -149,13 +153,13 @@ static void no_damaged_byte_puts_a_tensor_outside_the_file(void **state) {
         build_sound_file();
         file.bytes[i / COUNT(flips)] ^= flips[i % COUNT(flips)];
         builder_save(&file, "m.gguf");
-        struct gguf *gguf;
-        refused += gguf_open("m.gguf", &gguf, NULL) != DS4P_OK;
+        struct model_file *gguf;
+        refused += model_file_open("m.gguf", &gguf, NULL) != DS4P_OK;
         for (size_t t = 0; gguf && t < gguf->tensor_count; t++) {
             assert_true(gguf->tensors[t].offset <= file.size);
             assert_true(gguf->tensors[t].bytes <= file.size - gguf->tensors[t].offset);
         }
-        gguf_close(gguf);
+        model_file_close(gguf);
     }
     assert_true(refused > header_bytes);
 }
@@ -252,13 +256,13 @@ static void any_shard_opens_the_whole_model(void **state) {
     (void)state;
     save_shards();
     for (size_t i = 0; i < COUNT(shards); i++) {
-        struct gguf *gguf;
-        assert_int_equal(gguf_open(shards[i], &gguf, NULL), DS4P_OK);
+        struct model_file *gguf;
+        assert_int_equal(model_file_open(shards[i], &gguf, NULL), DS4P_OK);
         assert_int_equal(gguf->file_count, 3);
-        assert_string_equal(gguf_string(gguf_find(gguf, "general.name"), 0, NULL), "split");
+        assert_string_equal(gguf_string(model_file_value(gguf, "general.name"), 0, NULL), "split");
         assert_int_equal(first_byte(gguf, "y"), 10);
         assert_int_equal(first_byte(gguf, "x"), 20);
-        gguf_close(gguf);
+        model_file_close(gguf);
     }
 }
 
@@ -288,9 +292,9 @@ static void merged_shards_are_one_file(void **state) {
     builder_start(&file);
     put_u32(&file, "split.no", 0);
     put_u32(&file, "split.count", 0);
-    struct gguf *gguf = open_saved();
+    struct model_file *gguf = open_saved();
     assert_int_equal(gguf->file_count, 1);
-    gguf_close(gguf);
+    model_file_close(gguf);
 }
 
 int main(void) {
