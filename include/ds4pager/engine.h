@@ -58,6 +58,9 @@ typedef struct ds4p_tool {
     const char *parameters;  /* a JSON Schema, or NULL */
     bool strict;             /* a call's arguments must fit it */
     uint8_t reserved[7];
+    bool unlisted; /* it may be called, but is not declared at the start: a later message tells of
+                      it */
+    uint8_t reserved_2[7];
 } ds4p_tool;
 
 typedef struct ds4p_tool_call {
@@ -104,6 +107,10 @@ typedef struct ds4p_chat {
     const char *schema;    /* a JSON Schema that the reply's text must fit, or NULL */
     bool continues;        /* the last message is the start of the reply */
     uint8_t reserved[7];
+    ds4p_switch keep_reasoning; /* of earlier turns; by default, as the model's template does */
+    bool streams_calls;         /* give DS4P_REPLY_CALL_START and DS4P_REPLY_CALL_PIECE too */
+    bool loose_schema;          /* pass over a keyword of `schema` that cannot be enforced */
+    uint8_t reserved_2[2];
 } ds4p_chat;
 
 /* The name of the model's chat format, or NULL if it has none that we know. */
@@ -350,6 +357,10 @@ typedef struct ds4p_sampler_options {
     float repeat_penalty, presence_penalty, frequency_penalty;
     const ds4p_bias *biases;
     size_t bias_count;
+    /* The penalties count `earlier` too, such as the prompt, and of all those tokens only the last
+     * `penalty_window`, unless that is zero. */
+    const ds4p_token *earlier;
+    size_t earlier_count, penalty_window;
 } ds4p_sampler_options;
 
 /* Fills in the filters and temperature that the model's file suggests, or common defaults. */
@@ -371,7 +382,11 @@ typedef struct ds4p_reply ds4p_reply;
 typedef enum ds4p_reply_part_kind {
     DS4P_REPLY_TEXT = 0,
     DS4P_REPLY_REASONING = 1,
-    DS4P_REPLY_CALL = 2, /* whole, and only at the end; a malformed call is text */
+    DS4P_REPLY_CALL = 2, /* whole */
+    /* With `streams_calls`, each call begins with its name. Pieces of its arguments follow, and
+     * joined they are the text of its DS4P_REPLY_CALL. One that is never closed gets none. */
+    DS4P_REPLY_CALL_START = 3,
+    DS4P_REPLY_CALL_PIECE = 4,
 } ds4p_reply_part_kind;
 
 typedef struct ds4p_reply_part {

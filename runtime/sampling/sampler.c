@@ -2,6 +2,7 @@
 #include "runtime/sampling/sampler.h"
 
 #include "base/error.h"
+#include "base/list.h"
 #include "kernels/arithmetic.h"
 
 #include <math.h>
@@ -31,6 +32,7 @@ struct ds4p_sampler {
     uint64_t state;
     float *adjusted;          /* the logits after penalties, biases and a filter */
     struct leaning *leanings; /* for each token; NULL without penalties or biases */
+    LIST(ds4p_token) counted; /* by the penalties, if they have a window */
     struct candidate candidates[];
 };
 
@@ -45,6 +47,17 @@ static ds4p_status check_options(const ds4p_sampler_options *options, ds4p_error
           isfinite(options->presence_penalty) && isfinite(options->frequency_penalty)))
         return fail(error, DS4P_INVALID,
                     "penalties must be finite, and the repeat penalty must not be negative.");
+    return DS4P_OK;
+}
+
+static ds4p_status count_for_penalties(ds4p_sampler *sampler, ds4p_token token, ds4p_error *error) {
+    size_t window = sampler->options.penalty_window;
+    if (!sampler->leanings) return DS4P_OK;
+    if (window > 0 && !list_push(&sampler->counted, token)) return fail_out_of_memory(error);
+    sampler->leanings[token].times_chosen++;
+    if (sampler->counted.count > window)
+        sampler->leanings[sampler->counted.items[sampler->counted.count - window - 1]]
+            .times_chosen--;
     return DS4P_OK;
 }
 
@@ -66,7 +79,15 @@ static ds4p_status prepare_adjustments(ds4p_sampler *sampler, ds4p_error *error)
                         bias.token, bias.bias, sampler->vocabulary - 1);
         sampler->leanings[bias.token].bias += bias.bias;
     }
+    for (size_t i = 0; options->earlier && i < options->earlier_count; i++) {
+        if ((uint32_t)options->earlier[i] >= sampler->vocabulary)
+            return fail(error, DS4P_INVALID,
+                        "`earlier` has the token %d. This model's ids are 0 to %u.",
+                        options->earlier[i], sampler->vocabulary - 1);
+        TRY(count_for_penalties(sampler, options->earlier[i], error));
+    }
     options->biases = NULL;
+    options->earlier = NULL;
     return DS4P_OK;
 }
 
@@ -92,6 +113,7 @@ void ds4p_sampler_close(ds4p_sampler *sampler) {
     if (!sampler) return;
     free(sampler->adjusted);
     free(sampler->leanings);
+    free(sampler->counted.items);
     free(sampler);
 }
 
@@ -296,9 +318,8 @@ ds4p_status sample_allowed(ds4p_sampler *sampler, const float *logits, struct to
         return fail(error, DS4P_UNSUPPORTED,
                     "no token of this model can continue the reply as its schema requires. "
                     "Simplify the schema.");
-    if (sampler->leanings) sampler->leanings[chosen].times_chosen++;
     *token = chosen;
-    return DS4P_OK;
+    return count_for_penalties(sampler, chosen, error);
 }
 
 ds4p_status ds4p_sample(ds4p_sampler *sampler, const float *logits, ds4p_token *token,

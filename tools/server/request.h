@@ -38,8 +38,12 @@ struct offer {
     int64_t started; /* Unix time */
     uint32_t context;
     struct sampling_settings sampling;
-    ds4p_switch think;
-    int64_t limit; /* negative for none */
+    ds4p_switch think, keep_reasoning;
+    uint32_t thinking_budget;       /* or zero */
+    const char *template_arguments; /* JSON text: the default chat_template_kwargs; or NULL */
+    int64_t limit;                  /* negative for none */
+    bool has_alias;                 /* answers carry `model_id`, whatever name was asked for */
+    bool hides_page;
     struct memory *memory;
 };
 

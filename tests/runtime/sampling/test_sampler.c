@@ -158,6 +158,17 @@ static void penalties_and_biases_move_the_logits(void **state) {
     assert_greedy_run((ds4p_sampler_options){.biases = biases, .bias_count = 2}, "33");
 }
 
+static void penalties_count_earlier_tokens_within_their_window(void **state) {
+    (void)state;
+    ds4p_token earlier[] = {2};
+    ds4p_sampler_options options = {.presence_penalty = 9, .earlier = earlier, .earlier_count = 1};
+    assert_greedy_run(options, "401");
+    options.penalty_window = 1;
+    assert_greedy_run(options, "4242");
+    options.penalty_window = 2;
+    assert_greedy_run(options, "402402");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(zero_temperature_takes_the_likeliest),
@@ -167,6 +178,7 @@ int main(void) {
         cmocka_unit_test(top_p_counts_only_what_top_k_left),
         cmocka_unit_test(a_crowd_of_unlikely_tokens_counts),
         cmocka_unit_test(penalties_and_biases_move_the_logits),
+        cmocka_unit_test(penalties_count_earlier_tokens_within_their_window),
         cmocka_unit_test(a_seed_fixes_the_draws),
         cmocka_unit_test(logits_that_are_not_numbers_are_reported),
         cmocka_unit_test(senseless_options_are_refused),
