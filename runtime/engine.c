@@ -122,7 +122,7 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     TRY(struct_import(options, sizeof *options, given, error));
     TRY(check_tuning(options->prefetch, options->cpu_experts, error));
     TRY(lookahead_init(&engine->buffers.moe.lookahead, options->prefetch, error));
-    engine->progress = (struct progress){options->on_progress, options->user};
+    engine->progress = (struct progress){.callback = options->on_progress, .user = options->user};
     TRY(network_open(model->architecture, model->file, &engine->network, error));
     struct hardware hardware = hardware_of(device);
     TRY(plan_make(model, engine->network, &hardware, options, &engine->plan, error));

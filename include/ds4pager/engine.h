@@ -301,11 +301,16 @@ typedef struct ds4p_prompt {
     size_t settled;
     bool fresh; /* reuse nothing: give the logits of ds4p_engine_eval() on an empty sequence */
     uint8_t reserved[7];
+    /* If set, is given the logits that follow tokens[index], for each that is not reused. */
+    void (*on_logits)(void *user, size_t index, const float *logits);
+    void *user;
 } ds4p_prompt;
 
 /* Makes the prompt the sequence, evaluating only what follows the longest prefix that the engine
- * has kept: of this sequence, or of earlier ones, which it holds within `cache_bytes`. Reuse may
- * change the last bits of logits. `reused` may be NULL. It fails as ds4p_engine_eval() does. */
+ * has kept: of this sequence, or of earlier ones, which it holds within `cache_bytes`. A prompt
+ * that is given again has the same logits. Other reuse may change them, since a token's arithmetic
+ * depends on how many were evaluated with it. `reused` may be NULL. It fails as ds4p_engine_eval()
+ * does. */
 ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *prompt, size_t *reused,
                                     ds4p_error *error);
 

@@ -139,7 +139,7 @@ static enum outcome generate(struct conversation *conversation, struct turn *tur
     set_thinking(turn, false);
     if (turn->outcome != INTERRUPTED) TRY(turn->outcome);
     TRY(reply_end(&turn->shown));
-    if (generation->ending >= ENDING_ERROR) return failed("%s", generation->error.message);
+    if (generation->ending >= ENDING_ERROR) return generation_outcome(generation);
     const char *ending = endings[generation->ending];
     generation_print(generation, "[", make_label("%s]\n", ending ? ending : "").text);
     if (turn->text.is_out_of_memory) return out_of_memory();

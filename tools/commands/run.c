@@ -2,9 +2,9 @@
 #include "tools/cli/command.h"
 #include "tools/io/output.h"
 #include "tools/io/units.h"
+#include "tools/session/generation.h"
 #include "tools/session/prompt.h"
 #include "tools/session/sampling.h"
-#include "tools/session/session.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -60,12 +60,10 @@ struct run {
     struct session session;
     struct prompt prompt;
     ds4p_sampler_options sampling;
-    ds4p_sampler *sampler;
+    struct generation generation;
     struct reply reply;
+    enum outcome showing;
     int logits_fd, logits_errno;
-    int64_t limit; /* negative for none */
-    int64_t generated;
-    const char *stop; /* why the reply ended, as in docs/stats.md; NULL until it has */
 };
 
 /* ---- Before loading ---- */
@@ -107,7 +105,8 @@ static enum outcome tokenize_prompt(struct run *run) {
 static uint32_t context_to_fit(const struct run *run) {
     uint64_t standard = run->session.plan.context, prompt = run->prompt.count;
     uint64_t trained = ds4p_model_describe(run->session.model)->trained_context;
-    uint64_t wanted = prompt + (run->limit >= 0 ? (uint64_t)run->limit : standard / 2);
+    int64_t limit = run->generation.limit;
+    uint64_t wanted = prompt + (limit >= 0 ? (uint64_t)limit : standard / 2);
     if (wanted > trained && prompt <= trained) wanted = trained;
     return wanted < standard ? standard : wanted < INT32_MAX ? wanted : INT32_MAX;
 }
@@ -140,10 +139,11 @@ static enum outcome prepare(struct run *run) {
     TRY(session_open_model(&run->session));
     TRY(tokenize_prompt(run));
     run->sampling = sampling_choose(&settings->sampling, run->session.model);
-    ds4p_error error;
-    TRY(outcome_of(ds4p_sampler_open(ds4p_model_describe(run->session.model)->vocabulary,
-                                     &run->sampling, &run->sampler, &error),
-                   &error));
+    struct generation *generation = &run->generation;
+    generation->prompt = run->prompt.tokens;
+    generation->prompt_tokens = run->prompt.count;
+    TRY(outcome_of(generation_open_sampler(generation, run->session.model, run->sampling),
+                   &generation->error));
     TRY(plan(run));
     return session_load(&run->session);
 }
@@ -155,6 +155,7 @@ static void write_logits(void *user, size_t index, const float *logits) {
     struct run *run = user;
     size_t bytes = ds4p_model_describe(run->session.model)->vocabulary * sizeof *logits;
     if (!run->logits_errno) run->logits_errno = file_write_all(run->logits_fd, logits, bytes);
+    if (run->logits_errno) run->generation.is_stopped = true;
 }
 
 static enum outcome check_logits_file(const struct run *run) {
@@ -163,69 +164,33 @@ static enum outcome check_logits_file(const struct run *run) {
     return failed("cannot write %s: %s.", run->settings->logits_out, strerror(run->logits_errno));
 }
 
-static enum outcome evaluate(struct run *run, const ds4p_token *tokens, size_t count) {
-    ds4p_batch batch = {.size = sizeof batch,
-                        .tokens = tokens,
-                        .count = count,
-                        .is_prompt = run->generated == 0,
-                        .on_logits = run->settings->logits_out ? write_logits : NULL,
-                        .user = run};
-    TRY(session_eval(&run->session, &batch));
-    return check_logits_file(run);
+static void show_token(void *user, ds4p_token token, const float *logits) {
+    (void)logits;
+    struct run *run = user;
+    const ds4p_tokenizer *tokenizer = ds4p_model_tokenizer(run->session.model);
+    size_t length;
+    const char *text = ds4p_token_text(tokenizer, token, &length);
+    if (!text || ds4p_token_is_control(tokenizer, token) ||
+        (!run->settings->ignore_eos && ds4p_token_ends_reply(tokenizer, token)))
+        return;
+    run->showing = reply_add(&run->reply, text, length);
+    if (run->showing != DONE) run->generation.is_stopped = true;
 }
 
-static enum outcome read_prompt(struct run *run) {
+static enum outcome generate(struct run *run) {
     if (run->settings->logits_out) {
         run->logits_fd =
             open(run->settings->logits_out, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
         if (run->logits_fd < 0) run->logits_errno = errno;
         TRY(check_logits_file(run));
     }
-    progress_begin(&run->session.progress, "Reading prompt", PROGRESS_TOKENS, 0);
-    enum outcome outcome = evaluate(run, run->prompt.tokens, run->prompt.count);
-    progress_end(&run->session.progress);
-    return outcome;
-}
-
-static enum outcome show_token(struct run *run, ds4p_token token) {
-    const ds4p_tokenizer *tokenizer = ds4p_model_tokenizer(run->session.model);
-    size_t length;
-    const char *text = ds4p_token_text(tokenizer, token, &length);
-    if (!text || ds4p_token_is_control(tokenizer, token)) return DONE;
-    return reply_add(&run->reply, text, length);
-}
-
-/* Samples and shows a token. It is evaluated only if another is to follow. */
-static enum outcome next_token(struct run *run) {
-    const struct session *session = &run->session;
-    ds4p_token token;
-    ds4p_error error;
-    if (ds4p_sample(run->sampler, ds4p_engine_logits(session->engine), &token, &error) != DS4P_OK)
-        return failed("%s", error.message);
-    run->generated++;
-    if (!run->settings->ignore_eos &&
-        ds4p_token_ends_reply(ds4p_model_tokenizer(session->model), token)) {
-        run->stop = "end";
-        return DONE;
-    }
-    TRY(show_token(run, token));
-    if (run->generated == run->limit)
-        run->stop = "limit";
-    else if (ds4p_engine_position(session->engine) >=
-             ds4p_engine_describe(session->engine)->context)
-        run->stop = "context";
-    return run->stop ? DONE : evaluate(run, &token, 1);
-}
-
-static enum outcome generate(struct run *run) {
-    TRY(read_prompt(run));
-    if (run->limit == 0) run->stop = "limit";
-    enum outcome outcome = DONE;
-    while (outcome == DONE && !run->stop) outcome = next_token(run);
+    generation_run(&run->generation, &run->session);
     enum outcome ending = reply_end(&run->reply);
-    TRY(outcome);
+    TRY(generation_outcome(&run->generation));
+    TRY(check_logits_file(run));
+    TRY(run->showing);
     TRY(ending);
-    if (strcmp(run->stop, "context") == 0)
+    if (run->generation.ending == ENDING_CONTEXT)
         console_complain("the reply was cut short: the context of %u tokens is full. Raise -c.",
                          ds4p_engine_position(run->session.engine));
     return DONE;
@@ -239,13 +204,17 @@ static double as_typed(float value) {
 }
 
 static json_t *describe_run(const struct run *run, enum outcome outcome) {
+    static const char *const stops[ENDING_FAULT + 1] = {
+        [ENDING_REPLY] = "end", [ENDING_LIMIT] = "limit", [ENDING_CONTEXT] = "context"};
+    const struct generation *generation = &run->generation;
     const ds4p_sampler_options *sampling = &run->sampling;
     return json_pack("{ss ss sI sI s{sf sI sf sf sI}}", "command", "run", "stop",
-                     outcome == DONE ? run->stop : session_stop_reason(outcome), "prompt_tokens",
-                     (json_int_t)run->prompt.count, "generated_tokens", (json_int_t)run->generated,
-                     "sampling", "temperature", as_typed(sampling->temperature), "top_k",
-                     (json_int_t)sampling->top_k, "top_p", as_typed(sampling->top_p), "min_p",
-                     as_typed(sampling->min_p), "seed", (json_int_t)sampling->seed);
+                     outcome == DONE ? stops[generation->ending] : session_stop_reason(outcome),
+                     "prompt_tokens", (json_int_t)run->prompt.count, "generated_tokens",
+                     (json_int_t)generation->generated_tokens, "sampling", "temperature",
+                     as_typed(sampling->temperature), "top_k", (json_int_t)sampling->top_k, "top_p",
+                     as_typed(sampling->top_p), "min_p", as_typed(sampling->min_p), "seed",
+                     (json_int_t)sampling->seed);
 }
 
 static enum outcome run_prompt(const void *parsed) {
@@ -255,12 +224,17 @@ static enum outcome run_prompt(const void *parsed) {
                       .session.settings = &settings->session,
                       .reply = reply_begin(),
                       .logits_fd = -1,
-                      .limit = settings->limit.given ? settings->limit.value : -1};
+                      .generation = {.fresh = true,
+                                     .ignore_eos = settings->ignore_eos,
+                                     .limit = settings->limit.given ? settings->limit.value : -1,
+                                     .on_logits = settings->logits_out ? write_logits : NULL,
+                                     .on_token = show_token,
+                                     .user = &run}};
     enum outcome outcome = prepare(&run);
     if (outcome == DONE) outcome = generate(&run);
     outcome = session_finish(&run.session, outcome, describe_run(&run, outcome));
     if (run.logits_fd >= 0) close(run.logits_fd);
-    ds4p_sampler_close(run.sampler);
+    ds4p_sampler_close(run.generation.sampler);
     prompt_discard(&run.prompt);
     return outcome;
 }

@@ -81,56 +81,103 @@ static bool check_engine(struct generation *generation, ds4p_status status) {
     return end_with(generation, is_harmless ? ENDING_ERROR : ENDING_FAULT);
 }
 
+ds4p_status generation_open_sampler(struct generation *generation, const ds4p_model *model,
+                                    ds4p_sampler_options options) {
+    if (options.penalty_window > 0) {
+        options.earlier = generation->prompt;
+        options.earlier_count = generation->prompt_tokens;
+    }
+    return ds4p_sampler_open(ds4p_model_describe(model)->vocabulary, &options, &generation->sampler,
+                             &generation->error);
+}
+
+static bool is_cancelled(const struct session *session) {
+    return interrupt_signal() || session->is_cancelled;
+}
+
 static bool read_prompt(struct generation *generation, struct session *session) {
+    if (is_cancelled(session)) return end_with(generation, ENDING_CANCELLED);
     ds4p_prompt prompt = {.size = sizeof prompt,
                           .tokens = generation->prompt,
                           .count = generation->prompt_tokens,
                           .settled =
                               settled_tokens(generation, ds4p_model_tokenizer(session->model)),
-                          .fresh = generation->fresh};
+                          .fresh = generation->fresh,
+                          .on_logits = generation->on_logits,
+                          .user = generation->user};
     progress_begin(&session->progress, "Reading prompt", PROGRESS_TOKENS, 0);
     ds4p_status status = ds4p_engine_read_prompt(session->engine, &prompt,
                                                  &generation->reused_tokens, &generation->error);
     progress_end(&session->progress);
+    session->activity.prompt_tokens = 0;
     return check_engine(generation, status) &&
            (generation->limit != 0 || end_with(generation, ENDING_LIMIT));
 }
 
-static bool next_token(struct generation *generation, struct session *session) {
+static bool evaluate_pending(struct generation *generation, struct session *session) {
+    if (is_cancelled(session)) return end_with(generation, ENDING_CANCELLED);
     ds4p_engine *engine = session->engine;
+    ds4p_batch batch = {.size = sizeof batch,
+                        .tokens = &generation->token,
+                        .count = 1,
+                        .routing = generation->routing,
+                        .routing_layers = generation->routing_layers};
+    double started = seconds_now();
+    ds4p_status status = ds4p_engine_eval(engine, &batch, &generation->error);
+    generation->decode_seconds += seconds_now() - started;
+    generation->decoded_tokens++;
+    if (status == DS4P_OK && generation->on_logits)
+        generation->on_logits(generation->user, ds4p_engine_position(engine) - 1,
+                              ds4p_engine_logits(engine));
+    return check_engine(generation, status);
+}
+
+static bool draw(struct generation *generation, const float *logits) {
+    ds4p_reply *reply = generation->reply;
+    ds4p_token *token = &generation->token;
     ds4p_error *error = &generation->error;
-    ds4p_token token;
-    if (ds4p_reply_sample(generation->reply, generation->sampler, ds4p_engine_logits(engine),
-                          &token, error) != DS4P_OK ||
-        ds4p_reply_add(generation->reply, token, error) != DS4P_OK)
+    if ((reply ? ds4p_reply_sample(reply, generation->sampler, logits, token, error)
+               : ds4p_sample(generation->sampler, logits, token, error)) != DS4P_OK)
         return end_with(generation, ENDING_ERROR);
     generation->generated_tokens++;
+    generation->token_is_pending = true;
+    if (generation->on_token) generation->on_token(generation->user, *token, logits);
+    return !reply || ds4p_reply_add(reply, *token, error) == DS4P_OK ||
+           end_with(generation, ENDING_ERROR);
+}
+
+bool generation_step(struct generation *generation, struct session *session) {
+    const ds4p_engine *engine = session->engine;
+    if (generation->token_is_pending && !evaluate_pending(generation, session)) return false;
+    if (generation->is_stopped) return end_with(generation, ENDING_STOPPED);
+    if (!draw(generation, ds4p_engine_logits(engine))) return false;
     if (!generation->ignore_eos &&
-        ds4p_token_ends_reply(ds4p_model_tokenizer(session->model), token))
+        ds4p_token_ends_reply(ds4p_model_tokenizer(session->model), generation->token))
         return end_with(generation, ENDING_REPLY);
     if (generation->is_stopped) return end_with(generation, ENDING_STOPPED);
     if ((int64_t)generation->generated_tokens == generation->limit)
         return end_with(generation, ENDING_LIMIT);
-    if (ds4p_engine_position(engine) >= ds4p_engine_describe(engine)->context)
-        return end_with(generation, ENDING_CONTEXT);
-    if (interrupt_signal() || session->is_cancelled) return end_with(generation, ENDING_CANCELLED);
-    generation->decoded_tokens++;
-    ds4p_batch batch = {.size = sizeof batch, .tokens = &token, .count = 1};
-    return check_engine(generation, ds4p_engine_eval(engine, &batch, error));
+    return ds4p_engine_position(engine) < ds4p_engine_describe(engine)->context ||
+           end_with(generation, ENDING_CONTEXT);
 }
 
 void generation_run(struct generation *generation, struct session *session) {
     double started = seconds_now();
     bool goes_on = read_prompt(generation, session);
     generation->prompt_seconds = seconds_now() - started;
-    while (goes_on) goes_on = next_token(generation, session);
-    if (generation->ending < ENDING_ERROR &&
+    while (goes_on) goes_on = generation_step(generation, session);
+    if (generation->reply && generation->ending < ENDING_ERROR &&
         ds4p_reply_end(generation->reply, &generation->error) != DS4P_OK)
         generation->ending = ENDING_ERROR;
     /* A stop sequence may have been in what the reply still held. */
     if (generation->ending < ENDING_STOPPED && generation->is_stopped)
         generation->ending = ENDING_STOPPED;
     generation->reply_seconds = seconds_now() - started - generation->prompt_seconds;
+}
+
+enum outcome generation_outcome(const struct generation *generation) {
+    if (generation->ending >= ENDING_ERROR) return failed("%s", generation->error.message);
+    return generation->ending == ENDING_CANCELLED ? INTERRUPTED : DONE;
 }
 
 void generation_print(const struct generation *generation, const char *before, const char *after) {

@@ -1,5 +1,5 @@
-/* One turn of a conversation, for `chat` and `serve`: reads what is new in a prompt, and replies.
- */
+/* The one loop that generates tokens, for every command: it reads what is new in a prompt, and
+ * replies. */
 #pragma once
 
 #include "tools/session/session.h"
@@ -32,17 +32,38 @@ struct generation {
     bool is_chat, fresh, ignore_eos;
     int64_t limit; /* negative for none */
     ds4p_sampler *sampler;
-    ds4p_reply *reply;
-    bool is_stopped; /* for the reply's callback to set */
+    ds4p_reply *reply; /* NULL for bare tokens */
 
+    /* Each of these may be NULL. This is given the logits after every position that is evaluated.
+     */
+    void (*on_logits)(void *user, size_t position, const float *logits);
+    /* Each token, with the logits that it was drawn from, before `reply` has it. */
+    void (*on_token)(void *user, ds4p_token token, const float *logits);
+    void *user;
+    bool is_stopped; /* for any callback to set */
+    /* For benchmarks: as in ds4p_batch, for the next token that is evaluated. */
+    const uint32_t *routing;
+    uint32_t routing_layers;
+
+    ds4p_token token;      /* the latest */
+    bool token_is_pending; /* it is evaluated only if another is to follow */
     enum ending ending;
     ds4p_error error;
-    size_t reused_tokens, generated_tokens;
-    size_t decoded_tokens; /* the last that is generated need not be evaluated */
+    size_t reused_tokens, generated_tokens, decoded_tokens;
     double prompt_seconds, reply_seconds;
+    double decode_seconds; /* the engine's part of `reply_seconds` */
 };
 
+/* Opens the sampler, whose penalties count the prompt too if they have a window. */
+ds4p_status generation_open_sampler(struct generation *generation, const ds4p_model *model,
+                                    ds4p_sampler_options options);
+
+/* Evaluates the pending token, and draws the next. False once the reply has its `ending`. */
+bool generation_step(struct generation *generation, struct session *session);
+/* Reads the prompt, and steps to the end. */
 void generation_run(struct generation *generation, struct session *session);
+/* How a command ends that has nothing else to do. Prints the error, if there is one. */
+enum outcome generation_outcome(const struct generation *generation);
 
 /* "412 tokens read at 950 tokens/s, 3,100 reused; 57 written at 21.4 tokens/s" */
 void generation_print(const struct generation *generation, const char *before, const char *after);

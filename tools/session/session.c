@@ -67,6 +67,10 @@ static bool on_progress(void *user, ds4p_stage stage, uint64_t done, uint64_t to
     if (stage == DS4P_STAGE_EXPERTS && session->stage != stage)
         progress_begin(&session->progress, "Loading experts", PROGRESS_BYTES, done);
     session->stage = stage;
+    if (stage == DS4P_STAGE_PROMPT) {
+        session->activity.prompt_tokens_read = done;
+        session->activity.prompt_tokens = total;
+    }
     progress_update(&session->progress, session->tokens_before + done,
                     session->tokens_in_task ? session->tokens_in_task : total);
     return !interrupt_signal() && !session->is_cancelled;
@@ -200,10 +204,18 @@ enum outcome session_plan(struct session *session, uint32_t context) {
                       &error);
 }
 
+static json_t *describe_activity(const struct activity *activity) {
+    json_int_t total = activity->prompt_tokens, read = activity->prompt_tokens_read;
+    if (read >= total) read = total = 0;
+    return json_pack("{sI sI sI}", "prompt_tokens", total, "prompt_tokens_read", read,
+                     "requests_waiting", (json_int_t)activity->requests_waiting);
+}
+
 static char *extend_report(void *user) {
     const struct session *session = user;
     json_t *extension = json_loads(session->machine, 0, NULL);
     report_add_heap(extension);
+    json_object_set_new(extension, "activity", describe_activity(&session->activity));
     char *text = json_dumps(extension, 0);
     json_decref(extension);
     return text;

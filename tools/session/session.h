@@ -29,6 +29,12 @@ struct session_settings {
 /* The model's own options are model_source_options. */
 extern const struct option_spec session_options[];
 
+/* What is going on now, for reports, which another thread makes. */
+struct activity {
+    _Atomic uint64_t prompt_tokens, prompt_tokens_read; /* beyond those reused */
+    _Atomic uint64_t requests_waiting;
+};
+
 /* Set `settings` and zero the rest. It must not move once planned. */
 struct session {
     const struct session_settings *settings;
@@ -43,6 +49,7 @@ struct session {
     bool is_benchmark;        /* a hot list is then read only if it is named, and never changed */
     char *machine;            /* JSON text, which the engine's reporting thread reads */
     struct progress progress; /* the engine's work shows in it while a task is begun */
+    struct activity activity;
     ds4p_stage stage;
     uint64_t tokens_before, tokens_in_task; /* if the task is more than one evaluation */
     atomic_bool is_cancelled;               /* any thread may set it, to stop the engine's work */

@@ -4,6 +4,7 @@
 #include "tools/report/cost.h"
 #include "tools/report/interval.h"
 #include "tools/report/query.h"
+#include "tools/session/generation.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -35,49 +36,52 @@ static ds4p_token *random_tokens(const struct feed *feed, size_t count, unsigned
     return tokens;
 }
 
-static uint32_t *next_routing(struct feed *feed, size_t count) {
+/* Of one token. */
+static size_t routing_bytes(const ds4p_trace_info *trace) {
+    return (size_t)trace->layers * trace->top_k * sizeof *trace->routing;
+}
+
+static const uint32_t *next_routing(struct feed *feed) {
     const ds4p_trace_info *trace = feed->trace;
-    size_t each = (size_t)trace->layers * trace->top_k;
-    uint32_t *routing = calloc(count, each * sizeof *routing);
-    for (size_t i = 0; routing && i < count; i++)
-        memcpy(routing + i * each, trace->routing + feed->traced++ % trace->tokens * each,
-               each * sizeof *routing);
-    return routing;
+    return trace->routing + feed->traced++ % trace->tokens * trace->layers * trace->top_k;
 }
 
 /* ---- Evaluating ---- */
 
-/* Adds the time that it took to `seconds`. */
-static enum outcome evaluate(struct feed *feed, ds4p_batch batch, double *seconds) {
-    batch.routing_layers = feed->trace ? feed->trace->layers : 0;
-    uint32_t *routing = feed->trace ? next_routing(feed, batch.count) : NULL;
-    if (feed->trace && !routing) return out_of_memory();
-    batch.size = sizeof batch;
-    batch.routing = routing;
-    double start = seconds_now();
-    enum outcome outcome = session_eval(feed->session, &batch);
-    *seconds += seconds_now() - start;
-    free(routing);
-    return outcome;
-}
-
+/* These two add the engine's time to `seconds`. */
 static enum outcome prefill(struct feed *feed, uint32_t count, double *seconds) {
     ds4p_token *tokens = random_tokens(feed, count, &feed->seed);
-    if (!tokens) return out_of_memory();
-    enum outcome outcome =
-        evaluate(feed, (ds4p_batch){.tokens = tokens, .count = count, .is_prompt = true}, seconds);
+    uint32_t *routing = feed->trace ? calloc(count, routing_bytes(feed->trace)) : NULL;
+    enum outcome outcome = tokens && (routing || !feed->trace) ? DONE : out_of_memory();
+    for (size_t i = 0; routing && i < count; i++)
+        memcpy((char *)routing + i * routing_bytes(feed->trace), next_routing(feed),
+               routing_bytes(feed->trace));
+    ds4p_batch batch = {.size = sizeof batch,
+                        .tokens = tokens,
+                        .count = count,
+                        .is_prompt = true,
+                        .routing = routing,
+                        .routing_layers = routing ? feed->trace->layers : 0};
+    double start = seconds_now();
+    if (outcome == DONE) outcome = session_eval(feed->session, &batch);
+    *seconds += seconds_now() - start;
+    free(routing);
     free(tokens);
     return outcome;
 }
 
 static enum outcome decode(struct feed *feed, uint32_t count, double *seconds) {
-    for (uint32_t i = 0; i < count; i++) {
-        TRY(evaluate(feed, (ds4p_batch){.tokens = &feed->next, .count = 1}, seconds));
-        const float *logits = ds4p_engine_logits(feed->session->engine);
-        ds4p_error error;
-        TRY(outcome_of(ds4p_sample(feed->sampler, logits, &feed->next, &error), &error));
-    }
-    return DONE;
+    struct generation generation = {.ignore_eos = true,
+                                    .limit = count,
+                                    .sampler = feed->sampler,
+                                    .routing_layers = feed->trace ? feed->trace->layers : 0,
+                                    .token = feed->next,
+                                    .token_is_pending = true};
+    do generation.routing = feed->trace ? next_routing(feed) : NULL;
+    while (generation_step(&generation, feed->session));
+    feed->next = generation.token;
+    *seconds += generation.decode_seconds;
+    return generation_outcome(&generation);
 }
 
 /* The same tokens every time, so that the engine has to evaluate them only once. */

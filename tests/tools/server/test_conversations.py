@@ -96,6 +96,23 @@ def test_reuse_never_changes_the_answer(tmp_path, v4, family, cache):
         assert held["reused_tokens"] > 1000 and held["conversations"] > 0
 
 
+@pytest.mark.parametrize("family", ["v4", "qwen3"])
+def test_the_same_request_gives_the_same_text(tmp_path, v4, family):
+    """In the usual arithmetic, at once and after another conversation has displaced it."""
+    model = v4
+    if family == "qwen3":
+        model = write_small_model(tmp_path / "model.gguf", Shape(layers=2, experts=4))
+    rng = random.Random(5)
+    with serving(tmp_path, model, "-c", 512) as server:
+        for length in (2, 8, 9, 10, 70):
+            request = continuation(text_of(rng, length), max_tokens=40)
+            first, again = (server.ask(TEXT, request) for _ in range(2))
+            server.ask(TEXT, continuation(text_of(rng, 30), max_tokens=1))
+            later = server.ask(TEXT, request)
+            assert first["choices"] == again["choices"] == later["choices"]
+            assert reused(again) == reused(later) == length - 1
+
+
 def test_a_shared_system_prompt_gets_a_snapshot(tmp_path, v4):
     rng = random.Random(3)
     system = text_of(rng, 300)
