@@ -1,8 +1,8 @@
 /* Takes the input as a byte that chooses one of the server's protocols, then a request's body.
  * $DS4P_FUZZ_MODEL names a small model. */
 #include "tests/fuzz/input.h"
-#include "tools/server/exchange.h"
-#include "tools/server/memory.h"
+#include "tools/server/api/exchange.h"
+#include "tools/server/request/memory.h"
 
 #include <stdlib.h>
 

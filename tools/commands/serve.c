@@ -1,8 +1,8 @@
 /* ds4-pager serve: answers OpenAI's and Anthropic's APIs over HTTP. */
 #include "tools/cli/command.h"
 #include "tools/io/files.h"
-#include "tools/server/exchange.h"
-#include "tools/server/memory.h"
+#include "tools/server/api/exchange.h"
+#include "tools/server/request/memory.h"
 #include "tools/server/server.h"
 
 #include <string.h>

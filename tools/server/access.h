@@ -2,7 +2,7 @@
  * is not enough. */
 #pragma once
 
-#include "tools/server/request.h"
+#include "tools/server/request/request.h"
 
 struct access {
     const char *api_key; /* or NULL */

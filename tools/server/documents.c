@@ -1,7 +1,7 @@
 #include "tools/server/documents.h"
 
 #include "tools/report/render.h"
-#include "tools/server/exchange.h"
+#include "tools/server/api/exchange.h"
 
 #include <stdlib.h>
 #include <time.h>

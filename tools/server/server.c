@@ -1,7 +1,7 @@
 #include "tools/server/server.h"
 
+#include "tools/server/api/exchange.h"
 #include "tools/server/documents.h"
-#include "tools/server/exchange.h"
 
 #include <microhttpd.h>
 #include <poll.h>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "tools/server/access.h"
+#include "tools/server/jobs/queue.h"
 #include "tools/server/listener.h"
-#include "tools/server/queue.h"
 
 struct server {
     struct offer offer;

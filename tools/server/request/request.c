@@ -1,7 +1,7 @@
-#include "tools/server/request.h"
+#include "tools/server/request/request.h"
 
 #include "tools/io/buffer.h"
-#include "tools/server/fields.h"
+#include "tools/server/request/fields.h"
 
 #include <ctype.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 /* Anthropic's /v1/messages. */
-#include "tools/server/exchange.h"
-#include "tools/server/fields.h"
-#include "tools/server/settings.h"
+#include "tools/server/api/exchange.h"
+#include "tools/server/request/fields.h"
+#include "tools/server/request/settings.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
-#include "tools/server/settings.h"
+#include "tools/server/request/settings.h"
 
-#include "tools/server/fields.h"
+#include "tools/server/request/fields.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "tools/server/exchange.h"
+#include "tools/server/api/exchange.h"
 
 #include "tools/io/safe_text.h"
 

@@ -1,4 +1,4 @@
-#include "tools/server/memory.h"
+#include "tools/server/request/memory.h"
 
 void memory_init(struct memory *memory) {
     pthread_mutex_init(&memory->lock, NULL);

@@ -4,7 +4,7 @@
 
 #include "tools/io/buffer.h"
 #include "tools/io/units.h"
-#include "tools/server/request.h"
+#include "tools/server/request/request.h"
 #include "tools/session/generation.h"
 
 #include <pthread.h>

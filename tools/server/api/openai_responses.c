@@ -1,8 +1,8 @@
 /* OpenAI's /v1/responses. */
-#include "tools/server/exchange.h"
-#include "tools/server/fields.h"
-#include "tools/server/memory.h"
-#include "tools/server/settings.h"
+#include "tools/server/api/exchange.h"
+#include "tools/server/request/fields.h"
+#include "tools/server/request/memory.h"
+#include "tools/server/request/settings.h"
 
 /* ---- Requests ---- */
 

@@ -1,7 +1,7 @@
 /* Jobs waiting for the engine, which takes one at a time in order of arrival. */
 #pragma once
 
-#include "tools/server/job.h"
+#include "tools/server/jobs/job.h"
 
 struct queue_counters {
     uint64_t waiting, running;

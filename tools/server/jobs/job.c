@@ -1,7 +1,7 @@
-#include "tools/server/job.h"
+#include "tools/server/jobs/job.h"
 
-#include "tools/server/fields.h"
-#include "tools/server/waiting.h"
+#include "tools/server/jobs/waiting.h"
+#include "tools/server/request/fields.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* A request and its answer, in the words of one protocol. */
 #pragma once
 
-#include "tools/server/job.h"
+#include "tools/server/jobs/job.h"
 
 #define KEEP_ALIVE_COMMENT ": keep-alive\n\n"
 

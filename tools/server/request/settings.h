@@ -1,7 +1,7 @@
 /* The fields that the protocols share. */
 #pragma once
 
-#include "tools/server/request.h"
+#include "tools/server/request/request.h"
 
 /* Sampling, streaming and caching. Also refuses what is known to be unsupported, and warns of any
  * other field that is not among `own`, such as "messages|tools". */

@@ -1,8 +1,8 @@
 /* OpenAI's /v1/chat/completions, and /v1/completions, which has the same frame around plain text.
  */
-#include "tools/server/exchange.h"
-#include "tools/server/fields.h"
-#include "tools/server/settings.h"
+#include "tools/server/api/exchange.h"
+#include "tools/server/request/fields.h"
+#include "tools/server/request/settings.h"
 
 enum { DEFAULT_COMPLETION_TOKENS = 16 };
 

@@ -2,7 +2,7 @@
  * refuses the request. */
 #pragma once
 
-#include "tools/server/request.h"
+#include "tools/server/request/request.h"
 
 json_t *field(const json_t *object, const char *key);
 json_t *field_object(struct request *request, const json_t *object, const char *key);

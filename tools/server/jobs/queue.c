@@ -1,7 +1,7 @@
-#include "tools/server/queue.h"
+#include "tools/server/jobs/queue.h"
 
 #include "tools/io/interrupt.h"
-#include "tools/server/waiting.h"
+#include "tools/server/jobs/waiting.h"
 
 static const double signal_poll_s = 0.1;
 

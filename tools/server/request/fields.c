@@ -1,4 +1,4 @@
-#include "tools/server/fields.h"
+#include "tools/server/request/fields.h"
 
 #include "tools/cli/spelling.h"
 #include "tools/io/buffer.h"
