@@ -22,17 +22,6 @@ void error_set(ds4p_error *error, ds4p_status status, const char *format, ...) {
     error->status = status;
 }
 
-struct size_text size_text(uint64_t bytes) {
-    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    double amount = (double)bytes;
-    size_t unit = 0;
-    for (; amount >= 1024; unit++) amount /= 1024;
-    int decimals = unit == 0 || amount >= 100 ? 0 : amount >= 10 ? 1 : 2;
-    struct size_text result;
-    snprintf(result.text, sizeof result.text, "%.*f %s", decimals, amount, units[unit]);
-    return result;
-}
-
 ds4p_status struct_check(const void *theirs, ds4p_error *error) {
     if (*(const size_t *)theirs >= sizeof(size_t)) return DS4P_OK;
     return fail(error, DS4P_INVALID, "a struct's `size` is not set. Set it to its sizeof.");

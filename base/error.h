@@ -30,12 +30,6 @@ static inline ds4p_status check_device(const char *fault, ds4p_error *error) {
     return fault ? fail(error, DS4P_DEVICE, "%s", fault) : DS4P_OK;
 }
 
-/* "6.75 MiB", for messages: size_text(bytes).text. */
-struct size_text {
-    char text[24];
-};
-struct size_text size_text(uint64_t bytes);
-
 /* Copies a caller's struct, which starts with its size, into this build's. Fields that the caller
  * lacks are zero, as are all if `theirs` is NULL. Fields that we lack must be zero. */
 ds4p_status struct_import(void *ours, size_t our_size, const void *theirs, ds4p_error *error);

@@ -38,6 +38,11 @@ void condition_init(pthread_cond_t *condition) {
     pthread_condattr_destroy(&monotonic);
 }
 
+void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds) {
+    struct timespec deadline = clock_deadline(seconds);
+    pthread_cond_timedwait(condition, lock, &deadline);
+}
+
 bool condition_sleep(pthread_cond_t *condition, pthread_mutex_t *lock, const bool *stopping,
                      double seconds) {
     struct timespec deadline = clock_deadline(seconds);

@@ -1,4 +1,4 @@
-/* What the pager's own threads have in common. */
+/* What our threads have in common. */
 #pragma once
 
 #include "ds4pager/pager.h"
@@ -19,6 +19,9 @@ void thread_join(struct thread *thread);
 
 /* A condition whose timed waits follow CLOCK_MONOTONIC. */
 void condition_init(pthread_cond_t *condition);
+
+/* Waits on such a condition until it is signalled, or for so long. */
+void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds);
 
 /* Waits so long on such a condition, unless `stopping`, which the lock guards, is set. False if it
  * is. */

@@ -4,5 +4,5 @@ target_link_libraries(bench_kernels PRIVATE ds4p_kernels PkgConfig::jansson)
 add_executable(bench_ops ops.c timer.c)
 target_link_libraries(bench_ops PRIVATE ds4p_kernels)
 
-add_executable(bench_prompts prompts.c ../tools/io/units.c)
+add_executable(bench_prompts prompts.c)
 target_link_libraries(bench_prompts PRIVATE ds4p_runtime PkgConfig::jansson)

@@ -1,6 +1,7 @@
 /* Times prompts on a model of make_model.py. README.md describes the parts. */
+#include "base/clock.h"
+#include "base/units.h"
 #include "ds4pager/engine.h"
-#include "tools/io/units.h"
 
 #include <getopt.h>
 #include <jansson.h>
@@ -69,7 +70,7 @@ static struct counters read_counters(const struct bench *bench) {
     const json_t *decode = json_object_get(report, "decode");
     const json_t *device = json_object_get(report, "device");
     double ours = number_at(device, "peak_bytes"), driver = number_at(device, "peak_driver_bytes");
-    struct counters counters = {.seconds = seconds_now(),
+    struct counters counters = {.seconds = clock_seconds(),
                                 .copied = number_at(report, "bytes_copied"),
                                 .read = number_at(report, "bytes_read"),
                                 .uses = number_at(decode, "uses"),
@@ -136,17 +137,17 @@ static void load_afresh(struct bench *bench) {
     if (bench->engine) unload(bench);
     bench->knows_text = false;
     ds4p_error error;
-    double start = seconds_now();
+    double start = clock_seconds();
     check(ds4p_engine_open(bench->model, bench->handle, &bench->options, &bench->engine, &error),
           &error);
-    double loaded = seconds_now();
+    double loaded = clock_seconds();
     check(ds4p_engine_wait_fill(bench->engine, &error), &error);
     const ds4p_engine_plan *plan = ds4p_engine_describe(bench->engine);
     printf("%s: %u VRAM slots, %u RAM slots, chunks of %u that borrow %s; loaded in %.1f s, filled "
            "in %.1f s\n",
            ds4p_device_describe(bench->handle)->name, plan->vram_slots, plan->ram_slots,
            plan->batch, format_size((double)plan->borrowed_bytes).text, loaded - start,
-           seconds_now() - loaded);
+           clock_seconds() - loaded);
     printf("%-24s %7s %7s %8s %9s %9s %8s %9s\n", "", "after", "tokens", "seconds", "tokens/s",
            "copied GB", "read GB", "VRAM hits");
 }

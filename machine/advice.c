@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/units.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -51,7 +52,7 @@ static void advise_on_gpu(json_t *advice, const json_t *gpu, bool has_discrete) 
     else if (!holds(gpu, "integrated") && used > total / 8)
         advice_add(advice, ADVICE_NOTE,
                    "Other programs hold %s of %s. Closing them leaves room for more experts.",
-                   size_text((uint64_t)used).text, id);
+                   format_size((uint64_t)used).text, id);
 }
 
 static void advise_on_card(json_t *advice, const json_t *card, double numa_nodes) {
@@ -127,6 +128,6 @@ json_t *advice_for(const json_t *inventory) {
         advice_add(advice, ADVICE_NOTE,
                    "Only %s of RAM is available to this process. Close other programs, or raise "
                    "the container's limit, and fewer experts are read from disk.",
-                   size_text((uint64_t)available).text);
+                   format_size((uint64_t)available).text);
     return advice;
 }

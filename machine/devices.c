@@ -2,6 +2,7 @@
 #include "machine/devices.h"
 
 #include "base/error.h"
+#include "base/units.h"
 #include "machine/host.h"
 #include "machine/topology.h"
 
@@ -218,7 +219,7 @@ static void mention_unused(const struct card *rest, const struct card *end, ds4p
     if (rest == end) return;
     snprintf(handle->unused, sizeof handle->unused,
              "%s (%s, %s free) is idle. To keep more experts on it, give --device %s,%s",
-             rest->info.id, rest->info.name, size_text(rest->info.free_bytes).text,
+             rest->info.id, rest->info.name, format_size(rest->info.free_bytes).text,
              handle->device->info.id, rest->info.id);
 }
 
@@ -364,7 +365,7 @@ ds4p_status device_declare_fallbacks(const ds4p_device *handle, struct fallbacks
     if (!usage.spilled_bytes) return DS4P_OK;
     return fallback_take(fallbacks, FALLBACK_SPILLED, error,
                          "the driver put %s meant for %s in system memory",
-                         size_text(usage.spilled_bytes).text, handle->info.id);
+                         format_size(usage.spilled_bytes).text, handle->info.id);
 }
 
 uint64_t ds4p_available_ram(void) {

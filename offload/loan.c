@@ -1,6 +1,7 @@
 #include "offload/loan.h"
 
 #include "base/error.h"
+#include "base/units.h"
 #include "offload/state.h"
 
 #include <stdlib.h>
@@ -84,7 +85,7 @@ ds4p_status loan_take(ds4p_pager *pager, uint64_t bytes, void **memory, ds4p_err
     if (bytes == 0 || bytes > limit)
         return fail(error, DS4P_NO_MEMORY,
                     "the prompt needs %s of scratch, but VRAM slots can lend %s. Lower --batch.",
-                    size_text(bytes).text, size_text(limit).text);
+                    format_size(bytes).text, format_size(limit).text);
     struct slot_range range = {pool, pager->residency.tables[VRAM].pools[pool].first,
                                (bytes - 1) / catalog->classes[pool].slot_bytes + 1};
     struct relocation *relocations = calloc(range.count, sizeof *relocations);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/units.h"
 #include "machine/host.h"
 #include "offload/state.h"
 
@@ -78,7 +79,7 @@ static void give_back(ds4p_pager *pager, struct slab *slab, uint64_t available) 
     ds4p_error error;
     ds4p_status status =
         fallback_take(&pager->fallbacks, FALLBACK_LESS_RAM, &error,
-                      "the machine has only %s of RAM left", size_text(available).text);
+                      "the machine has only %s of RAM left", format_size(available).text);
     pthread_mutex_lock(&pager->mover.lock);
     if (status != DS4P_OK) pager->mover.broken = error;
 }

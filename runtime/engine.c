@@ -2,6 +2,7 @@
 #include "runtime/engine.h"
 
 #include "base/clock.h"
+#include "base/units.h"
 #include "machine/devices.h"
 #include "offload/helpers.h"
 #include "offload/recorder.h"
@@ -21,7 +22,7 @@ static ds4p_status allocate(ds4p_engine *engine, size_t bytes, const char *purpo
     return fail(error, DS4P_NO_MEMORY,
                 "could not allocate %s on %s for %s (%s). Close other programs that use the "
                 "device, or lower --vram.",
-                size_text(bytes).text, engine->device_info->id, purpose, fault);
+                format_size(bytes).text, engine->device_info->id, purpose, fault);
 }
 
 static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {

@@ -2,6 +2,7 @@
 
 #include "base/bounds.h"
 #include "base/error.h"
+#include "base/units.h"
 #include "offload/loan.h"
 #include "runtime/buffers.h"
 #include "runtime/network/weights.h"
@@ -42,11 +43,8 @@ struct planner {
 };
 
 /* Rounded up, so that a budget of the size shown is enough. */
-static struct size_text enough(uint64_t bytes) {
-    struct size_text size;
-    unsigned long long mebibytes = (bytes + MIB - 1) / MIB;
-    snprintf(size.text, sizeof size.text, "%lluM", mebibytes);
-    return size;
+static struct label enough(uint64_t bytes) {
+    return make_label("%lluM", (unsigned long long)((bytes + MIB - 1) / MIB));
 }
 
 static uint64_t spare_ram(const struct planner *planner) {
@@ -166,17 +164,17 @@ static ds4p_status refuse_vram(const struct planner *planner, ds4p_error *error)
     const ds4p_tier_plan *slots = &planner->limits.vram;
     uint64_t needed = fixed_bytes(plan) + slots->least_bytes;
     bool given = planner->options->vram_bytes != 0;
-    char advice[96] = "Close other programs that use the device";
-    if (given) snprintf(advice, sizeof advice, "Give --vram %s or more", enough(needed).text);
+    struct label advice = given ? make_label("Give --vram %s or more", enough(needed).text)
+                                : make_label("Close other programs that use the device");
     return fail(error, DS4P_NO_MEMORY,
                 "%s is %s, but this model needs at least %s on %s: %s of weights, %s for a context "
                 "of %u tokens, %s of scratch and for the driver, and %s for %u experts. %s, or "
                 "lower --ctx.",
                 given ? "the VRAM budget" : "the free VRAM, less a reserve,",
-                size_text(plan->vram_budget).text, size_text(needed).text, planner->device->id,
-                size_text(plan->weight_bytes).text, size_text(plan->state_bytes).text,
-                plan->context, size_text(plan->scratch_bytes + plan->driver_bytes).text,
-                size_text(slots->least_bytes).text, slots->least_slots, advice);
+                format_size(plan->vram_budget).text, format_size(needed).text, planner->device->id,
+                format_size(plan->weight_bytes).text, format_size(plan->state_bytes).text,
+                plan->context, format_size(plan->scratch_bytes + plan->driver_bytes).text,
+                format_size(slots->least_bytes).text, slots->least_slots, advice.text);
 }
 
 /* The pager's plan for the tier budgets. An unset one is unlimited. */
@@ -196,7 +194,7 @@ static ds4p_status refuse_slots(uint32_t slots, uint64_t bytes, const ds4p_devic
                                 uint32_t room, ds4p_error *error) {
     return fail(error, DS4P_NO_MEMORY,
                 "--vram-slots %u takes %s, but %s has room for %u slots. Ask for fewer.", slots,
-                size_text(bytes).text, device->id, room);
+                format_size(bytes).text, device->id, room);
 }
 
 static ds4p_status check_room(uint64_t bytes, const ds4p_device_info *device, uint64_t room,
@@ -205,7 +203,7 @@ static ds4p_status check_room(uint64_t bytes, const ds4p_device_info *device, ui
     return fail(error, DS4P_NO_MEMORY,
                 "the plan takes %s on %s, which has %s free. Lower --vram, or leave it out to use "
                 "what is free.",
-                size_text(bytes).text, device->id, size_text(room).text);
+                format_size(bytes).text, device->id, format_size(room).text);
 }
 
 static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
@@ -253,7 +251,7 @@ static ds4p_status plan_helper(struct planner *planner, ds4p_error *error) {
                     "%s, a helper, has %s %s, but needs at least %s, for %u experts. %s, or leave "
                     "it out.",
                     device->id, given ? "a budget of" : "room for",
-                    size_text(helper->vram_budget).text, size_text(needed).text,
+                    format_size(helper->vram_budget).text, format_size(needed).text,
                     planner->limits.vram.least_slots,
                     given                            ? "Raise its --vram"
                     : planned_bytes(planner, device) ? "Give --vram a size for each device"
@@ -288,7 +286,7 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
         return fail(error, DS4P_NO_MEMORY,
                     "the RAM budget is %s, but this model needs at least %s, for %u experts. Give "
                     "--ram %s or more.",
-                    size_text(plan->ram_budget).text, size_text(limits->least_bytes).text,
+                    format_size(plan->ram_budget).text, format_size(limits->least_bytes).text,
                     limits->least_slots, enough(limits->least_bytes).text);
 
     ds4p_pager_plan tiers;
@@ -298,13 +296,13 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
     if (options->ram_slots && !options->ram_bytes && tiers.ram.slots < limits->slots)
         return fail(error, DS4P_NO_MEMORY,
                     "--ram-slots %u takes %s, but there is room for %u slots. Ask for fewer.",
-                    options->ram_slots, size_text(limits->bytes).text, tiers.ram.slots);
+                    options->ram_slots, format_size(limits->bytes).text, tiers.ram.slots);
     uint64_t host = tiers.ram.bytes + planned_host_bytes(planner);
     if (host > planner->available_ram)
         return fail(error, DS4P_NO_MEMORY,
                     "the plan takes %s of RAM, but %s is available. Lower --ram, or leave it out "
                     "to use what is available.",
-                    size_text(host).text, size_text(planner->available_ram).text);
+                    format_size(host).text, format_size(planner->available_ram).text);
     return DS4P_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/bounds.h"
 #include "base/error.h"
+#include "base/units.h"
 
 #include <stdlib.h>
 
@@ -35,8 +36,8 @@ static ds4p_status check_allowance(const struct allowance *allowance, const ds4p
         return fail(error, DS4P_NO_MEMORY,
                     "%s of %s for experts is too little: this model needs at least %s, for %u "
                     "slots. Raise %s.",
-                    size_text(allowance->bytes).text, allowance->name,
-                    size_text(plan->least_bytes).text, plan->least_slots, allowance->flag);
+                    format_size(allowance->bytes).text, allowance->name,
+                    format_size(plan->least_bytes).text, plan->least_slots, allowance->flag);
     return DS4P_OK;
 }
 

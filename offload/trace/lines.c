@@ -1,6 +1,7 @@
 #include "offload/trace/lines.h"
 
 #include "base/error.h"
+#include "base/units.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -31,7 +32,7 @@ void lines_close(struct lines *lines) {
 
 static ds4p_status grow(struct lines *lines, ds4p_error *error) {
     if (lines->room >= LONGEST_LINE)
-        return lines_fail(lines, error, "it is longer than %s.", size_text(LONGEST_LINE).text);
+        return lines_fail(lines, error, "it is longer than %s.", format_size(LONGEST_LINE).text);
     char *text = realloc(lines->text, 2 * lines->room);
     if (!text) return fail_out_of_memory(error);
     lines->text = text;

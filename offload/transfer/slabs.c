@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "base/units.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -40,7 +41,7 @@ static ds4p_status allocate_vram(struct slabs *slabs, struct slab *slab, ds4p_er
     if (fault)
         return fail(error, DS4P_NO_MEMORY,
                     "cannot allocate %s for experts on %s (%s). Lower --vram.",
-                    size_text(slab_bytes(slab)).text, device->info.id, fault);
+                    format_size(slab_bytes(slab)).text, device->info.id, fault);
     slab->memory = memory;
     return DS4P_OK;
 }
@@ -50,7 +51,7 @@ static ds4p_status map_ram(struct slab *slab, ds4p_error *error) {
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return fail(error, DS4P_NO_MEMORY, "cannot map %s of RAM for experts (%s). Lower --ram.",
-                    size_text(bytes).text, strerror(errno));
+                    format_size(bytes).text, strerror(errno));
     madvise(memory, bytes, MADV_HUGEPAGE);
     madvise(memory, bytes, MADV_DONTDUMP);
     /* Copy-on-write after a fork would part our view of a page from the card's. */
@@ -180,7 +181,7 @@ static ds4p_status pin(struct slabs *slabs, uint32_t index, uint32_t pinner,
         if (slabs->list[i].pinned >> pinner & 1) pinned += slab_bytes(&slabs->list[i]);
     return fallback_take(fallbacks, FALLBACK_UNPINNED, error,
                          "pinning RAM%s%s was refused after %s (%s)", pinner ? " for " : "",
-                         pinner ? card->info.id : "", size_text(pinned).text, fault);
+                         pinner ? card->info.id : "", format_size(pinned).text, fault);
 }
 
 ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topology *topology,

@@ -1,5 +1,6 @@
 /* Reads a model file's bytes, and recognises what people mistake for a GGUF file. */
 #include "base/error.h"
+#include "base/units.h"
 #include "runtime/file/gguf_header.h"
 
 #include <errno.h>
@@ -71,7 +72,7 @@ ds4p_status gguf_file_identify(const struct gguf_file *file, ds4p_error *error) 
                     file->path, bytes);
     TRY(gguf_file_read(file, 0, bytes, start, error));
     if (!starts_with(start, "GGUF"))
-        return fail(error, DS4P_BAD_FILE, "%s (%s) %s", file->path, size_text(file->bytes).text,
+        return fail(error, DS4P_BAD_FILE, "%s (%s) %s", file->path, format_size(file->bytes).text,
                     describe_impostor(start));
     memcpy(&version, start + 4, sizeof version);
     return check_version(file->path, version, error);

@@ -2,6 +2,7 @@
  * bytes that remain before anything is allocated for it. */
 #include "runtime/file/gguf_header.h"
 #include "base/error.h"
+#include "base/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -47,7 +48,7 @@ static ds4p_status expect(const struct reader *reader, uint64_t count, size_t ea
     if (reader->position + count * each > reader->file->bytes)
         return fail(reader->error, DS4P_BAD_FILE,
                     "%s is truncated: it ends inside its header, after %s. Download it again.",
-                    reader->file->path, size_text(reader->file->bytes).text);
+                    reader->file->path, format_size(reader->file->bytes).text);
     return DS4P_OK;
 }
 
@@ -190,8 +191,8 @@ static ds4p_status report_truncation(const struct reader *reader, const struct g
     return fail(reader->error, DS4P_BAD_FILE,
                 "%s is truncated: %.99s ends at %s but the file has %s (%s short). Download %s "
                 "again.",
-                reader->file->path, last->name, size_text(end).text, size_text(bytes).text,
-                size_text(end - bytes).text, is_shard ? "this shard" : "it");
+                reader->file->path, last->name, format_size(end).text, format_size(bytes).text,
+                format_size(end - bytes).text, is_shard ? "this shard" : "it");
 }
 
 /* Makes offsets count from the start of the file, and checks that the file reaches that far. */

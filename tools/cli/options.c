@@ -1,7 +1,7 @@
 #include "tools/cli/options.h"
 
+#include "base/units.h"
 #include "tools/cli/spelling.h"
-#include "tools/io/units.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,9 +1,9 @@
 /* ds4-pager perplexity: how well the model predicts a text, measured as llama-perplexity does. The
  * text is cut into chunks of one context, each read afresh, and the second half of each is scored.
  */
+#include "base/units.h"
 #include "tools/cli/command.h"
 #include "tools/io/output.h"
-#include "tools/io/units.h"
 #include "tools/session/prompt.h"
 #include "tools/session/session.h"
 

@@ -1,8 +1,8 @@
 /* ds4-pager plan: where the memory would go and the speed to expect, from a model's header, on
  * this machine or on one that options describe. */
+#include "base/units.h"
 #include "tools/cli/command.h"
 #include "tools/hub/hub.h"
-#include "tools/io/units.h"
 #include "tools/machine/machine.h"
 #include "tools/report/estimate.h"
 #include "tools/report/query.h"

@@ -1,7 +1,7 @@
 /* ds4-pager run: generates from a prompt. */
+#include "base/units.h"
 #include "tools/cli/command.h"
 #include "tools/io/output.h"
-#include "tools/io/units.h"
 #include "tools/session/generation.h"
 #include "tools/session/prompt.h"
 #include "tools/session/sampling.h"

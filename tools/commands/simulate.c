@@ -1,8 +1,8 @@
 /* ds4-pager simulate: replays recorded routing through the pager's residency and policies. */
+#include "base/units.h"
 #include "tools/cli/command.h"
 #include "tools/io/interrupt.h"
 #include "tools/io/output.h"
-#include "tools/io/units.h"
 #include "tools/report/query.h"
 #include "tools/report/store.h"
 

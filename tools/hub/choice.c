@@ -1,6 +1,6 @@
 #include "tools/hub/choice.h"
 
-#include "tools/io/units.h"
+#include "base/units.h"
 
 #include <ctype.h>
 #include <stdlib.h>

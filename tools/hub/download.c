@@ -3,10 +3,10 @@
  *  (2) It takes the blob's name only once its size and hash are right and it is on the disk. */
 #include "tools/hub/download.h"
 
+#include "base/units.h"
 #include "tools/hub/http.h"
 #include "tools/io/interrupt.h"
 #include "tools/io/progress.h"
-#include "tools/io/units.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,9 +1,9 @@
 #include "tools/hub/hub.h"
 
+#include "base/units.h"
 #include "tools/hub/choice.h"
 #include "tools/hub/download.h"
 #include "tools/hub/preview.h"
-#include "tools/io/units.h"
 
 #include <dirent.h>
 #include <errno.h>

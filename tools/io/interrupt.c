@@ -1,6 +1,6 @@
 #include "tools/io/interrupt.h"
 
-#include "tools/io/units.h"
+#include "base/clock.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -33,7 +33,7 @@ static void stop_reminding(void) {
 
 static void on_signal(int number) {
     /* timeout(1) and some shells deliver one request twice. */
-    double now = seconds_now();
+    double now = clock_seconds();
     if (first_signal && now - first_signal_time >= 1) _exit(128 + number);
     if (first_signal) return;
     first_signal_time = now;

@@ -1,7 +1,7 @@
 /* Reads messages from stdin. On a terminal they can be edited, and are kept in a history. */
 #pragma once
 
-#include "tools/io/buffer.h"
+#include "base/buffer.h"
 #include "tools/io/outcome.h"
 
 #include <histedit.h>

@@ -1,7 +1,8 @@
 #include "tools/io/progress.h"
 
+#include "base/clock.h"
+#include "base/units.h"
 #include "tools/io/console.h"
-#include "tools/io/units.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -12,7 +13,7 @@ enum { BAR_CELLS = 20, LINE_BYTES = 200 };
 
 void progress_begin(struct progress *progress, const char *task, enum progress_unit unit,
                     uint64_t done) {
-    double now = seconds_now();
+    double now = clock_seconds();
     *progress = (struct progress){task, unit, done, now, now};
 }
 
@@ -45,7 +46,7 @@ static void draw_bar(const char *task, double fraction, const char *figures, int
 }
 
 void progress_update(struct progress *progress, uint64_t done, uint64_t total) {
-    double now = seconds_now();
+    double now = clock_seconds();
     if (!progress->task || done > total || now - progress->shown < bar_interval_s) return;
     int columns = console_columns();
     if (!columns && now - progress->shown < line_interval_s) return;

@@ -1,8 +1,8 @@
 #include "tools/machine/kernarg.h"
 
+#include "base/units.h"
 #include "ds4pager/engine.h"
 #include "tools/io/files.h"
-#include "tools/io/units.h"
 #include "tools/report/query.h"
 
 #include <errno.h>

@@ -1,8 +1,9 @@
 #include "tools/machine/kernarg_trial.h"
 
+#include "base/clock.h"
+#include "base/units.h"
 #include "ds4pager/engine.h"
 #include "tools/io/interrupt.h"
-#include "tools/io/units.h"
 #include "tools/machine/kernarg.h"
 #include "tools/report/query.h"
 #include "tools/report/store.h"
@@ -74,8 +75,8 @@ static int spawn_timer(const char *device_name, int output, pid_t *child) {
 
 /* False if it had to be killed. It is then not waited for, since a hung driver may never let go. */
 static bool await_exit(pid_t child, int *status) {
-    double deadline = seconds_now() + PATIENCE_SECONDS;
-    while (!interrupt_signal() && seconds_now() < deadline) {
+    double deadline = clock_seconds() + PATIENCE_SECONDS;
+    while (!interrupt_signal() && clock_seconds() < deadline) {
         if (waitpid(child, status, WNOHANG) != 0) return true;
         poll(NULL, 0, POLL_MILLISECONDS);
     }

@@ -1,6 +1,6 @@
 #include "tools/report/cost.h"
 
-#include "tools/io/units.h"
+#include "base/units.h"
 #include "tools/report/query.h"
 
 #include <math.h>

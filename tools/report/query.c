@@ -1,6 +1,6 @@
 #include "tools/report/query.h"
 
-#include "tools/io/units.h"
+#include "base/units.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Reports, for people to read. */
 #pragma once
 
-#include "tools/io/units.h"
+#include "base/units.h"
 #include "tools/report/map.h"
 
 #include <jansson.h>

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "tools/io/units.h"
+#include "base/units.h"
 
 #include <jansson.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
  */
 #pragma once
 
+#include "base/units.h"
 #include "tools/io/outcome.h"
-#include "tools/io/units.h"
 
 struct listener {
     int fd;

@@ -1,5 +1,6 @@
 #include "tools/server/server.h"
 
+#include "base/clock.h"
 #include "tools/server/api/exchange.h"
 #include "tools/server/documents.h"
 
@@ -131,11 +132,11 @@ static enum MHD_Result send_whole_answer(struct visit *visit) {
 /* Returns once there is something to send, or nothing more will be. */
 static void await_events(struct visit *visit) {
     struct exchange *exchange = visit->exchange;
-    double due = seconds_now() + visit->server->keep_alive_s;
+    double due = clock_seconds() + visit->server->keep_alive_s;
     pthread_mutex_lock(&exchange->job.lock);
     exchange_catch_up(exchange);
     while (exchange->events.length == 0 && !exchange->has_ended && !has_hung_up(visit)) {
-        if (seconds_now() >= due)
+        if (clock_seconds() >= due)
             buffer_add_text(&exchange->events, exchange->protocol->keep_alive);
         else
             job_await(&exchange->job, hang_up_poll_s);
@@ -282,7 +283,7 @@ enum outcome server_run(struct server *server, const struct listener *listener) 
     console_note("Listening on %s, as the model %s", listener->url.text, server->offer.model_id);
     enum outcome outcome = queue_serve(&server->queue);
     /* Let clients hear why their requests ended. */
-    for (double end = seconds_now() + farewell_s; server->requests > 0 && seconds_now() < end;)
+    for (double end = clock_seconds() + farewell_s; server->requests > 0 && clock_seconds() < end;)
         usleep((useconds_t)(hang_up_poll_s * 1e6));
     MHD_stop_daemon(daemon);
     return outcome;

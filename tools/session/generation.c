@@ -1,7 +1,8 @@
 #include "tools/session/generation.h"
 
+#include "base/clock.h"
+#include "base/units.h"
 #include "tools/io/interrupt.h"
-#include "tools/io/units.h"
 
 enum {
     LONG_CONTEXT = 131072,
@@ -122,9 +123,9 @@ static bool evaluate_pending(struct generation *generation, struct session *sess
                         .count = 1,
                         .routing = generation->routing,
                         .routing_layers = generation->routing_layers};
-    double started = seconds_now();
+    double started = clock_seconds();
     ds4p_status status = ds4p_engine_eval(engine, &batch, &generation->error);
-    generation->decode_seconds += seconds_now() - started;
+    generation->decode_seconds += clock_seconds() - started;
     generation->decoded_tokens++;
     if (status == DS4P_OK && generation->on_logits)
         generation->on_logits(generation->user, ds4p_engine_position(engine) - 1,
@@ -162,9 +163,9 @@ bool generation_step(struct generation *generation, struct session *session) {
 }
 
 void generation_run(struct generation *generation, struct session *session) {
-    double started = seconds_now();
+    double started = clock_seconds();
     bool goes_on = read_prompt(generation, session);
-    generation->prompt_seconds = seconds_now() - started;
+    generation->prompt_seconds = clock_seconds() - started;
     while (goes_on) goes_on = generation_step(generation, session);
     if (generation->reply && generation->ending < ENDING_ERROR &&
         ds4p_reply_end(generation->reply, &generation->error) != DS4P_OK)
@@ -172,7 +173,7 @@ void generation_run(struct generation *generation, struct session *session) {
     /* A stop sequence may have been in what the reply still held. */
     if (generation->ending < ENDING_STOPPED && generation->is_stopped)
         generation->ending = ENDING_STOPPED;
-    generation->reply_seconds = seconds_now() - started - generation->prompt_seconds;
+    generation->reply_seconds = clock_seconds() - started - generation->prompt_seconds;
 }
 
 enum outcome generation_outcome(const struct generation *generation) {

@@ -1,8 +1,8 @@
 #include "tools/session/session.h"
 
+#include "base/units.h"
 #include "tools/io/files.h"
 #include "tools/io/interrupt.h"
-#include "tools/io/units.h"
 #include "tools/machine/kernarg.h"
 #include "tools/machine/machine.h"
 #include "tools/report/render.h"

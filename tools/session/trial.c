@@ -1,6 +1,7 @@
 #include "tools/session/trial.h"
 
-#include "tools/io/units.h"
+#include "base/clock.h"
+#include "base/units.h"
 #include "tools/report/cost.h"
 #include "tools/report/interval.h"
 #include "tools/report/query.h"
@@ -62,9 +63,9 @@ static enum outcome prefill(struct feed *feed, uint32_t count, double *seconds) 
                         .is_prompt = true,
                         .routing = routing,
                         .routing_layers = routing ? feed->trace->layers : 0};
-    double start = seconds_now();
+    double start = clock_seconds();
     if (outcome == DONE) outcome = session_eval(feed->session, &batch);
-    *seconds += seconds_now() - start;
+    *seconds += clock_seconds() - start;
     free(routing);
     free(tokens);
     return outcome;

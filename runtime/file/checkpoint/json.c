@@ -1,4 +1,5 @@
 /* Reads a checkpoint's JSON, and turns the keys gathered from it into GGUF's metadata. */
+#include "base/units.h"
 #include "runtime/file/checkpoint/reader.h"
 
 #include <errno.h>
@@ -21,7 +22,7 @@ static ds4p_status read_whole(struct reader *reader, const struct gguf_file *fil
     *length = status.st_size;
     if (*length > MAX_TEXT_BYTES)
         return refuse_damaged(reader, "%s takes %s, and the limit is %s", name,
-                              size_text(*length).text, size_text(MAX_TEXT_BYTES).text);
+                              format_size(*length).text, format_size(MAX_TEXT_BYTES).text);
     if (!(*text = calloc(*length + 1, 1))) return fail_out_of_memory(reader->error);
     return gguf_file_read(file, 0, *length, *text, reader->error);
 }

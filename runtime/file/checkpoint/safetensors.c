@@ -1,5 +1,6 @@
 /* Lists the tensors of a checkpoint's shards. A shard is the length of its header, the header in
  * JSON, and then the data. */
+#include "base/units.h"
 #include "runtime/file/checkpoint/reader.h"
 
 #include <stdio.h>
@@ -56,8 +57,8 @@ static ds4p_status check_end(struct reader *reader, struct gguf_file *file, cons
     if (reader->file->may_be_cut) return DS4P_OK;
     return fail(reader->error, DS4P_BAD_FILE,
                 "%s is truncated: %s ends at %s, and the file lacks %s of that. Download it again.",
-                file->path, gguf_printable(name).text, size_text(end).text,
-                size_text(file->missing_bytes).text);
+                file->path, gguf_printable(name).text, format_size(end).text,
+                format_size(file->missing_bytes).text);
 }
 
 static ds4p_status add_tensor(struct reader *reader, const char *name, const json_t *entry,
@@ -121,7 +122,7 @@ static ds4p_status read_shard(struct reader *reader, const char *name) {
         TRY(gguf_file_read(file, 0, sizeof length, &length, reader->error));
     if (length == 0 || length > MAX_HEADER_BYTES || length > file->bytes - sizeof length)
         return fail(
-            reader->error, DS4P_BAD_FILE, "%s (%s) %s", file->path, size_text(file->bytes).text,
+            reader->error, DS4P_BAD_FILE, "%s (%s) %s", file->path, format_size(file->bytes).text,
             memcmp(&length, "version ", sizeof length) == 0
                 ? "is a Git LFS pointer, not the model. Run `git lfs pull`, or download the model "
                   "with -hf."

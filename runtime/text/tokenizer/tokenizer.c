@@ -2,6 +2,7 @@
  */
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "base/error.h"
+#include "base/units.h"
 #include "runtime/text/tokenizer/internal.h"
 
 #include <stdlib.h>
@@ -95,7 +96,7 @@ ds4p_status tokenize_marked(const ds4p_tokenizer *tokenizer, const struct marked
     if (!tokenizer->encoder) return fail_no_vocabulary(error);
     if (text->length > MAX_TEXT_BYTES)
         return fail(error, DS4P_INVALID, "the text has %s, and the limit is %s. Split it.",
-                    size_text(text->length).text, size_text(MAX_TEXT_BYTES).text);
+                    format_size(text->length).text, format_size(MAX_TEXT_BYTES).text);
     struct encoding encoding = {0};
     ds4p_status status = encode_marked(tokenizer, text, add_bos, &encoding, error);
     merger_free(&encoding.merger);

@@ -1,6 +1,6 @@
 #include "tools/server/jobs/job.h"
 
-#include "tools/server/jobs/waiting.h"
+#include "base/threads.h"
 #include "tools/server/request/fields.h"
 
 #include <stdlib.h>
@@ -213,7 +213,7 @@ void job_open(struct job *job, struct request *request, const char *route) {
                                        .ignore_eos = request->ignore_eos,
                                        .limit = request->limit}};
     pthread_mutex_init(&job->lock, NULL);
-    waiting_init(&job->changed);
+    condition_init(&job->changed);
     if (request->refusal.status) return;
     const ds4p_tokenizer *tokenizer = ds4p_model_tokenizer(request->offer->model);
     if (request->prompt)
@@ -278,5 +278,5 @@ void job_finish(struct job *job) {
 }
 
 void job_await(struct job *job, double seconds) {
-    waiting_wait(&job->changed, &job->lock, seconds);
+    condition_wait(&job->changed, &job->lock, seconds);
 }

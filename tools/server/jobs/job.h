@@ -2,8 +2,8 @@
  * makes it and reads it; the engine's thread runs it. */
 #pragma once
 
-#include "tools/io/buffer.h"
-#include "tools/io/units.h"
+#include "base/buffer.h"
+#include "base/units.h"
 #include "tools/server/request/request.h"
 #include "tools/session/generation.h"
 

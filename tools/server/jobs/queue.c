@@ -1,14 +1,14 @@
 #include "tools/server/jobs/queue.h"
 
+#include "base/threads.h"
 #include "tools/io/interrupt.h"
-#include "tools/server/jobs/waiting.h"
 
 static const double signal_poll_s = 0.1;
 
 void queue_init(struct queue *queue, struct session *session, uint64_t limit) {
     *queue = (struct queue){.session = session, .limit = limit};
     pthread_mutex_init(&queue->lock, NULL);
-    waiting_init(&queue->changed);
+    condition_init(&queue->changed);
 }
 
 void queue_destroy(struct queue *queue) {
@@ -132,7 +132,7 @@ enum outcome queue_serve(struct queue *queue) {
         if (queue->first)
             run_first(queue);
         else
-            waiting_wait(&queue->changed, &queue->lock, signal_poll_s);
+            condition_wait(&queue->changed, &queue->lock, signal_poll_s);
     }
     enum outcome outcome = queue->closure.status ? FAILED : DONE;
     refuse(&queue->closure, HTTP_UNAVAILABLE, NULL, "the server is stopping.");

@@ -1,7 +1,7 @@
 #include "tools/server/request/fields.h"
 
+#include "base/buffer.h"
 #include "tools/cli/spelling.h"
-#include "tools/io/buffer.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "tools/server/request/request.h"
 
-#include "tools/io/buffer.h"
+#include "base/buffer.h"
 #include "tools/server/request/fields.h"
 
 #include <ctype.h>

@@ -25,6 +25,3 @@ static inline double ratio(double part, double whole) {
 
 /* 22G, 22GB, 22GiB, 22.5g and 22528M, all binary; a bare number is bytes. */
 bool parse_size(const char *text, int64_t *bytes);
-
-/* A clock for measuring intervals. */
-double seconds_now(void);

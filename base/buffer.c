@@ -1,18 +1,15 @@
-#include "tools/io/buffer.h"
+#include "base/buffer.h"
+
+#include "base/list.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 void buffer_add(struct buffer *buffer, const char *bytes, size_t length) {
     size_t needed = buffer->length + length + 1;
-    if (needed > buffer->capacity) {
-        char *grown = realloc(buffer->bytes, needed + needed / 2);
-        if (!grown) {
-            buffer->is_out_of_memory = true;
-            return;
-        }
-        buffer->bytes = grown;
-        buffer->capacity = needed + needed / 2;
+    if (needed > buffer->capacity && !list_grow(&buffer->bytes, &buffer->capacity, needed, 1)) {
+        buffer->is_out_of_memory = true;
+        return;
     }
     memcpy(buffer->bytes + buffer->length, bytes, length);
     buffer->length += length;

@@ -1,4 +1,4 @@
-#include "tools/io/units.h"
+#include "base/units.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -7,9 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-static const char size_prefixes[] = "KMGTP";
+static const char size_prefixes[] = "KMGTPE";
 
 struct label make_label(const char *format, ...) {
     struct label label;
@@ -57,10 +56,4 @@ bool parse_size(const char *text, int64_t *bytes) {
     if ((*unit && strcasecmp(unit, "B") != 0) || amount >= 0x1p63) return false;
     *bytes = (int64_t)amount;
     return true;
-}
-
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
