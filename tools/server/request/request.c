@@ -1,6 +1,7 @@
 #include "tools/server/request/request.h"
 
 #include "base/buffer.h"
+#include "base/text.h"
 #include "tools/server/request/fields.h"
 
 #include <ctype.h>
@@ -70,16 +71,7 @@ static void mend_integers(char *text, size_t length) {
     }
 }
 
-void request_open(struct request *request, const struct offer *offer, char *text, size_t length) {
-    *request = (struct request){.offer = offer,
-                                .messages = json_array(),
-                                .tools = json_array(),
-                                .stops = json_array(),
-                                .chat = {.size = sizeof request->chat, .think = offer->think},
-                                .sampling = sampling_choose(&offer->sampling, offer->model),
-                                .limit = offer->limit};
-    if (!request->messages || !request->tools || !request->stops)
-        refuse_for_memory(&request->refusal);
+static void parse_body(struct request *request, char *text, size_t length) {
     json_error_t error = {.text = "it is empty"};
     if (length > 0) {
         mend_escapes(text, length);
@@ -91,6 +83,25 @@ void request_open(struct request *request, const struct offer *offer, char *text
                error.position);
     else if (!json_is_object(request->body))
         reject(request, NULL, "the body must be a JSON object.");
+}
+
+void request_open(struct request *request, const struct offer *offer, char *text, size_t length) {
+    *request = (struct request){.offer = offer,
+                                .messages = json_array(),
+                                .tools = json_array(),
+                                .stops = json_array(),
+                                .chat = {.size = sizeof request->chat, .think = offer->think},
+                                .sampling = sampling_choose(&offer->sampling, offer->model),
+                                .limit = offer->limit};
+    if (!request->messages || !request->tools || !request->stops)
+        refuse_for_memory(&request->refusal);
+    struct utf8_text decoded;
+    ds4p_error error;
+    if (text_decode("the body", text, length, &decoded, &error) == DS4P_OK)
+        parse_body(request, decoded.bytes, decoded.length);
+    else
+        reject(request, NULL, "%s Send UTF-8.", error.message);
+    free(decoded.converted);
 }
 
 void request_close(struct request *request) {
