@@ -193,21 +193,25 @@ static ds4p_status read_qwen35(struct reader *reader) {
 static const struct family {
     const char *model_type, *architecture;
     ds4p_status (*read)(struct reader *);
-    double epsilon; /* if config.json has none */
+    double epsilon;        /* if config.json has none */
+    const char *text_type; /* of the language model, if that is only a part of the family's */
 } FAMILIES[] = {
-    {"qwen3_moe", "qwen3moe", read_qwen3, 1e-6},
-    {"qwen3_5_moe_text", "qwen35moe", read_qwen35, 1e-6},
-    {"gpt_oss", "gpt-oss", read_gpt_oss, 1e-5},
-    {"olmoe", "olmoe", read_olmoe, 1e-5},
-    {"granitemoe", "granitemoe", read_granite, 1e-6},
-    {"mixtral", "llama", read_mixtral, 1e-5},
+    {"qwen3_moe", "qwen3moe", read_qwen3, 1e-6, NULL},
+    {"qwen3_5_moe", "qwen35moe", read_qwen35, 1e-6, "qwen3_5_moe_text"},
+    {"gpt_oss", "gpt-oss", read_gpt_oss, 1e-5, NULL},
+    {"olmoe", "olmoe", read_olmoe, 1e-5, NULL},
+    {"granitemoe", "granitemoe", read_granite, 1e-6, NULL},
+    {"mixtral", "llama", read_mixtral, 1e-5, NULL},
 };
 
 static ds4p_status find_family(struct reader *reader, const struct family **family) {
     char known[256] = "";
     for (size_t i = 0; i < sizeof FAMILIES / sizeof *FAMILIES; i++) {
         *family = &FAMILIES[i];
-        if (member_is(reader->config, "model_type", FAMILIES[i].model_type)) return DS4P_OK;
+        if (member_is(reader->config, "model_type", FAMILIES[i].model_type) ||
+            (FAMILIES[i].text_type &&
+             member_is(reader->config, "model_type", FAMILIES[i].text_type)))
+            return DS4P_OK;
         size_t used = strlen(known);
         snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
                  FAMILIES[i].model_type);
