@@ -24,7 +24,7 @@ struct label format_rate(double per_second) {
 }
 
 struct label format_size(double bytes) {
-    if (bytes < 1024) return make_label("%.0f bytes", bytes);
+    if (bytes < 1024) return make_label("%.0f byte%s", bytes, plural(llround(bytes)));
     const char *prefix = size_prefixes;
     for (bytes /= 1024; bytes >= 1024 && prefix[1]; prefix++) bytes /= 1024;
     return make_label("%s %ciB", format_rate(bytes).text, *prefix);

@@ -6,6 +6,7 @@
  *      host address only once its bytes are there.
  *  (3) A slot of the main card that was handed out gets a fence before it is unpinned. */
 #include "base/error.h"
+#include "base/units.h"
 #include "offload/helpers.h"
 #include "offload/recorder.h"
 #include "offload/state.h"
@@ -162,11 +163,12 @@ static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
     record_request(pager, request);
     if (!residency_acquire(&pager->residency, request->phase, placements, request->count,
                            &pager->moves))
-        return fail(error, DS4P_INVALID,
-                    "%u more experts would pass layer %u's limit of %u on lease at once. Release a "
-                    "lease, or ask for fewer.",
-                    request->count, request->layer,
-                    residency_lease_limit(&pager->residency, request->layer));
+        return fail(
+            error, DS4P_INVALID,
+            "%u more expert%s would pass layer %u's limit of %u on lease at once. Release a "
+            "lease, or ask for fewer.",
+            request->count, plural(request->count), request->layer,
+            residency_lease_limit(&pager->residency, request->layer));
     count_uses(pager, request, placements);
     insight_note_request(&pager->insight, mover, request->phase, placements, request->count);
     fetch(pager, placements, request->count);

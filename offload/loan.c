@@ -83,9 +83,10 @@ ds4p_status loan_take(ds4p_pager *pager, uint64_t bytes, void **memory, ds4p_err
     uint32_t pool = lending_pool(catalog, &pager->budget);
     uint64_t limit = pool_limit(catalog, &pager->budget, pool);
     if (bytes == 0 || bytes > limit)
-        return fail(error, DS4P_NO_MEMORY,
-                    "the prompt needs %s of scratch, but VRAM slots can lend %s. Lower --batch.",
-                    format_size(bytes).text, format_size(limit).text);
+        return fail(
+            error, DS4P_NO_MEMORY,
+            "the prompt needs %s of scratch, but the experts' slots can lend %s. Lower --batch.",
+            format_size(bytes).text, format_size(limit).text);
     struct slot_range range = {pool, pager->residency.tables[VRAM].pools[pool].first,
                                (bytes - 1) / catalog->classes[pool].slot_bytes + 1};
     struct relocation *relocations = calloc(range.count, sizeof *relocations);

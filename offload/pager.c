@@ -1,5 +1,6 @@
 /* Opens, describes and closes a pager. */
 #include "base/error.h"
+#include "base/units.h"
 #include "machine/devices.h"
 #include "offload/helpers.h"
 #include "offload/recorder.h"
@@ -112,8 +113,9 @@ ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t in
         return fail(error, DS4P_INVALID, "the layout has no banks. Set its `bank_of_part`.");
     if (layer >= catalog->layers || index >= catalog->banks.count)
         return fail(error, DS4P_INVALID,
-                    "there is no bank %u of layer %u: the layout has %u banks and %u layers.",
-                    index, layer, catalog->banks.count, catalog->layers);
+                    "there is no bank %u of layer %u: the layout has %u bank%s and %u layer%s.",
+                    index, layer, catalog->banks.count, plural(catalog->banks.count),
+                    catalog->layers, plural(catalog->layers));
     uint32_t pool = catalog->class_of_layer[layer];
     const struct slab *slab = &pager->slabs[DS4P_TIER_VRAM].list[pool];
     const struct bank_rows *rows = &catalog->classes[pool].rows;

@@ -1,4 +1,5 @@
 /* Appends tokens to an engine's sequence, a chunk at a time. The device is idle between chunks. */
+#include "base/units.h"
 #include "runtime/engine.h"
 
 #include "offload/loan.h"
@@ -182,8 +183,8 @@ static ds4p_status check_routing(const struct network *network, const ds4p_batch
                                  ds4p_error *error) {
     if (batch->routing_layers > network->layers || (batch->routing_layers && !batch->routing))
         return fail(error, DS4P_INVALID,
-                    "routing for %u layers is missing, or the model has only %u.",
-                    batch->routing_layers, network->layers);
+                    "routing for %u layer%s is missing, or the model has only %u.",
+                    batch->routing_layers, plural(batch->routing_layers), network->layers);
     for (size_t i = 0; i < batch->count * batch->routing_layers * network->top_k; i++)
         if (batch->routing[i] >= network->experts)
             return fail(error, DS4P_INVALID, "the routing names expert %u, but a layer has %u.",

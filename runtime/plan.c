@@ -164,17 +164,22 @@ static ds4p_status refuse_vram(const struct planner *planner, ds4p_error *error)
     const ds4p_tier_plan *slots = &planner->limits.vram;
     uint64_t needed = fixed_bytes(plan) + slots->least_bytes;
     bool given = planner->options->vram_bytes != 0;
+    bool is_gpu = planner->device->is_gpu;
+    const char *budget = given    ? is_gpu ? "the VRAM budget" : "the budget for working memory"
+                         : is_gpu ? "the free VRAM, less a reserve,"
+                                  : "the available RAM, less a reserve,";
     struct label advice = given ? make_label("Give --vram %s or more", enough(needed).text)
                                 : make_label("Close other programs that use the device");
     return fail(error, DS4P_NO_MEMORY,
                 "%s is %s, but this model needs at least %s on %s: %s of weights, %s for a context "
-                "of %u tokens, %s of scratch and for the driver, and %s for %u experts. %s, or "
+                "of %u token%s, %s of scratch and for the driver, and %s for %u expert%s. %s, or "
                 "lower --ctx.",
-                given ? "the VRAM budget" : "the free VRAM, less a reserve,",
-                format_size(plan->vram_budget).text, format_size(needed).text, planner->device->id,
-                format_size(plan->weight_bytes).text, format_size(plan->state_bytes).text,
-                plan->context, format_size(plan->scratch_bytes + plan->driver_bytes).text,
-                format_size(slots->least_bytes).text, slots->least_slots, advice.text);
+                budget, format_size(plan->vram_budget).text, format_size(needed).text,
+                planner->device->id, format_size(plan->weight_bytes).text,
+                format_size(plan->state_bytes).text, plan->context, plural(plan->context),
+                format_size(plan->scratch_bytes + plan->driver_bytes).text,
+                format_size(slots->least_bytes).text, slots->least_slots,
+                plural(slots->least_slots), advice.text);
 }
 
 /* The pager's plan for the tier budgets. An unset one is unlimited. */
@@ -193,8 +198,8 @@ static ds4p_status plan_tiers(const struct planner *planner, uint64_t vram, uint
 static ds4p_status refuse_slots(uint32_t slots, uint64_t bytes, const ds4p_device_info *device,
                                 uint32_t room, ds4p_error *error) {
     return fail(error, DS4P_NO_MEMORY,
-                "--vram-slots %u takes %s, but %s has room for %u slots. Ask for fewer.", slots,
-                format_size(bytes).text, device->id, room);
+                "--vram-slots %u takes %s, but %s has room for %u slot%s. Ask for fewer.", slots,
+                format_size(bytes).text, device->id, room, plural(room));
 }
 
 static ds4p_status check_room(uint64_t bytes, const ds4p_device_info *device, uint64_t room,
@@ -248,11 +253,11 @@ static ds4p_status plan_helper(struct planner *planner, ds4p_error *error) {
     uint64_t needed = helper_fixed_bytes(helper) + planner->limits.vram.least_bytes;
     if (helper->vram_budget < needed)
         return fail(error, DS4P_NO_MEMORY,
-                    "%s, a helper, has %s %s, but needs at least %s, for %u experts. %s, or leave "
+                    "%s, a helper, has %s %s, but needs at least %s, for %u expert%s. %s, or leave "
                     "it out.",
                     device->id, given ? "a budget of" : "room for",
                     format_size(helper->vram_budget).text, format_size(needed).text,
-                    planner->limits.vram.least_slots,
+                    planner->limits.vram.least_slots, plural(planner->limits.vram.least_slots),
                     given                            ? "Raise its --vram"
                     : planned_bytes(planner, device) ? "Give --vram a size for each device"
                                                      : "Close other programs that use it");
@@ -284,10 +289,11 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
         options->ram_bytes ? options->ram_bytes : larger(default_ram(planner), limits->least_bytes);
     if (plan->ram_budget < limits->least_bytes)
         return fail(error, DS4P_NO_MEMORY,
-                    "the RAM budget is %s, but this model needs at least %s, for %u experts. Give "
+                    "the RAM budget is %s, but this model needs at least %s, for %u expert%s. Give "
                     "--ram %s or more.",
                     format_size(plan->ram_budget).text, format_size(limits->least_bytes).text,
-                    limits->least_slots, enough(limits->least_bytes).text);
+                    limits->least_slots, plural(limits->least_slots),
+                    enough(limits->least_bytes).text);
 
     ds4p_pager_plan tiers;
     TRY(plan_tiers(planner, 0, plan->ram_budget, &tiers, error));
@@ -295,8 +301,9 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
     plan->ram_slot_bytes = tiers.ram.bytes;
     if (options->ram_slots && !options->ram_bytes && tiers.ram.slots < limits->slots)
         return fail(error, DS4P_NO_MEMORY,
-                    "--ram-slots %u takes %s, but there is room for %u slots. Ask for fewer.",
-                    options->ram_slots, format_size(limits->bytes).text, tiers.ram.slots);
+                    "--ram-slots %u takes %s, but there is room for %u slot%s. Ask for fewer.",
+                    options->ram_slots, format_size(limits->bytes).text, tiers.ram.slots,
+                    plural(tiers.ram.slots));
     uint64_t host = tiers.ram.bytes + planned_host_bytes(planner);
     if (host > planner->available_ram)
         return fail(error, DS4P_NO_MEMORY,

@@ -8,8 +8,8 @@
 
 struct allowance {
     uint32_t store;
-    const char *name, *flag;
-    uint64_t bytes; /* either may be 0, for not given */
+    const char *flag; /* messages go by it, since the device may have no VRAM */
+    uint64_t bytes;   /* either may be 0, for not given */
     uint32_t slots;
 };
 
@@ -26,18 +26,19 @@ static ds4p_tier_plan measure_tier(const struct catalog *catalog, ds4p_tier tier
 static ds4p_status check_allowance(const struct allowance *allowance, const ds4p_tier_plan *plan,
                                    ds4p_error *error) {
     if (!allowance->bytes && !allowance->slots)
-        return fail(error, DS4P_INVALID, "the %s tier has no budget. Give it bytes or slots.",
-                    allowance->name);
+        return fail(error, DS4P_INVALID, "the tier of %s has no budget. Give it bytes or slots.",
+                    allowance->flag);
+    const char *whose = card_of_store(allowance->store) ? " for a helper" : "";
     if (allowance->slots && allowance->slots < plan->least_slots)
         return fail(error, DS4P_NO_MEMORY,
-                    "%u %s slots are too few: this model needs at least %u. Raise %s-slots.",
-                    allowance->slots, allowance->name, plan->least_slots, allowance->flag);
+                    "%s-slots %u is too few%s: this model needs at least %u. Raise %s-slots.",
+                    allowance->flag, allowance->slots, whose, plan->least_slots, allowance->flag);
     if (allowance->bytes && allowance->bytes < plan->least_bytes)
         return fail(error, DS4P_NO_MEMORY,
-                    "%s of %s for experts is too little: this model needs at least %s, for %u "
-                    "slots. Raise %s.",
-                    format_size(allowance->bytes).text, allowance->name,
-                    format_size(plan->least_bytes).text, plan->least_slots, allowance->flag);
+                    "%s of experts is too little%s: this model needs at least %s, for %u slot%s. "
+                    "Raise %s.",
+                    format_size(allowance->bytes).text, whose, format_size(plan->least_bytes).text,
+                    plan->least_slots, plural(plan->least_slots), allowance->flag);
     return DS4P_OK;
 }
 
@@ -95,9 +96,8 @@ ds4p_status budget_init(struct budget *budget, const struct catalog *catalog,
     *budget = (struct budget){.plan = {.size = sizeof budget->plan}, .cards = 1};
     budget->plan.vram = measure_tier(catalog, DS4P_TIER_VRAM);
     budget->plan.ram = measure_tier(catalog, DS4P_TIER_RAM);
-    struct allowance vram = {STORE_MAIN, "VRAM", "--vram", options->vram_bytes,
-                             options->vram_slots};
-    struct allowance ram = {STORE_RAM, "RAM", "--ram", options->ram_bytes, options->ram_slots};
+    struct allowance vram = {STORE_MAIN, "--vram", options->vram_bytes, options->vram_slots};
+    struct allowance ram = {STORE_RAM, "--ram", options->ram_bytes, options->ram_slots};
     TRY(share_out(budget, catalog, &vram, &budget->plan.vram, error));
     return share_out(budget, catalog, &ram, &budget->plan.ram, error);
 }
@@ -110,8 +110,8 @@ ds4p_status budget_add_helper(struct budget *budget, const struct catalog *catal
         return fail(error, DS4P_UNSUPPORTED, "banks are on one card. Leave out the helpers.");
     ds4p_tier_plan *plan = &budget->helpers[budget->cards - 1];
     *plan = measure_tier(catalog, DS4P_TIER_VRAM);
-    struct allowance allowance = {store_of_card(budget->cards++), "helper VRAM", "--vram",
-                                  given.bytes, given.slots};
+    struct allowance allowance = {store_of_card(budget->cards++), "--vram", given.bytes,
+                                  given.slots};
     return share_out(budget, catalog, &allowance, plan, error);
 }
 

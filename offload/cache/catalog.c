@@ -2,6 +2,7 @@
 
 #include "base/bounds.h"
 #include "base/error.h"
+#include "base/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,8 +12,9 @@ static ds4p_status check_shape(const ds4p_layout *layout, ds4p_error *error) {
     uint64_t keys = (uint64_t)layout->layers * layout->experts;
     if (!keys || keys > MAX_EXPERTS)
         return fail(error, DS4P_INVALID,
-                    "the layout has %u layers of %u experts. It needs 1 to %" PRIu64 " in all.",
-                    layout->layers, layout->experts, MAX_EXPERTS);
+                    "the layout has %u layer%s of %u expert%s. It needs 1 to %" PRIu64 " in all.",
+                    layout->layers, plural(layout->layers), layout->experts,
+                    plural(layout->experts), MAX_EXPERTS);
     if (!layout->top_k || layout->top_k > layout->experts)
         return fail(error, DS4P_INVALID, "the layout's top_k is %u. It must be from 1 to %u.",
                     layout->top_k, layout->experts);
@@ -28,8 +30,8 @@ static ds4p_status check_ranges(const ds4p_layout *layout, size_t count, ds4p_er
         const ds4p_range *range = &layout->ranges[i];
         if (range->file >= layout->file_count)
             return fail(error, DS4P_INVALID,
-                        "range %zu is in file %u, but the layout has %u files.", i, range->file,
-                        layout->file_count);
+                        "range %zu is in file %u, but the layout has %u file%s.", i, range->file,
+                        layout->file_count, plural(layout->file_count));
         if (!range->bytes || range->bytes > MAX_PART_BYTES || range->offset > MAX_OFFSET)
             return fail(error, DS4P_INVALID,
                         "range %zu, %" PRIu64 " bytes at %" PRIu64 ", is empty or too large.", i,

@@ -80,8 +80,9 @@ static ds4p_status make_budget(struct simulation *simulation, bool *as_recorded,
         .vram_slots = asked->vram_slots ? asked->vram_slots : totals[DS4P_TIER_VRAM],
         .ram_slots = asked->ram_slots ? asked->ram_slots : totals[DS4P_TIER_RAM]};
     if (!options.vram_slots)
-        return fail(error, DS4P_INVALID,
-                    "the trace does not say how many experts VRAM held. Give --vram-slots N.");
+        return fail(
+            error, DS4P_INVALID,
+            "the trace does not say how many experts the device held. Give --vram-slots N.");
     TRY(budget_init(&simulation->budget, &simulation->catalog, &options, error));
     TRY(add_helpers(simulation, totals, error));
     uint32_t stores = budget_stores(&simulation->budget);

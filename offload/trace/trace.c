@@ -2,6 +2,7 @@
 #include "offload/trace/trace.h"
 
 #include "base/error.h"
+#include "base/units.h"
 #include "offload/trace/lines.h"
 
 #include <inttypes.h>
@@ -120,10 +121,12 @@ static ds4p_status read_header(struct reading *reading, ds4p_error *error) {
                           MAX_EXPERTS);
     if (info->layers &&
         (layers != info->layers || experts != info->experts || top_k != info->top_k))
-        return lines_fail(lines, error,
-                          "its %u layers choose %u of %u experts, and the first trace's %u choose "
-                          "%u of %u. Give traces of one model.",
-                          layers, top_k, experts, info->layers, info->top_k, info->experts);
+        return lines_fail(
+            lines, error,
+            "it has %u layer%s choosing %u of %u expert%s, and the first trace has %u choosing "
+            "%u of %u. Give traces of one model.",
+            layers, plural(layers), top_k, experts, plural(experts), info->layers, info->top_k,
+            info->experts);
     info->layers = layers;
     info->experts = experts;
     info->top_k = top_k;
@@ -223,9 +226,10 @@ static ds4p_status read_token(struct reading *reading, size_t words, ds4p_error 
     size_t width = (size_t)info->layers * info->top_k, first = info->tokens * width;
     if (words != width)
         return lines_fail(lines, error,
-                          "a token needs %zu expert ids with blanks between them (%u for each of "
-                          "%u layers), and this has %zu.",
-                          width, info->top_k, info->layers, words);
+                          "a token needs %zu expert id%s with blanks between them (%u for each of "
+                          "%u layer%s), and this has %zu.",
+                          width, plural(width), info->top_k, info->layers, plural(info->layers),
+                          words);
     TRY(add_token(trace, width, error));
     trace->phases[info->tokens - 1] = reading->phase;
     for (size_t i = 0; i < width; i++) {

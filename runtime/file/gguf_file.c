@@ -68,8 +68,8 @@ ds4p_status gguf_file_identify(const struct gguf_file *file, ds4p_error *error) 
     uint32_t version;
     size_t bytes = file->bytes < sizeof start ? file->bytes : sizeof start - 1;
     if (bytes < 4 + sizeof version)
-        return fail(error, DS4P_BAD_FILE, "%s is truncated: it has %zu bytes. Download it again.",
-                    file->path, bytes);
+        return fail(error, DS4P_BAD_FILE, "%s is truncated: it has %zu byte%s. Download it again.",
+                    file->path, bytes, plural(bytes));
     TRY(gguf_file_read(file, 0, bytes, start, error));
     if (!starts_with(start, "GGUF"))
         return fail(error, DS4P_BAD_FILE, "%s (%s) %s", file->path, format_size(file->bytes).text,

@@ -156,8 +156,9 @@ static ds4p_status measure_tensor(const struct reader *reader, uint32_t type_id,
                     reader->file->path, tensor->name, type_id);
     if (tensor->shape[0] % type->block_values != 0)
         return damaged(reader,
-                       "%.99s has rows of %" PRIu64 " values, but %s comes in blocks of %" PRIu32,
-                       tensor->name, tensor->shape[0], type->name, type->block_values);
+                       "%.99s has rows of %" PRIu64 " value%s, but %s comes in blocks of %" PRIu32,
+                       tensor->name, tensor->shape[0], plural(tensor->shape[0]), type->name,
+                       type->block_values);
     /* An empty dimension counts as one here, so that no product of dimensions can overflow. */
     int64_t bound = type->block_bytes;
     for (int i = 0; i < TENSOR_MAX_DIMENSIONS; i++)

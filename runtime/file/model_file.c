@@ -1,6 +1,7 @@
 /* Opens a GGUF file and the other shards of its model, and joins their tensors into one table. */
 #include "base/error.h"
 #include "base/stamp.h"
+#include "base/units.h"
 #include "runtime/file/checkpoint.h"
 #include "runtime/file/gguf_header.h"
 
@@ -221,9 +222,10 @@ static ds4p_status load(struct model_file *model_file, const char *path, ds4p_er
     TRY(add_other_shards(model_file, path, &split, error));
     if (split.tensor_count >= 0 && (size_t)split.tensor_count != model_file->tensor_count)
         return fail(error, DS4P_BAD_FILE,
-                    "the shards of %s hold %zu tensors, where there should be %" PRId64
+                    "the shards of %s hold %zu tensor%s, where there should be %" PRId64
                     ". Download all the shards from one place.",
-                    path, model_file->tensor_count, split.tensor_count);
+                    path, model_file->tensor_count, plural(model_file->tensor_count),
+                    split.tensor_count);
     return sort_tensors(model_file, error);
 }
 
@@ -280,8 +282,8 @@ ds4p_status model_file_read(const struct model_file *model_file, const struct fi
                             uint64_t offset, size_t bytes, void *to, ds4p_error *error) {
     if (offset > tensor->bytes || bytes > tensor->bytes - offset)
         return fail(error, DS4P_INVALID,
-                    "cannot read %zu bytes at %" PRIu64 " of %.99s, which has %" PRIu64 ".", bytes,
-                    offset, tensor->name, tensor->bytes);
+                    "cannot read %zu byte%s at %" PRIu64 " of %.99s, which has %" PRIu64 ".", bytes,
+                    plural(bytes), offset, tensor->name, tensor->bytes);
     const struct gguf_file *file = &model_file->files[tensor->file];
     TRY(gguf_file_read(file, tensor->offset + offset, bytes, to, error));
     return stamp_check_unwritten(&file->opened, file->descriptor, file->path, error);

@@ -1,5 +1,6 @@
 #include "runtime/models/attention.h"
 
+#include "base/units.h"
 #include "runtime/models/rope.h"
 
 #include <math.h>
@@ -131,11 +132,13 @@ static void read_heads(struct attention_shape *shape, struct binder *binder) {
         size % 8 != 0 || size > ATTENTION_MAX_HEAD_SIZE ||
         bind_count_or(binder, "attention.value_length", size) != size || shape->rotary == 0 ||
         shape->rotary % 2 != 0 || shape->rotary > size)
-        bind_fail(binder, DS4P_UNSUPPORTED,
-                  "its attention (%u heads over %u KV heads, of %u values, %u of them rotated) is "
-                  "not supported. Heads must divide evenly, hold a multiple of 8 values up to %d, "
-                  "and have an even number of those rotated.",
-                  heads, shape->kv_heads, size, shape->rotary, ATTENTION_MAX_HEAD_SIZE);
+        bind_fail(
+            binder, DS4P_UNSUPPORTED,
+            "its attention (%u head%s over %u KV head%s, of %u value%s, %u of them rotated) is "
+            "not supported. Heads must divide evenly, hold a multiple of 8 values up to %d, "
+            "and have an even number of those rotated.",
+            heads, plural(heads), shape->kv_heads, plural(shape->kv_heads), size, plural(size),
+            shape->rotary, ATTENTION_MAX_HEAD_SIZE);
 }
 
 struct attention_shape *attention_read(struct binder *binder, struct attention_style style) {

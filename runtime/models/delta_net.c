@@ -1,5 +1,6 @@
 #include "runtime/models/delta_net.h"
 
+#include "base/units.h"
 #include "kernels/delta_net_math.h"
 
 struct delta_net {
@@ -67,12 +68,13 @@ static void read_shape(struct delta_net_op *op, struct binder *binder) {
     if (taps != DELTA_TAPS || op->size != value_size || op->size % 16 != 0 ||
         op->size > DELTA_MAX_HEAD_SIZE || op->value_heads % op->key_heads != 0 ||
         op->value_heads > UINT16_MAX)
-        bind_fail(binder, DS4P_UNSUPPORTED,
-                  "its delta net (%u value heads of %u over %u key heads of %u, with %u taps) is "
-                  "not supported. It must have %d taps, and heads that divide evenly and all hold "
-                  "the same multiple of 16 values, up to %d.",
-                  op->value_heads, value_size, op->key_heads, op->size, taps, DELTA_TAPS,
-                  DELTA_MAX_HEAD_SIZE);
+        bind_fail(
+            binder, DS4P_UNSUPPORTED,
+            "its delta net (%u value head%s of %u over %u key head%s of %u, with %u tap%s) is "
+            "not supported. It must have %d taps, and heads that divide evenly and all hold "
+            "the same multiple of 16 values, up to %d.",
+            op->value_heads, plural(op->value_heads), value_size, op->key_heads,
+            plural(op->key_heads), op->size, taps, plural(taps), DELTA_TAPS, DELTA_MAX_HEAD_SIZE);
 }
 
 struct mixer *delta_net_bind(struct binder *binder, uint32_t index) {

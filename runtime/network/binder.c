@@ -1,6 +1,7 @@
 #include "runtime/network/binder.h"
 
 #include "base/error.h"
+#include "base/units.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -154,8 +155,8 @@ static const struct file_tensor *bind_rows(struct binder *binder, uint32_t layer
                                            uint32_t cols, uint32_t rows, uint32_t planes) {
     if (cols % 8 != 0)
         bind_fail(binder, DS4P_UNSUPPORTED,
-                  "%s has rows of %u values; only multiples of 8 are supported.",
-                  full_name(layer, name).text, cols);
+                  "%s has rows of %u value%s; only multiples of 8 are supported.",
+                  full_name(layer, name).text, cols, plural(cols));
     return bind_tensor(binder, layer, name, cols, rows, planes);
 }
 

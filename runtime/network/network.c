@@ -1,6 +1,7 @@
 #include "runtime/network/network.h"
 
 #include "base/error.h"
+#include "base/units.h"
 #include "runtime/network/binder.h"
 
 #include <stdlib.h>
@@ -15,8 +16,9 @@ static void read_expert_counts(struct network *network, struct binder *binder) {
     if (network->experts > ROUTE_MAX_EXPERTS || network->top_k > ROUTE_MAX_TOP_K ||
         network->top_k > network->experts)
         bind_fail(binder, DS4P_UNSUPPORTED,
-                  "the model uses %u of %u experts a token; at most %d of %d are supported.",
-                  network->top_k, network->experts, ROUTE_MAX_TOP_K, ROUTE_MAX_EXPERTS);
+                  "the model uses %u of %u expert%s a token; at most %d of %d are supported.",
+                  network->top_k, network->experts, plural(network->experts), ROUTE_MAX_TOP_K,
+                  ROUTE_MAX_EXPERTS);
 }
 
 static void read_shape(struct network *network, struct binder *binder) {
@@ -26,8 +28,9 @@ static void read_shape(struct network *network, struct binder *binder) {
     network->trained_context = bind_count(binder, "context_length");
     if (network->layers > binder->file->tensor_count)
         bind_fail(binder, DS4P_BAD_FILE,
-                  "it has %zu tensors, too few for %u layers. Download the whole model.",
-                  binder->file->tensor_count, network->layers);
+                  "it has %zu tensor%s, too few for %u layer%s. Download the whole model.",
+                  binder->file->tensor_count, plural(binder->file->tensor_count), network->layers,
+                  plural(network->layers));
 
     const struct file_tensor *table = bind_peek(binder, NO_LAYER, "token_embd.weight");
     network->vocabulary = table && table->shape[1] <= INT32_MAX ? (uint32_t)table->shape[1] : 1;

@@ -216,7 +216,7 @@ static void assert_does_not_open(struct rig *rig, ds4p_pager_options options, ds
 static void bad_options_layouts_and_files_are_named(void **state) {
     struct rig *rig = *state;
     assert_does_not_open(rig, SLOTS(3, 2), DS4P_NO_MEMORY, "at least 3. Raise --ram-slots");
-    assert_does_not_open(rig, SLOTS(0, 3), DS4P_INVALID, "VRAM tier has no budget");
+    assert_does_not_open(rig, SLOTS(0, 3), DS4P_INVALID, "tier of --vram has no budget");
     assert_does_not_open(rig, SLOTS(3, 3, .policy = "fifo"), DS4P_INVALID, "\"fifo\"");
     assert_int_equal(truncate(rig->paths[1], (off_t)rig->file_bytes[1] - 1), 0);
     assert_does_not_open(rig, SLOTS(3, 3), DS4P_BAD_FILE, " 1 is truncated");

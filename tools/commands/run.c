@@ -191,8 +191,9 @@ static enum outcome generate(struct run *run) {
     TRY(run->showing);
     TRY(ending);
     if (run->generation.ending == ENDING_CONTEXT)
-        console_complain("the reply was cut short: the context of %u tokens is full. Raise -c.",
-                         ds4p_engine_position(run->session.engine));
+        console_complain("the reply was cut short: the context of %u token%s is full. Raise -c.",
+                         ds4p_engine_position(run->session.engine),
+                         plural(ds4p_engine_position(run->session.engine)));
     return DONE;
 }
 

@@ -1,6 +1,7 @@
 /* SentencePiece's BPE: text starts as characters, and the neighbours that join into the token of
  * the highest score go first. A character that has no token falls back to its bytes. */
 #include "base/error.h"
+#include "base/units.h"
 #include "runtime/text/tokenizer/encoder.h"
 #include "runtime/text/tokenizer/unicode.h"
 
@@ -93,8 +94,9 @@ ds4p_status sentencepiece_open(const struct model_file *file, const struct vocab
     for (size_t i = 0; i < vocabulary->count; i++) {
         double score;
         if (!gguf_number(scores, i, &score))
-            return fail_damaged_tokenizer(error, file, "it has %zu tokens but %zu scores",
-                                          (size_t)vocabulary->count, i);
+            return fail_damaged_tokenizer(error, file, "it has %zu token%s but %zu score%s",
+                                          (size_t)vocabulary->count,
+                                          plural((size_t)vocabulary->count), i, plural(i));
         model->scores[i] = (float)score;
     }
     return DS4P_OK;

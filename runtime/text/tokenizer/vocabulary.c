@@ -1,5 +1,6 @@
 #include "runtime/text/tokenizer/vocabulary.h"
 #include "base/error.h"
+#include "base/units.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -221,8 +222,9 @@ ds4p_status vocabulary_load(const struct model_file *file, enum spelling spellin
     if (!gguf_string(spellings, 0, NULL))
         return fail_damaged_tokenizer(error, file, "%s is missing", "tokenizer.ggml.tokens");
     if (types && gguf_length(types) != gguf_length(spellings))
-        return fail_damaged_tokenizer(error, file, "it has %zu tokens but %zu token types",
-                                      gguf_length(spellings), gguf_length(types));
+        return fail_damaged_tokenizer(error, file, "it has %zu token%s but %zu token type%s",
+                                      gguf_length(spellings), plural(gguf_length(spellings)),
+                                      gguf_length(types), plural(gguf_length(types)));
     TRY(allocate(vocabulary, spellings, error));
     TRY(read_ids(file, vocabulary, error));
 

@@ -52,7 +52,7 @@ static void files_of_one_shape_are_joined(void **state) {
     assert_is_the_toy(trace);
     texts[1] = "# moe-trace v1 model=toy layers=2 experts=6 topk=2\n";
     assert_int_equal(read_texts(texts, 2, &trace, &error), DS4P_BAD_FILE);
-    assert_mentions(error.message, "/b, line 1: its 2 layers choose 2 of 6");
+    assert_mentions(error.message, "/b, line 1: it has 2 layers choosing 2 of 6");
 }
 
 static void a_fault_is_named_with_its_line(void **state) {
