@@ -95,7 +95,7 @@ static double all_links_rate(const struct costs *costs) {
     return costs->copy_rate + costs->helper_copy_rate;
 }
 
-struct token_time cost_floor(const struct costs *costs, struct misses misses) {
+struct token_time cost_at_limit(const struct costs *costs, struct misses misses) {
     double bytes = token_expert_bytes(costs);
     double miss_rate =
         costs->bus_takes_misses * all_links_rate(costs) + costs->cpu_takes_misses * costs->cpu_rate;
@@ -156,7 +156,7 @@ struct token_time cost_estimate(const struct costs *costs, struct misses misses)
     return time;
 }
 
-double cost_prefill_floor(const struct costs *costs, double chunks, double copied, double read) {
+double cost_prefill_at_limit(const struct costs *costs, double chunks, double copied, double read) {
     double bus = copied * costs->expert_bytes / costs->copy_rate;
     double disk = ratio(read * costs->expert_bytes, costs->read_rate);
     return fmax(chunks * costs->dense_bytes / costs->vram_rate, fmax(bus, disk));

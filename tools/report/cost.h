@@ -44,10 +44,10 @@ struct misses misses_from_report(const json_t *report);
 struct misses misses_typical(const struct costs *costs, double vram_slots, double ram_slots);
 
 /* Every link at its ceiling, misses shared perfectly, and nothing else taking any time. */
-struct token_time cost_floor(const struct costs *costs, struct misses misses);
+struct token_time cost_at_limit(const struct costs *costs, struct misses misses);
 
 /* With the waits that a real layer has. */
 struct token_time cost_estimate(const struct costs *costs, struct misses misses);
 
 /* The seconds of the busiest link in a prefill that copies and reads so many experts. */
-double cost_prefill_floor(const struct costs *costs, double chunks, double copied, double read);
+double cost_prefill_at_limit(const struct costs *costs, double chunks, double copied, double read);

@@ -18,7 +18,7 @@ static json_t *prefill_estimate(const struct costs *costs, const json_t *plan) {
     double passes = chunks * (1 - pow(1 - costs->top_k / costs->experts, ratio(tokens, chunks)));
     double outside_vram = costs->layers * costs->experts - query_number(plan, "vram_slots");
     double on_disk = fmax(outside_vram - helper_slots(plan) - query_number(plan, "ram_slots"), 0);
-    double seconds = cost_prefill_floor(costs, chunks, passes * outside_vram, passes * on_disk);
+    double seconds = cost_prefill_at_limit(costs, chunks, passes * outside_vram, passes * on_disk);
     /* With nothing to move, only arithmetic limits a prompt, and that is not modelled. */
     if (outside_vram <= 0 || !costs->is_gpu) return NULL;
     return json_pack("{sI sf}", "tokens", (json_int_t)tokens, "floor_tokens_per_s",
@@ -37,7 +37,7 @@ void estimate_add(json_t *report) {
     json_object_set_new(report, "estimate", json_pack("{s{sf sf sf sf s{sf sf sf}} so*}",
         "decode",
             "tokens_per_s", ratio(1, token_seconds(time)),
-            "floor_tokens_per_s", ratio(1, token_seconds(cost_floor(&costs, misses))),
+            "floor_tokens_per_s", ratio(1, token_seconds(cost_at_limit(&costs, misses))),
             "vram_hit_share", 1 - misses.ram - misses.disk,
             "disk_read_share", misses.disk,
             "token_s",

@@ -40,5 +40,20 @@ double query_share(const json_t *counters, const char *counter) {
 }
 
 bool report_is_of_gpu(const json_t *report) {
-    return strcmp(query_text(report, "device.id"), "cpu") != 0;
+    static const char *const paths[] = {"device.id", "settings.device", "chosen"};
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+        if (strcmp(query_text(report, paths[i]), "cpu") == 0) return false;
+    return true;
+}
+
+const struct tier_words *first_tier_of(bool is_gpu) {
+    static const struct tier_words card = {"VRAM",    "VRAM",      "Peak VRAM",
+                                           "To VRAM", "From VRAM", "RAM to VRAM"},
+                                   cpu = {"Working",   "working memory", "Peak",
+                                          "Copied in", "Copied out",     "Copies"};
+    return is_gpu ? &card : &cpu;
+}
+
+const struct tier_words *first_tier(const json_t *report) {
+    return first_tier_of(report_is_of_gpu(report));
 }

@@ -17,4 +17,15 @@ double query_sum(const json_t *array, const char *path);
 /* One of the counters of a phase or a layer, as a percentage of its `uses`. */
 double query_share(const json_t *counters, const char *counter);
 
+/* Of an engine's report, a pager's or `doctor`'s. One that names no device is taken for a GPU's. */
 bool report_is_of_gpu(const json_t *report);
+
+/* What people are told of the tier that the device computes from. Keys and flags always say "vram".
+ */
+struct tier_words {
+    const char *title, *name; /* the second is for sentences */
+    const char *peak, *inflow, *outflow, *link;
+};
+
+const struct tier_words *first_tier_of(bool is_gpu);
+const struct tier_words *first_tier(const json_t *report);

@@ -58,7 +58,7 @@ static struct label floor_in_words(const json_t *report) {
     struct costs costs;
     if (query_count(report, "decode.tokens") == 0 || !costs_from_report(report, &costs))
         return (struct label){""};
-    double seconds = token_seconds(cost_floor(&costs, misses_from_report(report)));
+    double seconds = token_seconds(cost_at_limit(&costs, misses_from_report(report)));
     return make_label("; the floor is %s", format_rate(ratio(1, seconds)).text);
 }
 

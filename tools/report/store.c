@@ -14,12 +14,12 @@
 
 enum { SCHEMA = 1 };
 
-json_t *report_empty(void) {
-    return json_pack("{si s{si sf si si si si} s{si sf} sf si si s[] s{} s[]}", "schema", SCHEMA,
+json_t *report_empty(const char *device) {
+    return json_pack("{si s{si sf si si si si} s{si sf} sf si si s[] s{so*} s[]}", "schema", SCHEMA,
                      "decode", "tokens", 0, "tokens_per_s", 0.0, "uses", 0, "vram_hits", 0,
                      "ram_hits", 0, "disk_reads", 0, "prefill", "tokens", 0, "tokens_per_s", 0.0,
                      "first_token_s", 0.0, "bytes_copied", 0, "bytes_read", 0, "layers", "settings",
-                     "fallbacks");
+                     "device", json_string(device), "fallbacks");
 }
 
 static json_t *heap_figures(void) {

@@ -5,8 +5,9 @@
 
 #include <jansson.h>
 
-/* The report of a run that evaluated nothing. NULL if memory ran out. */
-json_t *report_empty(void);
+/* The report of a run that evaluated nothing, on a `device` that is NULL if unknown. NULL if memory
+ * ran out. */
+json_t *report_empty(const char *device);
 
 /* Adds what the libraries cannot know: `run`, with the version and the time, and the heap. */
 void report_add_process(json_t *report, json_t *run);

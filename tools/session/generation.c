@@ -3,12 +3,10 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "tools/io/interrupt.h"
+#include "tools/session/context.h"
 
 enum {
-    LONG_CONTEXT = 131072,
-    AGENT_CONTEXT = 32768, /* an agent's tools and instructions alone may take half of it */
-    STATE_SHARE = 8,       /* beyond that, the context gets this fraction of VRAM at most */
-    LONGEST_OPENING = 16,  /* tokens with which a chat format asks for a reply */
+    LONGEST_OPENING = 16, /* tokens with which a chat format asks for a reply */
 };
 
 #define FIELD(name) .offset = offsetof(struct conversation_settings, name)
@@ -36,26 +34,11 @@ enum outcome generation_check_thinking(const struct session *session, ds4p_switc
     return outcome_of(status, &error);
 }
 
-static uint32_t affordable_context(const struct session *session) {
-    uint32_t trained = ds4p_model_describe(session->model)->trained_context;
-    ds4p_engine_options options = session->options;
-    for (options.context = trained < LONG_CONTEXT ? trained : LONG_CONTEXT;
-         options.context > session->plan.context; options.context /= 2) {
-        ds4p_engine_plan plan = {.size = sizeof plan};
-        if (ds4p_engine_make_plan(session->model, session->device, &options, &plan, NULL) ==
-                DS4P_OK &&
-            (options.context <= AGENT_CONTEXT ||
-             plan.state_bytes <= plan.vram_budget / STATE_SHARE))
-            return options.context;
-    }
-    return session->plan.context;
-}
-
 enum outcome generation_load(struct session *session,
                              const struct conversation_settings *settings) {
     const struct integer *asked = &session->settings->context;
     TRY(session_plan(session, asked->value));
-    if (!asked->given) TRY(session_plan(session, affordable_context(session)));
+    if (!asked->given) TRY(session_plan(session, affordable_plan(session, NULL).context));
     session->options.cache_bytes = settings->cache_ram.value;
     return session_load(session);
 }
@@ -184,7 +167,8 @@ enum outcome generation_outcome(const struct generation *generation) {
 void generation_print(const struct generation *generation, const char *before, const char *after) {
     size_t read = generation->prompt_tokens - generation->reused_tokens;
     if (generation->generated_tokens == 0 && generation->ending >= ENDING_CANCELLED) {
-        console_note("%sstopped while reading %s tokens%s", before, format_count(read).text, after);
+        console_note("%sstopped while reading %s token%s%s", before, format_count(read).text,
+                     plural(read), after);
         return;
     }
     console_note("%s%s token%s read at %s tokens/s, %s reused; %s written at %s tokens/s%s", before,

@@ -5,6 +5,7 @@
 #include "tools/io/interrupt.h"
 #include "tools/machine/kernarg.h"
 #include "tools/machine/machine.h"
+#include "tools/report/query.h"
 #include "tools/report/render.h"
 #include "tools/report/store.h"
 
@@ -79,8 +80,9 @@ static bool on_progress(void *user, ds4p_stage stage, uint64_t done, uint64_t to
 /* ---- The plan ---- */
 
 static void print_tier(const char *tier, uint32_t slots, uint64_t bytes, uint64_t experts) {
-    console_note("%-8s %s for %s of %s experts (%.0f%%)", tier, format_size(bytes).text,
-                 format_count(slots).text, format_count(experts).text, 100 * ratio(slots, experts));
+    console_note("%-8s %s for %s of %s expert%s (%.0f%%)", tier, format_size(bytes).text,
+                 format_count(slots).text, format_count(experts).text, plural(experts),
+                 100 * ratio(slots, experts));
 }
 
 static void print_helper(const ds4p_device_info *card, const ds4p_helper_plan *plan,
@@ -107,11 +109,13 @@ static void print_plan(const struct session *session) {
                      device->architecture, device->threads, plural(device->threads));
     if (device->unused) console_note("         %s", device->unused);
     kernarg_review(session->device);
-    console_note("Context  %s tokens, read %s at a time", format_count(plan->context).text,
-                 format_count(plan->batch).text);
-    console_note("VRAM     %s of a budget of %s%s", format_size(plan->vram_bytes).text,
-                 format_size(plan->vram_budget).text,
-                 device->shares_host_memory ? ", in host memory" : "");
+    console_note("Context  %s token%s, read %s at a time", format_count(plan->context).text,
+                 plural(plan->context), format_count(plan->batch).text);
+    console_note("%-8s %s of a budget of %s%s", first_tier_of(device->is_gpu)->title,
+                 format_size(plan->vram_bytes).text, format_size(plan->vram_budget).text,
+                 !device->is_gpu              ? ", in RAM; --vram sets it"
+                 : device->shares_host_memory ? ", in host memory"
+                                              : "");
     console_note("         %s weights, %s context, %s scratch%s%s%s",
                  format_size(plan->weight_bytes).text, format_size(plan->state_bytes).text,
                  format_size(plan->scratch_bytes).text, plan->driver_bytes ? ", " : "",
@@ -260,7 +264,8 @@ const char *session_stop_reason(enum outcome outcome) {
 
 enum outcome session_report(struct session *session, json_t **report) {
     if (!session->engine) {
-        *report = report_empty();
+        *report = report_empty(session->device ? ds4p_device_describe(session->device)->id
+                                               : session->settings->device);
     } else {
         char *text;
         ds4p_error error;

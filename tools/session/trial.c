@@ -133,15 +133,15 @@ static enum outcome repeat(struct feed *feed, struct trial trial, json_t **total
 /* ---- The result ---- */
 
 /* Zero if the ceilings are not known. */
-static double floor_rate(const json_t *report, struct trial trial) {
+static double limit_rate(const json_t *report, struct trial trial) {
     struct costs costs;
     if (!costs_from_report(report, &costs)) return 0;
     if (trial.phase == DS4P_PHASE_DECODE)
-        return ratio(1, token_seconds(cost_floor(&costs, misses_from_report(report))));
+        return ratio(1, token_seconds(cost_at_limit(&costs, misses_from_report(report))));
     double copied = ratio(query_number(report, "bytes_copied"), costs.expert_bytes);
     double read = ratio(query_number(report, "bytes_read"), costs.expert_bytes);
     return ratio(query_number(report, "prefill.tokens"),
-                 cost_prefill_floor(&costs, trial.repetitions, copied, read));
+                 cost_prefill_at_limit(&costs, trial.repetitions, copied, read));
 }
 
 static json_t *describe(const struct feed *feed, struct trial trial, const json_t *report,
@@ -163,7 +163,7 @@ static json_t *describe(const struct feed *feed, struct trial trial, const json_
         "tokens_per_s", mean,
         "stddev", sqrt(ratio(squares, count - 1)),
         "samples", samples,
-        "floor_tokens_per_s", floor_rate(report, trial));
+        "floor_tokens_per_s", limit_rate(report, trial));
     // clang-format on
 }
 
