@@ -1,9 +1,7 @@
 /* A reply being generated: steers its sampling, and feeds its tokens to the parser. */
 #include "base/error.h"
-#include "runtime/sampling/sampler.h"
-#include "runtime/text/chat/reply_grammar.h"
+#include "runtime/text/chat/constraint.h"
 #include "runtime/text/chat/reply_parser.h"
-#include "runtime/text/grammar/matcher.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +13,7 @@ static const uint32_t effort_budgets[DS4P_EFFORT_MAX + 1] = {
 struct ds4p_reply {
     const ds4p_tokenizer *tokenizer;
     struct reply_parser parser;
-    struct grammar grammar;
-    struct matcher matcher; /* has no grammar if any reply will do */
+    struct constraint *constraint;
     uint32_t reasoning_tokens, budget;
     ds4p_token *closing; /* the tokens that end reasoning which is over budget */
     size_t closing_count, closed;
@@ -30,10 +27,7 @@ static ds4p_status follow(ds4p_reply *reply, const struct conversation *conversa
         reply->parser.tools = json_incref(conversation->tools);
     reply_parser_start(&reply->parser, conversation->thinks);
 
-    node_id start;
-    TRY(reply_grammar(format, conversation, &reply->grammar, &start, error));
-    if (start != NEVER && !matcher_init(&reply->matcher, &reply->grammar, start))
-        return fail_out_of_memory(error);
+    TRY(constraint_open(reply->tokenizer, conversation, &reply->constraint, error));
 
     reply->budget = chat->thinking_budget;
     if (!reply->budget && !format->states_effort) reply->budget = effort_budgets[chat->effort];
@@ -73,8 +67,7 @@ void ds4p_reply_close(ds4p_reply *reply) {
     if (!reply) return;
     json_decref(reply->parser.tools);
     reply_parser_free(&reply->parser);
-    matcher_free(&reply->matcher);
-    grammar_free(&reply->grammar);
+    constraint_close(reply->constraint);
     free(reply->closing);
     free(reply);
 }
@@ -91,15 +84,6 @@ static struct token token_as_read(const ds4p_reply *reply, ds4p_token id) {
     return token;
 }
 
-static bool allows(void *user, ds4p_token id) {
-    ds4p_reply *reply = user;
-    if ((uint32_t)id >= ds4p_vocabulary_size(reply->tokenizer)) return false;
-    struct token token = token_as_read(reply, id);
-    return token.ends_reply
-               ? matcher_may_end(&reply->matcher)
-               : matcher_allows(&reply->matcher, token.text, token.length, token.is_control);
-}
-
 static bool must_close_reasoning(const ds4p_reply *reply) {
     return reply->closed < reply->closing_count &&
            (reply->closed > 0 ||
@@ -112,20 +96,14 @@ ds4p_status ds4p_reply_sample(ds4p_reply *reply, ds4p_sampler *sampler, const fl
         *token = reply->closing[reply->closed++];
         return DS4P_OK;
     }
-    struct token_filter filter = {reply->matcher.grammar ? allows : NULL, reply};
-    return sample_allowed(sampler, logits, filter, token, error);
+    return constraint_sample(reply->constraint, sampler, logits, token, error);
 }
 
 ds4p_status ds4p_reply_add(ds4p_reply *reply, ds4p_token token, ds4p_error *error) {
     if ((uint32_t)token >= ds4p_vocabulary_size(reply->tokenizer)) return DS4P_OK;
     struct token read = token_as_read(reply, token);
     if (read.ends_reply) return DS4P_OK;
-    if (reply->matcher.grammar &&
-        !matcher_take(&reply->matcher, read.text, read.length, read.is_control))
-        return fail(error, DS4P_INVALID,
-                    "token %d breaks the reply's schema or its choice of tools. Choose tokens "
-                    "with ds4p_reply_sample().",
-                    token);
+    TRY(constraint_take(reply->constraint, token, error));
     reply->reasoning_tokens += reply->parser.zone == ZONE_REASONING;
     if (!read.is_control || reply_parser_wants(&reply->parser, read.text))
         reply_parser_add(&reply->parser, read.text, read.length);

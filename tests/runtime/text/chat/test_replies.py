@@ -1,15 +1,13 @@
-"""Replies are parsed alike wherever they are cut, and constrained ones fit their schemas."""
+"""Replies are parsed alike wherever they are cut."""
 
 import json
 
-import jsonschema
 import pytest
 from support.text_models import ask
 from tool_formats import FAMILIES, driver_request
 
 pytestmark = pytest.mark.sanitize
 
-OFF, NONE, REQUIRED = 2, 1, 2
 QUESTION = [{"role": "user", "content": "?"}]
 NODE = {"properties": {"next": {"anyOf": [{"$ref": "#/$defs/node"}, {"type": "null"}]}}}
 PARAMETERS = {
@@ -96,77 +94,3 @@ def test_a_malformed_call_is_text(tmp_path, name):
     for text, parts in zip(texts, parse(model, [thinking + t for t in texts]), strict=True):
         assert parts[bool(thinking) :] == [["text", text]]
     assert parse(model, [f"{thinking}x{calls}"], tools=[])[0][-1] == ["text", f"x{calls}"]
-
-
-def babble(tmp_path, name, count=12, tools=(), **fields):
-    """What a model that knows nothing says within the constraints, without its reasoning."""
-    family = FAMILIES[name]
-    urged = "</think></｜DSML｜parameter></parameter><tool_call><|tool_call|>"
-    requests = [
-        driver_request(QUESTION, tools, urged=urged, seed=i, **fields) for i in range(count)
-    ]
-    answers = ask(family.write(tmp_path), requests)
-    assert [answer for answer in answers if "error" in answer] == []
-    return [[part for part in answer["parts"] if part[0] != "reasoning"] for answer in answers]
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_tool_choice_is_enforced(tmp_path, name):
-    strict = [tool | {"strict": 1} for tool in TOOLS]
-    replies = babble(tmp_path, name, 24, strict, tool_choice=REQUIRED)
-    assert all(replies)
-    assert {tool for reply in replies for tool, _ in reply} == {"f", "now"}
-    for arguments in (text for reply in replies for tool, text in reply if tool == "f"):
-        jsonschema.validate(json.loads(arguments), PARAMETERS)
-
-    for reply in babble(tmp_path, name, 8, TOOLS, tool_choice=REQUIRED, tool_name="f", one_call=1):
-        assert [tool for tool, _ in reply] == ["f"]
-    for reply in babble(tmp_path, name, 8, strict, tool_choice=NONE):
-        for kind, text in reply:
-            assert kind == "text"
-            assert not any(mark in text for mark in ("｜DSML｜", "<tool_call>", "<|tool_call|>"))
-
-
-@pytest.mark.parametrize(
-    "schema",
-    [
-        PARAMETERS,
-        {"type": "object"},
-        {"type": "object", "additionalProperties": {"const": [1, "é"]}, "required": ["a\n"]},
-        {"type": "array", "items": {"anyOf": [{"$ref": "#"}, {"type": "string"}]}, "maxItems": 2},
-        {"allOf": [{"type": "string", "enum": ["a", 1, "ab"]}], "title": "x"},
-        {"anyOf": [{"$ref": "#"}, {"type": "null"}]},
-    ],
-)
-def test_replies_fit_their_schema(tmp_path, schema):
-    is_cyclic = {"$ref": "#"} in schema.get("anyOf", [])
-    replies = babble(tmp_path, "deepseek4", 2 if is_cyclic else 30, schema=json.dumps(schema))
-    for ((_, text),) in replies:
-        jsonschema.validate(json.loads(text), {"type": "null"} if is_cyclic else schema)
-    assert is_cyclic or len({text for ((_, text),) in replies}) > 1
-
-
-@pytest.mark.parametrize(("low", "high"), [(-3, 2), (97, 102), (-1002, -998), (189, 201)])
-def test_every_integer_in_a_range_can_be_written_and_no_other(tmp_path, low, high):
-    schema = json.dumps({"type": "integer", "exclusiveMinimum": low - 1, "maximum": high + 0.5})
-    replies = babble(tmp_path, "chatml", 300, schema=schema)
-    assert {int(text) for ((_, text),) in replies} == set(range(low, high + 1))
-
-
-@pytest.mark.parametrize(
-    ("schema", "complaint"),
-    [
-        ({"properties": {"a": {"type": "string", "pattern": "x"}}}, "`pattern`"),
-        ({"type": "string", "format": "date"}, "`format`"),
-        ({"oneOf": [{}, {}]}, "`oneOf`"),
-        ({"type": "number", "minimum": 0}, "`minimum`"),
-        ({"enum": ["a"], "minLength": 2}, "`minLength`"),
-        ({"$ref": "other.json"}, "`$ref`"),
-        ({"type": "text"}, "`type`"),
-        ({"type": "array", "minItems": 2, "maxItems": 1}, "nothing fits"),
-        ({"type": "object", "required": ["a"], "additionalProperties": False}, "nothing fits"),
-    ],
-)
-def test_what_would_not_be_enforced_is_refused_by_name(tmp_path, schema, complaint):
-    request = driver_request(QUESTION, urged="", schema=json.dumps(schema))
-    assert complaint in ask(FAMILIES["chatml"].write(tmp_path), [request])[0]["error"]

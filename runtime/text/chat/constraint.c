@@ -1,0 +1,77 @@
+#include "runtime/text/chat/constraint.h"
+
+#include "base/error.h"
+#include "runtime/sampling/sampler.h"
+#include "runtime/text/chat/reply_grammar.h"
+#include "runtime/text/grammar/matcher.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct constraint {
+    const struct vocabulary *vocabulary;
+    const struct call_syntax *calls; /* NULL if there are to be none */
+    struct grammar grammar;
+    struct matcher matcher;
+};
+
+ds4p_status constraint_open(const ds4p_tokenizer *tokenizer,
+                            const struct conversation *conversation, struct constraint **constraint,
+                            ds4p_error *error) {
+    struct constraint *opened = *constraint = calloc(1, sizeof **constraint);
+    if (!opened) return fail_out_of_memory(error);
+    opened->vocabulary = &tokenizer->vocabulary;
+    if (conversation->tools && conversation->chat.tool_choice != DS4P_TOOL_CHOICE_NONE)
+        opened->calls = tokenizer->chat_format->calls;
+    node_id start;
+    TRY(reply_grammar(tokenizer->chat_format, conversation, &opened->grammar, &start, error));
+    if (start != NEVER)
+        return matcher_init(&opened->matcher, &opened->grammar, start) ? DS4P_OK
+                                                                       : fail_out_of_memory(error);
+    constraint_close(opened);
+    *constraint = NULL;
+    return DS4P_OK;
+}
+
+void constraint_close(struct constraint *constraint) {
+    if (!constraint) return;
+    matcher_free(&constraint->matcher);
+    grammar_free(&constraint->grammar);
+    free(constraint);
+}
+
+static struct token token_as_read(const struct constraint *constraint, ds4p_token id) {
+    struct token token = constraint->vocabulary->tokens[id];
+    const struct call_syntax *calls = constraint->calls;
+    if (token.is_markup && calls && calls->open_token &&
+        strcmp(token.text, calls->open_token) == 0) {
+        token.text = calls->open;
+        token.length = strlen(calls->open);
+    }
+    return token;
+}
+
+static bool allows(void *user, ds4p_token id) {
+    struct constraint *constraint = user;
+    if ((uint32_t)id >= constraint->vocabulary->count) return false;
+    struct token token = token_as_read(constraint, id);
+    return token.ends_reply
+               ? matcher_may_end(&constraint->matcher)
+               : matcher_allows(&constraint->matcher, token.text, token.length, token.is_control);
+}
+
+ds4p_status constraint_sample(struct constraint *constraint, ds4p_sampler *sampler,
+                              const float *logits, ds4p_token *token, ds4p_error *error) {
+    struct token_filter filter = {constraint ? allows : NULL, constraint};
+    return sample_allowed(sampler, logits, filter, token, error);
+}
+
+ds4p_status constraint_take(struct constraint *constraint, ds4p_token token, ds4p_error *error) {
+    if (!constraint) return DS4P_OK;
+    struct token read = token_as_read(constraint, token);
+    if (matcher_take(&constraint->matcher, read.text, read.length, read.is_control)) return DS4P_OK;
+    return fail(error, DS4P_INVALID,
+                "token %d breaks the reply's schema or its choice of tools. Choose tokens with "
+                "ds4p_reply_sample().",
+                token);
+}
