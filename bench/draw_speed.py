@@ -54,7 +54,8 @@ def point_of(report: dict[str, Any]) -> Point:
 
 def read_points(path: Path) -> list[Point]:
     try:
-        lines = path.read_text(encoding="utf-8").splitlines()
+        saved = path.read_bytes()
+        lines = saved.decode(json.detect_encoding(saved)).splitlines()
         points = [point_of(json.loads(line)) for line in lines if line.strip()]
     except (OSError, ValueError, KeyError, TypeError) as error:
         sys.exit(f"{path} does not hold a report on each line: {error!r}")

@@ -1,5 +1,6 @@
 """Routing to plant, recorded or synthetic: expert ids as (token, layer, choice)."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,8 @@ def synthetic_routes(shape: Shape, tokens: int) -> Routes:
 
 def read_trace(path: Path, shape: Shape, layers: int) -> Routes:
     """Checks that a moe-trace suits the shape, and has at least this many layers."""
-    head, *lines = path.read_text(errors="replace").splitlines() or [""]
+    saved = path.read_bytes()
+    head, *lines = saved.decode(json.detect_encoding(saved), "replace").splitlines() or [""]
     if not head.startswith("# moe-trace v1 "):
         raise ModelError(f"{path} is not a moe-trace of version 1")
     if not {f"experts={shape.experts}", f"topk={shape.top_k}"} <= set(head.split()):

@@ -1,6 +1,7 @@
 #include "offload/trace/lines.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "base/units.h"
 
 #include <errno.h>
@@ -8,20 +9,19 @@
 #include <string.h>
 
 #define BLANKS " \t\v\f"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* Room to name every expert of the largest layout. */
 enum { LONGEST_LINE = 64 << 20, FIRST_ROOM = 4096 };
 
 static ds4p_status fail_to_read(const struct lines *lines, ds4p_error *error) {
     return fail(error, errno == EINTR ? DS4P_CANCELLED : DS4P_BAD_FILE, "cannot read %s: %s.",
-                lines->path, strerror(errno));
+                lines->path, text_strerror(errno));
 }
 
 ds4p_status lines_open(struct lines *lines, const char *path, ds4p_error *error) {
     *lines = (struct lines){.path = path, .room = FIRST_ROOM, .text = malloc(FIRST_ROOM)};
     if (!lines->text) return fail_out_of_memory(error);
-    lines->file = fopen(path, "re");
+    lines->file = text_open(path);
     return lines->file ? DS4P_OK : fail_to_read(lines, error);
 }
 
@@ -46,7 +46,9 @@ ds4p_status lines_next(struct lines *lines, bool *found, ds4p_error *error) {
     lines->number++;
     while ((byte = getc_unlocked(lines->file)) != EOF && byte != '\n' && byte != '\r') {
         if (byte == 0)
-            return lines_fail(lines, error, "this is binary or UTF-16. Text in UTF-8 is needed.");
+            return lines_fail(
+                lines, error,
+                "this is binary or UTF-16 without a byte-order mark. Save it as UTF-8.");
         if (length + 1 == lines->room) TRY(grow(lines, error));
         lines->text[length++] = (char)byte;
     }
@@ -55,8 +57,9 @@ ds4p_status lines_next(struct lines *lines, bool *found, ds4p_error *error) {
         ungetc(byte, lines->file);
     if (ferror(lines->file)) return fail_to_read(lines, error);
     lines->text[length] = '\0';
-    size_t mark = strlen(BYTE_ORDER_MARK);
-    lines->rest = lines->text + (strncmp(lines->text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0);
+    /* Files that were joined have a mark each. */
+    size_t mark = strlen(UTF8_MARK);
+    lines->rest = lines->text + (strncmp(lines->text, UTF8_MARK, mark) == 0 ? mark : 0);
     return DS4P_OK;
 }
 

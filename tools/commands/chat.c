@@ -264,6 +264,7 @@ static enum outcome converse(struct conversation *conversation, struct line_edit
             outcome = (is_command(line.bytes) ? obey : answer)(conversation, line.bytes);
     }
     buffer_free(&line);
+    TRY(editor->outcome);
     return outcome == DONE && interrupt_signal() ? INTERRUPTED : outcome;
 }
 

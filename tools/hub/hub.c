@@ -1,5 +1,6 @@
 #include "tools/hub/hub.h"
 
+#include "base/text.h"
 #include "base/units.h"
 #include "tools/hub/choice.h"
 #include "tools/hub/download.h"
@@ -35,7 +36,7 @@ static bool choose_in_snapshot(struct fetch *fetch, const char *commit) {
 }
 
 static void read_ref(const struct fetch *fetch, char commit[SHA1_DIGITS + 1]) {
-    FILE *file = fopen(fetch->ref, "re");
+    FILE *file = text_open(fetch->ref);
     if (!file || !fgets(commit, SHA1_DIGITS + 1, file)) *commit = '\0';
     if (file) fclose(file);
 }

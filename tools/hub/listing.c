@@ -1,5 +1,7 @@
 #include "tools/hub/listing.h"
 
+#include "base/text.h"
+
 #include <fnmatch.h>
 #include <fts.h>
 #include <jansson.h>
@@ -76,6 +78,14 @@ static bool collect(void *stream, uint64_t offset, const char *bytes, size_t len
     return offset < LARGEST_PAGE_BYTES && fwrite(bytes, 1, length, stream) == length;
 }
 
+static json_t *parse_answer(char *bytes, size_t length) {
+    struct utf8_text text;
+    if (text_decode("the answer", bytes, length, &text, NULL) != DS4P_OK) return NULL;
+    json_t *json = json_loadb(text.bytes, text.length, 0, NULL);
+    free(text.converted);
+    return json;
+}
+
 static enum outcome get_json(struct inquiry *inquiry, json_t **json) {
     char *text = NULL;
     size_t length;
@@ -84,7 +94,7 @@ static enum outcome get_json(struct inquiry *inquiry, json_t **json) {
     inquiry->request =
         (struct http_request){.target = inquiry->target, .on_bytes = collect, .user = stream};
     enum outcome outcome = http_get(inquiry->repository, &inquiry->request);
-    *json = fclose(stream) == 0 && outcome == DONE ? json_loadb(text, length, 0, NULL) : NULL;
+    *json = fclose(stream) == 0 && outcome == DONE ? parse_answer(text, length) : NULL;
     free(text);
     return outcome;
 }

@@ -1,5 +1,7 @@
 #include "tools/hub/repository.h"
 
+#include "base/text.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,7 +32,7 @@ static bool hub_path(char path[PATH_MAX], const char *variable, const char *name
 static void find_token(char token[TOKEN_BYTES]) {
     char path[PATH_MAX], line[TOKEN_BYTES] = "";
     const char *text = environment("HF_TOKEN");
-    FILE *file = !text && hub_path(path, "HF_TOKEN_PATH", "token") ? fopen(path, "re") : NULL;
+    FILE *file = !text && hub_path(path, "HF_TOKEN_PATH", "token") ? text_open(path) : NULL;
     if (file) {
         text = fgets(line, sizeof line, file);
         fclose(file);

@@ -1,8 +1,10 @@
 #include "tools/io/line_editor.h"
 
+#include "base/text.h"
 #include "tools/io/files.h"
 #include "tools/io/interrupt.h"
 
+#include <errno.h>
 #include <langinfo.h>
 #include <locale.h>
 #include <stdlib.h>
@@ -33,7 +35,10 @@ static unsigned char paste(EditLine *line, wint_t key) {
 
 enum outcome line_editor_open(struct line_editor *editor, bool saves_history) {
     *editor = (struct line_editor){0};
-    if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO)) return DONE;
+    if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO)) {
+        editor->piped = text_stream(dup(STDIN_FILENO));
+        return editor->piped ? DONE : failed("cannot read the input: %s.", strerror(errno));
+    }
     /* Models read UTF-8, and in the C locale libedit drops all but ASCII. */
     if (!setlocale(LC_CTYPE, "") || strcmp(nl_langinfo(CODESET), "UTF-8") != 0)
         setlocale(LC_CTYPE, "C.UTF-8");
@@ -64,6 +69,7 @@ enum outcome line_editor_open(struct line_editor *editor, bool saves_history) {
 
 void line_editor_close(struct line_editor *editor) {
     if (editor->editor) el_end(editor->editor);
+    if (editor->piped) fclose(editor->piped);
     if (editor->history) history_end(editor->history);
 }
 
@@ -71,6 +77,17 @@ static void ask_for_paste_marks(bool wanted) {
     if (console_columns() == 0) return;
     fputs(wanted ? "\x1b[?2004h" : "\x1b[?2004l", stdout);
     fflush(stdout);
+}
+
+/* The caller frees `line` either way. */
+static bool read_piped(struct line_editor *editor, char **line) {
+    ssize_t length = getline(line, &(size_t){0}, editor->piped);
+    if (ferror(editor->piped) && errno != EINTR)
+        editor->outcome = failed("cannot read the input: %s.", text_strerror(errno));
+    else if (length > 0 && memchr(*line, 0, length))
+        editor->outcome = failed("the input has a NUL, so it is UTF-16 without a byte-order mark, "
+                                 "or not text. Send UTF-8.");
+    return length > 0 && editor->outcome == DONE;
 }
 
 static bool add_line(struct line_editor *editor, struct buffer *message) {
@@ -82,7 +99,7 @@ static bool add_line(struct line_editor *editor, struct buffer *message) {
         ask_for_paste_marks(false);
         if (!line) putchar('\n');
     } else {
-        line = getline(&plain, &(size_t){0}, stdin) < 0 ? NULL : plain;
+        line = read_piped(editor, &plain) ? plain : NULL;
     }
     size_t length = line ? strlen(line) : 0;
     while (length > 0 && strchr("\r\n", line[length - 1])) length--;
@@ -114,5 +131,6 @@ bool line_editor_read(struct line_editor *editor, struct buffer *message) {
     }
     if (message->length > 0 && editor->history && !interrupt_signal())
         remember(editor, message->bytes);
-    return !interrupt_signal() && (message->length > 0 || !editor->has_ended);
+    return !interrupt_signal() && editor->outcome == DONE &&
+           (message->length > 0 || !editor->has_ended);
 }

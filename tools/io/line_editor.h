@@ -6,12 +6,15 @@
 
 #include <histedit.h>
 #include <limits.h>
+#include <stdio.h>
 
 struct line_editor {
     EditLine *editor; /* NULL unless stdin and stdout are terminals */
+    FILE *piped;      /* stdin as text, if there is no editor */
     History *history;
     char history_path[PATH_MAX]; /* or empty */
     bool continues, has_ended;
+    enum outcome outcome; /* FAILED once the input has proved not to be text */
 };
 
 /* It must not move once open. */
@@ -19,5 +22,5 @@ enum outcome line_editor_open(struct line_editor *editor, bool saves_history);
 void line_editor_close(struct line_editor *editor);
 
 /* A line, with those that follow it while each ends in a backslash. Pasted lines stay together.
- * False at the end of the input, or if a signal came. */
+ * False at the end of the input, if it cannot be read, or if a signal came. */
 bool line_editor_read(struct line_editor *editor, struct buffer *message);

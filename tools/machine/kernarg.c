@@ -1,5 +1,6 @@
 #include "tools/machine/kernarg.h"
 
+#include "base/text.h"
 #include "base/units.h"
 #include "ds4pager/engine.h"
 #include "tools/io/files.h"
@@ -36,7 +37,9 @@ void kernarg_apply(void) {
     char path[PATH_MAX];
     is_users = getenv(KERNARG_VARIABLE) != NULL;
     if (is_users || !find_file(path) || access(path, F_OK) != 0) return;
-    applied = json_load_file(path, 0, NULL);
+    FILE *file = text_open(path);
+    applied = file ? json_loadf(file, 0, NULL) : NULL;
+    if (file) fclose(file);
     is_unreadable = !is_sound(applied);
     if (!is_unreadable) kernarg_set(query_text(applied, "value"));
 }

@@ -1,5 +1,6 @@
 #include "tools/report/store.h"
 
+#include "base/text.h"
 #include "tools/io/files.h"
 
 #include <errno.h>
@@ -109,16 +110,15 @@ static enum outcome check_schema(const char *path, const json_t *report) {
 
 static enum outcome parse_file(const char *path, json_t **report) {
     /* Parsed as it is read, so that naming a model by mistake costs nothing. */
-    bool is_stdin = strcmp(path, "-") == 0;
-    FILE *file = is_stdin ? stdin : fopen(path, "re");
+    FILE *file = strcmp(path, "-") == 0 ? text_stream(dup(STDIN_FILENO)) : text_open(path);
     if (!file) return failed("cannot read %s: %s.", path, strerror(errno));
     json_error_t error;
     *report = json_loadf(file, 0, &error);
     int cause = ferror(file) ? errno : 0;
-    if (!is_stdin) fclose(file);
+    fclose(file);
     if (*report) return DONE;
     if (cause == EINTR) return INTERRUPTED;
-    if (cause) return failed("cannot read %s: %s.", path, strerror(cause));
+    if (cause) return failed("cannot read %s: %s.", path, text_strerror(cause));
     return failed("%s is not a report: line %d: %s. Save one with `run --stats-json FILE`.", path,
                   error.line, error.text);
 }

@@ -1,5 +1,6 @@
 #include "tools/session/hot_list.h"
 
+#include "base/text.h"
 #include "tools/io/files.h"
 #include "tools/report/query.h"
 
@@ -98,7 +99,7 @@ static const char *read_file(const struct hot_list *list, struct tally *tally) {
     if (stat(list->path, &status) != 0) return errno == ENOENT ? NULL : strerror(errno);
     if (!S_ISREG(status.st_mode)) return "it is not an ordinary file";
     if (status.st_size == 0) return NULL;
-    FILE *file = fopen(list->path, "re");
+    FILE *file = text_open(list->path);
     if (!file) return strerror(errno);
     json_t *root = json_loadf(file, 0, NULL);
     fclose(file);

@@ -1,5 +1,6 @@
 #include "tools/session/prompt.h"
 
+#include "base/bounds.h"
 #include "tools/io/files.h"
 #include "tools/io/text_file.h"
 
@@ -93,11 +94,18 @@ enum outcome prompt_render_chat(const struct prompt *prompt, const ds4p_tokenize
 }
 
 enum outcome prompt_parse_ids(struct prompt *prompt, const char *list, uint32_t vocabulary) {
-    static const char separators[] = ", \t\n";
+    static const char separators[] = ", \t\r\n";
     prompt->tokens = calloc(strlen(list) / 2 + 1, sizeof *prompt->tokens);
     if (!prompt->tokens) return out_of_memory();
-    while (*(list += strspn(list, separators))) {
-        size_t length = strcspn(list, separators);
+    list += strspn(list, separators);
+    const char *end = list + strlen(list);
+    while (end > list && strchr(separators, end[-1])) end--;
+    if (*list == '[' && end[-1] == ']') {
+        list++;
+        end--;
+    }
+    while ((list += strspn(list, separators)) < end) {
+        size_t length = smaller(strcspn(list, separators), end - list);
         unsigned long long id = strtoull(list, NULL, 10);
         if (strspn(list, "0123456789") != length || id >= vocabulary)
             return misused("--tokens takes this model's ids, 0 to %u, as in 1,2,3; not '%.*s'.",

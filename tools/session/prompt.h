@@ -32,7 +32,7 @@ enum outcome prompt_tokenize(struct prompt *prompt, const ds4p_tokenizer *tokeni
                              uint32_t flags);
 enum outcome prompt_tokenize_chat(struct prompt *prompt, const ds4p_tokenizer *tokenizer,
                                   const struct prompt_settings *settings);
-/* `list` is such as "1,2,3". */
+/* `list` is such as "1,2,3", "1 2 3" or "[1, 2, 3]". */
 enum outcome prompt_parse_ids(struct prompt *prompt, const char *list, uint32_t vocabulary);
 
 /* The text in the model's chat format, for ds4p_free(). */

@@ -1,4 +1,5 @@
 /* Reads a checkpoint's JSON, and turns the keys gathered from it into GGUF's metadata. */
+#include "base/text.h"
 #include "base/units.h"
 #include "runtime/file/checkpoint/reader.h"
 
@@ -27,6 +28,21 @@ static ds4p_status read_whole(struct reader *reader, const struct gguf_file *fil
     return gguf_file_read(file, 0, *length, *text, reader->error);
 }
 
+static ds4p_status decode(struct reader *reader, const char *name, char **text, size_t *length) {
+    struct utf8_text decoded;
+    ds4p_error cause;
+    if (text_decode(name, *text, *length, &decoded, &cause) != DS4P_OK)
+        return refuse(reader, cause.status, "%s%s", cause.message,
+                      cause.status == DS4P_NO_MEMORY ? "" : " Save it as UTF-8.");
+    if (decoded.converted) {
+        free(*text);
+        *text = decoded.converted;
+    }
+    *length = decoded.length;
+    if (decoded.bytes != *text) memmove(*text, decoded.bytes, *length + 1);
+    return DS4P_OK;
+}
+
 ds4p_status read_text(struct reader *reader, const char *name, char **text, size_t *length) {
     char path[PATH_MAX + TENSOR_NAME_BYTES];
     snprintf(path, sizeof path, "%s/%s", reader->file->folder, name);
@@ -40,7 +56,7 @@ ds4p_status read_text(struct reader *reader, const char *name, char **text, size
                             name, strerror(errno));
     ds4p_status status = read_whole(reader, &file, name, text, length);
     close(file.descriptor);
-    return status;
+    return status == DS4P_OK ? decode(reader, name, text, length) : status;
 }
 
 ds4p_status parse_object(struct reader *reader, const char *name, const char *text, size_t length,

@@ -44,7 +44,7 @@ struct reader {
 
 /* ---- json.c ---- */
 
-/* Gives a file of the folder with a final NUL, or NULL if there is none. The caller frees it. */
+/* Gives a file of the folder as UTF-8 and a NUL, or NULL if there is none. The caller frees it. */
 ds4p_status read_text(struct reader *reader, const char *name, char **text, size_t *length);
 /* The text must hold an object. All its numbers become reals. */
 ds4p_status parse_object(struct reader *reader, const char *name, const char *text, size_t length,
