@@ -57,3 +57,17 @@ bool parse_size(const char *text, int64_t *bytes) {
     *bytes = (int64_t)amount;
     return true;
 }
+
+struct label format_size_option(double bytes) {
+    struct label exact = {""}, rounded = make_label("%.4g", bytes);
+    for (int i = 0; size_prefixes[i]; i++) {
+        double amount = ldexp(bytes, -10 * (i + 1));
+        struct label spelling = make_label("%g%c", amount, size_prefixes[i]);
+        int64_t parsed;
+        if (parse_size(spelling.text, &parsed) && (double)parsed == bytes &&
+            (!*exact.text || strlen(spelling.text) < strlen(exact.text)))
+            exact = spelling;
+        if (amount >= 1) rounded = make_label("%.4g%c", amount, size_prefixes[i]);
+    }
+    return *exact.text ? exact : rounded;
+}

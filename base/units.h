@@ -25,3 +25,7 @@ static inline double ratio(double part, double whole) {
 
 /* 22G, 22GB, 22GiB, 22.5g and 22528M, all binary; a bare number is bytes. */
 bool parse_size(const char *text, int64_t *bytes);
+
+/* A size as it would be typed: the shortest that parses to it, such as "600M" or "22.5G". One that
+ * has no short spelling is rounded. */
+struct label format_size_option(double bytes);

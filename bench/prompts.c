@@ -126,7 +126,8 @@ static void time_decode(struct bench *bench, const char *name, uint32_t first, u
 static void unload(struct bench *bench) {
     double peak = read_counters(bench).peak;
     double planned = (double)ds4p_engine_describe(bench->engine)->vram_bytes;
-    printf("peak VRAM %.0f MiB, planned %.0f MiB\n", peak / (1 << 20), planned / (1 << 20));
+    printf("peak on the device %.0f MiB, planned %.0f MiB\n", peak / (1 << 20),
+           planned / (1 << 20));
     bench->exceeded_plan |= peak > planned;
     ds4p_engine_close(bench->engine);
 }
@@ -143,13 +144,13 @@ static void load_afresh(struct bench *bench) {
     double loaded = clock_seconds();
     check(ds4p_engine_wait_fill(bench->engine, &error), &error);
     const ds4p_engine_plan *plan = ds4p_engine_describe(bench->engine);
-    printf("%s: %u VRAM slots, %u RAM slots, chunks of %u that borrow %s; loaded in %.1f s, filled "
-           "in %.1f s\n",
-           ds4p_device_describe(bench->handle)->name, plan->vram_slots, plan->ram_slots,
-           plan->batch, format_size((double)plan->borrowed_bytes).text, loaded - start,
-           clock_seconds() - loaded);
+    printf(
+        "%s: %u device slots, %u RAM slots, chunks of %u that borrow %s; loaded in %.1f s, filled "
+        "in %.1f s\n",
+        ds4p_device_describe(bench->handle)->name, plan->vram_slots, plan->ram_slots, plan->batch,
+        format_size((double)plan->borrowed_bytes).text, loaded - start, clock_seconds() - loaded);
     printf("%-24s %7s %7s %8s %9s %9s %8s %9s\n", "", "after", "tokens", "seconds", "tokens/s",
-           "copied GB", "read GB", "VRAM hits");
+           "copied GB", "read GB", "hits");
 }
 
 /* ---- The parts ---- */

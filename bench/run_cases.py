@@ -204,7 +204,7 @@ def reads_per_token(result: Result) -> str:
 COLUMNS: dict[str, Callable[[Result], str]] = {
     "Decode, tok/s": lambda result: f"{result['report']['decode']['tokens_per_s']:.1f}",
     "Prefill, tok/s": lambda result: f"{result['report']['prefill']['tokens_per_s']:.0f}",
-    "VRAM / RAM / disk, %": tier_shares,
+    "Device / RAM / disk, %": tier_shares,
     "Reads a token / replayed": reads_per_token,
     "Peak / plan, GiB": vram_against_plan,
     "Copies, GB/s": lambda result: busy_rate(result, "copy"),

@@ -8,12 +8,20 @@ from reporting.runner import Runner
 
 KERNARG = "HIP_FORCE_DEV_KERNARG"
 MOST_FAILURES_SHOWN = 4
-RATES = {"VRAM": "vram", "copies": "copy", "RAM": "ram", "CPU experts": "cpu_expert"}
-RATES |= {"disk": "read"}
+RATES = {"copies": "copy", "RAM": "ram", "CPU experts": "cpu_expert", "disk": "read"}
 
 
-def ceilings_text(ceilings: Json) -> str:
-    rates = {name: ceilings.get(f"{key}_bytes_per_s") for name, key in RATES.items()}
+def first_tier(device: str) -> str:
+    return "working memory" if device == "cpu" else "VRAM"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def ceilings_text(ceilings: Json, device: str) -> str:
+    links = {first_tier(device): "vram"} | RATES
+    rates = {name: ceilings.get(f"{key}_bytes_per_s") for name, key in links.items()}
     return ", ".join(f"{name} {rate / 1e9:.1f}" for name, rate in rates.items() if rate) + " GB/s"
 
 
@@ -25,9 +33,8 @@ def add_system(block: Block, found: Json) -> None:
     system = found["system"]
     block.add("System", f"{system['distribution']}, Linux {system['kernel']}")
     quota = f", limited to {system['cpu_quota']}" if system["cpu_quota"] else ""
-    block.add(
-        "CPU", f"{system['cpu']} ({system['instruction_set']}), {system['cores']} cores{quota}"
-    )
+    cores = counted(system["cores"], "core")
+    block.add("CPU", f"{system['cpu']} ({system['instruction_set']}), {cores}{quota}")
     memlock = "unlimited" if system["memlock_bytes"] is None else size_text(system["memlock_bytes"])
     available, total = size_text(system["available_ram_bytes"]), size_text(system["ram_bytes"])
     block.add("RAM", f"{available} available of {total}; memlock {memlock}")
@@ -72,7 +79,7 @@ def add_trial(block: Block, found: Json) -> None:
     if ceilings := found.get("ceilings"):
         launch, trip = (ceilings.get(key, 0) * 1e6 for key in ("launch_s", "round_trip_s"))
         times = f"least launch {launch:.1f} us, round trip {trip:.1f} us"
-        block.add("Ceilings", f"{ceilings_text(ceilings)}; {times}")
+        block.add("Ceilings", f"{ceilings_text(ceilings, chosen)}; {times}")
 
 
 def add_findings(block: Block, found: Json) -> None:

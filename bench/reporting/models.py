@@ -78,7 +78,9 @@ def fit_card(engine: Engine, model: Model) -> tuple[Model, Json]:
         if done.status != 1 or "needs at least" not in done.log:
             return model, done.checked().json()
         if model.layers == model.fewest_layers:
-            raise StepFailed(f"not even {model.layers} layers fit: {done.why()}")
+            raise StepFailed(
+                f"it does not fit even with {model.layers} of its layers: {done.why()}"
+            )
         model = model.cut(max(model.layers * 3 // 4, model.fewest_layers))
 
 

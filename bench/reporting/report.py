@@ -52,7 +52,7 @@ def announce(args: argparse.Namespace, disk: Disk) -> None:
         f"This writes generated models, at most {size_text(most)} at a time, under {disk.folder}\n"
         f"({disk.file_system}, {size_text(disk.free)} free), and removes them at the end or on "
         "Ctrl-C.\n"
-        "It uses most of the free VRAM and RAM, so close other programs.\n"
+        "It uses most of the free memory, so close other programs.\n"
         "Nothing is downloaded or sent.\n"
     )
 

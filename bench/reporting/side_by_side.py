@@ -116,8 +116,9 @@ def compare_speeds(
     block.add("Model", model.label())
     block.add(
         "",
-        f"Both have room in VRAM for the experts of {layers} of its {model.layers} layers, and in "
-        f"RAM for all. One run each: a prompt of {lengths[0]} tokens, then {lengths[1]} more.",
+        f"Both have room on the device for the experts of {layers} of its {model.layers} layers, "
+        f"and in RAM for all. One run each: a prompt of {lengths[0]} tokens, then {lengths[1]} "
+        "more.",
     )
     # Should ds4-pager fail, llama.cpp still gets what it would have had.
     stats = {

@@ -7,13 +7,12 @@ from run_cases import COMMON, SHORT_PROMPT, is_planted_text, prompt_ids
 from reporting import Json, StepFailed, size_text
 from reporting.block import Block
 from reporting.engine import Engine
-from reporting.machine import ceilings_text
+from reporting.machine import ceilings_text, counted, first_tier
 from reporting.models import CONTEXT, Model, fit_card, fold_to_fit, written
 from reporting.runner import Finished
 
 CAUSES = {"device": "device", "copies": "copies", "cpu_experts": "CPU experts", "disk": "disk"}
 CAUSES |= {"other": "the rest"}
-TIERS = {"vram_hits": "VRAM", "ram_hits": "RAM", "disk_reads": "disk"}
 
 
 def check_text(done: Finished, tokens: int) -> None:
@@ -32,30 +31,31 @@ def add_fallbacks(block: Block, stats: Json) -> None:
 
 
 def add_setting(block: Block, stats: Json, model: Model) -> None:
-    plan, settings = stats["plan"], stats["settings"]
+    plan, settings, device = stats["plan"], stats["settings"], stats["device"]["id"]
     experts = model.layers * model.shape.experts
     block.add(
         "Plan",
-        f"{stats['device']['id']}: {size_text(plan['vram_bytes'])} of VRAM, with "
+        f"{device}: {size_text(plan['vram_bytes'])} of {first_tier(device)}, with "
         f"{plan['vram_slots'] / experts:.0%} of the experts; {size_text(plan['ram_slot_bytes'])} "
         f"of {'pinned' if settings['pinned'] else 'unpinned'} RAM, with "
-        f"{plan['ram_slots'] / experts:.0%}; {settings['threads']} threads; "
+        f"{plan['ram_slots'] / experts:.0%}; {counted(settings['threads'], 'thread')}; "
         f"{'direct' if settings['direct_io'] else 'buffered'} reads by {settings['io']}",
     )
-    block.add("Ceilings", ceilings_text(stats["ceilings"]))
+    block.add("Ceilings", ceilings_text(stats["ceilings"], device))
     add_fallbacks(block, stats)
     if model.fold < model.layers and not settings["direct_io"]:
         block.add("", "A folded file fits the page cache, so this disk looks TOO QUICK.")
 
 
-def add_decode(block: Block, decode: Json) -> None:
+def add_decode(block: Block, decode: Json, device: str) -> None:
     tokens, latency = decode["tokens"], decode["latency_s"]
     block.add(
         "Decode",
         f"{decode['tokens_per_s']:.1f} tokens/s over {tokens} tokens; median "
         f"{latency['p50'] * 1e3:.1f} ms, 99th centile {latency['p99'] * 1e3:.1f} ms",
     )
-    shares = (f"{name} {decode[key] / decode['uses']:.1%}" for key, name in TIERS.items())
+    tiers = {"vram_hits": first_tier(device), "ram_hits": "RAM", "disk_reads": "disk"}
+    shares = (f"{name} {decode[key] / decode['uses']:.1%}" for key, name in tiers.items())
     block.add("", "uses from " + ", ".join(shares))
     times = (f"{name} {decode['time_s'][key] / tokens * 1e3:.1f}" for key, name in CAUSES.items())
     block.add("", "ms a token: " + ", ".join(times))
@@ -70,7 +70,7 @@ def time_decode(block: Block, engine: Engine, model: Model, path: Path, tokens: 
         check_text(done, len(done.output.split()))
     if done.status in (0, None) and stats.get("decode", {}).get("tokens"):
         add_setting(block, stats, model)
-        add_decode(block, stats["decode"])
+        add_decode(block, stats["decode"], stats["device"]["id"])
     done.checked()
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tomllib
 from safetensors.numpy import save_file
 from support.program import BUILD, DEVICE, HANG_SECONDS, ROOT
 
@@ -204,8 +205,16 @@ sys.stdin.read()
     program("stats", process.pid, status=1)
 
 
-def test_pip_installs_it(tmp_path, monkeypatch):
-    source = shutil.copytree(ROOT / "python", tmp_path / "source")
+def test_the_root_and_the_subdirectory_describe_one_package():
+    root, own = (tomllib.loads((f / "pyproject.toml").read_text()) for f in (ROOT, ROOT / "python"))
+    assert root["project"] == own["project"]
+
+
+@pytest.mark.parametrize("subdirectory", ["python", ""])
+def test_pip_installs_it(tmp_path, monkeypatch, subdirectory):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "python", source / "python")
+    shutil.copy(ROOT / "pyproject.toml", source)
     pip = [
         sys.executable,
         "-m",
@@ -215,7 +224,7 @@ def test_pip_installs_it(tmp_path, monkeypatch):
         "--no-deps",
         "--no-build-isolation",
     ]
-    subprocess.run([*pip, "--target", tmp_path / "site", source], check=True)
+    subprocess.run([*pip, "--target", tmp_path / "site", source / subdirectory], check=True)
     shutil.rmtree(source)
     assert (tmp_path / "site/ds4pager/py.typed").exists()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))

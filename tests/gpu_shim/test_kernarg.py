@@ -59,6 +59,7 @@ def test_runs_have_hips_default_until_doctor_finds_better(machine):
     assert {*kernarg, *kernarg["card"], *kernarg["on"]} <= documented
     assert json.loads(machine.choice.read_text())["schema"] == 1
 
+    machine.choice.write_text(machine.choice.read_text(), "utf-8-sig")  # as an editor may save it
     cost, said = machine.run(f"gfx1100 {VRAM_WINS}")
     assert cost == 4000 and f"{VARIABLE}=1, as `doctor` chose" in said
 

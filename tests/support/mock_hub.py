@@ -28,6 +28,7 @@ class MockHub:
         self.in_git = False  # files are served by the hub itself, under git's hash
         self.listed = {}  # overrides for the entries of a listing
         self.honours_ranges = True
+        self.encode = str.encode  # of the answers in JSON
         self.faults = []  # each takes the place of the store's next `handler.reply(status, body)`
         self.released = threading.Event()
         self.servers = [self.serve("hub", "127.0.0.1"), self.serve("store", "127.0.0.2")]
@@ -80,7 +81,7 @@ class Handler(BaseHTTPRequestHandler):
         elif hub.token and authorization != f"Bearer {hub.token}":
             self.reply(401)
         elif path == f"/api/models/{REPOSITORY}/revision/main":
-            self.reply(200, json.dumps({"sha": hub.commit}).encode())
+            self.reply(200, hub.encode(json.dumps({"sha": hub.commit})))
         elif path == f"/api/models/{REPOSITORY}/tree/{hub.commit}":
             self.send_page(hub, url)
         elif name not in hub.files:
@@ -95,7 +96,8 @@ class Handler(BaseHTTPRequestHandler):
         entries = [{"type": "directory", "path": "a.gguf"}, *map(hub.entry, hub.files)]
         link = f'<{hub.url}{url.path}?recursive=true&cursor={start + PAGE}>; rel="next"'
         more = start + PAGE < len(entries)
-        self.reply(200, json.dumps(entries[start:][:PAGE]).encode(), {"Link": link} if more else {})
+        page = hub.encode(json.dumps(entries[start:][:PAGE]))
+        self.reply(200, page, {"Link": link} if more else {})
 
     def send_file(self, hub, data):
         wanted = self.headers["Range"] if hub.honours_ranges else None

@@ -1,4 +1,5 @@
 /* ds4-pager bench: prefill and decode speed, for every combination of the listed settings. */
+#include "base/units.h"
 #include "tools/cli/command.h"
 #include "tools/io/output.h"
 #include "tools/report/query.h"
@@ -141,10 +142,10 @@ static enum outcome open_trace(struct bench *bench) {
     if (trace->layers <= model->layers && trace->experts == model->experts &&
         trace->top_k == model->top_k)
         return DONE;
-    return failed("%s routes to %u of %u experts in %u layers, but the model to %u of %u in %u. "
+    return failed("%s routes to %u of %u expert%s in %u layer%s, but the model to %u of %u in %u. "
                   "Record a trace of this model with `run --trace-out FILE`.",
-                  path, trace->top_k, trace->experts, trace->layers, model->top_k, model->experts,
-                  model->layers);
+                  path, trace->top_k, trace->experts, plural(trace->experts), trace->layers,
+                  plural(trace->layers), model->top_k, model->experts, model->layers);
 }
 
 static enum outcome plan(struct bench *bench) {
@@ -244,7 +245,7 @@ static enum outcome run_bench(const void *parsed) {
 
 const struct command bench_command = {
     .name = "bench",
-    .summary = "Time prefill and decode, against the floor that the hardware sets",
+    .summary = "Time prefill and decode, against the limit that the hardware sets",
     .usage = "-m MODEL [-p N,...] [-n N,...] [options]",
     .groups = groups,
     .settings_size = sizeof(struct settings),

@@ -7,12 +7,12 @@
 #include "tools/io/output.h"
 #include "tools/report/render.h"
 #include "tools/report/rows.h"
-#include "tools/report/verdict.h"
 #include "tools/session/generation.h"
 #include "tools/session/sampling.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct settings {
     struct session_settings session;
@@ -191,8 +191,8 @@ static enum outcome answer(struct conversation *conversation, const char *questi
 static enum outcome show_stats(struct conversation *conversation) {
     json_t *report;
     TRY(session_report(&conversation->session, &report));
-    verdict_add(report, (struct upgrades){0});
-    render_page(report, (struct view){.columns = PAGE_COLUMNS}, stdout);
+    render_brief(report, stdout);
+    print_row(stdout, "More", "`ds4-pager stats %d`, in another terminal", (int)getpid());
     json_decref(report);
     return output_flush();
 }

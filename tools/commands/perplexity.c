@@ -90,8 +90,10 @@ static enum outcome prepare(struct measurement *measurement, const struct settin
     TRY(tokenize_text(measurement));
     measurement->chunks = measurement->text.count / measurement->chunk_length;
     if (measurement->chunks == 0)
-        return failed("%s has %zu tokens, and one chunk takes %zu. Use a longer text, or lower -c.",
-                      settings->text.file, measurement->text.count, measurement->chunk_length);
+        return failed(
+            "%s has %zu token%s, and one chunk takes %zu. Use a longer text, or lower -c.",
+            settings->text.file, measurement->text.count, plural(measurement->text.count),
+            measurement->chunk_length);
     if (settings->chunks.given && (size_t)settings->chunks.value < measurement->chunks)
         measurement->chunks = settings->chunks.value;
     TRY(session_plan(&measurement->session, measurement->chunk_length));

@@ -7,6 +7,7 @@
 #include "tools/report/estimate.h"
 #include "tools/report/query.h"
 #include "tools/report/store.h"
+#include "tools/session/context.h"
 #include "tools/session/session.h"
 
 #include <math.h>
@@ -133,6 +134,16 @@ static uint32_t cards_named(const char *devices) {
     return count;
 }
 
+/* What `chat` and `serve` would take, where -c leaves it to them. */
+static void add_conversation(const struct planning *planning, const ds4p_machine *machine) {
+    if (planning->settings->session.context.given) return;
+    ds4p_engine_plan plan = affordable_plan(&planning->session, machine);
+    json_object_set_new(planning->report, "conversation",
+                        json_pack("{sI sI sI}", "context", (json_int_t)plan.context, "state_bytes",
+                                  (json_int_t)plan.state_bytes, "vram_slots",
+                                  (json_int_t)plan.vram_slots));
+}
+
 /* A card is as --gpu-memory says; else as its budget implies; else as this machine has it. */
 static enum outcome describe_cards(const struct planning *planning, uint64_t *total_bytes,
                                    uint64_t *free_bytes, uint32_t *count) {
@@ -188,9 +199,11 @@ static enum outcome plan_elsewhere(struct planning *planning) {
                                   "helper_vram_bytes", helpers, "ram_bytes", ram));
     TRY(session_set_options(session, settings->session.context.value, cards));
     ds4p_error error;
-    return outcome_of(ds4p_engine_make_plan_for(session->model, &machine, &session->options,
-                                                &session->plan, &error),
-                      &error);
+    TRY(outcome_of(ds4p_engine_make_plan_for(session->model, &machine, &session->options,
+                                             &session->plan, &error),
+                   &error));
+    add_conversation(planning, &machine);
+    return DONE;
 }
 
 static void name_cards(const ds4p_device *device, json_t *report) {
@@ -213,6 +226,7 @@ static enum outcome plan_memory(struct planning *planning) {
         if (device->fallback) console_complain("fallback: %s", device->fallback);
         if (device->unused) console_note("%s", device->unused);
         name_cards(session->device, planning->report);
+        add_conversation(planning, NULL);
     }
     char *text;
     ds4p_error error;

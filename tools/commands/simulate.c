@@ -26,7 +26,7 @@ static const struct option_spec options[] = {
     {{NULL}, "TRACE...", OPTION_OPERANDS, FIELD(traces),
      .help = "what --trace-out wrote; several are replayed one after another"},
     {{"--vram-slots"}, "N,...", OPTION_TEXT, FIELD(vram_slots),
-     .help = "experts in VRAM, as numbers or shares such as 17%; N/N is two cards; "
+     .help = "experts on the device, as numbers or shares such as 17%; N/N is two cards; "
              "default: as recorded"},
     {{"--ram-slots"}, "N,...", OPTION_TEXT, FIELD(ram_slots),
      .help = "experts in RAM; default: as recorded, else all"},
@@ -122,14 +122,15 @@ static enum outcome read_slots(const char *option, const char *text, const ds4p_
 
 static void print_heading(const ds4p_trace_info *info, const json_t *report) {
     safe_text_print(info->model, stdout);
-    printf("%s%u layers choose %u of %u experts\n", *info->model ? ": " : "", info->layers,
-           info->top_k, info->experts);
-    printf("%s tokens decoded", format_count(query_count(report, "decode.tokens")).text);
+    printf("%s%u layer%s choosing %u of %u expert%s\n", *info->model ? ": " : "", info->layers,
+           plural(info->layers), info->top_k, info->experts, plural(info->experts));
+    printf("%s token%s decoded", format_count(query_count(report, "decode.tokens")).text,
+           plural(query_count(report, "decode.tokens")));
     uint64_t prompt = query_count(report, "prefill.tokens");
     if (prompt) printf(", besides %s of prompts", format_count(prompt).text);
     printf("\n\n%-21s%-11s%-16s%s\n", "        Slots", "", "      Hits", "   For each token");
-    printf("%12s%9s  %-9s%7s%7s%9s%8s%8s%9s\n", "VRAM", "RAM", "Policy", "VRAM", "RAM", "Misses",
-           "Copies", "Reads", "/ best");
+    printf("%12s%9s  %-9s%7s%7s%9s%8s%8s%9s\n", "Device", "RAM", "Policy", "Device", "RAM",
+           "Misses", "Copies", "Reads", "/ best");
 }
 
 static double count_misses(const json_t *report) {
@@ -169,7 +170,7 @@ static void print_row(struct sweep *sweep, const json_t *report, const json_t *b
 }
 
 static void print_footnotes(const struct sweep *sweep) {
-    puts("\nMisses are uses of experts not in VRAM, and reads those not in RAM either.\n"
+    puts("\nMisses are uses of experts not on the device, and reads those not in RAM either.\n"
          "The last column compares misses with the fewest possible, which are belady's.");
     if (sweep->has_helpers)
         puts("A card's misses are those that it computed, and the CPU did not.");

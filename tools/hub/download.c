@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <poll.h>
 #include <sha1.h>
 #include <sha2.h>
@@ -161,6 +162,15 @@ enum outcome download_target(const struct repository *repository, const char *co
     return path_format(target, "/%s/resolve/%s/%s", repository->name, commit, escaped);
 }
 
+/* A download that has nothing to resume leaves nothing. A folder that holds other files stays. */
+static void remove_if_empty(const struct download *download) {
+    struct stat partial;
+    char blobs[PATH_MAX];
+    if (stat(download->partial, &partial) == 0 && partial.st_size == 0) unlink(download->partial);
+    memcpy(blobs, download->blob, sizeof blobs);
+    if (rmdir(dirname(blobs)) == 0) rmdir(download->repository->folder);
+}
+
 static enum outcome transfer(struct download *download) {
     char target[PATH_MAX];
     TRY(download_target(download->repository, download->commit, download->file, target));
@@ -170,6 +180,7 @@ static enum outcome transfer(struct download *download) {
     if (outcome == DONE) outcome = publish(download);
     progress_end(&download->progress);
     close(download->fd);
+    if (outcome != DONE) remove_if_empty(download);
     return outcome;
 }
 

@@ -8,6 +8,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statvfs.h>
@@ -68,6 +69,19 @@ static enum outcome use_cache(struct fetch *fetch, const char *problem) {
 
 /* ---- From the hub ---- */
 
+/* Of the disk that a folder is on, or will be: it is not made until there is something to put in
+ * it. Gives 0 or an errno. */
+static int examine_disk(const char *folder, struct statvfs *disk) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s", folder);
+    char *nearest = path;
+    while (statvfs(nearest, disk) != 0) {
+        if (errno != ENOENT || strcmp(nearest, ".") == 0) return errno;
+        nearest = dirname(nearest);
+    }
+    return 0;
+}
+
 static enum outcome announce(const struct fetch *fetch) {
     const struct repository *repository = &fetch->repository;
     double needed = 0;
@@ -82,10 +96,10 @@ static enum outcome announce(const struct fetch *fetch) {
     if (needed == 0) return DONE;
 
     struct statvfs disk;
-    int cause = file_make_parents(fetch->snapshots);
-    if (cause || statvfs(repository->folder, &disk) != 0)
+    int cause = examine_disk(repository->folder, &disk);
+    if (cause)
         return failed("cannot download to %s: %s. HF_HOME moves the cache.", repository->folder,
-                      strerror(cause ? cause : errno));
+                      strerror(cause));
     double room = (double)disk.f_bavail * (double)disk.f_frsize;
     if (needed > room)
         return failed("the download needs %s, and %s has %s free. Make room, or set HF_HOME to a "

@@ -23,9 +23,12 @@ static void describe(const struct progress *progress, uint64_t done, uint64_t to
     double rate =
         ratio((double)done - (double)progress->done_at_start, progress->shown - progress->started);
     bool bytes = progress->unit == PROGRESS_BYTES;
-    int length = snprintf(text, LINE_BYTES, bytes ? "%s of %s" : "%s of %s tokens",
+    int length = snprintf(text, LINE_BYTES, "%s of %s%s",
                           (bytes ? format_size(done) : format_count(done)).text,
-                          (bytes ? format_size(total) : format_count(total)).text);
+                          (bytes ? format_size(total) : format_count(total)).text,
+                          bytes        ? ""
+                          : total == 1 ? " token"
+                                       : " tokens");
     if (rate <= 0) return;
     double left = (double)(total - done) / rate;
     snprintf(text + length, LINE_BYTES - length, ", %s/s, %s left",

@@ -24,16 +24,16 @@ static int option_columns(const char *name) {
     return strlen(name) > OPTION_COLUMNS ? (int)strlen(name) : OPTION_COLUMNS;
 }
 
-static void print_titles(json_t *options, FILE *out) {
+static void print_titles(const char *tier, json_t *options, FILE *out) {
     const char *name;
     json_t *value;
     json_object_foreach(options, name, value) fprintf(out, "| %-*s ", option_columns(name), name);
-    fprintf(out, "| %-*s | %17s | %7s | %6s | %6s | %6s |\n", TEST_COLUMNS, "Test", "Tokens/s",
-            "Floor", "VRAM", "RAM", "Disk");
+    fprintf(out, "| %-*s | %17s | %7s | %7s | %6s | %6s |\n", TEST_COLUMNS, "Test", "Tokens/s",
+            "Limit", tier, "RAM", "Disk");
     json_object_foreach(options, name, value) {
         fprintf(out, "| %.*s ", option_columns(name), "------------------------------");
     }
-    fputs("| --------------- | ----------------: | ------: | -----: | -----: | -----: |\n", out);
+    fputs("| --------------- | ----------------: | ------: | ------: | -----: | -----: |\n", out);
 }
 
 void render_bench_markdown(const json_t *report, bool is_first, FILE *out) {
@@ -41,7 +41,7 @@ void render_bench_markdown(const json_t *report, bool is_first, FILE *out) {
     json_t *options = query(bench, "options"), *value;
     const char *name;
     if (is_first) print_heading(report, out);
-    if (is_first) print_titles(options, out);
+    if (is_first) print_titles(first_tier(report)->title, options, out);
     json_object_foreach(options, name, value) {
         fputs("| ", out);
         safe_text_print(make_label("%-*s ", option_columns(name), json_string_value(value)).text,
@@ -49,10 +49,10 @@ void render_bench_markdown(const json_t *report, bool is_first, FILE *out) {
     }
     const json_t *phase =
         query(report, query_count(report, "decode.tokens") ? "decode" : "prefill");
-    double floor = query_number(bench, "floor_tokens_per_s");
-    fprintf(out, "| %-*s | %8.2f ± %6.2f | %7s | %5.1f%% | %5.1f%% | %5.1f%% |\n", TEST_COLUMNS,
+    double limit = query_number(bench, "floor_tokens_per_s");
+    fprintf(out, "| %-*s | %8.2f ± %6.2f | %7s | %6.1f%% | %5.1f%% | %5.1f%% |\n", TEST_COLUMNS,
             query_text(bench, "test"), query_number(bench, "tokens_per_s"),
-            query_number(bench, "stddev"), floor > 0 ? format_rate(floor).text : "",
+            query_number(bench, "stddev"), limit > 0 ? format_rate(limit).text : "",
             query_share(phase, "vram_hits"), query_share(phase, "ram_hits"),
             query_share(phase, "disk_reads"));
 }

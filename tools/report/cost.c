@@ -86,7 +86,7 @@ static double token_expert_bytes(const struct costs *costs) {
     return costs->layers * costs->top_k * costs->expert_bytes;
 }
 
-/* Without a card, an expert in RAM is as near as one in "VRAM". */
+/* Without a card, an expert in RAM is as near as one in working memory. */
 static bool misses_are_free(const struct costs *costs) {
     return !costs->is_gpu && costs->cpu_takes_misses;
 }

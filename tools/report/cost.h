@@ -1,5 +1,5 @@
 /* The cost model: what a token should take, from a model's shape and a machine's ceilings. It
- * gives `plan` its estimate, `bench` its floor and `stats` its forecasts. docs/stats.md states it.
+ * gives `plan` its estimate, `bench` its limit and `stats` its forecasts. docs/stats.md states it.
  */
 #pragma once
 
@@ -43,7 +43,8 @@ struct misses misses_from_report(const json_t *report);
 /* What routing like that of recorded models would miss, with these slots. */
 struct misses misses_typical(const struct costs *costs, double vram_slots, double ram_slots);
 
-/* Every link at its ceiling, misses shared perfectly, and nothing else taking any time. */
+/* The limit on speed: every link at its ceiling, misses shared perfectly, and nothing else taking
+ * any time. */
 struct token_time cost_at_limit(const struct costs *costs, struct misses misses);
 
 /* With the waits that a real layer has. */

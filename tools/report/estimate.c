@@ -51,11 +51,12 @@ void estimate_add(json_t *report) {
 /* ---- In words ---- */
 
 static void print_speeds(const json_t *report, FILE *out) {
-    static const char *const links[][2] = {{"vram_bytes_per_s", "VRAM"},
-                                           {"copy_bytes_per_s", "RAM to VRAM"},
-                                           {"ram_bytes_per_s", "RAM"},
-                                           {"cpu_expert_bytes_per_s", "CPU on experts"},
-                                           {"read_bytes_per_s", "Disk"}};
+    const struct tier_words *tier = first_tier(report);
+    const char *const links[][2] = {{"vram_bytes_per_s", tier->title},
+                                    {"copy_bytes_per_s", tier->link},
+                                    {"ram_bytes_per_s", "RAM"},
+                                    {"cpu_expert_bytes_per_s", "CPU on experts"},
+                                    {"read_bytes_per_s", "Disk"}};
     for (size_t i = 0; i < sizeof links / sizeof *links; i++)
         fprintf(out, "%-*s%-15s %11s  %s\n", TITLE_COLUMNS, i == 0 ? "Ceilings" : "", links[i][1],
                 format_bandwidth(query_number(query(report, "ceilings"), links[i][0])).text,
@@ -76,8 +77,9 @@ static void print_part(const char *title, const json_t *plan, const char *key, c
 }
 
 static struct label experts_in_words(double count, double all) {
-    return make_label("%s of %s experts (%.0f%%)", format_count((uint64_t)count).text,
-                      format_count((uint64_t)all).text, 100 * ratio(count, all));
+    return make_label("%s of %s expert%s (%.0f%%)", format_count((uint64_t)count).text,
+                      format_count((uint64_t)all).text, plural((uint64_t)all),
+                      100 * ratio(count, all));
 }
 
 /* What every card has. */
@@ -95,14 +97,17 @@ static void print_memory_plan(const json_t *report, FILE *out) {
     double all = query_number(report, "model.layers") * query_number(report, "model.experts");
     double vram = query_number(plan, "vram_slots") + helper_slots(plan),
            ram = query_number(plan, "ram_slots");
-    print_part("VRAM", plan, "weight_bytes", "weights", out);
+    print_part(first_tier(report)->title, plan, "weight_bytes", "weights", out);
     print_part("", plan, "state_bytes",
-               make_label("a context of %s tokens", count_at(plan, "context").text).text, out);
-    print_part(
-        "", plan, "scratch_bytes",
-        make_label("scratch; prompts are read %s tokens at a time", count_at(plan, "batch").text)
-            .text,
-        out);
+               make_label("a context of %s token%s", count_at(plan, "context").text,
+                          plural(query_count(plan, "context")))
+                   .text,
+               out);
+    print_part("", plan, "scratch_bytes",
+               make_label("scratch; prompts are read %s token%s at a time",
+                          count_at(plan, "batch").text, plural(query_count(plan, "batch")))
+                   .text,
+               out);
     print_slots(plan, all, out);
     for (size_t i = 0; i < json_array_size(query(plan, "helpers")); i++) {
         const json_t *helper = json_array_get(query(plan, "helpers"), i);
@@ -118,6 +123,24 @@ static void print_memory_plan(const json_t *report, FILE *out) {
                 experts_in_words(left, all).text);
 }
 
+/* Nothing if -c was given, since every command then takes that. */
+static void print_contexts(const json_t *report, FILE *out) {
+    const json_t *theirs = query(report, "conversation");
+    uint64_t context = query_count(theirs, "context"), slots = query_count(theirs, "vram_slots");
+    if (!theirs) return;
+    fputc('\n', out);
+    if (context == query_count(report, "plan.context")) {
+        print_row(out, "Context", "`run`, `bench`, `chat` and `serve` all start with this one.");
+        return;
+    }
+    print_row(out, "Context",
+              "`run` and `bench` take this one, unless they need more. `chat` and `serve` take %s "
+              "tokens, in %s, which leaves %s for %s expert%s.",
+              format_count(context).text, size_at(theirs, "state_bytes").text,
+              first_tier(report)->name, format_count(slots).text, plural(slots));
+    print_row(out, "", "For their plan, add -c %llu.", (unsigned long long)context);
+}
+
 static void print_estimate(const json_t *report, FILE *out) {
     const json_t *decode = query(report, "estimate.decode");
     const json_t *prefill = query(report, "estimate.prefill");
@@ -126,15 +149,15 @@ static void print_estimate(const json_t *report, FILE *out) {
     print_row(out, "Estimate", "about %s tokens/s in decode. This is not a measurement.",
               format_rate(query_number(decode, "tokens_per_s")).text);
     print_row(out, "",
-              "With routing like that of recorded models, %.0f%% of uses come from VRAM, %.0f%% "
+              "With routing like that of recorded models, %.0f%% of uses come from %s, %.0f%% "
               "from RAM and %.1f%% from disk. A token then takes %s of %s work, %s for misses and "
               "%s for the disk.",
-              100 * vram, 100 * fmax(1 - vram - disk, 0), 100 * disk,
+              100 * vram, first_tier(report)->name, 100 * fmax(1 - vram - disk, 0), 100 * disk,
               format_milliseconds(query_number(decode, "token_s.device")).text,
               report_is_of_gpu(report) ? "GPU" : "CPU",
               format_milliseconds(query_number(decode, "token_s.ram")).text,
               format_milliseconds(query_number(decode, "token_s.disk")).text);
-    print_row(out, "Floor", "the ceilings allow %s tokens/s in decode%s",
+    print_row(out, "Limit", "the ceilings allow %s tokens/s in decode%s",
               format_rate(query_number(decode, "floor_tokens_per_s")).text,
               prefill ? make_label(", and %s for a prompt of %s",
                                    format_rate(query_number(prefill, "floor_tokens_per_s")).text,
@@ -162,6 +185,7 @@ void render_plan(const json_t *report, FILE *out) {
     print_speeds(report, out);
     fputc('\n', out);
     print_memory_plan(report, out);
+    print_contexts(report, out);
     if (!query(report, "estimate")) return;
     fputc('\n', out);
     print_estimate(report, out);

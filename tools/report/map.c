@@ -59,8 +59,8 @@ int map_colour(ds4p_tier tier, int level) {
     return colours[tier][level];
 }
 
-const char *map_tier_name(ds4p_tier tier) {
-    static const char *const names[MAP_TIERS] = {"VRAM", "RAM", "Disk"};
+const char *map_tier_name(const json_t *report, ds4p_tier tier) {
+    const char *const names[MAP_TIERS] = {first_tier(report)->title, "RAM", "Disk"};
     return names[tier];
 }
 
@@ -109,12 +109,12 @@ static void print_shares(const json_t *counters, struct span layers, FILE *out) 
     fputc('\n', out);
 }
 
-static void print_legend(bool colour, FILE *out) {
+static void print_legend(const json_t *report, bool colour, FILE *out) {
     fprintf(out, "%*s", LABEL_COLUMNS, "");
     for (int tier = 0; tier < MAP_TIERS; tier++) {
         for (int level = HEAT_LEVELS - 1; level >= 0; level -= colour ? 1 : HEAT_LEVELS - 1)
             print_cell((struct map_cell){.tier = tier, .level = level}, colour, out);
-        fprintf(out, " %s   ", map_tier_name(tier));
+        fprintf(out, " %s   ", map_tier_name(report, tier));
     }
     fputs(colour ? "from most used to unused\n" : "first mark: used more than average\n", out);
 }
@@ -128,9 +128,10 @@ bool map_print(const json_t *report, struct view view, FILE *out) {
     size_t cells = widest ? widest * map.experts : (size_t)room, rows = map.layers;
     if (view.rows && (size_t)view.rows - LEGEND_ROWS < rows) rows = view.rows - LEGEND_ROWS;
 
-    struct label title =
-        make_label("%zu experts, %s", map.experts, map.by_id ? "by id" : "the most used first");
-    fprintf(out, "Layer %-*.*s VRAM Disk\n", (int)cells, (int)cells, title.text);
+    struct label title = make_label("%zu expert%s, %s", map.experts, plural(map.experts),
+                                    map.by_id ? "by id" : "the most used first");
+    fprintf(out, "Layer %-*.*s %.4s Disk\n", (int)cells, (int)cells, title.text,
+            first_tier(report)->title);
     for (size_t row = 0; row < rows; row++) {
         struct span layers = part_of(map.layers, rows, row);
         struct label label = layers.end - layers.first == 1
@@ -141,7 +142,7 @@ bool map_print(const json_t *report, struct view view, FILE *out) {
             print_cell(blend(&map, layers, part_of(map.experts, cells, cell)), view.colour, out);
         print_shares(query(report, "layers"), layers, out);
     }
-    print_legend(view.colour, out);
+    print_legend(report, view.colour, out);
     free(map.cells);
     return true;
 }

@@ -26,7 +26,7 @@ bool map_read(const json_t *report, bool by_id, struct map *map);
 
 /* An index into the 256 colours of a terminal. */
 int map_colour(ds4p_tier tier, int level);
-const char *map_tier_name(ds4p_tier tier);
+const char *map_tier_name(const json_t *report, ds4p_tier tier);
 
 /* How a page is drawn. */
 struct view {

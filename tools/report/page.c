@@ -22,8 +22,8 @@ static void print_layer(size_t index, const json_t *layer, FILE *out) {
 static void print_layers(const json_t *report, FILE *out) {
     const json_t *layers = query(report, "layers");
     if (query_count(report, "decode.uses") == 0 || json_array_size(layers) == 0) return;
-    fprintf(out, "Layer %7s %7s %7s  Uses in decode: # VRAM, + RAM, . disk\n", "VRAM", "RAM",
-            "Disk");
+    fprintf(out, "Layer %7s %7s %7s  Uses in decode: # %s, + RAM, . disk\n",
+            first_tier(report)->title, "RAM", "Disk", first_tier(report)->name);
     for (size_t i = 0; i < json_array_size(layers); i++)
         print_layer(i, json_array_get(layers, i), out);
 }
@@ -35,6 +35,9 @@ void render_page(const json_t *report, struct view view, FILE *out) {
     print_settings(report, out);
     print_fallbacks(report, out);
     fputc('\n', out);
+    /* A run that was stopped before it had loaded may not even know its device. */
+    if (query(report, "run") && !query(report, "model") && query_count(report, "decode.uses") == 0)
+        return;
     print_tiers(report, out);
     fputc('\n', out);
     print_traffic(report, out);
@@ -46,4 +49,10 @@ void render_page(const json_t *report, struct view view, FILE *out) {
     print_time(report, view.colour, out);
     if (query(report, "verdict")) fputc('\n', out);
     verdict_print(report, out);
+}
+
+void render_brief(const json_t *report, FILE *out) {
+    print_speed(report, out);
+    if (query_count(report, "decode.uses") > 0)
+        print_row(out, "Experts", "%s", render_sources(report, query(report, "decode")).text);
 }

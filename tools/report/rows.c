@@ -50,10 +50,11 @@ struct label format_milliseconds(double seconds) {
 void print_model(const json_t *report, FILE *out) {
     const json_t *model = query(report, "model");
     if (!model) return;
-    print_row(out, "Model", "%s (%s, %s): %s layers of %s experts, %s used in each",
+    print_row(out, "Model", "%s (%s, %s): %s layer%s of %s expert%s, %s used in each",
               query_text(model, "name"), query_text(model, "architecture"),
               size_at(model, "file_bytes").text, count_at(model, "layers").text,
-              count_at(model, "experts").text, count_at(model, "top_k").text);
+              plural(query_count(model, "layers")), count_at(model, "experts").text,
+              plural(query_count(model, "experts")), count_at(model, "top_k").text);
 }
 
 void print_device(const json_t *report, FILE *out) {
@@ -72,11 +73,11 @@ void print_device(const json_t *report, FILE *out) {
 }
 
 void print_ceilings(const json_t *report, FILE *out) {
-    static const char *const links[][2] = {{"VRAM", "ceilings.vram_bytes_per_s"},
-                                           {"copies", "ceilings.copy_bytes_per_s"},
-                                           {"RAM", "ceilings.ram_bytes_per_s"},
-                                           {"CPU experts", "ceilings.cpu_expert_bytes_per_s"},
-                                           {"disk", "ceilings.read_bytes_per_s"}};
+    const char *const links[][2] = {{first_tier(report)->name, "ceilings.vram_bytes_per_s"},
+                                    {"copies", "ceilings.copy_bytes_per_s"},
+                                    {"RAM", "ceilings.ram_bytes_per_s"},
+                                    {"CPU experts", "ceilings.cpu_expert_bytes_per_s"},
+                                    {"disk", "ceilings.read_bytes_per_s"}};
     char text[sizeof links / sizeof *links * 2 * sizeof(struct label)];
     int length = 0;
     for (size_t i = 0; i < sizeof links / sizeof *links; i++) {
@@ -90,11 +91,12 @@ void print_ceilings(const json_t *report, FILE *out) {
 
 /* As --vram takes them. */
 static struct label budgets_in_words(const json_t *plan) {
-    struct label budgets = make_label("%.4gG", query_number(plan, "vram_budget") / 0x1p30);
-    for (size_t i = 0; i < json_array_size(query(plan, "helpers")); i++)
-        budgets = make_label(
-            "%s,%.4gG", budgets.text,
-            query_number(json_array_get(query(plan, "helpers"), i), "vram_budget") / 0x1p30);
+    struct label budgets = format_size_option(query_number(plan, "vram_budget"));
+    for (size_t i = 0; i < json_array_size(query(plan, "helpers")); i++) {
+        const json_t *helper = json_array_get(query(plan, "helpers"), i);
+        budgets = make_label("%s,%s", budgets.text,
+                             format_size_option(query_number(helper, "vram_budget")).text);
+    }
     return budgets;
 }
 
@@ -102,9 +104,10 @@ void print_settings(const json_t *report, FILE *out) {
     const json_t *settings = query(report, "settings"), *plan = query(report, "plan");
     if (plan)
         print_row(out, "Options",
-                  "--vram %s --ram %.4gG -c %.0f -b %.0f -t %.0f "
+                  "--vram %s --ram %s -c %.0f -b %.0f -t %.0f "
                   "--cpu-experts %s --prefetch %s",
-                  budgets_in_words(plan).text, query_number(plan, "ram_budget") / 0x1p30,
+                  budgets_in_words(plan).text,
+                  format_size_option(query_number(plan, "ram_budget")).text,
                   query_number(plan, "context"), query_number(plan, "batch"),
                   query_number(settings, "threads"), query_text(settings, "cpu_experts"),
                   query_text(settings, "prefetch"));

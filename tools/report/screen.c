@@ -43,10 +43,9 @@ struct frame {
 static void print_now(const struct frame *frame, FILE *out) {
     const json_t *decode = query(frame->recent, "decode");
     if (query_count(decode, "tokens") > 0)
-        print_row(out, "Now", "%s tokens/s; %.1f%% from VRAM, %.1f%% from RAM, %.1f%% from disk",
+        print_row(out, "Now", "%s tokens/s; %s",
                   format_rate(query_number(decode, "tokens_per_s")).text,
-                  query_share(decode, "vram_hits"), query_share(decode, "ram_hits"),
-                  query_share(decode, "disk_reads"));
+                  render_sources(frame->report, decode).text);
     else
         print_row(out, "Now", "%s",
                   query_count(frame->recent, "prefill.uses") > 0 ? "reading a prompt"

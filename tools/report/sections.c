@@ -54,12 +54,12 @@ static struct label milliseconds_at(const json_t *root, const char *path) {
     return format_milliseconds(query_number(root, path));
 }
 
-static struct label floor_in_words(const json_t *report) {
+static struct label limit_in_words(const json_t *report) {
     struct costs costs;
     if (query_count(report, "decode.tokens") == 0 || !costs_from_report(report, &costs))
         return (struct label){""};
     double seconds = token_seconds(cost_at_limit(&costs, misses_from_report(report)));
-    return make_label("; the floor is %s", format_rate(ratio(1, seconds)).text);
+    return make_label("; the limit is %s", format_rate(ratio(1, seconds)).text);
 }
 
 void print_speed(const json_t *report, FILE *out) {
@@ -74,7 +74,7 @@ void print_speed(const json_t *report, FILE *out) {
         print_row(out, "Prefill", "%s", render_phase(query(report, "prefill")).text);
     if (query(report, "decode.tokens"))
         print_row(out, "Decode", "%s%s", render_phase(query(report, "decode")).text,
-                  floor_in_words(report).text);
+                  limit_in_words(report).text);
     if (query_number(latency, "max") > 0)
         print_row(out, "Latency", "median %s, 90%% within %s, 99%% within %s, worst %s",
                   milliseconds_at(latency, "p50").text, milliseconds_at(latency, "p90").text,
@@ -118,7 +118,7 @@ void print_time(const json_t *report, bool colour, FILE *out) {
 
 static void print_tier(const json_t *report, const char *title, const json_t *tier,
                        const char *counter, FILE *out) {
-    fprintf(out, "%-6s %11s %9s %9s", title, tier ? size_at(tier, "bytes").text : "",
+    fprintf(out, "%-7s %10s %9s %9s", title, tier ? size_at(tier, "bytes").text : "",
             tier ? count_at(tier, "slots").text : "",
             tier ? count_at(tier, "used_slots").text : "");
     static const char *const phases[] = {"decode", "prefill"};
@@ -147,7 +147,7 @@ static void print_card(const json_t *report, size_t index, FILE *out) {
 void print_tiers(const json_t *report, FILE *out) {
     fprintf(out, "%-6s %11s %9s %9s %20s %20s\n", "Tier", "Size", "Slots", "In use",
             "Uses in decode", "Uses in prefill");
-    print_tier(report, "VRAM", query(report, "tiers.vram"), "vram_hits", out);
+    print_tier(report, first_tier(report)->title, query(report, "tiers.vram"), "vram_hits", out);
     for (size_t i = 0; i < cards_to_show(report); i++) print_card(report, i, out);
     print_tier(report, "RAM", query(report, "tiers.ram"), "ram_hits", out);
     print_tier(report, "Disk", NULL, "disk_reads", out);
@@ -173,8 +173,8 @@ static void print_link(const char *title, double bytes, const json_t *link, doub
 static void print_uploads(const json_t *report, FILE *out) {
     double ceiling = query_number(report, "ceilings.copy_bytes_per_s");
     if (!cards_to_show(report))
-        print_link("To VRAM", query_number(report, "bytes_copied"), query(report, "copy"), ceiling,
-                   out);
+        print_link(first_tier(report)->inflow, query_number(report, "bytes_copied"),
+                   query(report, "copy"), ceiling, out);
     for (size_t i = 0; i < cards_to_show(report); i++) {
         const json_t *copy = query(json_array_get(query(report, "cards"), i), "copy");
         print_link(make_label("To card %zu", i + 1).text, query_number(copy, "bytes"), copy,
@@ -197,9 +197,11 @@ void print_traffic(const json_t *report, FILE *out) {
     print_link("From disk", query_number(report, "bytes_read"), query(report, "read"),
                query_number(ceilings, "read_bytes_per_s"), out);
     if (query_count(report, "bytes_written_back") > 0)
-        print_row(out, "From VRAM", "%s", size_at(report, "bytes_written_back").text);
+        print_row(out, first_tier(report)->outflow, "%s",
+                  size_at(report, "bytes_written_back").text);
     if (query_count(report, "decode.cpu_experts") > 0)
-        print_row(out, "On the CPU", "%s misses%s", count_at(report, "decode.cpu_experts").text,
+        print_row(out, "On the CPU", "%s %s%s", count_at(report, "decode.cpu_experts").text,
+                  query_count(report, "decode.cpu_experts") == 1 ? "miss" : "misses",
                   rate_in_words(query_number(report, "cpu.bytes_per_s"),
                                 query_number(ceilings, "cpu_expert_bytes_per_s"))
                       .text);
@@ -222,7 +224,7 @@ void print_memory(const json_t *report, FILE *out) {
     const char *peak = query(report, "device.peak_driver_bytes") ? "device.peak_driver_bytes"
                                                                  : "device.peak_bytes";
     if (query(report, "plan"))
-        print_row(out, "Peak VRAM", "%s; the plan was %s, of a budget of %s",
+        print_row(out, first_tier(report)->peak, "%s; the plan was %s, of a budget of %s",
                   size_at(report, peak).text, size_at(report, "plan.vram_bytes").text,
                   size_at(report, "plan.vram_budget").text);
     for (size_t i = 0; i < json_array_size(query(report, "plan.helpers")); i++) {

@@ -11,6 +11,12 @@ struct label render_phase(const json_t *phase) {
                       format_duration(ratio(tokens, rate)).text, format_rate(rate).text);
 }
 
+struct label render_sources(const json_t *report, const json_t *phase) {
+    return make_label("%.1f%% from %s, %.1f%% from RAM, %.1f%% from disk",
+                      query_share(phase, "vram_hits"), first_tier(report)->name,
+                      query_share(phase, "ram_hits"), query_share(phase, "disk_reads"));
+}
+
 void render_summary(const json_t *report) {
     const json_t *prefill = query(report, "prefill"), *decode = query(report, "decode");
     if (query(report, "live_error"))
@@ -20,9 +26,7 @@ void render_summary(const json_t *report) {
     console_note("Prefill  %s", render_phase(prefill).text);
     if (query_count(decode, "tokens") > 0) {
         console_note("Decode   %s", render_phase(decode).text);
-        console_note("Experts  %.1f%% from VRAM, %.1f%% from RAM, %.1f%% from disk",
-                     query_share(decode, "vram_hits"), query_share(decode, "ram_hits"),
-                     query_share(decode, "disk_reads"));
+        console_note("Experts  %s", render_sources(report, decode).text);
     }
     if (query_number(report, "run.sampling.temperature") > 0 &&
         query_count(report, "run.generated_tokens") > 0)

@@ -69,11 +69,9 @@ static void draw_heading(const json_t *report, FILE *out) {
     draw_text(MARGIN, 44, "title", *name ? title.text : "Experts by tier", out);
     const json_t *decode = query(report, "decode");
     char line[512];
-    snprintf(line, sizeof line,
-             "%.99s%sdecode: %s; %.1f%% from VRAM, %.1f%% from RAM, %.1f%% from disk",
-             query_text(report, "device.name"), query(report, "device.name") ? "; " : "",
-             render_phase(decode).text, query_share(decode, "vram_hits"),
-             query_share(decode, "ram_hits"), query_share(decode, "disk_reads"));
+    snprintf(line, sizeof line, "%.99s%sdecode: %s; %s", query_text(report, "device.name"),
+             query(report, "device.name") ? "; " : "", render_phase(decode).text,
+             render_sources(report, decode).text);
     draw_text(MARGIN, 68, "dim", line, out);
 }
 
@@ -125,19 +123,20 @@ static void draw_hits(const json_t *counters, double y, double height, FILE *out
     }
 }
 
-static void draw_legend(double y, FILE *out) {
+static void draw_legend(const json_t *report, double y, FILE *out) {
     for (int tier = 0; tier < MAP_TIERS; tier++) {
         double x = MAP_LEFT + 150 * tier;
         for (int i = 0; i < HEAT_LEVELS; i++)
             draw_box(x + 14 * i, y - 11, 13, 13, map_colour(tier, HEAT_LEVELS - 1 - i), out);
-        draw_text(x + 14 * HEAT_LEVELS + 6, y, "", map_tier_name(tier), out);
+        draw_text(x + 14 * HEAT_LEVELS + 6, y, "", map_tier_name(report, tier), out);
     }
     draw_text(MAP_LEFT + 150 * MAP_TIERS, y, "dim", "each from the most used to the unused", out);
 }
 
 static void draw_map(const json_t *report, const struct map *map, double row_height, FILE *out) {
-    struct label title = make_label("Each layer's %zu experts, %s", map->experts,
-                                    map->by_id ? "by id" : "the most used first");
+    struct label title =
+        make_label("Each layer's %zu expert%s, %s", map->experts, plural(map->experts),
+                   map->by_id ? "by id" : "the most used first");
     draw_text(MAP_LEFT, MAP_TOP - 10, "dim", title.text, out);
     draw_text(HITS_LEFT, MAP_TOP - 10, "dim", "Uses served", out);
     draw_cells(map, row_height, out);
@@ -148,7 +147,7 @@ static void draw_map(const json_t *report, const struct map *map, double row_hei
                       out);
         draw_hits(json_array_get(query(report, "layers"), layer), y, row_height * 0.88, out);
     }
-    draw_legend(MAP_TOP + row_height * (double)map->layers + 26, out);
+    draw_legend(report, MAP_TOP + row_height * (double)map->layers + 26, out);
 }
 
 void render_svg(const json_t *report, bool by_id, FILE *out) {
@@ -169,7 +168,7 @@ void render_svg(const json_t *report, bool by_id, FILE *out) {
     draw_heading(report, out);
     draw_time(report, out);
     if (has_map) draw_map(report, &map, row_height, out);
-    draw_text(MARGIN, y, "", verdict_limit(report).text, out);
+    draw_text(MARGIN, y, "", verdict_cause(report).text, out);
     for (size_t i = 0; i < json_array_size(forecasts); i++)
         draw_text(MARGIN, y += LINE, "dim",
                   verdict_forecast(report, json_array_get(forecasts, i)).text, out);

@@ -123,7 +123,7 @@ void verdict_add(json_t *report, struct upgrades upgrades) {
 
 /* ---- In words ---- */
 
-struct sentence verdict_limit(const json_t *report) {
+struct sentence verdict_cause(const json_t *report) {
     const char *limit = query_text(report, "verdict.limit");
     double percent = 100 * query_number(report, "verdict.time_share");
     struct misses misses = misses_from_report(report);
@@ -135,9 +135,9 @@ struct sentence verdict_limit(const json_t *report) {
                  100 * misses.disk, percent);
     else if (strcmp(limit, "vram") == 0)
         snprintf(sentence.text, sizeof sentence.text,
-                 "The size of VRAM limits speed: %.1f%% of uses miss it, and copying them or "
+                 "The size of %s limits speed: %.1f%% of uses miss it, and copying them or "
                  "computing them on the CPU takes %.0f%% of the time.",
-                 100 * (misses.ram + misses.disk), percent);
+                 first_tier(report)->name, 100 * (misses.ram + misses.disk), percent);
     else if (strcmp(limit, "device") == 0)
         snprintf(sentence.text, sizeof sentence.text,
                  "The %s limits speed: its own work takes %.0f%% of the time.",
@@ -162,7 +162,7 @@ struct sentence verdict_forecast(const json_t *report, const json_t *forecast) {
         strcmp(change, "disk") == 0
             ? make_label("A disk twice as fast")
             : make_label("%s more %s", round_size(query_number(forecast, "more_bytes")).text,
-                         strcmp(change, "vram") == 0 ? "VRAM" : "RAM");
+                         strcmp(change, "vram") == 0 ? first_tier(report)->name : "RAM");
     struct sentence sentence;
     if (gain < 1)
         snprintf(sentence.text, sizeof sentence.text, "%s would not help.", what.text);
@@ -189,8 +189,8 @@ static void print_advice(const json_t *report, FILE *out) {
 }
 
 void verdict_print(const json_t *report, FILE *out) {
-    if (!*verdict_limit(report).text) return;
-    print_row(out, "Verdict", "%s", verdict_limit(report).text);
+    if (!*verdict_cause(report).text) return;
+    print_row(out, "Verdict", "%s", verdict_cause(report).text);
     const json_t *list = query(report, "verdict.forecasts");
     for (size_t i = 0; i < json_array_size(list); i++)
         print_row(out, "", "%s", verdict_forecast(report, json_array_get(list, i)).text);

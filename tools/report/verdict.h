@@ -12,11 +12,11 @@ struct upgrades {
 /* Sets the report's `verdict`, if it has timed any decoding. */
 void verdict_add(json_t *report, struct upgrades upgrades);
 
-/* The `verdict` in words: one sentence on the limit, and a line for each forecast. */
+/* The `verdict` in words: one sentence on the largest cause, and a line for each forecast. */
 struct sentence {
     char text[240];
 };
-struct sentence verdict_limit(const json_t *report);
+struct sentence verdict_cause(const json_t *report);
 struct sentence verdict_forecast(const json_t *report, const json_t *forecast);
 
 void verdict_print(const json_t *report, FILE *out);

@@ -58,7 +58,7 @@ def test_a_sweep_counts_each_test_alone_and_loads_only_when_it_must(program, sma
 def test_the_table_and_the_csv_name_the_machine_and_the_settings(program, small_model):
     options = ("-p", 0, "-n", "1,2", "-r", 1, "--prefetch", "exact,off")
     table = bench(program, small_model, *options).stdout
-    assert all(word in table for word in ("Small random model", "Ceilings", "-t 1", "Floor"))
+    assert all(word in table for word in ("Small random model", "Ceilings", "-t 1", "Limit"))
     cells = [line.split("|")[1:3] for line in table.splitlines() if "±" in line]
     expected = [[mode, test] for mode in ("exact", "off") for test in ("tg1", "tg2")]
     assert [[cell.strip() for cell in row] for row in cells] == expected

@@ -47,7 +47,9 @@ def test_a_conversation_from_a_pipe(program, model):
     ) as process:
         out, err = (each.decode() for each in process.communicate(script.encode(), HANG_SECONDS))
     assert process.returncode == 0
-    assert out.startswith(f"{TEXT}\n" * 4 + "Model") and "Let me" not in out
+    assert out.startswith(f"{TEXT}\n" * 4) and "Let me" not in out
+    stats = [line.split()[0] for line in out.splitlines()[4:] if not line.startswith(" ")]
+    assert stats == ["Start", "Prefill", "Decode", "Latency", "Experts", "More"]
     assert err.count("[thinking] Let me see.\n") == 4
     first, reply = TURN + 2, len(TEXT.encode()) + 2
     assert counts(err)[:2] == [(first, 0), (reply + TURN + 3, first)]

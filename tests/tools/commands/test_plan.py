@@ -6,7 +6,9 @@ import pytest
 from gguf import GGUFReader
 from support.processes import only_error
 from support.program import DEVICE
+from support.serving import serving
 from support.small_model import DEFAULT_SHAPE as SHAPE
+from support.small_model import Shape, write_small_model
 
 DESKTOP = ("--gpu-memory", "24G", "--system-memory", "64G")
 # Slow enough for a small model's bytes to take all the time.
@@ -26,6 +28,19 @@ def test_the_plan_is_the_one_that_run_follows(program, small_model):
     assert planned["ceiling_sources"]["ram_bytes_per_s"] == "measured"
 
 
+def test_it_tells_the_context_that_serve_takes(program, tmp_path):
+    model = write_small_model(tmp_path / "long.gguf", Shape(layers=1, context=1 << 18))
+    options = ("--device", "cpu", "--vram", "300M")
+    planned = plan(program, model, *options)
+    with serving(tmp_path / "server", model, *options) as server:
+        served = server.stats()["plan"]
+    assert (planned["plan"]["context"], served["context"]) == (8192, 65536)
+    assert planned["conversation"].items() <= served.items()
+    assert plan(program, model, *options, "-c", 65536)["plan"] == served
+    page = " ".join(program("plan", "-m", model, *DESKTOP).stdout.split())
+    assert "`chat` and `serve` take 131,072 tokens" in page and "add -c 131072" in page
+
+
 @pytest.mark.sanitize
 def test_the_header_is_enough_to_plan_but_not_to_run(program, small_model, tmp_path):
     reader = GGUFReader(small_model)
@@ -41,7 +56,7 @@ def test_the_header_is_enough_to_plan_but_not_to_run(program, small_model, tmp_p
 
 
 @pytest.mark.parametrize(("mode", "miss_rate"), [("off", 1e7), ("on", 3e7), ("auto", 4e7)])
-def test_the_floor_adds_the_times_of_the_links(program, small_model, mode, miss_rate):
+def test_the_limit_adds_the_times_of_the_links(program, small_model, mode, miss_rate):
     slots = ("--vram-slots", 6, "--ram-slots", 6, "--disk-bandwidth", 0.002)
     report = plan(program, small_model, *DESKTOP, *LINKS, *slots, "--cpu-experts", mode)
     model, decode = report["model"], report["estimate"]["decode"]

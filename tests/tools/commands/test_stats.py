@@ -153,3 +153,22 @@ def test_the_verdict_scales_the_runs_own_misses_and_waits(program):
     assert "A disk twice as fast would not help." in page
     ample = program("stats", program.folder / "saved.json", "--more-vram", "100G").stdout
     assert "100 GiB more VRAM would give about 100 tokens/s" in ample
+
+
+@pytest.mark.parametrize(
+    ("budget", "shown"),
+    [
+        (600 << 20, "600M"),
+        (512 << 20, "512M"),
+        (12345 << 20, "12345M"),
+        (22 << 30, "22G"),
+        (45 << 29, "22.5G"),
+        (int(0.3 * 2**30), "0.3G"),
+        (23_456_789_012, "21.85G"),
+    ],
+)
+def test_budgets_are_shown_as_they_are_typed(program, budget, shown):
+    plan = {"vram_budget": budget, "ram_budget": budget, "helpers": [{"vram_budget": budget}]}
+    assert (
+        f"--vram {shown},{shown} --ram {shown} " in show(program, MINIMAL | {"plan": plan}).stdout
+    )

@@ -124,7 +124,7 @@ def test_what_is_unsupported_is_named_before_a_large_download(
     message = only_error(fetch(program, status=1))
     assert all(word in message for word in [*words, "m-00001-of-00003.gguf", "not downloaded"])
     assert str(tmp_path) not in message
-    assert not blobs(hub) and not list((tmp_path / "split/tmp").iterdir())
+    assert not hub.folder.exists() and not list((tmp_path / "split/tmp").iterdir())
 
 
 def test_a_plan_fetches_only_the_headers_of_a_large_model(program, hub, tmp_path):
@@ -261,7 +261,7 @@ def test_an_unsupported_checkpoint_is_not_downloaded(program, hub, change, cause
     }
     message = only_error(fetch(program, status=1))
     assert f"{REPOSITORY}: " in message and cause in message and "not downloaded" in message
-    assert len(hub.downloads()) == requests
+    assert len(hub.downloads()) == requests and not hub.folder.exists()
 
 
 def test_hf_hub_cache_moves_the_cache(program, hub, tmp_path):
@@ -273,7 +273,13 @@ def test_hf_hub_cache_moves_the_cache(program, hub, tmp_path):
 def test_a_download_that_cannot_fit_does_not_start(program, hub):
     hub.listed = {"size": 900 << 50}
     assert "needs 900 PiB" in only_error(fetch(program, status=1))
-    assert hub.downloads() == []
+    assert hub.downloads() == [] and not hub.folder.exists()
+
+
+def test_a_download_that_the_store_refuses_leaves_no_folder(program, hub):
+    hub.faults = [lambda handler, *_: handler.reply(403)]
+    assert "cannot download" in only_error(fetch(program, status=1))
+    assert not hub.folder.exists()
 
 
 @pytest.mark.parametrize(
