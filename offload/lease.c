@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "offload/helpers.h"
-#include "offload/recorder.h"
 #include "offload/state.h"
+#include "offload/trace/recorder.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #include "base/units.h"
 #include "machine/devices.h"
 #include "offload/helpers.h"
-#include "offload/recorder.h"
 #include "offload/state.h"
+#include "offload/trace/recorder.h"
 
 #include <stdlib.h>
 

@@ -1,13 +1,13 @@
 /* The parts of a pager, for the files that implement its public functions. */
 #pragma once
 
+#include "offload/background/fill.h"
+#include "offload/background/pressure.h"
 #include "offload/cache/dealing.h"
+#include "offload/cache/popularity.h"
 #include "offload/cache/seeding.h"
-#include "offload/counters/insight.h"
-#include "offload/fill.h"
-#include "offload/live.h"
-#include "offload/popularity.h"
-#include "offload/pressure.h"
+#include "offload/counters/counters.h"
+#include "offload/counters/live.h"
 #include "offload/transfer/mover.h"
 
 /* Uses of experts, by the tier that held them. */

@@ -2,7 +2,7 @@
 #include "base/units.h"
 #include "runtime/engine.h"
 
-#include "offload/loan.h"
+#include "offload/transfer/loan.h"
 #include "runtime/file/tensor_floats.h"
 
 struct evaluation {

@@ -3,7 +3,7 @@
 #include "base/bounds.h"
 #include "base/error.h"
 #include "base/units.h"
-#include "offload/loan.h"
+#include "offload/transfer/loan.h"
 #include "runtime/buffers.h"
 #include "runtime/network/weights.h"
 

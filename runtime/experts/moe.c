@@ -11,7 +11,7 @@
 #include "runtime/network/expert_parts.h"
 
 #include "offload/helpers.h"
-#include "offload/recorder.h"
+#include "offload/trace/recorder.h"
 
 #include <string.h>
 

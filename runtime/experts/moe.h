@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/experts/expert_groups.h"
-#include "runtime/experts/host_experts.h"
 #include "runtime/experts/lookahead.h"
+#include "runtime/experts/remote_experts.h"
 #include "runtime/experts/sweep.h"
 
 struct moe {

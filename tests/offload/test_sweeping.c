@@ -1,6 +1,6 @@
 /* What the pager does for a prompt: lending slots as scratch, and reading ahead. */
-#include "offload/loan.h"
 #include "offload/sweeping.h"
+#include "offload/transfer/loan.h"
 #include "tests/offload/rig.h"
 
 enum { ALL = 48, VRAM_SLOTS = 15, LENT_SLOTS = 6 };

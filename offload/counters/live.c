@@ -1,4 +1,4 @@
-#include "offload/live.h"
+#include "offload/counters/live.h"
 
 #include "base/clock.h"
 #include "base/error.h"

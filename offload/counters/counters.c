@@ -1,4 +1,4 @@
-#include "offload/counters/insight.h"
+#include "offload/counters/counters.h"
 
 #include "base/clock.h"
 

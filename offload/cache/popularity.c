@@ -1,4 +1,4 @@
-#include "offload/popularity.h"
+#include "offload/cache/popularity.h"
 
 #include "base/error.h"
 #include "offload/state.h"

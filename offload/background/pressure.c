@@ -1,4 +1,4 @@
-#include "offload/pressure.h"
+#include "offload/background/pressure.h"
 
 #include "base/clock.h"
 #include "base/error.h"

@@ -1,4 +1,4 @@
-#include "runtime/experts/host_experts.h"
+#include "runtime/experts/remote_experts.h"
 
 #include "offload/helpers.h"
 #include "runtime/experts/expert_groups.h"

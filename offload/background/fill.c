@@ -1,9 +1,9 @@
-#include "offload/fill.h"
+#include "offload/background/fill.h"
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "offload/recorder.h"
 #include "offload/state.h"
+#include "offload/trace/recorder.h"
 
 #include <time.h>
 

@@ -1,4 +1,4 @@
-#include "offload/loan.h"
+#include "offload/transfer/loan.h"
 
 #include "base/error.h"
 #include "base/units.h"

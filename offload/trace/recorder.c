@@ -1,4 +1,4 @@
-#include "offload/recorder.h"
+#include "offload/trace/recorder.h"
 
 #include "base/error.h"
 #include "offload/state.h"
