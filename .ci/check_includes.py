@@ -17,7 +17,7 @@ BELOW = {
     "kernels": set(),
     "machine": {"base", "kernels", "ds4pager/pager.h"},
     "offload": {"base", "kernels", "machine", "ds4pager/pager.h"},
-    "runtime": {"base", "kernels", "machine", "ds4pager", "offload"},
+    "runtime": {"base", "kernels", "machine", "ds4pager", "offload/engine_side.h"},
     "tools": {"base", "ds4pager"},
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+/[^"]+)"', re.MULTILINE)

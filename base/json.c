@@ -11,6 +11,13 @@ json_t *report_append(json_t *array, json_t *item) {
     return NULL;
 }
 
+json_t *report_merge(json_t *report, json_t *more) {
+    int failed = json_object_update_recursive(report, more);
+    json_decref(more);
+    if (failed) json_decref(report);
+    return failed ? NULL : report;
+}
+
 json_t *report_text(const char *message) {
     json_t *text = json_string(message);
     char *ascii = text ? NULL : strdup(message);

@@ -10,6 +10,9 @@ enum { REPORT_SCHEMA = 1 };
 /* Drops the array if the item is missing. */
 json_t *report_append(json_t *array, json_t *item);
 
+/* Takes both references, and yields NULL if either is. */
+json_t *report_merge(json_t *report, json_t *more);
+
 /* A message may quote a path that is not UTF-8, which JSON cannot hold. */
 json_t *report_text(const char *message);
 

@@ -1,5 +1,9 @@
 /* Lends experts out.
  *
+ * ds4p_lease_next() sleeps while none of the lease's remaining experts is in its slot or queued on
+ * a lane. Mostly they wait for the disk, but a slab that is not yet prepared, a full lane or a copy
+ * on another card holds them up too.
+ *
  * Invariants:
  *  (1) A lease pins its slots from acquire to release, so their last writer is the one it needs.
  *  (2) A device address is handed out only with the caller's stream ordered after its upload; a
@@ -7,10 +11,9 @@
  *  (3) A slot of the main card that was handed out gets a fence before it is unpinned. */
 #include "base/error.h"
 #include "base/units.h"
-#include "offload/helpers.h"
 #include "offload/state.h"
-#include "offload/trace/recorder.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -54,8 +57,8 @@ static void free_lease(ds4p_lease *lease) {
 }
 
 static void shelve(ds4p_lease *lease) {
-    lease->next_unused = lease->pager->unused_leases;
-    lease->pager->unused_leases = lease;
+    lease->next_unused = lease->pager->lending.unused_leases;
+    lease->pager->lending.unused_leases = lease;
 }
 
 static ds4p_status add_lease(ds4p_pager *pager, ds4p_error *error) {
@@ -75,24 +78,27 @@ static ds4p_status add_lease(ds4p_pager *pager, ds4p_error *error) {
     return DS4P_OK;
 }
 
-ds4p_status leases_open(ds4p_pager *pager, ds4p_error *error) {
+ds4p_status lending_open(ds4p_pager *pager, ds4p_error *error) {
+    struct lending *lending = &pager->lending;
     size_t experts = pager->catalog.experts;
-    pager->moves.list = calloc(experts * MOVES_PER_EXPERT, sizeof *pager->moves.list);
-    pager->named = calloc(experts, sizeof *pager->named);
-    pager->unleased = calloc(experts, sizeof *pager->unleased);
-    if (!pager->moves.list || !pager->named || !pager->unleased) return fail_out_of_memory(error);
+    lending->moves.list = calloc(experts * MOVES_PER_EXPERT, sizeof *lending->moves.list);
+    lending->named = calloc(experts, sizeof *lending->named);
+    lending->unleased = calloc(experts, sizeof *lending->unleased);
+    if (!lending->moves.list || !lending->named || !lending->unleased)
+        return fail_out_of_memory(error);
     for (int i = 0; i < LEASES_AT_FIRST; i++) TRY(add_lease(pager, error));
     return DS4P_OK;
 }
 
-void leases_close(ds4p_pager *pager) {
-    for (ds4p_lease *next, *lease = pager->unused_leases; lease; lease = next) {
+void lending_close(struct lending *lending) {
+    assert(lending->open_leases == 0); /* as ds4p_pager_close() requires of its caller */
+    for (ds4p_lease *next, *lease = lending->unused_leases; lease; lease = next) {
         next = lease->next_unused;
         free_lease(lease);
     }
-    free(pager->moves.list);
-    free(pager->named);
-    free(pager->unleased);
+    free(lending->moves.list);
+    free(lending->named);
+    free(lending->unleased);
 }
 
 /* ---- Asking ---- */
@@ -109,29 +115,16 @@ static ds4p_status read_request(ds4p_pager *pager, const ds4p_request *request, 
     uint32_t good = 0;
     for (; good < request->count; good++) {
         uint32_t id = request->ids[good];
-        if (id >= catalog->experts || pager->named[id]) break;
-        pager->named[id] = true;
+        if (id >= catalog->experts || pager->lending.named[id]) break;
+        pager->lending.named[id] = true;
         placements[good] = (struct placement){.key = request->layer * catalog->experts + id,
                                               .on_host = request->on_host && request->on_host[good],
                                               .any_card = any_card};
     }
-    for (uint32_t i = 0; i < good; i++) pager->named[request->ids[i]] = false;
+    for (uint32_t i = 0; i < good; i++) pager->lending.named[request->ids[i]] = false;
     if (good == request->count) return DS4P_OK;
     return fail(error, DS4P_INVALID, "expert %u is named twice, or is not among the layer's %u.",
                 request->ids[good], catalog->experts);
-}
-
-static void count_uses(ds4p_pager *pager, const ds4p_request *request,
-                       const struct placement *placements) {
-    struct tally *tally =
-        request->phase == DS4P_PHASE_DECODE ? &pager->decode[request->layer] : &pager->prefill;
-    for (uint32_t i = 0; i < request->count; i++) {
-        ds4p_tier tier = mover_source(&pager->mover, placement_found_at(&placements[i]));
-        tally->found[tier]++;
-        if (request->phase != DS4P_PHASE_DECODE) continue;
-        pager->popularity.uses[placements[i].key]++;
-        card_tally_add(pager->cards, &placements[i], tier);
-    }
 }
 
 static void rate_links(ds4p_pager *pager) {
@@ -146,7 +139,7 @@ static void rate_links(ds4p_pager *pager) {
 }
 
 static void fetch(ds4p_pager *pager, const struct placement *placements, uint32_t count) {
-    mover_submit(&pager->mover, &pager->moves);
+    mover_submit(&pager->mover, &pager->lending.moves);
     for (const struct placement *expert = placements; expert < placements + count; expert++)
         mover_demand(&pager->mover, lending_store(expert), expert->slot[tier_of(expert)]);
     mover_advance(&pager->mover);
@@ -156,21 +149,20 @@ static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
                                  struct placement *placements, ds4p_error *error) {
     struct mover *mover = &pager->mover;
     mover_poll(mover);
-    while (mover->active > MAX_BACKLOG) pthread_cond_wait(&mover->changed, &mover->lock);
+    while (mover->active > MAX_BACKLOG) mover_wait(mover);
     TRY(mover_status(mover, error));
     TRY(mover_reserve(mover, request->count, error));
     if (request->layer == 0) rate_links(pager);
-    record_request(pager, request);
+    record_request(&pager->recorder, mover, request);
     if (!residency_acquire(&pager->residency, request->phase, placements, request->count,
-                           &pager->moves))
+                           &pager->lending.moves))
         return fail(
             error, DS4P_INVALID,
             "%u more expert%s would pass layer %u's limit of %u on lease at once. Release a "
             "lease, or ask for fewer.",
             request->count, plural(request->count), request->layer,
             residency_lease_limit(&pager->residency, request->layer));
-    count_uses(pager, request, placements);
-    insight_note_request(&pager->insight, mover, request->phase, placements, request->count);
+    counters_note_request(&pager->counters, mover, request, placements);
     fetch(pager, placements, request->count);
     return DS4P_OK;
 }
@@ -180,15 +172,15 @@ ds4p_status pager_acquire(ds4p_pager *pager, const ds4p_request *request, bool a
     *lease = NULL;
     ds4p_request ours;
     TRY(struct_import(&ours, sizeof ours, request, error));
-    if (!pager->unused_leases) TRY(add_lease(pager, error));
-    ds4p_lease *opened = pager->unused_leases;
+    if (!pager->lending.unused_leases) TRY(add_lease(pager, error));
+    ds4p_lease *opened = pager->lending.unused_leases;
     TRY(read_request(pager, &ours, any_card, opened->placements, error));
-    pthread_mutex_lock(&pager->mover.lock);
+    mover_lock(&pager->mover);
     ds4p_status status = pin_and_fetch(pager, &ours, opened->placements, error);
-    pager->leases += status == DS4P_OK;
-    pthread_mutex_unlock(&pager->mover.lock);
+    pager->lending.open_leases += status == DS4P_OK;
+    mover_unlock(&pager->mover);
     if (status != DS4P_OK) return status;
-    pager->unused_leases = opened->next_unused;
+    pager->lending.unused_leases = opened->next_unused;
     opened->count = opened->remaining = ours.count;
     for (uint32_t i = 0; i < ours.count; i++) opened->handed_out[i] = false;
     *lease = opened;
@@ -204,19 +196,19 @@ ds4p_status pager_hint(ds4p_pager *pager, const ds4p_request *request, bool any_
                        ds4p_error *error) {
     ds4p_request ours;
     TRY(struct_import(&ours, sizeof ours, request, error));
-    TRY(read_request(pager, &ours, any_card, pager->unleased, error));
+    TRY(read_request(pager, &ours, any_card, pager->lending.unleased, error));
     struct mover *mover = &pager->mover;
-    pthread_mutex_lock(&mover->lock);
+    mover_lock(mover);
     mover_poll(mover);
     if (mover->active < MAX_BACKLOG_FOR_HINTS &&
         mover_reserve(mover, ours.count, NULL) == DS4P_OK) {
-        residency_hint(&pager->residency, pager->unleased, ours.count, ours.is_guess,
-                       &pager->moves);
-        insight_note_hint(&pager->insight, &pager->moves);
-        mover_submit(mover, &pager->moves);
+        residency_hint(&pager->residency, pager->lending.unleased, ours.count, ours.is_guess,
+                       &pager->lending.moves);
+        counters_note_hint(&pager->counters, &pager->lending.moves);
+        mover_submit(mover, &pager->lending.moves);
         mover_advance(mover);
     }
-    pthread_mutex_unlock(&mover->lock);
+    mover_unlock(mover);
     return DS4P_OK;
 }
 
@@ -224,23 +216,58 @@ ds4p_status ds4p_pager_hint(ds4p_pager *pager, const ds4p_request *request, ds4p
     return pager_hint(pager, request, false, error);
 }
 
+/* ---- Looking, without fetching ---- */
+
 ds4p_tier ds4p_pager_locate(ds4p_pager *pager, uint32_t layer, uint32_t id) {
     if (layer >= pager->catalog.layers || id >= pager->catalog.experts) return DS4P_TIER_DISK;
     uint32_t key = layer * pager->catalog.experts + id;
-    pthread_mutex_lock(&pager->mover.lock);
+    mover_lock(&pager->mover);
     mover_poll(&pager->mover);
     ds4p_tier tier = mover_source(&pager->mover, residency_find(&pager->residency, key));
-    pthread_mutex_unlock(&pager->mover.lock);
+    mover_unlock(&pager->mover);
     return tier;
 }
 
 uint32_t ds4p_pager_lease_limit(const ds4p_pager *pager, uint32_t layer) {
     if (layer >= pager->catalog.layers) return 0;
-    pthread_mutex_t *lock = (pthread_mutex_t *)&pager->mover.lock;
-    pthread_mutex_lock(lock);
+    struct mover *mover = (struct mover *)&pager->mover; /* for its lock alone */
+    mover_lock(mover);
     uint32_t limit = residency_lease_limit(&pager->residency, layer);
-    pthread_mutex_unlock(lock);
+    mover_unlock(mover);
     return limit;
+}
+
+static struct conditions observe(struct mover *mover) {
+    struct conditions conditions = {.read_bytes_per_second =
+                                        disk_traffic(mover->disk).bytes_per_second};
+    for (uint32_t card = 0; card < mover->residency->cards; card++) {
+        const struct lane *lane = &mover->ports[card].uploads.lane;
+        double speed = lane_traffic(lane).bytes_per_second;
+        /* Until a helper's link has been timed, the main card's is the best guess. */
+        conditions.links[card] =
+            (struct link){speed > 0 ? speed : conditions.links[0].bytes_per_second,
+                          (uint32_t)(lane->issued - lane->finished)};
+    }
+    return conditions;
+}
+
+struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t *ids,
+                               uint32_t count, bool any_card, struct standing *standings) {
+    struct placement *experts = pager->lending.unleased;
+    for (uint32_t i = 0; i < count; i++)
+        experts[i] = (struct placement){.key = layer * pager->catalog.experts + ids[i],
+                                        .any_card = any_card};
+    mover_lock(&pager->mover);
+    mover_poll(&pager->mover);
+    deal(&pager->residency, experts, count);
+    for (uint32_t i = 0; i < count; i++)
+        standings[i] = (struct standing){
+            experts[i].found, experts[i].card,
+            experts[i].found == DS4P_TIER_VRAM ||
+                residency_admits(&pager->residency, experts[i].card, experts[i].key)};
+    struct conditions conditions = observe(&pager->mover);
+    mover_unlock(&pager->mover);
+    return conditions;
 }
 
 /* ---- Handing out ---- */
@@ -282,7 +309,8 @@ static device_fault order_after_uploads(const ds4p_lease *lease, uint32_t card,
         const struct transfer *upload = slot_of(pager, placement)->writer;
         if (upload->ticket > ticket) ticket = upload->ticket;
     }
-    if (ticket > pager->awaited_uploads[card]) pager->awaited_uploads[card] = ticket;
+    if (ticket > pager->lending.awaited_uploads[card])
+        pager->lending.awaited_uploads[card] = ticket;
     return lane_order(&pager->mover.ports[card].uploads.lane, ticket, stream);
 }
 
@@ -304,7 +332,7 @@ static void rescue(ds4p_pager *pager, struct placement *expert) {
     residency_release(&pager->residency, expert, 1);
     expert->slot[DS4P_TIER_VRAM] = expert->slot[DS4P_TIER_RAM] = NO_SLOT;
     if (mover_reserve(mover, 1, &mover->failure) != DS4P_OK) return;
-    if (residency_reacquire(&pager->residency, expert, &pager->moves))
+    if (residency_reacquire(&pager->residency, expert, &pager->lending.moves))
         fetch(pager, expert, 1);
     else
         error_set(&mover->failure, DS4P_DEVICE,
@@ -317,7 +345,7 @@ static enum arrival await_arrival(ds4p_lease *lease) {
     for (;;) {
         enum arrival arrival = earliest_arrival(lease);
         if (arrival == AWAITED) {
-            pthread_cond_wait(&mover->changed, &mover->lock);
+            mover_wait(mover);
         } else if (arrival == STRANDED) {
             for (uint32_t i = 0; i < lease->count; i++)
                 if (!lease->handed_out[i] && arrival_of(lease, i) == STRANDED)
@@ -367,17 +395,17 @@ ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
     *experts = lease->group;
     *count = 0;
     if (!lease->remaining) return DS4P_OK;
-    pthread_mutex_lock(&lease->pager->mover.lock);
+    mover_lock(&lease->pager->mover);
     ds4p_status status = next_group(lease, stream, count, error);
-    pthread_mutex_unlock(&lease->pager->mover.lock);
+    mover_unlock(&lease->pager->mover);
     return status;
 }
 
 bool ds4p_lease_would_block(ds4p_lease *lease) {
     if (!lease->remaining) return false;
-    pthread_mutex_lock(&lease->pager->mover.lock);
+    mover_lock(&lease->pager->mover);
     enum arrival arrival = earliest_arrival(lease);
-    pthread_mutex_unlock(&lease->pager->mover.lock);
+    mover_unlock(&lease->pager->mover);
     return arrival == AWAITED || arrival == STRANDED;
 }
 
@@ -385,14 +413,37 @@ uint32_t lease_card_of(const ds4p_lease *lease, const ds4p_expert *expert) {
     return lease->placements[expert->index].card;
 }
 
+struct stream *pager_helper_stream(const ds4p_pager *pager, uint32_t card) {
+    return pager->mover.ports[card].kernels;
+}
+
+bool pager_await_copies(ds4p_pager *pager, uint32_t card) {
+    uint64_t ticket = pager->lending.awaited_uploads[card];
+    if (!ticket) return false;
+    pager->lending.awaited_uploads[card] = 0;
+    struct mover *mover = &pager->mover;
+    const struct lane *lane = &mover->ports[card].uploads.lane;
+    mover_lock(mover);
+    mover_poll(mover);
+    bool running = ticket > lane->finished;
+    mover_unlock(mover);
+    device_fault fault = running ? lane_await(lane, ticket) : NULL;
+    if (fault && card) {
+        mover_lock(mover);
+        mover_drop_card(mover, card, fault);
+        mover_unlock(mover);
+    }
+    return running;
+}
+
 /* ---- Taking back ---- */
 
 bool lease_settle_helper(ds4p_lease *lease, uint32_t card, device_fault fault) {
     struct mover *mover = &lease->pager->mover;
-    pthread_mutex_lock(&mover->lock);
+    mover_lock(mover);
     if (fault) mover_drop_card(mover, card, fault);
     bool dropped = lease->pager->residency.dropped[card];
-    pthread_mutex_unlock(&mover->lock);
+    mover_unlock(mover);
     for (uint32_t i = 0; dropped && i < lease->count; i++) {
         if (!lease->handed_out[i] || lending_store(&lease->placements[i]) != store_of_card(card))
             continue;
@@ -423,12 +474,12 @@ static ds4p_status fence_slots(ds4p_lease *lease, ds4p_stream stream, ds4p_error
 ds4p_status ds4p_lease_release(ds4p_lease *lease, ds4p_stream stream, ds4p_error *error) {
     if (!lease) return DS4P_OK;
     ds4p_pager *pager = lease->pager;
-    pthread_mutex_lock(&pager->mover.lock);
+    mover_lock(&pager->mover);
     ds4p_status status = fence_slots(lease, stream, error);
     residency_release(&pager->residency, lease->placements, lease->count);
-    pager->leases--;
-    pthread_cond_broadcast(&pager->mover.changed); /* a fill may be waiting for these slots */
-    pthread_mutex_unlock(&pager->mover.lock);
+    pager->lending.open_leases--;
+    mover_signal(&pager->mover); /* a fill may be waiting for these slots */
+    mover_unlock(&pager->mover);
     shelve(lease);
     return status;
 }

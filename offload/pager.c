@@ -1,12 +1,51 @@
-/* Opens, describes and closes a pager. */
+/* Plans, opens and closes a pager, and starts its fill and its traces. */
 #include "base/error.h"
 #include "base/units.h"
 #include "machine/devices.h"
-#include "offload/helpers.h"
+#include "offload/cache/popularity.h"
 #include "offload/state.h"
-#include "offload/trace/recorder.h"
+#include "offload/transfer/loan.h"
 
 #include <stdlib.h>
+
+/* ---- Planning ---- */
+
+/* `budget` starts zeroed. Free both even if this fails. */
+static ds4p_status share_out(struct catalog *catalog, struct budget *budget,
+                             const ds4p_layout *layout, const ds4p_pager_options *options,
+                             const struct helper_budget *helpers, uint32_t helper_count,
+                             ds4p_error *error) {
+    TRY(catalog_init(catalog, layout, error));
+    TRY(budget_init(budget, catalog, options, error));
+    for (uint32_t i = 0; i < helper_count; i++)
+        TRY(budget_add_helper(budget, catalog, helpers[i].bytes, helpers[i].slots, error));
+    return DS4P_OK;
+}
+
+ds4p_status pager_plan_helper(const ds4p_layout *layout, const ds4p_pager_options *options,
+                              const struct helper_budget *helpers, uint32_t count,
+                              ds4p_tier_plan *plan, ds4p_error *error) {
+    struct catalog catalog;
+    struct budget budget = {0};
+    ds4p_status status = share_out(&catalog, &budget, layout, options, helpers, count, error);
+    if (status == DS4P_OK) *plan = budget.helpers[count - 1];
+    budget_free(&budget);
+    catalog_free(&catalog);
+    return status;
+}
+
+ds4p_status pager_plan_loan(const ds4p_layout *layout, const ds4p_pager_options *options,
+                            uint64_t *bytes, ds4p_error *error) {
+    struct catalog catalog;
+    struct budget budget = {0};
+    ds4p_status status = share_out(&catalog, &budget, layout, options, NULL, 0, error);
+    if (status == DS4P_OK) *bytes = loan_limit(&catalog, &budget);
+    budget_free(&budget);
+    catalog_free(&catalog);
+    return status;
+}
+
+/* ---- Opening ---- */
 
 static ds4p_status check_own_vram(const ds4p_pager_options *options, ds4p_error *error) {
     if (options->vram && !options->vram_bytes)
@@ -26,17 +65,13 @@ static ds4p_status plan(ds4p_pager *pager, const ds4p_layout *layout,
     TRY(check_own_vram(options, error));
     const struct policy *policy;
     TRY(policy_find(options->policy, &policy, error));
-    TRY(catalog_init(&pager->catalog, layout, error));
-    TRY(budget_init(&pager->budget, &pager->catalog, options, error));
-    for (uint32_t i = 0; i < helper_count; i++)
-        TRY(budget_add_helper(&pager->budget, &pager->catalog, helpers[i], error));
-    pager->decode = calloc(layout->layers, sizeof *pager->decode);
-    if (!pager->decode || !insight_init(&pager->insight, &pager->catalog) ||
+    TRY(share_out(&pager->catalog, &pager->budget, layout, options, helpers, helper_count, error));
+    if (!counters_init(&pager->counters, &pager->catalog) ||
         !residency_init(&pager->residency, &pager->catalog, &pager->budget, policy) ||
         !seeding_init(&pager->seeding, &pager->residency))
         return fail_out_of_memory(error);
-    TRY(popularity_init(&pager->popularity, &pager->residency, options->popularity, error));
-    return leases_open(pager, error);
+    TRY(popularity_rank(&pager->residency, options->popularity, &pager->fill_order, error));
+    return lending_open(pager, error);
 }
 
 static ds4p_status allocate(ds4p_pager *pager, ds4p_device *device, void *own_vram,
@@ -64,9 +99,13 @@ static ds4p_status set_up(ds4p_pager *pager, ds4p_device *device, const ds4p_lay
     TRY(allocate(pager, device, options->vram, error));
     TRY(mover_open(&pager->mover, &pager->residency, pager->slabs, &pager->files, options->io,
                    &pager->fallbacks, error));
-    TRY(pressure_start(pager, "", error));
-    TRY(fill_prepare_ram(pager, error));
-    return live_start(pager, error);
+    pager->fill = (struct fill){.mover = &pager->mover,
+                                .topology = topology_of(device),
+                                .order = pager->fill_order,
+                                .recorder = &pager->recorder};
+    TRY(pressure_start(&pager->pressure, &pager->fill, "", error));
+    TRY(fill_prepare_ram(&pager->fill, error));
+    return live_start(&pager->live, error);
 }
 
 ds4p_status pager_open_with_helpers(ds4p_device *device, const ds4p_layout *layout,
@@ -80,9 +119,8 @@ ds4p_status pager_open_with_helpers(ds4p_device *device, const ds4p_layout *layo
     TRY(struct_import(&our_options, sizeof our_options, options, error));
     ds4p_pager *opened = calloc(1, sizeof *opened);
     if (!opened) return fail_out_of_memory(error);
-    live_init(&opened->live);
+    live_init(&opened->live, (struct report_source){pager_own_report, opened});
     opened->device = device_of(device);
-    opened->topology = topology_of(device);
     ds4p_status status = set_up(opened, device, &our_layout, &our_options, helpers, error);
     if (status == DS4P_OK)
         *pager = opened;
@@ -99,10 +137,6 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
         return fail(error, DS4P_UNSUPPORTED,
                     "only an engine can use helper cards. Open this pager on one device.");
     return pager_open_with_helpers(device, layout, options, NULL, pager, error);
-}
-
-struct stream *pager_helper_stream(const ds4p_pager *pager, uint32_t card) {
-    return pager->mover.ports[card].kernels;
 }
 
 ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t index,
@@ -126,21 +160,58 @@ ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t in
     return DS4P_OK;
 }
 
+/* ---- The fill, and traces ---- */
+
+void ds4p_pager_start_fill(ds4p_pager *pager) {
+    fill_start(&pager->fill);
+}
+
+ds4p_status ds4p_pager_wait_fill(ds4p_pager *pager, double seconds, uint64_t *done_bytes,
+                                 uint64_t *total_bytes, ds4p_error *error) {
+    return fill_wait(&pager->fill, seconds, done_bytes, total_bytes, error);
+}
+
+/* The fill may be recording, and the file is opened and closed without the lock. */
+static struct recorder exchange_recorder(ds4p_pager *pager, struct recorder recorder) {
+    mover_lock(&pager->mover);
+    struct recorder former = pager->recorder;
+    pager->recorder = recorder;
+    mover_unlock(&pager->mover);
+    return former;
+}
+
+ds4p_status pager_start_trace(ds4p_pager *pager, const char *path, const char *model,
+                              ds4p_error *error) {
+    if (pager->recorder.file)
+        return fail(error, DS4P_INVALID, "a trace is being written already. End it first.");
+    struct recorder recorder;
+    TRY(recorder_open(&recorder, &pager->residency, path, model, error));
+    exchange_recorder(pager, recorder);
+    return DS4P_OK;
+}
+
+ds4p_status pager_end_trace(ds4p_pager *pager, ds4p_error *error) {
+    if (!pager->recorder.file) return DS4P_OK;
+    struct recorder recorder = exchange_recorder(pager, (struct recorder){0});
+    return recorder_close(&recorder, error);
+}
+
+/* ---- Closing ---- */
+
 void ds4p_pager_close(ds4p_pager *pager) {
     if (!pager) return;
     live_close(&pager->live);
-    pressure_stop(pager);
-    fill_stop(pager);
+    pressure_stop(&pager->pressure);
+    fill_stop(&pager->fill);
     pager_end_trace(pager, NULL);
     mover_close(&pager->mover);
     for (int store = 0; store < MAX_STORES; store++) slabs_free(&pager->slabs[store]);
     files_close(&pager->files);
-    leases_close(pager);
-    popularity_free(&pager->popularity);
+    lending_close(&pager->lending);
+    free(pager->fill_order);
     seeding_free(&pager->seeding);
     residency_free(&pager->residency);
-    free(pager->decode);
-    insight_free(&pager->insight);
+    counters_free(&pager->counters);
     budget_free(&pager->budget);
     catalog_free(&pager->catalog);
     free(pager);

@@ -1,33 +1,22 @@
 /* The counters as JSON. jansson's constructors pass a NULL on, so only the root is checked. */
-#include "offload/report.h"
-
-#include "base/error.h"
 #include "offload/counters/uses.h"
 #include "offload/state.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Takes both references. */
-static json_t *merge(json_t *report, json_t *more) {
-    int failed = json_object_update_recursive(report, more);
-    json_decref(more);
-    if (failed) json_decref(report);
-    return failed ? NULL : report;
-}
-
 static json_t *decode_report(const ds4p_pager *pager) {
     struct tally sum = {0};
     for (uint32_t layer = 0; layer < pager->catalog.layers; layer++)
         for (int tier = 0; tier <= DS4P_TIER_DISK; tier++)
-            sum.found[tier] += pager->decode[layer].found[tier];
+            sum.found[tier] += pager->counters.layers[layer].found[tier];
     return report_uses(sum.found);
 }
 
 static json_t *layers_report(const ds4p_pager *pager) {
     json_t *layers = json_array();
     for (uint32_t layer = 0; layer < pager->catalog.layers; layer++)
-        layers = report_append(layers, report_uses(pager->decode[layer].found));
+        layers = report_append(layers, report_uses(pager->counters.layers[layer].found));
     return layers;
 }
 
@@ -90,13 +79,13 @@ static json_t *card_report(const ds4p_pager *pager, uint32_t card) {
     struct occupancy own = {0};
     add_store(&own, pager, store_of_card(card));
     // clang-format off
-    return merge(occupancy_report(own), json_pack("{ss so ss sb si so so}",
+    return report_merge(occupancy_report(own), json_pack("{ss so ss sb si so so}",
         "id", info->id,
         "name", report_text(info->name),
         "architecture", info->architecture,
         "dropped", pager->residency.dropped[card],
         "slowness", (int)pager->residency.slowness[card],
-        "decode", report_card_tally(&pager->cards[card]),
+        "decode", report_card_tally(&pager->counters.cards[card]),
         "copy", traffic_report(lane_traffic(&pager->mover.ports[card].uploads.lane))));
     // clang-format on
 }
@@ -118,15 +107,23 @@ static json_t *ram_report(const ds4p_pager *pager) {
     return report;
 }
 
+struct pager_modes pager_modes(const ds4p_pager *pager) {
+    return (struct pager_modes){.io = disk_reader_name(pager->mover.disk),
+                                .direct_io = files_are_direct(&pager->files),
+                                .pinned = !fallback_message(&pager->fallbacks, FALLBACK_UNPINNED),
+                                .fallbacks = &pager->fallbacks};
+}
+
 static json_t *settings_report(const ds4p_pager *pager) {
+    struct pager_modes modes = pager_modes(pager);
     const struct catalog *catalog = &pager->catalog;
     // clang-format off
     return json_pack("{ss ss ss sb sb si si si si si}",
         "device", pager->device->info.id,
         "policy", pager->residency.policy->name,
-        "io", disk_reader_name(pager->mover.disk),
-        "direct_io", files_are_direct(&pager->files),
-        "pinned", !fallback_message(&pager->fallbacks, FALLBACK_UNPINNED),
+        "io", modes.io,
+        "direct_io", modes.direct_io,
+        "pinned", modes.pinned,
         "vram_slots", (int)pager->budget.plan.vram.slots,
         "ram_slots", (int)pager->budget.plan.ram.slots,
         "layers", (int)catalog->layers,
@@ -166,7 +163,7 @@ static char tier_mark(const ds4p_pager *pager, uint32_t key) {
 }
 
 static char heat_mark(const ds4p_pager *pager, uint32_t key) {
-    uint32_t uses = pager->insight.reuse.entries[key].uses;
+    uint32_t uses = pager->counters.reuse.entries[key].uses;
     return "0123456789abcdefghijklmnopqrstuvw"[uses ? 32 - __builtin_clz(uses) : 0];
 }
 
@@ -183,33 +180,34 @@ static json_t *marks_report(const ds4p_pager *pager, char (*mark)(const ds4p_pag
     return rows;
 }
 
-static json_t *insight_report(ds4p_pager *pager) {
-    struct insight *insight = &pager->insight;
-    insight_settle(insight, &pager->residency);
+static json_t *details_report(ds4p_pager *pager) {
+    struct counters *counters = &pager->counters;
+    counters_settle(counters, &pager->residency);
     // clang-format off
     return json_pack("{so so s{so so} s{sf sI sf}}",
-        "prefetches", prefetches_report(&insight->prefetches),
-        "miss_curve", curve_report(&insight->reuse),
+        "prefetches", prefetches_report(&counters->prefetches),
+        "miss_curve", curve_report(&counters->reuse),
         "map",
             "tiers", marks_report(pager, tier_mark),
             "heat", marks_report(pager, heat_mark),
         "counting",
-            "decode_s", insight->seconds,
+            "decode_s", counters->seconds,
             "updates", (json_int_t)pager->live.updates,
             "updates_s", pager->live.update_seconds);
     // clang-format on
 }
 
-static json_t *own_report(ds4p_pager *pager) {
+json_t *pager_own_report(void *handle) {
+    ds4p_pager *pager = handle;
     struct mover *mover = &pager->mover;
-    pthread_mutex_lock(&mover->lock);
+    mover_lock(mover);
     mover_poll(mover);
     struct traffic copy = total_uploads(mover), read = disk_traffic(mover->disk);
     // clang-format off
     json_t *report = json_pack("{si so so sI sI sI so so s{so so} so si so so so}",
         "schema", REPORT_SCHEMA,
         "decode", decode_report(pager),
-        "prefill", report_uses(pager->prefill.found),
+        "prefill", report_uses(pager->counters.prefill.found),
         "bytes_copied", (json_int_t)copy.bytes,
         "bytes_read", (json_int_t)read.bytes,
         "bytes_written_back", (json_int_t)total_written_back(mover),
@@ -219,47 +217,31 @@ static json_t *own_report(ds4p_pager *pager) {
             "vram", tier_report(pager, DS4P_TIER_VRAM),
             "ram", ram_report(pager),
         "cards", cards_report(pager),
-        "leases", (int)pager->leases,
+        "leases", (int)pager->lending.open_leases,
         "layers", layers_report(pager),
         "settings", settings_report(pager),
         "fallbacks", fallbacks_report(&pager->fallbacks));
     // clang-format on
-    json_t *insight = insight_report(pager);
-    pthread_mutex_unlock(&mover->lock);
-    return merge(report, insight);
+    json_t *details = details_report(pager);
+    mover_unlock(mover);
+    return report_merge(report, details);
 }
 
-json_t *report_make(ds4p_pager *pager) {
-    const struct live *live = &pager->live;
-    json_t *report = own_report(pager);
-    if (live->failure.status)
-        json_object_set_new(report, "live_error", report_text(live->failure.message));
-    if (live->engine_report) report = merge(report, live->engine_report(live->engine));
-    char *text = live->extension ? live->extension(live->user) : NULL;
-    json_t *extension = text ? json_loads(text, 0, NULL) : NULL;
-    json_object_update_recursive(report, extension);
-    json_decref(extension);
-    free(text);
-    return report;
-}
-
-void report_add_engine(ds4p_pager *pager, json_t *(*engine_report)(void *engine), void *engine) {
-    pthread_mutex_lock(&pager->live.lock);
-    pager->live.engine_report = engine_report;
-    pager->live.engine = engine;
-    pthread_mutex_unlock(&pager->live.lock);
+void pager_add_engine_report(ds4p_pager *pager, json_t *(*report)(void *engine), void *engine) {
+    live_set_engine(&pager->live, (struct report_source){report, engine});
 }
 
 void ds4p_pager_extend_report(ds4p_pager *pager, ds4p_report_extension *extension, void *user) {
-    pthread_mutex_lock(&pager->live.lock);
-    pager->live.extension = extension;
-    pager->live.user = user;
-    pthread_mutex_unlock(&pager->live.lock);
+    live_set_extension(&pager->live, extension, user);
 }
 
 ds4p_status ds4p_pager_report(ds4p_pager *pager, char **json, ds4p_error *error) {
-    pthread_mutex_lock(&pager->live.lock);
-    json_t *report = report_make(pager);
-    pthread_mutex_unlock(&pager->live.lock);
-    return report_print(report, json, error);
+    return report_print(live_report(&pager->live), json, error);
+}
+
+void ds4p_pager_count_uses(ds4p_pager *pager, uint64_t *uses) {
+    mover_lock(&pager->mover);
+    memcpy(uses, pager->counters.uses,
+           (size_t)pager->catalog.layers * pager->catalog.experts * sizeof *uses);
+    mover_unlock(&pager->mover);
 }

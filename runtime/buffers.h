@@ -1,5 +1,5 @@
-/* All the memory that evaluating uses, besides weights and experts. Evaluating allocates nothing.
- */
+/* The device and shared memory that evaluating uses, besides weights and experts. It is allocated
+ * once; a long prompt borrows more scratch from the slots. */
 #pragma once
 
 #include "runtime/experts/moe.h"

@@ -4,9 +4,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "machine/devices.h"
-#include "offload/helpers.h"
-#include "offload/report.h"
-#include "offload/trace/recorder.h"
+#include "offload/engine_side.h"
 #include "runtime/doctor/kernel_check.h"
 #include "runtime/network/weights.h"
 #include "runtime/plan.h"
@@ -134,7 +132,7 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     TRY(model_file_check_paths(model->file, error));
     engine->buffers.moe.pager = engine->pager;
     TRY(set_cpu_path(engine, options->cpu_experts, error));
-    report_add_engine(engine->pager, engine_report, engine);
+    pager_add_engine_report(engine->pager, engine_report, engine);
 
     /* No token can come before these weights, so they have the disk to themselves. */
     TRY(weights_load(engine->network, model->file, engine->device, engine->weight_memory,

@@ -2,7 +2,7 @@
 #include "base/units.h"
 #include "runtime/engine.h"
 
-#include "offload/transfer/loan.h"
+#include "offload/engine_side.h"
 #include "runtime/file/tensor_floats.h"
 
 struct evaluation {
@@ -138,8 +138,8 @@ static ds4p_status evaluate_chunks(struct evaluation *evaluation, uint32_t chunk
 
 static ds4p_status borrow_scratch(ds4p_engine *engine, uint32_t chunk, ds4p_error *error) {
     void *scratch;
-    TRY(loan_take(engine->pager, buffers_resize(&engine->buffers, engine->network, chunk), &scratch,
-                  error));
+    TRY(pager_take_loan(engine->pager, buffers_resize(&engine->buffers, engine->network, chunk),
+                        &scratch, error));
     buffers_place(&engine->buffers, engine->network, engine->state_memory, scratch,
                   engine->shared_memory);
     return DS4P_OK;
@@ -148,7 +148,7 @@ static ds4p_status borrow_scratch(ds4p_engine *engine, uint32_t chunk, ds4p_erro
 static void return_scratch(ds4p_engine *engine) {
     /* After a failure, kernels may still be running. */
     engine->device->backend->stream_sync(engine->device, engine->stream);
-    loan_return(engine->pager);
+    pager_return_loan(engine->pager);
     buffers_resize(&engine->buffers, engine->network, OWN_BATCH);
     buffers_place(&engine->buffers, engine->network, engine->state_memory, engine->scratch_memory,
                   engine->shared_memory);

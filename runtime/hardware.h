@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ds4pager/engine.h"
-#include "offload/cache/stores.h"
+#include "machine/cards.h"
 
 struct hardware {
     ds4p_device_info cards[MAX_CARDS]; /* the first counts the others */

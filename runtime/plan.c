@@ -3,7 +3,7 @@
 #include "base/bounds.h"
 #include "base/error.h"
 #include "base/units.h"
-#include "offload/transfer/loan.h"
+#include "offload/engine_side.h"
 #include "runtime/buffers.h"
 #include "runtime/network/weights.h"
 
@@ -138,7 +138,7 @@ static ds4p_status try_borrowing(struct planner *planner, ds4p_error *error) {
     if (fits(planner)) {
         ds4p_pager_options options = plan_pager_options(plan, planner->options);
         options.ram_bytes = UINT64_MAX;
-        TRY(loan_limit(&planner->model->layout, &options, &limit, error));
+        TRY(pager_plan_loan(&planner->model->layout, &options, &limit, error));
     }
     if (owning.scratch_bytes <= limit)
         plan->borrowed_bytes = owning.scratch_bytes;
@@ -267,11 +267,11 @@ static ds4p_status plan_helper(struct planner *planner, ds4p_error *error) {
     ds4p_pager_options paging = plan_pager_options(plan, options);
     paging.ram_bytes = UINT64_MAX;
     ds4p_tier_plan slots, wanted;
-    TRY(budget_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &slots, error));
+    TRY(pager_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &slots, error));
     if (budgets[index].slots && !given) {
         budgets[index].bytes = UINT64_MAX;
-        TRY(budget_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &wanted,
-                               error));
+        TRY(pager_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &wanted,
+                              error));
         if (slots.slots < wanted.slots)
             return refuse_slots(budgets[index].slots, wanted.bytes, device, slots.slots, error);
     }

@@ -1,7 +1,7 @@
 /* Decides, once, where every byte goes. */
 #pragma once
 
-#include "offload/cache/budget.h"
+#include "offload/engine_side.h"
 #include "runtime/hardware.h"
 #include "runtime/model.h"
 

@@ -1,6 +1,5 @@
 /* Adds what the engine knows to the pager's report. docs/stats.md describes the keys. */
-#include "offload/report.h"
-
+#include "base/json.h"
 #include "runtime/engine.h"
 #include "runtime/hardware.h"
 

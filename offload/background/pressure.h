@@ -6,9 +6,11 @@
  *  (2) Each size class keeps the slots of two layers, or all that it has if they are fewer. */
 #pragma once
 
-#include "base/threads.h"
+#include "offload/background/fill.h"
 
 struct pressure {
+    struct mover *mover;
+    struct fill *fill;
     const char *root;   /* as in host.h */
     uint64_t low_bytes; /* with less available, slabs are given back */
     struct thread watcher;
@@ -16,8 +18,9 @@ struct pressure {
     bool stopping; /* guarded by the mover's lock */
 };
 
-/* After the mover is open, and before any slab has its pages. Keeps `root`. */
-ds4p_status pressure_start(ds4p_pager *pager, const char *root, ds4p_error *error);
+/* After the mover is open, and before any slab has its pages. Keeps `fill` and `root`. */
+ds4p_status pressure_start(struct pressure *pressure, struct fill *fill, const char *root,
+                           ds4p_error *error);
 
 /* Before the fill is stopped, since it may start one. */
-void pressure_stop(ds4p_pager *pager);
+void pressure_stop(struct pressure *pressure);

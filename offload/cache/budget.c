@@ -102,36 +102,20 @@ ds4p_status budget_init(struct budget *budget, const struct catalog *catalog,
     return share_out(budget, catalog, &ram, &budget->plan.ram, error);
 }
 
-ds4p_status budget_add_helper(struct budget *budget, const struct catalog *catalog,
-                              struct helper_budget given, ds4p_error *error) {
+ds4p_status budget_add_helper(struct budget *budget, const struct catalog *catalog, uint64_t bytes,
+                              uint32_t slots, ds4p_error *error) {
     if (budget->cards == MAX_CARDS)
         return fail(error, DS4P_INVALID, "there can be at most %d cards. Name fewer.", MAX_CARDS);
     if (catalog->banks.count)
         return fail(error, DS4P_UNSUPPORTED, "banks are on one card. Leave out the helpers.");
     ds4p_tier_plan *plan = &budget->helpers[budget->cards - 1];
     *plan = measure_tier(catalog, DS4P_TIER_VRAM);
-    struct allowance allowance = {store_of_card(budget->cards++), "--vram", given.bytes,
-                                  given.slots};
+    struct allowance allowance = {store_of_card(budget->cards++), "--vram", bytes, slots};
     return share_out(budget, catalog, &allowance, plan, error);
 }
 
 void budget_free(struct budget *budget) {
     for (int store = 0; store < MAX_STORES; store++) free(budget->slots[store]);
-}
-
-ds4p_status budget_plan_helper(const ds4p_layout *layout, const ds4p_pager_options *options,
-                               const struct helper_budget *helpers, uint32_t count,
-                               ds4p_tier_plan *plan, ds4p_error *error) {
-    struct catalog catalog;
-    struct budget budget = {0};
-    ds4p_status status = catalog_init(&catalog, layout, error);
-    if (status == DS4P_OK) status = budget_init(&budget, &catalog, options, error);
-    for (uint32_t i = 0; status == DS4P_OK && i < count; i++)
-        status = budget_add_helper(&budget, &catalog, helpers[i], error);
-    if (status == DS4P_OK) *plan = budget.helpers[count - 1];
-    budget_free(&budget);
-    catalog_free(&catalog);
-    return status;
 }
 
 ds4p_status ds4p_pager_make_plan(const ds4p_layout *layout, const ds4p_pager_options *options,

@@ -11,25 +11,14 @@ struct budget {
     uint32_t *slots[MAX_STORES]; /* by size class */
 };
 
-/* A helper card's, in bytes or in experts, as in ds4p_pager_options. */
-struct helper_budget {
-    uint64_t bytes;
-    uint32_t slots;
-};
-
 /* Free it even if this fails. The plan's least and full figures are filled in regardless. */
 ds4p_status budget_init(struct budget *budget, const struct catalog *catalog,
                         const ds4p_pager_options *options, ds4p_error *error);
 void budget_free(struct budget *budget);
 
-/* A helper takes no more than the earlier cards leave for it. */
-ds4p_status budget_add_helper(struct budget *budget, const struct catalog *catalog,
-                              struct helper_budget given, ds4p_error *error);
-
-/* What the last of `count` helpers would allocate; touches no file or device. */
-ds4p_status budget_plan_helper(const ds4p_layout *layout, const ds4p_pager_options *options,
-                               const struct helper_budget *helpers, uint32_t count,
-                               ds4p_tier_plan *plan, ds4p_error *error);
+/* Its budget is as in ds4p_pager_options. It takes no more than the earlier cards leave for it. */
+ds4p_status budget_add_helper(struct budget *budget, const struct catalog *catalog, uint64_t bytes,
+                              uint32_t slots, ds4p_error *error);
 
 static inline uint32_t budget_stores(const struct budget *budget) {
     return budget->cards + 1;

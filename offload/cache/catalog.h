@@ -2,6 +2,7 @@
  * classes. An expert is named by its key, layer * experts + id. */
 #pragma once
 
+#include "base/disk_block.h"
 #include "offload/cache/banks.h"
 
 /* Far above any model's, and low enough that no sum of sizes overflows. */
@@ -9,10 +10,8 @@
 #define MAX_PART_BYTES (UINT64_C(1) << 36)
 #define MAX_OFFSET (UINT64_C(1) << 62)
 
-enum {
-    DISK_BLOCK = 4096, /* direct reads align their offset, length and address to this */
-    PART_MARGIN = 64,  /* kernels may read this far on either side of a part */
-};
+/* Kernels may read this far on either side of a part. */
+enum { PART_MARGIN = 64 };
 
 /* Layers whose largest experts are the same size share slots; with banks, part for part. */
 struct size_class {
@@ -54,12 +53,4 @@ static inline uint64_t catalog_slot_bytes(const struct catalog *catalog, ds4p_ti
                                           uint32_t pool) {
     const struct size_class *size = &catalog->classes[pool];
     return catalog_is_banked(catalog, tier) ? size->rows.slot_bytes : size->slot_bytes;
-}
-
-static inline uint64_t block_floor(uint64_t offset) {
-    return offset / DISK_BLOCK * DISK_BLOCK;
-}
-
-static inline uint64_t block_ceiling(uint64_t offset) {
-    return block_floor(offset + DISK_BLOCK - 1);
 }

@@ -1,10 +1,8 @@
 #include "offload/cache/popularity.h"
 
 #include "base/error.h"
-#include "offload/state.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 struct ordering {
     const float *expected;
@@ -21,14 +19,12 @@ static int most_popular_first(const void *left, const void *right, void *user) {
     return (a > b) - (a < b);
 }
 
-ds4p_status popularity_init(struct popularity *popularity, struct residency *residency,
-                            const float *expected, ds4p_error *error) {
+ds4p_status popularity_rank(struct residency *residency, const float *expected, uint32_t **order,
+                            ds4p_error *error) {
     uint32_t experts = residency->catalog->experts, keys = residency->catalog->layers * experts;
-    popularity->order = calloc(keys, sizeof *popularity->order);
-    popularity->uses = calloc(keys, sizeof *popularity->uses);
-    if (!popularity->order || !popularity->uses) return fail_out_of_memory(error);
+    if (!(*order = calloc(keys, sizeof **order))) return fail_out_of_memory(error);
     for (uint32_t key = 0; key < keys; key++) {
-        popularity->order[key] = key;
+        (*order)[key] = key;
         if (!expected) continue;
         if (!(expected[key] >= 0 && expected[key] <= 1))
             return fail(error, DS4P_INVALID,
@@ -37,19 +33,7 @@ ds4p_status popularity_init(struct popularity *popularity, struct residency *res
         for (uint32_t store = 0; store < residency->stores && residency->policy->expect; store++)
             residency->policy->expect(residency->ranking[store], key, expected[key]);
     }
-    qsort_r(popularity->order, keys, sizeof *popularity->order, most_popular_first,
+    qsort_r(*order, keys, sizeof **order, most_popular_first,
             &(struct ordering){expected, experts});
     return DS4P_OK;
-}
-
-void popularity_free(struct popularity *popularity) {
-    free(popularity->order);
-    free(popularity->uses);
-}
-
-void ds4p_pager_count_uses(ds4p_pager *pager, uint64_t *uses) {
-    pthread_mutex_lock(&pager->mover.lock);
-    memcpy(uses, pager->popularity.uses,
-           (size_t)pager->catalog.layers * pager->catalog.experts * sizeof *uses);
-    pthread_mutex_unlock(&pager->mover.lock);
 }

@@ -2,9 +2,24 @@
  *
  * A transition takes effect at once, and lists the moves that make it true. Whoever performs the
  * moves that touch each slot in the order listed has the contents that the tables describe. So
- * hits and evictions depend on the sequence of requests, and never on timing.
+ * hits and evictions follow from the sequence of calls alone. Timing can change that sequence: how
+ * far the fill has come, which hints are taken, each card's `slowness`, what RAM is given back.
  *
- * Invariants, checked by residency_check(), besides those of each slot table:
+ * An expert has a role in each store:
+ *
+ *   ABSENT    -> RANKED      it is placed by decoding, a hint, the fill or a write-back; or by a
+ *                            prompt or a guess, if it displaces nothing of value or is invited
+ *   ABSENT    -> PASSING     a prompt or a guess displaces another for it, or a card ranks it
+ *                            already and this is a second card
+ *   RANKED    -> DEMOTED     residency_demote()
+ *   PASSING,
+ *   DEMOTED   -> RANKED      a use in decoding, or residency_invite()
+ *   any       -> REDUNDANT   in RAM, as a card ranks it
+ *   REDUNDANT -> RANKED      as no card does any more
+ *   any       -> ABSENT      it is evicted or forgotten, or its slot or card goes out of service
+ *
+ * Invariants, besides those of each slot table. residency_check() looks at one state, so of (2) and
+ * of the order in (6) it checks only that the next victim is there and unpinned.
  *  (1) An expert's slots are in the pool of its size class.
  *  (2) A pinned slot is never given to another expert.
  *  (3) Each card's pools keep their spare slots free.
@@ -208,5 +223,6 @@ void residency_clear(struct residency *residency);
  * or is full. */
 void residency_restore(struct residency *residency, uint32_t store, uint32_t key, enum role role);
 
-/* NULL, or the invariant that is broken. Debug builds run it after every transition. */
+/* NULL, or the invariant that is broken. Debug builds run it after each transition that changes
+ * a live pager's slots or roles. */
 const char *residency_check(const struct residency *residency);

@@ -1,4 +1,4 @@
-/* One tier's slots: which expert each holds, and how many leases pin it.
+/* One store's slots: which expert each holds, and how many pins it has.
  *
  *   FREE     -> HELD       slot_table_place()
  *   HELD     -> FREE       slot_table_remove(), unpinned
@@ -7,7 +7,7 @@
  *
  * A withdrawn slot is out of service. It has a pin of its own, so once empty it stays ORPHANED.
  *
- * Invariants, checked by slot_table_check():
+ * Invariants, checked by slot_table_check(), but for the order in (2):
  *  (1) slot_of and key_of are inverses, so an expert has at most one slot.
  *  (2) A pool's queue lists exactly its FREE slots, the longest free first.
  *  (3) The `pinned` flags and counts agree with the pins. */

@@ -1,11 +1,7 @@
-/* The places that have slots. The VRAM tier is one store for each card, and RAM is one.
- *
- * Card 0, the main card, runs the model. The others are helpers, which hold and compute experts. */
+/* The places that have slots. The VRAM tier is one store for each card, and RAM is one. */
 #pragma once
 
-#include "ds4pager/pager.h"
-
-enum { MAX_CARDS = 1 + DS4P_MAX_HELPERS };
+#include "machine/cards.h"
 
 /* The tiers that have slots, indexed by ds4p_tier. */
 enum { TIERS = 2 };

@@ -7,61 +7,80 @@
 
 #define NOT_AWAITED DS4P_TIER_DISK
 
-bool insight_init(struct insight *insight, const struct catalog *catalog) {
-    *insight = (struct insight){0};
-    if (!reuse_init(&insight->reuse, catalog->layers, catalog->experts) ||
-        !(insight->awaited_in = malloc(insight->reuse.keys)))
+bool counters_init(struct counters *counters, const struct catalog *catalog) {
+    *counters = (struct counters){0};
+    if (!reuse_init(&counters->reuse, catalog->layers, catalog->experts) ||
+        !(counters->layers = calloc(catalog->layers, sizeof *counters->layers)) ||
+        !(counters->uses = calloc(counters->reuse.keys, sizeof *counters->uses)) ||
+        !(counters->awaited_in = malloc(counters->reuse.keys)))
         return false;
-    memset(insight->awaited_in, NOT_AWAITED, insight->reuse.keys);
+    memset(counters->awaited_in, NOT_AWAITED, counters->reuse.keys);
     return true;
 }
 
-void insight_free(struct insight *insight) {
-    reuse_free(&insight->reuse);
-    free(insight->awaited_in);
+void counters_free(struct counters *counters) {
+    reuse_free(&counters->reuse);
+    free(counters->layers);
+    free(counters->uses);
+    free(counters->awaited_in);
 }
 
-void insight_note_hint(struct insight *insight, const struct moves *moves) {
+void counters_note_hint(struct counters *counters, const struct moves *moves) {
     for (const struct move *move = moves->list; move < moves->list + moves->count; move++) {
         if (move->cause != CAUSE_HINT) continue;
-        uint8_t *awaited_in = &insight->awaited_in[move->key];
+        uint8_t *awaited_in = &counters->awaited_in[move->key];
         /* An upload after a read is the same prefetch, going further. */
         if (move->kind != MOVE_UPLOAD || *awaited_in != DS4P_TIER_RAM) {
-            insight->prefetches.wasted += *awaited_in != NOT_AWAITED;
-            insight->prefetches.issued++;
+            counters->prefetches.wasted += *awaited_in != NOT_AWAITED;
+            counters->prefetches.issued++;
         }
         *awaited_in = move->kind == MOVE_UPLOAD ? DS4P_TIER_VRAM : DS4P_TIER_RAM;
     }
 }
 
-static void judge_prefetch(struct insight *insight, const struct mover *mover,
+static void judge_prefetch(struct counters *counters, const struct mover *mover,
                            const struct placement *expert) {
-    ds4p_tier promised = insight->awaited_in[expert->key];
+    ds4p_tier promised = counters->awaited_in[expert->key];
     if (promised == NOT_AWAITED) return;
-    insight->awaited_in[expert->key] = NOT_AWAITED;
+    counters->awaited_in[expert->key] = NOT_AWAITED;
     if (expert->found > promised)
-        insight->prefetches.wasted++;
+        counters->prefetches.wasted++;
     else if (mover_source(mover, placement_found_at(expert)) > promised)
-        insight->prefetches.late++;
+        counters->prefetches.late++;
     else
-        insight->prefetches.useful++;
+        counters->prefetches.useful++;
 }
 
-void insight_note_request(struct insight *insight, const struct mover *mover, ds4p_phase phase,
-                          const struct placement *placements, uint32_t count) {
+static void count_uses(struct counters *counters, const struct mover *mover,
+                       const ds4p_request *request, const struct placement *placements) {
+    bool decoding = request->phase == DS4P_PHASE_DECODE;
+    struct tally *tally = decoding ? &counters->layers[request->layer] : &counters->prefill;
+    for (uint32_t i = 0; i < request->count; i++) {
+        ds4p_tier tier = mover_source(mover, placement_found_at(&placements[i]));
+        tally->found[tier]++;
+        if (!decoding) continue;
+        counters->uses[placements[i].key]++;
+        card_tally_add(counters->cards, &placements[i], tier);
+    }
+}
+
+void counters_note_request(struct counters *counters, const struct mover *mover,
+                           const ds4p_request *request, const struct placement *placements) {
+    count_uses(counters, mover, request, placements);
+    uint32_t count = request->count;
     double start = clock_seconds();
-    for (uint32_t i = 0; i < count; i++) judge_prefetch(insight, mover, &placements[i]);
-    if (phase != DS4P_PHASE_DECODE) return;
-    for (uint32_t i = 0; i < count; i++) reuse_note(&insight->reuse, placements[i].key);
-    insight->seconds += clock_seconds() - start;
+    for (uint32_t i = 0; i < count; i++) judge_prefetch(counters, mover, &placements[i]);
+    if (request->phase != DS4P_PHASE_DECODE) return;
+    for (uint32_t i = 0; i < count; i++) reuse_note(&counters->reuse, placements[i].key);
+    counters->seconds += clock_seconds() - start;
 }
 
-void insight_settle(struct insight *insight, const struct residency *residency) {
-    reuse_flush(&insight->reuse);
-    for (uint32_t key = 0; key < insight->reuse.keys; key++) {
-        ds4p_tier promised = insight->awaited_in[key];
+void counters_settle(struct counters *counters, const struct residency *residency) {
+    reuse_flush(&counters->reuse);
+    for (uint32_t key = 0; key < counters->reuse.keys; key++) {
+        ds4p_tier promised = counters->awaited_in[key];
         if (promised == NOT_AWAITED || residency_locate(residency, key) <= promised) continue;
-        insight->awaited_in[key] = NOT_AWAITED;
-        insight->prefetches.wasted++;
+        counters->awaited_in[key] = NOT_AWAITED;
+        counters->prefetches.wasted++;
     }
 }

@@ -2,8 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "offload/report.h"
-#include "offload/state.h"
+#include "base/json.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,6 +11,43 @@
 
 /* A pager that closes sooner than the first of these never has a page. */
 static const double FIRST_SECONDS = 0.2, INTERVAL_SECONDS = 0.5;
+
+/* ---- Making a report ---- */
+
+static json_t *make_report(const struct live *live) {
+    json_t *report = live->pager.make(live->pager.user);
+    if (live->failure.status)
+        json_object_set_new(report, "live_error", report_text(live->failure.message));
+    if (live->engine.make) report = report_merge(report, live->engine.make(live->engine.user));
+    char *text = live->extension ? live->extension(live->user) : NULL;
+    json_t *extension = text ? json_loads(text, 0, NULL) : NULL;
+    json_object_update_recursive(report, extension);
+    json_decref(extension);
+    free(text);
+    return report;
+}
+
+json_t *live_report(struct live *live) {
+    pthread_mutex_lock(&live->lock);
+    json_t *report = make_report(live);
+    pthread_mutex_unlock(&live->lock);
+    return report;
+}
+
+void live_set_engine(struct live *live, struct report_source engine) {
+    pthread_mutex_lock(&live->lock);
+    live->engine = engine;
+    pthread_mutex_unlock(&live->lock);
+}
+
+void live_set_extension(struct live *live, ds4p_report_extension *extension, void *user) {
+    pthread_mutex_lock(&live->lock);
+    live->extension = extension;
+    live->user = user;
+    pthread_mutex_unlock(&live->lock);
+}
+
+/* ---- Publishing it ---- */
 
 static double seconds_on(clockid_t clock) {
     struct timespec now;
@@ -24,11 +60,10 @@ static bool pause_for(struct live *live, double seconds) {
     return condition_sleep(&live->called, &live->lock, &live->closing, seconds);
 }
 
-static int update(ds4p_pager *pager) {
-    struct live *live = &pager->live;
+static int update(struct live *live) {
     int cause = live->page.path ? 0 : live_page_create(&live->page, live->folder);
     if (cause) return cause;
-    json_t *report = report_make(pager);
+    json_t *report = make_report(live);
     json_object_set_new(report, "live",
                         json_pack("{si so sf sf}", "pid", (int)getpid(), "program",
                                   report_text(program_invocation_short_name), "uptime_s",
@@ -42,13 +77,12 @@ static int update(ds4p_pager *pager) {
 }
 
 static void *publish(void *argument) {
-    ds4p_pager *pager = argument;
-    struct live *live = &pager->live;
+    struct live *live = argument;
     pthread_mutex_lock(&live->lock);
     for (double pause = FIRST_SECONDS; pause_for(live, pause); pause = INTERVAL_SECONDS) {
         double start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
         live->failure.status = DS4P_OK;
-        int cause = update(pager);
+        int cause = update(live);
         if (cause)
             error_set(&live->failure, DS4P_IO,
                       "cannot write the live page in %s: %s. Set DS4P_LIVE_DIR to a folder that "
@@ -61,17 +95,18 @@ static void *publish(void *argument) {
     return NULL;
 }
 
-void live_init(struct live *live) {
+void live_init(struct live *live, struct report_source pager) {
+    live->pager = pager;
     condition_init(&live->called);
     pthread_mutex_init(&live->lock, NULL);
     live->opened_at = clock_seconds();
 }
 
-ds4p_status live_start(ds4p_pager *pager, ds4p_error *error) {
+ds4p_status live_start(struct live *live, ds4p_error *error) {
     const char *folder = live_page_folder();
     if (!folder) return DS4P_OK;
-    if (!(pager->live.folder = strdup(folder))) return fail_out_of_memory(error);
-    return thread_start(&pager->live.thread, "ds4p-live", publish, pager, error);
+    if (!(live->folder = strdup(folder))) return fail_out_of_memory(error);
+    return thread_start(&live->thread, "ds4p-live", publish, live, error);
 }
 
 void live_close(struct live *live) {

@@ -1,10 +1,17 @@
-/* Publishes a pager's report on a live page, from a thread of its own. */
+/* Puts a pager's report together, and publishes it on a live page from a thread of its own. */
 #pragma once
 
 #include "base/threads.h"
 #include "offload/counters/live_page.h"
 
 #include <jansson.h>
+
+/* `make` gives a new reference, or NULL if memory ran out. It is called with the lock below held.
+ */
+struct report_source {
+    json_t *(*make)(void *user);
+    void *user;
+};
 
 struct live {
     /* The thread's own, once it has started. */
@@ -21,14 +28,18 @@ struct live {
     double update_seconds; /* of processor time */
     ds4p_error failure;    /* why there is no page, if its status is set */
 
-    /* What joins the pager's report: the engine's part, and then the program's. */
-    json_t *(*engine_report)(void *engine);
-    void *engine;
+    /* The parts of a report, in the order in which they are merged. The last is the program's. */
+    struct report_source pager, engine;
     ds4p_report_extension *extension;
     void *user;
 };
 
-void live_init(struct live *live);
+void live_init(struct live *live, struct report_source pager);
 /* Once the pager is whole. A page that cannot be written fails nothing, and shows in the report. */
-ds4p_status live_start(ds4p_pager *pager, ds4p_error *error);
+ds4p_status live_start(struct live *live, ds4p_error *error);
 void live_close(struct live *live);
+
+/* Any thread may call these. */
+void live_set_engine(struct live *live, struct report_source engine);
+void live_set_extension(struct live *live, ds4p_report_extension *extension, void *user);
+json_t *live_report(struct live *live);

@@ -1,7 +1,8 @@
 /* A page of shared memory through which a process shows a text to its owner's other processes.
  *
  * It is a file of mode 0600 in a memory file system, with room for two copies of the text. Each
- * copy has a sequence number and a checksum.
+ * copy has a sequence number and a checksum. Writing a new file and renaming it would be simpler,
+ * but the writer and the reader may be of different releases, and 0.1.0 knows only this format.
  *
  * Invariants:
  *  (1) The writer overwrites only the older copy, so one is whole whenever it stops or dies.

@@ -1,27 +1,12 @@
 #include "offload/trace/recorder.h"
 
 #include "base/error.h"
-#include "offload/state.h"
 #include "offload/trace/trace.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-struct recorder {
-    char *path;
-    FILE *file;
-    int failure;        /* the first errno */
-    const char *marked; /* the phase of the latest token, or NULL */
-    bool in_step;       /* a replay would now have the tiers as they are */
-    bool has_repeats;
-    uint32_t slowness[MAX_CARDS]; /* as last noted */
-    uint32_t layer;               /* that decoding asks for next */
-    uint32_t *rows;               /* [tokens][layers][top_k] */
-    uint32_t room;                /* in tokens */
-};
 
 static const char PREFILL[] = "prefill", DECODE[] = "decode";
 
@@ -87,14 +72,11 @@ static void add_layer(struct recorder *recorder, const struct catalog *catalog, 
     flush(recorder);
 }
 
-void pager_record_prompt(ds4p_pager *pager, uint32_t layer, const uint32_t *chosen,
-                         uint32_t tokens) {
-    if (!pager->recorder) return;
-    pthread_mutex_lock(&pager->mover.lock);
-    pager->recorder->in_step = false;
-    mark_phase(pager->recorder, PREFILL);
-    add_layer(pager->recorder, &pager->catalog, layer, chosen, tokens, pager->catalog.top_k);
-    pthread_mutex_unlock(&pager->mover.lock);
+void record_prompt(struct recorder *recorder, const struct catalog *catalog, uint32_t layer,
+                   const uint32_t *chosen, uint32_t tokens) {
+    recorder->in_step = false;
+    mark_phase(recorder, PREFILL);
+    add_layer(recorder, catalog, layer, chosen, tokens, catalog->top_k);
 }
 
 /* ---- The tiers' contents ---- */
@@ -147,19 +129,19 @@ static void note_links(struct recorder *recorder, const struct residency *reside
     end_line(recorder);
 }
 
-static void note_if_late(const ds4p_pager *pager, uint32_t key) {
-    struct location at = residency_find(&pager->residency, key);
-    ds4p_tier source = mover_source(&pager->mover, at);
+static void note_if_late(const struct recorder *recorder, const struct mover *mover, uint32_t key) {
+    struct location at = residency_find(mover->residency, key);
+    ds4p_tier source = mover_source(mover, at);
     if (source == at.tier) return;
-    begin_note(pager->recorder, source == DS4P_TIER_RAM ? NOTE_FROM_RAM : NOTE_FROM_DISK);
-    add_number(pager->recorder, key);
-    end_line(pager->recorder);
+    begin_note(recorder, source == DS4P_TIER_RAM ? NOTE_FROM_RAM : NOTE_FROM_DISK);
+    add_number(recorder, key);
+    end_line(recorder);
 }
 
-void record_request(ds4p_pager *pager, const ds4p_request *request) {
-    struct recorder *recorder = pager->recorder;
-    const struct catalog *catalog = &pager->catalog;
-    if (!recorder) return;
+void record_request(struct recorder *recorder, const struct mover *mover,
+                    const ds4p_request *request) {
+    if (!recorder->file) return;
+    const struct catalog *catalog = mover->residency->catalog;
     if (request->phase != DS4P_PHASE_DECODE) {
         recorder->in_step = false;
         return;
@@ -167,20 +149,17 @@ void record_request(ds4p_pager *pager, const ds4p_request *request) {
     if (!request->count) return;
     if (request->layer != recorder->layer) recorder->in_step = false; /* a token was given up */
     mark_phase(recorder, DECODE);
-    note_links(recorder, &pager->residency);
-    if (!recorder->in_step) note_tiers(recorder, &pager->residency);
+    note_links(recorder, mover->residency);
+    if (!recorder->in_step) note_tiers(recorder, mover->residency);
     for (uint32_t i = 0; i < request->count; i++)
-        note_if_late(pager, request->layer * catalog->experts + request->ids[i]);
+        note_if_late(recorder, mover, request->layer * catalog->experts + request->ids[i]);
     add_layer(recorder, catalog, request->layer, request->ids, 1, request->count);
     recorder->layer = (request->layer + 1) % catalog->layers;
 }
 
-void record_fill(ds4p_pager *pager, uint32_t key) {
-    const struct recorder *recorder = pager->recorder;
-    if (!recorder || !recorder->in_step) return;
-    const struct pool *ram =
-        &pager->residency.tables[DS4P_TIER_RAM]
-             .pools[pager->catalog.class_of_layer[key / pager->catalog.experts]];
+void record_fill(const struct recorder *recorder, const struct residency *residency, uint32_t key) {
+    if (!recorder->file || !recorder->in_step) return;
+    const struct pool *ram = &residency->tables[STORE_RAM].pools[residency_pool(residency, key)];
     begin_note(recorder, ram->pinned > ram->withdrawn ? NOTE_FILL_LEASED : NOTE_FILL);
     add_number(recorder, recorder->layer);
     add_number(recorder, key);
@@ -189,29 +168,30 @@ void record_fill(ds4p_pager *pager, uint32_t key) {
 
 /* ---- Starting and ending ---- */
 
-static void write_header(struct recorder *recorder, const ds4p_pager *pager, const char *model) {
-    const struct catalog *catalog = &pager->catalog;
+static void write_header(struct recorder *recorder, const struct residency *residency,
+                         const char *model) {
+    const struct catalog *catalog = residency->catalog;
     fprintf(recorder->file, "# " TRACE_MAGIC " v%d model=", TRACE_VERSION);
     for (size_t i = 0; model[i] && i + 1 < TRACE_NAME_BYTES; i++)
         fputc(model[i] > ' ' && model[i] <= '~' ? model[i] : '-', recorder->file);
     fprintf(recorder->file,
             "%s layers=%u experts=%u topk=%u\n# Recorded by ds4-pager %s with the policy %s.\n",
             *model ? "" : "unnamed", catalog->layers, catalog->experts, catalog->top_k,
-            ds4p_version(), pager->residency.policy->name);
+            ds4p_version(), residency->policy->name);
     begin_note(recorder, NOTE_BYTES);
     for (uint32_t layer = 0; layer < catalog->layers; layer++)
         add_number(recorder, catalog->classes[catalog->class_of_layer[layer]].expert_bytes);
     end_line(recorder);
-    for (uint32_t store = 0; store < pager->residency.stores; store++) {
+    for (uint32_t store = 0; store < residency->stores; store++) {
         begin_note(recorder, note_of_slots(store));
         for (uint32_t pool = 0; pool < catalog->class_count; pool++)
-            add_number(recorder, pager->budget.slots[store][pool]);
+            add_number(recorder, residency->tables[store].pools[pool].slots);
         end_line(recorder);
     }
     flush(recorder);
 }
 
-static ds4p_status close_recorder(struct recorder *recorder, ds4p_error *error) {
+ds4p_status recorder_close(struct recorder *recorder, ds4p_error *error) {
     if (recorder->file && fclose(recorder->file) != 0 && !recorder->failure)
         recorder->failure = errno;
     ds4p_status status = DS4P_OK;
@@ -220,36 +200,16 @@ static ds4p_status close_recorder(struct recorder *recorder, ds4p_error *error) 
                       strerror(recorder->failure));
     free(recorder->path);
     free(recorder->rows);
-    free(recorder);
     return status;
 }
 
-static struct recorder *exchange_recorder(ds4p_pager *pager, struct recorder *recorder) {
-    pthread_mutex_lock(&pager->mover.lock);
-    struct recorder *former = pager->recorder;
-    pager->recorder = recorder;
-    pthread_mutex_unlock(&pager->mover.lock);
-    return former;
-}
-
-ds4p_status pager_start_trace(ds4p_pager *pager, const char *path, const char *model,
-                              ds4p_error *error) {
-    if (pager->recorder)
-        return fail(error, DS4P_INVALID, "a trace is being written already. End it first.");
-    struct recorder *recorder = calloc(1, sizeof *recorder);
-    if (!recorder || !(recorder->path = strdup(path))) {
-        free(recorder);
-        return fail_out_of_memory(error);
-    }
+ds4p_status recorder_open(struct recorder *recorder, const struct residency *residency,
+                          const char *path, const char *model, ds4p_error *error) {
+    *recorder = (struct recorder){.path = strdup(path)};
+    if (!recorder->path) return fail_out_of_memory(error);
     if ((recorder->file = fopen(path, "we")))
-        write_header(recorder, pager, model);
+        write_header(recorder, residency, model);
     else
         recorder->failure = errno;
-    if (recorder->failure) return close_recorder(recorder, error);
-    exchange_recorder(pager, recorder);
-    return DS4P_OK;
-}
-
-ds4p_status pager_end_trace(ds4p_pager *pager, ds4p_error *error) {
-    return pager->recorder ? close_recorder(exchange_recorder(pager, NULL), error) : DS4P_OK;
+    return recorder->failure ? recorder_close(recorder, error) : DS4P_OK;
 }

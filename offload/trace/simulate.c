@@ -63,8 +63,7 @@ static ds4p_status add_helpers(struct simulation *simulation, const uint32_t *re
         while (count < DS4P_MAX_HELPERS && slots[count]) count++;
     }
     for (uint32_t i = 0; i < count; i++)
-        TRY(budget_add_helper(&simulation->budget, &simulation->catalog,
-                              (struct helper_budget){.slots = slots[i]}, error));
+        TRY(budget_add_helper(&simulation->budget, &simulation->catalog, 0, slots[i], error));
     return DS4P_OK;
 }
 

@@ -1,5 +1,6 @@
-/* Keeps uploads from overwriting slots that kernels have yet to read. Each release records a fence,
- * numbered from 1; only the upload stream ever waits for one, and the host never does.
+/* Keeps uploads from overwriting slots that kernels have yet to read. A release that frees such
+ * slots records a fence, numbered from 1. Only the upload stream waits for one, until the host does
+ * on closing.
  *
  * Invariants:
  *  (1) Later work on the upload stream follows every fence up to `passed`.

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Enough to keep the bus busy; demand may have to wait behind as many. */
@@ -15,7 +16,7 @@ static struct slot_traffic *slot_in(const struct mover *mover, const struct move
     return &mover->slots[store_of(tier, move->card)][move->slot[tier]];
 }
 
-static struct route *route_of(struct mover *mover, const struct transfer *copy) {
+static struct channel *channel_of(struct mover *mover, const struct transfer *copy) {
     struct port *port = &mover->ports[copy->move.card];
     return copy->move.kind == MOVE_UPLOAD ? &port->uploads : &port->write_backs;
 }
@@ -25,16 +26,31 @@ static struct device *device_at(const struct mover *mover, uint32_t card) {
 }
 
 /* Each card has two. */
-static uint32_t route_count(const struct mover *mover) {
+static uint32_t channel_count(const struct mover *mover) {
     return 2 * mover->residency->cards;
 }
 
-static struct route *route_at(struct mover *mover, uint32_t index) {
+static struct channel *channel_at(struct mover *mover, uint32_t index) {
     return index % 2 ? &mover->ports[index / 2].write_backs : &mover->ports[index / 2].uploads;
 }
 
 ds4p_status mover_status(const struct mover *mover, ds4p_error *error) {
     return mover->broken.status ? fail_as(error, &mover->broken) : DS4P_OK;
+}
+
+/* ---- Waiting ---- */
+
+void mover_wait(struct mover *mover) {
+    pthread_cond_wait(&mover->changed, &mover->lock);
+}
+
+bool mover_wait_until(struct mover *mover, const struct timespec *deadline) {
+    return pthread_cond_timedwait(&mover->changed, &mover->lock, deadline) == 0;
+}
+
+bool mover_sleep(struct mover *mover, pthread_cond_t *condition, const bool *stopping,
+                 double seconds) {
+    return condition_sleep(condition, &mover->lock, stopping, seconds);
 }
 
 /* ---- Submitting ---- */
@@ -126,34 +142,34 @@ static void end(struct mover *mover, struct transfer_list *list, struct transfer
 
 static void on_read(void *user, struct disk_read *read, const ds4p_error *failure) {
     struct mover *mover = user;
-    pthread_mutex_lock(&mover->lock);
+    mover_lock(mover);
     if (failure) mover->failure = *failure;
     end(mover, &mover->reading, (struct transfer *)read, failure ? DAMAGE_FAILED : DAMAGE_NONE);
     mover_advance(mover);
-    pthread_mutex_unlock(&mover->lock);
+    mover_unlock(mover);
 }
 
-static void end_finished_copies(struct route *route) {
+static void end_finished_copies(struct channel *channel) {
     for (struct transfer *copy;
-         (copy = TAILQ_FIRST(&route->started)) && copy->ticket <= route->lane.finished;)
-        end(route->mover, &route->started, copy, DAMAGE_NONE);
+         (copy = TAILQ_FIRST(&channel->started)) && copy->ticket <= channel->lane.finished;)
+        end(channel->mover, &channel->started, copy, DAMAGE_NONE);
 }
 
 void mover_poll(struct mover *mover) {
     uint32_t active = mover->active;
-    for (uint32_t i = 0; i < route_count(mover); i++) {
-        lane_poll(&route_at(mover, i)->lane);
-        end_finished_copies(route_at(mover, i));
+    for (uint32_t i = 0; i < channel_count(mover); i++) {
+        lane_poll(&channel_at(mover, i)->lane);
+        end_finished_copies(channel_at(mover, i));
     }
     if (mover->active != active) mover_advance(mover);
 }
 
 /* A stream that fails twice to drain has lost its context, and so has nothing running either. */
-static void abandon(struct route *route) {
-    if (lane_drain(&route->lane)) lane_drain(&route->lane);
-    for (struct transfer *copy; (copy = TAILQ_FIRST(&route->started));)
-        end(route->mover, &route->started, copy, DAMAGE_STRANDED);
-    lane_finish(&route->lane, route->lane.issued);
+static void abandon(struct channel *channel) {
+    if (lane_drain(&channel->lane)) lane_drain(&channel->lane);
+    for (struct transfer *copy; (copy = TAILQ_FIRST(&channel->started));)
+        end(channel->mover, &channel->started, copy, DAMAGE_STRANDED);
+    lane_finish(&channel->lane, channel->lane.issued);
 }
 
 static void drop_card(struct mover *mover, uint32_t card, device_fault fault) {
@@ -175,72 +191,72 @@ void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault) {
 }
 
 /* With a copy's fate unknown, so are the contents of its slots. */
-static void check_waited(struct route *route, device_fault fault) {
-    struct mover *mover = route->mover;
-    if (fault && route->card)
-        drop_card(mover, route->card, fault);
+static void check_waited(struct channel *channel, device_fault fault) {
+    struct mover *mover = channel->mover;
+    if (fault && channel->card)
+        drop_card(mover, channel->card, fault);
     else if (fault)
         error_set(&mover->broken, DS4P_DEVICE, "the device failed while copying an expert: %s",
                   fault);
 }
 
-static void want(struct route *route, uint64_t ticket) {
-    if (ticket <= route->wanted) return;
-    route->wanted = ticket;
-    pthread_cond_signal(&route->called);
+static void want(struct channel *channel, uint64_t ticket) {
+    if (ticket <= channel->wanted) return;
+    channel->wanted = ticket;
+    pthread_cond_signal(&channel->called);
 }
 
 void mover_watch(struct mover *mover, const struct transfer *transfer) {
     if (transfer->started && transfer->move.kind != MOVE_READ)
-        want(route_of(mover, transfer), transfer->ticket);
+        want(channel_of(mover, transfer), transfer->ticket);
 }
 
 ds4p_status mover_settle(struct mover *mover, ds4p_error *error) {
     while (mover->active && mover->broken.status == DS4P_OK) {
-        for (uint32_t i = 0; i < route_count(mover); i++)
-            want(route_at(mover, i), route_at(mover, i)->lane.issued);
-        pthread_cond_wait(&mover->changed, &mover->lock);
+        for (uint32_t i = 0; i < channel_count(mover); i++)
+            want(channel_at(mover, i), channel_at(mover, i)->lane.issued);
+        mover_wait(mover);
     }
     return mover_status(mover, error);
 }
 
 ds4p_status mover_drain_uploads(struct mover *mover, ds4p_error *error) {
-    struct route *uploads = &mover->ports[0].uploads;
+    struct channel *uploads = &mover->ports[0].uploads;
     /* A fault that goes away on a second try has left nothing running. */
     if (lane_drain(&uploads->lane)) check_waited(uploads, lane_drain(&uploads->lane));
     return mover_status(mover, error);
 }
 
 static void *watch(void *argument) {
-    struct route *route = argument;
-    struct mover *mover = route->mover;
-    pthread_mutex_lock(&mover->lock);
+    struct channel *channel = argument;
+    struct mover *mover = channel->mover;
+    mover_lock(mover);
     while (!mover->closing) {
-        uint64_t ticket = route->lane.finished + 1;
-        if (ticket > route->wanted) {
-            pthread_cond_wait(&route->called, &mover->lock);
+        uint64_t ticket = channel->lane.finished + 1;
+        if (ticket > channel->wanted) {
+            pthread_cond_wait(&channel->called, &mover->lock);
             continue;
         }
-        pthread_mutex_unlock(&mover->lock);
-        device_fault fault = lane_await(&route->lane, ticket);
-        pthread_mutex_lock(&mover->lock);
-        check_waited(route, fault);
-        lane_finish(&route->lane, ticket);
-        end_finished_copies(route);
+        mover_unlock(mover);
+        device_fault fault = lane_await(&channel->lane, ticket);
+        mover_lock(mover);
+        check_waited(channel, fault);
+        lane_finish(&channel->lane, ticket);
+        end_finished_copies(channel);
         mover_advance(mover);
     }
-    pthread_mutex_unlock(&mover->lock);
+    mover_unlock(mover);
     return NULL;
 }
 
 /* ---- Starting ---- */
 
 static bool lane_has_room(struct mover *mover, const struct transfer *copy) {
-    struct route *route = route_of(mover, copy);
+    struct channel *channel = channel_of(mover, copy);
     bool yields = copy->move.kind == MOVE_UPLOAD && copy->urgency != URGENCY_DEMAND;
     uint64_t depth = yields ? BACKGROUND_UPLOADS : LANE_DEPTH;
-    if (route->lane.issued - route->lane.finished < depth) return true;
-    want(route, route->lane.issued - depth + 1);
+    if (channel->lane.issued - channel->lane.finished < depth) return true;
+    want(channel, channel->lane.issued - depth + 1);
     return false;
 }
 
@@ -301,12 +317,12 @@ static uint32_t list_spans(const struct mover *mover, const struct transfer *cop
 
 static device_fault queue_copy(struct mover *mover, const struct transfer *copy, ds4p_tier from,
                                ds4p_tier to) {
-    struct lane *lane = &route_of(mover, copy)->lane;
+    struct lane *lane = &channel_of(mover, copy)->lane;
     device_fault fault = fences_pass(&mover->fences, slot_in(mover, &copy->move, to)->fence);
     for (int tier = 0; !fault && tier < TIERS; tier++) {
         const struct transfer *before = copy->before[tier];
         if (before)
-            fault = lane_order(&route_of(mover, before)->lane, before->ticket, lane->stream);
+            fault = lane_order(&channel_of(mover, before)->lane, before->ticket, lane->stream);
     }
     if (fault) return fault;
     struct span spans[DS4P_MAX_PARTS];
@@ -317,26 +333,26 @@ static device_fault queue_copy(struct mover *mover, const struct transfer *copy,
 static void start_copy(struct mover *mover, struct transfer *copy) {
     ds4p_tier to = destination(&copy->move);
     ds4p_tier from = to == DS4P_TIER_VRAM ? DS4P_TIER_RAM : DS4P_TIER_VRAM;
-    struct route *route = route_of(mover, copy);
-    enum damage damage = mover->residency->dropped[route->card]
+    struct channel *channel = channel_of(mover, copy);
+    enum damage damage = mover->residency->dropped[channel->card]
                              ? DAMAGE_STRANDED
                              : slot_in(mover, &copy->move, from)->spoiled;
     device_fault fault = damage ? NULL : queue_copy(mover, copy, from, to);
-    if (fault && route->card) {
-        drop_card(mover, route->card, fault);
+    if (fault && channel->card) {
+        drop_card(mover, channel->card, fault);
         damage = DAMAGE_STRANDED;
     } else if (fault) {
         error_set(&mover->failure, DS4P_DEVICE, "cannot copy an expert: %s", fault);
-        check_waited(route, lane_drain(&route->lane));
+        check_waited(channel, lane_drain(&channel->lane));
         damage = DAMAGE_FAILED;
     }
     if (damage) {
         end(mover, &mover->waiting, copy, damage);
         return;
     }
-    copy->ticket = route->lane.issued;
-    mark_started(mover, copy, &route->started);
-    if (copy->move.cause == CAUSE_FILL) want(route, copy->ticket);
+    copy->ticket = channel->lane.issued;
+    mark_started(mover, copy, &channel->started);
+    if (copy->move.cause == CAUSE_FILL) want(channel, copy->ticket);
 }
 
 /* By (1) and (3), a transfer's turn comes after those of all that it waits for. */
@@ -357,7 +373,8 @@ void mover_advance(struct mover *mover) {
         dropped = mover->dropped_cards;
         start_all(mover);
     } while (dropped != mover->dropped_cards);
-    pthread_cond_broadcast(&mover->changed);
+    assert(!mover_check(mover));
+    mover_signal(mover);
 }
 
 ds4p_tier mover_source(const struct mover *mover, struct location at) {
@@ -370,36 +387,95 @@ ds4p_tier mover_source(const struct mover *mover, struct location at) {
     return first && first->move.kind == MOVE_READ ? DS4P_TIER_DISK : DS4P_TIER_RAM;
 }
 
+/* ---- Checking ---- */
+
+static const char *check_chain(const struct mover *mover, const struct transfer *transfer,
+                               int tier) {
+    const struct move *move = &transfer->move;
+    const struct transfer *before = transfer->before[tier], *after = transfer->after[tier];
+    if ((before && before->after[tier] != transfer) ||
+        (after ? after->before[tier] : slot_in(mover, move, tier)->last) != transfer)
+        return "a slot's chain is broken";
+    if (!before) return NULL;
+    if (before->urgency > transfer->urgency) return "a transfer waits for a less urgent one";
+    bool streams_can_order = before->started && before->move.kind != MOVE_READ &&
+                             move->kind != MOVE_READ && before->move.card == move->card;
+    return transfer->started && !streams_can_order ? "a transfer has started out of turn" : NULL;
+}
+
+/* Takes the list's transfers off `uncounted`. */
+static const char *check_list(const struct mover *mover, const struct transfer_list *list,
+                              uint32_t *uncounted) {
+    const struct transfer *transfer;
+    TAILQ_FOREACH(transfer, list, link) {
+        --*uncounted;
+        for (int tier = 0; tier < TIERS; tier++) {
+            if (transfer->move.slot[tier] == NO_SLOT) continue;
+            const char *broken = check_chain(mover, transfer, tier);
+            if (broken) return broken;
+        }
+        if (transfer->started == (list == &mover->waiting)) return "a transfer is on a wrong list";
+        if (transfer->started && mover->residency->dropped[transfer->move.card])
+            return "a copy is running on a dropped card";
+    }
+    return NULL;
+}
+
+static const char *check_store(const struct mover *mover, uint32_t store) {
+    const struct slot_table *table = &mover->residency->tables[store];
+    for (uint32_t slot = 0; slot < table->slots; slot++) {
+        const struct slot_traffic *traffic = &mover->slots[store][slot];
+        if (traffic->writer && !traffic->last) return "a slot waits for a transfer that has ended";
+        if (traffic->spoiled && !traffic->writer && table->key_of[slot] != NO_KEY)
+            return "a spoiled slot is taken to hold an expert";
+    }
+    return NULL;
+}
+
+const char *mover_check(const struct mover *mover) {
+    uint32_t uncounted = mover->active;
+    const char *broken = check_list(mover, &mover->waiting, &uncounted);
+    if (!broken) broken = check_list(mover, &mover->reading, &uncounted);
+    for (uint32_t card = 0; !broken && card < mover->residency->cards; card++) {
+        const struct port *port = &mover->ports[card];
+        broken = check_list(mover, &port->uploads.started, &uncounted);
+        if (!broken) broken = check_list(mover, &port->write_backs.started, &uncounted);
+    }
+    for (uint32_t store = 0; !broken && store < mover->residency->stores; store++)
+        broken = check_store(mover, store);
+    return broken || !uncounted ? broken : "the count of transfers is wrong";
+}
+
 /* ---- Opening and closing ---- */
 
 static void init_locks(struct mover *mover) {
     pthread_mutex_init(&mover->lock, NULL);
     condition_init(&mover->changed);
-    for (uint32_t i = 0; i < route_count(mover); i++)
-        pthread_cond_init(&route_at(mover, i)->called, NULL);
+    for (uint32_t i = 0; i < channel_count(mover); i++)
+        pthread_cond_init(&channel_at(mover, i)->called, NULL);
 }
 
-static ds4p_status open_route(struct mover *mover, struct route *route, uint32_t card,
-                              enum copy_direction direction, ds4p_error *error) {
-    route->mover = mover;
-    route->card = card;
-    TAILQ_INIT(&route->started);
-    TRY(check_device(lane_open(&route->lane, device_at(mover, card), direction, &mover->jitter),
+static ds4p_status open_channel(struct mover *mover, struct channel *channel, uint32_t card,
+                                enum copy_direction direction, ds4p_error *error) {
+    channel->mover = mover;
+    channel->card = card;
+    TAILQ_INIT(&channel->started);
+    TRY(check_device(lane_open(&channel->lane, device_at(mover, card), direction, &mover->jitter),
                      error));
-    return thread_start(&route->watcher, "ds4p-copies", watch, route, error);
+    return thread_start(&channel->watcher, "ds4p-copies", watch, channel, error);
 }
 
 static ds4p_status open_port(struct mover *mover, uint32_t card, ds4p_error *error) {
     struct port *port = &mover->ports[card];
     struct device *device = device_at(mover, card);
-    TRY(open_route(mover, &port->uploads, card, COPY_TO_DEVICE, error));
-    TRY(open_route(mover, &port->write_backs, card, COPY_TO_HOST, error));
+    TRY(open_channel(mover, &port->uploads, card, COPY_TO_DEVICE, error));
+    TRY(open_channel(mover, &port->write_backs, card, COPY_TO_HOST, error));
     return check_device(card ? device->backend->stream_create(device, &port->kernels)
                              : fences_open(&mover->fences, device, port->uploads.lane.stream),
                         error);
 }
 
-ds4p_status mover_open(struct mover *mover, struct residency *residency, const struct slabs *slabs,
+ds4p_status mover_open(struct mover *mover, struct residency *residency, struct slabs *slabs,
                        struct files *files, ds4p_io io, struct fallbacks *fallbacks,
                        ds4p_error *error) {
     *mover = (struct mover){.residency = residency, .slabs = slabs, .fallbacks = fallbacks};
@@ -425,30 +501,30 @@ static void free_transfers(struct transfer_list *list) {
     }
 }
 
-static void stop_route(struct route *route) {
-    pthread_cond_signal(&route->called);
-    thread_join(&route->watcher);
-    if (route->lane.stream) lane_drain(&route->lane);
-    pthread_cond_destroy(&route->called);
+static void stop_channel(struct channel *channel) {
+    pthread_cond_signal(&channel->called);
+    thread_join(&channel->watcher);
+    if (channel->lane.stream) lane_drain(&channel->lane);
+    pthread_cond_destroy(&channel->called);
 }
 
 void mover_close(struct mover *mover) {
     if (!mover->residency) return;
-    pthread_mutex_lock(&mover->lock);
+    mover_lock(mover);
     mover->closing = true;
-    pthread_mutex_unlock(&mover->lock);
+    mover_unlock(mover);
     disk_close(mover->disk);
     /* Each lane's stream may wait for another's events, and a watcher may touch any list. */
-    for (uint32_t i = 0; i < route_count(mover); i++) stop_route(route_at(mover, i));
+    for (uint32_t i = 0; i < channel_count(mover); i++) stop_channel(channel_at(mover, i));
     fences_close(&mover->fences);
     for (uint32_t card = 1; card < mover->residency->cards; card++) {
         struct device *device = device_at(mover, card);
         if (mover->ports[card].kernels)
             device->backend->stream_destroy(device, mover->ports[card].kernels);
     }
-    for (uint32_t i = 0; i < route_count(mover); i++) {
-        lane_close(&route_at(mover, i)->lane);
-        free_transfers(&route_at(mover, i)->started);
+    for (uint32_t i = 0; i < channel_count(mover); i++) {
+        lane_close(&channel_at(mover, i)->lane);
+        free_transfers(&channel_at(mover, i)->started);
     }
     free_transfers(&mover->waiting);
     free_transfers(&mover->reading);

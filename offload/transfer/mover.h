@@ -1,10 +1,10 @@
 /* Performs the moves that residency lists, as early as their slots allow.
  *
- *   WAITING -> STARTED   advance(): a read is given to the disk, a copy is queued on its lane
+ *   WAITING -> STARTED   mover_advance(): a read is given to the disk, a copy is queued on its lane
  *   STARTED -> ended     the disk reports, or the lane's ticket is finished
  *   either  -> failed    its destination is spoiled, and residency forgets the expert there
  *
- * Invariants:
+ * Invariants, of which mover_check() checks all that shows on the host:
  *  (1) The transfers that touch a slot form a chain in the order submitted, and start in it.
  *  (2) A read starts once those before it have ended. A copy starts once reads before it have
  *      ended and copies before it have started; its stream waits for those, and for the slot's
@@ -14,8 +14,8 @@
  *  (4) Nothing is copied from a spoiled slot, or lent out of one.
  *  (5) Nothing starts on a dropped card. Its transfers fail in their turn, as (1) requires.
  *
- * The lock guards the mover and its residency. Every function but mover_open() and mover_close()
- * needs it held. It is taken before the disk's. */
+ * The lock guards the mover, its residency, and whatever else says so. Every function but
+ * mover_open(), mover_close() and mover_lock() needs it held. It is taken before the disk's. */
 #pragma once
 
 #include "offload/cache/residency.h"
@@ -50,7 +50,7 @@ struct slot_traffic {
 };
 
 /* A lane, and a thread that waits for its copies only when someone needs to know. */
-struct route {
+struct channel {
     struct mover *mover;
     uint32_t card;
     struct lane lane;
@@ -62,7 +62,7 @@ struct route {
 
 /* The ways to and from one card. */
 struct port {
-    struct route uploads, write_backs;
+    struct channel uploads, write_backs;
     struct stream *kernels; /* a helper's */
 };
 
@@ -70,8 +70,8 @@ struct mover {
     pthread_mutex_t lock;
     pthread_cond_t changed; /* on CLOCK_MONOTONIC */
     struct residency *residency;
-    const struct slabs *slabs; /* by store */
-    uint32_t ready_slabs;      /* of RAM */
+    struct slabs *slabs;  /* by store */
+    uint32_t ready_slabs; /* of RAM */
     struct jitter jitter;
     struct disk *disk;
     struct fallbacks *fallbacks;
@@ -91,12 +91,33 @@ struct mover {
 };
 
 /* Keeps its arguments. Close it even if this fails. */
-ds4p_status mover_open(struct mover *mover, struct residency *residency, const struct slabs *slabs,
+ds4p_status mover_open(struct mover *mover, struct residency *residency, struct slabs *slabs,
                        struct files *files, ds4p_io io, struct fallbacks *fallbacks,
                        ds4p_error *error);
 
 /* Waits for what has started, and drops the rest. */
 void mover_close(struct mover *mover);
+
+static inline void mover_lock(struct mover *mover) {
+    pthread_mutex_lock(&mover->lock);
+}
+
+static inline void mover_unlock(struct mover *mover) {
+    pthread_mutex_unlock(&mover->lock);
+}
+
+/* Wakes those who wait for a transfer, a release or the end of a sweep. */
+static inline void mover_signal(struct mover *mover) {
+    pthread_cond_broadcast(&mover->changed);
+}
+
+/* These three give up the lock meanwhile. The first two wait for that signal. */
+void mover_wait(struct mover *mover);
+/* False once the deadline, from clock_deadline(), has passed. */
+bool mover_wait_until(struct mover *mover, const struct timespec *deadline);
+/* As condition_sleep(). */
+bool mover_sleep(struct mover *mover, pthread_cond_t *condition, const bool *stopping,
+                 double seconds);
 
 /* Makes sure that the moves of so many experts can be submitted. */
 ds4p_status mover_reserve(struct mover *mover, uint32_t experts, ds4p_error *error);
@@ -105,7 +126,7 @@ void mover_submit(struct mover *mover, const struct moves *moves);
 /* A lease waits for whatever fills this slot. */
 void mover_demand(struct mover *mover, uint32_t store, uint32_t slot);
 
-/* Starts every transfer that can start, and signals `changed`. Call it after the two above. */
+/* Starts every transfer that can start, and signals. Call it after the two above. */
 void mover_advance(struct mover *mover);
 
 /* Takes a helper out of service, as a fallback, unless it is out already; and advances. */
@@ -114,7 +135,7 @@ void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault);
 /* Notices the copies that have ended, without waiting. */
 void mover_poll(struct mover *mover);
 
-/* Has `changed` signalled when this transfer, if it has started, ends. */
+/* Has a signal given when this transfer, if it has started, ends. */
 void mover_watch(struct mover *mover, const struct transfer *transfer);
 
 /* Waits until every transfer has ended, giving up the lock meanwhile. Fails as mover_status(). */
@@ -128,3 +149,6 @@ ds4p_tier mover_source(const struct mover *mover, struct location at);
 
 /* Fails if the mover is broken. */
 ds4p_status mover_status(const struct mover *mover, ds4p_error *error);
+
+/* NULL, or the invariant that is broken. Debug builds run it whenever the mover advances. */
+const char *mover_check(const struct mover *mover);

@@ -4,9 +4,7 @@
 #include "base/error.h"
 #include "machine/advice.h"
 #include "machine/devices.h"
-#include "offload/helpers.h"
-#include "offload/report.h"
-#include "offload/state.h"
+#include "offload/engine_side.h"
 #include "runtime/doctor/kernel_check.h"
 
 #include <sys/stat.h>
@@ -102,14 +100,14 @@ static ds4p_status fetch_one(ds4p_pager *pager, ds4p_error *error) {
     return status == DS4P_OK ? released : status;
 }
 
-static void note_modes(ds4p_pager *pager, bool of_a_model, json_t *modes, json_t *advice) {
-    bool pinned = !fallback_message(&pager->fallbacks, FALLBACK_UNPINNED);
-    json_object_set_new(modes, "io", json_string(disk_reader_name(pager->mover.disk)));
-    json_object_set_new(modes, "pinned", json_boolean(pinned));
+static void note_modes(const ds4p_pager *pager, bool of_a_model, json_t *modes, json_t *advice) {
+    struct pager_modes used = pager_modes(pager);
+    json_object_set_new(modes, "io", json_string(used.io));
+    json_object_set_new(modes, "pinned", json_boolean(used.pinned));
     json_object_set_new(modes, "direct_io",
-                        of_a_model ? json_boolean(files_are_direct(&pager->files)) : json_null());
+                        of_a_model ? json_boolean(used.direct_io) : json_null());
     for (int kind = 0; kind < FALLBACK_KINDS; kind++) {
-        const char *message = fallback_message(&pager->fallbacks, kind);
+        const char *message = fallback_message(used.fallbacks, kind);
         /* The machine's examination has said why a card was passed over. */
         if (message && kind != FALLBACK_OTHER_DEVICE && (of_a_model || kind != FALLBACK_BUFFERED))
             advice_add(advice, ADVICE_NOTE, "%s", message);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/ops.h"
-#include "offload/survey.h"
+#include "offload/engine_side.h"
 
 struct guess_score {
     double useful, wasted;

@@ -1,7 +1,7 @@
 #include "runtime/experts/lookahead.h"
 
 #include "base/error.h"
-#include "offload/helpers.h"
+#include "offload/engine_side.h"
 #include "runtime/experts/moe.h"
 
 #include <math.h>

@@ -10,8 +10,7 @@
 #include "runtime/experts/choice.h"
 #include "runtime/network/expert_parts.h"
 
-#include "offload/helpers.h"
-#include "offload/trace/recorder.h"
+#include "offload/engine_side.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "runtime/experts/remote_experts.h"
 
-#include "offload/helpers.h"
+#include "offload/engine_side.h"
 #include "runtime/experts/expert_groups.h"
 
 void host_experts_lay_out(struct host_experts *host, const struct network *network,

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ds4pager/engine.h"
-#include "offload/survey.h"
+#include "offload/engine_side.h"
 
 struct steering {
     ds4p_switch mode;

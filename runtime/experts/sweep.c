@@ -7,7 +7,7 @@
 #include "runtime/experts/sweep.h"
 
 #include "base/bounds.h"
-#include "offload/sweeping.h"
+#include "offload/engine_side.h"
 #include "runtime/experts/moe.h"
 
 enum {
@@ -187,12 +187,9 @@ static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
 
 static void seed(struct step *step, uint32_t layer) {
     struct moe *moe = step->moe;
-    size_t later = moe->sweep.tokens_left - step->tokens;
-    if (later >= SEED_TOKENS) return;
-    uint32_t tokens = smaller(step->tokens, SEED_TOKENS - later);
-    size_t skipped = (size_t)(step->tokens - tokens) * moe->network->top_k;
-    pager_seed(moe->pager, &(struct seeds){layer, moe->groups.ids, moe->groups.count,
-                                           moe->chosen + skipped, tokens});
+    pager_seed(moe->pager,
+               &(struct chunk_routing){layer, moe->groups.ids, moe->groups.count, moe->chosen,
+                                       step->tokens, moe->sweep.tokens_left - step->tokens});
 }
 
 static void enter_layer(struct step *step, uint32_t layer) {

@@ -2,7 +2,7 @@
  * the RAM tier for memory. */
 #pragma once
 
-#include "offload/cache/catalog.h"
+#include "base/disk_block.h"
 #include "runtime/file/model_file.h"
 
 enum { BULK_PADDING = 2 * DISK_BLOCK };

@@ -156,9 +156,9 @@ static ds4p_status attempt(struct run *run, ds4p_error *error) {
  */
 static void await_moves(ds4p_engine *engine) {
     struct mover *mover = &engine->pager->mover;
-    pthread_mutex_lock(&mover->lock);
+    mover_lock(mover);
     mover_settle(mover, NULL);
-    pthread_mutex_unlock(&mover->lock);
+    mover_unlock(mover);
 }
 
 static int count_entries(const char *folder) {

@@ -1,6 +1,5 @@
 /* What the pager does for a prompt: lending slots as scratch, and reading ahead. */
-#include "offload/sweeping.h"
-#include "offload/transfer/loan.h"
+#include "offload/engine_side.h"
 #include "tests/offload/rig.h"
 
 enum { ALL = 48, VRAM_SLOTS = 15, LENT_SLOTS = 6 };
@@ -21,8 +20,8 @@ static void a_loan_evicts_the_coldest_wherever_they_lie(void **state) {
     ds4p_error error;
     uint64_t bytes = LENT_SLOTS * slot_bytes(rig);
     pager_begin_sweep(rig->pager);
-    assert_int_equal(loan_take(rig->pager, bytes + 1, &memory, &error), DS4P_NO_MEMORY);
-    assert_ok(loan_take(rig->pager, bytes, &memory, &error));
+    assert_int_equal(pager_take_loan(rig->pager, bytes + 1, &memory, &error), DS4P_NO_MEMORY);
+    assert_ok(pager_take_loan(rig->pager, bytes, &memory, &error));
     assert_null(rig->backend->zero(rig->device, rig->streams[1], memory, bytes));
     rig_verify(rig);
     assert_reported(rig, "tiers.vram.lent_slots", LENT_SLOTS);
@@ -30,7 +29,7 @@ static void a_loan_evicts_the_coldest_wherever_they_lie(void **state) {
         assert_int_equal(ds4p_pager_locate(rig->pager, 0, id) == DS4P_TIER_VRAM, id < LENT_SLOTS);
     rig_use(rig, in_the_way);
 
-    loan_return(rig->pager);
+    pager_return_loan(rig->pager);
     pager_end_sweep(rig->pager);
     rig_decode(rig, 10);
     assert_reported(rig, "tiers.vram.used_slots", VRAM_SLOTS);

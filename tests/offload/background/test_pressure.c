@@ -31,11 +31,11 @@ static struct rig *open_filled(void **state, bool strict) {
     ds4p_error error;
     assert_ok(rig_try_fill(rig, &error));
     /* Only now, so that fallbacks of the real machine, such as from io_uring, do not count. */
-    pressure_stop(rig->pager);
+    pressure_stop(&rig->pager->pressure);
     rig->pager->pressure = (struct pressure){0};
     rig->pager->fallbacks.strict = strict;
     rig->fallbacks_told = 0;
-    assert_ok(pressure_start(rig->pager, rig->folder, &error));
+    assert_ok(pressure_start(&rig->pager->pressure, &rig->pager->fill, rig->folder, &error));
     return rig;
 }
 

@@ -55,8 +55,7 @@ static struct world *create_with_helpers(const struct policy *policy, uint32_t v
     assert_ok(catalog_init(&world->catalog, &layout, &error));
     assert_ok(budget_init(&world->budget, &world->catalog, &options, &error));
     for (; *helpers; helpers++)
-        assert_ok(budget_add_helper(&world->budget, &world->catalog,
-                                    (struct helper_budget){.slots = *helpers}, &error));
+        assert_ok(budget_add_helper(&world->budget, &world->catalog, 0, *helpers, &error));
     assert_true(residency_init(&world->residency, &world->catalog, &world->budget, policy));
     assert_true(seeding_init(&world->seeding, &world->residency));
     world->moves.list = world->list;

@@ -1,5 +1,5 @@
 /* Replays, against plain models of LRU and Belady and against a real pager. */
-#include "offload/trace/recorder.h"
+#include "offload/engine_side.h"
 #include "tests/offload/rig.h"
 
 #include <stdio.h>

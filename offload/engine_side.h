@@ -1,0 +1,149 @@
+/* All that an engine may ask of the pager beyond ds4pager/pager.h, whose conventions hold here too.
+ * It is the only header of offload/ that runtime/ includes, and it includes none of the others. */
+#pragma once
+
+#include "base/json.h"
+#include "kernels/device.h"
+#include "machine/cards.h"
+#include "machine/fallbacks.h"
+
+/* ---- Planning and opening ---- */
+
+/* In bytes or in experts, as in ds4p_pager_options. */
+struct helper_budget {
+    uint64_t bytes;
+    uint32_t slots;
+};
+
+/* What the last of `count` helper cards would allocate; touches no file or device. */
+ds4p_status pager_plan_helper(const ds4p_layout *layout, const ds4p_pager_options *options,
+                              const struct helper_budget *helpers, uint32_t count,
+                              ds4p_tier_plan *plan, ds4p_error *error);
+
+/* The most that pager_take_loan() could give; touches no file or device. */
+ds4p_status pager_plan_loan(const ds4p_layout *layout, const ds4p_pager_options *options,
+                            uint64_t *bytes, ds4p_error *error);
+
+/* ds4p_pager_open(), with a budget for each of the device's helpers. NULL leaves them out. */
+ds4p_status pager_open_with_helpers(ds4p_device *device, const ds4p_layout *layout,
+                                    const ds4p_pager_options *options,
+                                    const struct helper_budget *helpers, ds4p_pager **pager,
+                                    ds4p_error *error);
+
+/* ---- Choosing who computes a miss ---- */
+
+struct standing {
+    ds4p_tier tier; /* where an expert is, or is on its way to */
+    uint32_t card;  /* that holds it, or that it would be copied to */
+    bool admitted;  /* the policy would copy it there even if the CPU computed it */
+};
+
+/* Speeds are as observed, and zero until they have been. */
+struct link {
+    double bytes_per_second;
+    uint32_t queued_copies;
+};
+
+struct conditions {
+    struct link links[MAX_CARDS];
+    double read_bytes_per_second;
+};
+
+/* Fetches nothing. `ids` are distinct, valid ids of the layer, and `any_card` is as the request's
+ * will be. */
+struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t *ids,
+                               uint32_t count, bool any_card, struct standing *standings);
+
+/* ---- Leases that span cards ----
+ *
+ * With `any_card` each expert may be on any card; a public request brings all to the main one.
+ * Work for a helper goes on that card's own stream, which ds4p_lease_next() orders after its
+ * copies, and must be over before the lease is released.
+ *
+ * A helper that fails is dropped. What a lease had there, or on its way from there, is fetched
+ * again from RAM or the disk, and handed out as any other expert is. */
+
+/* As ds4p_pager_acquire() and ds4p_pager_hint(), which these are unless `any_card`. */
+ds4p_status pager_acquire(ds4p_pager *pager, const ds4p_request *request, bool any_card,
+                          ds4p_lease **lease, ds4p_error *error);
+ds4p_status pager_hint(ds4p_pager *pager, const ds4p_request *request, bool any_card,
+                       ds4p_error *error);
+
+/* The main card has none. */
+struct stream *pager_helper_stream(const ds4p_pager *pager, uint32_t card);
+
+/* Of an expert that was handed out in VRAM. */
+uint32_t lease_card_of(const ds4p_lease *lease, const ds4p_expert *expert);
+
+/* Waits for the copies that ds4p_lease_next() has made a card's streams wait for. False if they had
+ * ended already. A fault drops a helper; on the main card it is left for those streams to meet. */
+bool pager_await_copies(ds4p_pager *pager, uint32_t card);
+
+/* Tells how a helper's work on the experts handed out so far has ended: with a fault, or NULL.
+ * False if its results are void, and the lease will hand those experts out again. */
+bool lease_settle_helper(ds4p_lease *lease, uint32_t card, device_fault fault);
+
+/* ---- Prompts ----
+ *
+ * A sweep is a prompt's way through the layers, once for each chunk. The background fill waits
+ * until it is over. */
+
+void pager_begin_sweep(ds4p_pager *pager);
+
+/* Release every lease first. */
+void pager_end_sweep(ds4p_pager *pager);
+
+/* Lends adjacent slots of the main card as plain memory, evicting the coldest experts. One loan at
+ * a time, during a sweep, with no lease open. Any stream may use the memory at once. */
+ds4p_status pager_take_loan(ds4p_pager *pager, uint64_t bytes, void **memory, ds4p_error *error);
+
+/* Ends the loan, if there is one. The work that used the memory must have finished. */
+void pager_return_loan(ds4p_pager *pager);
+
+/* How many experts of this layer's size the main card holds now. */
+uint32_t pager_vram_capacity(ds4p_pager *pager, uint32_t layer);
+
+/* Starts to read those of the experts that are on disk, in order, as far ahead as is useful. They
+ * wait in RAM until they are acquired or their layer is left. NULL `ids` are 0 to count - 1. False
+ * if it stopped before the last. */
+bool pager_read_ahead(ds4p_pager *pager, uint32_t layer, const uint32_t *ids, uint32_t count);
+
+/* A layer's routing in one chunk. */
+struct chunk_routing {
+    uint32_t layer;
+    const uint32_t *ids; /* the distinct experts */
+    uint32_t count;
+    const uint32_t *chosen; /* [tokens][top_k] */
+    uint32_t tokens;
+    size_t later_tokens; /* in the prompt's other chunks */
+};
+
+/* Lets the end of the prompt decide which experts stay. Call it before they are released. */
+void pager_seed(ds4p_pager *pager, const struct chunk_routing *routing);
+void pager_leave_layer(ds4p_pager *pager, uint32_t layer);
+
+/* ---- Reports and traces ---- */
+
+/* How experts are being moved, and the slower ways that have had to be taken. */
+struct pager_modes {
+    const char *io;
+    bool direct_io, pinned;
+    const struct fallbacks *fallbacks;
+};
+
+struct pager_modes pager_modes(const ds4p_pager *pager);
+
+/* `report` gives a new reference to merge into every report of the pager's, from any thread. */
+void pager_add_engine_report(ds4p_pager *pager, json_t *(*report)(void *engine), void *engine);
+
+/* `model` names the trace in its header. */
+ds4p_status pager_start_trace(ds4p_pager *pager, const char *path, const char *model,
+                              ds4p_error *error);
+
+/* Decoding is traced from its requests, but a prompt's do not tell its tokens apart. `chosen` is
+ * [tokens][top_k], for each layer in turn. */
+void pager_record_prompt(ds4p_pager *pager, uint32_t layer, const uint32_t *chosen,
+                         uint32_t tokens);
+
+/* Does nothing unless a trace was started. Tells of any failure to write it. */
+ds4p_status pager_end_trace(ds4p_pager *pager, ds4p_error *error);
