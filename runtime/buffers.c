@@ -5,16 +5,16 @@
 /* A row of logits is half a megabyte, so a prompt's are taken a few at a time. */
 enum { MOST_LOGIT_ROWS = OWN_BATCH };
 
-void buffers_place(struct buffers *buffers, struct network *network, void *state, void *scratch,
-                   void *shared) {
+void buffers_place(struct buffers *buffers, struct network *network, struct moe *moe, void *state,
+                   void *scratch, void *shared) {
     struct workspace *workspace = &buffers->workspace;
     workspace->state = (struct state_layout){{.base = state}, workspace->state.regions, 0};
     workspace->scratch = (struct arena){.base = scratch};
     buffers->shared = (struct arena){.base = shared};
 
     network->architecture->lay_out(network, workspace);
-    moe_lay_out(&buffers->moe, network, workspace->batch, buffers->largest_batch,
-                &workspace->scratch, &buffers->shared);
+    moe_lay_out(moe, network, workspace->batch, buffers->largest_batch, &workspace->scratch,
+                &buffers->shared);
     buffers->embeddings = arena_floats(&workspace->scratch, workspace->batch, network->width);
     buffers->logits = arena_floats(&workspace->scratch, buffers->logit_rows, network->vocabulary);
     buffers->op_scratch = arena_take(&workspace->scratch, buffers->op_scratch_bytes);
@@ -23,16 +23,16 @@ void buffers_place(struct buffers *buffers, struct network *network, void *state
     buffers->host_logits = arena_floats(&buffers->shared, buffers->logit_rows, network->vocabulary);
 }
 
-/* The most scratch that an operation asks for, in a step that ends the context. */
-static size_t dry_run(struct buffers *buffers, const struct network *network, uint32_t tokens,
-                      enum arithmetic arithmetic) {
+/* A step that ends the context, where operations ask for the most scratch. */
+static struct step dry_run(const struct buffers *buffers, const struct network *network,
+                           struct moe *moe, uint32_t tokens, enum arithmetic arithmetic) {
     struct step step = {.tokens = tokens,
                         .position = buffers->workspace.context - tokens,
                         .arithmetic = arithmetic,
-                        .moe = &buffers->moe};
+                        .moe = moe};
     network->architecture->forward(network, &step);
     network->architecture->head(network, &step, 0, smaller(tokens, buffers->logit_rows), NULL);
-    return step.scratch_needed;
+    return step;
 }
 
 void buffers_measure(struct buffers *buffers, struct network *network, uint32_t context,
@@ -41,13 +41,16 @@ void buffers_measure(struct buffers *buffers, struct network *network, uint32_t 
         (struct workspace){.context = context, .batch = batch, .no_rounding = no_rounding};
     buffers->largest_batch = batch;
     buffers->logit_rows = smaller(batch, MOST_LOGIT_ROWS);
-    buffers_place(buffers, network, NULL, NULL, NULL);
+    struct moe moe = {0};
+    buffers_place(buffers, network, &moe, NULL, NULL, NULL);
 
-    size_t prompt =
-        dry_run(buffers, network, batch, no_rounding ? ARITHMETIC_FLOAT : ARITHMETIC_MATRIX);
-    size_t decode = dry_run(buffers, network, smaller(batch, DECODE_MAX_TOKENS), ARITHMETIC_DECODE);
-    buffers->op_scratch_bytes = prompt > decode ? prompt : decode;
-    buffers_place(buffers, network, NULL, NULL, NULL);
+    struct step prompt =
+        dry_run(buffers, network, &moe, batch, no_rounding ? ARITHMETIC_FLOAT : ARITHMETIC_MATRIX);
+    struct step decode =
+        dry_run(buffers, network, &moe, smaller(batch, DECODE_MAX_TOKENS), ARITHMETIC_DECODE);
+    buffers->op_scratch_bytes = larger(prompt.scratch_needed, decode.scratch_needed);
+    buffers->decode_operations = decode.operations;
+    buffers_place(buffers, network, &moe, NULL, NULL, NULL);
 }
 
 size_t buffers_resize(struct buffers *buffers, struct network *network, uint32_t batch) {

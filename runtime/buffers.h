@@ -13,12 +13,12 @@ struct buffers {
     uint32_t largest_batch; /* which `shared` is laid out for */
     struct arena shared;
     size_t op_scratch_bytes;
-    uint32_t logit_rows; /* computed together */
+    uint32_t logit_rows;        /* computed together */
+    uint32_t decode_operations; /* launched by a step in decode arithmetic */
 
     float *embeddings, *logits;
     void *op_scratch;
     float *host_embeddings, *host_logits;
-    struct moe moe;
 };
 
 /* Sets the sizes: afterwards the three arenas' `used` are the bytes to allocate. */
@@ -29,6 +29,6 @@ void buffers_measure(struct buffers *buffers, struct network *network, uint32_t 
  * must then be placed again. */
 size_t buffers_resize(struct buffers *buffers, struct network *network, uint32_t batch);
 
-/* Points every buffer, the network's too, into allocations of those sizes. */
-void buffers_place(struct buffers *buffers, struct network *network, void *state, void *scratch,
-                   void *shared);
+/* Points every buffer, the network's and the mixture's too, into allocations of those sizes. */
+void buffers_place(struct buffers *buffers, struct network *network, struct moe *moe, void *state,
+                   void *scratch, void *shared);

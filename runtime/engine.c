@@ -39,23 +39,22 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
     struct state_layout *state = &buffers->workspace.state;
     state->regions = calloc(state->region_count, sizeof *state->regions);
     if (!state->regions) return fail_out_of_memory(error);
-    buffers_place(buffers, engine->network, engine->state_memory, engine->scratch_memory,
-                  engine->shared_memory);
+    buffers_place(buffers, engine->network, &engine->moe, engine->state_memory,
+                  engine->scratch_memory, engine->shared_memory);
     TRY(check_device(device->backend->stream_create(device, &engine->stream), error));
-    TRY(sequence_init(&engine->sequence, (struct device_state){device, engine->stream, state},
-                      plan->context, engine->options.cache_bytes, error));
-    return check_device(device->backend->event_create(device, false, &buffers->moe.routed), error);
+    return sequence_init(&engine->sequence, (struct device_state){device, engine->stream, state},
+                         plan->context, engine->options.cache_bytes, error);
 }
 
-static ds4p_status set_cpu_path(ds4p_engine *engine, ds4p_switch mode, ds4p_error *error) {
-    struct host_experts *host = &engine->buffers.moe.host;
+static ds4p_status tune(ds4p_engine *engine, ds4p_prefetch prefetch, ds4p_switch cpu_experts,
+                        ds4p_error *error) {
     const struct network *network = engine->network;
     bool can_miss = engine->plan.vram_slots < network->layers * network->experts;
-    bool wanted = mode == DS4P_SWITCH_ON || (mode == DS4P_SWITCH_AUTO && can_miss);
-    if (wanted && engine->device_info->is_gpu && !engine->host)
+    bool wants_cpu = cpu_experts == DS4P_SWITCH_ON || (cpu_experts == DS4P_SWITCH_AUTO && can_miss);
+    if (wants_cpu && engine->device_info->is_gpu && !engine->host)
         TRY(device_open_host(engine->handle, &engine->host, error));
-    host->steering.mode = mode;
-    host->cpu = !wanted ? NULL : engine->host ? engine->host : engine->device;
+    struct device *cpu = engine->host ? engine->host : engine->device;
+    moe_tune(&engine->moe, prefetch, cpu_experts, wants_cpu ? cpu : NULL);
     return DS4P_OK;
 }
 
@@ -72,8 +71,7 @@ ds4p_status ds4p_engine_tune(ds4p_engine *engine, const ds4p_tuning *tuning, ds4
     ds4p_tuning ours;
     TRY(struct_import(&ours, sizeof ours, tuning, error));
     TRY(check_tuning(ours.prefetch, ours.cpu_experts, error));
-    TRY(set_cpu_path(engine, ours.cpu_experts, error));
-    engine->buffers.moe.lookahead.mode = ours.prefetch;
+    TRY(tune(engine, ours.prefetch, ours.cpu_experts, error));
     pthread_mutex_lock(&engine->counters_lock);
     engine->options.prefetch = ours.prefetch;
     engine->options.cpu_experts = ours.cpu_experts;
@@ -87,8 +85,6 @@ static ds4p_status open_helpers(ds4p_engine *engine, ds4p_error *error) {
         TRY(kernels_vouch_for(card, engine->model->file, error));
         TRY(helper_card_open(&engine->helpers[i], device_of(card), engine->network, error));
     }
-    engine->buffers.moe.host.helpers = engine->helpers;
-    engine->buffers.moe.host.helper_count = engine->plan.helper_count;
     return DS4P_OK;
 }
 
@@ -120,7 +116,7 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     ds4p_engine_options *options = &engine->options;
     TRY(struct_import(options, sizeof *options, given, error));
     TRY(check_tuning(options->prefetch, options->cpu_experts, error));
-    TRY(lookahead_init(&engine->buffers.moe.lookahead, options->prefetch, error));
+    TRY(moe_open(&engine->moe, engine->device, error));
     engine->progress = (struct progress){.callback = options->on_progress, .user = options->user};
     TRY(network_open(model->architecture, model->file, &engine->network, error));
     struct hardware hardware = hardware_of(device);
@@ -130,8 +126,8 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     TRY(open_helpers(engine, error));
     TRY(open_pager(engine, device, error));
     TRY(model_file_check_paths(model->file, error));
-    engine->buffers.moe.pager = engine->pager;
-    TRY(set_cpu_path(engine, options->cpu_experts, error));
+    moe_connect(&engine->moe, engine->pager, engine->helpers, engine->plan.helper_count);
+    TRY(tune(engine, options->prefetch, options->cpu_experts, error));
     pager_add_engine_report(engine->pager, engine_report, engine);
 
     /* No token can come before these weights, so they have the disk to themselves. */
@@ -195,7 +191,7 @@ void ds4p_engine_close(ds4p_engine *engine) {
     const struct backend *backend = device->backend;
     ds4p_pager_close(engine->pager);
     if (engine->stream) backend->stream_destroy(device, engine->stream);
-    if (engine->buffers.moe.routed) backend->event_destroy(device, engine->buffers.moe.routed);
+    moe_close(&engine->moe, device);
     if (engine->weight_memory) backend->free(device, engine->weight_memory);
     if (engine->state_memory) backend->free(device, engine->state_memory);
     if (engine->scratch_memory) backend->free(device, engine->scratch_memory);

@@ -19,10 +19,8 @@ struct phase_counters {
 struct engine_counters {
     struct phase_counters phases[2]; /* by ds4p_phase */
     struct latencies latencies;      /* of decoded tokens */
-    struct guesses guesses;
+    struct moe_counters moe;
     struct sequence_counters sequence; /* as of the latest prompt */
-    uint64_t tokens_prefetching;
-    double cpu_bytes_per_second;
     double load_seconds, first_token_seconds;
 };
 
@@ -42,6 +40,7 @@ struct ds4p_engine {
     struct helper_card helpers[DS4P_MAX_HELPERS];
     void *weight_memory, *state_memory, *scratch_memory, *shared_memory;
     struct buffers buffers;
+    struct moe moe;
 
     struct sequence sequence;
     const float *logits; /* NULL while the sequence is empty */

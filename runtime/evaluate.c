@@ -73,19 +73,14 @@ static void count_chunk(const struct evaluation *evaluation, const struct step *
     ds4p_engine *engine = evaluation->engine;
     struct engine_counters *counters = &engine->counters;
     struct phase_counters *phase = &counters->phases[step->phase];
-    struct moe *moe = step->moe;
     pthread_mutex_lock(&engine->counters_lock);
     if (step->phase == DS4P_PHASE_DECODE)
         latencies_add(&counters->latencies,
                       timeline_total(step->timeline) - timeline_total(&phase->timeline));
     phase->timeline = *step->timeline;
     phase->tokens += step->tokens;
-    phase->cpu_experts += moe->host.computed;
-    moe->host.computed = 0;
-    counters->guesses = moe->lookahead.guesses;
-    counters->tokens_prefetching = moe->lookahead.tokens_acting;
-    double per_byte = steering_cpu_seconds(&moe->host.steering, 1);
-    counters->cpu_bytes_per_second = per_byte > 0 ? 1 / per_byte : 0;
+    counters->moe = moe_take_counters(&engine->moe);
+    phase->cpu_experts += counters->moe.cpu_experts;
     if (counters->first_token_seconds == 0 && evaluation->done == evaluation->batch.count)
         counters->first_token_seconds = step->timeline->mark - engine->opened_at;
     pthread_mutex_unlock(&engine->counters_lock);
@@ -107,14 +102,13 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
                         .phase = evaluation->phase,
                         .device = engine->device,
                         .stream = engine->stream,
-                        .moe = &buffers->moe,
+                        .moe = &engine->moe,
                         .timeline = &timeline,
                         .on_layer = evaluation->phase == DS4P_PHASE_PREFILL ? tell_progress : NULL,
                         .user = evaluation,
                         .scratch = buffers->op_scratch};
     size_t replayed = evaluation->done * batch->routing_layers * network->top_k;
     moe_begin(&step, batch->routing ? batch->routing + replayed : NULL, batch->routing_layers);
-    sweep_start_chunk(&step);
     TRY(look_up_embeddings(engine, &step, error));
     timeline_charge(&timeline, TIME_OTHER);
     step_move(&step, buffers->host_embeddings, step.embeddings, (size_t)tokens * network->width);
@@ -140,7 +134,7 @@ static ds4p_status borrow_scratch(ds4p_engine *engine, uint32_t chunk, ds4p_erro
     void *scratch;
     TRY(pager_take_loan(engine->pager, buffers_resize(&engine->buffers, engine->network, chunk),
                         &scratch, error));
-    buffers_place(&engine->buffers, engine->network, engine->state_memory, scratch,
+    buffers_place(&engine->buffers, engine->network, &engine->moe, engine->state_memory, scratch,
                   engine->shared_memory);
     return DS4P_OK;
 }
@@ -150,8 +144,8 @@ static void return_scratch(ds4p_engine *engine) {
     engine->device->backend->stream_sync(engine->device, engine->stream);
     pager_return_loan(engine->pager);
     buffers_resize(&engine->buffers, engine->network, OWN_BATCH);
-    buffers_place(&engine->buffers, engine->network, engine->state_memory, engine->scratch_memory,
-                  engine->shared_memory);
+    buffers_place(&engine->buffers, engine->network, &engine->moe, engine->state_memory,
+                  engine->scratch_memory, engine->shared_memory);
 }
 
 /* Each chunk costs a pass over the experts, so they are as few as the plan allows. Being equal,
@@ -161,11 +155,11 @@ static ds4p_status evaluate_in_sweep(struct evaluation *evaluation, ds4p_error *
     size_t count = evaluation->batch.count, chunks = (count - 1) / engine->plan.batch + 1;
     uint32_t chunk = (count - 1) / chunks + 1;
     bool borrows = chunk > engine->buffers.workspace.batch;
-    sweep_begin(&engine->buffers.moe, count);
+    moe_begin_sweep(&engine->moe, count);
     ds4p_status status = borrows ? borrow_scratch(engine, chunk, error) : DS4P_OK;
     if (status == DS4P_OK) status = evaluate_chunks(evaluation, chunk, error);
     if (borrows) return_scratch(engine);
-    sweep_end(&engine->buffers.moe, engine->stream);
+    moe_end_sweep(&engine->moe, engine->stream);
     return status;
 }
 

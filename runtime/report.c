@@ -44,11 +44,10 @@ static json_t *decode_report(const struct engine_counters *counters) {
     return report;
 }
 
-static json_t *guesses_report(const struct engine_counters *counters) {
-    const struct guesses *guesses = &counters->guesses;
-    return json_pack("{sI sI sI sI}", "right", integer(guesses->right), "wrong",
-                     integer(guesses->wrong), "missed", integer(guesses->missed), "tokens_acted_on",
-                     integer(counters->tokens_prefetching));
+static json_t *guesses_report(const struct moe_counters *counters) {
+    return json_pack("{sI sI sI sI}", "right", integer(counters->right_guesses), "wrong",
+                     integer(counters->wrong_guesses), "missed", integer(counters->missed_guesses),
+                     "tokens_acted_on", integer(counters->tokens_prefetching));
 }
 
 static json_t *cache_report(const ds4p_engine *engine, const struct sequence_counters *counters) {
@@ -139,8 +138,8 @@ static json_t *settings_report(const ds4p_engine *engine, const ds4p_engine_opti
         json_pack("{ss ss sb sb si}", "prefetch", prefetch_names[options->prefetch], "cpu_experts",
                   switch_names[options->cpu_experts], "strict", options->strict, "no_rounding",
                   options->no_rounding, "threads", engine->device_info->threads);
-    const struct degradation *degradation = &engine->buffers.moe.lookahead.degradation;
-    if (degradation->on)
+    const struct degradation *degradation = moe_degradation(&engine->moe);
+    if (degradation)
         json_object_set_new(
             report, "degraded_guesses",
             json_pack("{sf sf}", "recall", degradation->recall, "waste", degradation->waste));
@@ -159,8 +158,8 @@ json_t *engine_report(void *handle) {
         "prefill", phase_report(&counters.phases[DS4P_PHASE_PREFILL]),
         "load_s", counters.load_seconds,
         "first_token_s", counters.first_token_seconds,
-        "guesses", guesses_report(&counters),
-        "cpu", "bytes_per_s", counters.cpu_bytes_per_second,
+        "guesses", guesses_report(&counters.moe),
+        "cpu", "bytes_per_s", counters.moe.cpu_bytes_per_second,
         "prompt_cache", cache_report(engine, &counters.sequence),
         "model", model_report(&engine->model->info),
         "device", device_report(engine),

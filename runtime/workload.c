@@ -11,10 +11,7 @@ static uint64_t values_in(const struct file_tensor *tensor) {
 static uint32_t count_operations(struct network *network) {
     struct buffers buffers = {0};
     buffers_measure(&buffers, network, 1, 1, false);
-    struct step step = {.tokens = 1, .arithmetic = ARITHMETIC_DECODE, .moe = &buffers.moe};
-    network->architecture->forward(network, &step);
-    network->architecture->head(network, &step, 0, 1, NULL);
-    return step.operations;
+    return buffers.decode_operations;
 }
 
 void workload_describe(struct network *network, ds4p_model_info *info) {

@@ -1,9 +1,10 @@
 /* Turns a layer's routing, token by token, into the work of each expert. */
 #pragma once
 
-#include "kernels/ops.h"
+#include "runtime/network/network.h"
 
 struct expert_groups {
+    const uint32_t *chosen; /* what they were made from */
     uint32_t count;
     uint32_t ids[ROUTE_MAX_EXPERTS]; /* distinct, in order of first use */
     /* By expert id: its uses are uses[first] onward. */
@@ -15,6 +16,10 @@ struct expert_groups {
 /* `chosen` has an expert id for each use. `groups->uses` must have room for as many. */
 void expert_groups_make(struct expert_groups *groups, const uint32_t *chosen, uint32_t use_count,
                         uint32_t experts);
+
+/* The work of one of their experts, which is of this layer. */
+struct expert_job expert_groups_job(const struct expert_groups *groups,
+                                    const struct moe_layer *layer, const ds4p_expert *expert);
 
 /* A bit for each use that the jobs have, as in combine_op. `op->uses` is in host memory. */
 uint64_t experts_op_uses(const struct experts_op *op);

@@ -7,6 +7,12 @@
 /* Scores fade by 1/e over this many layers. */
 static const double MEMORY_LAYERS = 1000;
 
+void guesses_add(struct guesses *guesses, uint32_t id, ds4p_tier tier) {
+    if (guesses->count == ROUTE_MAX_TOP_K || ids_contain(guesses->ids, guesses->count, id)) return;
+    guesses->ids[guesses->count] = id;
+    guesses->tiers[guesses->count++] = tier;
+}
+
 void guesses_score(struct guesses *guesses, const uint32_t *ids, const struct standing *standings,
                    uint32_t count) {
     double kept = 1 - 1 / MEMORY_LAYERS;

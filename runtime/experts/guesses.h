@@ -29,6 +29,9 @@ struct guesses {
     uint64_t right, wrong, missed; /* ever; `missed` are the misses that were not guessed */
 };
 
+/* Does nothing if the expert is among the latest already, or there is no room. */
+void guesses_add(struct guesses *guesses, uint32_t id, ds4p_tier tier);
+
 /* Compares the latest guesses with the experts that their layer chose. */
 void guesses_score(struct guesses *guesses, const uint32_t *ids, const struct standing *standings,
                    uint32_t count);

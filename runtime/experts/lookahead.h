@@ -2,12 +2,18 @@
  * and those that the next layer's router chooses when it is run a layer early. */
 #pragma once
 
-#include "ds4pager/engine.h"
-#include "runtime/experts/guesses.h"
-#include "runtime/network/step.h"
+#include "runtime/experts/degradation.h"
+#include "runtime/experts/expert_groups.h"
+#include "runtime/experts/forced_routing.h"
+#include "runtime/experts/remote_experts.h"
 
 struct lookahead {
+    const struct network *network;
+    ds4p_pager *pager;
+    const struct forced_routing *forced;
+    const struct remote_experts *remote;
     ds4p_prefetch mode;
+
     float *logits, *weights; /* device memory */
     uint32_t *predicted;     /* shared memory */
 
@@ -18,25 +24,19 @@ struct lookahead {
     uint64_t tokens, tokens_acting;
     struct conditions conditions;
     struct timeline seen; /* the decode timeline at the last review */
-
-    /* DS4P_DEGRADE_GUESSES: a generated model is predicted perfectly, and real ones are not. */
-    struct degradation {
-        bool on;
-        double recall, waste;
-        unsigned seed;
-    } degradation;
+    struct degradation degradation;
 };
 
-ds4p_status lookahead_init(struct lookahead *lookahead, ds4p_prefetch mode, ds4p_error *error);
 void lookahead_lay_out(struct lookahead *lookahead, const struct network *network,
                        struct arena *device, struct arena *shared);
 
 /* Before a step's first layer: hints what its tokens fix, and decides whether to guess. */
-void lookahead_begin(struct step *step);
+void lookahead_begin(struct lookahead *lookahead, struct step *step);
 
 /* Whether this layer should run the next one's router too, into `logits` and `predicted`. */
-bool lookahead_wants_guess(const struct step *step, uint32_t layer);
+bool lookahead_wants_guess(const struct lookahead *lookahead, uint32_t layer);
 
 /* Once a layer has asked for its own experts, which `standings` describe as they were before. */
-void lookahead_advance(struct step *step, uint32_t layer, const struct standing *standings,
+void lookahead_advance(struct lookahead *lookahead, struct step *step, uint32_t layer,
+                       const struct expert_groups *groups, const struct standing *standings,
                        const struct conditions *conditions);

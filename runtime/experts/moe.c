@@ -7,19 +7,27 @@
  *     So the order of arrival cannot change the answer. */
 #include "runtime/experts/moe.h"
 
+#include "base/error.h"
+#include "offload/engine_side.h"
 #include "runtime/experts/choice.h"
 #include "runtime/network/expert_parts.h"
 
-#include "offload/engine_side.h"
+/* ---- Setting up ---- */
 
-#include <string.h>
+ds4p_status moe_open(struct moe *moe, struct device *device, ds4p_error *error) {
+    TRY(degradation_read(&moe->lookahead.degradation, error));
+    return check_device(device->backend->event_create(device, false, &moe->routed), error);
+}
+
+void moe_close(struct moe *moe, struct device *device) {
+    if (moe->routed) device->backend->event_destroy(device, moe->routed);
+}
 
 void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
                  uint32_t largest_batch, struct arena *device, struct arena *shared) {
-    size_t uses = (size_t)batch * network->top_k,
-           most_uses = (size_t)largest_batch * network->top_k;
-    size_t list_bytes = most_uses * sizeof(uint32_t);
-    moe->network = network;
+    size_t uses = (size_t)batch * network->top_k;
+    size_t list_bytes = (size_t)largest_batch * network->top_k * sizeof(uint32_t);
+    moe->network = moe->sweep.network = network;
     moe->logits = arena_floats(device, batch, network->experts);
     moe->weights = arena_floats(device, batch, network->top_k);
     moe->rows = arena_floats(device, uses, network->width);
@@ -28,42 +36,62 @@ void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
     moe->shared_gates = arena_floats(device, batch, 1);
     moe->chosen = arena_take(shared, list_bytes);
     moe->groups.uses = arena_take(shared, list_bytes);
-    moe->forced = arena_take(shared, network->layers * list_bytes);
-    moe->forced_stride = most_uses;
-    host_experts_lay_out(&moe->host, network, shared);
+    forced_routing_lay_out(&moe->forced, network, largest_batch, shared);
+    remote_experts_lay_out(&moe->remote, network, shared);
     lookahead_lay_out(&moe->lookahead, network, device, shared);
 }
 
-bool moe_computes_anywhere(const struct step *step) {
-    const struct moe *moe = step->moe;
-    return (moe->host.cpu || moe->host.helper_count) && step->arithmetic == ARITHMETIC_DECODE &&
-           step->tokens * moe->network->top_k <= EXPERTS_MAX_JOBS;
+void moe_connect(struct moe *moe, ds4p_pager *pager, struct helper_card *helpers,
+                 uint32_t helper_count) {
+    moe->pager = moe->lookahead.pager = moe->sweep.pager = pager;
+    moe->remote.helpers = helpers;
+    moe->remote.helper_count = helper_count;
+    moe->lookahead.forced = &moe->forced;
+    moe->lookahead.remote = &moe->remote;
 }
 
-/* ---- Routing ---- */
+void moe_tune(struct moe *moe, ds4p_prefetch prefetch, ds4p_switch cpu_experts,
+              struct device *cpu) {
+    moe->lookahead.mode = prefetch;
+    moe->remote.steering.mode = cpu_experts;
+    moe->remote.cpu = cpu;
+}
 
-uint32_t *moe_forced_choice(const struct moe *moe, uint32_t layer) {
-    bool forced = layer >= moe->replayed_from || moe->network->moe[layer].token_experts;
-    return forced && moe->forced ? moe->forced + layer * moe->forced_stride : NULL;
+struct moe_counters moe_take_counters(struct moe *moe) {
+    const struct guesses *guesses = &moe->lookahead.guesses;
+    double per_byte = steering_cpu_seconds(&moe->remote.steering, 1);
+    struct moe_counters counters = {.cpu_experts = moe->remote.computed,
+                                    .right_guesses = guesses->right,
+                                    .wrong_guesses = guesses->wrong,
+                                    .missed_guesses = guesses->missed,
+                                    .tokens_prefetching = moe->lookahead.tokens_acting,
+                                    .cpu_bytes_per_second = per_byte > 0 ? 1 / per_byte : 0};
+    moe->remote.computed = 0;
+    return counters;
+}
+
+const struct degradation *moe_degradation(const struct moe *moe) {
+    return moe->lookahead.degradation.on ? &moe->lookahead.degradation : NULL;
+}
+
+/* ---- Before the first layer ---- */
+
+void moe_begin_sweep(struct moe *moe, size_t tokens) {
+    sweep_begin(&moe->sweep, tokens, moe->lookahead.mode != DS4P_PREFETCH_OFF);
+}
+
+void moe_end_sweep(struct moe *moe, struct stream *stream) {
+    sweep_end(&moe->sweep, stream);
 }
 
 void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_layers) {
     struct moe *moe = step->moe;
-    const struct network *network = moe->network;
-    size_t top_k = network->top_k;
-    moe->replayed_from = network->layers - routing_layers;
-    for (uint32_t layer = 0; layer < network->layers; layer++) {
-        uint32_t *forced = moe_forced_choice(moe, layer);
-        for (size_t token = 0; forced && token < step->tokens; token++) {
-            const uint32_t *choice =
-                layer >= moe->replayed_from
-                    ? routing + (token * routing_layers + layer - moe->replayed_from) * top_k
-                    : network->moe[layer].token_experts + step->ids[token] * top_k;
-            memcpy(forced + token * top_k, choice, top_k * sizeof *forced);
-        }
-    }
-    lookahead_begin(step);
+    forced_routing_set(&moe->forced, step, routing, routing_layers);
+    lookahead_begin(&moe->lookahead, step);
+    sweep_start_chunk(&moe->sweep, step);
 }
+
+/* ---- Routing ---- */
 
 static void choose(struct step *step, uint32_t index, const float *logits, uint32_t *ids,
                    float *weights, struct move_op beside) {
@@ -72,7 +100,7 @@ static void choose(struct step *step, uint32_t index, const float *logits, uint3
     step_launch(step, &(struct op){.kind = OP_ROUTE,
                                    .route = {.logits = logits,
                                              .bias = layer->bias,
-                                             .forced = moe_forced_choice(step->moe, index),
+                                             .forced = forced_choice(&step->moe->forced, index),
                                              .ids = ids,
                                              .weights = weights,
                                              .tokens = step->tokens,
@@ -95,10 +123,10 @@ static void route(struct step *step, uint32_t index, const float *x) {
     const struct network *network = moe->network;
     struct lookahead *lookahead = &moe->lookahead;
     struct move_op to_host = {0};
-    if (moe_computes_anywhere(step))
-        to_host = (struct move_op){x, moe->host.x, (size_t)step->tokens * network->width};
+    if (remote_experts_allowed(&moe->remote, step))
+        to_host = (struct move_op){x, moe->remote.x, (size_t)step->tokens * network->width};
 
-    bool guessing = lookahead_wants_guess(step, index);
+    bool guessing = lookahead_wants_guess(lookahead, index);
     struct op scores = {.kind = OP_MATMUL,
                         .matmul = {.x = x,
                                    .tokens = step->tokens,
@@ -183,17 +211,10 @@ static void run_shared_expert(struct step *step, const struct moe_layer *layer, 
                                                    .down_scaling = parts[PART_DOWN].scaling}}}});
 }
 
-struct expert_job moe_job(const struct moe *moe, const ds4p_expert *expert) {
-    struct expert_job job = expert_job_of(moe->layer, expert->id, expert->parts);
-    job.first = moe->groups.first[expert->id];
-    job.count = moe->groups.use_count[expert->id];
-    return job;
-}
-
 static void start_at(struct step *step, uint32_t place) {
-    if (step->moe->host.pending[place].experts.job_count == 0) return;
+    if (step->moe->remote.pending[place].experts.job_count == 0) return;
     await_routed(step);
-    host_experts_start(&step->moe->host, step, place);
+    remote_experts_start(&step->moe->remote, step, place);
 }
 
 /* The lease's next experts. Rather than wait for the disk, the CPU first does what it has. */
@@ -217,17 +238,17 @@ static void start_experts(struct step *step, ds4p_lease *lease, struct op *op) {
     for (uint32_t count; (count = next_experts(step, lease, &ready)) > 0;) {
         op->experts.job_count = 0;
         for (uint32_t i = 0; i < count; i++) {
-            struct expert_job job = moe_job(moe, ready[i]);
+            struct expert_job job = expert_groups_job(&moe->groups, moe->layer, ready[i]);
             uint32_t card = lease_card_of(lease, ready[i]);
             if (ready[i]->tier == DS4P_TIER_RAM)
-                host_experts_add(&moe->host, PLACE_CPU, job);
+                remote_experts_add(&moe->remote, PLACE_CPU, job);
             else if (card)
-                host_experts_add(&moe->host, card, job);
+                remote_experts_add(&moe->remote, card, job);
             else
                 op->experts.jobs[op->experts.job_count++] = job;
         }
         if (op->experts.job_count > 0) step_launch(step, op);
-        for (uint32_t card = 1; card <= moe->host.helper_count; card++) start_at(step, card);
+        for (uint32_t card = 1; card <= moe->remote.helper_count; card++) start_at(step, card);
     }
     start_at(step, PLACE_CPU);
 }
@@ -235,20 +256,20 @@ static void start_experts(struct step *step, ds4p_lease *lease, struct op *op) {
 /* Releases the lease whatever happens. */
 static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
     do start_experts(step, lease, op);
-    while (!host_experts_collect(&step->moe->host, step, step->moe->pager, lease));
+    while (!remote_experts_collect(&step->moe->remote, step, step->moe->pager, lease));
     ds4p_lease_release(lease, step->stream, step_ok(step) ? &step->error : NULL);
 }
 
 static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op) {
     struct moe *moe = step->moe;
-    bool anywhere = moe_computes_anywhere(step);
-    bool on_host = anywhere && moe->host.cpu;
+    bool anywhere = remote_experts_allowed(&moe->remote, step);
+    bool on_host = anywhere && moe->remote.cpu;
     struct conditions conditions = pager_survey(moe->pager, layer, moe->groups.ids,
                                                 moe->groups.count, anywhere, moe->standings);
-    if (anywhere) host_experts_begin(&moe->host, moe->network, layer, op, moe->groups.uses);
+    if (anywhere) remote_experts_begin(&moe->remote, moe->network, layer, op, moe->groups.uses);
     if (on_host)
-        host_experts_assign(&moe->host, moe->standings, moe->groups.count, &conditions,
-                            step->timeline->mark, moe->on_host);
+        remote_experts_assign(&moe->remote, moe->standings, moe->groups.count, &conditions,
+                              step->timeline->mark, moe->on_host);
     ds4p_request request = {.size = sizeof request,
                             .layer = layer,
                             .ids = moe->groups.ids,
@@ -257,8 +278,8 @@ static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op) {
                             .on_host = on_host ? moe->on_host : NULL};
     ds4p_lease *lease;
     if (pager_acquire(moe->pager, &request, anywhere, &lease, &step->error) != DS4P_OK) return;
-    if (lookahead_wants_guess(step, layer)) await_routed(step);
-    lookahead_advance(step, layer, moe->standings, &conditions);
+    if (lookahead_wants_guess(&moe->lookahead, layer)) await_routed(step);
+    lookahead_advance(&moe->lookahead, step, layer, &moe->groups, moe->standings, &conditions);
     timeline_charge(step->timeline, TIME_OTHER);
     run_lease(step, lease, op);
 }
@@ -289,7 +310,7 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
     struct moe *moe = step->moe;
     uint32_t count = moe->groups.count, room = ds4p_pager_lease_limit(moe->pager, index);
     if (moe->sweep.active || count > room || count > EXPERTS_MAX_JOBS)
-        sweep_run_layer(step, index, &op);
+        sweep_run_layer(&moe->sweep, step, index, &moe->groups, &op);
     else
         run_in_one_lease(step, index, &op);
 }
@@ -297,7 +318,7 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
 struct combine_op step_experts(struct step *step, uint32_t layer, const float *x, float *out) {
     struct moe *moe = step->moe;
     const struct network *network = moe->network;
-    moe->host.uses = 0;
+    moe->remote.uses = 0;
     bool has_shared = network->moe[layer].shared[PART_GATE].rows > 0;
     float *gates = network->moe[layer].shared_gate.rows > 0 ? moe->shared_gates : NULL;
     if (step->on_layer && step_ok(step)) step->on_layer(step, layer);
@@ -305,8 +326,8 @@ struct combine_op step_experts(struct step *step, uint32_t layer, const float *x
     if (has_shared) run_shared_expert(step, &network->moe[layer], x);
     run_routed_experts(step, layer, x);
     return (struct combine_op){.rows = moe->rows,
-                               .host_rows = moe->host.rows,
-                               .host_uses = moe->host.uses,
+                               .host_rows = moe->remote.rows,
+                               .host_uses = moe->remote.uses,
                                .weights = moe->weights,
                                .shared = has_shared ? moe->shared_rows : NULL,
                                .shared_gates = gates,

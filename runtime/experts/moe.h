@@ -1,16 +1,28 @@
-/* The mixture-of-experts step, where the model meets the pager. See step_moe() in step.h. */
+/* A layer's mixture of experts, where the model meets the pager. */
 #pragma once
 
-#include "runtime/experts/expert_groups.h"
 #include "runtime/experts/lookahead.h"
-#include "runtime/experts/remote_experts.h"
 #include "runtime/experts/sweep.h"
 
+/* ---- For architectures ---- */
+
+/* out = scale * moe(x), added to `out` if `accumulate`. */
+void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,
+              bool accumulate);
+
+/* The same but for its last operation, which is left for the caller to fuse with another. */
+struct combine_op step_experts(struct step *step, uint32_t layer, const float *x, float *out);
+
+/* ---- For the engine ---- */
+
+/* An engine has one, for what it learns outlasts a step. Only moe.c touches its members, and gives
+ * each part what it needs. One that is zeroed and laid out serves for dry steps. */
 struct moe {
     const struct network *network;
     ds4p_pager *pager;
     struct event *routed; /* the router's choice, and its input, have reached shared memory */
-    struct host_experts host;
+    struct forced_routing forced;
+    struct remote_experts remote;
     struct lookahead lookahead;
     struct sweep sweep;
 
@@ -18,11 +30,7 @@ struct moe {
     float *logits, *weights, *rows, *shared_rows, *shared_gates;
     uint32_t *uses;
 
-    /* Shared memory. */
-    uint32_t *chosen;
-    uint32_t *forced; /* [layers][batch][top_k] */
-    size_t forced_stride;
-    uint32_t replayed_from; /* the first layer whose routing the caller gave */
+    uint32_t *chosen; /* shared memory */
 
     /* The layer in hand; the arrays follow groups.ids. */
     const struct moe_layer *layer;
@@ -31,21 +39,39 @@ struct moe {
     bool on_host[ROUTE_MAX_EXPERTS];
 };
 
+/* `moe` starts zeroed. Close it even if this fails. */
+ds4p_status moe_open(struct moe *moe, struct device *device, ds4p_error *error);
+void moe_close(struct moe *moe, struct device *device);
+
 /* Device memory is for `batch` tokens. Shared memory is for `largest_batch`, and so never moves. */
 void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
                  uint32_t largest_batch, struct arena *device, struct arena *shared);
 
+/* Keeps its arguments. */
+void moe_connect(struct moe *moe, ds4p_pager *pager, struct helper_card *helpers,
+                 uint32_t helper_count);
+
+/* `cpu` is the backend that computes misses in RAM, or NULL. */
+void moe_tune(struct moe *moe, ds4p_prefetch prefetch, ds4p_switch cpu_experts, struct device *cpu);
+
+/* Around the steps of a prompt that is too long to be evaluated as decoding is, however it ends. */
+void moe_begin_sweep(struct moe *moe, size_t tokens);
+void moe_end_sweep(struct moe *moe, struct stream *stream);
+
 /* Before a step's first layer. `routing` and `routing_layers` are as in ds4p_batch. */
 void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_layers);
-
-/* The layer's choice, [tokens][top_k], if the router does not make it; else NULL. */
-uint32_t *moe_forced_choice(const struct moe *moe, uint32_t layer);
-
-/* Whether the step's experts may be computed away from the main card. */
-bool moe_computes_anywhere(const struct step *step);
 
 /* Waits for the experts that queued kernels need, so that the wait is not taken for their work. */
 void moe_await_copies(struct step *step);
 
-/* The work of one of the experts in moe->groups. */
-struct expert_job moe_job(const struct moe *moe, const ds4p_expert *expert);
+struct moe_counters {
+    uint64_t cpu_experts;                                  /* since the last call */
+    uint64_t right_guesses, wrong_guesses, missed_guesses; /* as in struct guesses */
+    uint64_t tokens_prefetching;
+    double cpu_bytes_per_second; /* 0 until it has been seen */
+};
+
+struct moe_counters moe_take_counters(struct moe *moe);
+
+/* NULL unless guesses are being degraded. Any thread may read its settings. */
+const struct degradation *moe_degradation(const struct moe *moe);

@@ -8,7 +8,6 @@
 
 #include "base/bounds.h"
 #include "offload/engine_side.h"
-#include "runtime/experts/moe.h"
 
 enum {
     /* Streaming needs this many uses for each expert of a layer, and stops if more than one expert
@@ -25,12 +24,12 @@ enum {
 /* ---- What to fetch ---- */
 
 /* Resident experts go first, since a miss could evict them. NULL `ids` are 0 to count - 1. */
-static void make_backlog(struct moe *moe, struct backlog *backlog, uint32_t layer,
+static void make_backlog(struct sweep *sweep, struct backlog *backlog, uint32_t layer,
                          const uint32_t *ids, uint32_t count) {
     uint32_t listed[ROUTE_MAX_EXPERTS] = {0};
     struct standing standings[ROUTE_MAX_EXPERTS];
     for (uint32_t i = 0; i < count; i++) listed[i] = ids ? ids[i] : i;
-    pager_survey(moe->pager, layer, listed, count, false, standings);
+    pager_survey(sweep->pager, layer, listed, count, false, standings);
     backlog->layer = layer;
     backlog->next = backlog->count = 0;
     for (ds4p_tier tier = DS4P_TIER_VRAM; tier <= DS4P_TIER_DISK; tier++)
@@ -49,59 +48,55 @@ static void strike_unchosen(struct backlog *backlog, const struct expert_groups 
 }
 
 /* Whether to stream the layers of a chunk of so many tokens. */
-static bool worth_streaming(const struct moe *moe, size_t tokens) {
-    const struct sweep *sweep = &moe->sweep;
+static bool worth_streaming(const struct sweep *sweep, size_t tokens) {
     return sweep->may_stream &&
-           tokens * moe->network->top_k >= (size_t)STREAM_USES * moe->network->experts &&
+           tokens * sweep->network->top_k >= (size_t)STREAM_USES * sweep->network->experts &&
            (sweep->offered - sweep->chosen) * UNCHOSEN_SHARE <= sweep->offered;
 }
 
 /* The layer after the last is the next chunk's first. */
-static bool will_stream(const struct step *step, uint32_t layer) {
-    const struct moe *moe = step->moe;
-    if (layer < moe->network->layers) return worth_streaming(moe, step->tokens);
-    return worth_streaming(moe, smaller(moe->sweep.tokens_left - step->tokens, step->tokens));
+static bool will_stream(const struct sweep *sweep, const struct step *step, uint32_t layer) {
+    if (layer < sweep->network->layers) return worth_streaming(sweep, step->tokens);
+    return worth_streaming(sweep, smaller(sweep->tokens_left - step->tokens, step->tokens));
 }
 
-static void plan_following(struct step *step, uint32_t layer) {
-    struct moe *moe = step->moe;
-    moe->sweep.streaming = moe->sweep.active && will_stream(step, layer);
-    if (moe->sweep.streaming)
-        make_backlog(moe, &moe->sweep.following, layer % moe->network->layers, NULL,
-                     moe->network->experts);
+static void plan_following(struct sweep *sweep, struct step *step, uint32_t layer) {
+    sweep->streaming = sweep->active && will_stream(sweep, step, layer);
+    if (sweep->streaming)
+        make_backlog(sweep, &sweep->following, layer % sweep->network->layers, NULL,
+                     sweep->network->experts);
 }
 
 /* ---- The window ---- */
 
 /* How many experts that were not resident may be on lease. */
-static uint32_t window_size(const struct moe *moe, uint32_t layer) {
-    const struct network *network = moe->network;
-    uint32_t capacity = pager_vram_capacity(moe->pager, layer);
+static uint32_t window_size(const struct sweep *sweep, uint32_t layer) {
+    const struct network *network = sweep->network;
+    uint32_t capacity = pager_vram_capacity(sweep->pager, layer);
     uint32_t room = larger(capacity / WINDOW_SHARE, smaller(capacity, 2 * (size_t)network->top_k));
-    return smaller(room, moe->sweep.streaming ? network->experts : SHORT_WINDOW);
+    return smaller(room, sweep->streaming ? network->experts : SHORT_WINDOW);
 }
 
 /* Residents are not mixed with misses, so that they need not wait. */
-static uint32_t next_lease_size(const struct moe *moe, const struct backlog *backlog,
+static uint32_t next_lease_size(const struct sweep *sweep, const struct backlog *backlog,
                                 uint32_t window) {
     const uint32_t *ids = backlog->ids + backlog->next;
     bool resident = backlog->resident[ids[0]];
     uint32_t most = smaller(backlog->count - backlog->next, EXPERTS_MAX_JOBS), count = 1;
     if (!resident)
-        most =
-            smaller(most, smaller(window, ds4p_pager_lease_limit(moe->pager, backlog->layer)) / 2);
+        most = smaller(most,
+                       smaller(window, ds4p_pager_lease_limit(sweep->pager, backlog->layer)) / 2);
     while (count < most && backlog->resident[ids[count]] == resident) count++;
     return count;
 }
 
 /* NULL if the step fails, or if the pager has no room until a lease is released. */
-static ds4p_lease *try_acquire(struct step *step, ds4p_request *request) {
-    struct moe *moe = step->moe;
+static ds4p_lease *try_acquire(struct sweep *sweep, struct step *step, ds4p_request *request) {
     ds4p_lease *lease;
     ds4p_error error;
-    while (ds4p_pager_acquire(moe->pager, request, &lease, &error) != DS4P_OK) {
+    while (ds4p_pager_acquire(sweep->pager, request, &lease, &error) != DS4P_OK) {
         bool no_room = error.status == DS4P_INVALID;
-        if (no_room && moe->sweep.leases > 0) return NULL;
+        if (no_room && sweep->leases > 0) return NULL;
         if (!no_room || request->count == 1) {
             step->error = error;
             return NULL;
@@ -112,20 +107,19 @@ static ds4p_lease *try_acquire(struct step *step, ds4p_request *request) {
 }
 
 /* True once the whole backlog is on lease. */
-static bool lease_from(struct step *step, struct backlog *backlog) {
-    struct sweep *sweep = &step->moe->sweep;
-    uint32_t window = window_size(step->moe, backlog->layer);
+static bool lease_from(struct sweep *sweep, struct step *step, struct backlog *backlog) {
+    uint32_t window = window_size(sweep, backlog->layer);
     while (backlog->next < backlog->count) {
         ds4p_request request = {.size = sizeof request,
                                 .layer = backlog->layer,
                                 .ids = backlog->ids + backlog->next,
-                                .count = next_lease_size(step->moe, backlog, window),
+                                .count = next_lease_size(sweep, backlog, window),
                                 .phase = step->phase};
         bool resident = backlog->resident[request.ids[0]];
         if (!step_ok(step) || sweep->leases == SWEEP_MAX_LEASES ||
             (!resident && sweep->misses > 0 && sweep->misses + request.count > window))
             return false;
-        struct turn turn = {try_acquire(step, &request), 0};
+        struct turn turn = {try_acquire(sweep, step, &request), 0};
         if (!turn.lease) return false;
         turn.misses = resident ? 0 : request.count;
         sweep->turns[(sweep->first + sweep->leases++) % SWEEP_MAX_LEASES] = turn;
@@ -136,27 +130,27 @@ static bool lease_from(struct step *step, struct backlog *backlog) {
     return true;
 }
 
-static bool read_rest(struct moe *moe, const struct backlog *backlog) {
-    return pager_read_ahead(moe->pager, backlog->layer, backlog->ids + backlog->next,
+static bool read_rest(struct sweep *sweep, const struct backlog *backlog) {
+    return pager_read_ahead(sweep->pager, backlog->layer, backlog->ids + backlog->next,
                             backlog->count - backlog->next);
 }
 
 /* `following` is the number of the next layer. */
-static void read_ahead(struct step *step, uint32_t following) {
-    struct moe *moe = step->moe;
-    const struct network *network = moe->network;
-    if (!read_rest(moe, &moe->sweep.current) || !moe->sweep.streaming ||
-        !read_rest(moe, &moe->sweep.following))
+static void read_ahead(struct sweep *sweep, struct step *step, uint32_t following) {
+    const struct network *network = sweep->network;
+    if (!read_rest(sweep, &sweep->current) || !sweep->streaming ||
+        !read_rest(sweep, &sweep->following))
         return;
     uint32_t end = following + smaller(READ_AHEAD_LAYERS, network->layers - 1);
-    for (uint32_t layer = following + 1; layer < end && will_stream(step, layer); layer++)
-        if (!pager_read_ahead(moe->pager, layer % network->layers, NULL, network->experts)) return;
+    for (uint32_t layer = following + 1; layer < end && will_stream(sweep, step, layer); layer++)
+        if (!pager_read_ahead(sweep->pager, layer % network->layers, NULL, network->experts))
+            return;
 }
 
-static void fill_window(struct step *step, uint32_t following) {
-    struct sweep *sweep = &step->moe->sweep;
-    if (lease_from(step, &sweep->current) && sweep->streaming) lease_from(step, &sweep->following);
-    if (sweep->active && step_ok(step)) read_ahead(step, following);
+static void fill_window(struct sweep *sweep, struct step *step, uint32_t following) {
+    if (lease_from(sweep, step, &sweep->current) && sweep->streaming)
+        lease_from(sweep, step, &sweep->following);
+    if (sweep->active && step_ok(step)) read_ahead(sweep, step, following);
 }
 
 static void release_oldest(struct sweep *sweep, struct stream *stream, ds4p_error *error) {
@@ -170,8 +164,8 @@ static void release_oldest(struct sweep *sweep, struct stream *stream, ds4p_erro
 /* ---- Computing ---- */
 
 /* One launch takes the whole lease, since a single expert would leave most of a card idle. */
-static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
-    const struct expert_groups *groups = &step->moe->groups;
+static void run_lease(struct step *step, ds4p_lease *lease, const struct moe_layer *layer,
+                      const struct expert_groups *groups, struct op *op) {
     op->experts.job_count = 0;
     timeline_charge(step->timeline, TIME_DEVICE);
     const ds4p_expert *const *ready;
@@ -180,68 +174,63 @@ static void run_lease(struct step *step, ds4p_lease *lease, struct op *op) {
            ds4p_lease_next(lease, step->stream, &ready, &count, &step->error) == DS4P_OK && count)
         for (uint32_t i = 0; i < count; i++)
             if (groups->use_count[ready[i]->id])
-                op->experts.jobs[op->experts.job_count++] = moe_job(step->moe, ready[i]);
+                op->experts.jobs[op->experts.job_count++] =
+                    expert_groups_job(groups, layer, ready[i]);
     timeline_charge(step->timeline, TIME_DISK);
     if (op->experts.job_count > 0) step_launch(step, op);
 }
 
-static void seed(struct step *step, uint32_t layer) {
-    struct moe *moe = step->moe;
-    pager_seed(moe->pager,
-               &(struct chunk_routing){layer, moe->groups.ids, moe->groups.count, moe->chosen,
-                                       step->tokens, moe->sweep.tokens_left - step->tokens});
-}
-
-static void enter_layer(struct step *step, uint32_t layer) {
-    struct moe *moe = step->moe;
-    struct sweep *sweep = &moe->sweep;
+static void enter_layer(struct sweep *sweep, struct step *step, uint32_t layer,
+                        const struct expert_groups *groups) {
     sweep->current_leases = sweep->leases;
     if (sweep->streaming) {
         sweep->current = sweep->following;
-        strike_unchosen(&sweep->current, &moe->groups);
+        strike_unchosen(&sweep->current, groups);
     } else {
-        make_backlog(moe, &sweep->current, layer, moe->groups.ids, moe->groups.count);
+        make_backlog(sweep, &sweep->current, layer, groups->ids, groups->count);
     }
     if (!sweep->active) return;
-    sweep->offered += moe->network->experts;
-    sweep->chosen += moe->groups.count;
-    seed(step, layer);
-    plan_following(step, layer + 1);
+    sweep->offered += sweep->network->experts;
+    sweep->chosen += groups->count;
+    pager_seed(sweep->pager,
+               &(struct chunk_routing){layer, groups->ids, groups->count, groups->chosen,
+                                       step->tokens, sweep->tokens_left - step->tokens});
+    plan_following(sweep, step, layer + 1);
 }
 
-void sweep_run_layer(struct step *step, uint32_t layer, struct op *op) {
-    struct moe *moe = step->moe;
-    struct sweep *sweep = &moe->sweep;
-    enter_layer(step, layer);
-    for (fill_window(step, layer + 1); sweep->current_leases > 0; fill_window(step, layer + 1)) {
-        run_lease(step, sweep->turns[sweep->first].lease, op);
+void sweep_run_layer(struct sweep *sweep, struct step *step, uint32_t layer,
+                     const struct expert_groups *groups, struct op *op) {
+    enter_layer(sweep, step, layer, groups);
+    for (fill_window(sweep, step, layer + 1); sweep->current_leases > 0;
+         fill_window(sweep, step, layer + 1)) {
+        run_lease(step, sweep->turns[sweep->first].lease, &sweep->network->moe[layer], groups, op);
         release_oldest(sweep, step->stream, step_ok(step) ? &step->error : NULL);
         sweep->current_leases--;
     }
     if (!sweep->active) return;
-    pager_leave_layer(moe->pager, layer);
-    if (layer + 1 == moe->network->layers) sweep->tokens_left -= step->tokens;
+    pager_leave_layer(sweep->pager, layer);
+    if (layer + 1 == sweep->network->layers) sweep->tokens_left -= step->tokens;
 }
 
 /* ---- Beginning and ending ---- */
 
-void sweep_begin(struct moe *moe, size_t tokens) {
-    moe->sweep = (struct sweep){.active = true,
-                                .may_stream = moe->lookahead.mode != DS4P_PREFETCH_OFF,
-                                .tokens_left = tokens};
-    pager_begin_sweep(moe->pager);
+void sweep_begin(struct sweep *sweep, size_t tokens, bool may_stream) {
+    *sweep = (struct sweep){.network = sweep->network,
+                            .pager = sweep->pager,
+                            .active = true,
+                            .may_stream = may_stream,
+                            .tokens_left = tokens};
+    pager_begin_sweep(sweep->pager);
 }
 
-void sweep_start_chunk(struct step *step) {
-    struct sweep *sweep = &step->moe->sweep;
+void sweep_start_chunk(struct sweep *sweep, struct step *step) {
     if (!sweep->active || sweep->streaming) return;
-    plan_following(step, 0);
-    fill_window(step, 0);
+    plan_following(sweep, step, 0);
+    fill_window(sweep, step, 0);
 }
 
-void sweep_end(struct moe *moe, struct stream *stream) {
-    struct sweep *sweep = &moe->sweep;
+void sweep_end(struct sweep *sweep, struct stream *stream) {
     while (sweep->leases > 0) release_oldest(sweep, stream, NULL);
     sweep->active = sweep->streaming = false;
-    pager_end_sweep(moe->pager);
+    pager_end_sweep(sweep->pager);
 }

@@ -1,6 +1,7 @@
 /* Schedules the experts of a prompt, which wants more of them than one lease can hold. */
 #pragma once
 
+#include "runtime/experts/expert_groups.h"
 #include "runtime/network/step.h"
 
 enum { SWEEP_MAX_LEASES = 80 };
@@ -13,6 +14,9 @@ struct backlog {
 };
 
 struct sweep {
+    const struct network *network;
+    ds4p_pager *pager;
+
     /* From sweep_begin() to sweep_end(). */
     bool active, may_stream;
     size_t tokens_left; /* in this chunk and the later ones */
@@ -31,13 +35,14 @@ struct sweep {
 };
 
 /* Before the first chunk of a prompt that is too long to be evaluated as decoding is. */
-void sweep_begin(struct moe *moe, size_t tokens);
+void sweep_begin(struct sweep *sweep, size_t tokens, bool may_stream);
 
 /* Before each of its chunks, so that the first layer loads while the embeddings are looked up. */
-void sweep_start_chunk(struct step *step);
+void sweep_start_chunk(struct sweep *sweep, struct step *step);
 
-/* Queues `op` for all the experts in moe->groups. It works outside a sweep too. */
-void sweep_run_layer(struct step *step, uint32_t layer, struct op *op);
+/* Queues `op` for all the experts in `groups`. It works outside a sweep too. */
+void sweep_run_layer(struct sweep *sweep, struct step *step, uint32_t layer,
+                     const struct expert_groups *groups, struct op *op);
 
 /* However the prompt ended. */
-void sweep_end(struct moe *moe, struct stream *stream);
+void sweep_end(struct sweep *sweep, struct stream *stream);

@@ -1,5 +1,7 @@
 #include "runtime/models/decoder.h"
 
+#include "runtime/experts/moe.h"
+
 struct decoder *decoder_bind(struct binder *binder) {
     struct network *network = binder->network;
     struct decoder *decoder = network->body = bind_alloc(binder, 1, sizeof *decoder);

@@ -51,10 +51,3 @@ void step_matmul(struct step *step, const struct matrix *weights, const float *x
 
 /* Copies a few rows, to or from shared memory too. */
 void step_move(struct step *step, const float *from, float *to, size_t count);
-
-/* A layer's mixture of experts: out = scale * moe(x), added to `out` if `accumulate`. */
-void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,
-              bool accumulate);
-
-/* The same but for its last operation, which is left for the caller to fuse with another. */
-struct combine_op step_experts(struct step *step, uint32_t layer, const float *x, float *out);

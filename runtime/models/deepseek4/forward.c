@@ -4,9 +4,9 @@
  * makes the next x. Attention leaves that result in the step's embeddings; the experts leave their
  * rows for the hyper-connection to sum. */
 #include "kernels/deepseek4_math.h"
+#include "runtime/experts/moe.h"
 #include "runtime/models/deepseek4/model.h"
 #include "runtime/models/models.h"
-#include "runtime/network/step.h"
 
 /* Some of a step's tokens, on their way through one layer's attention. */
 struct tile {
