@@ -50,6 +50,10 @@ struct model_file {
     struct gguf_metadata *metadata;
     char *folder; /* of a checkpoint, or NULL */
     bool may_be_cut;
+
+    /* Converting to GGUF reorders some rows, which a checkpoint has as they were trained. */
+    bool qk_as_trained;       /* Q and K pair a head's halves, even in the Llama family */
+    bool value_heads_grouped; /* as `grouped` in delta_net_op */
 };
 
 struct gguf_value;

@@ -19,9 +19,11 @@ struct attention_style {
 /* What a network's attention layers have in common. */
 struct attention_shape {
     struct attention_style style;
-    uint32_t heads, kv_heads, head_size, rotary;
-    float epsilon, scale, magnitude;
-    const float *frequencies;
+    uint32_t heads, kv_heads, head_size;
+    uint32_t rotary; /* rotary_dim: the values of a head that are rotated */
+    float epsilon, scale;
+    float magnitude;          /* YaRN's mscale */
+    const float *frequencies; /* inv_freq */
 };
 
 /* NULL after a failure. */

@@ -9,19 +9,20 @@
 #include "runtime/network/binder.h"
 #include "runtime/network/step.h"
 
-/* What carries information from token to token. It is the first member of a kind's own struct. */
+/* The token mixer, which carries information from token to token: attention, or a recurrent layer.
+ * It is the first member of a kind's own struct. */
 struct mixer {
     /* Scratch is needed only during mix(), so all layers are given the same. */
     void (*lay_out)(struct mixer *, struct workspace *);
     /* From x, [tokens][width], to `mixed`, [tokens][output.cols]. */
     void (*mix)(const struct mixer *, struct step *, const float *x, float *mixed);
-    struct matrix output;
+    struct matrix output;     /* o_proj */
     const float *output_bias; /* or NULL */
 };
 
 struct decoder_layer {
     struct mixer *mixer;
-    const float *mixer_norm, *moe_norm;
+    const float *mixer_norm, *moe_norm; /* input_layernorm and post_attention_layernorm */
 };
 
 struct decoder {
@@ -29,7 +30,7 @@ struct decoder {
     float residual_scale, logit_scale; /* 1 unless the family changes them */
     struct decoder_layer *layers;
     const float *output_norm;
-    struct matrix output;
+    struct matrix output; /* lm_head */
     float *normed, *mixed;
 };
 

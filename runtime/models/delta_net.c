@@ -5,8 +5,8 @@
 
 struct delta_net {
     struct mixer mixer;
-    struct matrix qkv, gate, alpha, beta;
-    struct delta_net_op op; /* its shape, weights and state */
+    struct matrix qkv, gate, alpha, beta; /* in_proj_qkv, in_proj_z, in_proj_a and in_proj_b */
+    struct delta_net_op op;               /* its shape, weights and state */
     const float *norm;
     float epsilon;
     float *projected, *gates, *alphas, *betas;
@@ -84,7 +84,7 @@ struct mixer *delta_net_bind(struct binder *binder, uint32_t index) {
     layer->epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon");
     struct delta_net_op *op = &layer->op;
     read_shape(op, binder);
-    op->grouped = binder->file->folder;
+    op->grouped = binder->file->value_heads_grouped;
     uint32_t width = binder->network->width, heads = op->value_heads;
     uint32_t channels = (uint32_t)delta_channels(op), inner = heads * op->size;
     bind_matrix(binder, &layer->qkv, index, "attn_qkv.weight", width, channels);

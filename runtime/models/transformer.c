@@ -44,8 +44,7 @@ static void describe_olmoe(struct network *network, struct binder *binder) {
 }
 
 static void describe_llama(struct network *network, struct binder *binder) {
-    /* Converting to GGUF reorders the rows of Q and K. */
-    enum rope_pairing pairing = binder->file->folder ? ROPE_HALVES : ROPE_ADJACENT;
+    enum rope_pairing pairing = binder->file->qk_as_trained ? ROPE_HALVES : ROPE_ADJACENT;
     describe(network, binder, (struct dialect){QK_NORM_NONE, pairing, true});
 }
 

@@ -34,6 +34,7 @@ static ds4p_status read_all(struct reader *reader, const json_t *config) {
 
 ds4p_status checkpoint_load(struct model_file *file, const char *folder, ds4p_error *error) {
     if (!(file->folder = strdup(folder))) return fail_out_of_memory(error);
+    file->qk_as_trained = file->value_heads_grouped = true;
     struct reader reader = {.file = file, .error = error, .keys = json_object()};
     json_t *config;
     ds4p_status status = read_object(&reader, "config.json", &config);

@@ -14,11 +14,15 @@ enum {
 /* A layer's compressors, of which it has none, the first, or both. */
 enum { V4_FOR_ATTENTION, V4_FOR_INDEXER, V4_COMPRESSORS };
 
+/* The comments give GGUF's names where ours differ. */
 struct v4_shape {
-    uint32_t streams, sinkhorn_iterations;
-    uint32_t heads, head_size, rotary, span;
-    uint32_t latent_size;        /* of the low-rank query */
-    uint32_t groups, group_size; /* of the low-rank output */
+    uint32_t streams; /* hyper_connection.count: copies of the residual */
+    uint32_t sinkhorn_iterations;
+    uint32_t heads, head_size;
+    uint32_t rotary;             /* rope.dimension_count */
+    uint32_t span;               /* sliding_window */
+    uint32_t latent_size;        /* q_lora_rank */
+    uint32_t groups, group_size; /* output_group_count and output_lora_rank */
     uint32_t index_heads, index_size, index_top_k;
     float epsilon, gate_epsilon;
 };
@@ -31,15 +35,17 @@ struct v4_connection {
 };
 
 struct v4_layer_compressor {
-    struct matrix values, gates;
-    struct v4_compressor op; /* but for its inputs */
+    struct matrix values, gates; /* compressor_kv and compressor_gate */
+    struct v4_compressor op;     /* but for its inputs */
 };
 
 struct v4_layer {
-    uint32_t ratio, compressor_count;
-    struct v4_connection before_attention, before_experts;
-    struct matrix to_latent, to_queries, to_kv, to_groups, to_output;
-    struct matrix to_index_queries, to_index_weights;
+    uint32_t ratio; /* compress_ratios: tokens to a compressed row, or 0 */
+    uint32_t compressor_count;
+    struct v4_connection before_attention, before_experts; /* hc_attn and hc_ffn */
+    struct matrix to_latent, to_queries, to_kv;            /* attn_q_a, attn_q_b and attn_kv */
+    struct matrix to_groups, to_output;                    /* attn_output_a and attn_output_b */
+    struct matrix to_index_queries, to_index_weights;      /* indexer.attn_q_b and indexer.proj */
     const float *latent_norm, *kv_norm, *sinks;
     struct v4_layer_compressor compressors[V4_COMPRESSORS];
     struct v4_rows window;
