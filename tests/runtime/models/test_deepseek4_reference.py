@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
+from support import program as runner
 from support.deepseek4_model import TWO_BIT, Shape, Types, v4_metadata, v4_tensors
 from support.deepseek4_reference import Reference, hadamard, round_fp4, round_fp8
 from support.gguf_files import Tensor, write_gguf
@@ -164,6 +165,13 @@ def test_a_wrong_setting_would_be_noticed(case, prefill, change):
     assert relative_error(prefill.logits, wrong) > 100 * TOLERANCE
 
 
+ROUND_KEYS = partial(round_fp8, rotary=Shape.rotary)
+
+
+def round_indexer(rows):
+    return round_fp4(hadamard(rows))
+
+
 @pytest.mark.parametrize("ratio", [0, 4, 128])
 def test_rounded_state_matches_a_reference_that_rounds_alike(tmp_path, ratio):
     """Decoding with float weights rounds nothing but the state. A value that lies on a boundary
@@ -177,12 +185,37 @@ def test_rounded_state_matches_a_reference_that_rounds_alike(tmp_path, ratio):
             row_errors(ours.logits, case.reference.logits(ours.tokens, keys, indexer)) < TOLERANCE
         )
 
-    def indexer(rows):
-        return round_fp4(hadamard(rows))
-
-    keys = partial(round_fp8, rotary=case.shape.rotary)
-    assert share_matching(keys, indexer) > 0.9
-    assert share_matching(None, indexer) < 0.1
+    assert share_matching(ROUND_KEYS, round_indexer) > 0.9
+    assert share_matching(None, round_indexer) < 0.1
     if ratio == 4:
-        assert share_matching(keys, None) < 0.6
-        assert share_matching(keys, round_fp4) < 0.6
+        assert share_matching(ROUND_KEYS, None) < 0.6
+        assert share_matching(ROUND_KEYS, round_fp4) < 0.6
+
+
+@pytest.fixture(params=["tested", "shim"])
+def prompt_tolerance(request, monkeypatch):
+    """Chooses the device. A GPU multiplies a prompt in halves, which also tips some roundings."""
+    if request.param == "shim":
+        modules = runner.BUILD / "tests/gpu_shim"
+        if not (modules / "libds4pager-hip.so").exists():
+            pytest.skip("this build has no shim")
+        monkeypatch.setattr(runner, "DEVICE", "hip:0")
+        monkeypatch.setenv("DS4P_MODULE_PATH", str(modules))
+        monkeypatch.setenv("DS4P_KERNEL_CHECK", "off")
+    return TOLERANCE if runner.DEVICE == "cpu" else 1e-2
+
+
+@pytest.mark.parametrize("ratio", [0, 4, 128])
+def test_a_prompt_matches_a_reference_that_rounds_alike(tmp_path, prompt_tolerance, ratio):
+    """As above, in matrix arithmetic. The window is short, so that each of its keys counts."""
+    shape = Shape(ratios=(ratio,), hashed_layers=1, window=8)
+    case = Case(tmp_path, shape, Types())
+    ours = case.evaluate(random_tokens(40 + ratio), "-b", 27, "-c", 256)
+
+    def share_matching(reference):
+        theirs = reference.logits(ours.tokens, ROUND_KEYS, round_indexer)
+        errors = row_errors(ours.logits, theirs)[shape.window :]
+        return np.mean(errors < prompt_tolerance)
+
+    assert share_matching(case.reference) > 0.9
+    assert share_matching(Reference(replace(shape, window=7), case.tensors)) < 0.1
