@@ -7,21 +7,11 @@ import subprocess
 from pathlib import Path
 
 from support.program import HANG_SECONDS, ROOT
+from support.scripts import write, write_script
 
 CMAKE = shutil.which("cmake")
 # What the build reads of the environment, and which the machine's own toolchains may have set.
 INHERITED = re.compile("ROCM_|HIP|CUDA|CMAKE_|hip_|CPATH|CPLUS_")
-
-
-def write(path, text=""):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    return path
-
-
-def write_script(path, body):
-    write(path, f"#!/bin/sh\n{body}\n").chmod(0o755)
-    return path
 
 
 def link(path, target):

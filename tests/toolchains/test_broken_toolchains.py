@@ -4,8 +4,9 @@ import re
 import shutil
 
 import pytest
-from mock_system import Project, System, mock_rocm, write, write_script
+from mock_system import Project, System, mock_rocm
 from support.program import ROOT
+from support.scripts import write, write_script
 
 NO_LIBRARY = "error while loading shared libraries: libxml2.so.2"
 
@@ -60,6 +61,7 @@ def test_auto_builds_the_rest_and_on_stops_and_both_say_why(tmp_path, breakage):
     assert re.search(f"DS4P_{language} is ON, but .*{cause}", said)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")
 def test_nvcc_builds_once_it_has_a_host_compiler_that_it_accepts(tmp_path):
     system = System(tmp_path)

@@ -9,7 +9,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from mock_system import CMAKE, Project, System, link, write, write_script
+from mock_system import CMAKE, Project, System, link
+from support.scripts import write, write_script
 
 REAL = Path(os.environ["DS4P_ROCM_ROOT"])
 # CMake examines a compiler with programs that use nothing of HIP's headers, which take 90% of the

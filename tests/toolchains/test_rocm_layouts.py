@@ -4,8 +4,9 @@ import re
 import shutil
 
 import pytest
-from mock_system import System, link, mock_rocm, write, write_script
+from mock_system import System, link, mock_rocm
 from support.program import ROOT
+from support.scripts import write, write_script
 
 WHEELS = "venv/lib/python3.12/site-packages"
 REPORT = f"""

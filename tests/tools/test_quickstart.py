@@ -8,18 +8,13 @@ import pytest
 from reciting_model import SENTENCE
 from support import mock_hub
 from support.program import BUILD, DEVICE, HANG_SECONDS, ROOT
+from support.scripts import write_script
 
 
 def shell(*arguments, **options):
     return subprocess.run(
         list(map(str, arguments)), capture_output=True, text=True, timeout=HANG_SECONDS, **options
     )
-
-
-def write_script(path, body):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{body}\n")
-    path.chmod(0o755)
 
 
 @pytest.fixture
