@@ -6,30 +6,31 @@
 #
 # By default it uses the system's ROCm, or else 7, for every card that docs/amd.md lists.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+# shellcheck source=tools/setup.sh
+source "$(dirname "$0")/../tools/setup.sh"
+cd "$root"
 
 rocm=()
 if [[ ${1:-} == --rocm ]]; then
     rocm=("${2:?--rocm takes 6 or 7}")
     shift 2
 fi
-root=$(.ci/hip-toolchain.sh "${rocm[@]}")
-major=$(awk '$2 == "HIP_VERSION_MAJOR" { print $3 }' "$root/include/hip/hip_version.h")
+toolchain=$(.ci/hip-toolchain.sh "${rocm[@]}")
+major=$(awk '$2 == "HIP_VERSION_MAJOR" { print $3 }' "$toolchain/include/hip/hip_version.h")
 
 (($#)) || set -- gfx1030 gfx1100 gfx1101 gfx1102 gfx1151 gfx1200 gfx1201 gfx942
 readonly targets=("$@")
 readonly build=build-hip$major
 readonly module=$build/libds4pager-hip.so cuda_module=build/libds4pager-cuda.so
 
-fail() {
-    echo "hip-build: $*" >&2
-    exit 1
-}
-
+# clang alone reads that variable, so the commands that ninja and ccache see stay a user's own.
 build_module() {
-    cmake -B "$build" -G Ninja -DDS4P_WERROR=ON -DDS4P_HIP=ON -DDS4P_CUDA=OFF "-DROCM_PATH=$root" \
+    use_caches
+    configure "$build" -DDS4P_WERROR=ON -DDS4P_HIP=ON -DDS4P_CUDA=OFF "-DROCM_PATH=$toolchain" \
         "-DCMAKE_HIP_ARCHITECTURES=$(IFS=';' && echo "${targets[*]}")"
-    cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target ds4pager-hip
+    .ci/precompile_hip.py "$build" "$build/precompiled"
+    CCC_OVERRIDE_OPTIONS="# +-Xclang +-include-pch +-Xclang +precompiled" cmake --build "$build" \
+        --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target ds4pager-hip
 }
 
 check_loading() {
@@ -66,9 +67,9 @@ int main(int argc, char **argv) {
 }
 PROGRAM
     local cards count=("$1/count")
-    if [[ -x $root/host/run ]]; then count=("$root/host/run" "$1/count"); fi
+    if [[ -x $toolchain/host/run ]]; then count=("$toolchain/host/run" "$1/count"); fi
     cards=$("${count[@]}" "$module")
-    [[ $cards == 0 || -e /dev/kfd ]] || fail "the module sees $cards cards without a driver"
+    [[ $cards == 0 || -e /dev/kfd ]] || die "the module sees $cards cards without a driver"
     echo "The module loads and sees $cards cards."
     if [[ -f $cuda_module ]]; then
         "${count[@]}" "$module" $cuda_module >/dev/null
@@ -82,4 +83,4 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 build_module
 check_loading "$work"
-.ci/inspect_kernels.py "$module" "${targets[@]}" --llvm "$root/llvm/bin"
+.ci/inspect_kernels.py "$module" "${targets[@]}" --llvm "$toolchain/llvm/bin"

@@ -50,8 +50,7 @@ lint_mypy() {
 }
 
 install_test_tools
-install_missing command:git=git command:shellcheck=shellcheck \
-    command:clang-format-19=clang-format-19 command:clang-tidy-19=clang-tidy-19
+install_lint_tools
 
 (($#)) || set -- clang_format includes shellcheck ruff ruff_format mypy clang_tidy
 for check; do

@@ -7,7 +7,8 @@ target_compile_options(ds4p_host INTERFACE -ffp-contract=off -Wall -Wextra -Wsha
     $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes -Wmissing-prototypes>
     $<$<BOOL:${DS4P_WERROR}>:-Werror>)
 if(DS4P_SANITIZE)
+    # Their reports need only lines. Tracking variables through their checks slows the compiler.
     target_compile_options(ds4p_host INTERFACE -fsanitize=${DS4P_SANITIZE}
-        -fno-sanitize-recover=all -fno-omit-frame-pointer -g -UNDEBUG)
+        -fno-sanitize-recover=all -fno-omit-frame-pointer $<$<NOT:$<CONFIG:Debug>>:-g1> -UNDEBUG)
     target_link_options(ds4p_host INTERFACE -fsanitize=${DS4P_SANITIZE})
 endif()

@@ -2,6 +2,9 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 # The deadline, in seconds, of every test in the project that sets no TIMEOUT of its own.
 file(WRITE ${PROJECT_BINARY_DIR}/CTestConfiguration.ini "TimeOut: 600\n")
+# support/skips.py looks for skipped cases in the output, of which ctest would keep only the start.
+file(WRITE ${PROJECT_BINARY_DIR}/CTestCustom.cmake
+    "set(CTEST_CUSTOM_MAXIMUM_PASSED_TEST_OUTPUT_SIZE 100000000)\n")
 
 # Each test_NAME.c in or below FOLDER is a cmocka program, FOLDER_NAME. The other C files there, but
 # for those in programs/, are helpers that its tests share.

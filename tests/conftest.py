@@ -4,23 +4,16 @@ import pytest
 from support.program import Program
 from support.small_model import write_small_model
 
-pytest_plugins = ["support.deadline"]
+pytest_plugins = ["support.deadline", "support.skips"]
 # These need AMD's toolchain, and run only when they are named.
-collect_ignore = ["machine_code", "radeon"]
-
-# On its first run it downloads and converts gigabytes.
-SLOW_FILE, SLOW_SECONDS = "test_pretrained.py", 3600
+collect_ignore = ["machine_code", "radeon", "toolchains/test_real_rocm.py"]
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sanitize: quick, so the sanitizer builds run it too")
+    config.addinivalue_line("markers", "slow: needs a large install; not in the everyday stage")
     # A shell's background jobs ignore Ctrl-C, and the programs that tests interrupt would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def pytest_itemcollected(item):
-    if item.path.name == SLOW_FILE:
-        item.add_marker(pytest.mark.timeout(SLOW_SECONDS))
 
 
 @pytest.fixture

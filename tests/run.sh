@@ -1,25 +1,28 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and runs the tests.
+# Installs what is missing, builds, and runs the tests. docs/testing.md describes the stages.
 #
-#     tests/run.sh [release] [hip] [radeon] [address] [thread] [granite]
+#     tests/run.sh [STAGE...]      by default, everyday
 #
-# By default it runs all but granite, which takes ten minutes by itself.
-# DS4P_TEST_DEVICE=hip:0 or cuda:0 runs the release stage's tests on that card. With CI=true, a
-# reference or toolchain that cannot be installed is a failure rather than a skip.
+# Each stage has two functions. prepare_STAGE installs its tools and queues its builds, which go on
+# in the background while earlier stages run. stage_STAGE awaits them and runs the tests.
 set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "$0")/../tools/setup.sh"
+# shellcheck source=tests/support/background.sh
+source "$root/tests/support/background.sh"
 cd "$root"
 
-readonly usual_stages=(release hip radeon address thread)
-readonly stages=("${usual_stages[@]}" granite)
-readonly llama_build=9222
-readonly radeon_targets=(gfx1100 gfx1151 gfx1201)
+readonly stages=(everyday release hip radeon address thread lint granite)
+readonly llama_build=9222 llama_cpp_python=0.3.38 libsanitizer=16.2.0
 # Each Python worker loads torch, and the program under test has threads of its own.
 readonly workers=$(($(nproc) < 4 ? $(nproc) : 4))
+# A newer compiler's new warning should stop the project's CI, not a user's tests.
+readonly with_tests=(-DDS4P_TESTS=ON "-DDS4P_WERROR=${CI:-OFF}")
+readonly without_gpus=(-DDS4P_HIP=OFF -DDS4P_CUDA=OFF)
 # Going on after a race can take minutes.
 export TSAN_OPTIONS="halt_on_error=1 ${TSAN_OPTIONS:-}"
 skipped=()
+everyday_passed=false
 declare -A rocm_roots
 
 skip() {
@@ -27,55 +30,104 @@ skip() {
     skipped+=("$*")
 }
 
+# install_conda FOLDER PACKAGE
+install_conda() {
+    has_command micromamba || return
+    say "Installing $2 in $cache/$1"
+    micromamba create -q -y -p "$cache/$1" -c conda-forge "$2"
+}
+
 install_llama_cpp() {
-    [[ -x $cache/llama/bin/llama-perplexity || ${DS4P_LLAMA_BIN:-} ]] && return
-    if has_command micromamba; then
-        say "Installing llama.cpp in $cache/llama"
-        micromamba create -q -y -p "$cache/llama" -c conda-forge "llama.cpp=$llama_build=cpu*" &&
-            return
-    fi
-    has_command llama-perplexity ||
+    [[ -x $cache/llama/bin/llama-perplexity || ${DS4P_LLAMA_BIN:-} ]] ||
+        install_conda llama "llama.cpp=$llama_build=cpu*" || has_command llama-perplexity ||
         skip "all that needs llama.cpp: install micromamba, or set DS4P_LLAMA_BIN."
+}
+
+# Its models are tiny, so it is built in the quickest way: by clang, with no optimisation.
+compile_llama_cpp_python() {
+    local settings="LLAVA_BUILD=OFF;GGML_OPENMP=OFF;GGML_CCACHE=OFF"
+    settings+=";CMAKE_PROJECT_llama.cpp_INCLUDE=$root/tests/support/llama_cpp.cmake"
+    CC=clang CXX=clang++ SKBUILD_CMAKE_BUILD_TYPE=None SKBUILD_CMAKE_DEFINE=$settings \
+        install_python "$cache/llama-cpp-python" "llama-cpp-python==$llama_cpp_python" ||
+        say "pip could not install llama-cpp-python, so its tests will be skipped."
+}
+
+await_python() {
+    await python
+    [[ $PATH == "$cache/venv/bin:"* ]] || PATH=$cache/venv/bin:$PATH
 }
 
 # in_build FOLDER COMMAND...
 in_build() {
     local launcher=()
     # Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
-    if [[ $1 != build ]] && setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
+    if [[ $1 =~ address|thread ]] && setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
     DS4P_BUILD=$root/$1 "${launcher[@]}" "${@:2}"
 }
 
 # run_pytest FOLDER OPTION...
 run_pytest() {
+    await_python
     # Not exported, since nproc obeys it and the builds would use one core.
     OMP_NUM_THREADS=1 in_build "$1" python -m pytest -q -n "$workers" "${@:2}"
 }
 
 # run_tests FOLDER PYTEST_OPTION...
 run_tests() {
-    in_build "$1" ctest --test-dir "$1" --output-on-failure --no-tests=error -j "$workers"
+    await "$1"
+    in_build "$1" ctest --test-dir "$1" --output-on-failure --no-tests=error -j "$workers" \
+        --output-junit ctest.xml
+    await_python
+    python tests/support/skips.py "$1"
     run_pytest "$@"
 }
 
-stage_release() {
+# Without the GPU modules it has a folder of its own, or it would take them from the user's program.
+prepare_everyday() {
+    if [[ " ${chosen[*]} " == *" release "* || ${DS4P_TEST_DEVICE:-cpu} != cpu ]]; then
+        everyday_folder=build
+        queue build build build "${with_tests[@]}"
+    else
+        everyday_folder=build-everyday
+        queue build-everyday build build-everyday "${with_tests[@]}" "${without_gpus[@]}"
+    fi
     install_llama_cpp
-    # Ubuntu has Chromium only as a snap.
-    if grep -qx ID=debian /etc/os-release; then install_missing command:chromium=chromium; fi
-    # A newer compiler's new warning should stop the project's CI, not a user's tests.
-    build build -DDS4P_TESTS=ON "-DDS4P_WERROR=${CI:-OFF}"
-    advise_on_cards build
-    run_tests build
 }
 
-# build_for_amd ROCM_MAJOR: once in a run. Without that ROCm, its root is left empty.
-build_for_amd() {
+stage_everyday() {
+    await "$everyday_folder"
+    if [[ $everyday_folder == build ]]; then advise_on_cards build; fi
+    run_tests "$everyday_folder" -m "not slow"
+    everyday_passed=true
+}
+
+prepare_release() {
+    prepare_everyday
+    install_missing command:clang++=clang
+    queue llama-cpp-python compile_llama_cpp_python
+    # Ubuntu has Chromium only as a snap.
+    if grep -qx ID=debian /etc/os-release; then install_missing command:chromium=chromium; fi
+}
+
+stage_release() {
+    $everyday_passed || stage_everyday
+    await llama-cpp-python
+    run_pytest build -m slow
+}
+
+# prepare_rocm MAJOR: once in a run. Without that ROCm, its root is left empty.
+prepare_rocm() {
     [[ -v rocm_roots[$1] ]] && return
     if rocm_roots[$1]=$(.ci/hip-toolchain.sh "$1"); then
-        .ci/hip-build.sh --rocm "$1"
+        queue "build-hip$1" .ci/hip-build.sh --rocm "$1"
     else
         skip "the code of ROCm $1: it needs that ROCm, or Debian with micromamba."
     fi
+}
+
+prepare_hip() {
+    prepare_rocm 6
+    prepare_rocm 7
 }
 
 stage_hip() {
@@ -84,58 +136,93 @@ stage_hip() {
         die "the AMD module is to be loaded beside the CUDA one. Run the release stage first."
     fi
     for major in 6 7; do
-        build_for_amd $major
         [[ ${rocm_roots[$major]} ]] || continue
+        await build-hip$major
         DS4P_ROCM_ROOT=${rocm_roots[$major]} run_pytest build tests/machine_code
     done
     [[ ${rocm_roots[7]} ]] || return 0
     DS4P_ROCM_ROOT=${rocm_roots[7]} run_pytest build tests/toolchains/test_real_rocm.py
 }
 
-# run_interpreted PYTEST_OPTION...
+# run_interpreted PYTEST_OPTION...: it builds now, since earlier stages run from the same folder.
 run_interpreted() {
-    configure build -DDS4P_TESTS=ON "-DDS4P_WERROR=${CI:-OFF}" "-DDS4P_RADEON_ROCM=${rocm_roots[7]}"
+    await build build-hip6 build-hip7
+    configure build "${with_tests[@]}" "-DDS4P_RADEON_ROCM=${rocm_roots[7]}"
     cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target radeon_tests
     DS4P_TEST_DEVICE=cpu run_pytest build "$@"
 }
 
+prepare_radeon() {
+    prepare_hip
+}
+
 stage_radeon() {
-    build_for_amd 6
-    build_for_amd 7
     [[ ${rocm_roots[7]} ]] || return 0
     rm -rf build-hip?/reach
     run_interpreted tests/radeon --ignore tests/radeon/test_granite.py
-    python tests/radeon/reach.py "${radeon_targets[@]/#/build-hip7/reach/}"
+    python tests/radeon/reach.py
+}
+
+prepare_granite() {
+    prepare_rocm 7
+    install_llama_cpp
 }
 
 stage_granite() {
-    install_llama_cpp
-    build_for_amd 7
     [[ ${rocm_roots[7]} ]] || return 0
     run_interpreted tests/radeon/test_granite.py -raP
 }
 
-# stage_sanitized NAME SANITIZERS
-stage_sanitized() {
-    build "build-$1" -DDS4P_TESTS=ON "-DDS4P_SANITIZE=$2" -DCMAKE_BUILD_TYPE=RelWithDebInfo \
-        -DDS4P_HIP=OFF -DDS4P_CUDA=OFF
-    DS4P_TEST_DEVICE=cpu run_tests "build-$1" -m sanitize
+# queue_sanitized FOLDER SANITIZERS CMAKE_OPTION...
+queue_sanitized() {
+    queue "$1" build "$1" -DDS4P_TESTS=ON "-DDS4P_SANITIZE=$2" -DCMAKE_BUILD_TYPE=RelWithDebInfo \
+        "${without_gpus[@]}" "${@:3}"
 }
 
-(($#)) || set -- "${usual_stages[@]}"
+prepare_address() {
+    queue_sanitized build-address address,undefined
+}
+
+stage_address() {
+    DS4P_TEST_DEVICE=cpu run_tests build-address -m sanitize
+}
+
+# TSan's runtime became twice as fast with GCC 13, and still serves the programs of GCC 12.
+prepare_thread() {
+    if [[ $("${CC:-cc}" -dumpversion) == 12 && ! -f $cache/tsan/lib/libtsan.so.2 ]]; then
+        install_conda tsan "libsanitizer=$libsanitizer" || say "Using GCC 12's own, slower TSan."
+    fi
+    queue_sanitized build-thread thread "-DCMAKE_BUILD_RPATH=$cache/tsan/lib"
+}
+
+stage_thread() {
+    DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize
+}
+
+# Nothing else waits for it, so it takes what time both the tests and the builds leave.
+prepare_lint() {
+    install_lint_tools
+    .ci/hip-toolchain.sh >/dev/null || skip "the lint of the Radeon interpreter: it needs ROCm."
+    start_after python lint nice -n 19 .ci/lint.sh
+}
+
+stage_lint() {
+    await lint
+}
+
+(($#)) || set -- everyday
+readonly chosen=("$@")
 for stage; do
     [[ " ${stages[*]} " == *" $stage "* && $stage != *' '* ]] ||
         die "there is no stage '$stage'. Choose from: ${stages[*]}."
 done
 
-install_test_tools
+install_test_packages
+start python install_test_python
+for stage; do "prepare_$stage"; done
 for stage; do
     say "Stage $stage, at $SECONDS s"
-    case $stage in
-    address) stage_sanitized address address,undefined ;;
-    thread) stage_sanitized thread thread ;;
-    *) "stage_$stage" ;;
-    esac
+    "stage_$stage"
 done
 for reason in "${skipped[@]}"; do say "SKIPPED $reason"; done
 say "Passed: $*, in $SECONDS s"

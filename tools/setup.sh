@@ -1,10 +1,11 @@
 # shellcheck shell=bash
-# Installing and building, for quickstart.sh, tests/run.sh and .ci/lint.sh to source. All of it
-# talks on stderr.
+# Installing and building, for quickstart.sh, tests/run.sh and the scripts of .ci/ to source. All of
+# it talks on stderr.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck disable=SC2034  # for the scripts that source this one
 cache=${XDG_CACHE_HOME:-~/.cache}/ds4-pager
+compiler_launchers=()
 
 say() {
     printf '==> %s\n' "$*" >&2
@@ -74,14 +75,39 @@ install_python() {
     echo "$wanted" >"$venv/installed"
 }
 
-# Puts pytest, the references and the Python linters on the PATH.
-install_test_tools() {
-    local packages
+# Python's bytecode, without which each process would compile torch again, and ccache.
+use_caches() {
+    unset PYTHONDONTWRITEBYTECODE
+    export PYTHONPYCACHEPREFIX=${PYTHONPYCACHEPREFIX:-$cache/bytecode}
+    has_command ccache || return 0
+    compiler_launchers=(--no-warn-unused-cli -DCMAKE_{C,CXX,CUDA,HIP}_COMPILER_LAUNCHER=ccache)
+    # Clones share their objects, and a miss costs no extra run of the preprocessor.
+    export CCACHE_BASEDIR=$root CCACHE_DEPEND=1
+}
+
+install_test_packages() {
     install_build_tools library:cmocka=libcmocka-dev command:git=git command:file=file \
-        command:groff=groff-base command:strace=strace
+        command:groff=groff-base command:strace=strace command:ccache=ccache \
+        python:ensurepip=python3-venv
+    use_caches
+}
+
+install_test_python() {
+    local packages
     mapfile -t packages < <(sed -n 's/==.*//p' "$root/tests/requirements.txt")
     install_python "$cache/venv" "${packages[@]}" || die "pip could not install the test tools."
+}
+
+# Puts pytest, the references and the Python linters on the PATH.
+install_test_tools() {
+    install_test_packages
+    install_test_python
     PATH=$cache/venv/bin:$PATH
+}
+
+install_lint_tools() {
+    install_missing command:shellcheck=shellcheck command:clang-format-19=clang-format-19 \
+        command:clang-tidy-19=clang-tidy-19
 }
 
 # configure FOLDER CMAKE_OPTION...
@@ -89,7 +115,7 @@ configure() {
     local folder=$1 generator=(-G Ninja)
     shift
     [[ -f $folder/CMakeCache.txt ]] && generator=()
-    cmake -S "$root" -B "$folder" "${generator[@]}" "$@" >&2
+    cmake -S "$root" -B "$folder" "${generator[@]}" "${compiler_launchers[@]}" "$@" >&2
 }
 
 # build FOLDER CMAKE_OPTION...

@@ -4,18 +4,15 @@ import os
 import subprocess
 
 import pytest
-from interpreter import NEWEST_ROCM, environment, hip_build
+from interpreter import NEWEST_ROCM, environment, hip_build, reach_folder
 from support.program import BUILD, HANG_SECONDS, Program
-
-# RDNA3, RDNA3.5 and RDNA4.
-TARGETS = ["gfx1100", "gfx1151", "gfx1201"]
 
 
 def recorded_environment(target, rocm=NEWEST_ROCM):
     """Runs under it count towards the reach that reach.py demands."""
     if rocm != NEWEST_ROCM and not (hip_build(rocm) / "libds4pager-hip.so").exists():
         pytest.skip(f"the module has not been built with ROCm {rocm}")
-    folder = hip_build(rocm) / "reach" / target
+    folder = reach_folder(target, rocm)
     folder.mkdir(parents=True, exist_ok=True)
     return environment(target, rocm) | {"DS4P_RADEON_REACH": str(folder)}
 

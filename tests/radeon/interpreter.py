@@ -13,12 +13,19 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DS4P_BUILD", ROOT / "build")).resolve()
 LIBRARY = BUILD / "tests/radeon/libradeon_interpreter.so"
 NEWEST_ROCM = 7
+# Those that every test runs on: RDNA3, RDNA3.5 and RDNA4.
+TARGETS = ["gfx1100", "gfx1151", "gfx1201"]
 FAULT_STATUS = 86
 
 
 def hip_build(rocm: int = NEWEST_ROCM) -> Path:
     """Where .ci/hip-build.sh leaves the module."""
     return ROOT / f"build-hip{rocm}"
+
+
+def reach_folder(target: str, rocm: int = NEWEST_ROCM) -> Path:
+    """Where the tests record which instructions they reached."""
+    return hip_build(rocm) / "reach" / target
 
 
 def environment(target: str, rocm: int = NEWEST_ROCM) -> dict[str, str]:

@@ -26,6 +26,7 @@ def build_mutant(mutation, target, folder):
     listing = ["ninja", "-C", hip_build(), "-t", "commands", "ds4pager-hip"]
     *compiles, link = map(shlex.split, subprocess.check_output(listing, text=True).splitlines())
     (command,) = (words for words in compiles if words[-1].endswith(f"/{mutation.source}"))
+    command = command[1:] if command[0] == "ccache" else command
     original, mutant = command[command.index("-o") + 1], str(folder / "mutant.o")
     flags = [word for word in command[1 : command.index("-MD")] if "--offload-arch" not in word]
     compiler = [command[0], f"-I{folder}", *flags, f"--offload-arch={target}", "-w", "-x", "hip"]

@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
 """Fails unless the recorded runs launched every kernel and reached most instructions.
 
-Each folder holds what $DS4P_RADEON_REACH recorded for one target.
+Each folder holds what $DS4P_RADEON_REACH recorded for one target. By default, the tests' own.
 """
 
 import argparse
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+from interpreter import TARGETS, reach_folder
 
 LEAST_SHARE = 0.9
 NEVER_LAUNCHED = "-"
@@ -53,7 +55,7 @@ def shortfalls(kernels: list[Kernel]) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("folders", nargs="*", type=Path, default=[*map(reach_folder, TARGETS)])
     failed = False
     for folder in parser.parse_args().folders:
         kernels = read_records(folder)

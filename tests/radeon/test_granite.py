@@ -2,23 +2,19 @@
 
 `tests/run.sh granite` runs this, and prints what it finds."""
 
-import fcntl
 import json
-import os
 
 import numpy as np
 import pytest
 from cards import RadeonProgram
 from gguf import GGMLQuantizationType as Type
 from interpreter import environment
-from support.convert import ConversionError
-from support.convert.checkpoint import locate
 from support.convert.converter import convert
+from support.granite import cached_granite
 from support.llama_cpp import llama, llama_path
 from support.measure import assert_same_bits, relative_error
-from support.program import CACHE
+from support.text_models import GRANITE
 
-REPOSITORY = "ibm-granite/granite-3.1-1b-a400m-instruct"
 QUESTION = ("--system", "Be brief.", "-p", "What is the capital of France?", "--temp", 0, "-c", 64)
 # Of its 768 experts.
 THREE_TIERS = ("--vram-slots", 256, "--ram-slots", 256)
@@ -27,27 +23,16 @@ SMALLER_TIERS = ("--vram-slots", 96, "--ram-slots", 160, "-b", 7)
 pytestmark = pytest.mark.timeout(3600)
 
 
-def skip_unless_it_can_be_made():
-    try:
-        llama_path("quantize")
-        locate(REPOSITORY)
-    except (ConversionError, pytest.skip.Exception) as reason:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(reason))
-
-
 @pytest.fixture(scope="module")
 def granite(tmp_path_factory):
-    path = CACHE / "granite-3.1-1b-a400m-instruct-q4_k_m.gguf"
-    with path.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            skip_unless_it_can_be_made()
-            halves = tmp_path_factory.mktemp("granite") / "f16.gguf"
-            convert(REPOSITORY, halves, Type.F16)
-            llama("quantize", halves, path.with_suffix(".partial"), "Q4_K_M")
-            halves.unlink()
-            path.with_suffix(".partial").rename(path)
-    return path
+    def write(path):
+        llama_path("quantize")  # to skip before the conversion, if at all
+        halves = tmp_path_factory.mktemp("granite") / "f16.gguf"
+        convert(GRANITE, halves, Type.F16)
+        llama("quantize", halves, path, "Q4_K_M")
+        halves.unlink()
+
+    return cached_granite("q4_k_m", write)
 
 
 @pytest.fixture(params=["gfx1100", "gfx1201"])

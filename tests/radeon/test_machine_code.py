@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from cards import TARGETS, RadeonProgram, recorded_environment, run_suite
+from cards import RadeonProgram, recorded_environment, run_suite
+from interpreter import TARGETS
 from support.program import ROOT
 
 SUITES = sorted(

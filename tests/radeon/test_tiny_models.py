@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from cards import TARGETS, RadeonProgram, recorded_environment
+from cards import RadeonProgram, recorded_environment
 from gguf import GGMLQuantizationType as Type
+from interpreter import TARGETS
 from support.checkpoints import SETTINGS
 from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
 from support.gguf_files import read_gguf

@@ -1,4 +1,5 @@
-"""llama.cpp's programs, from $DS4P_LLAMA_BIN, the test script's cache or the PATH."""
+"""Two builds of llama.cpp: its programs, from $DS4P_LLAMA_BIN, the test script's cache or the PATH;
+and for architectures that those predate, the library that `tests/run.sh release` compiles."""
 
 import os
 import shutil
@@ -16,6 +17,7 @@ from support.program import CACHE, HANG_SECONDS
 SEARCH_PATH = os.pathsep.join(
     filter(None, [os.environ.get("DS4P_LLAMA_BIN"), str(CACHE / "llama/bin"), os.environ["PATH"]])
 )
+LIBRARY_VENV = CACHE / "llama-cpp-python"
 
 
 def llama_path(tool: str) -> str:
@@ -26,9 +28,9 @@ def llama_path(tool: str) -> str:
     return executable
 
 
-def llama(tool: str, *arguments: object) -> str:
+def _output_of(*command: object) -> str:
     done = subprocess.run(
-        [llama_path(tool), *map(str, arguments)],
+        list(map(str, command)),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
@@ -40,12 +42,8 @@ def llama(tool: str, *arguments: object) -> str:
     return done.stdout
 
 
-def llama_knows(architecture: str) -> bool:
-    """Looks in its binaries, because llama.cpp may exit before it has logged why it failed."""
-    program = Path(llama_path("results")).resolve()
-    folders = (program.parent, program.parents[1] / "lib")
-    libraries = [path for folder in folders for path in folder.glob("libllama.so")]
-    return any(f"{architecture}\0".encode() in path.read_bytes() for path in [program, *libraries])
+def llama(tool: str, *arguments: object) -> str:
+    return _output_of(llama_path(tool), *arguments)
 
 
 def llama_logits(model: Path, text: str) -> tuple[list[int], NDArray[np.float32]]:
@@ -60,3 +58,14 @@ def llama_logits(model: Path, text: str) -> tuple[list[int], NDArray[np.float32]
         results = {t.name: np.array(t.data) for t in gguf.GGUFReader(output).tensors}
     tokens = results["tokens"].tolist()
     return tokens, results["logits"].reshape(len(tokens), -1)
+
+
+def recent_llama_logits(model: Path, tokens: list[int]) -> NDArray[np.float32]:
+    """The same from llama-cpp-python, which is unoptimised. Mark the test as slow."""
+    if not (LIBRARY_VENV / "installed").exists():
+        pytest.skip("llama-cpp-python is not installed. `tests/run.sh release` compiles it")
+    script = Path(__file__).with_name("llama_cpp_logits.py")
+    with tempfile.NamedTemporaryFile() as output:
+        # With -I, the script's `import llama_cpp` does not find this file.
+        _output_of(LIBRARY_VENV / "bin/python", "-I", script, model, output.name, *tokens)
+        return np.fromfile(output.name, "<f4").reshape(len(tokens), -1)

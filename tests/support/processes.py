@@ -10,6 +10,8 @@ import termios
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
+import psutil
+
 from support.program import DEVICE, EXECUTABLE, HANG_SECONDS
 from support.serving import wait_for
 
@@ -73,3 +75,10 @@ def only_error(done):
     assert len(errors) == 1, done.stderr
     assert done.stdout == ""
     return errors[0]
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

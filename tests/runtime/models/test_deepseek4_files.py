@@ -9,7 +9,7 @@ from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as Kind
 from support.deepseek4_model import TWO_BIT, Shape, Types, v4_metadata, v4_tensors, write_v4_model
 from support.gguf_files import Tensor, write_gguf
-from support.llama_cpp import llama_knows, llama_logits
+from support.llama_cpp import recent_llama_logits
 from support.measure import assert_same_bits, relative_error, row_errors
 from support.program import Program
 
@@ -74,14 +74,12 @@ def test_rounding_moves_the_logits_a_little(program, model, long_logits):
     assert 1e-3 < np.median(row_errors(long_logits[: len(TOKENS)], exact)) < 0.1
 
 
+@pytest.mark.slow
 def test_llama_cpp_reads_the_same_file_and_agrees(program, tmp_path):
-    if not llama_knows("deepseek4"):
-        pytest.skip("this llama.cpp predates deepseek4, which came with build 9840")
     # llama.cpp crashes if the indexer's heads are as large as the attention's.
     path = write_v4_model(tmp_path / "v4.gguf", Shape(head_size=256, index_size=128), Types())
-    text = "".join(chr(ord("a") + token % 26) for token in TOKENS)
-    tokens, theirs = llama_logits(path, text)
-    assert relative_error(program.evaluate(path, tokens, "--no-rounding").logits, theirs) < 1e-4
+    theirs = recent_llama_logits(path, TOKENS)
+    assert relative_error(program.evaluate(path, TOKENS, "--no-rounding").logits, theirs) < 1e-4
 
 
 EQUIVALENT_METADATA = {

@@ -5,29 +5,22 @@ import json
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
-from support.convert import ConversionError
-from support.convert.checkpoint import locate
 from support.convert.converter import convert
+from support.granite import cached_granite, granite_checkpoint
 from support.llama_cpp import llama_logits
-from support.program import CACHE
 from support.serving import serving
+from support.text_models import GRANITE
 
-REPOSITORY = "ibm-granite/granite-3.1-1b-a400m-instruct"
 THREE_TIERS = ("--vram-slots", 256, "--ram-slots", 256, "-c", 512)
 TEXT = "The pager keeps 3 kinds of memory: VRAM, RAM and the disk. When an expert is missing, it"
+
+# Its first run downloads and converts gigabytes.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 
 @pytest.fixture(scope="module")
 def granite():
-    path = CACHE / "granite-3.1-1b-a400m-instruct-q8_0.gguf"
-    if not path.exists():
-        try:
-            locate(REPOSITORY)
-        except (ConversionError, ImportError) as error:
-            pytest.skip(str(error))
-        CACHE.mkdir(parents=True, exist_ok=True)
-        convert(REPOSITORY, path, Type.Q8_0)
-    return path
+    return cached_granite("q8_0", lambda path: convert(GRANITE, path, Type.Q8_0))
 
 
 def test_answers_a_question_through_all_three_tiers(program, granite, tmp_path):
@@ -48,12 +41,8 @@ def test_answers_a_question_through_all_three_tiers(program, granite, tmp_path):
 
 
 def test_answers_from_the_checkpoints_own_folder(program):
-    try:
-        folder = locate(REPOSITORY)
-    except (ConversionError, ImportError) as error:
-        pytest.skip(str(error))
     question = ("-p", "What is the capital of France?", "--system", "Be brief.", "--temp", 0)
-    answer = program.run(folder, *question, "-n", 32, *THREE_TIERS).stdout
+    answer = program.run(granite_checkpoint(), *question, "-n", 32, *THREE_TIERS).stdout
     assert "Paris" in answer and "<|" not in answer and len(answer) < 60
 
 

@@ -73,6 +73,7 @@ def browser(folder):
             process.terminate()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 def test_the_page_shows_the_map_and_answers_a_prompt(tmp_path):
     model = write_qwen3(tmp_path / "model.gguf", THOUGHT + GREETING)

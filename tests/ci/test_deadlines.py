@@ -5,8 +5,8 @@ import shutil
 import subprocess
 import sys
 
-import psutil
 from support import deadline
+from support.processes import has_ended
 from support.program import BUILD, HANG_SECONDS, ROOT
 from support.serving import wait_for
 
@@ -55,13 +55,6 @@ def test_deadlock_in_c():
 def test_afterwards():
     pass
 """
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_pytest_ends_each_kind_of_hang_and_goes_on(tmp_path):

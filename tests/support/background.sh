@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# Named jobs in the background, for tests/run.sh. A job's output is kept until it is awaited. It has
+# no terminal, so whatever may ask for a password, such as install_missing, belongs in the foreground.
+
+declare -A job_ids # of those that have not been awaited
+last_queued=
+job_logs=$(mktemp -d)
+
+end_jobs() {
+    local id
+    for id in $(jobs -pr); do kill -- "-$id" 2>/dev/null || true; done
+    rm -rf "$job_logs"
+}
+trap end_jobs EXIT
+
+# start NAME COMMAND...: in a process group of its own, so that it can be ended with its children.
+start() {
+    : >"$job_logs/$1"
+    set -m
+    ("${@:2}") </dev/null &>"$job_logs/$1" &
+    job_ids[$1]=$!
+    set +m
+}
+
+# follow NAME FILE: prints the file as it grows, until that job has ended.
+follow() {
+    if [[ $1 && -v job_ids[$1] ]]; then tail -n +1 -f -s 0.2 "--pid=${job_ids[$1]}" "$2"; fi
+}
+
+run_after() {
+    follow "$1" /dev/null
+    "${@:2}"
+}
+
+# start_after EARLIER_NAME NAME COMMAND...
+start_after() {
+    start "$2" run_after "$1" "${@:3}"
+}
+
+run_nicely() {
+    renice -n 10 -p $BASHPID >/dev/null
+    "$@"
+}
+
+# queue NAME COMMAND...: once for each name. Queued jobs run in turn, and give way to the foreground.
+queue() {
+    [[ -v job_ids[$1] ]] && return
+    start_after "$last_queued" "$1" run_nicely "${@:2}"
+    last_queued=$1
+}
+
+# await NAME...: shows each job's output, and ends the script if it failed. Passes over other names.
+await() {
+    local name
+    for name; do
+        [[ -v job_ids[$name] ]] || continue
+        follow "$name" "$job_logs/$name"
+        wait "${job_ids[$name]}" || die "$name failed."
+        unset "job_ids[$name]"
+    done
+}
