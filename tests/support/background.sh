@@ -9,22 +9,35 @@ job_logs=$(mktemp -d)
 end_jobs() {
     local id
     for id in $(jobs -pr); do kill -- "-$id" 2>/dev/null || true; done
+    wait
     rm -rf "$job_logs"
 }
 trap end_jobs EXIT
+
+# A long run uses process ids again, so only this file tells that a job has ended, and how.
+run_and_record() {
+    status_file=$job_logs/$1.status
+    trap 'echo $? >"$status_file"' EXIT
+    trap 'exit 1' HUP INT TERM # or the status would be that of the last command
+    "${@:2}"
+}
 
 # start NAME COMMAND...: in a process group of its own, so that it can be ended with its children.
 start() {
     : >"$job_logs/$1"
     set -m
-    ("${@:2}") </dev/null &>"$job_logs/$1" &
+    (run_and_record "$@") </dev/null &>"$job_logs/$1" &
     job_ids[$1]=$!
     set +m
 }
 
 # follow NAME FILE: prints the file as it grows, until that job has ended.
 follow() {
-    if [[ $1 && -v job_ids[$1] ]]; then tail -n +1 -f -s 0.2 "--pid=${job_ids[$1]}" "$2"; fi
+    if [[ $1 && -v job_ids[$1] && ! -s $job_logs/$1.status ]]; then
+        tail -n +1 -f -s 0.2 "--pid=${job_ids[$1]}" "$2"
+    else
+        cat "$2"
+    fi
 }
 
 run_after() {
@@ -55,7 +68,7 @@ await() {
     for name; do
         [[ -v job_ids[$name] ]] || continue
         follow "$name" "$job_logs/$name"
-        wait "${job_ids[$name]}" || die "$name failed."
+        grep -sqx 0 "$job_logs/$name.status" || die "$name failed."
         unset "job_ids[$name]"
     done
 }
