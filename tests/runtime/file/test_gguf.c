@@ -282,7 +282,7 @@ static void a_bad_shard_is_named(void **state) {
     save_shard(shards[2], 2, 7, "x");
     assert_refused(shards[0], DS4P_BAD_FILE, "belongs to a model of 7 tensors");
     save_shard(shards[2], 2, 2, NULL);
-    assert_refused(shards[0], DS4P_BAD_FILE, "hold 1 tensors, where there should be 2");
+    assert_refused(shards[0], DS4P_BAD_FILE, "hold 1 tensor, where there should be 2");
     save_shard(shards[2], 2, 2, "y");
     assert_refused(shards[0], DS4P_BAD_FILE, "the tensor y is in both");
 }
