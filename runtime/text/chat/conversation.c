@@ -1,6 +1,7 @@
 #include "runtime/text/chat/conversation.h"
 
 #include "base/error.h"
+#include "base/units.h"
 #include "runtime/text/chat/chat_format.h"
 
 #include <stdlib.h>
@@ -204,9 +205,10 @@ ds4p_status conversation_import(const ds4p_tokenizer *tokenizer, const ds4p_chat
     if (format->needs_alternation && !alternates(conversation))
         return fail(
             error, DS4P_INVALID,
-            "this model's chat format, %s, cannot express these %zu messages. After one "
-            "optional system message, alternate user and assistant, the user first and last.",
-            format->name, conversation->count);
+            "this model's chat format, %s, cannot express this sequence of %zu message%s. "
+            "After one optional system message, alternate user and assistant, the user first "
+            "and last.",
+            format->name, conversation->count, plural(conversation->count));
     return DS4P_OK;
 }
 
