@@ -102,6 +102,7 @@ static ds4p_status set_up(ds4p_pager *pager, ds4p_device *device, const ds4p_lay
     pager->fill = (struct fill){.mover = &pager->mover,
                                 .topology = topology_of(device),
                                 .order = pager->fill_order,
+                                .keys = layout->layers * layout->experts,
                                 .recorder = &pager->recorder};
     TRY(pressure_start(&pager->pressure, &pager->fill, "", error));
     TRY(fill_prepare_ram(&pager->fill, error));

@@ -46,20 +46,6 @@ ds4p_status fill_prepare_ram(struct fill *fill, ds4p_error *error) {
 
 /* ---- Filling ---- */
 
-/* What a fill reads if nothing else is asked for meanwhile. */
-static uint64_t bytes_to_fill(const struct residency *residency) {
-    const struct catalog *catalog = residency->catalog;
-    uint64_t bytes = 0;
-    for (uint32_t pool = 0; pool < catalog->class_count; pool++) {
-        uint32_t room = 0;
-        for (uint32_t store = 0; store < residency->stores; store++)
-            room += residency_capacity(residency, store, pool);
-        const struct size_class *size = &catalog->classes[pool];
-        bytes += (room < size->members ? room : size->members) * size->expert_bytes;
-    }
-    return bytes;
-}
-
 static bool should_go_on(const struct fill *fill) {
     return !fill->stopping && !fill->mover->fill.error.status && !fill->mover->broken.status;
 }
@@ -96,10 +82,8 @@ static void tell_of_failure(struct fill *fill) {
 static void *fill_experts(void *argument) {
     struct fill *fill = argument;
     struct mover *mover = fill->mover;
-    const struct catalog *catalog = mover->residency->catalog;
     mover_lock(mover);
-    for (uint32_t i = 0; i < catalog->layers * catalog->experts; i++)
-        fill_expert(fill, fill->order[i]);
+    for (uint32_t i = 0; i < fill->keys; i++) fill_expert(fill, fill->order[i]);
     while (mover->fill.active && !fill->stopping) mover_wait(mover);
     tell_of_failure(fill);
     fill->filling = false;
@@ -114,7 +98,7 @@ void fill_start(struct fill *fill) {
     if (!fill->filling) {
         thread_join(&fill->filler); /* an earlier one is past its last use of the lock */
         mover->fill = (struct fill_traffic){0};
-        fill->total_bytes = bytes_to_fill(mover->residency);
+        fill->total_bytes = residency_fill_bytes(mover->residency);
         fill->filling = thread_start(&fill->filler, "ds4p-fill", fill_experts, fill,
                                      &mover->fill.error) == DS4P_OK;
         tell_of_failure(fill);

@@ -9,6 +9,7 @@ struct fill {
     struct mover *mover;
     const struct topology *topology;
     const uint32_t *order; /* every key */
+    uint32_t keys;
     const struct recorder *recorder;
 
     struct thread preparer, filler;

@@ -41,28 +41,25 @@ static struct slot_range slots_of(const struct slab *slab) {
 }
 
 /* The last slab in service that (2) does not keep, or NULL. */
-static struct slab *next_to_give(const struct mover *mover) {
-    const struct slabs *slabs = &mover->slabs[RAM];
+static struct slab *next_to_give(const struct slabs *slabs) {
     for (uint32_t i = slabs->count; i-- > 0;) {
         struct slab *slab = &slabs->list[i];
-        uint32_t before = slab->first_slot - mover->residency->tables[RAM].pools[slab->pool].first;
-        if (!slab->given_back && before >= 2 * mover->residency->catalog->experts) return slab;
+        uint32_t before = slab->first_slot - slabs->list[slab->pool].first_slot;
+        if (!slab->given_back && before >= 2 * slabs->catalog->experts) return slab;
     }
     return NULL;
 }
 
-static struct slab *next_to_take(const struct mover *mover) {
-    const struct slabs *slabs = &mover->slabs[RAM];
+static struct slab *next_to_take(const struct slabs *slabs) {
     for (uint32_t i = 0; i < slabs->count; i++)
         if (slabs->list[i].given_back) return &slabs->list[i];
     return NULL;
 }
 
-/* Being withdrawn is one pin. */
 static bool is_in_use(struct mover *mover, const struct slab *slab) {
     mover_poll(mover);
     for (uint32_t slot = slab->first_slot; slot < slab->first_slot + slab->slots; slot++)
-        if (mover->residency->tables[RAM].pins[slot] > 1 || mover->slots[RAM][slot].last)
+        if (residency_still_lends(mover->residency, slot) || mover->slots[RAM][slot].last)
             return true;
     return false;
 }
@@ -100,7 +97,8 @@ static void *watch(void *argument) {
     while (sleep_for(pressure, pause)) {
         if (mover->ready_slabs < mover->slabs[RAM].count) continue;
         uint64_t available = available_now(pressure);
-        struct slab *spare = next_to_give(mover), *missing = next_to_take(mover);
+        struct slab *spare = next_to_give(&mover->slabs[RAM]),
+                    *missing = next_to_take(&mover->slabs[RAM]);
         if (!missing || available < low + low / 2 + slab_bytes(missing))
             scarce_at = clock_seconds();
         bool gives = available < low && spare;
@@ -125,7 +123,7 @@ static uint64_t tier_bytes(const struct slabs *slabs) {
 ds4p_status pressure_start(struct pressure *pressure, struct fill *fill, const char *root,
                            ds4p_error *error) {
     struct mover *mover = fill->mover;
-    if (!next_to_give(mover)) return DS4P_OK;
+    if (!next_to_give(&mover->slabs[RAM])) return DS4P_OK;
     *pressure = (struct pressure){.mover = mover, .fill = fill, .root = root};
     double left = (double)host_available_ram(root) - (double)tier_bytes(&mover->slabs[RAM]);
     pressure->low_bytes = (uint64_t)fmin(fmax(left / LOW_SHARE, LEAST_LOW_BYTES), MOST_LOW_BYTES);

@@ -404,6 +404,19 @@ bool residency_fill(struct residency *residency, uint32_t key, struct moves *mov
     return true;
 }
 
+uint64_t residency_fill_bytes(const struct residency *residency) {
+    const struct catalog *catalog = residency->catalog;
+    uint64_t bytes = 0;
+    for (uint32_t pool = 0; pool < catalog->class_count; pool++) {
+        uint32_t room = 0;
+        for (uint32_t store = 0; store < residency->stores; store++)
+            room += residency_capacity(residency, store, pool);
+        const struct size_class *size = &catalog->classes[pool];
+        bytes += smaller(room, size->members) * size->expert_bytes;
+    }
+    return bytes;
+}
+
 /* ---- Failures ---- */
 
 void residency_forget(struct residency *residency, uint32_t store, uint32_t slot) {
@@ -507,6 +520,10 @@ void residency_withdraw_ram(struct residency *residency, struct slot_range range
     for (uint32_t slot = range.first; slot < range.first + range.count; slot++)
         if (table->key_of[slot] != NO_KEY) drop(residency, RAM, table->key_of[slot]);
     assert(!residency_check(residency));
+}
+
+bool residency_still_lends(const struct residency *residency, uint32_t slot) {
+    return residency->tables[RAM].pins[slot] > 1; /* being withdrawn is one pin */
 }
 
 void residency_reinstate(struct residency *residency, ds4p_tier tier, struct slot_range range) {

@@ -171,6 +171,9 @@ void residency_rank_afresh(const struct residency *residency, uint32_t store, ui
  * if it should be tried again after a release, or after the sweep. */
 bool residency_fill(struct residency *residency, uint32_t key, struct moves *moves);
 
+/* What a fill reads if nothing else is asked for meanwhile. */
+uint64_t residency_fill_bytes(const struct residency *residency);
+
 /* The move into this slot failed: it holds no expert. Its pins stay. */
 void residency_forget(struct residency *residency, uint32_t store, uint32_t slot);
 
@@ -211,6 +214,9 @@ uint32_t residency_withdraw_vram(struct residency *residency, struct slot_range 
 
 /* The range's experts leave RAM. Leases keep their pins, and what they were lent. */
 void residency_withdraw_ram(struct residency *residency, struct slot_range range);
+
+/* Whether a lease still pins a slot of RAM that has been withdrawn. */
+bool residency_still_lends(const struct residency *residency, uint32_t slot);
 
 void residency_reinstate(struct residency *residency, ds4p_tier tier, struct slot_range range);
 

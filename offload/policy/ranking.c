@@ -5,8 +5,7 @@
 
 bool ranking_init(struct ranking *ranking, const struct policy_shape *shape, const float *values) {
     size_t keys = (size_t)shape->layers * shape->experts;
-    *ranking = (struct ranking){.layers = shape->layers,
-                                .experts = shape->experts,
+    *ranking = (struct ranking){.experts = shape->experts,
                                 .values = values,
                                 .bonus = calloc(keys, sizeof *ranking->bonus),
                                 .ranks = calloc(shape->layers, sizeof *ranking->ranks)};

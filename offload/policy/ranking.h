@@ -5,7 +5,7 @@
 #include "offload/policy/policy.h"
 
 struct ranking {
-    uint32_t layers, experts;
+    uint32_t experts;
     const float *values; /* by key; finite */
     float *bonus;        /* by key: added to its value; infinite if it is not resident */
     struct layer_rank {

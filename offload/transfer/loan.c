@@ -48,7 +48,7 @@ static device_fault copy_within(struct mover *mover, uint32_t pool,
         fault = slabs->device->backend->copy(slabs->device, mover->ports[0].uploads.lane.stream,
                                              COPY_WITHIN_DEVICE, slabs_address(slabs, at->to),
                                              slabs_address(slabs, at->from),
-                                             mover->residency->catalog->classes[pool].slot_bytes);
+                                             slabs->catalog->classes[pool].slot_bytes);
     }
     return fault;
 }
@@ -68,7 +68,8 @@ static ds4p_status withdraw(struct mover *mover, struct slot_range range,
 
 ds4p_status loan_take(struct mover *mover, const struct budget *budget, uint64_t bytes,
                       struct slot_range *loan, ds4p_error *error) {
-    const struct catalog *catalog = mover->residency->catalog;
+    const struct slabs *slabs = &mover->slabs[VRAM];
+    const struct catalog *catalog = slabs->catalog;
     uint32_t pool = lending_pool(catalog, budget);
     uint64_t limit = pool_limit(catalog, budget, pool);
     if (bytes == 0 || bytes > limit)
@@ -76,7 +77,7 @@ ds4p_status loan_take(struct mover *mover, const struct budget *budget, uint64_t
             error, DS4P_NO_MEMORY,
             "the prompt needs %s of scratch, but the experts' slots can lend %s. Lower --batch.",
             format_size(bytes).text, format_size(limit).text);
-    struct slot_range range = {pool, mover->residency->tables[VRAM].pools[pool].first,
+    struct slot_range range = {pool, slabs->list[pool].first_slot,
                                (bytes - 1) / catalog->classes[pool].slot_bytes + 1};
     struct relocation *relocations = calloc(range.count, sizeof *relocations);
     if (!relocations) return fail_out_of_memory(error);

@@ -15,7 +15,8 @@ void check_tally_add(struct check_tally *tally, const struct check_result *resul
     tally->tiles_failed |= result->substitute == SUBSTITUTE_TILES;
 }
 
-bool check_tally_substitute(const struct check_tally *tally, struct device *device) {
+/* Puts a GPU on its portable kernels wherever those may mend the failures. True if it changed. */
+static bool substitute_kernels(const struct check_tally *tally, struct device *device) {
     bool vectors = tally->vectors_failed && !device->portable_vectors;
     bool tiles = tally->tiles_failed && !device->portable_tiles;
     if (device->info.kind == DEVICE_CPU) return false;
@@ -47,7 +48,7 @@ ds4p_status kernels_vouch_for(ds4p_device *handle, const struct model_file *file
 
     struct check_tally tally;
     TRY(check_quickly(device, file, &tally, error));
-    if (check_tally_substitute(&tally, device)) {
+    if (substitute_kernels(&tally, device)) {
         char cause[512];
         snprintf(cause, sizeof cause, "a fast kernel failed its check on %s (%s: %s)",
                  device->info.id, tally.first_failure.name, tally.first_failure.flaw);

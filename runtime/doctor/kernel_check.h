@@ -13,9 +13,6 @@ struct check_tally {
 
 void check_tally_add(struct check_tally *tally, const struct check_result *result);
 
-/* Puts a GPU on its portable kernels wherever those may mend the failures. True if it changed. */
-bool check_tally_substitute(const struct check_tally *tally, struct device *device);
-
 /* The quick check of a GPU, on the types in a model's file. A pager opened afterwards declares any
  * substitution as a fallback. Fails if the portable kernels are wrong too. */
 ds4p_status kernels_vouch_for(ds4p_device *handle, const struct model_file *file,

@@ -297,7 +297,7 @@ void bind_token_experts(struct binder *binder, uint32_t layer, const char *name)
                (struct weight){.form = WEIGHT_TOKEN_EXPERTS, .tensor = tensor, .host = table});
 }
 
-void bind_ignore(struct binder *binder, const char *prefix) {
+static void ignore_tensors(struct binder *binder, const char *prefix) {
     for (size_t i = 0; i < binder->file->tensor_count; i++)
         if (strncmp(binder->file->tensors[i].name, prefix, strlen(prefix)) == 0)
             binder->claimed[i] = true;
@@ -312,6 +312,6 @@ void bind_drop_draft_layers(struct binder *binder) {
     uint32_t kept = network->layers - drafts;
     if (!bind_peek(binder, kept, "nextn.eh_proj.weight")) return;
     for (uint32_t layer = kept; layer < network->layers; layer++)
-        bind_ignore(binder, full_name(layer, "").text);
+        ignore_tensors(binder, full_name(layer, "").text);
     network->layers = kept;
 }

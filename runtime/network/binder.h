@@ -2,7 +2,8 @@
  *
  * Binding checks a tensor's shape and type, and notes where its address goes; the address is
  * written when the weights are loaded. The first failure sticks and later calls do nothing, so
- * describe() need only ask bind_ok() before it computes with what it read. */
+ * describe() need only ask bind_ok() before it computes with what it read. A tensor that is left
+ * unbound is an error, since ignoring it could change the answer. */
 #pragma once
 
 #include "runtime/network/network.h"
@@ -72,10 +73,6 @@ void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden);
 
 /* A layer's table of the experts that each token takes, into its `token_experts`. */
 void bind_token_experts(struct binder *binder, uint32_t layer, const char *name);
-
-/* Lets the file hold tensors that start with `prefix` unused. Any other that is not bound is an
- * error, since ignoring it could change the answer. */
-void bind_ignore(struct binder *binder, const char *prefix);
 
 /* Leaves out the last layers, if they only draft tokens for speculative decoding. */
 void bind_drop_draft_layers(struct binder *binder);
