@@ -129,6 +129,11 @@ const ds4p_model_info *ds4p_model_describe(const ds4p_model *model) {
     return &model->info;
 }
 
+ds4p_status ds4p_model_choose_format(ds4p_model *model, const char *name, const char *jinja,
+                                     ds4p_error *error) {
+    return ds4p_tokenizer_choose_format(model->tokenizer, name, jinja, error);
+}
+
 const ds4p_tokenizer *ds4p_model_tokenizer(const ds4p_model *model) {
     return model->tokenizer;
 }

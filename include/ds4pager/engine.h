@@ -13,7 +13,7 @@ typedef int32_t ds4p_token;
 
 /* ---- Text ---- */
 
-/* A tokenizer never changes, so any number of threads may share one. */
+/* Using a tokenizer never changes it, so any number of threads may share one. */
 typedef struct ds4p_tokenizer ds4p_tokenizer;
 
 /* Reads only the vocabulary: of a GGUF file of any architecture, or of a supported checkpoint. */
@@ -115,6 +115,12 @@ typedef struct ds4p_chat {
 
 /* The name of the model's chat format, or NULL if it has none that we know. */
 const char *ds4p_chat_format(const ds4p_tokenizer *tokenizer);
+/* The Jinja template that the format stands in for. NULL if there is none, or a name chose it. */
+const char *ds4p_chat_template(const ds4p_tokenizer *tokenizer);
+/* Chooses the format by its `name`, or as the one that a `jinja` template matches; the other is
+ * NULL. Call it before anything else uses the tokenizer. */
+ds4p_status ds4p_tokenizer_choose_format(ds4p_tokenizer *tokenizer, const char *name,
+                                         const char *jinja, ds4p_error *error);
 
 enum { DS4P_CAN_THINK = 1, DS4P_CAN_SKIP_THINKING = 2, DS4P_CAN_CALL_TOOLS = 4 };
 uint32_t ds4p_chat_abilities(const ds4p_tokenizer *tokenizer);
@@ -151,6 +157,9 @@ ds4p_status ds4p_model_open_header(const char *path, ds4p_model **model, ds4p_er
 const ds4p_model_info *ds4p_model_describe(const ds4p_model *model);
 /* It is the model's to close. */
 const ds4p_tokenizer *ds4p_model_tokenizer(const ds4p_model *model);
+/* ds4p_tokenizer_choose_format() for that tokenizer. */
+ds4p_status ds4p_model_choose_format(ds4p_model *model, const char *name, const char *jinja,
+                                     ds4p_error *error);
 void ds4p_model_close(ds4p_model *model);
 
 /* ds4p_device_measure_ceilings(), and the CPU's speed on experts of this model's shape and types.
@@ -408,10 +417,12 @@ typedef void ds4p_reply_callback(void *user, const ds4p_reply_part *part);
 ds4p_status ds4p_reply_open(const ds4p_tokenizer *tokenizer, const ds4p_chat *chat,
                             ds4p_reply_callback *on_part, void *user, ds4p_reply **reply,
                             ds4p_error *error);
-/* As ds4p_sample(), within the chat's schema, choice of tools and thinking budget. */
+/* As ds4p_sample(), within the chat's schema and choice of tools. It closes thinking that is over
+ * its budget, loops, or would end the reply with no answer. */
 ds4p_status ds4p_reply_sample(ds4p_reply *reply, ds4p_sampler *sampler, const float *logits,
                               ds4p_token *token, ds4p_error *error);
-/* These two call `on_part` with whatever has become certain. */
+/* These two call `on_part` with whatever has become certain. Unless the last token that was sampled
+ * or added ends a reply, the reply was cut short, and a call that it left open is no call. */
 ds4p_status ds4p_reply_add(ds4p_reply *reply, ds4p_token token, ds4p_error *error);
 ds4p_status ds4p_reply_end(ds4p_reply *reply, ds4p_error *error);
 uint32_t ds4p_reply_reasoning_tokens(const ds4p_reply *reply);

@@ -322,6 +322,10 @@ ds4p_status sample_allowed(ds4p_sampler *sampler, const float *logits, struct to
     return count_for_penalties(sampler, chosen, error);
 }
 
+uint32_t sampler_vocabulary(const ds4p_sampler *sampler) {
+    return sampler->vocabulary;
+}
+
 ds4p_status ds4p_sample(ds4p_sampler *sampler, const float *logits, ds4p_token *token,
                         ds4p_error *error) {
     return sample_allowed(sampler, logits, (struct token_filter){0}, token, error);

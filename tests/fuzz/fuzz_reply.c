@@ -11,6 +11,7 @@
 
 enum { BYTES = 256, BYTE_KIND = 6, CONTROL_KIND = 3, SAMPLED_TOKENS = 24 };
 enum { STRICT = 1, REQUIRED = 2, CONSTRAINS_TEXT = 4, NO_THINKING = 8, IS_DEEPSEEK = 16 };
+enum { STREAMS_CALLS = 32, IS_CUT = 64 };
 
 static const char *const controls[] = {"</s>", "<|im_start|>", "<｜Assistant｜>", "<|tool_call|>"};
 
@@ -43,7 +44,10 @@ static ds4p_tokenizer *open_tokenizer(const char *architecture, const char *temp
 }
 
 static void check_part(void *user, const ds4p_reply_part *part) {
-    (void)user;
+    size_t *streamed = user; /* of the present call's arguments */
+    if (part->kind == DS4P_REPLY_CALL_START) *streamed = 0;
+    if (part->kind == DS4P_REPLY_CALL_PIECE) *streamed += part->length;
+    if (part->kind == DS4P_REPLY_CALL && *streamed > 0 && *streamed != part->length) abort();
     json_t *value =
         part->kind == DS4P_REPLY_CALL
             ? json_loadb(part->text, part->length, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL)
@@ -76,6 +80,7 @@ static void read_reply(const ds4p_tokenizer *tokenizer, uint8_t settings, const 
                       .messages = &message,
                       .message_count = 1,
                       .think = settings & NO_THINKING ? DS4P_SWITCH_OFF : DS4P_SWITCH_AUTO,
+                      .streams_calls = settings & STREAMS_CALLS,
                       .tools = &tool,
                       .tool_count = 1,
                       .tool_choice =
@@ -84,10 +89,12 @@ static void read_reply(const ds4p_tokenizer *tokenizer, uint8_t settings, const 
     char *prompt;
     if (ds4p_chat_render(tokenizer, &chat, &prompt, NULL) == DS4P_OK) ds4p_free(prompt);
     ds4p_reply *reply;
-    if (ds4p_reply_open(tokenizer, &chat, check_part, NULL, &reply, NULL) != DS4P_OK) return;
+    size_t streamed = 0;
+    if (ds4p_reply_open(tokenizer, &chat, check_part, &streamed, &reply, NULL) != DS4P_OK) return;
     size_t taken = 0;
     while (taken < length && ds4p_reply_add(reply, (uint8_t)text[taken], NULL) == DS4P_OK) taken++;
     if (taken == length && settings & (REQUIRED | CONSTRAINS_TEXT)) go_on(tokenizer, reply, length);
+    if (!(settings & IS_CUT)) ds4p_reply_add(reply, BYTES, NULL);
     ds4p_reply_end(reply, NULL);
     ds4p_reply_close(reply);
 }

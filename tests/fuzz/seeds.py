@@ -108,9 +108,10 @@ def reply_seeds(_):
         (0, "<|im_start|><function=", f"<tool_call>\n{tags}\n</tool_call>"),
         (0, "<|start_of_role|>Knowledge Cutoff Date", f"<|tool_call|>[{call}]"),
         (0, "<|im_start|>", '{"a": "x", "c": {"a": "'),
+        (0, "<|start|><|channel|>", f"<|channel|>commentary to=functions.f<|message|>{call}"),
         (16, "", "a</think>\n\n" + dsml.replace("|", "｜DSML｜")),
     ]:
-        for settings in [0, 3, 4]:
+        for settings in [0, 3, 4, 32, 96]:
             yield f"{chr(family | settings)}{template}\0{json.dumps(schema)}\0{reply}".encode()
 
 

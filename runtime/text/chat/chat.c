@@ -1,41 +1,7 @@
-/* Finds a file's chat format, and makes a conversation's prompt. */
+/* Makes a conversation's prompt. */
 #include "base/error.h"
 #include "runtime/text/chat/chat_format.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-/* The first that fits a file is its format. */
-static const struct chat_format *const formats[] = {
-    &deepseek4_format,   &harmony_format,        &qwen3_6_format,     &qwen3_5_format,
-    &qwen3_format,       &qwen3_thinking_format, &qwen3_coder_format, &chatml_format,
-    &granite_3_1_format, &granite_3_0_format,    &olmoe_format,       &mixtral_v3_format,
-    &mixtral_format,
-};
-
-static bool fits(const struct chat_format *format, const struct vocabulary *vocabulary,
-                 const char *architecture, const char *template) {
-    if (format->architecture && (!architecture || strcmp(architecture, format->architecture) != 0))
-        return false;
-    if (format->token && !vocabulary_has_markup(vocabulary, format->token)) return false;
-    if (!template) return format->token;
-    for (size_t i = 0; i < sizeof format->template_has / sizeof *format->template_has; i++)
-        if (format->template_has[i] && !strstr(template, format->template_has[i])) return false;
-    return true;
-}
-
-void chat_detect_format(const struct model_file *file, ds4p_tokenizer *tokenizer) {
-    const char *architecture = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
-    const char *template = gguf_string(model_file_value(file, "tokenizer.chat_template"), 0, NULL);
-    tokenizer->has_chat_template = template;
-    for (size_t i = 0; i < sizeof formats / sizeof formats[0] && !tokenizer->chat_format; i++)
-        if (fits(formats[i], &tokenizer->vocabulary, architecture, template))
-            tokenizer->chat_format = formats[i];
-}
-
-const char *ds4p_chat_format(const ds4p_tokenizer *tokenizer) {
-    return tokenizer->chat_format ? tokenizer->chat_format->name : NULL;
-}
+#include "runtime/text/chat/scanner.h"
 
 uint32_t ds4p_chat_abilities(const ds4p_tokenizer *tokenizer) {
     const struct chat_format *format = tokenizer->chat_format;
@@ -43,6 +9,34 @@ uint32_t ds4p_chat_abilities(const ds4p_tokenizer *tokenizer) {
     return (format->thinking != THINKS_NEVER ? DS4P_CAN_THINK : 0) |
            (format->thinking != THINKS_ALWAYS ? DS4P_CAN_SKIP_THINKING : 0) |
            (format->calls ? DS4P_CAN_CALL_TOOLS : 0);
+}
+
+static void write_reasoning_so_far(struct prompt *prompt, const struct reply_syntax *syntax,
+                                   const char *reasoning, bool is_over) {
+    const char *padding = syntax->padding ? syntax->padding : "";
+    struct span span = {0, strlen(reasoning)};
+    if (syntax->padding && is_over) span = span_trimmed(reasoning, span);
+    if (syntax->think_open) {
+        prompt_markup(prompt, syntax->think_open);
+        prompt_text(prompt, padding);
+    }
+    prompt_text_part(prompt, reasoning + span.start, reasoning + span.end);
+    if (!is_over) return;
+    prompt_text(prompt, padding);
+    prompt_markup(prompt, syntax->think_close);
+    prompt_text(prompt, padding);
+    prompt_text(prompt, padding);
+}
+
+/* A reply that is to be continued, as the model would have written it. */
+static void write_reply_so_far(struct prompt *prompt, const struct reply_syntax *syntax,
+                               const struct conversation *conversation) {
+    const char *reasoning = conversation->reply_reasoning, *text = conversation->reply_start;
+    if (conversation->in_thinking_mode && (reasoning || (text && !syntax->has_channels)))
+        write_reasoning_so_far(prompt, syntax, reasoning ? reasoning : "", text);
+    if (!text) return;
+    if (syntax && syntax->text_open) prompt_markup(prompt, syntax->text_open);
+    prompt_text(prompt, text);
 }
 
 /* `prompt` is the caller's to free even after a failure. */
@@ -55,7 +49,7 @@ static ds4p_status write_prompt(const ds4p_tokenizer *tokenizer, const ds4p_chat
         if (tokenizer->chat_format->starts_with_bos || tokenizer->adds_bos)
             prompt_token(prompt, tokenizer->vocabulary.bos);
         tokenizer->chat_format->render(prompt, &conversation);
-        if (conversation.reply_start) prompt_text(prompt, conversation.reply_start);
+        write_reply_so_far(prompt, tokenizer->chat_format->reply, &conversation);
     }
     conversation_free(&conversation);
     return prompt->is_out_of_memory ? fail_out_of_memory(error) : status;

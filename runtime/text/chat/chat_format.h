@@ -7,54 +7,43 @@
 
 enum thinking { THINKS_NEVER, THINKS_BY_DEFAULT, THINKS_ALWAYS };
 
-/* What a reply's text is at some point. As bits, they make sets. */
-enum zone {
-    ZONE_OPENING = 1, /* nothing but white space so far; anything else makes it text */
-    ZONE_REASONING = 2,
-    ZONE_TEXT = 4,
-    ZONE_HIDDEN = 8, /* a header, which is dropped */
-    ZONE_CALLS = 16, /* entered by call_syntax.open, and never left */
-};
-
-/* Text that takes a reply to another zone, and is not shown. */
-struct marker {
-    const char *text;
-    unsigned from;
-    enum zone to;
-    bool trims; /* nor is the white space around it */
-};
-
-enum { MOST_MARKERS = 8 };
+#define THINK_OPEN "<think>"
+#define THINK_CLOSE "</think>"
 
 struct reply_syntax {
-    enum zone start; /* when thinking; any other reply starts as text */
-    struct marker markers[MOST_MARKERS];
-    /* What a constrained reply has around its reasoning and before its text or its calls. NULL is
-     * nothing. */
+    bool has_channels; /* as Harmony; otherwise THINK_CLOSE ends the reasoning */
+    /* White space on each side of those tags, where any is dropped on reading; or NULL. */
+    const char *padding;
+    /* What a reply has around its reasoning and before its text or its calls. NULL is nothing.
+     * Without `think_open`, the prompt has opened the reasoning. */
     const char *think_open, *think_close, *text_open, *calls_open;
 };
 
 struct chat_format {
     const char *name;
+    const char *alias; /* llama.cpp's name for it; for a `release`, the only one that chooses it */
     /* A file must have each of these that is set. */
     const char *architecture, *token;
     /* Its template must have each of these. A format with a `token` also fits a file without one.
      */
     const char *template_has[2];
+    bool fits_any_template; /* in a file of its architecture */
+    bool is_told_by_token;  /* its template is like the next format's */
+    const char *release;    /* a word in the model's name that does in place of `template_has` */
 
-    bool starts_with_bos;   /* even if the file's other prompts do not */
-    bool needs_alternation; /* an optional system message, then the user first and last */
+    bool starts_with_bos; /* even if the file's other prompts do not */
     enum thinking thinking;
     bool states_effort; /* its prompt asks for low or medium effort, so reasoning needs no cap */
-    /* Writes all that follows BOS. */
+    /* Writes all that follows BOS, through the opening of the next reply. */
     void (*render)(struct prompt *prompt, const struct conversation *conversation);
     const struct reply_syntax *reply; /* NULL if it never thinks */
     const struct call_syntax *calls;  /* NULL if it has no tools */
 };
 
-extern const struct chat_format deepseek4_format, harmony_format, qwen3_5_format, qwen3_6_format,
-    qwen3_format, qwen3_thinking_format, qwen3_coder_format, chatml_format, granite_3_0_format,
-    granite_3_1_format, olmoe_format, mixtral_format, mixtral_v3_format;
+extern const struct chat_format deepseek4_format, deepseek4_0731_format, harmony_format,
+    qwen3_5_format, qwen3_6_format, qwen3_format, qwen3_thinking_format, qwen3_coder_format,
+    chatml_format, granite_3_0_format, granite_3_1_format, olmoe_format, mixtral_format,
+    mixtral_v3_format;
 
 static inline const char *role_name(ds4p_role role) {
     static const char *const names[] = {[DS4P_ROLE_USER] = "user",

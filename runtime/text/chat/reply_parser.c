@@ -1,107 +1,324 @@
 #include "runtime/text/chat/reply_parser.h"
 
+#include "runtime/text/chat/channel_header.h"
+
 #include <stdlib.h>
-#include <string.h>
 #include <utf8proc.h>
 
 static const char replacement[] = "\xef\xbf\xbd";
 
-void reply_parser_start(struct reply_parser *parser, bool thinks) {
-    const struct reply_syntax *syntax = thinks ? parser->format->reply : NULL;
-    parser->zone = syntax ? syntax->start : ZONE_TEXT;
-    for (size_t i = 0; syntax && i < MOST_MARKERS && syntax->markers[i].text; i++)
-        parser->markers[parser->marker_count++] = syntax->markers[i];
-    if (parser->tools)
-        parser->markers[parser->marker_count++] = (struct marker){
-            parser->format->calls->open, ZONE_OPENING | ZONE_TEXT | ZONE_HIDDEN, ZONE_CALLS, true};
+void reply_parser_start(struct reply_parser *parser, const struct chat_format *format,
+                        const struct conversation *conversation, ds4p_reply_callback *on_part,
+                        void *user) {
+    *parser = (struct reply_parser){.parts = {.on_part = on_part, .user = user}};
+    if (!format) return;
+    const ds4p_chat *chat = &conversation->chat;
+    parser->syntax = format->reply;
+    parser->has_schema = conversation->schema;
+    parser->parts.streams_calls = chat->streams_calls;
+    parser->parts.one_call = chat->one_call;
+    if (conversation->tools && chat->tool_choice != DS4P_TOOL_CHOICE_NONE)
+        parser->parts.is_out_of_memory =
+            !call_rules_init(&parser->rules, format->calls, conversation->tools_by_name);
+    parser->rules.takes_bare_json &= !parser->has_schema;
+    parser->has_text = conversation->reply_start && *conversation->reply_start;
+    parser->has_thought = conversation->thinks && !conversation->reply_start &&
+                          (!format->reply->think_open || conversation->reply_reasoning);
+    parser->zone = parser->first_zone = parser->has_thought ? ZONE_REASONING : ZONE_TEXT;
 }
 
 void reply_parser_free(struct reply_parser *parser) {
-    free(parser->pending.items);
+    free(parser->text.items);
+    call_rules_free(&parser->rules);
+    call_reader_free(&parser->reader);
+    parts_free(&parser->parts);
+}
+
+static bool has_channels(const struct reply_parser *parser) {
+    return parser->syntax && parser->syntax->has_channels;
+}
+
+static bool trims_thinking(const struct reply_parser *parser) {
+    return parser->syntax && parser->syntax->padding;
 }
 
 bool reply_parser_wants(const struct reply_parser *parser, const char *spelling) {
-    for (size_t i = 0; i < parser->marker_count; i++)
-        if (parser->markers[i].from & parser->zone && strstr(parser->markers[i].text, spelling))
-            return true;
-    return parser->zone == ZONE_CALLS;
+    const struct call_syntax *calls = parser->rules.syntax;
+    return parser->is_in_call || (has_channels(parser) && is_header_marker(spelling)) ||
+           (calls && (strstr(calls->open, spelling) || strstr(calls->close, spelling)));
 }
 
-static bool is_space(char byte) {
-    return byte && strchr(WHITE_SPACE, byte);
+/* ---- Prose ---- */
+
+static void release(struct reply_parser *parser, size_t end) {
+    if (end <= parser->given) return;
+    parts_give(&parser->parts,
+               parser->zone == ZONE_REASONING ? DS4P_REPLY_REASONING : DS4P_REPLY_TEXT,
+               parser->text.items + parser->given, end - parser->given);
+    parser->given = end;
+    if (parser->words_end < end) parser->words_end = end;
 }
 
-static size_t without_last_spaces(const char *text, size_t length) {
-    while (length > 0 && is_space(text[length - 1])) length--;
-    return length;
+static void drop_until(struct reply_parser *parser, size_t end) {
+    parser->given = parser->words_end = parser->at = end;
 }
 
-static void give(const struct reply_parser *parser, ds4p_reply_part_kind kind, const char *text,
-                 size_t length) {
-    if (length > 0) parser->on_part(parser->user, &(ds4p_reply_part){kind, text, length, NULL});
+/* The reply goes on, so the calls that ended its reasoning were only rehearsed. */
+static void release_rehearsal(struct reply_parser *parser) {
+    struct span rehearsal = parser->rehearsal;
+    if (rehearsal.end == 0) return;
+    parts_drop_held(&parser->parts);
+    parts_give(&parser->parts, DS4P_REPLY_REASONING, parser->text.items + rehearsal.start,
+               rehearsal.end - rehearsal.start);
+    parser->rehearsal = (struct span){0};
 }
 
-/* Gives out the first `length` pending bytes, and forgets `dropped` more. */
-static void release(struct reply_parser *parser, size_t length, size_t dropped) {
-    if (length + dropped == 0) return;
-    if (parser->zone != ZONE_HIDDEN)
-        give(parser, parser->zone == ZONE_REASONING ? DS4P_REPLY_REASONING : DS4P_REPLY_TEXT,
-             parser->pending.items, length);
-    parser->pending.count -= length + dropped;
-    memmove(parser->pending.items, parser->pending.items + length + dropped, parser->pending.count);
-}
-
-/* How many of the last pending bytes are the first of `text`. */
-static size_t overlap(const struct reply_parser *parser, const char *text) {
-    if (parser->pending.count == 0) return 0;
-    const char *end = parser->pending.items + parser->pending.count;
-    size_t length = strnlen(text, parser->pending.count);
-    while (length > 0 && memcmp(end - length, text, length) != 0) length--;
-    return length;
-}
-
-/* The pending bytes that no marker can yet claim, with the white space that it would trim. */
-static size_t unclaimed(const struct reply_parser *parser) {
-    size_t least = parser->pending.count;
-    for (size_t i = 0; i < parser->marker_count && parser->zone != ZONE_CALLS; i++) {
-        const struct marker *marker = &parser->markers[i];
-        if (!(marker->from & parser->zone)) continue;
-        size_t before = parser->pending.count - overlap(parser, marker->text);
-        if (marker->trims) before = without_last_spaces(parser->pending.items, before);
-        if (before < least) least = before;
-    }
-    return parser->zone == ZONE_CALLS ? 0 : least;
-}
-
-static void follow_markers(struct reply_parser *parser) {
-    for (size_t i = 0; i < parser->marker_count; i++) {
-        const struct marker *marker = &parser->markers[i];
-        size_t length = strlen(marker->text);
-        if (!(marker->from & parser->zone) || overlap(parser, marker->text) < length) continue;
-        size_t before = parser->pending.count - length;
-        if (marker->trims) before = without_last_spaces(parser->pending.items, before);
-        /* Calls keep their marker, since they may turn out to be text. */
-        bool opens_calls = marker->to == ZONE_CALLS;
-        release(parser, before, opens_calls ? 0 : parser->pending.count - before);
-        parser->zone = marker->to;
-        parser->skips_space = marker->trims && !opens_calls;
+static void follow_markdown(struct prose *prose, char byte) {
+    if (byte == '\n') {
+        *prose = (struct prose){.has_words = prose->has_words, .in_fence = prose->in_fence};
         return;
     }
-    if (parser->zone == ZONE_OPENING && unclaimed(parser) > 0) parser->zone = ZONE_TEXT;
+    bool leads = byte == '`' && (!prose->line_has_words || prose->leading_ticks > 0);
+    prose->leading_ticks = leads ? prose->leading_ticks + 1 : 0;
+    prose->in_fence ^= prose->leading_ticks == 3;
+    prose->in_span = prose->leading_ticks < 3 && prose->in_span ^ (byte == '`');
 }
 
-static void add_character(struct reply_parser *parser, const char *bytes, size_t length) {
-    if (parser->skips_space && is_space(bytes[0])) return;
-    parser->skips_space = false;
-    /* Calls are read as a string. */
-    if (parser->zone == ZONE_CALLS && !bytes[0]) length = strlen(bytes = replacement);
-    if (!list_reserve(&parser->pending, length + 1)) {
-        parser->is_out_of_memory = true;
+/* Takes all before `end` as prose. */
+static void pass(struct reply_parser *parser, size_t end) {
+    for (; parser->at < end; parser->at++) {
+        char byte = parser->text.items[parser->at];
+        follow_markdown(&parser->prose, byte);
+        if (is_among(byte, WHITE_SPACE)) continue;
+        release_rehearsal(parser);
+        parser->prose.has_words = parser->prose.line_has_words = true;
+        parser->has_text |= parser->zone == ZONE_TEXT;
+        parser->words_end = parser->at + 1;
+    }
+}
+
+static void enter(struct reply_parser *parser, enum zone zone, size_t at) {
+    drop_until(parser, at);
+    parser->zone = zone;
+    parser->prose = (struct prose){0};
+    parser->has_thought |= zone == ZONE_REASONING;
+}
+
+/* White space with no words beside it is dropped. */
+static void release_before_marker(struct reply_parser *parser) {
+    if (parser->prose.has_words) release(parser, parser->at);
+}
+
+/* ---- Calls ---- */
+
+static void start_call(struct reply_parser *parser, struct call_lead lead,
+                       const struct scanner *after, bool starts_line) {
+    release_rehearsal(parser);
+    release(parser, parser->words_end);
+    struct call_setting setting = {.rules = &parser->rules,
+                                   .rescanned = &parser->rescanned,
+                                   .may_stream = parts_may_stream(&parser->parts),
+                                   .must_be_last =
+                                       parser->zone == ZONE_REASONING || parser->prose.in_fence,
+                                   .starts_line = starts_line};
+    call_reader_start(&parser->reader, setting, lead, after);
+    parser->is_in_call = true;
+}
+
+static bool take_call_lead(struct reply_parser *parser, struct scanner scanner) {
+    if (!parser->rules.syntax || parser->prose.in_span || parser->prose.leading_ticks > 0 ||
+        !scan_sees(&scanner, parser->prose.in_fence ? "<{[" : "<{[`"))
+        return false;
+    struct call_lead lead = {0};
+    if (!scan_call_lead(&scanner, &parser->rules, &lead) || is_starved(&scanner)) return false;
+    start_call(parser, lead, &scanner, !parser->prose.line_has_words);
+    return true;
+}
+
+static void reject_calls(struct reply_parser *parser) {
+    parts_drop_held(&parser->parts);
+    if (has_channels(parser) && parser->was_analysis) enter(parser, ZONE_REASONING, parser->at);
+    pass(parser, parser->reader.at);
+}
+
+/* Tells whether the call has been decided. */
+static bool read_call(struct reply_parser *parser, struct scanner scanner) {
+    struct call_reader *reader = &parser->reader;
+    enum call_verdict verdict = call_reader_read(reader, scanner);
+    if ((parser->parts.is_out_of_memory |= reader->arguments.is_out_of_memory)) return false;
+    if (reader->is_streamed) parts_stream_call(&parser->parts, reader);
+    if (verdict == CALL_UNDECIDED) return false;
+    parser->is_in_call = false;
+    if (verdict == CALL_NONE) {
+        reject_calls(parser);
+        return true;
+    }
+    parts_hold_call(&parser->parts, reader);
+    if (parser->zone == ZONE_REASONING && reader->is_last) {
+        struct span rest = {parser->given, scanner.end};
+        if (trims_thinking(parser)) rest.end = span_trimmed(scanner.text, rest).end;
+        parser->rehearsal = rest;
+        drop_until(parser, scanner.end);
+    } else if (verdict == CALL_CERTAIN || reader->is_last) {
+        parts_give_held(&parser->parts);
+        enter(parser, ZONE_TEXT, reader->at);
+    }
+    scanner.at = reader->next_at;
+    if (reader->next_at) start_call(parser, reader->next, &scanner, true);
+    return true;
+}
+
+/* ---- Markers ---- */
+
+/* Whether the marker that ends at `after` is being spoken of. */
+static bool is_mention(const struct reply_parser *parser, const struct scanner *after) {
+    const struct prose *prose = &parser->prose;
+    return prose->in_fence || prose->in_span || prose->mentions_thinking ||
+           (prose->line_has_words && is_among(after->text[parser->at - 1], " \"'(*") &&
+            scan_sees(after, " \"'.,;:?!)*<"));
+}
+
+/* One that the thinking's own end has not claimed. */
+static bool take_think_tag(struct reply_parser *parser, struct scanner scanner) {
+    bool opens = scan_text(&scanner, THINK_OPEN);
+    if (parser->zone == ZONE_REASONING ? !opens || parser->prose.has_words
+                                       : !opens && !scan_text(&scanner, THINK_CLOSE))
+        return false;
+    bool stays = is_mention(parser, &scanner);
+    if (is_starved(&scanner)) return false;
+    if (stays) {
+        parser->prose.mentions_thinking = opens;
+        pass(parser, scanner.at);
+        return true;
+    }
+    release_before_marker(parser);
+    if (opens && (!parser->thinking_ends_at || parser->at < parser->thinking_ends_at)) {
+        release_rehearsal(parser);
+        enter(parser, ZONE_REASONING, scanner.at);
+    }
+    drop_until(parser, scanner.at);
+    parser->skips_space = trims_thinking(parser) && !parser->prose.has_words;
+    return true;
+}
+
+static bool take_header(struct reply_parser *parser, struct scanner scanner) {
+    bool starts_word = parser->words_end < parser->at || !parser->prose.has_words ||
+                       is_among(scanner.text[parser->at - 1], WHITE_SPACE);
+    bool is_header =
+        scan_header_marker(&scanner)
+            ? !(parser->zone == ZONE_TEXT && parser->prose.in_span && scan_sees(&scanner, "`"))
+            : starts_word && sees_recipient(scanner, &parser->rules);
+    if (!is_header || is_starved(&scanner)) return false;
+    release_before_marker(parser);
+    parser->was_analysis = parser->zone == ZONE_REASONING;
+    enter(parser, ZONE_HEADER, parser->at);
+    return true;
+}
+
+/* A header that the constraint does not see must not begin an answer that it does not check. */
+static bool take_constrained_header(struct reply_parser *parser, struct scanner scanner) {
+    struct scanner ahead = scanner;
+    if (scan_text(&ahead, parser->syntax->think_close)) return take_header(parser, scanner);
+    if (!scan_header_marker(&scanner) || is_starved(&scanner)) return false;
+    release(parser, parser->at);
+    drop_until(parser, scanner.at);
+    return true;
+}
+
+static bool take_markup(struct reply_parser *parser, const struct scanner *scanner) {
+    if (parser->has_schema && parser->zone == ZONE_TEXT && parser->has_text) return false;
+    if (has_channels(parser))
+        return parser->is_constrained && parser->zone == ZONE_REASONING
+                   ? take_constrained_header(parser, *scanner)
+                   : take_header(parser, *scanner);
+    if (parser->syntax && take_think_tag(parser, *scanner)) return true;
+    return !is_starved(scanner) && take_call_lead(parser, *scanner);
+}
+
+/* ---- Zones. Each reader tells whether it came to the next zone. ---- */
+
+static bool read_prose(struct reply_parser *parser, struct scanner scanner) {
+    for (enum zone zone = parser->zone; parser->zone == zone;) {
+        scanner.at = parser->at;
+        *scanner.is_starved = false;
+        if (parser->is_in_call) {
+            if (!read_call(parser, scanner)) return false;
+        } else if (scanner.at == scanner.end) {
+            return false;
+        } else if ((parser->skips_space &= scan_sees(&scanner, WHITE_SPACE))) {
+            drop_until(parser, parser->at + 1);
+        } else if (!take_markup(parser, &scanner)) {
+            if (is_starved(&scanner)) return false;
+            pass(parser, parser->at + 1);
+        }
+    }
+    return true;
+}
+
+/* The first </think> ends the thinking, even within a call, as it does for a grammar. */
+static bool read_thinking(struct reply_parser *parser, struct scanner scanner) {
+    size_t from = parser->searched > parser->at ? parser->searched : parser->at;
+    size_t length = strlen(THINK_CLOSE);
+    const char *close = memmem(scanner.text + from, scanner.end - from, THINK_CLOSE, length);
+    if (close) {
+        scanner.end = close - scanner.text;
+        scanner.ending = REPLY_ENDED;
+    } else if (scanner.ending == REPLY_GOES_ON) {
+        size_t begun = scanner.end - from < length ? scanner.end - from : length;
+        while (memcmp(scanner.text + scanner.end - begun, THINK_CLOSE, begun) != 0) begun--;
+        scanner.end -= begun;
+    }
+    parser->searched = scanner.end;
+    read_prose(parser, scanner);
+    if (!close) return false;
+    release(parser, trims_thinking(parser) ? parser->words_end : parser->at);
+    enter(parser, ZONE_TEXT, scanner.end + length);
+    parser->skips_space = trims_thinking(parser);
+    return true;
+}
+
+static bool read_header(struct reply_parser *parser, struct scanner scanner) {
+    struct channel_header header = {.is_analysis = parser->was_analysis};
+    scan_header(&scanner, &parser->rules, &header);
+    if (is_starved(&scanner)) return false;
+    bool is_call = parser->rules.syntax && header.recipient.end > header.recipient.start;
+    parser->was_analysis = header.is_analysis;
+    enter(parser, header.is_analysis && !is_call ? ZONE_REASONING : ZONE_TEXT, scanner.at);
+    if (is_call)
+        start_call(parser, (struct call_lead){.is_opened = true, .name = header.recipient},
+                   &scanner, true);
+    return true;
+}
+
+static struct scanner scanner_at(const struct reply_parser *parser, enum reply_end ending,
+                                 bool *starved) {
+    *starved = false;
+    return (struct scanner){parser->text.items, parser->at, parser->text.count, ending, starved};
+}
+
+static void parse(struct reply_parser *parser, enum reply_end ending) {
+    for (bool goes_on = parser->text.count > 0, starved; goes_on;) {
+        struct scanner scanner = scanner_at(parser, ending, &starved);
+        if (reply_parser_is_out_of_memory(parser))
+            goes_on = false;
+        else if (parser->zone == ZONE_HEADER)
+            goes_on = read_header(parser, scanner);
+        else if (parser->zone == ZONE_REASONING && !has_channels(parser))
+            goes_on = read_thinking(parser, scanner);
+        else
+            goes_on = read_prose(parser, scanner);
+    }
+}
+
+/* ---- Bytes ---- */
+
+static void add_character(struct reply_parser *parser, const void *bytes, size_t length) {
+    if (!list_reserve(&parser->text, length)) {
+        parser->parts.is_out_of_memory = true;
         return;
     }
-    memcpy(parser->pending.items + parser->pending.count, bytes, length);
-    parser->pending.count += length;
-    if (parser->zone != ZONE_CALLS) follow_markers(parser);
+    memcpy(parser->text.items + parser->text.count, bytes, length);
+    parser->text.count += length;
 }
 
 static void abandon_partial(struct reply_parser *parser) {
@@ -117,52 +334,85 @@ static void add_byte(struct reply_parser *parser, unsigned char byte) {
     if (utf8proc_iterate(parser->partial, (utf8proc_ssize_t)parser->partial_count, &character) < 0)
         abandon_partial(parser);
     else
-        add_character(parser, (const char *)parser->partial, parser->partial_count);
+        add_character(parser, parser->partial, parser->partial_count);
     parser->partial_count = 0;
+}
+
+/* Whether markup that came next would take the white space before it along. */
+static bool may_lose_space(const struct reply_parser *parser) {
+    return parser->rules.syntax || (parser->syntax && !parser->prose.has_words) ||
+           (parser->zone == ZONE_REASONING && trims_thinking(parser));
 }
 
 void reply_parser_add(struct reply_parser *parser, const char *bytes, size_t length) {
     for (size_t i = 0; i < length; i++) add_byte(parser, bytes[i]);
-    release(parser, unclaimed(parser), 0);
+    parse(parser, REPLY_GOES_ON);
+    release(parser, may_lose_space(parser) ? parser->words_end : parser->at);
 }
 
-static void give_call(struct reply_parser *parser, const json_t *call) {
-    struct prompt arguments = {0};
-    prompt_json(&arguments, json_object_get(call, "arguments"), 0);
-    parser->is_out_of_memory |= arguments.is_out_of_memory;
-    if (!arguments.is_out_of_memory)
-        parser->on_part(parser->user,
-                        &(ds4p_reply_part){DS4P_REPLY_CALL, arguments.text.items,
-                                           arguments.text.count, member_text(call, "name")});
-    prompt_free(&arguments);
+/* ---- The end ---- */
+
+/* Whether what could not be decided, when the reply was cut, is markup. */
+static bool was_cut_in_markup(const struct reply_parser *parser) {
+    if (parser->zone != ZONE_TEXT) return parser->zone == ZONE_HEADER;
+    if (parser->prose.in_fence || parser->at == parser->text.count)
+        return parser->is_in_call && !parser->prose.in_fence;
+    if (parser->is_in_call) return true;
+    if (!parser->rules.syntax) return false;
+    bool starved;
+    struct scanner scanner = scanner_at(parser, REPLY_CUT, &starved), ahead = scanner;
+    struct call_lead lead = {0};
+    scan_call_lead(&ahead, &parser->rules, &lead);
+    size_t length = scanner.end - scanner.at;
+    const char *open = parser->rules.syntax->open;
+    return lead.has_tag ||
+           (length < strlen(open) && (length > 1 || !parser->prose.line_has_words) &&
+            memcmp(scanner.text + scanner.at, open, length) == 0);
 }
 
-/* Whatever lies between sound calls is text. */
-static void give_calls(struct reply_parser *parser) {
-    const struct call_syntax *syntax = parser->format->calls;
-    parser->pending.items[parser->pending.count] = '\0';
-    const char *text = parser->pending.items;
-    for (const char *open = text; (open = strstr(open, syntax->open));) {
-        const char *end = open;
-        json_t *calls = read_calls(syntax, parser->tools, &end);
-        if (!calls) {
-            open++;
-            continue;
-        }
-        give(parser, DS4P_REPLY_TEXT, text, without_last_spaces(text, open - text));
-        for (size_t i = 0; i < json_array_size(calls); i++)
-            give_call(parser, json_array_get(calls, i));
-        json_decref(calls);
-        open = text = end;
-    }
-    if (text[strspn(text, WHITE_SPACE)]) give(parser, DS4P_REPLY_TEXT, text, strlen(text));
-    parser->pending.count = 0;
-}
-
-void reply_parser_end(struct reply_parser *parser) {
+void reply_parser_end(struct reply_parser *parser, enum reply_end ending) {
+    bool is_undecided = parser->is_in_call || parser->at < parser->text.count;
+    if (ending == REPLY_CUT && is_undecided) parser->partial_count = 0;
     abandon_partial(parser);
-    if (parser->zone == ZONE_CALLS)
-        give_calls(parser);
-    else
-        release(parser, parser->pending.count, 0);
+    parse(parser, ending);
+    if (ending == REPLY_CUT && was_cut_in_markup(parser)) {
+        release_rehearsal(parser);
+        release(parser, parser->words_end);
+        drop_until(parser, parser->text.count);
+    }
+    parser->is_in_call = false;
+    pass(parser, parser->text.count);
+    if (ending == REPLY_ENDED) {
+        parts_give_held(&parser->parts);
+        parser->rehearsal = (struct span){0};
+    }
+    release_rehearsal(parser);
+    if (parser->prose.has_words || parser->parts.call_count == 0) release(parser, parser->at);
+    parts_end(&parser->parts);
+}
+
+static bool has_answer(const struct reply_parser *parser) {
+    return parser->has_text || parser->parts.call_count > 0 || parser->parts.has_started;
+}
+
+static void ignore_part(void *user, const ds4p_reply_part *part) {
+    (void)user, (void)part;
+}
+
+bool reply_parser_would_answer(const struct reply_parser *parser) {
+    if (has_answer(parser)) return true;
+    struct reply_parser trial = {.syntax = parser->syntax,
+                                 .rules = parser->rules,
+                                 .has_schema = parser->has_schema,
+                                 .is_constrained = parser->is_constrained,
+                                 .thinking_ends_at = parser->thinking_ends_at,
+                                 .text = parser->text,
+                                 .zone = parser->first_zone,
+                                 .parts.on_part = ignore_part};
+    reply_parser_end(&trial, REPLY_ENDED);
+    bool answers = has_answer(&trial);
+    /* The text and the rules are borrowed. */
+    call_reader_free(&trial.reader);
+    parts_free(&trial.parts);
+    return answers;
 }

@@ -4,6 +4,10 @@
 
 #include "runtime/text/tokenizer/internal.h"
 
+struct text_range {
+    const char *start, *end;
+};
+
 struct prompt {
     const struct vocabulary *vocabulary;
     LIST(char) text; /* a NUL follows the count */

@@ -4,18 +4,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void write_string(struct prompt *prompt, const char *text, size_t length) {
+void prompt_escaped(struct prompt *prompt, const char *start, const char *end) {
     static const char escaped[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
-    prompt_text(prompt, "\"");
-    for (const char *at = text; at < text + length; at++) {
+    for (const char *at = start; at < end; at++) {
+        if ((unsigned char)*at >= ' ' && *at != '"' && *at != '\\') continue;
         const char *known = *at ? strchr(escaped, *at) : NULL;
-        char spelling[8] = {*at};
+        char spelling[8];
         if (known)
             snprintf(spelling, sizeof spelling, "\\%c", letters[known - escaped]);
-        else if ((unsigned char)*at < ' ')
+        else
             snprintf(spelling, sizeof spelling, "\\u%04x", (unsigned char)*at);
+        prompt_text_part(prompt, start, at);
         prompt_text(prompt, spelling);
+        start = at + 1;
     }
+    prompt_text_part(prompt, start, end);
+}
+
+void prompt_quoted(struct prompt *prompt, const char *start, const char *end) {
+    prompt_text(prompt, "\"");
+    prompt_escaped(prompt, start, end);
     prompt_text(prompt, "\"");
 }
 
@@ -52,7 +60,7 @@ static void write_container(struct prompt *prompt, const json_t *value, unsigned
         write_break(prompt, indent, depth + 1);
         if (is_object) {
             const char *key = json_object_iter_key(member);
-            write_string(prompt, key, strlen(key));
+            prompt_quoted(prompt, key, strchr(key, '\0'));
             prompt_text(prompt, ": ");
         }
         write_value(prompt, is_object ? json_object_iter_value(member) : json_array_get(value, i),
@@ -67,7 +75,8 @@ static void write_value(struct prompt *prompt, const json_t *value, unsigned ind
     if (json_is_object(value) || json_is_array(value)) {
         write_container(prompt, value, indent, depth);
     } else if (json_is_string(value)) {
-        write_string(prompt, json_string_value(value), json_string_length(value));
+        const char *text = json_string_value(value);
+        prompt_quoted(prompt, text, text + json_string_length(value));
     } else if (json_is_real(value)) {
         write_real(prompt, json_real_value(value));
     } else if (json_is_integer(value)) {

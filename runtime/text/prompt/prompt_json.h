@@ -10,6 +10,10 @@
  * that memory ran out for. */
 void prompt_json(struct prompt *prompt, const json_t *value, unsigned indent);
 
+/* Text as it stands in a JSON string, without the quotes and with them. */
+void prompt_escaped(struct prompt *prompt, const char *start, const char *end);
+void prompt_quoted(struct prompt *prompt, const char *start, const char *end);
+
 /* A scalar as str() gives it; anything else as JSON. */
 void prompt_python(struct prompt *prompt, const json_t *value);
 

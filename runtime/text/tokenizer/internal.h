@@ -7,7 +7,7 @@ struct ds4p_tokenizer {
     struct vocabulary vocabulary;
     struct encoder *encoder;               /* NULL if the file has no vocabulary */
     const struct chat_format *chat_format; /* NULL if it has none that we know */
-    bool has_chat_template;
+    char *chat_template;                   /* that chose it, or NULL */
     bool adds_bos;
 };
 
@@ -28,7 +28,8 @@ ds4p_status tokenize_marked(const ds4p_tokenizer *tokenizer, const struct marked
                             bool add_bos, ds4p_token **tokens, size_t *count, ds4p_error *error);
 
 /* Sets the tokenizer's chat format, once it has its vocabulary. */
-void chat_detect_format(const struct model_file *file, ds4p_tokenizer *tokenizer);
+ds4p_status chat_detect_format(const struct model_file *file, ds4p_tokenizer *tokenizer,
+                               ds4p_error *error);
 
 #define fail_no_vocabulary(error)                                                                  \
     fail(error, DS4P_UNSUPPORTED,                                                                  \

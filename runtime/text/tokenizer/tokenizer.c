@@ -30,8 +30,7 @@ static ds4p_status load(const struct model_file *file, ds4p_tokenizer *tokenizer
     int64_t adds_bos = tokenizer->encoder->adds_bos;
     gguf_integer(model_file_value(file, "tokenizer.ggml.add_bos_token"), 0, &adds_bos);
     tokenizer->adds_bos = adds_bos && tokenizer->vocabulary.bos != NO_TOKEN;
-    chat_detect_format(file, tokenizer);
-    return DS4P_OK;
+    return chat_detect_format(file, tokenizer, error);
 }
 
 ds4p_status tokenizer_from_file(const struct model_file *file, ds4p_tokenizer **tokenizer,
@@ -58,6 +57,7 @@ void ds4p_tokenizer_close(ds4p_tokenizer *tokenizer) {
     if (!tokenizer) return;
     if (tokenizer->encoder) tokenizer->encoder->close(tokenizer->encoder);
     vocabulary_free(&tokenizer->vocabulary);
+    free(tokenizer->chat_template);
     free(tokenizer);
 }
 

@@ -260,7 +260,7 @@ def test_a_model_that_would_call_can_be_kept_from_it(caller):
     assert forbidden.tool_calls is None
     assert forbidden.content.startswith("Checking.") and "<tool_call>" not in forbidden.content
     undeclared = choice(tools=[{"type": "function", "function": {"name": "other"}}])
-    assert (undeclared.finish_reason, undeclared.message.tool_calls) == ("stop", None)
+    assert [call.function.name for call in undeclared.message.tool_calls] == ["weather"] * 2
     assert undeclared.message.content == b"".join(CALLS).decode()
 
 

@@ -11,22 +11,12 @@ static const struct call_syntax json_in_tags = {
     .before_name = "\n{\"name\": \"",
     .after_name = "\", \"arguments\": ",
     .after_arguments = "}",
-    .read_call = read_json_call,
 };
 
-const struct reply_syntax opened_thinking = {
-    .start = ZONE_REASONING,
-    .markers = {{"</think>", ZONE_REASONING, ZONE_TEXT, true}},
-    .think_close = "</think>",
-};
+const struct reply_syntax opened_thinking = {.padding = "\n", .think_close = THINK_CLOSE};
 
 static const struct reply_syntax optional_thinking = {
-    .start = ZONE_OPENING,
-    .markers = {{"<think>", ZONE_OPENING, ZONE_REASONING, true},
-                {"</think>", ZONE_REASONING, ZONE_TEXT, true}},
-    .think_open = "<think>",
-    .think_close = "</think>",
-};
+    .padding = "\n", .think_open = THINK_OPEN, .think_close = THINK_CLOSE};
 
 /* As Python's str.isspace(). */
 static bool is_white(utf8proc_int32_t character) {
@@ -118,7 +108,7 @@ static size_t render_tools(struct prompt *prompt, const struct conversation *con
     prompt_markup(prompt, "# Tools\n\nYou may call one or more functions to assist with the user "
                           "query.\n\nYou are provided with function signatures within "
                           "<tools></tools> XML tags:\n");
-    chatml_render_tool_list(prompt, conversation->tools);
+    chatml_render_tool_list(prompt, conversation->listed);
     prompt_markup(prompt, "\n\nFor each function call, return a json object with function name and "
                           "arguments within <tool_call></tool_call> XML tags:\n<tool_call>\n"
                           "{\"name\": <function-name>, \"arguments\": <args-json-object>}\n"
@@ -132,9 +122,12 @@ static bool render_thoughtful_reply(struct prompt *prompt, const struct conversa
                                     size_t index) {
     struct text_range reasoning;
     const char *content = chatml_split_reasoning(&conversation->messages[index], &reasoning);
-    bool has_content = *content, is_last = index + 1 == conversation->count;
-    if (follows_last(conversation, index, 1 << DS4P_ROLE_USER) &&
-        (is_last || reasoning.start < reasoning.end)) {
+    bool has_content = *content;
+    /* A system message that follows must change nothing here. */
+    bool is_last = conversation->after_last[DS4P_ROLE_ASSISTANT] == index + 1 &&
+                   conversation->after_last[DS4P_ROLE_TOOL] <= index;
+    if (keeps_reasoning(conversation) || (follows_last(conversation, index, 1 << DS4P_ROLE_USER) &&
+                                          (is_last || reasoning.start < reasoning.end))) {
         reasoning.start += strspn(reasoning.start, "\n");
         while (reasoning.start < reasoning.end && reasoning.end[-1] == '\n') reasoning.end--;
         prompt_markup(prompt, "<think>\n");
@@ -148,7 +141,7 @@ static bool render_thoughtful_reply(struct prompt *prompt, const struct conversa
 
 static void render_turns(struct prompt *prompt, const struct conversation *conversation,
                          bool has_reasoning) {
-    for (size_t i = conversation->tools ? render_tools(prompt, conversation) : 0;
+    for (size_t i = conversation->listed ? render_tools(prompt, conversation) : 0;
          i < conversation->count; i++) {
         const struct message *message = &conversation->messages[i];
         if (message->role == DS4P_ROLE_TOOL) {
@@ -175,7 +168,7 @@ static void render_chatml(struct prompt *prompt, const struct conversation *conv
 
 static void render_qwen3(struct prompt *prompt, const struct conversation *conversation) {
     render_turns(prompt, conversation, true);
-    if (!conversation->thinks) prompt_markup(prompt, "<think>\n\n</think>\n\n");
+    if (!conversation->in_thinking_mode) prompt_markup(prompt, "<think>\n\n</think>\n\n");
 }
 
 static void render_qwen3_thinking(struct prompt *prompt, const struct conversation *conversation) {

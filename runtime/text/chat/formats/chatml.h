@@ -3,10 +3,6 @@
 
 #include "runtime/text/chat/chat_format.h"
 
-struct text_range {
-    const char *start, *end;
-};
-
 /* Without the white space at either end. */
 struct text_range trimmed(const char *text);
 struct text_range trimmed_range(struct text_range text);

@@ -1,7 +1,7 @@
 #include "runtime/text/chat/chat_format.h"
 
 /* The model was trained on these words. */
-static const char most_effort[] =
+static const char absolute_maximum[] =
     "Reasoning Effort: Absolute maximum with no shortcuts permitted.\n"
     "You MUST be very thorough in your thinking and comprehensively decompose the problem to "
     "resolve the root cause, rigorously stress-testing your logic against all potential paths, "
@@ -9,6 +9,13 @@ static const char most_effort[] =
     "Explicitly write out your entire deliberation process, documenting every intermediate step, "
     "considered alternative, and rejected hypothesis to ensure absolutely no assumption is left "
     "unchecked.\n\n";
+static const char beyond_maximum[] =
+    "Reasoning Effort: Beyond maximum — exhaustive, relentless, and uncompromising.\n"
+    "You MUST reason with the utmost depth and rigor, leaving absolutely nothing to chance: "
+    "exhaustively decompose the problem into its most fundamental components, trace every causal "
+    "chain to its root, and resolve the underlying cause rather than any surface symptom.\n"
+    "Do not stop reasoning until you have independently verified the solution from multiple angles "
+    "and are certain that no assumption remains unchecked and no error remains undiscovered.\n\n";
 static const char before_tools[] =
     "## Tools\n\n"
     "You have access to a set of tools to help answer the user's question. You can invoke tools by "
@@ -50,31 +57,21 @@ static const struct call_syntax dsml = {
                                                    .padding = "",
                                                    .none = "\n"},
     .hallmark = "｜DSML｜",
-    .read_call = read_tagged_call,
 };
 
-static const struct reply_syntax replies = {
-    .start = ZONE_REASONING,
-    .markers = {{"</think>", ZONE_REASONING, ZONE_TEXT, false}},
-    .think_close = "</think>",
-};
+static const struct reply_syntax replies = {.think_close = THINK_CLOSE};
 
 static void render_system(struct prompt *prompt, const struct conversation *conversation) {
-    if (conversation->thinks && conversation->chat.effort == DS4P_EFFORT_MAX)
-        prompt_text(prompt, most_effort);
-    const char *separator = "";
-    for (size_t i = 0; i < conversation->count; i++) {
-        if (conversation->messages[i].role != DS4P_ROLE_SYSTEM) continue;
-        prompt_text(prompt, separator);
+    for (size_t i = 0; i < conversation->leading; i++) {
+        if (i > 0) prompt_text(prompt, "\n\n");
         prompt_text(prompt, conversation->messages[i].content);
-        separator = "\n\n";
     }
-    if (conversation->tools) {
+    if (conversation->listed) {
         prompt_text(prompt, "\n\n");
         prompt_markup(prompt, before_tools);
-        for (size_t i = 0; i < json_array_size(conversation->tools); i++) {
+        for (size_t i = 0; i < json_array_size(conversation->listed); i++) {
             if (i > 0) prompt_text(prompt, "\n");
-            prompt_json(prompt, json_array_get(conversation->tools, i), 0);
+            prompt_json(prompt, json_array_get(conversation->listed, i), 0);
         }
         prompt_text(prompt, after_tools);
     }
@@ -84,13 +81,23 @@ static void render_system(struct prompt *prompt, const struct conversation *conv
     }
 }
 
+/* DeepSeek's encoder keeps it all if there are tools. */
+static bool shows_reasoning(const struct conversation *conversation, size_t index) {
+    const char *reasoning = conversation->messages[index].reasoning;
+    if (keeps_reasoning(conversation))
+        return conversation->in_thinking_mode || (reasoning && *reasoning);
+    if (!conversation->in_thinking_mode) return false;
+    if (!conversation->listed)
+        return follows_last(conversation, index, 1 << DS4P_ROLE_USER | 1 << DS4P_ROLE_TOOL);
+    return conversation->chat.keep_reasoning == DS4P_SWITCH_AUTO ||
+           follows_last(conversation, index, 1 << DS4P_ROLE_USER);
+}
+
 static void render_reply(struct prompt *prompt, const struct conversation *conversation,
                          size_t index) {
     const struct message *reply = &conversation->messages[index];
-    unsigned questions = 1 << DS4P_ROLE_USER | 1 << DS4P_ROLE_TOOL;
     prompt_markup(prompt, "<｜Assistant｜>");
-    if (conversation->thinks &&
-        (conversation->tools || follows_last(conversation, index, questions))) {
+    if (shows_reasoning(conversation, index)) {
         prompt_markup(prompt, "<think>");
         if (reply->reasoning) prompt_text(prompt, reply->reasoning);
     }
@@ -103,34 +110,70 @@ static void render_reply(struct prompt *prompt, const struct conversation *conve
     prompt_token(prompt, prompt->vocabulary->eos);
 }
 
-static void render(struct prompt *prompt, const struct conversation *conversation) {
+/* All that is not a reply is part of a turn of the user's. */
+static void render_for_user(struct prompt *prompt, const struct message *message) {
+    if (message->role == DS4P_ROLE_TOOL) prompt_markup(prompt, "<tool_result>");
+    if (message->role == DS4P_ROLE_SYSTEM) prompt_text(prompt, "<system-reminder>\n");
+    prompt_text(prompt, message->content);
+    if (message->role == DS4P_ROLE_SYSTEM) prompt_text(prompt, "\n</system-reminder>");
+    if (message->role == DS4P_ROLE_TOOL) prompt_markup(prompt, "</tool_result>");
+}
+
+/* `preambles` has the words, if any, for each effort. */
+static void render(struct prompt *prompt, const struct conversation *conversation,
+                   const char *const preambles[DS4P_EFFORT_MAX + 1]) {
+    if (conversation->in_thinking_mode && preambles[conversation->chat.effort])
+        prompt_text(prompt, preambles[conversation->chat.effort]);
     render_system(prompt, conversation);
     bool in_user_turn = false;
-    for (size_t i = 0; i < conversation->count; i++) {
+    for (size_t i = conversation->leading; i < conversation->count; i++) {
         const struct message *message = &conversation->messages[i];
-        if (message->role == DS4P_ROLE_SYSTEM) continue;
         if (message->role == DS4P_ROLE_ASSISTANT) {
             render_reply(prompt, conversation, i);
         } else {
-            bool is_result = message->role == DS4P_ROLE_TOOL;
             prompt_markup(prompt, in_user_turn ? "\n\n" : "<｜User｜>");
-            if (is_result) prompt_markup(prompt, "<tool_result>");
-            prompt_text(prompt, message->content);
-            if (is_result) prompt_markup(prompt, "</tool_result>");
+            render_for_user(prompt, message);
         }
         in_user_turn = message->role != DS4P_ROLE_ASSISTANT;
     }
-    prompt_markup(prompt,
-                  conversation->thinks ? "<｜Assistant｜><think>" : "<｜Assistant｜></think>");
+    prompt_markup(prompt, conversation->in_thinking_mode ? "<｜Assistant｜><think>"
+                                                         : "<｜Assistant｜></think>");
+}
+
+static void render_first_release(struct prompt *prompt, const struct conversation *conversation) {
+    static const char *const preambles[] = {[DS4P_EFFORT_MAX] = absolute_maximum};
+    render(prompt, conversation, preambles);
+}
+
+static void render_0731(struct prompt *prompt, const struct conversation *conversation) {
+    static const char *const preambles[] = {
+        [DS4P_EFFORT_HIGH] = absolute_maximum, [DS4P_EFFORT_MAX] = beyond_maximum};
+    render(prompt, conversation, preambles);
 }
 
 const struct chat_format deepseek4_format = {
     .name = "deepseek4",
     .architecture = "deepseek4",
     .token = "<｜Assistant｜>",
+    .template_has = {"｜DSML｜"},
+    .fits_any_template = true,
     .starts_with_bos = true,
     .thinking = THINKS_BY_DEFAULT,
-    .render = render,
+    .render = render_first_release,
+    .reply = &replies,
+    .calls = &dsml,
+};
+
+const struct chat_format deepseek4_0731_format = {
+    .name = "deepseek4",
+    .alias = "deepseek4-0731",
+    .architecture = "deepseek4",
+    .token = "<｜Assistant｜>",
+    .template_has = {"Beyond maximum"},
+    .release = "0731",
+    .starts_with_bos = true,
+    .thinking = THINKS_BY_DEFAULT,
+    .render = render_0731,
     .reply = &replies,
     .calls = &dsml,
 };

@@ -12,7 +12,6 @@ static const struct call_syntax call_list = {
     .before_name = "{\"name\": \"",
     .after_name = "\", \"arguments\": ",
     .after_arguments = "}",
-    .read_call = read_json_call,
 };
 
 static void start_turn(struct prompt *prompt, const char *role) {
@@ -73,9 +72,9 @@ static void render_3_1(struct prompt *prompt, const struct conversation *convers
     if (has_system)
         render_turn(prompt, &conversation->messages[0]);
     else
-        render_default_system(prompt, conversation->tools);
-    if (conversation->tools) {
-        json_t *tools = wrap_tools(conversation->tools);
+        render_default_system(prompt, conversation->listed);
+    if (conversation->listed) {
+        json_t *tools = wrap_tools(conversation->listed);
         start_turn(prompt, "tools");
         prompt_json(prompt, tools, 4);
         end_turn(prompt);
@@ -93,6 +92,7 @@ const struct chat_format granite_3_1_format = {
 
 const struct chat_format granite_3_0_format = {
     .name = "granite-3.0",
+    .alias = "granite",
     .token = "<|start_of_role|>",
     .template_has = {"<|start_of_role|>"},
     .render = render_3_0,

@@ -3,7 +3,6 @@
 #include "runtime/text/chat/chat_format.h"
 #include "runtime/text/chat/formats/harmony_tools.h"
 
-#include <string.h>
 #include <time.h>
 
 #define BODY "<|message|>"
@@ -11,27 +10,12 @@
 /* ---- Replies ---- */
 
 static const struct reply_syntax channels = {
-    .start = ZONE_OPENING,
-    .markers = {{"<|channel|>", ZONE_OPENING, ZONE_HIDDEN, true},
-                {"analysis" BODY, ZONE_HIDDEN, ZONE_REASONING, false},
-                {BODY, ZONE_HIDDEN, ZONE_TEXT, false},
-                {"<|end|>", ZONE_REASONING | ZONE_TEXT, ZONE_HIDDEN, false}},
+    .has_channels = true,
     .think_open = "<|channel|>analysis" BODY,
     .think_close = "<|end|><|start|>assistant",
     .text_open = "<|channel|>final" BODY,
     .calls_open = "<|channel|>commentary",
 };
-
-/* The rest of the header varies: the channel may come after the name, and the type be missing. */
-static json_t *read_addressed_call(const struct call_syntax *syntax, const json_t *tools,
-                                   const char **at) {
-    (void)syntax, (void)tools;
-    const char *name = *at, *body = strstr(name, BODY);
-    if (!body) return NULL;
-    *at = body + strlen(BODY);
-    return json_pack("{ss% so}", "name", name, strcspn(name, "<" WHITE_SPACE), "arguments",
-                     read_json_value(at));
-}
 
 /* A call ends the reply, with a token that the parser never sees. */
 static const struct call_syntax addressed_calls = {
@@ -40,7 +24,7 @@ static const struct call_syntax addressed_calls = {
     .before_name = "",
     .after_name = " <|constrain|>json" BODY,
     .after_arguments = "",
-    .read_call = read_addressed_call,
+    .is_addressed = true,
 };
 
 /* ---- Prompts ---- */
@@ -66,7 +50,7 @@ static void render_system(struct prompt *prompt, const struct conversation *conv
                                                      : "medium");
     prompt_text(prompt, "\n\n# Valid channels: analysis, commentary, final. Channel must be "
                         "included for every message.");
-    if (conversation->tools)
+    if (conversation->listed)
         prompt_text(prompt,
                     "\nCalls to these tools must go to the commentary channel: 'functions'.");
     prompt_markup(prompt, "<|end|>");
@@ -95,64 +79,95 @@ static void render_result(struct prompt *prompt, const char *tool, const char *c
     json_decref(text);
 }
 
-/* What led to calls is kept only until there is an answer. */
-static void render_deliberation(struct prompt *prompt, const struct conversation *conversation,
-                                size_t index) {
-    const struct message *reply = &conversation->messages[index];
-    for (const struct message *later = reply; later < conversation->messages + conversation->count;
-         later++)
-        if (later->role == DS4P_ROLE_ASSISTANT && !later->calls) return;
-    bool reasons = reply->reasoning && *reply->reasoning;
-    if (reasons || *reply->content)
-        write_message(prompt, "<|start|>assistant<|channel|>analysis",
-                      reasons ? reply->reasoning : reply->content);
-    if (reasons && *reply->content)
-        write_message(prompt, "<|start|>assistant<|channel|>commentary", reply->content);
+#define ANALYSIS "<|start|>assistant<|channel|>analysis"
+
+static bool has_reasoning(const struct message *reply) {
+    return reply->reasoning && *reply->reasoning;
 }
 
-/* The model makes one call at a time, so each of several is followed by its own result. Returns how
- * many results it has taken in. */
+/* The template takes a remark before a call for reasoning, if there is no other. */
+static void render_deliberation(struct prompt *prompt, const struct message *reply,
+                                bool is_as_written) {
+    if (has_reasoning(reply)) write_message(prompt, ANALYSIS, reply->reasoning);
+    if (*reply->content)
+        write_message(prompt,
+                      has_reasoning(reply) || is_as_written
+                          ? "<|start|>assistant<|channel|>commentary"
+                          : ANALYSIS,
+                      reply->content);
+}
+
+/* The template orders a call's header otherwise than the model does, and spaces its JSON. */
+static void render_call(struct prompt *prompt, const json_t *call, bool is_as_written) {
+    prompt_markup(prompt, is_as_written ? "<|start|>assistant<|channel|>commentary to=functions."
+                                        : "<|start|>assistant to=functions.");
+    prompt_text(prompt, member_text(call, "name"));
+    prompt_markup(prompt,
+                  is_as_written ? addressed_calls.after_name : "<|channel|>commentary json" BODY);
+    write_arguments(prompt, call, !is_as_written);
+    prompt_markup(prompt, "<|call|>");
+}
+
+/* The model makes one call at a time, so each of several is followed by its own result, unless that
+ * would change an earlier prompt. Returns how many results it has taken in. */
 static size_t render_calls(struct prompt *prompt, const struct conversation *conversation,
                            size_t index) {
     const json_t *calls = conversation->messages[index].calls;
     size_t next = index + 1;
-    render_deliberation(prompt, conversation, index);
     for (size_t i = 0; i < json_array_size(calls); i++) {
         const json_t *call = json_array_get(calls, i);
-        prompt_markup(prompt, "<|start|>assistant to=functions.");
-        prompt_text(prompt, member_text(call, "name"));
-        prompt_markup(prompt, "<|channel|>commentary json" BODY);
-        prompt_json(prompt, json_object_get(call, "arguments"), 0);
-        prompt_markup(prompt, "<|call|>");
-        if (next < conversation->count && conversation->messages[next].role == DS4P_ROLE_TOOL)
+        render_call(prompt, call, keeps_reasoning(conversation));
+        if (!keeps_reasoning(conversation) && next < conversation->count &&
+            conversation->messages[next].role == DS4P_ROLE_TOOL)
             render_result(prompt, member_text(call, "name"),
                           conversation->messages[next++].content);
     }
     return next - index - 1;
 }
 
+/* What led to calls is kept only until there is an answer. */
+static size_t first_with_reasoning(const struct conversation *conversation) {
+    for (size_t i = conversation->count; i > 0 && !keeps_reasoning(conversation); i--) {
+        const struct message *message = &conversation->messages[i - 1];
+        if (message->role == DS4P_ROLE_ASSISTANT && !message->calls) return i;
+    }
+    return 0;
+}
+
 static void render(struct prompt *prompt, const struct conversation *conversation) {
     const struct message *messages = conversation->messages;
     bool has_system = messages[0].role == DS4P_ROLE_SYSTEM;
     render_system(prompt, conversation);
-    render_developer(prompt, has_system ? messages[0].content : "", conversation->tools);
+    render_developer(prompt, has_system ? messages[0].content : "", conversation->listed);
+    size_t reasons_from = first_with_reasoning(conversation), answered = 0;
+    const json_t *calls = NULL;
     for (size_t i = has_system; i < conversation->count; i++) {
-        if (messages[i].calls)
-            i += render_calls(prompt, conversation, i);
-        else if (messages[i].role == DS4P_ROLE_ASSISTANT)
-            write_message(prompt, "<|start|>assistant<|channel|>final", messages[i].content);
-        else if (messages[i].role == DS4P_ROLE_USER)
-            write_message(prompt, "<|start|>user", messages[i].content);
-        else if (messages[i].role == DS4P_ROLE_SYSTEM)
-            render_developer(prompt, messages[i].content, NULL);
-        else
-            render_result(prompt, "unknown", messages[i].content); /* of no call */
+        const struct message *message = &messages[i];
+        if (message->calls) {
+            if (i >= reasons_from)
+                render_deliberation(prompt, message, keeps_reasoning(conversation));
+            calls = message->calls;
+            answered = render_calls(prompt, conversation, i);
+            i += answered;
+        } else if (message->role == DS4P_ROLE_ASSISTANT) {
+            if (i >= reasons_from && has_reasoning(message))
+                write_message(prompt, ANALYSIS, message->reasoning);
+            write_message(prompt, "<|start|>assistant<|channel|>final", message->content);
+        } else if (message->role == DS4P_ROLE_USER) {
+            write_message(prompt, "<|start|>user", message->content);
+        } else if (message->role == DS4P_ROLE_SYSTEM) {
+            render_developer(prompt, message->content, NULL);
+        } else {
+            const char *tool = member_text(json_array_get(calls, answered++), "name");
+            render_result(prompt, tool ? tool : "unknown", message->content);
+        }
     }
     prompt_markup(prompt, "<|start|>assistant");
 }
 
 const struct chat_format harmony_format = {
     .name = "harmony",
+    .alias = "gpt-oss",
     .token = "<|channel|>",
     .template_has = {"<|channel|>", "<|start|>"},
     .thinking = THINKS_ALWAYS,

@@ -14,7 +14,7 @@ static size_t render_tools(struct prompt *prompt, const struct conversation *con
     bool has_system = conversation->messages[0].role == DS4P_ROLE_SYSTEM;
     chatml_start_turn(prompt, DS4P_ROLE_SYSTEM);
     prompt_text(prompt, "# Tools\n\nYou have access to the following functions:\n\n");
-    chatml_render_tool_list(prompt, conversation->tools);
+    chatml_render_tool_list(prompt, conversation->listed);
     prompt_markup(prompt, function_tags_lesson);
     struct text_range content = trimmed(has_system ? conversation->messages[0].content : "");
     if (content.start < content.end) prompt_text(prompt, "\n\n");
@@ -38,7 +38,7 @@ static void render_reply(struct prompt *prompt, const struct conversation *conve
     const char *after_reasoning = chatml_split_reasoning(reply, &reasoning);
     if (after_reasoning > content.start)
         content.start = after_reasoning < content.end ? after_reasoning : content.end;
-    if (follows_last(conversation, index, 1 << DS4P_ROLE_USER)) {
+    if (keeps_reasoning(conversation) || follows_last(conversation, index, 1 << DS4P_ROLE_USER)) {
         prompt_markup(prompt, "<think>\n");
         write_range(prompt, trimmed_range(reasoning));
         prompt_markup(prompt, "\n</think>\n\n");
@@ -50,7 +50,7 @@ static void render_reply(struct prompt *prompt, const struct conversation *conve
 
 static void render(struct prompt *prompt, const struct conversation *conversation,
                    enum scalars scalars) {
-    for (size_t i = conversation->tools ? render_tools(prompt, conversation) : 0;
+    for (size_t i = conversation->listed ? render_tools(prompt, conversation) : 0;
          i < conversation->count; i++) {
         const struct message *message = &conversation->messages[i];
         if (message->role == DS4P_ROLE_TOOL) {
@@ -65,7 +65,7 @@ static void render(struct prompt *prompt, const struct conversation *conversatio
         chatml_end_turn(prompt);
     }
     chatml_start_turn(prompt, DS4P_ROLE_ASSISTANT);
-    prompt_markup(prompt, conversation->thinks ? "<think>\n" : "<think>\n\n</think>\n\n");
+    prompt_markup(prompt, conversation->in_thinking_mode ? "<think>\n" : "<think>\n\n</think>\n\n");
 }
 
 static void render_qwen3_5(struct prompt *prompt, const struct conversation *conversation) {

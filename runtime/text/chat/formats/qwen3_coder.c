@@ -15,7 +15,6 @@ const struct call_syntax function_tags = {
                                                    .close = "</parameter>",
                                                    .padding = "\n",
                                                    .none = ""},
-    .read_call = read_tagged_call,
 };
 
 const char function_tags_lesson[] =
@@ -109,8 +108,8 @@ static size_t render_tools(struct prompt *prompt, const struct conversation *con
                                    : "You are Qwen, a helpful AI assistant that can interact with "
                                      "a computer to solve tasks.");
     prompt_markup(prompt, "\n\n# Tools\n\nYou have access to the following functions:\n\n<tools>");
-    for (size_t i = 0; i < json_array_size(conversation->tools); i++)
-        write_tool(prompt, json_array_get(conversation->tools, i));
+    for (size_t i = 0; i < json_array_size(conversation->listed); i++)
+        write_tool(prompt, json_array_get(conversation->listed, i));
     prompt_markup(prompt, "\n</tools>");
     prompt_markup(prompt, function_tags_lesson);
     chatml_end_turn(prompt);
@@ -118,7 +117,7 @@ static size_t render_tools(struct prompt *prompt, const struct conversation *con
 }
 
 static void render(struct prompt *prompt, const struct conversation *conversation) {
-    for (size_t i = conversation->tools ? render_tools(prompt, conversation) : 0;
+    for (size_t i = conversation->listed ? render_tools(prompt, conversation) : 0;
          i < conversation->count; i++) {
         const struct message *message = &conversation->messages[i];
         struct text_range content = {message->content, strchr(message->content, '\0')};

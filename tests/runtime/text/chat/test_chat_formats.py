@@ -153,8 +153,10 @@ def test_mixtral_8x7b(tmp_path):
     encode = sentencepiece.SentencePieceProcessor(str(path)).encode
     turns = [encode(text) for text in ("[INST] One [/INST]", "\nTwo", "[INST]  [/INST]")]
     assert replies[2]["ids"] == [1, *turns[0], *turns[1], 2, *turns[2]]
-    for reply in ask(model, [request(chat) for chat in IRREGULAR]):
-        assert "alternate user and assistant" in reply["error"]
+    # The template refuses these, and takes what they are merged into.
+    merged = [[(USER, "Alone")], [(USER, "a\n\nb\n\nc")]]
+    texts = [apply_template(template, c, bos_token="<s>", eos_token="</s>") for c in merged]
+    assert_prompts(model, "mixtral", IRREGULAR[:2], texts)
 
 
 def test_mixtral_8x22b_has_tokens_for_its_brackets(tmp_path):
@@ -172,6 +174,7 @@ def test_deepseek_v4(tmp_path, program):
     model = write_vocabulary(tmp_path, keys, "deepseek4")
     u, a, end = "<｜User｜>", "<｜Assistant｜>", "<｜end▁of▁sentence｜>"
     history = [(SYSTEM, "s"), (USER, "a"), (ASSISTANT, "b", "r"), (USER, "c"), (USER, "d")]
+    reminder = "<system-reminder>\nt\n</system-reminder>"
     unanswered = [(USER, "a"), (ASSISTANT, "b", "r")]
     cases = [
         ([(USER, "Hi")], AUTO, f"{u}Hi{a}<think>"),
@@ -180,7 +183,8 @@ def test_deepseek_v4(tmp_path, program):
         (history, OFF, f"s{u}a{a}</think>b{end}{u}c\n\nd{a}</think>"),
         (unanswered, ON, f"{u}a{a}<think>r</think>b{end}{a}<think>"),
         (unanswered, OFF, f"{u}a{a}</think>b{end}{a}</think>"),
-        ([(SYSTEM, "s"), (USER, "a"), (SYSTEM, "t")], ON, f"s\n\nt{u}a{a}<think>"),
+        ([(SYSTEM, "s"), (SYSTEM, "t"), (USER, "a")], ON, f"s\n\nt{u}a{a}<think>"),
+        ([(SYSTEM, "s"), (USER, "a"), (SYSTEM, "t")], ON, f"s{u}a\n\n{reminder}{a}<think>"),
     ]
     replies = ask(model, [request(chat, think) for chat, think, _ in cases])
     for (_, _, rest), reply in zip(cases, replies, strict=True):

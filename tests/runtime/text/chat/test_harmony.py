@@ -117,8 +117,8 @@ def test_markup_in_messages_and_tools_stays_text(model):
 @pytest.mark.sanitize
 def test_channels_are_parsed_wherever_the_stream_is_cut(model):
     thinking, reasoning = HARMONY.thinking.replace("R", "想 to=functions.f"), "想 to=functions.f"
-    body, call = '<|message|>{"n":1}', ["f", '{"n": 1}']
-    unknown, broken = f" to=functions.g{body}", " to=functions.f<|message|>{"
+    body, call = '<|message|>{"n":1}', ["f", '{"n":1}']
+    unknown, broken = f" to=functions.g{body}", " to=functions.f<|message|>{?"
     cases = {
         "<|channel|>final<|message|> Hé <|en to=fun": [["text", " Hé <|en to=fun"]],
         f"<|channel|>commentary to=functions.f <|constrain|>json{body}": [call],
@@ -126,8 +126,8 @@ def test_channels_are_parsed_wherever_the_stream_is_cut(model):
         f"<|channel|>analysis to=functions.f{body}": [call],
         "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant"
         f"<|channel|>commentary to=functions.f{body}": [["text", "Wait."], call],
-        f"<|channel|>commentary{unknown}": [["text", unknown]],
-        f"<|channel|>commentary{broken}": [["text", broken]],
+        f"<|channel|>commentary{unknown}": [["g", call[1]]],
+        f"<|channel|>commentary{broken}": [["text", "{?"]],
     }
     replies = {thinking + text: [["reasoning", reasoning], *parts] for text, parts in cases.items()}
     replies |= cases | {"No header": [["text", "No header"]]}

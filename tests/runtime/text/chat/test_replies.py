@@ -79,18 +79,3 @@ def test_parsing_does_not_depend_on_where_the_stream_is_cut(tmp_path, name):
     ]
     broken = thinking.encode() + b"a\xff\xe4\xb8b\xed\xa0\x80\xf0\x9f"
     assert parse(model, [broken]) == [[*reasoning, ["text", "a\ufffd\ufffdb\ufffd\ufffd"]]]
-
-
-@pytest.mark.parametrize("name", TWO_CALLS)
-def test_a_malformed_call_is_text(tmp_path, name):
-    model, calls, thinking = (
-        FAMILIES[name].write(tmp_path),
-        TWO_CALLS[name],
-        FAMILIES[name].thinking,
-    )
-    first = calls[: calls.index("flag")]
-    texts = [f"x{first[:end]}" for end in range(1, len(first), 23)]
-    texts.append("x" + calls.replace('"f"', '"g"').replace("=f>", "=g>").replace("now", "new"))
-    for text, parts in zip(texts, parse(model, [thinking + t for t in texts]), strict=True):
-        assert parts[bool(thinking) :] == [["text", text]]
-    assert parse(model, [f"{thinking}x{calls}"], tools=[])[0][-1] == ["text", f"x{calls}"]

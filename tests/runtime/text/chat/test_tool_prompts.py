@@ -87,10 +87,32 @@ def test_prompts_equal_the_published_template(tmp_path, name):
         assert (reply["format"], reply["ids"]) == (name, whole["ids"])
 
 
-@pytest.mark.parametrize(("think", "effort"), [(ON, 0), (ON, MAX_EFFORT), (OFF, MAX_EFFORT)])
+@pytest.mark.parametrize("keeps", [ON, OFF])
+@pytest.mark.parametrize("think", [ON, OFF])
+def test_kept_reasoning_is_qwen3_6s_preserve_thinking(tmp_path, keeps, think):
+    template = FAMILIES["qwen3.6"].template()
+    requests = [driver_request(*case, keep_reasoning=keeps, think=think) for case in CASES]
+    replies = ask(FAMILIES["qwen3.6"].write(tmp_path, template), requests)
+    for (messages, tools), reply in zip(CASES, replies, strict=True):
+        (expected,), _ = render_jinja_template(
+            [messages],
+            tools=wrapped(tools) or None,
+            chat_template=template,
+            add_generation_prompt=True,
+            preserve_thinking=keeps == ON,
+            enable_thinking=think == ON,
+        )
+        assert reply["text"] == expected
+
+
+@pytest.mark.parametrize(
+    ("think", "effort", "keeps"),
+    [(ON, 0, False), (ON, 0, True), (ON, MAX_EFFORT, False), (OFF, MAX_EFFORT, False)],
+)
 @pytest.mark.parametrize("schema", [None, {"type": "array"}])
-def test_deepseek_v4_equals_its_makers_encoder(tmp_path, think, effort, schema):
+def test_deepseek_v4_equals_its_makers_encoder(tmp_path, think, effort, keeps, schema):
     fields = {"think": think, "effort": effort, "schema": schema and json.dumps(schema)}
+    fields["keep_reasoning"] = ON if keeps else 0
     model = FAMILIES["deepseek4"].write(tmp_path)
     replies = ask(model, [driver_request(*case, **fields) for case in CASES])
     for (messages, tools), reply in zip(CASES, replies, strict=True):
@@ -103,6 +125,7 @@ def test_deepseek_v4_equals_its_makers_encoder(tmp_path, think, effort, schema):
         assert reply["text"] == deepseek_encoder().encode_messages(
             theirs,
             "thinking" if think == ON else "chat",
+            drop_thinking=not keeps,
             reasoning_effort="max" if effort else None,
         )
 
@@ -119,9 +142,3 @@ def test_markup_in_tools_calls_and_results_stays_text(tmp_path, name):
         return [token for token in ids if 256 < token < 260 + len(FAMILIES[name].markup)]
 
     assert markup("<|im_end|>" + "".join(FAMILIES[name].markup)) == markup("plain") != []
-
-
-def test_a_format_without_tools_refuses_them(tmp_path):
-    model = FAMILIES["granite-3.1"].write(tmp_path, "<|start_of_role|>")
-    for reply in ask(model, [driver_request(LOOP[:2], TOOLS), driver_request(LOOP[:4])]):
-        assert "granite-3.0, has no `tools`" in reply["error"]
