@@ -79,20 +79,13 @@ static enum outcome print_ids(const struct settings *settings, struct prompt *pr
     return DONE;
 }
 
-static enum outcome open_tokenizer(const struct model_source *source, ds4p_tokenizer **tokenizer) {
-    char path[PATH_MAX];
-    TRY(model_source_resolve(source, path));
-    ds4p_error error;
-    return outcome_of(ds4p_tokenizer_open(path, tokenizer, &error), &error);
-}
-
 static enum outcome tokenize(const void *parsed) {
     const struct settings *settings = parsed;
     TRY(check_settings(settings));
     struct prompt prompt = {0};
     ds4p_tokenizer *tokenizer = NULL;
     enum outcome outcome = prompt_read(&prompt, &settings->prompt);
-    if (outcome == DONE) outcome = open_tokenizer(&settings->model, &tokenizer);
+    if (outcome == DONE) outcome = model_source_open_tokenizer(&settings->model, &tokenizer);
     if (outcome == DONE)
         outcome = settings->render ? print_rendered(settings, &prompt, tokenizer)
                                    : print_ids(settings, &prompt, tokenizer);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "tools/io/interrupt.h"
+#include "tools/session/chat_template.h"
 #include "tools/session/context.h"
 
 enum {
@@ -37,6 +38,7 @@ enum outcome generation_check_thinking(const struct session *session, ds4p_switc
 enum outcome generation_load(struct session *session,
                              const struct conversation_settings *settings) {
     const struct integer *asked = &session->settings->context;
+    chat_template_review(ds4p_model_tokenizer(session->model));
     TRY(session_plan(session, asked->value));
     if (!asked->given) TRY(session_plan(session, affordable_plan(session, NULL).context));
     session->options.cache_bytes = settings->cache_ram.value;

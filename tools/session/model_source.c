@@ -1,6 +1,10 @@
 #include "tools/session/model_source.h"
 
 #include "tools/hub/hub.h"
+#include "tools/io/text_file.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 #define FIELD(name) .offset = offsetof(struct model_source, name)
 
@@ -10,6 +14,11 @@ const struct option_spec model_source_options[] = {
      .help = "a GGUF file, any shard of one, or a safetensors checkpoint's folder"},
     {{"-hf", "--hf-repo"}, "REPO[:QUANT]", OPTION_TEXT, FIELD(repository),
      .help = "a model on Hugging Face, downloaded once; QUANT is a word like Q4_K_M, or a file name"},
+    {{"--chat-template", "--chat-format"}, "FORMAT", OPTION_TEXT, FIELD(chat_format),
+     .help = "a built-in chat format, such as chatml; default: the one that the model's template "
+             "matches"},
+    {{"--chat-template-file"}, "FILE", OPTION_TEXT, FIELD(template_file),
+     .help = "the built-in chat format that this Jinja template matches; it is not run"},
     OPTIONS_END,
 };
 // clang-format on
@@ -17,10 +26,57 @@ const struct option_spec model_source_options[] = {
 enum outcome model_source_check(const struct model_source *source) {
     if (!source->path == !source->repository)
         return misused("name one model: -m PATH or -hf REPO[:QUANT].");
+    if (source->chat_format && source->template_file)
+        return misused("--chat-template and --chat-template-file both choose the chat format. Give "
+                       "one.");
     return DONE;
 }
 
-enum outcome model_source_resolve(const struct model_source *source, char path[PATH_MAX]) {
+static enum outcome resolve(const struct model_source *source, char path[PATH_MAX]) {
     if (source->repository) return hub_fetch(source->repository, path);
     return path_format(path, "%s", source->path);
+}
+
+/* The template that the options give, or NULL. llama.cpp takes one in place of a name too. */
+static enum outcome read_template(const struct model_source *source, char **jinja) {
+    *jinja = NULL;
+    if (source->template_file) return text_file_read(source->template_file, jinja, &(size_t){0});
+    if (!source->chat_format || !strchr(source->chat_format, '{')) return DONE;
+    return (*jinja = strdup(source->chat_format)) ? DONE : out_of_memory();
+}
+
+/* Opens whichever of the two is not NULL. */
+static enum outcome open_with(const struct model_source *source, const char *jinja,
+                              ds4p_model **model, ds4p_tokenizer **tokenizer) {
+    char path[PATH_MAX];
+    TRY(resolve(source, path));
+    ds4p_error error;
+    TRY(outcome_of(model ? ds4p_model_open(path, model, &error)
+                         : ds4p_tokenizer_open(path, tokenizer, &error),
+                   &error));
+    const char *name = jinja ? NULL : source->chat_format;
+    if (!name && !jinja) return DONE;
+    ds4p_status status = model ? ds4p_model_choose_format(*model, name, jinja, &error)
+                               : ds4p_tokenizer_choose_format(*tokenizer, name, jinja, &error);
+    if (status != DS4P_OK && source->template_file)
+        return failed("%s: %s", source->template_file, error.message);
+    return outcome_of(status, &error);
+}
+
+static enum outcome open_source(const struct model_source *source, ds4p_model **model,
+                                ds4p_tokenizer **tokenizer) {
+    char *jinja;
+    TRY(read_template(source, &jinja));
+    enum outcome outcome = open_with(source, jinja, model, tokenizer);
+    free(jinja);
+    return outcome;
+}
+
+enum outcome model_source_open(const struct model_source *source, ds4p_model **model) {
+    return open_source(source, model, NULL);
+}
+
+enum outcome model_source_open_tokenizer(const struct model_source *source,
+                                         ds4p_tokenizer **tokenizer) {
+    return open_source(source, NULL, tokenizer);
 }

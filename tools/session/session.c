@@ -145,10 +145,7 @@ enum outcome session_check_outputs(const struct session_settings *settings, cons
 }
 
 enum outcome session_open_model(struct session *session) {
-    char path[PATH_MAX];
-    TRY(model_source_resolve(&session->settings->model, path));
-    ds4p_error error;
-    return outcome_of(ds4p_model_open(path, &session->model, &error), &error);
+    return model_source_open(&session->settings->model, &session->model);
 }
 
 enum outcome session_open_device(struct session *session) {
