@@ -3,11 +3,7 @@ option(DS4P_JEMALLOC "Use jemalloc as the program's allocator" ON)
 pkg_check_modules(downloads REQUIRED IMPORTED_TARGET libcurl libmd)
 pkg_check_modules(conversations REQUIRED IMPORTED_TARGET libmicrohttpd libedit)
 
-# The server's page is compiled in, as a list of bytes.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS server/page.html)
-file(READ server/page.html page HEX)
-string(REGEX REPLACE ".." "0x\\0," page ${page})
-file(CONFIGURE OUTPUT page_bytes.h CONTENT "${page}\n")
+include(server/page/embed.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/example/[^/]*$")

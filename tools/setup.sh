@@ -55,7 +55,8 @@ install_build_tools() {
         library:liburing=liburing-dev library:hwloc=libhwloc-dev library:jansson=libjansson-dev \
         library:jemalloc=libjemalloc-dev library:libpcre2-8=libpcre2-dev library:libmd=libmd-dev \
         library:libutf8proc=libutf8proc-dev library:libcurl=libcurl4-openssl-dev \
-        library:libmicrohttpd=libmicrohttpd-dev library:libedit=libedit-dev "$@"
+        library:libmicrohttpd=libmicrohttpd-dev library:libedit=libedit-dev \
+        file:/usr/share/javascript/marked/marked.min.js=libjs-marked "$@"
 }
 
 # install_python VENV PACKAGE...: at the versions in tests/requirements.txt.

@@ -2,6 +2,7 @@
 
 #include "tools/report/render.h"
 #include "tools/server/api/exchange.h"
+#include "tools/server/page/page.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -18,12 +19,9 @@ struct document json_document(unsigned status, json_t *json) {
 }
 
 struct document page_document(struct server *server) {
-    static const unsigned char page[] = {
-#include "page_bytes.h"
-    };
     (void)server;
     struct document document = {.status = HTTP_OK, .type = "text/html; charset=utf-8"};
-    buffer_add(&document.body, (const char *)page, sizeof page);
+    buffer_add(&document.body, (const char *)page_html, page_html_length);
     return document;
 }
 
