@@ -52,8 +52,8 @@ static enum outcome run(const struct command *command, char **arguments) {
     if (!settings) return out_of_memory();
     bool wants_help;
     struct option_lists *lists = command->takes_lists ? settings : NULL;
-    enum outcome outcome =
-        options_parse(command->name, command->groups, arguments, settings, lists, &wants_help);
+    struct syntax syntax = {command->name, command->groups, command->takes_llama_options};
+    enum outcome outcome = options_parse(syntax, arguments, settings, lists, &wants_help);
     if (outcome == DONE && wants_help)
         print_help(command);
     else if (outcome == DONE)

@@ -10,6 +10,7 @@ struct command {
     const struct option_group *groups;
     size_t settings_size;
     bool takes_lists; /* its settings start with a struct option_lists */
+    bool takes_llama_options;
     enum outcome (*run)(const void *settings);
 };
 

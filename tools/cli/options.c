@@ -1,6 +1,7 @@
 #include "tools/cli/options.h"
 
 #include "base/units.h"
+#include "tools/cli/pasted.h"
 #include "tools/cli/spelling.h"
 
 #include <errno.h>
@@ -19,9 +20,17 @@ static enum outcome refuse_number(const struct option_spec *option, const char *
 
 static enum outcome store_integer(const struct option_spec *option, const char *name,
                                   const char *text, struct integer *field) {
+    if (option->as_default && word_index(text, option->as_default) >= 0) {
+        *field = (struct integer){0};
+        return DONE;
+    }
     char *end;
     errno = 0;
     int64_t value = strtoll(text, &end, 10);
+    if (option->counts_tokens && (*end == 'k' || *end == 'K') && value > 0 && value <= INT32_MAX) {
+        value *= 1024;
+        end++;
+    }
     if (end == text || *end || errno || value < option->min || value > option->max)
         return refuse_number(option, name, "a whole number", text);
     *field = (struct integer){value, true};
@@ -38,12 +47,33 @@ static enum outcome store_real(const struct option_spec *option, const char *nam
     return DONE;
 }
 
-static enum outcome store_size(const char *name, const char *text, struct integer *field) {
+/* Other programs take a bare number as MiB or GiB. */
+static enum outcome check_unit(const struct option_spec *option, const char *name, const char *text,
+                               int64_t bytes) {
+    bool is_bare = !text[strspn(text, "0123456789.")];
+    if (bytes >= 1 << 20 || !is_bare) return DONE;
+    struct label meant = bytes >= 1024  ? make_label("%sM", text)
+                         : bytes >= 100 ? make_label("%sG or %sM", text, text)
+                                        : make_label("%sG", text);
+    console_complain("%s%s %s is %s, since a bare number is bytes. Did you mean %s %s?",
+                     option->needs_unit ? "" : "warning: ", name, text, format_size(bytes).text,
+                     name, meant.text);
+    return option->needs_unit ? MISUSED : DONE;
+}
+
+static enum outcome store_size(const struct option_spec *option, const char *name, const char *text,
+                               struct integer *field) {
+    bool has_extremes = option->min < 0;
+    if (has_extremes && word_index(text, "-1|0|0M|0G") >= 0) {
+        *field = (struct integer){text[0] == '-' ? -1 : 0, true};
+        return DONE;
+    }
     if (!parse_size(text, &field->value) || field->value == 0)
-        return misused("%s takes a size above zero, such as 22G, 1.5GiB or 512M, not '%s'.", name,
-                       text);
+        return misused("%s takes %sa size above zero, such as 22G, 1.5GiB or 512M, not '%s'.", name,
+                       has_extremes ? "0, -1 or " : "", text);
     field->given = true;
-    return DONE;
+    /* A list's values are stored again without a name, and have had their warning. */
+    return *name ? check_unit(option, name, text, field->value) : DONE;
 }
 
 static enum outcome store_choice(const struct option_spec *option, const char *name,
@@ -60,7 +90,7 @@ static enum outcome store_one(const struct option_spec *option, const char *name
     case OPTION_REAL:
         return store_real(option, name, text, field);
     case OPTION_SIZE:
-        return store_size(name, text, field);
+        return store_size(option, name, text, field);
     case OPTION_CHOICE:
         return store_choice(option, name, text, field);
     default:
@@ -130,15 +160,15 @@ static enum outcome store_list(struct option_lists *lists, const struct option_s
 /* ---- Parsing ---- */
 
 struct parser {
-    const char *command;
-    const struct option_group *groups;
+    struct syntax syntax;
+    struct pasted pasted;
     char *settings;
     char **next;
     struct option_lists *lists;
 };
 
 static enum outcome take_operand(const struct parser *parser, const char *text) {
-    FOR_EACH_OPTION(parser->groups, group, option) {
+    FOR_EACH_OPTION(parser->syntax.groups, group, option) {
         const char **field = (void *)(parser->settings + group->offset + option->offset);
         if (option->kind == OPTION_OPERANDS) {
             struct operands *operands = (void *)field;
@@ -154,7 +184,7 @@ static enum outcome take_operand(const struct parser *parser, const char *text) 
     bool is_model = ending && strcmp(ending, ".gguf") == 0;
     return misused("unexpected argument '%s'. %s; see `ds4-pager %s --help`.", text,
                    is_model ? "Name a model with -m" : "Quote text that has spaces",
-                   parser->command);
+                   parser->syntax.command);
 }
 
 /* `attached` is what followed '=', or NULL. */
@@ -173,45 +203,85 @@ static enum outcome take_value(struct parser *parser, const struct option_spec *
                       parser->settings);
 }
 
+/* NULL if there is none. */
+static const struct option_spec *find_option(const struct parser *parser, const char *name,
+                                             void **field) {
+    FOR_EACH_OPTION(parser->syntax.groups, group, option) {
+        *field = parser->settings + group->offset + option->offset;
+        for (size_t i = 0; i < OPTION_NAMES && option->names[i]; i++)
+            if (strcmp(name, option->names[i]) == 0) return option;
+    }
+    return NULL;
+}
+
+static enum outcome refuse_option(const struct syntax *syntax, const char *name) {
+    struct spelling spelling = {.word = name};
+    FOR_EACH_OPTION(syntax->groups, group, option) {
+        for (size_t i = 0; i < OPTION_NAMES && option->names[i]; i++)
+            spelling_consider(&spelling, option->names[i]);
+    }
+    if (spelling.best)
+        return misused("%s has no option %s. Did you mean %s?", syntax->command, name,
+                       spelling.best);
+    return misused("%s has no option %s. See `ds4-pager %s --help`.", syntax->command, name,
+                   syntax->command);
+}
+
+static enum outcome take_llama_option(struct parser *parser, const struct llama_option *theirs,
+                                      const char *name, const char *value) {
+    TRY(pasted_take(&parser->pasted, theirs, name, &value, &parser->next));
+    if (theirs->treatment != RENAMED) return DONE;
+    void *field;
+    const struct option_spec *ours = find_option(parser, theirs->text, &field);
+    if (ours) return take_value(parser, ours, name, value, field);
+    const struct llama_option *same = llama_option_find(theirs->text);
+    if (same) return pasted_take(&parser->pasted, same, name, &value, &parser->next);
+    pasted_refuse(&parser->pasted, name,
+                  make_label("leave it out. It is another command's %s", theirs->text).text);
+    return DONE;
+}
+
 static enum outcome take_option(struct parser *parser, const char *argument) {
     size_t length = strcspn(argument, "=");
     const char *attached = argument[length] ? argument + length + 1 : NULL;
     char name[64];
     snprintf(name, sizeof name, "%.*s", (int)length, argument);
+    /* As in llama.cpp, --top_k is --top-k. */
+    for (char *c = name; (c = strchr(c, '_'));) *c = '-';
 
-    struct spelling spelling = {.word = name};
-    FOR_EACH_OPTION(parser->groups, group, option) {
-        for (size_t i = 0; i < OPTION_NAMES && option->names[i]; i++) {
-            if (strcmp(name, option->names[i]) == 0)
-                return take_value(parser, option, name, attached,
-                                  parser->settings + group->offset + option->offset);
-            spelling_consider(&spelling, option->names[i]);
-        }
-    }
-    if (spelling.best)
-        return misused("%s has no option %s. Did you mean %s?", parser->command, name,
-                       spelling.best);
-    return misused("%s has no option %s. See `ds4-pager %s --help`.", parser->command, name,
-                   parser->command);
+    void *field;
+    const struct option_spec *option = find_option(parser, name, &field);
+    if (option) return take_value(parser, option, name, attached, field);
+    const struct llama_option *theirs =
+        parser->syntax.takes_llama_options ? llama_option_find(name) : NULL;
+    return theirs ? take_llama_option(parser, theirs, name, attached)
+                  : refuse_option(&parser->syntax, name);
 }
 
-enum outcome options_parse(const char *command, const struct option_group *groups, char **arguments,
-                           void *settings, struct option_lists *lists, bool *wants_help) {
-    struct parser parser = {command, groups, settings, arguments, lists};
+static enum outcome take_arguments(struct parser *parser, bool *wants_help) {
     bool options_ended = false;
-    *wants_help = false;
-    while (*parser.next && !*wants_help) {
-        const char *argument = *parser.next++;
+    while (*parser->next && !*wants_help) {
+        const char *argument = *parser->next++;
         if (options_ended || argument[0] != '-' || !argument[1])
-            TRY(take_operand(&parser, argument));
+            TRY(take_operand(parser, argument));
         else if (strcmp(argument, "--") == 0)
             options_ended = true;
         else if (strcmp(argument, "-h") == 0 || strcmp(argument, "--help") == 0)
             *wants_help = true;
         else
-            TRY(take_option(&parser, argument));
+            TRY(take_option(parser, argument));
     }
-    return DONE;
+    return *wants_help ? DONE : pasted_report(&parser->pasted, parser->syntax.command);
+}
+
+enum outcome options_parse(struct syntax syntax, char **arguments, void *settings,
+                           struct option_lists *lists, bool *wants_help) {
+    struct parser parser = {
+        .syntax = syntax, .settings = settings, .next = arguments, .lists = lists};
+    *wants_help = false;
+    enum outcome outcome = take_arguments(&parser, wants_help);
+    pasted_free(&parser.pasted);
+    return outcome;
 }
 
 /* ---- Help ---- */

@@ -31,7 +31,7 @@ enum option_kind {
     OPTION_TEXT,     /* const char * */
     OPTION_INTEGER,  /* struct integer, from `min` to `max` */
     OPTION_REAL,     /* struct real, from `min` to `max` */
-    OPTION_SIZE,     /* struct integer: bytes, above zero */
+    OPTION_SIZE,     /* struct integer: bytes, above zero; or 0 or -1 if `min` is -1 */
     OPTION_CHOICE,   /* int: which of the words in `value`, such as "auto|on|off" */
     OPTION_OPERAND,  /* const char *: an argument that is not an option; it has no names */
     OPTION_OPERANDS, /* struct operands: all of those */
@@ -50,6 +50,9 @@ struct option_spec {
     /* A number or size for each card, with commas or slashes between them. The field is then an
      * array of MOST_CARDS. */
     bool per_card;
+    bool needs_unit;    /* a size too small to be meant is then refused, and not only warned of */
+    bool counts_tokens; /* so 32k is 32,768 */
+    const char *as_default; /* values that stand for leaving it out, such as "0|-1"; or NULL */
 };
 
 enum { MOST_CARDS = 1 + DS4P_MAX_HELPERS };
@@ -92,9 +95,16 @@ const char *option_list_word(const struct option_list *list, size_t index);
 void option_list_choose(const struct option_list *list, size_t index, void *settings);
 void option_lists_free(struct option_lists *lists);
 
+/* What a command takes. */
+struct syntax {
+    const char *command;
+    const struct option_group *groups;
+    bool takes_llama_options; /* those that the groups lack, as llama_options.c says */
+};
+
 /* `arguments` follow the command's name, and end with NULL. Stops early at -h or --help. `lists`
  * is NULL for a command that takes none. */
-enum outcome options_parse(const char *command, const struct option_group *groups, char **arguments,
-                           void *settings, struct option_lists *lists, bool *wants_help);
+enum outcome options_parse(struct syntax syntax, char **arguments, void *settings,
+                           struct option_lists *lists, bool *wants_help);
 
 void options_print_help(const struct option_group *groups);

@@ -250,5 +250,6 @@ const struct command bench_command = {
     .groups = groups,
     .settings_size = sizeof(struct settings),
     .takes_lists = true,
+    .takes_llama_options = true,
     .run = run_bench,
 };

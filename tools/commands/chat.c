@@ -56,6 +56,7 @@ static const char help[] = "/stats              speed, and where the experts cam
 struct conversation {
     const struct settings *settings;
     struct session session;
+    ds4p_sampler_options sampling;
     ds4p_sampler *sampler;
     ds4p_switch think;
     ds4p_message *messages; /* their content is ours */
@@ -126,12 +127,36 @@ static bool forgive_ctrl_c(void) {
     return true;
 }
 
+static enum outcome open_sampler(struct conversation *conversation) {
+    ds4p_sampler_close(conversation->sampler);
+    ds4p_error error;
+    return outcome_of(
+        ds4p_sampler_open(ds4p_model_describe(conversation->session.model)->vocabulary,
+                          &conversation->sampling, &conversation->sampler, &error),
+        &error);
+}
+
+/* Penalties count the prompt, so with them each turn has a sampler, and a seed, of its own. */
+static enum outcome prepare_sampler(struct conversation *conversation,
+                                    struct generation *generation) {
+    ds4p_sampler_options *sampling = &conversation->sampling;
+    if (sampling->penalty_window) {
+        sampling->earlier = generation->prompt;
+        sampling->earlier_count = generation->prompt_tokens;
+        TRY(open_sampler(conversation));
+        sampling->seed++;
+    }
+    generation->sampler = conversation->sampler;
+    return DONE;
+}
+
 static enum outcome generate(struct conversation *conversation, struct turn *turn) {
     static const char *const endings[ENDING_FAULT + 1] = {[ENDING_LIMIT] = "; cut short by -n",
                                                           [ENDING_CONTEXT] =
                                                               "; the context is full",
                                                           [ENDING_CANCELLED] = "; stopped"};
     struct generation *generation = &turn->generation;
+    TRY(prepare_sampler(conversation, generation));
     generation_run(generation, &conversation->session);
     forgive_ctrl_c();
     if (turn->outcome == INTERRUPTED && generation->ending == ENDING_STOPPED)
@@ -158,11 +183,11 @@ static enum outcome answer(struct conversation *conversation, const char *questi
     ds4p_chat chat = {.size = sizeof chat,
                       .messages = conversation->messages,
                       .message_count = conversation->count,
-                      .think = conversation->think};
+                      .think = conversation->think,
+                      .thinking_budget =
+                          conversation_thinking_budget(&conversation->settings->conversation)};
     struct turn turn = {.shown = reply_begin(),
-                        .generation = {.is_chat = true,
-                                       .limit = limit->given ? limit->value : -1,
-                                       .sampler = conversation->sampler}};
+                        .generation = {.is_chat = true, .limit = limit->given ? limit->value : -1}};
     struct generation *generation = &turn.generation;
     uint32_t context = ds4p_engine_describe(conversation->session.engine)->context;
     ds4p_token *tokens;
@@ -275,13 +300,10 @@ static enum outcome prepare(struct conversation *conversation) {
     if (!ds4p_chat_format(ds4p_model_tokenizer(session->model)))
         return failed(
             "this model has no chat format that ds4-pager knows. Use `ds4-pager run --raw`.");
-    TRY(generation_check_thinking(session, settings->think));
+    TRY(generation_check_thinking(session, conversation->think));
     if (settings->system) TRY(add_message(conversation, DS4P_ROLE_SYSTEM, settings->system));
-    ds4p_sampler_options sampling = sampling_choose(&settings->sampling, session->model);
-    ds4p_error error;
-    TRY(outcome_of(ds4p_sampler_open(ds4p_model_describe(session->model)->vocabulary, &sampling,
-                                     &conversation->sampler, &error),
-                   &error));
+    conversation->sampling = sampling_choose(&settings->sampling, session->model);
+    TRY(open_sampler(conversation));
     return generation_load(session, &settings->conversation);
 }
 
@@ -290,7 +312,9 @@ static enum outcome chat(const void *parsed) {
     TRY(model_source_check(&settings->session.model));
     TRY(session_check_outputs(&settings->session, NULL, NULL));
     struct conversation conversation = {
-        .settings = settings, .session.settings = &settings->session, .think = settings->think};
+        .settings = settings,
+        .session.settings = &settings->session,
+        .think = conversation_think(&settings->conversation, settings->think)};
     struct line_editor editor = {0};
     enum outcome outcome = prepare(&conversation);
     if (outcome == DONE) outcome = line_editor_open(&editor, !settings->no_history);
@@ -310,5 +334,6 @@ const struct command chat_command = {
     .usage = "-m MODEL [options]",
     .groups = groups,
     .settings_size = sizeof(struct settings),
+    .takes_llama_options = true,
     .run = chat,
 };

@@ -176,5 +176,6 @@ const struct command perplexity_command = {
     .usage = "-m MODEL -f FILE [options]",
     .groups = groups,
     .settings_size = sizeof(struct settings),
+    .takes_llama_options = true,
     .run = measure,
 };

@@ -35,9 +35,9 @@ struct settings {
 
 // clang-format off
 static const struct option_spec options[] = {
-    {{"--gpu-memory"}, "SIZE", OPTION_SIZE, FIELD(gpu_memory), .per_card = true,
+    {{"--gpu-memory"}, "SIZE", OPTION_SIZE, FIELD(gpu_memory), .per_card = true, .needs_unit = true,
      .help = "plan for a card with this much, such as 24G; or for several: 24G,16G"},
-    {{"--system-memory"}, "SIZE", OPTION_SIZE, FIELD(system_memory),
+    {{"--system-memory"}, "SIZE", OPTION_SIZE, FIELD(system_memory), .needs_unit = true,
      .help = "plan for a computer with this much, such as 64G"},
     {{"--vram-bandwidth"}, "GB/S", RATE(vram_rate), .help = "the card's memory, such as 960"},
     {{"--pcie-bandwidth"}, "GB/S", RATE(copy_rate), .per_card = true,
@@ -77,13 +77,13 @@ struct planning {
 
 static enum outcome open_header(struct session *session) {
     const struct model_source *source = &session->settings->model;
-    if (source->repository) return hub_open_header(source->repository, &session->model);
+    if (source->repository) {
+        char name[PATH_MAX];
+        TRY(model_source_hub_name(source, name));
+        return hub_open_header(name, &session->model);
+    }
     ds4p_error error;
     return outcome_of(ds4p_model_open_header(source->path, &session->model, &error), &error);
-}
-
-static bool lacks_unit(const struct integer *memory) {
-    return memory->given && memory->value < 1 << 20;
 }
 
 /* Card 0 is the device itself. NULL past its last helper. */
@@ -103,11 +103,6 @@ static bool exceeds_cards(const struct integer *budgets, const ds4p_device *devi
 /* A budget that this machine cannot meet describes another, which just can. */
 static enum outcome choose_machine(struct planning *planning) {
     const struct settings *settings = planning->settings;
-    bool is_bare = lacks_unit(&settings->system_memory);
-    for (int card = 0; card < MOST_CARDS; card++)
-        is_bare |= lacks_unit(&settings->gpu_memory[card]);
-    if (is_bare)
-        return misused("a bare size is bytes. Give a machine's memory with a unit, as in 24G.");
     planning->other_card = settings->gpu_memory[0].given;
     planning->other_host = settings->system_memory.given ||
                            (uint64_t)settings->session.ram.value > ds4p_available_ram();
@@ -346,5 +341,6 @@ const struct command plan_command = {
     .usage = "-m MODEL [options]",
     .groups = groups,
     .settings_size = sizeof(struct settings),
+    .takes_llama_options = true,
     .run = run_plan,
 };

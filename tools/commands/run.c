@@ -33,7 +33,7 @@ static const struct option_spec input_options[] = {
 
 static const struct option_spec reply_options[] = {
     {{"-n", "--predict", "--n-predict"}, "N", OPTION_INTEGER, FIELD(limit),
-     .min = -1, .max = INT32_MAX,
+     .min = -1, .max = INT32_MAX, .counts_tokens = true, .as_default = "-2",
      .help = "at most N tokens; 0 only evaluates the prompt; default, or -1: until the reply "
              "ends or the context is full"},
     {{"--ignore-eos"}, NULL, OPTION_FLAG, FIELD(ignore_eos),
@@ -139,6 +139,10 @@ static enum outcome prepare(struct run *run) {
     TRY(session_open_model(&run->session));
     TRY(tokenize_prompt(run));
     run->sampling = sampling_choose(&settings->sampling, run->session.model);
+    if (run->sampling.penalty_window) {
+        run->sampling.earlier = run->prompt.tokens;
+        run->sampling.earlier_count = run->prompt.count;
+    }
     struct generation *generation = &run->generation;
     generation->prompt = run->prompt.tokens;
     generation->prompt_tokens = run->prompt.count;
@@ -204,18 +208,29 @@ static double as_typed(float value) {
     return round((double)value * 1e6) / 1e6;
 }
 
+/* NULL if there are none. */
+static json_t *describe_penalties(const ds4p_sampler_options *sampling) {
+    size_t window = sampling->penalty_window;
+    if (window == 0) return NULL;
+    return json_pack("{sf sf sf sI}", "repeat",
+                     sampling->repeat_penalty != 0 ? as_typed(sampling->repeat_penalty) : 1,
+                     "presence", as_typed(sampling->presence_penalty), "frequency",
+                     as_typed(sampling->frequency_penalty), "last_n",
+                     window == SIZE_MAX ? -1 : (json_int_t)window);
+}
+
 static json_t *describe_run(const struct run *run, enum outcome outcome) {
     static const char *const stops[ENDING_FAULT + 1] = {
         [ENDING_REPLY] = "end", [ENDING_LIMIT] = "limit", [ENDING_CONTEXT] = "context"};
     const struct generation *generation = &run->generation;
     const ds4p_sampler_options *sampling = &run->sampling;
-    return json_pack("{ss ss sI sI s{sf sI sf sf sI}}", "command", "run", "stop",
+    return json_pack("{ss ss sI sI s{sf sI sf sf sI so*}}", "command", "run", "stop",
                      outcome == DONE ? stops[generation->ending] : session_stop_reason(outcome),
                      "prompt_tokens", (json_int_t)run->prompt.count, "generated_tokens",
                      (json_int_t)generation->generated_tokens, "sampling", "temperature",
                      as_typed(sampling->temperature), "top_k", (json_int_t)sampling->top_k, "top_p",
                      as_typed(sampling->top_p), "min_p", as_typed(sampling->min_p), "seed",
-                     (json_int_t)sampling->seed);
+                     (json_int_t)sampling->seed, "penalties", describe_penalties(sampling));
 }
 
 static enum outcome run_prompt(const void *parsed) {
@@ -246,5 +261,6 @@ const struct command run_command = {
     .usage = "-m MODEL -p TEXT [options]",
     .groups = groups,
     .settings_size = sizeof(struct settings),
+    .takes_llama_options = true,
     .run = run_prompt,
 };

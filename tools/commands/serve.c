@@ -1,10 +1,13 @@
 /* ds4-pager serve: answers OpenAI's and Anthropic's APIs over HTTP. */
 #include "tools/cli/command.h"
+#include "tools/cli/spelling.h"
 #include "tools/io/files.h"
+#include "tools/io/text_file.h"
 #include "tools/server/api/exchange.h"
 #include "tools/server/request/memory.h"
 #include "tools/server/server.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -15,10 +18,18 @@ struct settings {
     struct session_settings session;
     struct conversation_settings conversation;
     struct sampling_settings sampling;
-    const char *host, *api_key, *origins, *alias;
+    const char *host, *api_key, *key_file, *origins, *alias;
+    const char *template_arguments, *effort;
     struct integer port, queue;
     struct real keep_alive;
     int think; /* a ds4p_switch */
+    bool keep_thinking, fresh, hides_page;
+};
+
+/* What is made of the settings before the model is opened. Both are ours to free, or NULL. */
+struct prepared {
+    char *keys; /* a line for each */
+    char *template_arguments;
 };
 
 #define FIELD(name) .offset = offsetof(struct settings, name)
@@ -31,6 +42,8 @@ static const struct option_spec server_options[] = {
      .help = "default: 8080; 0 is any that is free"},
     {{"--api-key"}, "KEY", OPTION_TEXT, FIELD(api_key),
      .help = "what clients must send; default: $DS4P_API_KEY, which other users cannot see"},
+    {{"--api-key-file"}, "FILE", OPTION_TEXT, FIELD(key_file),
+     .help = "more keys, one a line; a line that starts with # is none"},
     {{"--allow-origin"}, "URL,...", OPTION_TEXT, FIELD(origins),
      .help = "sites whose pages may use the server, such as http://localhost:3000; * is all"},
     {{"-a", "--alias"}, "NAME", OPTION_TEXT, FIELD(alias), .help = "the model's id in answers"},
@@ -38,12 +51,21 @@ static const struct option_spec server_options[] = {
      .help = "requests that may wait for the engine; default: 64"},
     {{"--keep-alive"}, "SECONDS", OPTION_REAL, FIELD(keep_alive), .max = 60,
      .help = "the longest that a stream is silent; default: 5"},
+    {{"--no-webui", "--no-ui"}, NULL, OPTION_FLAG, FIELD(hides_page), .help = "serve no page at /"},
+    {{"--no-cache-prompt"}, NULL, OPTION_FLAG, FIELD(fresh),
+     .help = "read every prompt whole, unless a request has \"cache_prompt\": true"},
     OPTIONS_END,
 };
 
 static const struct option_spec think_options[] = {
     {{"--think"}, "auto|on|off", OPTION_CHOICE, FIELD(think),
      .help = "whether a reasoning model thinks first, unless a request says"},
+    {{"--reasoning-effort"}, "LEVEL", OPTION_TEXT, FIELD(effort),
+     .help = "how hard it thinks, such as low or high, unless a request says"},
+    {{"--keep-thinking", "--reasoning-preserve"}, NULL, OPTION_FLAG, FIELD(keep_thinking),
+     .help = "earlier turns' thinking stays in the prompt, so that an agent's is not read again"},
+    {{"--chat-template-kwargs"}, "JSON", OPTION_TEXT, FIELD(template_arguments),
+     .help = "the default chat_template_kwargs, such as {\"enable_thinking\": false}"},
     OPTIONS_END,
 };
 // clang-format on
@@ -68,10 +90,60 @@ static enum outcome check_settings(const struct settings *settings) {
     return session_check_outputs(&settings->session, NULL, NULL);
 }
 
+static void add_key(struct buffer *keys, const char *key, size_t length) {
+    if (keys->length > 0) buffer_add_text(keys, "\n");
+    buffer_add(keys, key, length);
+}
+
+static enum outcome add_keys_of_file(struct buffer *keys, const char *path) {
+    char *text;
+    TRY(text_file_read(path, &text, &(size_t){0}));
+    size_t before = keys->length;
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        line += strspn(line, " \t");
+        size_t length = strlen(line);
+        while (length > 0 && strchr(" \t", line[length - 1])) length--;
+        if (length > 0 && line[0] != '#') add_key(keys, line, length);
+    }
+    free(text);
+    if (keys->length > before || keys->is_out_of_memory) return DONE;
+    return failed("%s has no key. Write one a line, or leave --api-key-file out.", path);
+}
+
+static enum outcome prepare_keys(const struct settings *settings, char **lines) {
+    const char *key =
+        settings->api_key || settings->key_file ? settings->api_key : environment("DS4P_API_KEY");
+    struct buffer keys = {0};
+    if (key) add_key(&keys, key, strlen(key));
+    enum outcome outcome = settings->key_file ? add_keys_of_file(&keys, settings->key_file) : DONE;
+    *lines = keys.bytes;
+    return keys.is_out_of_memory ? out_of_memory() : outcome;
+}
+
+static enum outcome prepare_template_arguments(const struct settings *settings, char **text) {
+    static const char efforts[] = "default|none|minimal|low|medium|high|xhigh|max";
+    const char *given = settings->template_arguments, *effort = settings->effort;
+    if (!given && !effort) return DONE;
+    if (effort && word_index(effort, efforts) < 0)
+        return misused("--reasoning-effort takes one of %s, not '%s'.", efforts, effort);
+    json_t *arguments = json_loads(given ? given : "{}", 0, NULL);
+    if (!json_is_object(arguments)) {
+        json_decref(arguments);
+        return misused("--chat-template-kwargs takes a JSON object, in quotes for the shell, as in "
+                       "'{\"enable_thinking\": false}'; not '%s'.",
+                       given);
+    }
+    if (!effort || json_object_set_new(arguments, "reasoning_effort", json_string(effort)) == 0)
+        *text = json_dumps(arguments, 0);
+    json_decref(arguments);
+    return *text ? DONE : out_of_memory();
+}
+
 static enum outcome load(struct session *session, const struct settings *settings) {
     TRY(session_open_model(session));
     if (ds4p_chat_format(ds4p_model_tokenizer(session->model)))
-        TRY(generation_check_thinking(session, settings->think));
+        TRY(generation_check_thinking(
+            session, conversation_think(&settings->conversation, settings->think)));
     else
         console_complain("warning: this model has no chat format that ds4-pager knows, so only "
                          "/v1/completions will work.");
@@ -79,7 +151,7 @@ static enum outcome load(struct session *session, const struct settings *setting
 }
 
 static enum outcome serve_loaded(struct session *session, const struct settings *settings,
-                                 const struct listener *listener) {
+                                 const struct prepared *prepared, const struct listener *listener) {
     json_t *id = lenient_string(settings->alias ? settings->alias
                                                 : ds4p_model_describe(session->model)->name);
     if (!id) return out_of_memory();
@@ -91,10 +163,16 @@ static enum outcome serve_loaded(struct session *session, const struct settings 
                   .started = time(NULL),
                   .context = ds4p_engine_describe(session->engine)->context,
                   .sampling = settings->sampling,
-                  .think = settings->think,
+                  .think = conversation_think(&settings->conversation, settings->think),
+                  .keep_reasoning = settings->keep_thinking ? DS4P_SWITCH_ON : DS4P_SWITCH_AUTO,
+                  .thinking_budget = conversation_thinking_budget(&settings->conversation),
+                  .template_arguments = prepared->template_arguments,
                   .limit = limit->given ? limit->value : -1,
+                  .has_alias = settings->alias != NULL,
+                  .hides_page = settings->hides_page,
+                  .fresh = settings->fresh,
                   .memory = &memory},
-        .access = {.api_key = settings->api_key ? settings->api_key : environment("DS4P_API_KEY"),
+        .access = {.api_key = prepared->keys,
                    .origins = settings->origins,
                    .is_loopback = listener->is_loopback},
         .keep_alive_s =
@@ -113,21 +191,33 @@ static enum outcome serve_loaded(struct session *session, const struct settings 
     return outcome;
 }
 
-static enum outcome serve(const void *parsed) {
-    const struct settings *settings = parsed;
-    TRY(check_settings(settings));
+static enum outcome serve_prepared(const struct settings *settings,
+                                   const struct prepared *prepared) {
     struct listener listener;
     TRY(listener_open(&listener, settings->host ? settings->host : "127.0.0.1",
                       settings->port.given ? settings->port.value : DEFAULT_PORT));
     struct session session = {.settings = &settings->session};
     enum outcome outcome = load(&session, settings);
     if (outcome == DONE)
-        outcome = serve_loaded(&session, settings, &listener);
+        outcome = serve_loaded(&session, settings, prepared, &listener);
     else
         close(listener.fd);
     return session_finish(
         &session, outcome,
         json_pack("{ss ss}", "command", "serve", "stop", session_stop_reason(outcome)));
+}
+
+static enum outcome serve(const void *parsed) {
+    const struct settings *settings = parsed;
+    TRY(check_settings(settings));
+    struct prepared prepared = {0};
+    enum outcome outcome = prepare_keys(settings, &prepared.keys);
+    if (outcome == DONE)
+        outcome = prepare_template_arguments(settings, &prepared.template_arguments);
+    if (outcome == DONE) outcome = serve_prepared(settings, &prepared);
+    free(prepared.keys);
+    free(prepared.template_arguments);
+    return outcome;
 }
 
 const struct command serve_command = {
@@ -136,5 +226,6 @@ const struct command serve_command = {
     .usage = "-m MODEL [options]",
     .groups = groups,
     .settings_size = sizeof(struct settings),
+    .takes_llama_options = true,
     .run = serve,
 };

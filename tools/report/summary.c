@@ -36,4 +36,12 @@ void render_summary(const json_t *report) {
                      query_number(report, "run.sampling.top_p"),
                      query_number(report, "run.sampling.min_p"),
                      (unsigned long long)query_count(report, "run.sampling.seed"));
+    const json_t *penalties = query(report, "run.sampling.penalties");
+    if (penalties && query_count(report, "run.generated_tokens") > 0)
+        console_note("Penalty  --repeat-penalty %g --presence-penalty %g --frequency-penalty %g "
+                     "--repeat-last-n %.0f",
+                     json_number_value(query(penalties, "repeat")),
+                     json_number_value(query(penalties, "presence")),
+                     json_number_value(query(penalties, "frequency")),
+                     json_number_value(query(penalties, "last_n")));
 }

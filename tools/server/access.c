@@ -54,21 +54,29 @@ void access_check_site(const struct access *access, const char *host, const char
 }
 
 /* Takes as long wherever they differ. */
-static bool is_key(const char *key, const char *given) {
-    if (!given) return false;
-    size_t length = strlen(key), given_length = strlen(given);
+static bool is_key(const char *key, size_t length, const char *given) {
+    size_t given_length = strlen(given);
     volatile size_t difference = length ^ given_length;
     for (size_t i = 0; i < given_length; i++)
         difference |= (unsigned char)(given[i] ^ key[i % length]);
     return difference == 0;
 }
 
+static bool is_among(const char *keys, const char *given) {
+    bool is_found = false;
+    for (size_t length; given && *(keys += strspn(keys, "\n")); keys += length) {
+        length = strcspn(keys, "\n");
+        is_found |= is_key(keys, length, given);
+    }
+    return is_found;
+}
+
 void access_check_key(const struct access *access, const char *authorization, const char *api_key,
                       struct refusal *refusal) {
     static const char bearer[] = "Bearer ";
     bool has_bearer = authorization && strncasecmp(authorization, bearer, strlen(bearer)) == 0;
-    if (refusal->status || !access->api_key || is_key(access->api_key, api_key) ||
-        (has_bearer && is_key(access->api_key, authorization + strlen(bearer))))
+    if (refusal->status || !access->api_key || is_among(access->api_key, api_key) ||
+        (has_bearer && is_among(access->api_key, authorization + strlen(bearer))))
         return;
     refuse(
         refusal, HTTP_UNAUTHORIZED, NULL,

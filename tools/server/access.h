@@ -5,7 +5,7 @@
 #include "tools/server/request/request.h"
 
 struct access {
-    const char *api_key; /* or NULL */
+    const char *api_key; /* several have a line each; or NULL */
     const char *origins; /* those allowed, with commas between; "*" is all; or NULL */
     bool is_loopback;
 };

@@ -10,19 +10,6 @@ enum {
     LONGEST_OPENING = 16, /* tokens with which a chat format asks for a reply */
 };
 
-#define FIELD(name) .offset = offsetof(struct conversation_settings, name)
-
-// clang-format off
-const struct option_spec conversation_options[] = {
-    {{"-n", "--predict", "--n-predict"}, "N", OPTION_INTEGER, FIELD(limit),
-     .min = -1, .max = INT32_MAX,
-     .help = "at most N tokens in a reply; default, or -1: until it ends or the context is full"},
-    {{"--cache-ram"}, "SIZE", OPTION_SIZE, FIELD(cache_ram),
-     .help = "host memory for snapshots and earlier conversations; default: 2G"},
-    OPTIONS_END,
-};
-// clang-format on
-
 enum outcome generation_check_thinking(const struct session *session, ds4p_switch think) {
     ds4p_message message = {.size = sizeof message};
     ds4p_chat chat = {
@@ -41,7 +28,7 @@ enum outcome generation_load(struct session *session,
     chat_template_review(ds4p_model_tokenizer(session->model));
     TRY(session_plan(session, asked->value));
     if (!asked->given) TRY(session_plan(session, affordable_plan(session, NULL).context));
-    session->options.cache_bytes = settings->cache_ram.value;
+    session->options.cache_bytes = conversation_cache_bytes(settings);
     return session_load(session);
 }
 

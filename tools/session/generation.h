@@ -2,13 +2,8 @@
  * replies. */
 #pragma once
 
+#include "tools/session/conversation_settings.h"
 #include "tools/session/session.h"
-
-struct conversation_settings {
-    struct integer cache_ram, limit;
-};
-
-extern const struct option_spec conversation_options[];
 
 /* Fails unless the model's chat format can do as --think says. */
 enum outcome generation_check_thinking(const struct session *session, ds4p_switch think);

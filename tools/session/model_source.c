@@ -14,6 +14,7 @@ const struct option_spec model_source_options[] = {
      .help = "a GGUF file, any shard of one, or a safetensors checkpoint's folder"},
     {{"-hf", "--hf-repo"}, "REPO[:QUANT]", OPTION_TEXT, FIELD(repository),
      .help = "a model on Hugging Face, downloaded once; QUANT is a word like Q4_K_M, or a file name"},
+    {{"-hff", "--hf-file"}, "FILE", OPTION_TEXT, FIELD(file), .help = "that file name, in place of QUANT"},
     {{"--chat-template", "--chat-format"}, "FORMAT", OPTION_TEXT, FIELD(chat_format),
      .help = "a built-in chat format, such as chatml; default: the one that the model's template "
              "matches"},
@@ -26,15 +27,26 @@ const struct option_spec model_source_options[] = {
 enum outcome model_source_check(const struct model_source *source) {
     if (!source->path == !source->repository)
         return misused("name one model: -m PATH or -hf REPO[:QUANT].");
+    if (source->file && !source->repository)
+        return misused("--hf-file names a file on Hugging Face. Write -hf REPO in place of -m, or "
+                       "leave --hf-file out.");
     if (source->chat_format && source->template_file)
         return misused("--chat-template and --chat-template-file both choose the chat format. Give "
                        "one.");
     return DONE;
 }
 
+enum outcome model_source_hub_name(const struct model_source *source, char name[PATH_MAX]) {
+    const char *repository = source->repository;
+    if (!source->file) return path_format(name, "%s", repository);
+    return path_format(name, "%.*s:%s", (int)strcspn(repository, ":"), repository, source->file);
+}
+
 static enum outcome resolve(const struct model_source *source, char path[PATH_MAX]) {
-    if (source->repository) return hub_fetch(source->repository, path);
-    return path_format(path, "%s", source->path);
+    if (!source->repository) return path_format(path, "%s", source->path);
+    char name[PATH_MAX];
+    TRY(model_source_hub_name(source, name));
+    return hub_fetch(name, path);
 }
 
 /* The template that the options give, or NULL. llama.cpp takes one in place of a name too. */

@@ -6,13 +6,16 @@
 #include "tools/io/files.h"
 
 struct model_source {
-    const char *path, *repository;
+    const char *path, *repository, *file;
     const char *chat_format, *template_file;
 };
 
 extern const struct option_spec model_source_options[];
 
 enum outcome model_source_check(const struct model_source *source);
+
+/* REPO[:QUANT], as -hf and -hff say together. */
+enum outcome model_source_hub_name(const struct model_source *source, char name[PATH_MAX]);
 
 /* These download the model first if need be. Close it even after a failure. */
 enum outcome model_source_open(const struct model_source *source, ds4p_model **model);

@@ -6,11 +6,13 @@
 
 struct sampling_settings {
     struct real temperature, top_p, min_p;
-    struct integer top_k, seed;
+    struct real repeat_penalty, presence_penalty, frequency_penalty;
+    struct integer top_k, seed, penalty_window;
 };
 
 extern const struct option_spec sampling_options[];
 
-/* What the user asked for; the model's suggestions and a fresh seed for the rest. */
+/* What the user asked for; the model's suggestions and a fresh seed for the rest. If
+ * `penalty_window` is not zero, give the prompt as `earlier`. */
 ds4p_sampler_options sampling_choose(const struct sampling_settings *settings,
                                      const ds4p_model *model);

@@ -1,5 +1,6 @@
 #include "tools/session/session.h"
 
+#include "base/buffer.h"
 #include "base/units.h"
 #include "tools/io/files.h"
 #include "tools/io/interrupt.h"
@@ -9,6 +10,7 @@
 #include "tools/report/render.h"
 #include "tools/report/store.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,11 +31,14 @@ const struct option_spec session_options[] = {
     {{"--ram-slots"}, "N", OPTION_INTEGER, FIELD(ram_slots), .min = 1, .max = INT32_MAX,
      .help = "at most N experts in RAM"},
     {{"-c", "--ctx", "--ctx-size"}, "N", OPTION_INTEGER, FIELD(context), .min = 1, .max = INT32_MAX,
-     .help = "tokens of context"},
+     .counts_tokens = true, .as_default = "0", .help = "tokens of context, such as 8192 or 128k"},
     {{"-b", "--batch", "--batch-size"}, "N", OPTION_INTEGER, FIELD(batch),
-     .min = 1, .max = INT32_MAX, .help = "prompt tokens evaluated together"},
+     .min = 1, .max = INT32_MAX, .counts_tokens = true, .help = "prompt tokens evaluated together"},
+    {{"-ub", "--ubatch-size"}, "N", OPTION_INTEGER, FIELD(micro_batch),
+     .min = 1, .max = INT32_MAX, .counts_tokens = true, .as_default = "0",
+     .help = "llama.cpp's name for that; of the two, the smaller holds"},
     {{"-t", "--threads"}, "N", OPTION_INTEGER, FIELD(threads), .min = 1, .max = 1024,
-     .help = "CPU threads; default: one per core"},
+     .as_default = "-1|0", .help = "CPU threads; default: one per core"},
     {{"--policy"}, "NAME", OPTION_TEXT, FIELD(policy), .help = "which experts stay: auto, forecast or lru"},
     {{"--hot-list"}, "FILE|off", OPTION_TEXT, FIELD(hot_list),
      .help = "where the experts' popularity is kept, to warm the next start; default: a file for "
@@ -93,6 +98,16 @@ static void print_helper(const ds4p_device_info *card, const ds4p_helper_plan *p
     print_tier("", plan->vram_slots, plan->vram_slot_bytes, experts);
 }
 
+static void print_cache(uint64_t bytes) {
+    if (bytes == NO_CACHE)
+        console_note("Cache    none, so earlier conversations are read again");
+    else if (bytes == ENDLESS_CACHE)
+        console_note("Cache    RAM without limit for snapshots and earlier conversations");
+    else if (bytes > 0)
+        console_note("Cache    up to %s of RAM for snapshots and earlier conversations",
+                     format_size(bytes).text);
+}
+
 static void print_plan(const struct session *session) {
     const ds4p_model_info *model = ds4p_model_describe(session->model);
     const ds4p_device_info *device = ds4p_device_describe(session->device);
@@ -126,6 +141,7 @@ static void print_plan(const struct session *session) {
         print_helper(ds4p_device_describe(ds4p_device_helper(session->device, i)),
                      &plan->helpers[i], experts);
     print_tier("RAM", plan->ram_slots, plan->ram_slot_bytes, experts);
+    print_cache(session->options.cache_bytes);
     console_note("Disk     %s of experts, read in place\n", format_size(model->expert_bytes).text);
 }
 
@@ -148,12 +164,39 @@ enum outcome session_open_model(struct session *session) {
     return model_source_open(&session->settings->model, &session->model);
 }
 
+/* Writes the first name in `names` as the library spells it, and returns how much it has read.
+ * llama.cpp's are ROCm0, CUDA0 and none. */
+static size_t respell_device(const char *names, struct buffer *ours) {
+    static const char *const kinds[][2] = {{"ROCm", "hip:"}, {"HIP", "hip:"}, {"CUDA", "cuda:"}};
+    size_t length = strcspn(names, ",/"), skipped = 0;
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
+        size_t letters = strlen(kinds[i][0]);
+        if (strncasecmp(names, kinds[i][0], letters) != 0 ||
+            !isdigit((unsigned char)names[letters]))
+            continue;
+        buffer_add_text(ours, kinds[i][1]);
+        skipped = letters;
+    }
+    length += names[length] != '\0';
+    buffer_add(ours, names + skipped, length - skipped);
+    return length;
+}
+
 enum outcome session_open_device(struct session *session) {
+    const char *names = session->settings->device;
+    if (names && (strcmp(names, "none") == 0 || strcmp(names, "CPU") == 0)) names = "cpu";
+    struct buffer ours = {0};
+    for (const char *rest = names; rest && *rest;) rest += respell_device(rest, &ours);
     ds4p_device_options options = {.size = sizeof options,
-                                   .name = session->settings->device,
+                                   .name = names ? buffer_text(&ours) : NULL,
                                    .threads = session->settings->threads.value};
     ds4p_error error;
-    return outcome_of(ds4p_device_open(&options, &session->device, &error), &error);
+    enum outcome outcome =
+        ours.is_out_of_memory
+            ? out_of_memory()
+            : outcome_of(ds4p_device_open(&options, &session->device, &error), &error);
+    buffer_free(&ours);
+    return outcome;
 }
 
 static enum outcome check_cards(const char *option, const struct integer *values, uint32_t cards) {
@@ -161,6 +204,11 @@ static enum outcome check_cards(const char *option, const struct integer *values
     return misused("%s has %u values, but there %s %u device%s. Name each with --device, as in "
                    "hip:0,cuda:0.",
                    option, option_cards(values), cards == 1 ? "is" : "are", cards, plural(cards));
+}
+
+static uint32_t batch_of(const struct session_settings *settings) {
+    int64_t batch = settings->batch.value, micro_batch = settings->micro_batch.value;
+    return micro_batch && (!batch || micro_batch < batch) ? micro_batch : batch;
 }
 
 enum outcome session_set_options(struct session *session, uint32_t context, uint32_t cards) {
@@ -178,7 +226,7 @@ enum outcome session_set_options(struct session *session, uint32_t context, uint
         .vram_slots = settings->vram_slots[0].value,
         .ram_slots = settings->ram_slots.value,
         .context = context,
-        .batch = settings->batch.value,
+        .batch = batch_of(settings),
         .policy = settings->policy,
         .prefetch = settings->prefetch,
         .cpu_experts = settings->cpu_experts,

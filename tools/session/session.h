@@ -18,13 +18,17 @@
 struct session_settings {
     struct model_source model;
     const char *device, *policy, *stats_json, *hot_list, *trace_out;
-    struct integer context, batch, threads, ram, ram_slots;
+    struct integer context, batch, micro_batch, threads, ram, ram_slots;
     struct integer vram[MOST_CARDS], vram_slots[MOST_CARDS];
     int cpu_experts; /* a ds4p_switch */
     int prefetch;    /* a ds4p_prefetch */
     int io;          /* a ds4p_io */
     bool strict, no_rounding, wait_fill;
 };
+
+/* Values of the engine's `cache_bytes`, to which zero means its default. */
+#define NO_CACHE ((uint64_t)1)
+#define ENDLESS_CACHE ((uint64_t)INT64_MAX)
 
 /* The model's own options are model_source_options. */
 extern const struct option_spec session_options[];

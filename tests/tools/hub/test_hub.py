@@ -155,6 +155,16 @@ def test_quant_is_a_whole_word_or_a_file_name(program, hub, quant, chosen):
     assert list(cached(hub)) == [chosen]
 
 
+def test_llama_cpps_options_name_a_file_and_go_offline(program, hub):
+    hub.files["old/other.gguf"] = hub.files[NAME]
+    model = ("-hfr", f"{REPOSITORY}:Q4_K_M", "--hf-file", "old/other.gguf", "--device", DEVICE)
+    program("run", *model, "-p", "hi", "-n", 0)
+    assert list(cached(hub)) == ["old/other.gguf"]
+    hub.requests.clear()
+    program("plan", *model, "--offline")
+    assert not hub.requests
+
+
 def test_several_matches_or_none_are_listed_and_nothing_is_fetched(program, hub):
     hub.files |= {"a-Q2_K.gguf": b"a" * 2048, "b-Q2_K.gguf": b"b"}
     several, none = (fetch(program, quant, status=1).stderr for quant in ("Q2_K", "Q9"))

@@ -44,6 +44,7 @@ struct offer {
     int64_t limit;                  /* negative for none */
     bool has_alias;                 /* answers carry `model_id`, whatever name was asked for */
     bool hides_page;
+    bool fresh; /* reuse no prompt */
     struct memory *memory;
 };
 
