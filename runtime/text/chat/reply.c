@@ -42,8 +42,7 @@ static ds4p_status follow(ds4p_reply *reply, const struct conversation *conversa
                           ds4p_reply_callback *on_part, void *user, ds4p_error *error) {
     reply_parser_start(&reply->parser, conversation ? reply->tokenizer->chat_format : NULL,
                        conversation, on_part, user);
-    thinking_start(&reply->thinking, reply->tokenizer, &reply->parser,
-                   conversation ? &conversation->chat : NULL);
+    thinking_start(&reply->thinking, reply->tokenizer, &reply->parser, conversation);
     if (!conversation) return DS4P_OK;
     TRY(parser_status(reply, error));
     TRY(constraint_open(reply->tokenizer, conversation, &reply->constraint, error));

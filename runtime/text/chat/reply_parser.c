@@ -355,10 +355,9 @@ void reply_parser_add(struct reply_parser *parser, const char *bytes, size_t len
 /* Whether what could not be decided, when the reply was cut, is markup. */
 static bool was_cut_in_markup(const struct reply_parser *parser) {
     if (parser->zone != ZONE_TEXT) return parser->zone == ZONE_HEADER;
-    if (parser->prose.in_fence || parser->at == parser->text.count)
-        return parser->is_in_call && !parser->prose.in_fence;
+    if (parser->prose.in_fence) return false;
     if (parser->is_in_call) return true;
-    if (!parser->rules.syntax) return false;
+    if (!parser->rules.syntax || parser->at == parser->text.count) return false;
     bool starved;
     struct scanner scanner = scanner_at(parser, REPLY_CUT, &starved), ahead = scanner;
     struct call_lead lead = {0};

@@ -20,10 +20,14 @@ static const uint32_t effort_budgets[DS4P_EFFORT_MAX + 1] = {
     [DS4P_EFFORT_LOW] = 1024, [DS4P_EFFORT_MEDIUM] = 8192};
 
 void thinking_start(struct thinking_guard *guard, const ds4p_tokenizer *tokenizer,
-                    struct reply_parser *parser, const ds4p_chat *chat) {
+                    struct reply_parser *parser, const struct conversation *conversation) {
     guard->tokenizer = tokenizer;
     guard->parser = parser;
-    if (!chat) return;
+    if (!conversation) return;
+    const ds4p_chat *chat = &conversation->chat;
+    guard->checks_calls = chat->tool_name;
+    for (size_t i = 0; i < json_array_size(conversation->strict); i++)
+        guard->checks_calls |= json_is_true(json_array_get(conversation->strict, i));
     guard->budget = chat->thinking_budget;
     if (!guard->budget && !tokenizer->chat_format->states_effort)
         guard->budget = effort_budgets[chat->effort];
@@ -70,12 +74,12 @@ static bool take_forced(struct thinking_guard *guard, ds4p_token *token) {
     return true;
 }
 
-/* A constraint would have the model think on instead, after which it seldom answers. */
-static bool wants_to_end(const struct thinking_guard *guard, const float *logits) {
-    ds4p_token best = 0, count = (ds4p_token)ds4p_vocabulary_size(guard->tokenizer);
+static bool prefers_end(const struct thinking_guard *guard, const float *logits, ds4p_token *best) {
+    ds4p_token count = (ds4p_token)ds4p_vocabulary_size(guard->tokenizer), found = 0;
     for (ds4p_token id = 1; logits && id < count; id++)
-        if (logits[id] > logits[best]) best = id;
-    return logits && ds4p_token_ends_reply(guard->tokenizer, best);
+        if (logits[id] > logits[found]) found = id;
+    *best = found;
+    return logits && ds4p_token_ends_reply(guard->tokenizer, found);
 }
 
 static bool may_end(struct thinking_guard *guard) {
@@ -112,8 +116,12 @@ ds4p_status thinking_sample(struct thinking_guard *guard, struct constraint *con
                             ds4p_sampler *sampler, const float *logits, ds4p_token *token,
                             ds4p_error *error) {
     if (take_forced(guard, token)) return DS4P_OK;
-    if (is_thinking(guard) && (guard->loops || (guard->budget && guard->tokens >= guard->budget) ||
-                               (constraint && wants_to_end(guard, logits)))) {
+    /* A constraint would have the model think on instead, after which it seldom answers. */
+    bool wants_end = is_thinking(guard) && constraint && prefers_end(guard, logits, token);
+    if (wants_end && !guard->checks_calls && reply_parser_would_answer(guard->parser))
+        return DS4P_OK;
+    if (wants_end || (is_thinking(guard) &&
+                      (guard->loops || (guard->budget && guard->tokens >= guard->budget)))) {
         TRY(close_thinking(guard, error));
         if (take_forced(guard, token)) return DS4P_OK;
     }

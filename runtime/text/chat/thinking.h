@@ -21,11 +21,12 @@ struct thinking_guard {
     size_t forced_count, forced_next;
     unsigned closings, refused_ends;
     bool has_answer;
+    bool checks_calls; /* so one in the thinking, which no constraint saw, is to be written again */
 };
 
-/* `guard` is zeroed. `chat` is NULL for plain text. */
+/* `guard` is zeroed. `conversation` is NULL for plain text. */
 void thinking_start(struct thinking_guard *guard, const ds4p_tokenizer *tokenizer,
-                    struct reply_parser *parser, const ds4p_chat *chat);
+                    struct reply_parser *parser, const struct conversation *conversation);
 /* As constraint_sample(). */
 ds4p_status thinking_sample(struct thinking_guard *guard, struct constraint *constraint,
                             ds4p_sampler *sampler, const float *logits, ds4p_token *token,

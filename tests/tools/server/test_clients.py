@@ -261,7 +261,7 @@ def test_a_model_that_would_call_can_be_kept_from_it(caller):
     assert forbidden.content.startswith("Checking.") and "<tool_call>" not in forbidden.content
     undeclared = choice(tools=[{"type": "function", "function": {"name": "other"}}])
     assert [call.function.name for call in undeclared.message.tool_calls] == ["weather"] * 2
-    assert undeclared.message.content == b"".join(CALLS).decode()
+    assert undeclared.message.content == "Checking."
 
 
 def test_a_model_that_would_not_call_can_be_made_to(greeter):

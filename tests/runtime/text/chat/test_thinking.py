@@ -52,8 +52,11 @@ def test_a_reply_without_thinking_may_be_empty(tmp_path):
 
 def test_a_call_in_the_thinking_may_end_the_reply(tmp_path):
     call = "<tool_call>\n<function=now>\n</function>\n</tool_call>"
-    parts = Model(tmp_path, "qwen3.6").says(f"Hm\n{call}", tools=TOOLS)
-    assert parts == [["reasoning", "Hm"], ["now", "{}"]]
+    model, script = Model(tmp_path, "qwen3.6"), f"Hm\n{call}{END}No"
+    for fields in ({}, {"one_call": 1}):
+        assert model.says(script, tools=TOOLS, **fields) == [["reasoning", "Hm"], ["now", "{}"]]
+    strict = [TOOLS[0] | {"strict": 1}]
+    assert model.says(script, tools=strict) == [["reasoning", f"Hm\n{call}"], ["text", "No"]]
 
 
 def test_thinking_that_was_closed_stays_closed(model):
