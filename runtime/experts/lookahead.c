@@ -27,22 +27,14 @@ static void hint(const struct lookahead *lookahead, struct step *step, ds4p_requ
 
 enum { MOST_FIXED = DECODE_MAX_TOKENS * ROUTE_MAX_TOP_K };
 
-/* A layer's, each once, in order of first use. */
-struct fixed_experts {
-    uint32_t count;
-    uint32_t ids[MOST_FIXED];
-    struct standing standings[MOST_FIXED];
-};
-
-static struct conditions survey_fixed(const struct lookahead *lookahead, const struct step *step,
-                                      uint32_t layer, struct fixed_experts *fixed) {
+/* Lists a layer's, each once and in order of first use, and returns how many there are. */
+static uint32_t list_fixed(const struct lookahead *lookahead, const struct step *step,
+                           uint32_t layer, uint32_t ids[MOST_FIXED]) {
     const uint32_t *chosen = forced_choice(lookahead->forced, layer);
-    fixed->count = 0;
+    uint32_t count = 0;
     for (uint32_t use = 0; use < step->tokens * lookahead->network->top_k; use++)
-        if (!ids_contain(fixed->ids, fixed->count, chosen[use]))
-            fixed->ids[fixed->count++] = chosen[use];
-    return pager_survey(lookahead->pager, layer, fixed->ids, fixed->count,
-                        remote_experts_allowed(lookahead->remote, step), fixed->standings);
+        if (!ids_contain(ids, count, chosen[use])) ids[count++] = chosen[use];
+    return count;
 }
 
 /* The bus cannot deliver all of these in time, so the CPU's share, the earliest, stays in RAM. */
@@ -55,10 +47,11 @@ static struct by_link cpu_share_of_fixed(const struct lookahead *lookahead,
     struct conditions conditions = {0};
     for (uint32_t layer = 0; layer < network->layers; layer++) {
         if (!network->moe[layer].token_experts) continue;
-        struct fixed_experts fixed;
-        conditions = survey_fixed(lookahead, step, layer, &fixed);
-        for (uint32_t i = 0; i < fixed.count; i++)
-            misses.misses[fixed.standings[i].card] += fixed.standings[i].tier != DS4P_TIER_VRAM;
+        uint32_t ids[MOST_FIXED], count = list_fixed(lookahead, step, layer, ids);
+        struct standing standings[MOST_FIXED];
+        conditions = pager_survey(lookahead->pager, layer, ids, count, true, standings);
+        for (uint32_t i = 0; i < count; i++)
+            misses.misses[standings[i].card] += standings[i].tier != DS4P_TIER_VRAM;
     }
     return steering_cpu_share(&remote->steering, misses, expert_bytes(&network->moe[0]),
                               &conditions);
@@ -68,17 +61,18 @@ static void hint_fixed(const struct lookahead *lookahead, struct step *step) {
     struct by_link for_cpu = cpu_share_of_fixed(lookahead, step);
     for (uint32_t layer = 0; layer < lookahead->network->layers; layer++) {
         if (!lookahead->network->moe[layer].token_experts) continue;
-        struct fixed_experts fixed;
+        uint32_t ids[MOST_FIXED], count = list_fixed(lookahead, step, layer, ids);
+        struct standing standings[MOST_FIXED];
         bool on_host[MOST_FIXED];
-        survey_fixed(lookahead, step, layer, &fixed);
-        for (uint32_t i = 0; i < fixed.count; i++) {
-            uint32_t *left = &for_cpu.misses[fixed.standings[i].card];
-            on_host[i] = fixed.standings[i].tier != DS4P_TIER_VRAM && *left > 0;
+        pager_survey(lookahead->pager, layer, ids, count,
+                     remote_experts_allowed(lookahead->remote, step), standings);
+        for (uint32_t i = 0; i < count; i++) {
+            uint32_t *left = &for_cpu.misses[standings[i].card];
+            on_host[i] = standings[i].tier != DS4P_TIER_VRAM && *left > 0;
             *left -= on_host[i];
         }
         hint(lookahead, step,
-             (ds4p_request){
-                 .layer = layer, .ids = fixed.ids, .count = fixed.count, .on_host = on_host});
+             (ds4p_request){.layer = layer, .ids = ids, .count = count, .on_host = on_host});
     }
 }
 
