@@ -20,13 +20,15 @@ static const struct offer *the_offer(void) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const struct protocol *const protocols[] = {&chat_protocol, &completions_protocol,
-                                                       &responses_protocol, &messages_protocol};
+                                                       &responses_protocol, &messages_protocol,
+                                                       &llama_protocol};
     if (size < 2) return 0;
-    const struct protocol *protocol = protocols[data[0] % 4];
+    const struct protocol *protocol = protocols[data[0] % 5];
     struct buffer body = {0};
     buffer_add(&body, (const char *)data + 1, size - 1);
-    struct exchange *exchange = exchange_open(protocol, the_offer(), "/fuzz", &body);
+    struct exchange *exchange = exchange_open(the_offer(), &body);
     if (!exchange) abort();
+    exchange_prepare(exchange, protocol, "/fuzz");
     if (exchange->request.refusal.status) {
         json_t *answer = protocol->error(&exchange->request.refusal);
         if (!answer || exchange->request.refusal.status >= HTTP_FAILED) abort();

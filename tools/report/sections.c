@@ -43,6 +43,15 @@ void print_process(const json_t *report, FILE *out) {
     if (live)
         print_row(out, "Process", "%.0f (%s), %s", query_number(live, "pid"),
                   query_text(live, "program"), state_in_words(live).text);
+    uint64_t reading = query_number(report, "activity.prompt_tokens"),
+             waiting = query_number(report, "activity.requests_waiting");
+    if (reading > 0)
+        print_row(out, "Prompt", "%s of %s new tokens read",
+                  format_count(query_number(report, "activity.prompt_tokens_read")).text,
+                  format_count(reading).text);
+    if (waiting > 0)
+        print_row(out, "Queue", "%s request%s waiting", format_count(waiting).text,
+                  plural(waiting));
     if (run)
         print_row(out, "Command", "%s, %s, %s", query_text(run, "command"),
                   query_text(run, "ended"), stop_in_words(query_text(run, "stop")));

@@ -1,7 +1,8 @@
 #include "tools/server/documents.h"
 
 #include "tools/report/render.h"
-#include "tools/server/api/exchange.h"
+#include "tools/server/api/queries.h"
+#include "tools/server/jobs/strings.h"
 #include "tools/server/page/page.h"
 
 #include <stdlib.h>
@@ -134,4 +135,43 @@ struct document models_document(struct server *server) {
     return json_document(HTTP_OK, json_pack("{ss s[o] sb ss ss}", "object", "list", "data",
                                             describe_model(&server->offer), "has_more", false,
                                             "first_id", id, "last_id", id));
+}
+
+static json_t *default_settings(const struct offer *offer) {
+    ds4p_sampler_options sampling = sampling_choose(&offer->sampling, offer->model);
+    return json_pack("{si si so}", "id", 0, "n_ctx", offer->context, "params",
+                     describe_sampling(&sampling, offer->limit));
+}
+
+struct document props_document(struct server *server) {
+    const struct offer *offer = &server->offer;
+    const ds4p_tokenizer *tokenizer = ds4p_model_tokenizer(offer->model);
+    bool calls_tools = ds4p_chat_abilities(tokenizer) & DS4P_CAN_CALL_TOOLS;
+    // clang-format off
+    return json_document(HTTP_OK, json_pack("{so si ss so ss? s{sb sb} s{sb sb} ss sb}",
+        "default_generation_settings", default_settings(offer),
+        "total_slots", 1,
+        "model_alias", offer->model_id,
+        "model_path", lenient_string(ds4p_model_describe(offer->model)->expert_path),
+        "chat_format", ds4p_chat_format(tokenizer),
+        "chat_template_caps", "supports_tools", calls_tools, "supports_tool_calls", calls_tools,
+        "modalities", "vision", false, "audio", false,
+        "build_info", "ds4-pager " DS4P_VERSION,
+        "is_sleeping", false));
+    // clang-format on
+}
+
+struct document slots_document(struct server *server) {
+    const struct activity *activity = &server->queue.session->activity;
+    struct refusal closure;
+    json_t *slot = default_settings(&server->offer);
+    json_int_t tokens = activity->prompt_tokens;
+    // clang-format off
+    json_object_update_new(slot, json_pack("{sb sb sI sI}",
+        "is_processing", queue_state(&server->queue, &closure).running > 0,
+        "speculative", false,
+        "n_prompt_tokens", tokens,
+        "n_prompt_tokens_processed", tokens ? (json_int_t)activity->prompt_tokens_read : 0));
+    // clang-format on
+    return json_document(HTTP_OK, json_pack("[o]", slot));
 }

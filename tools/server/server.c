@@ -2,7 +2,8 @@
 
 #include "base/clock.h"
 #include "tools/server/api/exchange.h"
-#include "tools/server/documents.h"
+#include "tools/server/request/log.h"
+#include "tools/server/routes.h"
 
 #include <microhttpd.h>
 #include <poll.h>
@@ -13,42 +14,22 @@
 enum {
     SPARE_CONNECTIONS = 256, /* beyond the queue */
     IDLE_SECONDS = 120,
-    LEAST_BODY_BYTES = 4 << 20,
-    BODY_BYTES_PER_TOKEN = 32,
+    MOST_DRAINED_BYTES = 1 << 30, /* of a body that is refused */
     STREAM_BLOCK_BYTES = 16 << 10,
 };
 
 static const double hang_up_poll_s = 0.05, farewell_s = 1;
-
-/* A route has a document, or else a protocol. */
-static const struct route {
-    const char *path; /* a final * stands for anything */
-    document_maker *document;
-    const struct protocol *protocol;
-    bool only_counts, needs_no_key;
-} routes[] = {
-    {"/", .document = page_document, .needs_no_key = true},
-    {"/health", .document = health_document, .needs_no_key = true},
-    {"/stats", .document = stats_document},
-    {"/metrics", .document = metrics_document},
-    {"/v1/models", .document = models_document},
-    {"/v1/models/*", .document = model_document},
-    {"/v1/chat/completions", .protocol = &chat_protocol},
-    {"/v1/completions", .protocol = &completions_protocol},
-    {"/v1/responses", .protocol = &responses_protocol},
-    {"/v1/responses/input_tokens", .protocol = &responses_protocol, .only_counts = true},
-    {"/v1/messages", .protocol = &messages_protocol},
-    {"/v1/messages/count_tokens", .protocol = &messages_protocol, .only_counts = true},
-};
 
 /* One HTTP request, from its headers until its answer has gone or its client has. */
 struct visit {
     struct server *server;
     struct MHD_Connection *connection;
     const struct route *route;
+    char path[128]; /* for the log */
     bool is_preflight;
     struct refusal refusal;
     struct buffer body;
+    uint64_t received;
     struct exchange *exchange;
 };
 
@@ -98,11 +79,16 @@ static enum MHD_Result send_document(struct visit *visit, struct document docume
     return respond(visit, document.status, document.type, response);
 }
 
-static enum MHD_Result send_refusal(struct visit *visit, const struct refusal *refusal) {
+static enum MHD_Result send_error(struct visit *visit, const struct refusal *refusal) {
     const struct protocol *protocol = visit->route ? visit->route->protocol : NULL;
     if (!protocol)
         protocol = header(visit, "anthropic-version") ? &messages_protocol : &chat_protocol;
     return send_document(visit, json_document(refusal->status, protocol->error(refusal)));
+}
+
+static enum MHD_Result send_refusal(struct visit *visit, const struct refusal *refusal) {
+    log_refusal(visit->path, refusal);
+    return send_error(visit, refusal);
 }
 
 /* libmicrohttpd notices only when it next writes. */
@@ -124,7 +110,7 @@ static enum MHD_Result send_whole_answer(struct visit *visit) {
     MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT,
                               (unsigned)IDLE_SECONDS);
     if (!is_finished) return MHD_NO;
-    if (job->failure.status) return send_refusal(visit, &job->failure);
+    if (job->failure.status) return send_error(visit, &job->failure);
     return send_document(
         visit, json_document(MHD_HTTP_OK, visit->exchange->protocol->answer(visit->exchange)));
 }
@@ -136,8 +122,8 @@ static void await_events(struct visit *visit) {
     pthread_mutex_lock(&exchange->job.lock);
     exchange_catch_up(exchange);
     while (exchange->events.length == 0 && !exchange->has_ended && !has_hung_up(visit)) {
-        if (clock_seconds() >= due)
-            buffer_add_text(&exchange->events, exchange->protocol->keep_alive);
+        if (clock_seconds() >= due && exchange->sent.choice < exchange->job.choice_count)
+            exchange->protocol->keep_alive(exchange);
         else
             job_await(&exchange->job, hang_up_poll_s);
         exchange_catch_up(exchange);
@@ -160,18 +146,22 @@ static ssize_t read_events(void *user, uint64_t position, char *bytes, size_t ro
     return (ssize_t)length;
 }
 
-static enum MHD_Result generate(struct visit *visit) {
-    const struct protocol *protocol = visit->route->protocol;
+static enum MHD_Result answer_query(struct visit *visit, struct request *request) {
+    json_t *answer = request->refusal.status ? NULL : visit->route->query(request);
+    if (!request->refusal.status) return send_document(visit, json_document(MHD_HTTP_OK, answer));
+    json_decref(answer);
+    return send_refusal(visit, &request->refusal);
+}
+
+static enum MHD_Result answer_post(struct visit *visit) {
     struct exchange *exchange = visit->exchange =
-        exchange_open(protocol, &visit->server->offer, visit->route->path, &visit->body);
+        exchange_open(&visit->server->offer, &visit->body);
     buffer_free(&visit->body);
     if (!exchange) return MHD_NO;
+    if (visit->route->query) return answer_query(visit, &exchange->request);
+    const struct protocol *protocol = route_protocol(visit->route, &exchange->request);
+    exchange_prepare(exchange, protocol, visit->route->path);
     const struct refusal *refusal = &exchange->request.refusal;
-    if (visit->route->only_counts && !refusal->status)
-        return send_document(
-            visit,
-            json_document(MHD_HTTP_OK, protocol->count(exchange->job.generation.prompt_tokens)));
-    job_check_length(&exchange->job);
     if (!refusal->status) queue_submit(&visit->server->queue, &exchange->job);
     if (refusal->status) return send_refusal(visit, refusal);
     if (!exchange->request.streams) return send_whole_answer(visit);
@@ -188,33 +178,20 @@ static enum MHD_Result answer(struct visit *visit) {
         return respond(visit, MHD_HTTP_NO_CONTENT, NULL,
                        MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT));
     if (visit->route->document) return send_document(visit, visit->route->document(visit->server));
-    return generate(visit);
+    return answer_post(visit);
 }
 
 /* ---- Receiving ---- */
 
-static const struct route *find_route(const char *path) {
-    for (size_t i = 0; i < sizeof routes / sizeof *routes; i++) {
-        size_t fixed = strcspn(routes[i].path, "*");
-        if (strncmp(path, routes[i].path, fixed) == 0 && (routes[i].path[fixed] || !path[fixed]))
-            return &routes[i];
-    }
-    return NULL;
-}
-
-static bool is_too_large(struct visit *visit, uint64_t bytes) {
-    uint64_t limit = (uint64_t)visit->server->offer.context * BODY_BYTES_PER_TOKEN;
-    if (limit < LEAST_BODY_BYTES) limit = LEAST_BODY_BYTES;
-    if (bytes > limit)
-        refuse(&visit->refusal, HTTP_TOO_LARGE, NULL,
-               "the body is larger than %s, which is more than the context can hold. Shorten it.",
-               format_size(limit).text);
-    return bytes > limit;
+static void check_size(struct visit *visit, uint64_t bytes) {
+    if (bytes > offer_body_limit(&visit->server->offer))
+        refuse_for_size(&visit->refusal, &visit->server->offer);
 }
 
 static void check_headers(struct visit *visit, const char *path, const char *method) {
     const struct access *access = &visit->server->access;
-    const struct route *route = visit->route = find_route(path);
+    const struct route *route = visit->route = route_find(path, &visit->server->offer);
+    snprintf(visit->path, sizeof visit->path, "%s", path);
     visit->is_preflight = strcmp(method, "OPTIONS") == 0;
     access_check_site(access, header(visit, "Host"), header(visit, "Origin"), &visit->refusal);
     if (!route) {
@@ -243,13 +220,18 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
         *visit = (struct visit){.server = server, .connection = connection};
         visit->server->requests++;
         check_headers(visit, path, method);
-        /* Any other refusal waits for the body, so that the connection can be used again. */
-        const char *length = header(visit, "Content-Length");
-        return length && is_too_large(visit, strtoull(length, NULL, 10)) ? answer(visit) : MHD_YES;
+        const char *announced = header(visit, "Content-Length");
+        uint64_t length = announced ? strtoull(announced, NULL, 10) : 0;
+        check_size(visit, length);
+        /* A client that is still writing would miss the answer, so a refusal waits for the body. */
+        return visit->refusal.status && length > MOST_DRAINED_BYTES ? answer(visit) : MHD_YES;
     }
     if (*upload_bytes == 0) return answer(visit);
-    if (!visit->refusal.status && !is_too_large(visit, visit->body.length + *upload_bytes))
+    check_size(visit, visit->received += *upload_bytes);
+    if (!visit->refusal.status)
         buffer_add(&visit->body, upload, *upload_bytes);
+    else if (visit->received > MOST_DRAINED_BYTES)
+        return MHD_NO;
     *upload_bytes = 0;
     return MHD_YES;
 }

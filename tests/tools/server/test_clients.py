@@ -7,6 +7,7 @@ import anthropic
 import openai
 import pydantic
 import pytest
+from support.clients import HI, Clients
 from support.serving import serving
 from support.talking_models import CALLS, GREETING, THOUGHT, write_qwen3
 
@@ -17,50 +18,10 @@ CHAT_TOOLS = [{"type": "function", "function": FUNCTION}]
 RESPONSE_TOOLS = [{"type": "function", **FUNCTION, "strict": False}]
 MESSAGE_TOOLS = [{"name": "weather", "description": "Now", "input_schema": PARAMETERS}]
 ARGUMENTS = [{"city": "Tromsø"}, {"city": "Oslo"}]
-HI = [{"role": "user", "content": "Hi"}]
 HI_TOKENS = len("_user\nHi_\n_assistant\n")  # a control token is one, like any byte
 THINKING = {"type": "enabled", "budget_tokens": 1024}
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # /v1/completions
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-
-
-class Clients:
-    """Each method gives the final answer, which the client itself assembles from a stream."""
-
-    def __init__(self, server):
-        options = {"api_key": "secret", "max_retries": 0, "_strict_response_validation": True}
-        self.openai = openai.OpenAI(base_url=f"{server.url}/v1", **options)
-        self.anthropic = anthropic.Anthropic(base_url=server.url, **options)
-
-    def chat(self, stream, messages=HI, **fields):
-        completions = self.openai.chat.completions
-        if not stream:
-            return completions.create(model="any", messages=messages, **fields)
-        fields |= {"stream": True, "stream_options": {"include_usage": True}}
-        state = openai.lib.streaming.chat.ChatCompletionStreamState()
-        for chunk in completions.create(model="any", messages=messages, **fields):
-            state.handle_chunk(chunk)
-        return state.current_completion_snapshot
-
-    def respond(self, stream, **fields):
-        if not stream:
-            return self.openai.responses.create(model="any", **fields)
-        with self.openai.responses.stream(model="any", **fields) as answer:
-            events = list(answer)
-        assert [event.sequence_number for event in events] == list(range(len(events)))
-        deltas = [event.delta for event in events if event.type == "response.output_text.delta"]
-        done = [event.item for event in events if event.type == "response.output_item.done"]
-        response = events[-1].response
-        assert "".join(deltas) == response.output_text
-        assert [item.id for item in done] == [item.id for item in response.output]
-        return response
-
-    def message(self, stream, messages=HI, **fields):
-        fields = {"model": "any", "max_tokens": 2000, "messages": messages, **fields}
-        if not stream:
-            return self.anthropic.messages.create(**fields)
-        with self.anthropic.messages.stream(**fields) as answer:
-            return answer.get_final_message()
 
 
 def clients_of(pieces):
@@ -301,8 +262,8 @@ def test_structured_output(greeter):
 
 def test_the_clients_understand_errors(greeter):
     with pytest.raises(openai.BadRequestError) as refused:
-        greeter.chat(True, n=2)
-    assert (refused.value.param, refused.value.code) == ("n", "unsupported_parameter")
+        greeter.chat(True, modalities=["audio"])
+    assert (refused.value.param, refused.value.code) == ("modalities", "unsupported_parameter")
     with pytest.raises(openai.BadRequestError) as refused:
         greeter.respond(False, input="x" * 3000)
     assert refused.value.code == "context_length_exceeded"

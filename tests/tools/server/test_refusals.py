@@ -1,6 +1,7 @@
 """Bad requests, other sites, a full queue and a broken engine."""
 
 import contextlib
+import json
 import os
 import signal
 
@@ -60,42 +61,39 @@ REFUSED = [
     (CHAT, {"messages": ["Hi"]}, "`messages`"),
     (CHAT, {"messages": [{"role": "robot", "content": ""}]}, "`role`"),
     (CHAT, {"messages": [{"role": "user"}]}, "`content`"),
-    (CHAT, user_says([{"type": "image_url"}]), "image_url"),
     (CHAT, user_says(7), "`content`"),
     (CHAT, {"temperature": "hot"}, "`temperature`"),
     (CHAT, {"top_p": 2}, "`top_p`"),
     (CHAT, {"max_tokens": 1.5}, "`max_tokens`"),
-    (CHAT, {"stop": [""]}, "`stop`"),
     (CHAT, {"stream": 1}, "`stream`"),
-    (CHAT, {"logprobs": True}, "`logprobs`"),
+    (CHAT, {"stop": [1]}, "`stop`"),
+    (CHAT, {"n": 129}, "`n`"),
+    (CHAT, {"best_of": 2}, "`best_of`"),
+    (CHAT, {"grammar": "root ::= x"}, "`grammar`"),
+    (CHAT, {"dry_multiplier": 0.8}, "`dry_multiplier`"),
+    (CHAT, {"reasoning_effort": "heroic"}, "`reasoning_effort`"),
+    (CHAT, {"add_generation_prompt": False}, "`add_generation_prompt`"),
+    (CHAT, {"structured_outputs": {"regex": "a"}}, "`structured_outputs`"),
+    (RESPONSES, {"n": 2}, "`n`"),
+    (RESPONSES, {"tool_choice": {"type": "web_search"}}, "`tool_choice`"),
+    (TEXT, {"prompt": ["a"] * 2049}, "the limit is 2048"),
+    (TEXT, {"prompt": ["a", "x" * 600]}, "maximum context length is 512"),
     (CHAT, {"mirostat": 2}, "`mirostat`"),
-    (CHAT, {"n_predict": 1}, "`n_predict`"),
     (CHAT, {"system": "Be brief."}, "`system`"),
     (CHAT, {"logit_bias": {"99999": 1}}, "`logit_bias`"),
-    (CHAT, {"reasoning_effort": "high"}, "`reasoning_effort`"),
-    (CHAT, {"chat_template_kwargs": {"persona": 1}}, "`persona`"),
     (CHAT, {"tool_choice": "required"}, "`tool_choice`"),
     (CHAT, function() | {"tool_choice": {"type": "function", "name": "g"}}, "`tool_choice`"),
-    (CHAT, function(name='a"b'), "Use only letters"),
     (CHAT, function(strict=True, parameters=UNENFORCED), "`pattern`"),
     (CHAT, schema(UNENFORCED), "`pattern`"),
     (CHAT, schema(None), "`schema`"),
     (CHAT, user_says("x" * 600), "maximum context length is 512"),
-    (TEXT, {"prompt": ["a", "b"]}, "`prompt`"),
     (TEXT, {"prompt": [1, 99999]}, "`prompt`"),
     (TEXT, {"prompt": ""}, "`prompt`"),
     (TEXT, {"suffix": "x"}, "`suffix`"),
     (TEXT, schema({}), "`response_format`"),
     (RESPONSES, {"input": []}, "`input`"),
-    (RESPONSES, {"max_tokens": 1}, "`max_tokens`"),
-    (RESPONSES, {"input": [{"type": "item_reference"}]}, "item_reference"),
     (RESPONSES, {"previous_response_id": "resp_1"}, "`previous_response_id`"),
-    (RESPONSES, {"tools": [{"type": "web_search"}]}, "web_search"),
-    (RESPONSES, {"truncation": "auto"}, "`truncation`"),
-    (MESSAGES, user_says([{"type": "image"}]), "image"),
     (MESSAGES, {"system": 1}, "`system`"),
-    (MESSAGES, {"thinking": {"type": "enabled"}}, "`thinking`"),
-    (MESSAGES, {"tools": [{"type": "bash_20250124", "name": "bash"}]}, "bash_20250124"),
     (MESSAGES, {"tool_choice": {"type": "tool"}}, "`name`"),
 ]
 
@@ -114,8 +112,8 @@ def test_what_changes_nothing_is_accepted_and_the_unknown_is_logged(server):
     fields = {"n": 1.0, "logprobs": False, "stop": None, "user": "x", "tools": [], "new_fangled": 1}
     for _ in range(2):
         assert server.ask(CHAT, HI | fields)["choices"][0]["finish_reason"] == "stop"
-    assert server.log.read_text().count("is unknown") == 1
-    assert "`new_fangled`" in server.log.read_text()
+    assert server.log.read_text().count("`new_fangled`, which is unknown") == 1
+    assert "`user`" not in server.log.read_text() and "`n`, " not in server.log.read_text()
 
 
 def test_escapes_that_are_no_characters_are_replaced(server):
@@ -134,6 +132,21 @@ def test_malformed_and_oversized_bodies(server, path):
     unsent = {"Content-Length": str(1 << 40)}
     assert "4.00 MiB" in complaint(server, path, b"", 413, headers=unsent)
     assert "4.00 MiB" in complaint(server, path, iter([b" " * (1 << 20)] * 5), 413)
+    long_word = json.dumps(SOUND[path]).replace("Hi", "a" * (5 << 20)).encode()
+    assert "4.00 MiB" in complaint(server, path, long_word, 413)
+
+
+def test_a_client_that_writes_all_before_it_reads_hears_why(server):
+    assert "128 MiB" in complaint(server, CHAT, b" " * (129 << 20), 413)
+
+
+def test_each_refusal_is_one_line_of_the_log(server):
+    complaint(server, CHAT, {"messages": [{"role": "a\nforged line", "content": ""}]})
+    complaint(server, "/nowhere", None, 404)
+    server.ask(TEXT, SOUND[TEXT] | {"odd\nforged line": 1})
+    log = server.log.read_text()
+    assert f'{CHAT}: refused with 400: `role` is "a\\x0aforged line"' in log
+    assert "/nowhere: refused with 404" in log and "`odd\\x0aforged line`" in log
 
 
 @pytest.mark.parametrize("bound", [2**63 - 1, 2**63, 2**64 - 1, 10**30])
@@ -205,7 +218,13 @@ def test_requests_queue_up_to_a_limit_and_a_hang_up_cancels(tmp_path, model):
         server.wait_until(running=1, waiting=1)
         third = server.send(MESSAGES, HI | {"stream": True})
         waiting = events(third.getresponse())
-        assert [next(waiting)["type"] for _ in range(3)] == ["message_start", "ping", "ping"]
+        assert [next(waiting)["type"] for _ in range(3)] == [
+            "message_start",
+            "ping",
+            "message_delta",
+        ]
+        assert server.stats()["activity"]["requests_waiting"] == 2
+        assert f"{MESSAGES}: waits behind 2 requests" in server.log.read_text()
         assert "--queue" in complaint(server, CHAT, HI, 429)
         second.close()
         server.wait_until(running=1, waiting=1)

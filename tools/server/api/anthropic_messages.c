@@ -1,7 +1,11 @@
 /* Anthropic's /v1/messages. */
 #include "tools/server/api/exchange.h"
+#include "tools/server/request/content.h"
+#include "tools/server/request/conversation.h"
 #include "tools/server/request/fields.h"
 #include "tools/server/request/settings.h"
+#include "tools/server/request/thinking.h"
+#include "tools/server/request/tools.h"
 
 #include <string.h>
 
@@ -14,104 +18,76 @@ static void read_system(struct request *request) {
     json_t *blocks = field(request->body, "system");
     const char *first = json_string_value(field(json_array_get(blocks, 0), "text"));
     if (first && strncmp(first, billing, strlen(billing)) == 0) json_array_remove(blocks, 0);
-    json_t *text = field_content(request, request->body, "system");
+    json_t *text = read_content(request, request->body, "system");
     if (json_string_length(text) > 0)
         request_add_message(request, DS4P_ROLE_SYSTEM, json_incref(text));
     json_decref(text);
 }
 
-static void read_reply_block(struct request *request, const json_t *block) {
-    enum { TEXT, THINKING, REDACTED, TOOL_USE };
+static void read_reply_block(struct request *request, json_t *block) {
     json_t *reply = request_last_reply(request);
-    int type =
-        field_required_choice(request, block, "type", "text|thinking|redacted_thinking|tool_use");
-    if (type == TEXT || type == THINKING) {
-        const char *text = field_required_text(request, block, type == TEXT ? "text" : "thinking");
-        request_extend(request, reply, type == TEXT ? "content" : "reasoning", json_string(text));
-    } else if (type == TOOL_USE) {
-        json_t *input = json_text_of(request, field_object(request, block, "input"));
-        request_add_call(request, reply, field_text(request, block, "id"),
-                         field_required_text(request, block, "name"), json_string_value(input));
-        json_decref(input);
-    }
+    const char *type = text_at(block, "type");
+    if (is_one_of(type, "thinking"))
+        request_extend(request, reply, "reasoning", json_string(text_at(block, "thinking")));
+    else if (is_one_of(type, "tool_use"))
+        request_add_call(request, reply, text_at(block, "id"), text_at(block, "name"),
+                         field(block, "input"));
+    else
+        request_extend(request, reply, "content", read_part(request, block));
 }
 
 /* `turn` is the message that takes text, once there is one. */
-static void read_question_block(struct request *request, const json_t *block, ds4p_role role,
+static void read_question_block(struct request *request, json_t *block, ds4p_role role,
                                 json_t **turn) {
-    enum { TEXT, TOOL_RESULT };
-    int type = field_required_choice(request, block, "type", "text|tool_result");
-    if (type == TEXT) {
-        if (!*turn) *turn = request_add_message(request, role, NULL);
-        request_extend(request, *turn, "content",
-                       json_string(field_required_text(request, block, "text")));
-    } else if (type == TOOL_RESULT) {
-        request_add_result(request, field_text(request, block, "tool_use_id"),
-                           field_content(request, block, "content"));
+    if (is_one_of(text_at(block, "type"), "tool_result")) {
+        request_add_result(request, text_at(block, "tool_use_id"),
+                           read_result(request, block, "content"));
         *turn = NULL;
+    } else {
+        if (!*turn) *turn = request_add_message(request, role, NULL);
+        request_extend(request, *turn, "content", read_part(request, block));
     }
 }
 
-static void read_message(struct request *request, const json_t *message) {
+static void read_message(struct request *request, const json_t *message, bool is_last) {
     int role =
         field_required_choice(request, message, "role", "user|assistant|system"); /* a ds4p_role */
     json_t *content = field(message, "content"), *turn = NULL;
-    if (!content) reject(request, "content", "a message has no `content`.");
-    json_t *blocks = json_is_string(content)
-                         ? json_pack("[{ss sO}]", "type", "text", "text", content)
-                         : json_incref(field_list(request, message, "content"));
-    for (size_t i = 0; role >= 0 && i < json_array_size(blocks); i++) {
+    if (is_last && role == DS4P_ROLE_USER && !content)
+        reject(request, "content", "the last message has no `content`.");
+    if (content && !json_is_string(content) && !json_is_array(content))
+        reject(request, "content", "`content` must be a string or a list of blocks.");
+    for (size_t i = 0; role >= 0 && i < (json_is_string(content) ? 1 : json_array_size(content));
+         i++) {
+        json_t *block = json_is_string(content) ? content : json_array_get(content, i);
         if (role == DS4P_ROLE_ASSISTANT)
-            read_reply_block(request, json_array_get(blocks, i));
+            read_reply_block(request, block);
         else
-            read_question_block(request, json_array_get(blocks, i), role, &turn);
+            read_question_block(request, block, role, &turn);
     }
-    json_decref(blocks);
+    read_effort(request, field(message, "output_config"), "effort", false);
     request->chat.continues = role == DS4P_ROLE_ASSISTANT;
 }
 
-static void read_tools(struct request *request) {
-    enum { NAMED = DS4P_TOOL_CHOICE_REQUIRED + 1 };
-    const json_t *tools = field_list(request, request->body, "tools");
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        const char *type = field_text(request, json_array_get(tools, i), "type");
-        if (type && !is_one_of(type, "custom"))
-            reject(request, "tools",
-                   "`tools` has the type \"%.64s\". Only tools with an input_schema are supported.",
-                   type);
-        request_add_tool(request, json_array_get(tools, i), "input_schema");
-    }
-    const json_t *choice = field_object(request, request->body, "tool_choice");
-    if (!choice) return;
-    int type = field_required_choice(request, choice, "type", "auto|none|any|tool");
-    request->chat.tool_choice = type == NAMED ? DS4P_TOOL_CHOICE_REQUIRED : type;
-    if (type == NAMED) request->chat.tool_name = field_required_text(request, choice, "name");
-    request->chat.one_call = field_flag(request, choice, "disable_parallel_tool_use", false);
-}
-
 static void read_request(struct request *request) {
-    read_common_fields(request, "messages|system|max_tokens|stop_sequences|tools|tool_choice|"
-                                "thinking|output_config|output_format");
+    read_chat_fields(request, "messages|system|tools|tool_choice|output_config|output_format");
     const json_t *body = request->body, *messages = field_list(request, body, "messages");
-    if (json_array_size(messages) == 0)
-        reject(request, "messages", "`messages` must have at least one message.");
-    read_system(request);
-    for (size_t i = 0; i < json_array_size(messages); i++)
-        read_message(request, json_array_get(messages, i));
-    read_limit(request, "max_tokens");
-    read_stops(request, "stop_sequences");
-    read_tools(request);
-
-    /* In this API, a model thinks only when asked to. */
-    uint32_t abilities = ds4p_chat_abilities(ds4p_model_tokenizer(request->offer->model));
-    if (abilities & DS4P_CAN_SKIP_THINKING &&
-        (request->chat.think == DS4P_SWITCH_AUTO || request->chat.continues))
-        request->chat.think = DS4P_SWITCH_OFF;
-    read_thinking(request);
     const json_t *output = field_object(request, body, "output_config");
+    size_t count = json_array_size(messages);
+    if (count == 0) reject(request, "messages", "`messages` must have at least one message.");
     read_effort(request, output, "effort", false);
     read_format(request, body, "output_format");
     read_format(request, output, "format");
+    read_anthropic_tools(request);
+    read_system(request);
+    for (size_t i = 0; i < count; i++)
+        read_message(request, json_array_get(messages, i), i + 1 == count);
+
+    /* In this API, a model thinks only when asked to. */
+    if (model_can(request, DS4P_CAN_SKIP_THINKING) &&
+        (request->chat.think == DS4P_SWITCH_AUTO || request->chat.continues))
+        request->chat.think = DS4P_SWITCH_OFF;
+    read_thinking(request);
 }
 
 /* ---- Answers ---- */
@@ -139,10 +115,9 @@ static const char signature[] = "ds4-pager";
 static json_t *block_of(const struct exchange *exchange, const struct block *block, size_t index,
                         bool is_whole) {
     if (block->kind == DS4P_REPLY_CALL)
-        return json_pack(
-            "{ss ss ss so}", "type", "tool_use", "id",
-            exchange_block_id(exchange, "toolu_", index).text, "name", block->name, "input",
-            json_loads(is_whole ? buffer_text(&block->text) : "{}", JSON_ALLOW_NUL, NULL));
+        return json_pack("{ss ss ss so}", "type", "tool_use", "id",
+                         exchange_block_id(exchange, "toolu_", index).text, "name", block->name,
+                         "input", is_whole ? block_arguments(block) : json_object());
     json_t *text = is_whole ? block_text(block) : json_string("");
     if (block->kind == DS4P_REPLY_TEXT) return json_pack("{ss so}", "type", "text", "text", text);
     return json_pack("{ss so ss}", "type", "thinking", "thinking", text, "signature",
@@ -160,30 +135,33 @@ static json_t *final_usage(const struct generation *generation) {
                     generation->generated_tokens);
 }
 
-static json_t *stop_of(const struct job *job) {
+static json_t *stop_of(const struct choice *choice) {
     static const char *const reasons[] = {[ENDING_REPLY] = "end_turn",
                                           [ENDING_LIMIT] = "max_tokens",
                                           [ENDING_CONTEXT] = "model_context_window_exceeded",
                                           [ENDING_STOPPED] = "stop_sequence"};
-    enum ending ending = job->generation.ending;
+    enum ending ending = choice->generation.ending;
     return json_pack("{ss ss?}", "stop_reason",
-                     ending == ENDING_REPLY && job_made_calls(job) ? "tool_use" : reasons[ending],
-                     "stop_sequence", job->stop);
+                     ending == ENDING_REPLY && choice_made_calls(choice) ? "tool_use"
+                                                                         : reasons[ending],
+                     "stop_sequence", choice->stop);
 }
 
 static json_t *empty_message(const struct exchange *exchange) {
     return json_pack("{ss ss ss ss s[] sn sn so}", "id", exchange_id(exchange, "msg_").text, "type",
-                     "message", "role", "assistant", "model", exchange->request.offer->model_id,
-                     "content", "stop_reason", "stop_sequence", "usage",
-                     usage_of(exchange->job.generation.prompt_tokens, 0, 0));
+                     "message", "role", "assistant", "model", exchange->request.model, "content",
+                     "stop_reason", "stop_sequence", "usage",
+                     usage_of(exchange->job.prompts.each->count, 0, 0));
 }
 
 static json_t *whole_message(const struct exchange *exchange) {
     json_t *message = empty_message(exchange), *content = field(message, "content");
-    for (const struct block *block = exchange->job.blocks; block; block = block->next)
-        json_array_append_new(content, block_of(exchange, block, json_array_size(content), true));
-    json_object_update_new(message, stop_of(&exchange->job));
-    json_object_set_new(message, "usage", final_usage(&exchange->job.generation));
+    for (const struct block *block = exchange->job.choices->blocks; block; block = block->next)
+        if (!is_cut_call(block))
+            json_array_append_new(content,
+                                  block_of(exchange, block, json_array_size(content), true));
+    json_object_update_new(message, stop_of(exchange->job.choices));
+    json_object_set_new(message, "usage", final_usage(&exchange->job.total));
     return message;
 }
 
@@ -194,7 +172,7 @@ static void send_event(struct exchange *exchange, json_t *event) {
 static void send_for_block(struct exchange *exchange, const char *type, const char *key,
                            json_t *value) {
     send_event(exchange, json_pack("{ss sI so*}", "type", type, "index",
-                                   (json_int_t)exchange->block_index, key, value));
+                                   (json_int_t)exchange->sent.block_index, key, value));
 }
 
 static void begin(struct exchange *exchange) {
@@ -204,7 +182,7 @@ static void begin(struct exchange *exchange) {
 
 static void open_block(struct exchange *exchange, const struct block *block) {
     send_for_block(exchange, "content_block_start", "content_block",
-                   block_of(exchange, block, exchange->block_index, false));
+                   block_of(exchange, block, exchange->sent.block_index, false));
 }
 
 static void extend_block(struct exchange *exchange, const struct block *block, json_t *text) {
@@ -225,9 +203,9 @@ static void close_block(struct exchange *exchange, const struct block *block) {
 }
 
 static void end(struct exchange *exchange) {
-    send_event(exchange,
-               json_pack("{ss so so}", "type", "message_delta", "delta", stop_of(&exchange->job),
-                         "usage", final_usage(&exchange->job.generation)));
+    send_event(exchange, json_pack("{ss so so}", "type", "message_delta", "delta",
+                                   stop_of(exchange->job.choices), "usage",
+                                   final_usage(&exchange->job.total)));
     send_event(exchange, json_pack("{ss}", "type", "message_stop"));
 }
 
@@ -235,8 +213,15 @@ static void fail(struct exchange *exchange) {
     send_event(exchange, error_of(&exchange->job.failure));
 }
 
-static json_t *count(size_t tokens) {
-    return json_pack("{sI}", "input_tokens", (json_int_t)tokens);
+/* The SDKs swallow a ping, so an event follows that an agent's idle timer will see. */
+static void keep_alive(struct exchange *exchange) {
+    send_event(exchange, json_pack("{ss}", "type", "ping"));
+    if (exchange->sent.block)
+        extend_block(exchange, exchange->sent.block, json_string(""));
+    else
+        send_event(exchange,
+                   json_pack("{ss s{sn sn} s{si}}", "type", "message_delta", "delta", "stop_reason",
+                             "stop_sequence", "usage", "output_tokens", 0));
 }
 
 const struct protocol messages_protocol = {
@@ -249,6 +234,5 @@ const struct protocol messages_protocol = {
     .close = close_block,
     .end = end,
     .fail = fail,
-    .keep_alive = "event: ping\ndata: {\"type\":\"ping\"}\n\n",
-    .count = count,
+    .keep_alive = keep_alive,
 };

@@ -1,29 +1,33 @@
 #include "tools/server/api/exchange.h"
 
-#include "tools/io/safe_text.h"
+#include "base/clock.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
 #include <time.h>
 
-struct exchange *exchange_open(const struct protocol *protocol, const struct offer *offer,
-                               const char *route, struct buffer *body) {
+struct exchange *exchange_open(const struct offer *offer, struct buffer *body) {
     unsigned char random[12];
     if (getrandom(random, sizeof random, 0) != sizeof random) return NULL;
     struct exchange *exchange = calloc(1, sizeof *exchange);
     if (!exchange) return NULL;
-    exchange->protocol = protocol;
     exchange->created = time(NULL);
+    exchange->opened_at = clock_seconds();
     for (size_t i = 0; i < sizeof random; i++) snprintf(exchange->id + 2 * i, 3, "%02x", random[i]);
     request_open(&exchange->request, offer, body->bytes, body->length);
+    return exchange;
+}
+
+void exchange_prepare(struct exchange *exchange, const struct protocol *protocol,
+                      const char *route) {
+    exchange->protocol = protocol;
     if (!exchange->request.refusal.status) protocol->read(&exchange->request);
     job_open(&exchange->job, &exchange->request, route);
-    return exchange;
 }
 
 void exchange_close(struct exchange *exchange) {
     if (!exchange) return;
-    job_close(&exchange->job);
+    if (exchange->protocol) job_close(&exchange->job);
     request_close(&exchange->request);
     buffer_free(&exchange->events);
     free(exchange);
@@ -42,28 +46,42 @@ void exchange_send(struct exchange *exchange, const char *name, json_t *data) {
 }
 
 static void start_block(struct exchange *exchange, const struct block *block) {
-    exchange->block = block;
-    exchange->block_sent = 0;
+    exchange->sent.block = block;
+    exchange->sent.block_bytes = 0;
     if (block && exchange->protocol->open) exchange->protocol->open(exchange, block);
 }
 
-void exchange_catch_up(struct exchange *exchange) {
+/* True once all of the choice has been sent. */
+static bool send_choice(struct exchange *exchange) {
     const struct protocol *protocol = exchange->protocol;
+    const struct choice *choice = exchange_choice(exchange);
+    struct cursor *sent = &exchange->sent;
+    if (!sent->block) start_block(exchange, choice->blocks);
+    for (const struct block *block; (block = sent->block); start_block(exchange, block->next)) {
+        if (sent->block_bytes < block->text.length)
+            protocol->extend(exchange, block,
+                             json_stringn(block->text.bytes + sent->block_bytes,
+                                          block->text.length - sent->block_bytes));
+        sent->block_bytes = block->text.length;
+        if (!block->next && !choice->is_finished) break;
+        if (protocol->close) protocol->close(exchange, block);
+        sent->block_index++;
+        sent->call_index += block->kind == DS4P_REPLY_CALL;
+    }
+    if (choice->is_finished && protocol->end_choice) protocol->end_choice(exchange);
+    return choice->is_finished;
+}
+
+void exchange_catch_up(struct exchange *exchange) {
     const struct job *job = &exchange->job;
     if (exchange->has_ended) return;
-    if (!exchange->block) start_block(exchange, job->blocks);
-    for (const struct block *block; (block = exchange->block); start_block(exchange, block->next)) {
-        size_t sent = exchange->block_sent;
-        if (sent < block->text.length)
-            protocol->extend(exchange, block,
-                             json_stringn(block->text.bytes + sent, block->text.length - sent));
-        exchange->block_sent = block->text.length;
-        if (!block->next && (!job->is_finished || job->failure.status)) break;
-        if (protocol->close) protocol->close(exchange, block);
-        exchange->block_index++;
-    }
+    while (exchange->sent.choice < job->choice_count && send_choice(exchange))
+        exchange->sent = (struct cursor){.choice = exchange->sent.choice + 1};
     if (!job->is_finished) return;
-    (job->failure.status ? protocol->fail : protocol->end)(exchange);
+    if (job->failure.status)
+        exchange->protocol->fail(exchange);
+    else if (exchange->protocol->end)
+        exchange->protocol->end(exchange);
     exchange->has_ended = true;
 }
 
@@ -79,15 +97,23 @@ json_t *block_text(const struct block *block) {
     return json_stringn(buffer_text(&block->text), block->text.length);
 }
 
-json_t *lenient_string(const char *text) {
-    char *valid = NULL;
-    size_t length;
-    FILE *out = open_memstream(&valid, &length);
-    if (!out) return NULL;
-    safe_text_print(text, out);
-    json_t *string = fclose(out) == 0 ? json_string(valid) : NULL;
-    free(valid);
-    return string;
+json_t *block_arguments(const struct block *block) {
+    struct buffer copy = {0};
+    buffer_add(&copy, buffer_text(&block->text), block->text.length);
+    json_t *arguments = block->is_closed && copy.bytes
+                            ? parse_leniently(copy.bytes, copy.length, NULL)
+                            : json_object();
+    buffer_free(&copy);
+    return arguments;
+}
+
+json_t *joined_text(const struct choice *choice, ds4p_reply_part_kind kind) {
+    struct buffer joined = {0};
+    for (const struct block *block = choice->blocks; block; block = block->next)
+        if (block->kind == kind) buffer_add(&joined, buffer_text(&block->text), block->text.length);
+    json_t *text = joined.bytes ? json_stringn(joined.bytes, joined.length) : NULL;
+    buffer_free(&joined);
+    return text;
 }
 
 json_t *openai_error(const struct refusal *refusal) {
@@ -101,8 +127,22 @@ json_t *openai_error(const struct refusal *refusal) {
         "param", refusal->field[0] ? lenient_string(refusal->field) : NULL, "code", refusal->code);
 }
 
-json_t *exchange_timings(const struct exchange *exchange) {
-    const struct generation *generation = &exchange->job.generation;
+void openai_fail(struct exchange *exchange) {
+    exchange_send(exchange, NULL, openai_error(&exchange->job.failure));
+}
+
+json_t *exchange_progress(const struct exchange *exchange) {
+    const struct activity *activity = exchange->job.activity;
+    if (!exchange->request.shows_progress || !activity) return NULL;
+    json_int_t total = exchange_choice(exchange)->generation.prompt_tokens;
+    json_int_t fresh = activity->prompt_tokens, read = activity->prompt_tokens_read;
+    if (fresh == 0 || fresh > total || read > fresh) return NULL;
+    return json_pack("{sI sI sI sI}", "total", total, "cache", total - fresh, "processed",
+                     total - fresh + read, "time_ms",
+                     (json_int_t)(1000 * (clock_seconds() - exchange->opened_at)));
+}
+
+json_t *timings_of(const struct generation *generation) {
     size_t read = generation->prompt_tokens - generation->reused_tokens;
     // clang-format off
     return json_pack("{sI sI sf sf sI sf sf}",

@@ -1,107 +1,40 @@
 /* OpenAI's /v1/chat/completions, and /v1/completions, which has the same frame around plain text.
  */
 #include "tools/server/api/exchange.h"
+#include "tools/server/api/logprobs.h"
+#include "tools/server/api/readers.h"
 #include "tools/server/request/fields.h"
 #include "tools/server/request/settings.h"
 
 enum { DEFAULT_COMPLETION_TOKENS = 16 };
 
-/* ---- Requests ---- */
-
-static void read_reply(struct request *request, const json_t *given, json_t *message) {
-    const char *reasoning = field_text(request, given, "reasoning_content");
-    if (!reasoning) reasoning = field_text(request, given, "reasoning");
-    request_extend(request, message, "reasoning", json_string(reasoning));
-    if (field(given, "function_call"))
-        reject(request, "function_call", "`function_call` is not supported. Use `tool_calls`.");
-    const json_t *calls = field_list(request, given, "tool_calls");
-    for (size_t i = 0; i < json_array_size(calls); i++) {
-        const json_t *call = json_array_get(calls, i);
-        const json_t *function = field_object(request, call, "function");
-        const char *name = field_required_text(request, function, "name");
-        json_t *arguments = field(function, "arguments");
-        arguments =
-            json_is_string(arguments) ? json_incref(arguments) : json_text_of(request, arguments);
-        request_add_call(request, message, field_text(request, call, "id"), name,
-                         json_string_value(arguments));
-        json_decref(arguments);
-    }
-}
-
-static void read_message(struct request *request, const json_t *given) {
-    static const ds4p_role roles[] = {DS4P_ROLE_USER, DS4P_ROLE_ASSISTANT, DS4P_ROLE_SYSTEM,
-                                      DS4P_ROLE_SYSTEM, DS4P_ROLE_TOOL};
-    int word =
-        field_required_choice(request, given, "role", "user|assistant|system|developer|tool");
-    if (word < 0) return;
-    json_t *content = field_content(request, given, "content");
-    if (!content && roles[word] != DS4P_ROLE_ASSISTANT)
-        reject(request, "content", "a message has no `content`.");
-    if (roles[word] == DS4P_ROLE_TOOL)
-        request_add_result(request, field_text(request, given, "tool_call_id"), content);
-    else if (roles[word] == DS4P_ROLE_ASSISTANT)
-        read_reply(request, given, request_add_message(request, roles[word], content));
-    else
-        request_add_message(request, roles[word], content);
-}
-
-static void read_template_arguments(struct request *request) {
-    json_t *arguments = field_object(request, request->body, "chat_template_kwargs"), *value;
-    const char *key;
-    json_object_foreach(arguments, key, value) {
-        if (is_one_of(key, "enable_thinking|thinking"))
-            set_thinking(request, key, field_flag(request, arguments, key, false));
-        else if (is_one_of(key, "reasoning_effort"))
-            read_effort(request, arguments, key, true);
-        else
-            reject(request, "chat_template_kwargs",
-                   "`chat_template_kwargs` has `%.64s`, which is not supported. Leave it out.",
-                   key);
-    }
-}
-
-static void read_chat(struct request *request) {
-    read_common_fields(request, "messages|max_tokens|max_completion_tokens|stop|tools|tool_choice|"
-                                "parallel_tool_calls|response_format|reasoning_effort|reasoning|"
-                                "thinking|chat_template_kwargs");
-    const json_t *body = request->body, *messages = field_list(request, body, "messages");
-    if (json_array_size(messages) == 0)
-        reject(request, "messages", "`messages` must have at least one message.");
-    for (size_t i = 0; i < json_array_size(messages); i++)
-        read_message(request, json_array_get(messages, i));
-    read_limit(request, "max_tokens");
-    read_limit(request, "max_completion_tokens");
-    read_stops(request, "stop");
-    read_openai_tools(request);
-    read_format(request, body, "response_format");
-    read_effort(request, field_object(request, body, "reasoning"), "effort", true);
-    read_effort(request, body, "reasoning_effort", true);
-    read_thinking(request);
-    read_template_arguments(request);
-}
-
 static void read_completion(struct request *request) {
-    read_common_fields(request, "prompt|max_tokens|stop");
-    const json_t *prompt = field(request->body, "prompt");
-    bool is_wrapped = json_array_size(prompt) == 1 && !json_is_integer(json_array_get(prompt, 0));
-    request->prompt = is_wrapped ? json_array_get(prompt, 0) : prompt;
-    if (!prompt) reject(request, "prompt", "`prompt` is missing.");
+    const json_t *body = request->body;
     if (request->limit < 0 || request->limit > DEFAULT_COMPLETION_TOKENS)
         request->limit = DEFAULT_COMPLETION_TOKENS;
-    read_limit(request, "max_tokens");
-    read_stops(request, "stop");
+    read_common_fields(request, "prompt|n|n_cmpl|best_of|logprobs|n_probs|echo");
+    if (!(request->prompt = field(body, "prompt")))
+        reject(request, "prompt", "`prompt` is missing.");
+    read_samples(request);
+    request->echoes = field_flag(request, body, "echo", false);
+    if (json_is_boolean(field(body, "logprobs")))
+        request->scoring.is_wanted = json_is_true(field(body, "logprobs"));
+    else if (field(body, "logprobs"))
+        read_scoring(request, "logprobs");
+    else if (json_number_value(field(body, "n_probs")) > 0)
+        read_scoring(request, "n_probs");
 }
 
-/* ---- Answers ---- */
+/* ---- Frames ---- */
 
 static bool is_chat(const struct exchange *exchange) {
     return exchange->protocol == &chat_protocol;
 }
 
-static const char *finish_reason(const struct job *job) {
-    enum ending ending = job->generation.ending;
-    if (ending == ENDING_LIMIT || ending == ENDING_CONTEXT) return "length";
-    return job_made_calls(job) ? "tool_calls" : "stop";
+static const char *finish_reason(const struct choice *choice) {
+    if (choice_is_cut_short(choice)) return "length";
+    if (!choice_made_calls(choice)) return "stop";
+    return choice->request->calls_function ? "function_call" : "tool_calls";
 }
 
 /* Each takes the reference to its last argument. */
@@ -112,87 +45,131 @@ static json_t *frame(const struct exchange *exchange, json_t *choices) {
     return json_pack("{ss ss sI ss so}", "id",
                      exchange_id(exchange, is_chat(exchange) ? "chatcmpl-" : "cmpl-").text,
                      "object", object, "created", (json_int_t)exchange->created, "model",
-                     exchange->request.offer->model_id, "choices", choices);
+                     exchange->request.model, "choices", choices);
 }
 
-static json_t *frame_choice(const struct exchange *exchange, const char *reason, json_t *content) {
+/* It has the scores that the cursor has not passed. */
+static json_t *choice_of(const struct exchange *exchange, struct cursor *cursor, const char *reason,
+                         json_t *content) {
+    const struct choice *choice = &exchange->job.choices[cursor->choice];
     const char *key = !is_chat(exchange) ? "text" : exchange->request.streams ? "delta" : "message";
-    return frame(exchange, json_pack("[{si so sn ss?}]", "index", 0, key, content, "logprobs",
-                                     "finish_reason", reason));
+    json_t *logprobs =
+        (is_chat(exchange) ? logprobs_by_token : logprobs_in_columns)(choice, cursor);
+    if (logprobs && is_chat(exchange))
+        logprobs = json_pack("{so sn}", "content", logprobs, "refusal");
+    return json_pack("{sI so so? ss?}", "index", (json_int_t)cursor->choice, key, content,
+                     "logprobs", logprobs, "finish_reason", reason);
 }
 
 static json_t *with_usage(const struct exchange *exchange, json_t *framed) {
-    const struct generation *generation = &exchange->job.generation;
-    json_int_t read = (json_int_t)generation->prompt_tokens;
-    json_int_t written = (json_int_t)generation->generated_tokens;
+    const struct generation *total = &exchange->job.total;
+    json_int_t read = (json_int_t)total->prompt_tokens;
+    json_int_t written = (json_int_t)total->generated_tokens;
     // clang-format off
     json_object_update_new(framed, json_pack("{s{sI sI sI s{sI} s{sI}} so}",
         "usage",
             "prompt_tokens", read,
             "completion_tokens", written,
             "total_tokens", read + written,
-            "prompt_tokens_details", "cached_tokens", (json_int_t)generation->reused_tokens,
+            "prompt_tokens_details", "cached_tokens", (json_int_t)total->reused_tokens,
             "completion_tokens_details",
-                "reasoning_tokens", (json_int_t)ds4p_reply_reasoning_tokens(generation->reply),
-        "timings", exchange_timings(exchange)));
+                "reasoning_tokens", (json_int_t)exchange->job.reasoning_tokens,
+        "timings", timings_of(total)));
     // clang-format on
     return framed;
 }
 
-static json_t *tool_call(const struct exchange *exchange, const struct block *block, size_t index) {
-    return json_pack("{ss ss s{ss so}}", "id", exchange_block_id(exchange, "call_", index).text,
-                     "type", "function", "function", "name", block->name, "arguments",
-                     block_text(block));
+/* With `id`, it is the start of a call or a whole one. Without, it is a further piece. */
+static json_t *call_of(const struct exchange *exchange, const struct block *block, const char *id,
+                       json_t *text) {
+    bool is_custom = block->tool_kind == TOOL_CUSTOM;
+    const char *type = is_custom ? "custom" : "function";
+    json_t *call = json_pack("{ss* so}", "name", id ? block->name : NULL,
+                             is_custom ? "input" : "arguments", text);
+    if (exchange->request.calls_function) return call;
+    return json_pack("{ss* ss* so}", "id", id, "type", id ? type : NULL, type, call);
 }
 
-/* NULL if there is none of that kind. */
-static json_t *joined_text(const struct job *job, ds4p_reply_part_kind kind) {
-    struct buffer joined = {0};
-    for (const struct block *block = job->blocks; block; block = block->next)
-        if (block->kind == kind) buffer_add(&joined, buffer_text(&block->text), block->text.length);
-    json_t *text = joined.bytes ? json_stringn(joined.bytes, joined.length) : NULL;
-    buffer_free(&joined);
-    return text;
+static struct label call_id(const struct exchange *exchange, size_t choice, size_t index) {
+    return exchange_block_id(exchange, "call_", index * exchange->job.choice_count + choice);
+}
+
+/* ---- The whole answer ---- */
+
+static json_t *whole_message(const struct exchange *exchange, size_t index) {
+    const struct choice *choice = &exchange->job.choices[index];
+    json_t *content = joined_text(choice, DS4P_REPLY_TEXT);
+    json_t *calls = choice_made_calls(choice) ? json_array() : NULL;
+    if (!content && !calls) content = json_string("");
+    if (!is_chat(exchange)) return content;
+    for (const struct block *block = choice->blocks; block; block = block->next)
+        if (block->is_closed)
+            json_array_append_new(calls,
+                                  call_of(exchange, block,
+                                          call_id(exchange, index, json_array_size(calls)).text,
+                                          block_text(block)));
+    bool is_single = exchange->request.calls_function;
+    json_t *message = json_pack("{ss so? so* sO*}", "role", "assistant", "content", content,
+                                "reasoning_content", joined_text(choice, DS4P_REPLY_REASONING),
+                                is_single ? "function_call" : "tool_calls",
+                                is_single ? json_array_get(calls, 0) : calls);
+    json_decref(calls);
+    return message;
 }
 
 static json_t *whole_answer(const struct exchange *exchange) {
-    const struct job *job = &exchange->job;
-    json_t *content = joined_text(job, DS4P_REPLY_TEXT);
-    json_t *calls = job_made_calls(job) ? json_array() : NULL;
-    if (!content && !calls) content = json_string("");
-    for (const struct block *block = job->blocks; block; block = block->next)
-        if (block->kind == DS4P_REPLY_CALL)
-            json_array_append_new(calls, tool_call(exchange, block, json_array_size(calls)));
-    if (is_chat(exchange))
-        content = json_pack("{ss so? so* so*}", "role", "assistant", "content", content,
-                            "reasoning_content", joined_text(job, DS4P_REPLY_REASONING),
-                            "tool_calls", calls);
-    return with_usage(exchange, frame_choice(exchange, finish_reason(job), content));
+    json_t *choices = json_array();
+    for (size_t i = 0; i < exchange->job.choice_count; i++)
+        json_array_append_new(choices, choice_of(exchange, &(struct cursor){.choice = i},
+                                                 finish_reason(&exchange->job.choices[i]),
+                                                 whole_message(exchange, i)));
+    return with_usage(exchange, frame(exchange, choices));
+}
+
+/* ---- Events ---- */
+
+static json_t *chunk_of(struct exchange *exchange, const char *reason, json_t *delta) {
+    if (!delta) delta = is_chat(exchange) ? json_object() : json_string("");
+    return frame(exchange, json_pack("[o]", choice_of(exchange, &exchange->sent, reason, delta)));
 }
 
 static void send_delta(struct exchange *exchange, json_t *delta) {
-    exchange_send(exchange, NULL, frame_choice(exchange, NULL, delta));
+    exchange_send(exchange, NULL, chunk_of(exchange, NULL, delta));
 }
 
 static void begin_chat(struct exchange *exchange) {
-    send_delta(exchange, json_pack("{ss sn}", "role", "assistant", "content"));
+    for (size_t i = 0; i < exchange->job.choice_count; i++)
+        exchange_send(exchange, NULL,
+                      frame(exchange, json_pack("[{sI s{ss sn} sn sn}]", "index", (json_int_t)i,
+                                                "delta", "role", "assistant", "content", "logprobs",
+                                                "finish_reason")));
+}
+
+static void send_call(struct exchange *exchange, json_t *call) {
+    if (exchange->request.calls_function) {
+        send_delta(exchange, json_pack("{so}", "function_call", call));
+        return;
+    }
+    json_object_set_new(call, "index", json_integer((json_int_t)exchange->sent.call_index));
+    send_delta(exchange, json_pack("{s[o]}", "tool_calls", call));
+}
+
+static void open_chat(struct exchange *exchange, const struct block *block) {
+    if (block->kind == DS4P_REPLY_CALL)
+        send_call(exchange,
+                  call_of(exchange, block,
+                          call_id(exchange, exchange->sent.choice, exchange->sent.call_index).text,
+                          json_string("")));
 }
 
 static void extend_chat(struct exchange *exchange, const struct block *block, json_t *text) {
-    if (block->kind != DS4P_REPLY_CALL) {
+    if (block->kind == DS4P_REPLY_CALL)
+        send_call(exchange, call_of(exchange, block, NULL, text));
+    else
         send_delta(exchange,
                    json_pack("{so}",
                              block->kind == DS4P_REPLY_TEXT ? "content" : "reasoning_content",
                              text));
-        return;
-    }
-    json_decref(text); /* a call comes whole */
-    size_t index = 0;
-    for (const struct block *other = exchange->job.blocks; other != block; other = other->next)
-        index += other->kind == DS4P_REPLY_CALL;
-    json_t *call = tool_call(exchange, block, index);
-    json_object_set_new(call, "index", json_integer((json_int_t)index));
-    send_delta(exchange, json_pack("{s[o]}", "tool_calls", call));
 }
 
 static void extend_completion(struct exchange *exchange, const struct block *block, json_t *text) {
@@ -200,27 +177,34 @@ static void extend_completion(struct exchange *exchange, const struct block *blo
     send_delta(exchange, text);
 }
 
+static void keep_alive(struct exchange *exchange) {
+    json_t *chunk = chunk_of(exchange, NULL, NULL), *progress = exchange_progress(exchange);
+    if (progress) json_object_set_new(chunk, "prompt_progress", progress);
+    exchange_send(exchange, NULL, chunk);
+}
+
+static void end_choice(struct exchange *exchange) {
+    exchange_send(exchange, NULL,
+                  chunk_of(exchange, finish_reason(exchange_choice(exchange)), NULL));
+}
+
 static void end_stream(struct exchange *exchange) {
-    json_t *nothing = is_chat(exchange) ? json_object() : json_string("");
-    exchange_send(exchange, NULL, frame_choice(exchange, finish_reason(&exchange->job), nothing));
     if (json_is_true(field(field(exchange->request.body, "stream_options"), "include_usage")))
         exchange_send(exchange, NULL, with_usage(exchange, frame(exchange, json_array())));
     buffer_add_text(&exchange->events, "data: [DONE]\n\n");
 }
 
-static void fail_stream(struct exchange *exchange) {
-    exchange_send(exchange, NULL, openai_error(&exchange->job.failure));
-}
-
 const struct protocol chat_protocol = {
-    .read = read_chat,
+    .read = read_chat_request,
     .error = openai_error,
     .answer = whole_answer,
     .begin = begin_chat,
+    .open = open_chat,
     .extend = extend_chat,
+    .end_choice = end_choice,
     .end = end_stream,
-    .fail = fail_stream,
-    .keep_alive = KEEP_ALIVE_COMMENT,
+    .fail = openai_fail,
+    .keep_alive = keep_alive,
 };
 
 const struct protocol completions_protocol = {
@@ -228,7 +212,8 @@ const struct protocol completions_protocol = {
     .error = openai_error,
     .answer = whole_answer,
     .extend = extend_completion,
+    .end_choice = end_choice,
     .end = end_stream,
-    .fail = fail_stream,
-    .keep_alive = KEEP_ALIVE_COMMENT,
+    .fail = openai_fail,
+    .keep_alive = keep_alive,
 };

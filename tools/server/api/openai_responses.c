@@ -1,85 +1,8 @@
-/* OpenAI's /v1/responses. */
+/* Answers OpenAI's /v1/responses. */
 #include "tools/server/api/exchange.h"
+#include "tools/server/api/readers.h"
 #include "tools/server/request/fields.h"
 #include "tools/server/request/memory.h"
-#include "tools/server/request/settings.h"
-
-/* ---- Requests ---- */
-
-static void read_message(struct request *request, const json_t *item) {
-    enum { USER, ASSISTANT };
-    int role = field_required_choice(request, item, "role", "user|assistant|system|developer");
-    json_t *content = field_content(request, item, "content");
-    if (!content) reject(request, "content", "a message has no `content`.");
-    if (role == ASSISTANT)
-        request_extend(request, request_last_reply(request), "content", content);
-    else
-        request_add_message(request, role == USER ? DS4P_ROLE_USER : DS4P_ROLE_SYSTEM, content);
-}
-
-static void read_item(struct request *request, const json_t *item) {
-    enum { MESSAGE, REASONING, CALL, RESULT };
-    int type =
-        field_choice(request, item, "type", "message|reasoning|function_call|function_call_output");
-    if (type == REASONING) {
-        const char *key = json_array_size(field(item, "content")) > 0 ? "content" : "summary";
-        request_extend(request, request_last_reply(request), "reasoning",
-                       field_content(request, item, key));
-    } else if (type == CALL) {
-        request_add_call(request, request_last_reply(request), field_text(request, item, "call_id"),
-                         field_required_text(request, item, "name"),
-                         field_text(request, item, "arguments"));
-    } else if (type == RESULT) {
-        request_add_result(request, field_text(request, item, "call_id"),
-                           field_content(request, item, "output"));
-    } else {
-        read_message(request, item);
-    }
-}
-
-/* Makes the body's `input` a list, with the earlier response's conversation at its start. */
-static void complete_input(struct request *request) {
-    const char *previous = field_text(request, request->body, "previous_response_id");
-    json_t *items = previous ? memory_recall(request->offer->memory, previous) : json_array();
-    if (previous && !items && !request->refusal.status) {
-        reject(
-            request, "previous_response_id",
-            "`previous_response_id` is not one of the latest %d responses that were stored. Send "
-            "the whole conversation as `input`.",
-            REMEMBERED_RESPONSES);
-        request->refusal.code = "previous_response_not_found";
-    }
-    json_t *input = field(request->body, "input");
-    json_t *added = json_is_string(input)
-                        ? json_pack("[{ss sO}]", "role", "user", "content", input)
-                        : json_incref(field_list(request, request->body, "input"));
-    if (json_array_size(added) == 0) reject(request, "input", "`input` is missing or empty.");
-    if (json_array_extend(items, added) != 0 || json_object_set(request->body, "input", items) != 0)
-        refuse_for_memory(&request->refusal);
-    json_decref(added);
-    json_decref(items);
-}
-
-static void read_request(struct request *request) {
-    read_common_fields(request,
-                       "input|instructions|previous_response_id|max_output_tokens|stop|tools|"
-                       "tool_choice|parallel_tool_calls|text|reasoning");
-    const json_t *body = request->body;
-    const char *instructions = field_text(request, body, "instructions");
-    if (instructions) request_add_message(request, DS4P_ROLE_SYSTEM, json_string(instructions));
-    complete_input(request);
-    const json_t *items = field(body, "input"), *text = field_object(request, body, "text");
-    for (size_t i = 0; i < json_array_size(items); i++)
-        read_item(request, json_array_get(items, i));
-    read_limit(request, "max_output_tokens");
-    read_stops(request, "stop");
-    read_openai_tools(request);
-    read_format(request, text, "format");
-    field_choice(request, text, "verbosity", "medium");
-    read_effort(request, field_object(request, body, "reasoning"), "effort", true);
-}
-
-/* ---- Answers ---- */
 
 static struct label item_id(const struct exchange *exchange, const struct block *block,
                             size_t index) {
@@ -100,21 +23,52 @@ static json_t *part_of(const struct block *block, bool is_whole) {
                      "annotations", "logprobs");
 }
 
+static json_t *call_of(const struct exchange *exchange, const struct block *block, size_t index,
+                       bool is_whole) {
+    struct label id = exchange_block_id(exchange, "call_", index);
+    bool is_custom = block->tool_kind == TOOL_CUSTOM;
+    if (block->tool_kind == TOOL_SEARCH)
+        return json_pack("{ss ss ss so}", "type", "tool_search_call", "call_id", id.text,
+                         "execution", "client", "arguments",
+                         is_whole ? block_arguments(block) : json_object());
+    return json_pack("{ss ss ss ss* so}", "type", is_custom ? "custom_tool_call" : "function_call",
+                     "call_id", id.text, "name", block->name, "namespace", block->space,
+                     is_custom ? "input" : "arguments", text_of(block, is_whole));
+}
+
+static bool includes(const struct exchange *exchange, const char *name) {
+    const json_t *names = field(exchange->request.body, "include");
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (is_one_of(json_string_value(json_array_get(names, i)), name)) return true;
+    return false;
+}
+
+static const char *status_of(const struct choice *choice, const struct block *block,
+                             bool is_whole) {
+    if (!is_whole) return "in_progress";
+    bool is_cut = block->kind == DS4P_REPLY_CALL ? !block->is_closed
+                                                 : !block->next && choice_is_cut_short(choice);
+    return is_cut ? "incomplete" : "completed";
+}
+
 static json_t *item_of(const struct exchange *exchange, const struct block *block, size_t index,
                        bool is_whole) {
     json_t *item;
     if (block->kind == DS4P_REPLY_CALL)
-        item = json_pack("{ss ss ss so}", "type", "function_call", "call_id",
-                         exchange_block_id(exchange, "call_", index).text, "name", block->name,
-                         "arguments", text_of(block, is_whole));
+        item = call_of(exchange, block, index, is_whole);
     else if (block->kind == DS4P_REPLY_REASONING)
-        item = json_pack("{ss s[] s[]}", "type", "reasoning", "summary", "content");
+        item = json_pack("{ss s[] s[] so*}", "type", "reasoning", "summary", "content",
+                         "encrypted_content",
+                         is_whole && includes(exchange, "reasoning.encrypted_content")
+                             ? json_sprintf(PLAIN_REASONING "%s", buffer_text(&block->text))
+                             : NULL);
     else
         item = json_pack("{ss ss s[]}", "type", "message", "role", "assistant", "content");
     if (is_whole && block->kind != DS4P_REPLY_CALL)
         json_array_append_new(field(item, "content"), part_of(block, true));
-    json_object_update_new(item, json_pack("{ss ss}", "id", item_id(exchange, block, index).text,
-                                           "status", is_whole ? "completed" : "in_progress"));
+    json_object_update_new(item,
+                           json_pack("{ss ss}", "id", item_id(exchange, block, index).text,
+                                     "status", status_of(exchange->job.choices, block, is_whole)));
     return item;
 }
 
@@ -137,7 +91,7 @@ static json_t *empty_response(const struct exchange *exchange) {
         "id", exchange_id(exchange, "resp_").text,
         "object", "response",
         "created_at", (json_int_t)exchange->created,
-        "model", exchange->request.offer->model_id,
+        "model", exchange->request.model,
         "status", "in_progress",
         "output", "error", "incomplete_details", "usage",
         "parallel_tool_calls", true,
@@ -152,7 +106,7 @@ static json_t *empty_response(const struct exchange *exchange) {
 }
 
 static bool is_cut_short(const struct job *job) {
-    return job->generation.ending == ENDING_LIMIT || job->generation.ending == ENDING_CONTEXT;
+    return choice_is_cut_short(job->choices);
 }
 
 static void remember(const struct exchange *exchange, json_t *output) {
@@ -165,10 +119,11 @@ static void remember(const struct exchange *exchange, json_t *output) {
 
 static json_t *whole_response(const struct exchange *exchange) {
     const struct job *job = &exchange->job;
-    const struct generation *generation = &job->generation;
+    const struct generation *generation = &job->total;
     json_t *response = empty_response(exchange), *output = field(response, "output");
-    for (const struct block *block = job->blocks; block; block = block->next)
-        json_array_append_new(output, item_of(exchange, block, json_array_size(output), true));
+    for (const struct block *block = job->choices->blocks; block; block = block->next)
+        if (exchange->request.streams || !is_cut_call(block))
+            json_array_append_new(output, item_of(exchange, block, json_array_size(output), true));
     remember(exchange, output);
     json_int_t read = (json_int_t)generation->prompt_tokens;
     json_int_t written = (json_int_t)generation->generated_tokens;
@@ -185,8 +140,8 @@ static json_t *whole_response(const struct exchange *exchange) {
                 "cached_tokens", (json_int_t)generation->reused_tokens,
                 "cache_write_tokens", 0,
             "output_tokens_details",
-                "reasoning_tokens", (json_int_t)ds4p_reply_reasoning_tokens(generation->reply),
-        "timings", exchange_timings(exchange)));
+                "reasoning_tokens", (json_int_t)job->reasoning_tokens,
+        "timings", timings_of(generation)));
     // clang-format on
     return response;
 }
@@ -205,15 +160,15 @@ static void send_response(struct exchange *exchange, const char *type, json_t *v
 
 static void send_item(struct exchange *exchange, const struct block *block, bool is_whole) {
     send_event(exchange, is_whole ? "response.output_item.done" : "response.output_item.added",
-               json_pack("{sI so}", "output_index", (json_int_t)exchange->block_index, "item",
-                         item_of(exchange, block, exchange->block_index, is_whole)));
+               json_pack("{sI so}", "output_index", (json_int_t)exchange->sent.block_index, "item",
+                         item_of(exchange, block, exchange->sent.block_index, is_whole)));
 }
 
 static void send_within(struct exchange *exchange, const struct block *block, const char *subject,
                         const char *step, const char *key, json_t *value) {
-    json_t *event =
-        json_pack("{ss sI so}", "item_id", item_id(exchange, block, exchange->block_index).text,
-                  "output_index", (json_int_t)exchange->block_index, key, value);
+    json_t *event = json_pack("{ss sI so}", "item_id",
+                              item_id(exchange, block, exchange->sent.block_index).text,
+                              "output_index", (json_int_t)exchange->sent.block_index, key, value);
     if (block->kind == DS4P_REPLY_CALL)
         json_object_set_new(event, "name", json_string(block->name));
     else
@@ -222,13 +177,19 @@ static void send_within(struct exchange *exchange, const struct block *block, co
     send_event(exchange, make_label("response.%s.%s", subject, step).text, event);
 }
 
-static const char *const subjects[] = {[DS4P_REPLY_TEXT] = "output_text",
-                                       [DS4P_REPLY_REASONING] = "reasoning_text",
-                                       [DS4P_REPLY_CALL] = "function_call_arguments"};
+static const char *subject_of(const struct block *block) {
+    if (block->kind != DS4P_REPLY_CALL)
+        return block->kind == DS4P_REPLY_TEXT ? "output_text" : "reasoning_text";
+    return block->tool_kind == TOOL_CUSTOM ? "custom_tool_call_input" : "function_call_arguments";
+}
+
+static void keep_alive(struct exchange *exchange) {
+    send_response(exchange, "response.in_progress", empty_response(exchange));
+}
 
 static void begin(struct exchange *exchange) {
     send_response(exchange, "response.created", empty_response(exchange));
-    send_response(exchange, "response.in_progress", empty_response(exchange));
+    keep_alive(exchange);
 }
 
 static void open_item(struct exchange *exchange, const struct block *block) {
@@ -238,13 +199,17 @@ static void open_item(struct exchange *exchange, const struct block *block) {
 }
 
 static void extend_item(struct exchange *exchange, const struct block *block, json_t *text) {
-    send_within(exchange, block, subjects[block->kind], "delta", "delta", text);
+    if (block->tool_kind == TOOL_SEARCH)
+        json_decref(text); /* its arguments are an object, which comes whole */
+    else
+        send_within(exchange, block, subject_of(block), "delta", "delta", text);
 }
 
 static void close_item(struct exchange *exchange, const struct block *block) {
     bool is_call = block->kind == DS4P_REPLY_CALL;
-    send_within(exchange, block, subjects[block->kind], "done", is_call ? "arguments" : "text",
-                block_text(block));
+    const char *key = !is_call ? "text" : block->tool_kind == TOOL_CUSTOM ? "input" : "arguments";
+    if (block->tool_kind != TOOL_SEARCH)
+        send_within(exchange, block, subject_of(block), "done", key, block_text(block));
     if (!is_call)
         send_within(exchange, block, "content_part", "done", "part", part_of(block, true));
     send_item(exchange, block, true);
@@ -264,13 +229,8 @@ static void fail(struct exchange *exchange) {
     send_response(exchange, "response.failed", response);
 }
 
-static json_t *count(size_t tokens) {
-    return json_pack("{ss sI}", "object", "response.input_tokens", "input_tokens",
-                     (json_int_t)tokens);
-}
-
 const struct protocol responses_protocol = {
-    .read = read_request,
+    .read = read_responses_request,
     .error = openai_error,
     .answer = whole_response,
     .begin = begin,
@@ -279,6 +239,5 @@ const struct protocol responses_protocol = {
     .close = close_item,
     .end = end,
     .fail = fail,
-    .keep_alive = KEEP_ALIVE_COMMENT,
-    .count = count,
+    .keep_alive = keep_alive,
 };

@@ -2,43 +2,30 @@
  * makes it and reads it; the engine's thread runs it. */
 #pragma once
 
-#include "base/buffer.h"
 #include "base/units.h"
-#include "tools/server/request/request.h"
-#include "tools/session/generation.h"
-
-#include <pthread.h>
-
-/* A run of text or reasoning, or one call. */
-struct block {
-    ds4p_reply_part_kind kind;
-    struct buffer text;
-    char *name;
-    struct block *next;
-};
+#include "tools/server/jobs/choice.h"
 
 struct job {
     struct request *request;
     const char *route;
-    ds4p_token *tokens;
+    struct prompts prompts;
+    struct choice *choices; /* each prompt's samples in turn, which is the order that they run in */
+    size_t choice_count;
     struct job *next; /* in the queue */
 
     /* The engine's thread has these until `is_finished`. */
-    struct generation generation;
-    struct buffer held; /* text that may start a stop sequence */
-    const char *stop;   /* the one that was met */
+    struct generation total; /* the choices' counts, each prompt's once, and the last ending */
+    uint32_t reasoning_tokens;
     struct refusal failure;
 
-    pthread_mutex_t lock; /* for the rest */
+    pthread_mutex_t lock; /* for the rest, and for part of each choice */
     pthread_cond_t changed;
-    struct block *blocks, *last_block;
+    const struct activity *activity; /* the engine's, once it has begun this job */
     bool is_finished;
 };
 
 /* Tokenizes the request and checks all of it, or refuses it. Close the job either way. */
 void job_open(struct job *job, struct request *request, const char *route);
-/* Refuses a prompt that leaves no room for a reply. */
-void job_check_length(struct job *job);
 void job_close(struct job *job);
 
 void job_run(struct job *job, struct session *session);
@@ -47,4 +34,3 @@ void job_finish(struct job *job);
 
 /* With its lock held: returns when it has changed, or after a while. */
 void job_await(struct job *job, double seconds);
-bool job_made_calls(const struct job *job);

@@ -26,25 +26,29 @@ static struct job **link_to(struct queue *queue, const struct job *job) {
 static struct job *unlink_job(struct queue *queue, struct job **link) {
     struct job *job = *link;
     *link = job->next;
-    queue->counters.waiting--;
+    queue->session->activity.requests_waiting = --queue->counters.waiting;
     return job;
 }
 
 void queue_submit(struct queue *queue, struct job *job) {
     struct refusal *refusal = &job->request->refusal;
     pthread_mutex_lock(&queue->lock);
+    uint64_t ahead = queue->counters.waiting + (queue->running != NULL);
     if (queue->closure.status) {
         *refusal = queue->closure;
-    } else if (queue->counters.waiting + (queue->running != NULL) > queue->limit) {
+    } else if (ahead > queue->limit) {
         refuse(refusal, HTTP_TOO_MANY, NULL,
                "the queue is full. Try again shortly, or raise the server's --queue.");
         queue->counters.turned_away++;
     } else {
         *link_to(queue, NULL) = job;
-        queue->counters.waiting++;
+        queue->session->activity.requests_waiting = ++queue->counters.waiting;
         pthread_cond_broadcast(&queue->changed);
     }
     pthread_mutex_unlock(&queue->lock);
+    if (ahead > 0 && !refusal->status)
+        console_note("%s: waits behind %s request%s", job->route, format_count(ahead).text,
+                     plural(ahead));
 }
 
 void queue_withdraw(struct queue *queue, struct job *job) {
@@ -87,13 +91,13 @@ static void log_job(const struct job *job) {
                                           [ENDING_CANCELLED] = "; cancelled",
                                           [ENDING_ERROR] = "; failed",
                                           [ENDING_FAULT] = "; failed"};
-    const struct generation *generation = &job->generation;
+    const struct generation *generation = &job->total;
     generation_print(generation, make_label("%s: ", job->route).text, endings[generation->ending]);
     if (generation->ending >= ENDING_ERROR) console_complain("%s", generation->error.message);
 }
 
 static void count_job(struct queue_counters *counters, const struct job *job) {
-    const struct generation *generation = &job->generation;
+    const struct generation *generation = &job->total;
     if (generation->ending == ENDING_CANCELLED)
         counters->cancelled++;
     else if (job->failure.status)
@@ -115,10 +119,10 @@ static void run_first(struct queue *queue) {
     pthread_mutex_lock(&queue->lock);
 
     count_job(&queue->counters, job);
-    if (job->generation.ending == ENDING_FAULT) {
+    if (job->total.ending == ENDING_FAULT) {
         refuse(&queue->closure, HTTP_UNAVAILABLE, NULL,
                "the engine has failed, and the server must be restarted: %s",
-               job->generation.error.message);
+               job->total.error.message);
         fail_waiting(queue);
     }
     job_finish(job);

@@ -1,6 +1,5 @@
 #include "tools/server/request/fields.h"
 
-#include "base/buffer.h"
 #include "tools/cli/spelling.h"
 
 #include <inttypes.h>
@@ -95,27 +94,8 @@ int field_required_choice(struct request *request, const json_t *object, const c
     return field_choice(request, object, key, words);
 }
 
-json_t *field_content(struct request *request, const json_t *object, const char *key) {
-    json_t *content = field(object, key);
-    if (!content || json_is_string(content)) return json_incref(content);
-    if (!json_is_array(content))
-        reject(request, key, "`%s` must be a string or a list of parts.", key);
-    struct buffer joined = {0};
-    const json_t *parts = field_list(request, object, key);
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i);
-        const char *type = field_required_text(request, part, "type");
-        if (!is_one_of(type, "text|input_text|output_text|reasoning_text|summary_text|refusal"))
-            reject(request, key, "`%s` has a part of type \"%.64s\". Only text is supported.", key,
-                   type);
-        if (i > 0) buffer_add_text(&joined, "\n\n");
-        buffer_add_text(&joined, field_required_text(request, part,
-                                                     is_one_of(type, "refusal") ? type : "text"));
-    }
-    json_t *text = joined.is_out_of_memory ? NULL : json_string_nocheck(buffer_text(&joined));
-    if (!text) refuse_for_memory(&request->refusal);
-    buffer_free(&joined);
-    return text;
+const char *text_at(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
 }
 
 json_t *json_text_of(struct request *request, const json_t *value) {

@@ -21,8 +21,8 @@ int field_choice(struct request *request, const json_t *object, const char *key,
 int field_required_choice(struct request *request, const json_t *object, const char *key,
                           const char *words);
 
-/* A string, or a list of parts with "text", as one new string; NULL if it is absent. */
-json_t *field_content(struct request *request, const json_t *object, const char *key);
+/* NULL unless it is a string. For what a conversation's history holds, which is never refused. */
+const char *text_at(const json_t *object, const char *key);
 
 /* A value written out, as a new string; NULL for NULL. */
 json_t *json_text_of(struct request *request, const json_t *value);

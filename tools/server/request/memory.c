@@ -1,5 +1,7 @@
 #include "tools/server/request/memory.h"
 
+#include <string.h>
+
 void memory_init(struct memory *memory) {
     pthread_mutex_init(&memory->lock, NULL);
     memory->conversations = json_object();
@@ -28,5 +30,19 @@ json_t *memory_recall(struct memory *memory, const char *id) {
     const char *text = json_string_value(json_object_get(memory->conversations, id));
     json_t *items = text ? json_loads(text, JSON_ALLOW_NUL, NULL) : NULL;
     pthread_mutex_unlock(&memory->lock);
+    return items;
+}
+
+json_t *memory_recall_by_item(struct memory *memory, const char *item_id) {
+    json_t *member = json_sprintf("\"id\":\"%s\"", item_id), *conversation;
+    const char *id, *latest = NULL;
+    pthread_mutex_lock(&memory->lock);
+    json_object_foreach(memory->conversations, id, conversation) {
+        if (member && strstr(json_string_value(conversation), json_string_value(member)))
+            latest = json_string_value(conversation);
+    }
+    json_t *items = latest ? json_loads(latest, JSON_ALLOW_NUL, NULL) : NULL;
+    pthread_mutex_unlock(&memory->lock);
+    json_decref(member);
     return items;
 }

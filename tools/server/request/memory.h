@@ -16,5 +16,7 @@ void memory_destroy(struct memory *memory);
 
 /* Takes the reference to `items`. */
 void memory_keep(struct memory *memory, const char *id, json_t *items);
-/* A new reference, or NULL. */
+/* These two give a new reference, or NULL. */
 json_t *memory_recall(struct memory *memory, const char *id);
+/* The latest conversation that has an item with this id. */
+json_t *memory_recall_by_item(struct memory *memory, const char *item_id);

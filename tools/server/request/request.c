@@ -1,16 +1,19 @@
 #include "tools/server/request/request.h"
 
-#include "base/buffer.h"
 #include "base/text.h"
-#include "tools/server/request/fields.h"
+#include "base/units.h"
 
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Results are put in order for replies with this many calls at most. */
-enum { MOST_CALLS = 128 };
+enum {
+    LEAST_TEXT_BYTES = 4 << 20,
+    TEXT_BYTES_PER_TOKEN = 32,
+    ATTACHMENT_BYTES = 124 << 20, /* agents send every picture of a conversation again */
+    LEAST_ATTACHMENT = 1024,
+};
 
 void refuse(struct refusal *refusal, unsigned status, const char *field, const char *format, ...) {
     if (refusal->status) return;
@@ -24,6 +27,34 @@ void refuse(struct refusal *refusal, unsigned status, const char *field, const c
 
 void refuse_for_memory(struct refusal *refusal) {
     refuse(refusal, HTTP_FAILED, NULL, "the server is out of memory. Lower its --ram.");
+}
+
+uint64_t offer_text_limit(const struct offer *offer) {
+    uint64_t limit = (uint64_t)offer->context * TEXT_BYTES_PER_TOKEN;
+    return limit < LEAST_TEXT_BYTES ? LEAST_TEXT_BYTES : limit;
+}
+
+uint64_t offer_body_limit(const struct offer *offer) {
+    return offer_text_limit(offer) + ATTACHMENT_BYTES;
+}
+
+void refuse_for_size(struct refusal *refusal, const struct offer *offer) {
+    refuse(refusal, HTTP_TOO_LARGE, NULL,
+           "the body is larger than %s, which is more than the context can hold, or than %s with "
+           "its pictures and files. Shorten it.",
+           format_size(offer_text_limit(offer)).text, format_size(offer_body_limit(offer)).text);
+}
+
+/* All but the long runs of base64. Parsed, these bytes can take a hundred times their size. */
+static size_t bytes_beside_attachments(const char *text, size_t length) {
+    size_t attached = 0;
+    for (size_t start = 0, end; start < length; start = end + 1) {
+        for (end = start; end < length && (isalnum((unsigned char)text[end]) || text[end] == '+' ||
+                                           text[end] == '/' || text[end] == '\\');)
+            end++;
+        if (end - start >= LEAST_ATTACHMENT) attached += end - start;
+    }
+    return length - attached;
 }
 
 /* The value of the \u escape at `at`, or -1. */
@@ -71,14 +102,20 @@ static void mend_integers(char *text, size_t length) {
     }
 }
 
+json_t *parse_leniently(char *text, size_t length, json_error_t *error) {
+    mend_escapes(text, length);
+    mend_integers(text, length);
+    return json_loadb(text, length, 0, error);
+}
+
 static void parse_body(struct request *request, char *text, size_t length) {
+    uint64_t limit = offer_text_limit(request->offer);
     json_error_t error = {.text = "it is empty"};
-    if (length > 0) {
-        mend_escapes(text, length);
-        mend_integers(text, length);
-        request->body = json_loadb(text, length, 0, &error);
-    }
-    if (!request->body)
+    if (length > 0 && (length <= limit || bytes_beside_attachments(text, length) <= limit))
+        request->body = parse_leniently(text, length, &error);
+    if (!request->body && length > limit)
+        refuse_for_size(&request->refusal, request->offer);
+    else if (!request->body)
         reject(request, NULL, "the body is not valid JSON: %s, at byte %d.", error.text,
                error.position);
     else if (!json_is_object(request->body))
@@ -88,11 +125,16 @@ static void parse_body(struct request *request, char *text, size_t length) {
 void request_open(struct request *request, const struct offer *offer, char *text, size_t length) {
     *request = (struct request){.offer = offer,
                                 .messages = json_array(),
-                                .tools = json_array(),
+                                .tools = json_object(),
                                 .stops = json_array(),
-                                .chat = {.size = sizeof request->chat, .think = offer->think},
+                                .chat = {.size = sizeof request->chat,
+                                         .think = offer->think,
+                                         .thinking_budget = offer->thinking_budget,
+                                         .keep_reasoning = offer->keep_reasoning,
+                                         .streams_calls = true},
                                 .sampling = sampling_choose(&offer->sampling, offer->model),
-                                .limit = offer->limit};
+                                .limit = offer->limit,
+                                .samples = 1};
     if (!request->messages || !request->tools || !request->stops)
         refuse_for_memory(&request->refusal);
     struct utf8_text decoded;
@@ -102,6 +144,9 @@ void request_open(struct request *request, const struct offer *offer, char *text
     else
         reject(request, NULL, "%s Send UTF-8.", error.message);
     free(decoded.converted);
+    /* Claude Code drops the thinking of replies that carry another name than it asked for. */
+    const char *asked = json_string_value(json_object_get(request->body, "model"));
+    request->model = asked && *asked && !offer->has_alias ? asked : offer->model_id;
 }
 
 void request_close(struct request *request) {
@@ -111,101 +156,4 @@ void request_close(struct request *request) {
     json_decref(request->stops);
     json_decref(request->schema);
     free((void *)request->sampling.biases);
-}
-
-static json_t *append(struct request *request, json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0) return item;
-    refuse_for_memory(&request->refusal);
-    return NULL;
-}
-
-static json_t *last_if(const struct request *request, ds4p_role role) {
-    json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
-    return last && json_integer_value(json_object_get(last, "role")) == role ? last : NULL;
-}
-
-void request_extend(struct request *request, json_t *message, const char *key, json_t *text) {
-    if (!text) return;
-    if (!json_object_get(message, key)) json_object_set_new(message, key, json_array());
-    append(request, json_object_get(message, key), text);
-}
-
-static void join_pieces(struct request *request, json_t *message, const char *key) {
-    const json_t *pieces = json_object_get(message, key);
-    if (!json_is_array(pieces)) return;
-    struct buffer joined = {0};
-    for (size_t i = 0; i < json_array_size(pieces); i++) {
-        const char *piece = json_string_value(json_array_get(pieces, i));
-        if (joined.length > 0 && *piece) buffer_add_text(&joined, "\n\n");
-        buffer_add_text(&joined, piece);
-    }
-    if (joined.is_out_of_memory ||
-        json_object_set_new(message, key, json_string_nocheck(buffer_text(&joined))) != 0)
-        refuse_for_memory(&request->refusal);
-    buffer_free(&joined);
-}
-
-void request_join_texts(struct request *request) {
-    for (size_t i = 0; i < json_array_size(request->messages); i++) {
-        join_pieces(request, json_array_get(request->messages, i), "content");
-        join_pieces(request, json_array_get(request->messages, i), "reasoning");
-    }
-}
-
-json_t *request_add_message(struct request *request, ds4p_role role, json_t *content) {
-    /* Most formats have room for one system message, at the start. */
-    json_t *message = role == DS4P_ROLE_SYSTEM && json_array_size(request->messages) == 1
-                          ? last_if(request, role)
-                          : NULL;
-    if (!message) message = append(request, request->messages, json_pack("{si}", "role", role));
-    request_extend(request, message, "content", content);
-    return message;
-}
-
-json_t *request_last_reply(struct request *request) {
-    json_t *last = last_if(request, DS4P_ROLE_ASSISTANT);
-    return last ? last : request_add_message(request, DS4P_ROLE_ASSISTANT, NULL);
-}
-
-void request_add_call(struct request *request, json_t *message, const char *id, const char *name,
-                      const char *arguments) {
-    if (!json_object_get(message, "calls")) json_object_set_new(message, "calls", json_array());
-    append(request, json_object_get(message, "calls"),
-           json_pack("{ss* ss* ss*}", "id", id, "name", name, "arguments", arguments));
-}
-
-static size_t call_index(const json_t *calls, const json_t *result) {
-    size_t index = 0;
-    while (index < json_array_size(calls) &&
-           !json_equal(json_object_get(json_array_get(calls, index), "id"),
-                       json_object_get(result, "call_id")))
-        index++;
-    return index;
-}
-
-/* Prompts have no ids, so a result must take the place of its call. */
-void request_add_result(struct request *request, const char *call_id, json_t *content) {
-    json_t *messages = request->messages;
-    json_t *result =
-        json_pack("{si so* ss*}", "role", DS4P_ROLE_TOOL, "content", content, "call_id", call_id);
-    size_t place = json_array_size(messages), first = place;
-    while (first > 0 && place - first <= MOST_CALLS &&
-           json_integer_value(json_object_get(json_array_get(messages, first - 1), "role")) ==
-               DS4P_ROLE_TOOL)
-        first--;
-    const json_t *calls = json_object_get(json_array_get(messages, first - 1), "calls");
-    size_t index = json_array_size(calls) <= MOST_CALLS ? call_index(calls, result) : SIZE_MAX;
-    while (place > first && index != SIZE_MAX &&
-           call_index(calls, json_array_get(messages, place - 1)) > index)
-        place--;
-    if (json_array_insert_new(messages, place, result) != 0) refuse_for_memory(&request->refusal);
-}
-
-void request_add_tool(struct request *request, const json_t *tool, const char *schema_key) {
-    const char *name = field_required_text(request, tool, "name");
-    const char *description = field_text(request, tool, "description");
-    json_t *parameters = json_text_of(request, field_object(request, tool, schema_key));
-    append(request, request->tools,
-           json_pack("{ss* ss* so* sb}", "name", name, "description", description, "parameters",
-                     parameters, "strict", field_flag(request, tool, "strict", false)));
 }

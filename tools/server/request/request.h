@@ -48,24 +48,42 @@ struct offer {
     struct memory *memory;
 };
 
+enum { MOST_ALTERNATIVES = 100 };
+
+/* What a request asks to be told of each token. */
+struct scoring {
+    bool is_wanted;
+    uint32_t alternatives; /* the likeliest so many tokens, beside the one that was chosen */
+};
+
 struct request {
     const struct offer *offer;
     json_t *body;
     struct refusal refusal;
+    const char *model; /* the name that the answer carries */
 
     /* Either a chat: */
-    json_t *messages; /* [{"role", "content", "reasoning", "calls", "call_id"}] */
-    json_t *tools;    /* [{"name", "description", "parameters", "strict"}] */
+    json_t *messages; /* see conversation.h */
+    json_t *tools;    /* see tools.h */
     json_t *schema;   /* as a string, or NULL */
     ds4p_chat chat;   /* but for those three */
-    /* or a string or a list of ids: */
+    /* or a text to continue, or a list of them: */
     const json_t *prompt;
 
     ds4p_sampler_options sampling;
-    json_t *stops; /* a list of strings */
-    int64_t limit; /* negative for none */
-    bool streams, fresh, ignore_eos;
+    json_t *stops;             /* a list of strings */
+    const json_t *stop_tokens; /* a list of ids, or NULL */
+    int64_t limit;             /* negative for none */
+    uint32_t samples;          /* of each prompt */
+    struct scoring scoring;
+    bool streams, fresh, ignore_eos, echoes, keeps_stop, hides_reasoning, shows_progress;
+    bool calls_function; /* OpenAI's older form of one call */
 };
+
+/* The most text that a request may have, and the most bytes with pictures and files. */
+uint64_t offer_text_limit(const struct offer *offer);
+uint64_t offer_body_limit(const struct offer *offer);
+void refuse_for_size(struct refusal *refusal, const struct offer *offer);
 
 /* `text` is altered. */
 void request_open(struct request *request, const struct offer *offer, char *text, size_t length);
@@ -74,17 +92,5 @@ void request_close(struct request *request);
 #define reject(request, field, ...)                                                                \
     refuse(&(request)->refusal, HTTP_BAD_REQUEST, field, __VA_ARGS__)
 
-/* Each takes the reference to `content`, a string or NULL. A message lives as long as the request.
- */
-json_t *request_add_message(struct request *request, ds4p_role role, json_t *content);
-void request_add_result(struct request *request, const char *call_id, json_t *content);
-/* The assistant's message that ends the conversation, which is added if there is none. */
-json_t *request_last_reply(struct request *request);
-/* Adds a piece to a message's "content" or "reasoning". */
-void request_extend(struct request *request, json_t *message, const char *key, json_t *text);
-/* Makes each of those one string, once all is read: joining piece by piece takes quadratic time. */
-void request_join_texts(struct request *request);
-void request_add_call(struct request *request, json_t *message, const char *id, const char *name,
-                      const char *arguments);
-/* From an object with "name", "description", "strict" and a schema under `schema_key`. */
-void request_add_tool(struct request *request, const json_t *tool, const char *schema_key);
+/* Reads JSON that has what jansson refuses, such as huge integers. `text` is altered. */
+json_t *parse_leniently(char *text, size_t length, json_error_t *error);

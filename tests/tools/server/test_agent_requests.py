@@ -1,0 +1,367 @@
+"""What agents and other servers' clients send: no history or list of tools is ever refused."""
+
+import base64
+import json
+import re
+from pathlib import Path
+
+import anthropic
+import openai
+import pytest
+from reciting_model import write_model
+from support.clients import HI, Clients
+from support.serving import events, serving
+from support.talking_models import GREETING, THOUGHT, write_qwen3
+
+pytestmark = pytest.mark.sanitize
+
+CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
+SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
+READ = {"name": "read", "description": "Reads.", "parameters": SCHEMA}
+PICTURE = base64.b64encode(bytes(range(256)) * 20_000).decode()  # more than any text may be
+IMAGE_NOTE = "[An image was left out here: you can read only text.]"
+PATCH = '*** "é" \\ 😀\n+line'
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+def call(name, **arguments):
+    """As a model writes it, a few bytes to a token."""
+    text = f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>\n"
+    return [text[i : i + 12].encode() for i in range(0, len(text), 12)]
+
+
+def server_of(pieces):
+    @pytest.fixture(scope="module")
+    def fixture(tmp_path_factory):
+        folder = tmp_path_factory.mktemp("agents")
+        model = write_qwen3(folder / "model.gguf", pieces)
+        with serving(folder, model, "-c", 4096) as server:
+            yield server
+
+    return fixture
+
+
+server = server_of(THOUGHT + GREETING)
+caller = server_of(
+    THOUGHT
+    + call("docs__read", path="a/long/way/down")
+    + call("patch", input=PATCH)
+    + call("tool_search", query="x")
+)
+
+
+def prompt_of(server, **fields):
+    return server.ask("/apply-template", {"messages": HI} | fields)["prompt"]
+
+
+def assert_reads_as(server, path, body, **chat):
+    """The engine reuses all but the last token of a prompt that it has just read."""
+    server.ask(path, body | {"max_tokens": 0})
+    usage = server.ask(CHAT, chat | {"max_tokens": 0})["usage"]
+    counted = server.ask(path + ("/count_tokens" if path == MESSAGES else "/input_tokens"), body)
+    assert usage["prompt_tokens"] == counted["input_tokens"]
+    assert usage["prompt_tokens_details"]["cached_tokens"] == usage["prompt_tokens"] - 1
+
+
+def tool_loop(result, name="read", arguments="{}"):
+    made = {"id": "1", "function": {"name": name, "arguments": arguments}}
+    return [*HI, {"role": "assistant", "tool_calls": [made]}, {"role": "tool", "content": result}]
+
+
+def anthropic_loop(*result):
+    used = {"type": "tool_use", "id": "1", "name": "read", "input": {}}
+    given = {"type": "tool_result", "tool_use_id": "1", "content": list(result)}
+    turns = [{"role": "assistant", "content": [used]}, {"role": "user", "content": [given]}]
+    return {"messages": [*HI, *turns], "thinking": {"type": "between_tools"}}
+
+
+@pytest.mark.parametrize(
+    ("part", "text"),
+    [
+        ({"type": "image", "source": {"type": "base64", "data": PICTURE}}, IMAGE_NOTE),
+        ({"type": "document", "title": "T", "source": {"type": "text", "data": "D"}}, "T\n\nD"),
+        ({"type": "document", "source": {"type": "content", "content": "C"}}, "C"),
+        (
+            {"type": "document", "source": {"type": "url"}},
+            IMAGE_NOTE.replace("An image", "A document"),
+        ),
+        (
+            {"type": "search_result", "source": "S", "title": "T", "content": [{"text": "C"}]},
+            "T\n\nS\n\nC",
+        ),
+        ({"type": "tool_reference", "tool_name": "read"}, "The tool read is available."),
+        ({"type": "hologram"}, "[Something of the type hologram was left out here.]"),
+    ],
+    ids=lambda value: value["type"] if isinstance(value, dict) else "",
+)
+def test_any_part_of_a_result_becomes_text(server, part, text):
+    assert_reads_as(server, MESSAGES, anthropic_loop(part), messages=tool_loop(text))
+
+
+def test_pictures_become_notes_in_every_api_with_one_warning(server):
+    look = [{"role": "user", "content": f"Look\n\n{IMAGE_NOTE}"}]
+    for _ in range(2):
+        parts = ["Look", {"type": "image_url", "image_url": {"url": "data:,"}}]
+        assert_reads_as(
+            server, CHAT, {"messages": [{"role": "user", "content": parts}]}, messages=look
+        )
+    assert server.log.read_text().count("`image_url`") == 1
+    ollama = {"role": "user", "content": "Look", "images": ["AAAA"]}
+    assert_reads_as(server, CHAT, {"messages": [ollama]}, messages=look)
+    items = [
+        {"type": "function_call", "call_id": "1", "name": "read", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "1", "output": [{"type": "input_image"}]},
+    ]
+    assert_reads_as(server, RESPONSES, {"input": [*HI, *items]}, messages=tool_loop(IMAGE_NOTE))
+
+
+def test_a_result_may_be_any_json(server):
+    assert '{"rows": [1]}' in prompt_of(server, messages=tool_loop({"rows": [1]}))
+    assert "[1, 2]" in prompt_of(server, messages=tool_loop([1, 2]))
+    assert prompt_of(server, messages=tool_loop(None)) == prompt_of(server, messages=tool_loop(""))
+
+
+def types_in(package, pattern):
+    """Every `type` that an SDK's parameters can have."""
+    files = (Path(package.__file__).parent / "types").glob(pattern)
+    found = {
+        t for f in files for t in re.findall(r'type: Required\[Literal\["(\w+)"', f.read_text())
+    }
+    assert len(found) > 20
+    return sorted(found)
+
+
+def test_no_type_that_the_sdks_know_is_refused_in_a_history_or_among_tools(server):
+    for kind in types_in(openai, "responses/*param*.py"):
+        thing = {"type": kind, "role": "user"}
+        server.ask(
+            f"{RESPONSES}/input_tokens",
+            {"input": [*HI, thing, {"role": "user", "content": [thing]}], "tools": [thing]},
+        )
+    for kind in types_in(anthropic, "beta/*param.py"):
+        turns = [
+            {"role": role, "content": [{"type": kind}]}
+            for role in ("user", "assistant", "system", "user")
+        ]
+        server.ask(f"{MESSAGES}/count_tokens", {"messages": turns, "tools": [{"type": kind}]})
+
+
+def test_hosted_tools_are_left_out_with_one_warning(server):
+    tools = [{"type": "web_search_2099"}, {"type": "function", **READ}]
+    for _ in range(2):
+        assert_reads_as(
+            server, RESPONSES, {"input": "Hi", "tools": tools}, messages=HI, tools=tools[1:]
+        )
+    assert server.log.read_text().count("`web_search_2099`") == 1
+
+
+def test_allowed_tools_narrow_the_list(server):
+    tools = [{"type": "function", "function": each} for each in (READ, {"name": "write"})]
+    allowed = {"mode": "auto", "tools": [{"type": "function", "function": {"name": "read"}}]}
+    choice = {"type": "allowed_tools", "allowed_tools": allowed}
+    assert prompt_of(server, tools=tools, tool_choice=choice) == prompt_of(server, tools=tools[:1])
+
+
+def announcement(tool):
+    return f"This tool is now available, and is called like the others:\n{json.dumps(tool)}"
+
+
+def test_a_tool_that_comes_late_stays_late(server):
+    late = {"name": "late", "parameters": SCHEMA}
+    listed = [{"type": "function", **READ}]
+    body = anthropic_loop({"type": "tool_reference", "tool_name": "late"})
+    body["tools"] = [
+        {"name": "late", "input_schema": SCHEMA, "defer_loading": True},
+        {"name": "read", "description": "Reads.", "input_schema": SCHEMA},
+    ]
+    assert_reads_as(server, MESSAGES, body, messages=tool_loop(announcement(late)), tools=listed)
+
+    added = [{"type": "function", **late}]
+    told = [*HI, {"role": "system", "content": announcement(late)}]
+    for item in (
+        {"type": "additional_tools", "role": "developer", "tools": added},
+        {"type": "configuration_update", "tools": {"add": [{"definition": added[0]}]}},
+    ):
+        body = {"input": [*HI, item], "tools": listed}
+        assert_reads_as(server, RESPONSES, body, messages=told, tools=listed)
+    first = {"input": [{"type": "additional_tools", "tools": listed}, *HI]}
+    assert_reads_as(server, RESPONSES, first, messages=HI, tools=listed)
+
+
+CODEX_TOOLS = [
+    {
+        "type": "namespace",
+        "name": "docs",
+        "description": "Docs.",
+        "tools": [{"type": "function", **READ}],
+    },
+    {"type": "custom", "name": "patch", "description": "Edits."},
+    {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}},
+]
+
+
+@both_ways
+def test_calls_come_back_in_the_form_of_their_tools(caller, stream):
+    answer = Clients(caller).respond(stream, input="Hi", tools=CODEX_TOOLS)
+    _, read, patch, search = answer.output
+    assert (read.type, read.namespace, read.name) == ("function_call", "docs", "read")
+    assert (patch.type, patch.name, patch.input) == ("custom_tool_call", "patch", PATCH)
+    assert (search.type, search.arguments) == ("tool_search_call", {"query": "x"})
+
+    found = {"type": "tool_search_output", "call_id": search.call_id, "tools": []}
+    results = [
+        {"type": "custom_tool_call_output", "call_id": patch.call_id, "output": "Patched"},
+        {"type": "function_call_output", "call_id": read.call_id, "output": "Read"},
+    ]
+    items = [*HI, *(item.to_dict() for item in answer.output), found, *results]
+    made = [
+        ("docs__read", read.arguments),
+        ("patch", {"input": PATCH}),
+        ("tool_search", {"query": "x"}),
+    ]
+    calls = [{"function": {"name": name, "arguments": given}} for name, given in made]
+    reply = {"role": "assistant", "reasoning_content": "Let me see.", "tool_calls": calls}
+    messages = [
+        *HI,
+        reply,
+        *({"role": "tool", "content": text} for text in ("Read", "Patched", "")),
+    ]
+    assert_reads_as(
+        caller,
+        RESPONSES,
+        {"input": items, "tools": CODEX_TOOLS},
+        messages=messages,
+        tools=CODEX_TOOLS,
+    )
+
+
+def test_a_custom_tools_input_is_streamed_as_text(caller):
+    body = {"input": "Hi", "tools": CODEX_TOOLS, "stream": True}
+    stream = events(caller.send(RESPONSES, body).getresponse())
+    assert (
+        "".join(e["delta"] for e in stream if e["type"] == "response.custom_tool_call_input.delta")
+        == PATCH
+    )
+
+
+@both_ways
+def test_the_older_form_of_a_call(caller, stream):
+    choice = Clients(caller).chat(stream, functions=[READ | {"name": "docs__read"}]).choices[0]
+    assert (choice.finish_reason, choice.message.tool_calls) == ("function_call", None)
+    assert json.loads(choice.message.function_call.arguments) == {"path": "a/long/way/down"}
+    older = [
+        *HI,
+        {"role": "assistant", "function_call": {"name": "read"}},
+        {"role": "function", "content": "R"},
+    ]
+    assert prompt_of(caller, messages=older) == prompt_of(caller, messages=tool_loop("R"))
+
+
+@both_ways
+def test_a_cut_call_is_no_call(caller, stream):
+    clients, cut = Clients(caller), len(THOUGHT) + 6
+    tools = [{"type": "function", "function": READ}]
+    choice = clients.chat(stream, tools=tools, max_tokens=cut).choices[0]
+    assert choice.finish_reason == "length" and not choice.message.content
+    assert bool(choice.message.tool_calls) == stream
+    response = clients.respond(stream, input="Hi", tools=CODEX_TOOLS, max_output_tokens=cut)
+    assert [item.status for item in response.output] == ["completed", "incomplete"][: 1 + stream]
+    tools = [{"name": "read", "input_schema": SCHEMA}]
+    assert clients.message(stream, tools=tools, max_tokens=cut).stop_reason == "max_tokens"
+
+
+def test_stored_items_are_found_and_lost_ones_left_out(server):
+    first = server.ask(RESPONSES, {"input": "Hi", "max_output_tokens": 6})
+    assert [item["status"] for item in first["output"]] == ["completed", "incomplete"]
+    references = [{"type": "item_reference", "id": item["id"]} for item in first["output"]]
+    reply = {"role": "assistant", "content": "Hello", "reasoning_content": "Let me see."}
+    keep = {"preserve_thinking": True}
+    body = {"input": [*HI, *references, {"id": "msg_lost"}, *HI]} | keep
+    assert_reads_as(server, RESPONSES, body, messages=[*HI, reply, *HI], **keep)
+
+
+def test_reasoning_comes_back_in_any_clients_field(server):
+    def prompt(**reply):
+        turns = [*HI, {"role": "assistant", "content": "A"} | reply, *HI]
+        return prompt_of(server, messages=turns, chat_template_kwargs={"preserve_thinking": True})
+
+    expected = prompt(reasoning_content="Why")
+    assert "Why" in expected
+    assert prompt(reasoning="Why") == prompt(thinking="Why") == expected
+    assert prompt(reasoning_details=[{"type": "reasoning.text", "text": "Why"}]) == expected
+    assert prompt(content=[{"type": "thinking", "thinking": "Why"}, {"text": "A"}]) == expected
+
+    body = {"input": "Hi", "store": False, "include": ["reasoning.encrypted_content"]}
+    sealed = {
+        "type": "reasoning",
+        "encrypted_content": server.ask(RESPONSES, body)["output"][0]["encrypted_content"],
+    }
+    body = {
+        "input": [*HI, sealed, {"role": "assistant", "content": "A"}, *HI],
+        "clear_thinking": False,
+    }
+    reply = {"role": "assistant", "content": "A", "reasoning": "Let me see."}
+    assert_reads_as(server, RESPONSES, body, messages=[*HI, reply, *HI], preserve_thinking=True)
+
+
+THINKING_OFF = [
+    {"reasoning_effort": "none"},
+    {"reasoning": {"enabled": False}},
+    {"reasoning": {"effort": "none"}},
+    {"thinking": {"type": "disabled"}, "reasoning_effort": "high"},
+    {"thinking": False},
+    {"think": False},
+    {"enable_thinking": False},
+    {"thinking_budget_tokens": 0},
+    {"chat_template_kwargs": {"enable_thinking": False, "persona": 1}},
+    {"chat_template_kwargs": {"thinking_mode": "chat"}},
+]
+THINKING_ON = [
+    {"reasoning_effort": "high"},
+    {"reasoning": {"max_tokens": 100}},
+    {"reasoning": {"enabled": True}},
+    {"thinking": {"type": "enabled", "budget_tokens": 1024}},
+    {"think": "high"},
+    {"think": True},
+    {"enable_thinking": True, "thinking_token_budget": -1},
+    {"chat_template_kwargs": {"thinking": True}},
+]
+
+
+def test_every_spelling_of_the_thinking_switch(server):
+    thinking = server.ask(f"{CHAT}/input_tokens", {"messages": HI})["input_tokens"]
+    assert {prompt_of(server, **fields) for fields in THINKING_OFF} == {
+        prompt_of(server) + "<think>\n\n</think>\n\n"
+    }
+    for fields in THINKING_ON:  # this API does not think by default
+        assert (
+            server.ask(f"{MESSAGES}/count_tokens", {"messages": HI} | fields)["input_tokens"]
+            == thinking
+        )
+    hidden = server.ask(CHAT, {"messages": HI, "reasoning": {"exclude": True}})["choices"][0][
+        "message"
+    ]
+    assert "reasoning_content" not in hidden and hidden["content"].startswith("Hello")
+
+
+def test_a_model_that_cannot_think_answers_without_and_warns_once(tmp_path):
+    with serving(tmp_path, write_model(tmp_path / "model.gguf", GREETING), "-c", 512) as server:
+        assert {prompt_of(server, **fields) for fields in THINKING_ON + THINKING_OFF} == {
+            prompt_of(server)
+        }
+        assert server.log.read_text().count("has no thinking mode") == 1
+
+
+def test_a_reply_is_continued_when_asked(server):
+    begun = [*HI, {"role": "assistant", "content": "Well,"}]
+    assert prompt_of(
+        server, messages=begun, continue_final_message=True, add_generation_prompt=False
+    ).endswith("Well,")
+    assert prompt_of(server, messages=begun).endswith("assistant\n")
+
+
+@both_ways
+def test_an_answer_carries_the_name_that_was_asked_for(server, stream):
+    clients = Clients(server)
+    answers = clients.chat(stream), clients.respond(stream, input="Hi"), clients.message(stream)
+    assert {answer.model for answer in answers} == {"any"}

@@ -1,0 +1,116 @@
+#include "tools/server/request/thinking.h"
+
+#include "tools/server/request/fields.h"
+#include "tools/server/request/log.h"
+
+bool model_can(const struct request *request, uint32_t abilities) {
+    return ds4p_chat_abilities(ds4p_model_tokenizer(request->offer->model)) & abilities;
+}
+
+static void set_thinking(struct request *request, bool thinks) {
+    request->chat.think = DS4P_SWITCH_AUTO;
+    if (model_can(request, thinks ? DS4P_CAN_THINK : DS4P_CAN_SKIP_THINKING)) {
+        request->chat.think = thinks ? DS4P_SWITCH_ON : DS4P_SWITCH_OFF;
+    } else if (thinks) {
+        warn_once(
+            "requests ask for thinking, and this model has no thinking mode. It answers without.");
+    } else {
+        warn_once(
+            "requests ask for no thinking, and this model always thinks. It thinks at low effort.");
+        request->chat.effort = DS4P_EFFORT_LOW;
+    }
+}
+
+void read_effort(struct request *request, const json_t *object, const char *key, bool switches) {
+    static const ds4p_effort efforts[] = {DS4P_EFFORT_DEFAULT, DS4P_EFFORT_LOW,  DS4P_EFFORT_LOW,
+                                          DS4P_EFFORT_MEDIUM,  DS4P_EFFORT_HIGH, DS4P_EFFORT_MAX,
+                                          DS4P_EFFORT_MAX,     DS4P_EFFORT_MAX};
+    enum { NONE, MINIMAL };
+    if (is_one_of(text_at(object, key), "|default|auto")) return;
+    int word = field_choice(request, object, key, "none|minimal|low|medium|high|xhigh|max|ultra");
+    if (word < 0) return;
+    request->chat.effort = efforts[word];
+    bool skips = word == NONE || (word == MINIMAL && model_can(request, DS4P_CAN_SKIP_THINKING));
+    if (switches) set_thinking(request, !skips);
+}
+
+static void read_budget(struct request *request, const json_t *object, const char *key) {
+    if (!field(object, key)) return;
+    int64_t tokens = field_integer(request, object, key, -1, UINT32_MAX, -1);
+    if (tokens == 0) set_thinking(request, false);
+    request->chat.thinking_budget = tokens < 0 ? UINT32_MAX : tokens;
+}
+
+/* `keeps` is what true means. */
+static void read_keeping(struct request *request, const json_t *object, const char *key,
+                         bool keeps) {
+    if (field(object, key))
+        request->chat.keep_reasoning =
+            field_flag(request, object, key, false) == keeps ? DS4P_SWITCH_ON : DS4P_SWITCH_OFF;
+}
+
+void read_thinking_switch(struct request *request, const json_t *object, const char *key) {
+    const json_t *value = field(object, key);
+    const char *word = json_string_value(value);
+    if (json_is_object(value)) {
+        if (field(value, "max_tokens")) set_thinking(request, true);
+        read_effort(request, value, "effort", true);
+        read_thinking_switch(request, value, "type");
+        read_thinking_switch(request, value, "enabled");
+        read_budget(request, value, field(value, "max_tokens") ? "max_tokens" : "budget_tokens");
+        read_keeping(request, value, "clear_thinking", false);
+        if (is_one_of(text_at(value, "context"), "all_turns"))
+            request->chat.keep_reasoning = DS4P_SWITCH_ON;
+        request->hides_reasoning |= field_flag(request, value, "exclude", false);
+    } else if (json_is_true(value) || is_one_of(word, "enabled|between_tools|on|true|thinking")) {
+        set_thinking(request, true);
+    } else if (json_is_false(value) || is_one_of(word, "disabled|off|false|chat")) {
+        set_thinking(request, false);
+    } else if (is_one_of(word, "adaptive|auto")) {
+        request->chat.think = request->offer->think;
+    } else if (value && !word) {
+        reject(request, key, "`%s` must be true, false, an effort such as \"low\", or an object.",
+               key);
+    } else {
+        read_effort(request, object, key, true);
+    }
+}
+
+/* An effort implies thinking, so the switches come after it. */
+static void read_fields(struct request *request, const json_t *object) {
+    static const char *const switches[] = {"reasoning", "reasoning_effort", "thinking",
+                                           "think",     "enable_thinking",  "thinking_mode"};
+    static const char *const budgets[] = {"thinking_budget", "thinking_budget_tokens",
+                                          "thinking_token_budget", "reasoning_budget",
+                                          "reasoning_budget_tokens"};
+    for (size_t i = 0; i < sizeof switches / sizeof *switches; i++)
+        read_thinking_switch(request, object, switches[i]);
+    for (size_t i = 0; i < sizeof budgets / sizeof *budgets; i++)
+        read_budget(request, object, budgets[i]);
+    read_keeping(request, object, "preserve_thinking", true);
+    read_keeping(request, object, "preserve_reasoning", true);
+    read_keeping(request, object, "clear_thinking", false);
+    read_keeping(request, object, "drop_thinking", false);
+    request->hides_reasoning |= !field_flag(request, object, "include_reasoning", true);
+}
+
+static void read_template_arguments(struct request *request, json_t *arguments) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(arguments, key, value) {
+        if (!is_one_of(key, THINKING_FIELDS))
+            warn_once("`chat_template_kwargs` has `%.64s`, which this model's format lacks. It is "
+                      "ignored.",
+                      key);
+    }
+    read_fields(request, arguments);
+}
+
+void read_thinking(struct request *request) {
+    const char *defaults = request->offer->template_arguments;
+    json_t *arguments = defaults ? json_loads(defaults, 0, NULL) : NULL;
+    read_template_arguments(request, arguments);
+    json_decref(arguments);
+    read_fields(request, request->body);
+    read_template_arguments(request, field_object(request, request->body, "chat_template_kwargs"));
+}
