@@ -163,7 +163,7 @@ def test_a_cancelled_prompt_keeps_its_prefix_and_its_stream_stays_alive(tmp_path
         with contextlib.closing(
             server.send(TEXT, continuation(start + rest, stream=True))
         ) as client:
-            assert client.getresponse().readline() == b": keep-alive\n"
+            assert next(events(client.getresponse()))["choices"][0]["text"] == ""
             wait_for(lambda: server.stats()["prefill"]["tokens"] > 800)
         read = server.wait_until(running=0)["prefill"]["tokens"]
         assert read < len(rest)

@@ -6,7 +6,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-enum { MOST_WARNINGS = 256, WARNING_BYTES = 256 };
+enum { MOST_WARNINGS = 1024, WARNING_BYTES = 256 };
 
 static void complain_on_one_line(const char *text) {
     struct buffer line = {0};
