@@ -135,6 +135,15 @@ static bool take_call_lead(struct reply_parser *parser, struct scanner scanner) 
     return true;
 }
 
+static bool take_late_closer(struct reply_parser *parser, struct scanner scanner) {
+    if (!parser->awaits_closer || parser->prose.in_span || parser->prose.in_fence) return false;
+    if (!tag_closes_call(scan_tag(&scanner, &parser->rules)) || is_starved(&scanner)) return false;
+    release(parser, parser->words_end);
+    enter(parser, parser->zone, scanner.at);
+    parser->awaits_closer = false;
+    return true;
+}
+
 static void reject_calls(struct reply_parser *parser) {
     parts_drop_held(&parser->parts);
     if (has_channels(parser) && parser->was_analysis) enter(parser, ZONE_REASONING, parser->at);
@@ -162,6 +171,8 @@ static bool read_call(struct reply_parser *parser, struct scanner scanner) {
     } else if (verdict == CALL_CERTAIN || reader->is_last) {
         parts_give_held(&parser->parts);
         enter(parser, ZONE_TEXT, reader->at);
+        parser->awaits_closer =
+            !reader->is_closed && (reader->lead.is_opened || parser->awaits_closer);
     }
     scanner.at = reader->next_at;
     if (reader->next_at) start_call(parser, reader->next, &scanner, true);
@@ -232,6 +243,7 @@ static bool take_markup(struct reply_parser *parser, const struct scanner *scann
                    ? take_constrained_header(parser, *scanner)
                    : take_header(parser, *scanner);
     if (parser->syntax && take_think_tag(parser, *scanner)) return true;
+    if (!is_starved(scanner) && take_late_closer(parser, *scanner)) return true;
     return !is_starved(scanner) && take_call_lead(parser, *scanner);
 }
 

@@ -45,6 +45,7 @@ struct reply_parser {
     bool has_thought, has_text;
     struct prose prose;
     bool is_in_call;
+    bool awaits_closer; /* text came after a call, before the tag that closes its block */
     struct call_reader reader;
     struct span rehearsal; /* the held calls with which the reasoning ended */
     struct reply_parts parts;

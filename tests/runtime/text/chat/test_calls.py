@@ -273,6 +273,13 @@ def test_text_around_calls_is_kept(reader):
         reader.expect({f"So\n{first}\nAnd\n{second}\n\nDone\n": parts})
 
 
+@pytest.mark.parametrize("name", [*TAGGED, "qwen3"])
+def test_text_within_the_tags_of_a_block_is_kept_without_them(tmp_path, name):
+    reader = Reader(tmp_path, name)
+    call, closer = reader.write(FIRST).rsplit("\n", 1)
+    reader.expect({f"{call}\nDone\n{closer}\n": [FIRST, ["text", "\nDone"]]})
+
+
 def test_a_bad_call_never_costs_a_sound_one(reader):
     sound, whole = reader.write(SECOND), reader.write(FIRST)
     between = "<|end|><|start|>assistant" if reader.name == "harmony" else "\n"
