@@ -11,6 +11,7 @@ struct call_rules {
     json_t *tools;        /* by name */
     json_t *odd_names;    /* those of their names that hold what would end another */
     bool takes_bare_json; /* as a call, with no tag before it */
+    bool keeps_spacing;   /* of JSON, so that the next prompt can have it as the model wrote it */
 };
 
 /* False if memory ran out. Free the rules even then. */

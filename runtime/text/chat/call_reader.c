@@ -33,7 +33,8 @@ static void begin_arguments(struct call_reader *reader) {
 
 static void begin_json(struct call_reader *reader, enum call_phase phase, size_t at) {
     reader->phase = phase;
-    reader->mender = (struct json_mender){.gap = at};
+    reader->mender =
+        (struct json_mender){.gap = at, .keeps_spacing = reader->setting.rules->keeps_spacing};
 }
 
 void call_reader_start(struct call_reader *reader, struct call_setting setting,
@@ -89,11 +90,13 @@ static enum step begin_parameter(struct call_reader *reader, struct scanner *sca
                                   .start = scanner->at,
                                   .at = scanner->at,
                                   .rescanned = reader->setting.rescanned};
-    reader->value = (struct parameter_value){.start = scanner->at,
-                                             .out_start = out->text.count,
-                                             .types = parameter_types(reader, tag, key.text),
-                                             .says_json = tag.says_json,
-                                             .is_streamed = reader->is_streamed};
+    reader->value =
+        (struct parameter_value){.start = scanner->at,
+                                 .out_start = out->text.count,
+                                 .types = parameter_types(reader, tag, key.text),
+                                 .says_json = tag.says_json,
+                                 .is_streamed = reader->is_streamed,
+                                 .mender.keeps_spacing = reader->setting.rules->keeps_spacing};
     return STEP_ON;
 }
 

@@ -84,6 +84,12 @@ static bool gap_has_comma(const struct json_mender *mender, const struct scanner
 
 static void write_gap(const struct json_mender *mender, const struct scanner *scanner,
                       bool needs_comma, struct prompt *out) {
+    if (!mender->keeps_spacing) {
+        prompt_text(out, needs_comma                                     ? ", "
+                         : mender->place == AFTER_COLON && mender->depth ? " "
+                                                                         : "");
+        return;
+    }
     if (needs_comma && !gap_has_comma(mender, scanner)) prompt_text(out, ",");
     for (const char *at = scanner->text + mender->gap; at < scanner->text + scanner->at; at++) {
         if (is_among(*at, needs_comma ? " \t\n\r," : " \t\n\r")) prompt_text_part(out, at, at + 1);

@@ -1,7 +1,7 @@
 /* Copies a JSON object or array as a model writes it, and mends the slips that have one meaning:
  * single or missing quotes, Python's constants, a comma too many or too few, a missing bracket, and
- * unescaped characters. Sound JSON is copied byte for byte. Nothing written is taken back, so it
- * can be streamed. */
+ * unescaped characters. Strings and numbers keep their spelling. Nothing written is taken back, so
+ * it can be streamed. */
 #pragma once
 
 #include "runtime/text/chat/scanner.h"
@@ -16,7 +16,8 @@ enum json_place { AFTER_COLON, AFTER_OPENING, AFTER_KEY, AFTER_VALUE };
 
 /* Zeroed, with `gap` at the opening bracket, it is ready. */
 struct json_mender {
-    size_t gap; /* where the white space and commas start that are not yet written */
+    size_t gap;         /* where the white space and commas start that are not yet written */
+    bool keeps_spacing; /* rather than put one space after each comma and colon */
     enum json_place place;
     char quote; /* that opened the present string, or zero */
     bool is_key;

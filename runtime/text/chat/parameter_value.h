@@ -9,12 +9,12 @@ struct parameter_value {
     /* Set these, and zero the rest. */
     size_t start, at;
     size_t out_start;
-    unsigned types;   /* that it may have, as in schema.h */
-    bool says_json;   /* so even a string has quotes */
-    bool is_streamed; /* what has settled cannot be taken back */
+    unsigned types;            /* that it may have, as in schema.h */
+    bool says_json;            /* so even a string has quotes */
+    bool is_streamed;          /* what has settled cannot be taken back */
+    struct json_mender mender; /* only its `keeps_spacing` */
 
     enum value_form form;
-    struct json_mender mender;
     enum mending mending;
 };
 

@@ -20,6 +20,7 @@ void reply_parser_start(struct reply_parser *parser, const struct chat_format *f
     if (conversation->tools && chat->tool_choice != DS4P_TOOL_CHOICE_NONE)
         parser->parts.is_out_of_memory =
             !call_rules_init(&parser->rules, format->calls, conversation->tools_by_name);
+    parser->rules.keeps_spacing = keeps_reasoning(conversation);
     parser->rules.takes_bare_json &= !parser->has_schema;
     parser->has_text = conversation->reply_start && *conversation->reply_start;
     parser->has_thought = conversation->thinks && !conversation->reply_start &&

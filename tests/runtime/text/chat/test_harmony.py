@@ -117,7 +117,7 @@ def test_markup_in_messages_and_tools_stays_text(model):
 @pytest.mark.sanitize
 def test_channels_are_parsed_wherever_the_stream_is_cut(model):
     thinking, reasoning = HARMONY.thinking.replace("R", "想 to=functions.f"), "想 to=functions.f"
-    body, call = '<|message|>{"n":1}', ["f", '{"n":1}']
+    body, call = '<|message|>{"n":1}', ["f", '{"n": 1}']
     unknown, broken = f" to=functions.g{body}", " to=functions.f<|message|>{?"
     cases = {
         "<|channel|>final<|message|> Hé <|en to=fun": [["text", " Hé <|en to=fun"]],
