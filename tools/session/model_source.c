@@ -57,38 +57,43 @@ static enum outcome read_template(const struct model_source *source, char **jinj
     return (*jinja = strdup(source->chat_format)) ? DONE : out_of_memory();
 }
 
-/* Opens whichever of the two is not NULL. */
-static enum outcome open_with(const struct model_source *source, const char *jinja,
-                              ds4p_model **model, ds4p_tokenizer **tokenizer) {
-    char path[PATH_MAX];
-    TRY(resolve(source, path));
-    ds4p_error error;
-    TRY(outcome_of(model ? ds4p_model_open(path, model, &error)
-                         : ds4p_tokenizer_open(path, tokenizer, &error),
-                   &error));
-    const char *name = jinja ? NULL : source->chat_format;
-    if (!name && !jinja) return DONE;
-    ds4p_status status = model ? ds4p_model_choose_format(*model, name, jinja, &error)
-                               : ds4p_tokenizer_choose_format(*tokenizer, name, jinja, &error);
-    if (status != DS4P_OK && source->template_file)
-        return failed("%s: %s", source->template_file, error.message);
-    return outcome_of(status, &error);
+static const char *format_name(const struct model_source *source, const char *jinja) {
+    return jinja ? NULL : source->chat_format;
 }
 
-static enum outcome open_source(const struct model_source *source, ds4p_model **model,
-                                ds4p_tokenizer **tokenizer) {
-    char *jinja;
+static enum outcome outcome_of_choice(const struct model_source *source, ds4p_status status,
+                                      const ds4p_error *error) {
+    if (status != DS4P_OK && source->template_file)
+        return failed("%s: %s", source->template_file, error->message);
+    return outcome_of(status, error);
+}
+
+enum outcome model_source_open(const struct model_source *source, ds4p_model **model) {
+    char *jinja, path[PATH_MAX];
     TRY(read_template(source, &jinja));
-    enum outcome outcome = open_with(source, jinja, model, tokenizer);
+    ds4p_error error;
+    enum outcome outcome = resolve(source, path);
+    if (outcome == DONE) outcome = outcome_of(ds4p_model_open(path, model, &error), &error);
+    if (outcome == DONE && (jinja || source->chat_format))
+        outcome = outcome_of_choice(
+            source, ds4p_model_choose_format(*model, format_name(source, jinja), jinja, &error),
+            &error);
     free(jinja);
     return outcome;
 }
 
-enum outcome model_source_open(const struct model_source *source, ds4p_model **model) {
-    return open_source(source, model, NULL);
-}
-
 enum outcome model_source_open_tokenizer(const struct model_source *source,
                                          ds4p_tokenizer **tokenizer) {
-    return open_source(source, NULL, tokenizer);
+    char *jinja, path[PATH_MAX];
+    TRY(read_template(source, &jinja));
+    ds4p_error error;
+    enum outcome outcome = resolve(source, path);
+    if (outcome == DONE) outcome = outcome_of(ds4p_tokenizer_open(path, tokenizer, &error), &error);
+    if (outcome == DONE && (jinja || source->chat_format))
+        outcome = outcome_of_choice(
+            source,
+            ds4p_tokenizer_choose_format(*tokenizer, format_name(source, jinja), jinja, &error),
+            &error);
+    free(jinja);
+    return outcome;
 }
