@@ -32,6 +32,7 @@ struct ds4p_sampler {
     uint64_t state;
     float *adjusted;          /* the logits after penalties, biases and a filter */
     struct leaning *leanings; /* for each token; NULL without penalties or biases */
+    double *run_masses;       /* for each run of candidates */
     LIST(ds4p_token) counted; /* by the penalties, if they have a window */
     struct candidate candidates[];
 };
@@ -64,7 +65,8 @@ static ds4p_status count_for_penalties(ds4p_sampler *sampler, ds4p_token token, 
 static ds4p_status prepare_adjustments(ds4p_sampler *sampler, ds4p_error *error) {
     ds4p_sampler_options *options = &sampler->options;
     sampler->adjusted = calloc(sampler->vocabulary, sizeof *sampler->adjusted);
-    if (!sampler->adjusted) return fail_out_of_memory(error);
+    sampler->run_masses = calloc(sampler->vocabulary / RUN + 1, sizeof *sampler->run_masses);
+    if (!sampler->adjusted || !sampler->run_masses) return fail_out_of_memory(error);
     if (options->repeat_penalty == 0) options->repeat_penalty = 1;
     if (options->repeat_penalty == 1 && options->presence_penalty == 0 &&
         options->frequency_penalty == 0 && options->bias_count == 0)
@@ -112,6 +114,7 @@ ds4p_status ds4p_sampler_open(uint32_t vocabulary, const ds4p_sampler_options *o
 void ds4p_sampler_close(ds4p_sampler *sampler) {
     if (!sampler) return;
     free(sampler->adjusted);
+    free(sampler->run_masses);
     free(sampler->leanings);
     free(sampler->counted.items);
     free(sampler);
@@ -134,6 +137,12 @@ static bool any_above(const float *logits, size_t first, size_t end, float bar) 
     int found = 0;
     for (size_t i = first; i < end; i++) found |= !(logits[i] <= bar);
     return found;
+}
+
+static bool all_above(const float *logits, size_t first, size_t end, float bar) {
+    int found = 0;
+    for (size_t i = first; i < end; i++) found |= logits[i] <= bar;
+    return !found;
 }
 
 /* The first of the likeliest tokens, or -1 if the logits are no distribution. */
@@ -188,10 +197,10 @@ static double run_mass(const struct candidate *candidates, size_t first, size_t 
     return sum;
 }
 
-static double mass(const struct candidate *candidates, size_t count, float temperature) {
+static double mass(const struct candidate *candidates, size_t count) {
     double sum = 0;
     for (size_t first = 0; first < count; first += RUN)
-        sum += run_mass(candidates, first, run_end(first, count), temperature);
+        sum += run_mass(candidates, first, run_end(first, count), 1);
     return sum;
 }
 
@@ -229,9 +238,14 @@ static size_t gather(ds4p_sampler *sampler, const float *logits, float peak, flo
     for (size_t first = 0; first < sampler->vocabulary; first += RUN) {
         size_t end = run_end(first, sampler->vocabulary);
         if (!any_above(logits, first, end, bar)) continue;
-        for (size_t i = first; i < end; i++) {
-            all[count] = (struct candidate){logits[i] - peak, (ds4p_token)i};
-            count += logits[i] > bar;
+        if (all_above(logits, first, end, bar)) {
+            for (size_t i = first; i < end; i++)
+                all[count++] = (struct candidate){logits[i] - peak, (ds4p_token)i};
+        } else {
+            for (size_t i = first; i < end; i++) {
+                all[count] = (struct candidate){logits[i] - peak, (ds4p_token)i};
+                count += logits[i] > bar;
+            }
         }
         if (top_k == 0 || count < 4 * top_k) continue;
         const struct candidate *best = keep_likeliest(all, &count, top_k, INFINITY);
@@ -242,37 +256,45 @@ static size_t gather(ds4p_sampler *sampler, const float *logits, float peak, flo
 }
 
 static struct candidate *keep_nucleus(struct candidate *all, size_t *count, float top_p) {
-    double total = mass(all, *count, 1);
+    double total = mass(all, *count);
     /* Tokens below this hold, all together, less than what is left out. They need no ordering. */
     *count = keep_from(all, *count, (float)log((1 - top_p) * total / (double)(2 * *count)));
     return keep_likeliest(all, count, *count, top_p * total);
 }
 
-static size_t pick(const struct candidate *kept, size_t count, float temperature, double share) {
-    double target = share * mass(kept, count, temperature);
+static size_t pick(ds4p_sampler *sampler, const struct candidate *kept, size_t count) {
+    float temperature = sampler->options.temperature;
+    double *runs = sampler->run_masses, total = 0;
+    for (size_t first = 0; first < count; first += RUN)
+        total += runs[first / RUN] = run_mass(kept, first, run_end(first, count), temperature);
+    double target = uniform(sampler) * total;
     size_t chosen = 0;
-    for (; chosen + RUN < count; chosen += RUN) {
-        double run = run_mass(kept, chosen, chosen + RUN, temperature);
-        if (target < run) break;
-        target -= run;
-    }
+    for (; chosen + RUN < count && target >= runs[chosen / RUN]; chosen += RUN)
+        target -= runs[chosen / RUN];
     while (chosen + 1 < count && (target -= odds(kept[chosen].logit / temperature)) >= 0) chosen++;
     return chosen;
 }
 
+static bool has_top_p(const ds4p_sampler_options *options) {
+    return options->top_p > 0 && options->top_p < 1;
+}
+
+/* How far below the best a token can be and still matter. */
+static float reach_of(const ds4p_sampler_options *options) {
+    float reach = NEGLIGIBLE * fmaxf(options->temperature, 1);
+    return options->min_p > 0 && !has_top_p(options) ? fminf(reach, -logf(options->min_p)) : reach;
+}
+
 static ds4p_token draw(ds4p_sampler *sampler, const float *logits, float peak) {
     const ds4p_sampler_options *options = &sampler->options;
-    bool has_top_p = options->top_p > 0 && options->top_p < 1;
-    float reach = NEGLIGIBLE * fmaxf(options->temperature, 1);
-    if (options->min_p > 0 && !has_top_p) reach = fminf(reach, -logf(options->min_p));
     struct candidate *kept = sampler->candidates;
-    size_t count = gather(sampler, logits, peak, reach);
+    size_t count = gather(sampler, logits, peak, reach_of(options));
 
     if (options->top_k > 0 && options->top_k < count)
         kept = keep_likeliest(kept, &count, options->top_k, INFINITY);
-    if (has_top_p) kept = keep_nucleus(kept, &count, options->top_p);
+    if (has_top_p(options)) kept = keep_nucleus(kept, &count, options->top_p);
     if (options->min_p > 0) count = keep_from(kept, count, logf(options->min_p));
-    return kept[pick(kept, count, options->temperature, uniform(sampler))].token;
+    return kept[pick(sampler, kept, count)].token;
 }
 
 static const float *adjust(ds4p_sampler *sampler, const float *logits) {
@@ -298,6 +320,71 @@ static ds4p_token choose(ds4p_sampler *sampler, const float *logits) {
                                                          : best;
 }
 
+/* Asks only about tokens that would be among the `most` likeliest that are allowed, and within
+ * `reach` of the best. Gives the others no chance in `adjusted`. */
+static void keep_allowed(ds4p_sampler *sampler, const float *logits, struct token_filter filter,
+                         size_t most, float reach) {
+    struct candidate *kept = sampler->candidates;
+    size_t count = 0;
+    float bar = -INFINITY;
+    for (uint32_t i = 0; i < sampler->vocabulary; i++) {
+        float logit = logits[i];
+        bool is_kept = logit > bar && filter.allows(filter.user, (ds4p_token)i);
+        sampler->adjusted[i] = is_kept ? logit : -INFINITY;
+        if (!is_kept) continue;
+        if (logit - reach > bar) bar = nextafterf(logit - reach, -INFINITY);
+        kept[count++] = (struct candidate){logit, (ds4p_token)i};
+        if (count < 2 * most) continue;
+        const struct candidate *best = keep_likeliest(kept, &count, most, INFINITY);
+        memmove(kept, best, count * sizeof *kept);
+        bar = fmaxf(bar, kept->logit);
+    }
+}
+
+static ds4p_token likeliest_allowed(const float *logits, uint32_t count,
+                                    struct token_filter filter) {
+    ds4p_token best = -1;
+    float peak = -INFINITY;
+    for (uint32_t i = 0; i < count; i++)
+        if (logits[i] > peak && filter.allows(filter.user, (ds4p_token)i))
+            peak = logits[best = (ds4p_token)i];
+    return best;
+}
+
+/* Each token is given a time, drawn exponentially at the rate of its odds. The earliest is a draw
+ * by those odds, and only a token that would take the lead has to be asked about. */
+static ds4p_token race(ds4p_sampler *sampler, const float *logits, ds4p_token best,
+                       struct token_filter filter) {
+    float reach = reach_of(&sampler->options);
+    ds4p_token leader = best;
+    double earliest = -log1p(-uniform(sampler));
+    for (uint32_t i = 0; i < sampler->vocabulary; i++) {
+        float logit = logits[i] - logits[best];
+        if (logit > 0 || logit < -reach || i == (uint32_t)best) continue;
+        double rate = odds(logit / sampler->options.temperature), share = uniform(sampler);
+        if (share >= rate * earliest) continue; /* its time is at least share / rate */
+        double time = -log1p(-share) / rate;
+        if (time >= earliest || !filter.allows(filter.user, (ds4p_token)i)) continue;
+        earliest = time;
+        leader = (ds4p_token)i;
+    }
+    return leader;
+}
+
+/* As choose() would if the other tokens were not there. Only top-p without top-k needs to know
+ * about nearly all of them. */
+static ds4p_token choose_allowed(ds4p_sampler *sampler, const float *logits,
+                                 struct token_filter filter) {
+    const ds4p_sampler_options *options = &sampler->options;
+    if (options->temperature == 0 || (options->top_k == 0 && !has_top_p(options))) {
+        ds4p_token best = likeliest_allowed(logits, sampler->vocabulary, filter);
+        return best >= 0 && options->temperature > 0 ? race(sampler, logits, best, filter) : best;
+    }
+    keep_allowed(sampler, logits, filter, options->top_k ? options->top_k : sampler->vocabulary,
+                 reach_of(options));
+    return choose(sampler, sampler->adjusted);
+}
+
 ds4p_status sample_allowed(ds4p_sampler *sampler, const float *logits, struct token_filter filter,
                            ds4p_token *token, ds4p_error *error) {
     if (!logits) return fail(error, DS4P_INVALID, "there are no logits. Evaluate a token first.");
@@ -307,13 +394,9 @@ ds4p_status sample_allowed(ds4p_sampler *sampler, const float *logits, struct to
         return fail(error, DS4P_INVALID,
                     "the model's output is not a number, so its weights are probably damaged. "
                     "Check the file's SHA-256, or download it again.");
-    /* A model mostly keeps to what is allowed, so the whole vocabulary is seldom tried. */
-    if (filter.allows && !filter.allows(filter.user, chosen)) {
-        for (uint32_t i = 0; i < sampler->vocabulary; i++)
-            sampler->adjusted[i] =
-                filter.allows(filter.user, (ds4p_token)i) ? logits[i] : -INFINITY;
-        chosen = choose(sampler, sampler->adjusted);
-    }
+    /* A model mostly keeps to what is allowed, so other tokens are seldom tried. */
+    if (filter.allows && !filter.allows(filter.user, chosen))
+        chosen = choose_allowed(sampler, logits, filter);
     if (chosen < 0)
         return fail(error, DS4P_UNSUPPORTED,
                     "no token of this model can continue the reply as its schema requires. "

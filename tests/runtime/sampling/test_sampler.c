@@ -1,4 +1,4 @@
-#include "ds4pager/engine.h"
+#include "runtime/sampling/sampler.h"
 
 #include <math.h>
 #include <setjmp.h>
@@ -106,6 +106,44 @@ static void a_crowd_of_unlikely_tokens_counts(void **state) {
     }
 }
 
+static bool all_but(void *refused, ds4p_token token) {
+    return token != *(const ds4p_token *)refused;
+}
+
+/* The refused token is the model's first choice, by so much that it is always drawn first. */
+static void a_filter_leaves_the_distribution_of_the_rest(void **state) {
+    (void)state;
+    static const struct {
+        ds4p_sampler_options options;
+        float favour, weights[TOKENS];
+    } cases[] = {
+        {{.temperature = 0}, 99, {0, 0, 0, 0, 1}},
+        {{.temperature = 1}, 0, {15, 4, 0, 1, 30}},
+        {{.temperature = 1}, 99, {15, 4, 0, 1, 30}},
+        {{.temperature = 0.5f}, 99, {225, 16, 0, 1, 900}},
+        {{.temperature = 1, .min_p = 0.1f}, 99, {15, 4, 0, 0, 30}},
+        {{.temperature = 1, .top_k = 1}, 99, {0, 0, 0, 0, 1}},
+        {{.temperature = 1, .top_k = 2}, 99, {15, 0, 0, 0, 30}},
+        {{.temperature = 1, .top_p = 0.95f}, 99, {15, 4, 0, 0, 30}},
+    };
+    ds4p_token refused = 2, token;
+    for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
+        ds4p_sampler *sampler = open_sampler(cases[c].options);
+        float logits[TOKENS];
+        double drawn[TOKENS] = {0}, total = 0;
+        for (int i = 0; i < TOKENS; i++) logits[i] = logf(chances[i]);
+        logits[refused] += cases[c].favour;
+        for (int i = 0; i < DRAWS; i++) {
+            struct token_filter filter = {all_but, &refused};
+            assert_int_equal(sample_allowed(sampler, logits, filter, &token, NULL), DS4P_OK);
+            drawn[token]++;
+        }
+        for (int i = 0; i < TOKENS; i++) total += cases[c].weights[i];
+        for (int i = 0; i < TOKENS; i++) assert_often(drawn[i], DRAWS, cases[c].weights[i] / total);
+        ds4p_sampler_close(sampler);
+    }
+}
+
 static void a_seed_fixes_the_draws(void **state) {
     (void)state;
     ds4p_token draws[3][64];
@@ -179,6 +217,7 @@ int main(void) {
         cmocka_unit_test(a_crowd_of_unlikely_tokens_counts),
         cmocka_unit_test(penalties_and_biases_move_the_logits),
         cmocka_unit_test(penalties_count_earlier_tokens_within_their_window),
+        cmocka_unit_test(a_filter_leaves_the_distribution_of_the_rest),
         cmocka_unit_test(a_seed_fixes_the_draws),
         cmocka_unit_test(logits_that_are_not_numbers_are_reported),
         cmocka_unit_test(senseless_options_are_refused),
