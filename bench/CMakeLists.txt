@@ -6,3 +6,6 @@ target_link_libraries(bench_ops PRIVATE ds4p_kernels)
 
 add_executable(bench_prompts prompts.c)
 target_link_libraries(bench_prompts PRIVATE ds4p_runtime PkgConfig::jansson)
+
+add_executable(bench_schemas schemas.c timer.c)
+target_link_libraries(bench_schemas PRIVATE ds4p_runtime PkgConfig::jansson)

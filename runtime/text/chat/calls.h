@@ -7,7 +7,7 @@
  *                 before_name KEY (before_text | before_json) padding VALUE padding close */
 #pragma once
 
-#include "runtime/text/grammar/schema_grammar.h"
+#include "runtime/text/grammar/parameter_syntax.h"
 #include "runtime/text/prompt/prompt_json.h"
 
 struct call_syntax {

@@ -18,24 +18,21 @@ struct constraint {
 ds4p_status constraint_open(const ds4p_tokenizer *tokenizer,
                             const struct conversation *conversation, struct constraint **constraint,
                             ds4p_error *error) {
+    *constraint = NULL;
+    if (!reply_is_constrained(conversation)) return DS4P_OK;
     struct constraint *opened = *constraint = calloc(1, sizeof **constraint);
-    if (!opened) return fail_out_of_memory(error);
+    if (!opened || !grammar_init(&opened->grammar)) return fail_out_of_memory(error);
     opened->vocabulary = &tokenizer->vocabulary;
     if (conversation->tools && conversation->chat.tool_choice != DS4P_TOOL_CHOICE_NONE)
         opened->calls = tokenizer->chat_format->calls;
-    node_id start;
+    term start;
     TRY(reply_grammar(tokenizer->chat_format, conversation, &opened->grammar, &start, error));
-    if (start != NEVER)
-        return matcher_init(&opened->matcher, &opened->grammar, start) ? DS4P_OK
-                                                                       : fail_out_of_memory(error);
-    constraint_close(opened);
-    *constraint = NULL;
+    matcher_start(&opened->matcher, &opened->grammar, start);
     return DS4P_OK;
 }
 
 void constraint_close(struct constraint *constraint) {
     if (!constraint) return;
-    matcher_free(&constraint->matcher);
     grammar_free(&constraint->grammar);
     free(constraint);
 }
@@ -63,13 +60,17 @@ static bool allows(void *user, ds4p_token id) {
 ds4p_status constraint_sample(struct constraint *constraint, ds4p_sampler *sampler,
                               const float *logits, ds4p_token *token, ds4p_error *error) {
     struct token_filter filter = {constraint ? allows : NULL, constraint};
-    return sample_allowed(sampler, logits, filter, token, error);
+    ds4p_status status = sample_allowed(sampler, logits, filter, token, error);
+    if (constraint) TRY(matcher_settle(&constraint->matcher, error));
+    return status;
 }
 
 ds4p_status constraint_take(struct constraint *constraint, ds4p_token token, ds4p_error *error) {
     if (!constraint) return DS4P_OK;
     struct token read = token_as_read(constraint, token);
-    if (matcher_take(&constraint->matcher, read.text, read.length, read.is_control)) return DS4P_OK;
+    bool is_taken = matcher_take(&constraint->matcher, read.text, read.length, read.is_control);
+    TRY(matcher_settle(&constraint->matcher, error));
+    if (is_taken) return DS4P_OK;
     return fail(error, DS4P_INVALID,
                 "token %d breaks the reply's schema or its choice of tools. Choose tokens with "
                 "ds4p_reply_sample().",

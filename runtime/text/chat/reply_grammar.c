@@ -5,100 +5,154 @@
 
 #include <string.h>
 
+/* For the markup around the schemas, which must not fail because they have used up the work. */
+enum { MARKUP_WORK = 1 << 16 };
+
 struct builder {
     const struct chat_format *format;
     const struct conversation *conversation;
     struct grammar *grammar;
-    struct json_rules rules;
     ds4p_error error;
 };
 
-/* A rule for a call to any tool that may be chosen. */
-static node_id one_call(struct builder *builder) {
+static bool is_strict(const struct conversation *conversation, size_t tool) {
+    return json_is_true(json_array_get(conversation->strict, tool));
+}
+
+static bool has_strict_tool(const struct conversation *conversation) {
+    for (size_t i = 0; i < json_array_size(conversation->tools); i++)
+        if (is_strict(conversation, i)) return true;
+    return false;
+}
+
+static term tool_name(struct builder *builder, const char *name, term next) {
+    const struct call_syntax *syntax = builder->format->calls;
+    if (syntax->parameters || syntax->is_addressed)
+        return grammar_text(builder->grammar, name, next);
+    struct prompt escaped = {0};
+    prompt_escaped(&escaped, name, name + strlen(name));
+    terms_require(&builder->grammar->terms, !escaped.is_out_of_memory, OUT_OF_MEMORY);
+    next = grammar_text(builder->grammar, escaped.text.items, next);
+    prompt_free(&escaped);
+    return next;
+}
+
+static void add_call(struct builder *builder, size_t index) {
     const struct conversation *conversation = builder->conversation;
     const struct call_syntax *syntax = builder->format->calls;
     struct grammar *grammar = builder->grammar;
-    node_id ending = grammar_markup(grammar, syntax->after_arguments, RETURN), any = NEVER;
-    for (size_t i = 0; i < json_array_size(conversation->tools); i++) {
-        const json_t *tool = json_array_get(conversation->tools, i);
-        struct schema_source source = {json_object_get(tool, "parameters"),
-                                       member_text(tool, "name"),
-                                       json_is_true(json_array_get(conversation->strict, i))};
-        const char *chosen = conversation->chat.tool_name;
-        if (chosen && strcmp(chosen, source.owner) != 0) continue;
-        node_id call =
-            arguments_grammar(&builder->rules, source, syntax->parameters, ending, &builder->error);
-        call =
-            grammar_text(grammar, source.owner, grammar_markup(grammar, syntax->after_name, call));
-        any = grammar_either(grammar, any, call);
-    }
-    return grammar_markup(grammar, syntax->before_name, any);
+    const json_t *tool = json_array_get(conversation->tools, index);
+    struct schema_source source = {json_object_get(tool, "parameters"), member_text(tool, "name"),
+                                   is_strict(conversation, index) ? SCHEMA_STRICT
+                                                                  : SCHEMA_PERMISSIVE,
+                                   syntax->parameters, NULL};
+    const char *chosen = conversation->chat.tool_name;
+    if (builder->error.status != DS4P_OK || (chosen && strcmp(chosen, source.owner) != 0)) return;
+    /* A model that is made to call may not know how to go on after a closing tag. */
+    if (source.rigour == SCHEMA_PERMISSIVE &&
+        conversation->chat.tool_choice == DS4P_TOOL_CHOICE_AUTO)
+        source.end_of_call = syntax->after_arguments;
+    term arguments = arguments_grammar(grammar, source, &builder->error);
+    grammar->terms.work_left += MARKUP_WORK / MOST_TOOLS + (int64_t)strlen(source.owner);
+    grammar_add_way(grammar, tool_name(builder, source.owner,
+                                       grammar_markup(grammar, syntax->after_name, arguments)));
 }
 
-/* All that follows call_syntax.open. */
-static node_id opened_calls(struct builder *builder) {
+/* All the calls, from the first one's name on. */
+static term named_calls(struct builder *builder) {
+    const struct conversation *conversation = builder->conversation;
     const struct call_syntax *syntax = builder->format->calls;
     struct grammar *grammar = builder->grammar;
-    node_id call = one_call(builder), rest = grammar_markup(grammar, syntax->close, RETURN);
-    if (syntax->between && !builder->conversation->chat.one_call)
-        rest = grammar_repeat(grammar, grammar_markup(grammar, syntax->between, call), 0, UNBOUNDED,
+    size_t first = grammar->ways.count;
+    /* Strict tools go first, as the others can do without their share of the work. */
+    for (int strict = 1; strict >= 0; strict--)
+        for (size_t i = 0; i < json_array_size(conversation->tools); i++)
+            if (is_strict(conversation, i) == strict) add_call(builder, i);
+    grammar->terms.work_left += MARKUP_WORK;
+    term call = grammar_join_ways(grammar, first);
+    call = grammar_then(grammar, call, grammar_markup(grammar, syntax->after_arguments, DONE));
+    term rest = grammar_markup(grammar, syntax->close, DONE);
+    if (syntax->between && !conversation->chat.one_call)
+        rest = grammar_repeat(grammar,
+                              grammar_markup(grammar, syntax->between,
+                                             grammar_markup(grammar, syntax->before_name, call)),
                               rest);
-    return grammar_markup(grammar, syntax->before_first, grammar_call(grammar, call, rest));
+    return grammar_then(grammar, call, rest);
 }
 
-static node_id after_blank_lines(struct grammar *grammar, node_id next) {
-    return grammar_repeat(grammar, grammar_text(grammar, "\n", RETURN), 0, 2, next);
+/* `named` with all that leads up to it. */
+static term opened_calls(struct builder *builder, term named) {
+    const struct call_syntax *syntax = builder->format->calls;
+    struct grammar *grammar = builder->grammar;
+    if (named == NEVER) return NEVER;
+    term first = grammar_markup(grammar, syntax->before_name, named);
+    return grammar_markup(grammar, syntax->open,
+                          grammar_markup(grammar, syntax->before_first, first));
+}
+
+/* Any text, and then perhaps the calls. */
+static term text_and_calls(struct builder *builder, term named) {
+    const struct call_syntax *syntax = builder->format->calls;
+    struct grammar *grammar = builder->grammar;
+    term text =
+        grammar_without(grammar, grammar_anything(grammar),
+                        named == NEVER && syntax->hallmark ? syntax->hallmark : syntax->open);
+    term calls = opened_calls(builder, named);
+    /* The reader takes a call in tags even without `open`, so that must fit its schema too. */
+    if (named != NEVER && syntax->parameters && has_strict_tool(builder->conversation)) {
+        const char *head = syntax->before_name + strspn(syntax->before_name, "\n");
+        text = grammar_without(grammar, text, head);
+        calls = grammar_either(grammar, calls, grammar_markup(grammar, head, named));
+    }
+    return grammar_then(grammar, text, grammar_either(grammar, DONE, calls));
+}
+
+static term after_blank_lines(struct grammar *grammar, term next) {
+    term line = grammar_either(grammar, DONE, grammar_text(grammar, "\n", DONE));
+    return grammar_then(grammar, line, grammar_then(grammar, line, next));
 }
 
 /* All that follows the reasoning. */
-static node_id answer(struct builder *builder) {
+static term answer(struct builder *builder) {
     const struct conversation *conversation = builder->conversation;
-    const struct call_syntax *syntax = builder->format->calls;
+    const struct reply_syntax *reply = builder->format->reply;
     struct grammar *grammar = builder->grammar;
     ds4p_tool_choice choice =
         conversation->tools ? conversation->chat.tool_choice : DS4P_TOOL_CHOICE_NONE;
-    node_id opened = choice == DS4P_TOOL_CHOICE_NONE ? NEVER : opened_calls(builder), text = NEVER;
-    node_id calls = opened == NEVER ? NEVER : grammar_markup(grammar, syntax->open, opened);
-    if (builder->format->reply)
-        calls = grammar_markup(grammar, builder->format->reply->calls_open, calls);
-    if (choice == DS4P_TOOL_CHOICE_REQUIRED) return after_blank_lines(grammar, calls);
-
-    if (conversation->schema)
-        text = schema_grammar(&builder->rules,
-                              (struct schema_source){conversation->schema, "the reply", true},
-                              RETURN, &builder->error);
-    else if (choice == DS4P_TOOL_CHOICE_NONE && syntax->hallmark)
-        text = grammar_until(grammar, syntax->hallmark, NEVER, RETURN);
-    else
-        text = grammar_until(grammar, syntax->open, opened, RETURN);
-    if (builder->format->reply)
-        text = grammar_markup(grammar, builder->format->reply->text_open, text);
+    struct schema_source source = {conversation->schema, "the reply",
+                                   .rigour = conversation->chat.loose_schema ? SCHEMA_LOOSE
+                                                                             : SCHEMA_STRICT};
+    term text = source.root && choice != DS4P_TOOL_CHOICE_REQUIRED
+                    ? schema_grammar(grammar, source, &builder->error)
+                    : NEVER;
+    grammar->terms.work_left += MARKUP_WORK;
+    term named = choice == DS4P_TOOL_CHOICE_NONE ? NEVER : named_calls(builder);
+    if (!source.root && choice != DS4P_TOOL_CHOICE_REQUIRED) text = text_and_calls(builder, named);
+    term calls =
+        grammar_markup(grammar, reply ? reply->calls_open : NULL, opened_calls(builder, named));
+    text = grammar_markup(grammar, reply ? reply->text_open : NULL, text);
     return after_blank_lines(grammar, grammar_either(grammar, text, calls));
 }
 
-static bool is_constrained(const struct conversation *conversation) {
-    if (conversation->schema) return true;
-    if (!conversation->tools) return false;
-    for (size_t i = 0; i < json_array_size(conversation->strict); i++)
-        if (json_is_true(json_array_get(conversation->strict, i))) return true;
+bool reply_is_constrained(const struct conversation *conversation) {
     const ds4p_chat *chat = &conversation->chat;
-    return chat->tool_choice != DS4P_TOOL_CHOICE_AUTO || chat->tool_name || chat->one_call;
+    return conversation->schema ||
+           (conversation->tools && (chat->tool_choice != DS4P_TOOL_CHOICE_AUTO || chat->tool_name ||
+                                    chat->one_call || has_strict_tool(conversation)));
 }
 
 ds4p_status reply_grammar(const struct chat_format *format, const struct conversation *conversation,
-                          struct grammar *grammar, node_id *start, ds4p_error *error) {
-    *start = NEVER;
-    if (!is_constrained(conversation)) return DS4P_OK;
+                          struct grammar *grammar, term *start, ds4p_error *error) {
     struct builder builder = {.format = format, .conversation = conversation, .grammar = grammar};
-    grammar_init(grammar);
-    json_rules_init(&builder.rules, grammar);
     *start = answer(&builder);
     if (conversation->thinks) {
         const struct reply_syntax *syntax = format->reply;
-        node_id reasoned = grammar_until(grammar, syntax->think_close, *start, NEVER);
+        term reasoned = grammar_then(
+            grammar, grammar_without(grammar, grammar_anything(grammar), syntax->think_close),
+            grammar_markup(grammar, syntax->think_close, *start));
         *start = grammar_either(grammar, grammar_markup(grammar, syntax->think_open, reasoned),
                                 syntax->think_open ? *start : NEVER);
     }
     if (builder.error.status != DS4P_OK) return fail_as(error, &builder.error);
-    return grammar->is_too_large ? fail_out_of_memory(error) : DS4P_OK;
+    return grammar->terms.trouble ? fail_out_of_memory(error) : DS4P_OK;
 }

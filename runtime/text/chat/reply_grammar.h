@@ -4,6 +4,8 @@
 #include "runtime/text/chat/chat_format.h"
 #include "runtime/text/grammar/grammar.h"
 
-/* `start` is NEVER, and the grammar left zeroed, if any reply will do. */
+/* False if any reply will do. */
+bool reply_is_constrained(const struct conversation *conversation);
+
 ds4p_status reply_grammar(const struct chat_format *format, const struct conversation *conversation,
-                          struct grammar *grammar, node_id *start, ds4p_error *error);
+                          struct grammar *grammar, term *start, ds4p_error *error);

@@ -1,52 +1,149 @@
-/* A grammar over bytes: a graph of nodes, in which a rule is a node that others call.
+/* A grammar over bytes. A term stands for a set of texts, and grammar_step() gives the term for
+ * what may follow one more byte: its Brzozowski derivative. Equal terms have one id, so
+ * alternatives that have come to the same place are followed once.
  *
- * It is built from the end backwards. Each builder takes what is to follow and gives the node that
- * starts it all. NEVER spreads through them, so no path that is built is a dead end. */
+ *     schema_grammar   a JSON Schema to a term; clauses, schema_scalars and schema_containers help
+ *     *_terms          strings, numbers, arrays and objects, and values that must be distinct
+ *     pattern          a regular expression, through PCRE2, to an automaton
+ *     matcher          a reply's place in a term, and the tokens that may come next
+ *
+ * NEVER matches nothing, and DONE only the empty text. Invariants:
+ *  (1) Any term but NEVER matches some text, so no step leads into a dead end.
+ *  (2) A step gives UNSURE only if it was taken ROUGHLY. */
 #pragma once
 
-#include "base/list.h"
+#include "runtime/text/grammar/automaton.h"
 
-typedef uint32_t node_id;
-
-enum {
-    NEVER = 0,  /* matches nothing */
-    RETURN = 1, /* ends a rule, or else the whole text */
+enum term_kind {
+    TERM_TEXT = PLAIN_DATA + 1,
+    TERM_THEN,
+    TERM_EITHER,
+    TERM_REPEAT,
+    TERM_RULE,
+    TERM_ANYTHING,
+    TERM_WITHOUT,
+    TERM_INDENT,
+    TERM_STRING,
+    TERM_NAMES,
+    TERM_NUMBER,
+    TERM_ARRAY,
+    TERM_DISTINCT,
+    /* These match no text. */
+    OBJECT_PROGRESS,
+    KNOWN_PATTERN,
+    KNOWN_PRODUCT,
+    KNOWN_LANGUAGE,
 };
 
-enum node_kind { NODE_NEVER, NODE_RETURN, NODE_BYTES, NODE_EITHER, NODE_CALL };
+/* A byte, and perhaps these. */
+typedef uint32_t symbol;
+enum {
+    FROM_CONTROL = 256, /* a control token supplies it, so it matches only markup */
+    ROUGHLY = 512,      /* forget a value that must be distinct, and be UNSURE once it has ended */
+};
 
-struct node {
-    uint8_t kind;
-    uint8_t low, high; /* the bytes that it takes */
-    bool is_markup;    /* a control token may supply them */
-    node_id next;
-    node_id other; /* the alternative, or the rule */
+enum { MOST_STEP_DEPTH = 2048, KNOWN_STEPS = 1 << 15, KNOWN_CUTS = 64 };
+
+struct known_step {
+    term from, to;
+};
+
+/* Where a step may start to give another result than for the byte before, as bits. */
+struct cuts {
+    uint64_t words[4];
+};
+
+static inline void cut_at(struct cuts *cuts, unsigned byte) {
+    cuts->words[byte / 64 % 4] |= (uint64_t)1 << byte % 64;
+}
+
+static inline void cut_around(struct cuts *cuts, uint8_t byte) {
+    cut_at(cuts, byte);
+    cut_at(cuts, byte + 1);
+}
+
+struct known_cuts {
+    term from;
+    uint32_t steps; /* that have been taken from it */
+    struct cuts cuts;
 };
 
 struct grammar {
-    LIST(struct node) nodes;
-    bool is_too_large; /* sticks, so that builders need not check */
+    struct terms terms;
+    LIST(term) rules;
+    LIST(struct automaton) automata;
+    LIST(struct language) languages;
+    int64_t pattern_work_left;
+    term any_json;
+
+    /* Two caches, so that the steps within a step do not push out those that were asked for. The
+     * symbol follows from the place. */
+    struct known_step (*known_steps)[KNOWN_STEPS];
+    struct known_cuts known_cuts[KNOWN_CUTS];
+    bool knows_steps;
+    LIST(uint64_t) ways; /* a stack, of the alternatives being gathered */
+    int depth;
 };
 
-void grammar_init(struct grammar *grammar);
+/* False if memory ran out. Free it either way. */
+bool grammar_init(struct grammar *grammar);
 void grammar_free(struct grammar *grammar);
 
-node_id grammar_range(struct grammar *grammar, uint8_t low, uint8_t high, node_id next);
-node_id grammar_any_of(struct grammar *grammar, const char *bytes, node_id next);
 /* NULL is an empty text. */
-node_id grammar_text(struct grammar *grammar, const char *text, node_id next);
-node_id grammar_markup(struct grammar *grammar, const char *text, node_id next);
-node_id grammar_either(struct grammar *grammar, node_id one, node_id other);
-node_id grammar_call(struct grammar *grammar, node_id rule, node_id next);
+term grammar_text(struct grammar *grammar, const char *text, term next);
+term grammar_markup(struct grammar *grammar, const char *text, term next);
+term grammar_then(struct grammar *grammar, term first, term next);
+term grammar_either(struct grammar *grammar, term one, term other);
+/* Any number of times. `repeated` must not match the empty text. */
+term grammar_repeat(struct grammar *grammar, term repeated, term next);
+term grammar_anything(struct grammar *grammar);
+/* The texts of `inner` that do not have `marker` in them. */
+term grammar_without(struct grammar *grammar, term inner, const char *marker);
+/* JSON's white space: none, one space, or a new line with a bounded indent. */
+term grammar_space(struct grammar *grammar, term next);
 
-/* For loops and recursion: a node that stands for what grammar_define() will name. */
-node_id grammar_declare(struct grammar *grammar);
-node_id grammar_define(struct grammar *grammar, node_id declared, node_id meaning);
+/* For many alternatives: note grammar->ways.count, add each, and join those from that count on. */
+void grammar_add_way(struct grammar *grammar, term way);
+term grammar_join_ways(struct grammar *grammar, size_t first);
 
-#define UNBOUNDED UINT32_MAX
-node_id grammar_repeat(struct grammar *grammar, node_id rule, uint32_t least, uint32_t most,
-                       node_id next);
-
-/* Any bytes up to and including the first `marker`, then `next`. Until then, `instead` may follow.
+/* For recursion: stands for what grammar_define() will name, which must not match the empty text.
  */
-node_id grammar_until(struct grammar *grammar, const char *marker, node_id next, node_id instead);
+term grammar_declare(struct grammar *grammar);
+void grammar_define(struct grammar *grammar, term declared, term meaning);
+
+static inline bool may_end(term id) {
+    return id & 1;
+}
+
+/* What `id` starts with: all of its texts begin with one of that term's. */
+term grammar_head(const struct grammar *grammar, term id);
+/* At least as many as the values that `id` matches, or UNBOUNDED. */
+uint32_t grammar_count(const struct grammar *grammar, term id);
+
+term grammar_new_step(struct grammar *grammar, term from, symbol next);
+void grammar_forget_steps(struct grammar *grammar);
+
+static inline struct known_step *known_step(const struct grammar *grammar, term from, symbol next) {
+    return &grammar->known_steps[grammar->depth > 0]
+                                [((from * 0x9e3779b1u >> 16) + next) % KNOWN_STEPS];
+}
+
+static inline term grammar_step(struct grammar *grammar, term from, symbol next) {
+    const struct known_step *known = known_step(grammar, from, next);
+    return known->from == from ? known->to : grammar_new_step(grammar, from, next);
+}
+
+/* Steps through the bytes, each with the `flags` of a symbol. */
+term grammar_follow(struct grammar *grammar, term from, const char *bytes, size_t length,
+                    symbol flags);
+
+#define grammar_add(grammar, kind, ends, value)                                                    \
+    terms_add(&(grammar)->terms, kind, ends, &(value), sizeof(value))
+
+static inline const void *grammar_data(const struct grammar *grammar, term id) {
+    return term_data(&grammar->terms, id);
+}
+
+static inline uint32_t grammar_kind(const struct grammar *grammar, term id) {
+    return term_entry(&grammar->terms, id)->kind;
+}

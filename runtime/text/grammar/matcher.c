@@ -1,112 +1,78 @@
 #include "runtime/text/grammar/matcher.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include "base/error.h"
+#include "base/units.h"
+#include "runtime/text/grammar/string_terms.h"
 
-/* An ambiguous grammar can have any number of paths. Dropping some, as also happens if memory runs
- * out, narrows what may follow and never admits more. */
-enum { MOST_VISITS = 1 << 16 };
+/* The terms that trials leave behind are worth keeping while they are few, for their steps. */
+enum { ROUND_WORK = 6 << 20, MOST_KEPT_TERMS = 256 };
 
-struct visit {
-    uint32_t round, frame;
-};
-
-static void go(struct matcher *matcher, node_id node, uint32_t frame) {
-    if (node != NEVER) (void)list_push(&matcher->pending, ((struct place){node, frame}));
+static void move_to(struct matcher *matcher, term rest) {
+    matcher->rest = rest;
+    matcher->head = grammar_head(matcher->grammar, rest);
+    matcher->is_in_names = grammar_kind(matcher->grammar, matcher->head) == TERM_NAMES;
+    matcher->before_trials = terms_mark(&matcher->grammar->terms);
 }
 
-/* Follows the pending places as far as they go without a byte. */
-static void settle(struct matcher *matcher, place_list *settled) {
-    settled->count = 0;
-    matcher->round++;
-    for (int visits = 0; matcher->pending.count > 0 && visits < MOST_VISITS; visits++) {
-        struct place place = matcher->pending.items[--matcher->pending.count];
-        struct visit *visit = &matcher->visits[place.node];
-        if (visit->round == matcher->round && visit->frame == place.frame) continue;
-        *visit = (struct visit){matcher->round, place.frame};
-        const struct node *node = &matcher->grammar->nodes.items[place.node];
-        if (node->kind == NODE_EITHER) {
-            go(matcher, node->next, place.frame);
-            go(matcher, node->other, place.frame);
-        } else if (node->kind == NODE_CALL) {
-            if (list_push(&matcher->frames, ((struct place){node->next, place.frame})))
-                go(matcher, node->other, matcher->frames.count);
-        } else if (node->kind == NODE_RETURN && place.frame > 0) {
-            struct place caller = matcher->frames.items[place.frame - 1];
-            go(matcher, caller.node, caller.frame);
-        } else {
-            (void)list_push(settled, place);
-        }
-    }
-    matcher->pending.count = 0;
-}
-
-static void note_first_bytes(struct matcher *matcher) {
-    memset(matcher->may_start, 0, sizeof matcher->may_start);
-    for (size_t i = 0; i < matcher->places.count; i++) {
-        const struct node *node = &matcher->grammar->nodes.items[matcher->places.items[i].node];
-        if (node->kind == NODE_BYTES)
-            memset(matcher->may_start + node->low, true, node->high - node->low + 1);
-    }
-}
-
-bool matcher_init(struct matcher *matcher, const struct grammar *grammar, node_id start) {
-    *matcher = (struct matcher){.grammar = grammar,
-                                .visits = calloc(grammar->nodes.count, sizeof *matcher->visits)};
-    if (!matcher->visits) return false;
-    go(matcher, start, 0);
-    settle(matcher, &matcher->places);
-    note_first_bytes(matcher);
-    return true;
-}
-
-void matcher_free(struct matcher *matcher) {
-    free(matcher->places.items);
-    free(matcher->frames.items);
-    free(matcher->trials[0].items);
-    free(matcher->trials[1].items);
-    free(matcher->pending.items);
-    free(matcher->visits);
-}
-
-bool matcher_may_end(const struct matcher *matcher) {
-    for (size_t i = 0; i < matcher->places.count; i++)
-        if (matcher->places.items[i].node == RETURN) return true;
-    return false;
-}
-
-/* Where the bytes lead, in one of the `trials`; or NULL. */
-static place_list *follow(struct matcher *matcher, const char *bytes, size_t length,
-                          bool is_control) {
-    if (length == 0 || !matcher->may_start[(uint8_t)bytes[0]]) return NULL;
-    place_list *from = &matcher->places;
-    for (size_t at = 0; at < length && from->count > 0; at++) {
-        uint8_t byte = bytes[at];
-        for (size_t i = 0; i < from->count; i++) {
-            const struct node *node = &matcher->grammar->nodes.items[from->items[i].node];
-            if (node->kind == NODE_BYTES && byte >= node->low && byte <= node->high &&
-                (node->is_markup || !is_control))
-                go(matcher, node->next, from->items[i].frame);
-        }
-        from = &matcher->trials[at % 2];
-        settle(matcher, from);
-    }
-    return from->count > 0 ? from : NULL;
+void matcher_start(struct matcher *matcher, struct grammar *grammar, term start) {
+    matcher->grammar = grammar;
+    grammar->terms.work_left = ROUND_WORK;
+    move_to(matcher, start);
 }
 
 bool matcher_allows(struct matcher *matcher, const char *bytes, size_t length, bool is_control) {
-    size_t frames = matcher->frames.count;
-    bool allows = follow(matcher, bytes, length, is_control);
-    matcher->frames.count = frames;
-    return allows;
+    struct grammar *grammar = matcher->grammar;
+    symbol flags = is_control ? FROM_CONTROL : 0;
+    bool is_listed;
+    if (length == 0) return false;
+    if (matcher->is_in_names && !is_control &&
+        names_look_up(grammar, matcher->head, bytes, length, &is_listed))
+        return is_listed;
+    term reached = matcher->head;
+    bool may_leave_head = false;
+    for (size_t i = 0; i < length && reached != NEVER; i++) {
+        may_leave_head |= may_end(reached);
+        reached = grammar_step(grammar, reached, (uint8_t)bytes[i] | flags | ROUGHLY);
+    }
+    if (reached == NEVER && may_leave_head)
+        reached = grammar_follow(grammar, matcher->rest, bytes, length, flags | ROUGHLY);
+    if (reached == UNSURE) reached = grammar_follow(grammar, matcher->rest, bytes, length, flags);
+    return reached != NEVER;
 }
 
 bool matcher_take(struct matcher *matcher, const char *bytes, size_t length, bool is_control) {
-    place_list *reached = follow(matcher, bytes, length, is_control);
-    if (!reached) return false;
-    place_list spare = matcher->places;
-    matcher->places = *reached;
-    *reached = spare;
-    note_first_bytes(matcher);
+    term rest = grammar_follow(matcher->grammar, matcher->rest, bytes, length,
+                               is_control ? FROM_CONTROL : 0);
+    if (length == 0 || rest == NEVER) return false;
+    move_to(matcher, rest);
     return true;
+}
+
+ds4p_status matcher_settle(struct matcher *matcher, ds4p_error *error) {
+    struct terms *terms = &matcher->grammar->terms;
+    if (terms->entries.count > matcher->before_trials.entries + MOST_KEPT_TERMS) {
+        terms_go_back(terms, matcher->before_trials);
+        grammar_forget_steps(matcher->grammar);
+    }
+    terms->work_left = ROUND_WORK;
+    switch (terms->trouble) {
+    case NO_TROUBLE:
+        return DS4P_OK;
+    case OUT_OF_MEMORY:
+        return fail_out_of_memory(error);
+    case TOO_LARGE:
+        return fail(error, DS4P_UNSUPPORTED,
+                    "following the reply through its schema takes more than the limit of %s. Ask "
+                    "for less, or simplify the schema.",
+                    format_size(MOST_TERM_BYTES).text);
+    case TOO_DEEP:
+        return fail(error, DS4P_UNSUPPORTED,
+                    "the reply nests values deeper than the limit for schemas, which is some "
+                    "hundreds of levels. Bound the schema's recursion.");
+    default:
+        return fail(error, DS4P_UNSUPPORTED,
+                    "the schema leaves so many alternatives open that one token takes more than "
+                    "the limit of %d steps. Simplify its `anyOf`, `oneOf` or `uniqueItems`.",
+                    ROUND_WORK);
+    }
 }

@@ -1,33 +1,29 @@
-/* Follows a text through a grammar, along every path at once. */
+/* Follows a text through a grammar, and tells which tokens may come next. It is quick enough to be
+ * asked about a whole vocabulary, since most bytes then take a step that the grammar knows. */
 #pragma once
 
+#include "ds4pager/pager.h"
 #include "runtime/text/grammar/grammar.h"
 
-/* A node, and the calls that led to it as an index of `frames`; zero for none. */
-struct place {
-    node_id node;
-    uint32_t frame;
-};
-
-typedef LIST(struct place) place_list;
-
 struct matcher {
-    const struct grammar *grammar;
-    place_list places; /* each takes a byte, or is the end */
-    bool may_start[256];
-
-    place_list frames; /* where each call returns to */
-    place_list trials[2], pending;
-    struct visit *visits; /* for each node */
-    uint32_t round;
+    struct grammar *grammar;
+    term rest; /* what may follow the text so far */
+    term head; /* the innermost part of that, which is all that most tokens touch */
+    bool is_in_names;
+    struct terms_mark before_trials;
 };
 
-/* False if memory ran out. Free it either way. */
-bool matcher_init(struct matcher *matcher, const struct grammar *grammar, node_id start);
-void matcher_free(struct matcher *matcher);
+void matcher_start(struct matcher *matcher, struct grammar *grammar, term start);
 
-bool matcher_may_end(const struct matcher *matcher);
+static inline bool matcher_may_end(const struct matcher *matcher) {
+    return may_end(matcher->rest);
+}
+
 /* A control token's bytes match only markup. */
 bool matcher_allows(struct matcher *matcher, const char *bytes, size_t length, bool is_control);
 /* Moves on if it allows them. */
 bool matcher_take(struct matcher *matcher, const char *bytes, size_t length, bool is_control);
+
+/* Call this after each round of questions, and after each token taken. Their work is bounded, and
+ * the answers count for nothing if this fails. */
+ds4p_status matcher_settle(struct matcher *matcher, ds4p_error *error);

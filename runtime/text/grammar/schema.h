@@ -12,6 +12,7 @@ enum {
     STRING_TYPE = 16,
     ARRAY_TYPE = 32,
     OBJECT_TYPE = 64,
+    NUMBER_TYPES = INTEGER_TYPE | FRACTION_TYPE,
     ANY_TYPE = 127,
 };
 
@@ -19,8 +20,13 @@ unsigned value_type(const json_t *value);
 
 /* What its `type` keyword allows: all if there is none, and none if it is not understood. */
 unsigned declared_types(const json_t *schema);
-/* Every type that it may admit, through references, alternatives and lists of values. */
-unsigned schema_types(const json_t *root, const json_t *schema);
+/* Every type that a member of the object may have, through references, alternatives and lists of
+ * values. A type that is not understood counts as a string. A NULL key is one that is not declared.
+ */
+unsigned schema_member_types(const json_t *root, const char *key);
+
+/* The key that OpenAPI's `discriminator` names, or NULL. */
+const json_t *schema_discriminator(const json_t *schema);
 
 /* What a `$ref` such as "#/$defs/Node" points to, or NULL. */
 const json_t *schema_resolve(const json_t *root, const char *reference);

@@ -1,358 +1,183 @@
-#include "runtime/text/grammar/schema_grammar.h"
+#include "runtime/text/grammar/compiler.h"
 
 #include "base/error.h"
-#include "runtime/text/grammar/schema.h"
-#include "runtime/text/prompt/prompt_json.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MOST_DEPTH = 128,
-    MOST_STEPS = 1 << 17,
-    MOST_COUNTED = 1 << 15, /* a higher maxLength or maxItems is met by stopping here */
+enum { MOST_DEPTH = 1024, WORK_FOR_ANY_OBJECT = 1024 };
+
+/* A list of clauses may be met again inside its own value. It is then taken to match nothing until
+ * a pass has shown otherwise, so that a recursion with no way out never becomes a rule. */
+struct visit {
+    term result, rule;
+    uint32_t pass; /* that `result` is from */
+    uint32_t nesting;
+    bool is_open, has_values, was_taken_for_empty;
 };
 
-struct compiler {
-    const struct json_rules *rules;
-    struct grammar *grammar;
-    struct schema_source source;
-    json_t *references; /* the rule for each `$ref` met */
-    int depth, steps;
-    ds4p_error *error;
-};
-
-/* What may be written at some place, and how. */
-struct form {
-    unsigned types;
-    const struct parameter_syntax *tags; /* a string is bare, and has the closing tag; or NULL */
-};
-
-static const struct form any_json = {.types = ANY_TYPE};
-
-static node_id value_of(struct compiler *compiler, const json_t *schema, struct form form,
-                        node_id next);
-
-static void refuse(struct compiler *compiler, const char *keyword, const char *reason) {
-    if (compiler->error->status != DS4P_OK) return;
-    error_set(compiler->error, DS4P_UNSUPPORTED, "the schema of %s has `%s`, %s.",
-              compiler->source.owner, gguf_printable(keyword).text, reason);
-}
-
-static void refuse_if_strict(struct compiler *compiler, const char *keyword, const char *reason) {
-    if (compiler->source.strict) refuse(compiler, keyword, reason);
-}
-
-/* ---- Keywords ---- */
-
-/* `words` has a space before and after each. */
-static bool is_among(const char *word, const char *words) {
-    size_t length = strlen(word);
-    for (const char *found = words; length > 0 && (found = strstr(found + 1, word));)
-        if (found[-1] == ' ' && found[length] == ' ') return true;
-    return false;
-}
-
-/* Refuses all but annotations and the `enforced` keywords. */
-static void check_keywords(struct compiler *compiler, const json_t *schema, const char *enforced,
-                           const char *reason) {
-    static const char annotations[] = " title description default examples deprecated readOnly "
-                                      "writeOnly $comment $schema $id $defs definitions ";
-    const char *keyword;
-    json_t *value;
-    json_object_foreach((json_t *)schema, keyword, value) {
-        if (!is_among(keyword, annotations) && !is_among(keyword, enforced))
-            refuse_if_strict(compiler, keyword, reason);
-    }
-}
-
-static uint32_t count_of(struct compiler *compiler, const json_t *schema, const char *keyword,
-                         uint32_t absent) {
-    const json_t *value = json_object_get(schema, keyword);
-    if (!value || !compiler->source.strict) return absent;
-    json_int_t count = json_integer_value(value);
-    if (json_is_integer(value) && count >= 0 && (count <= MOST_COUNTED || absent == UNBOUNDED))
-        return count < MOST_COUNTED ? count : MOST_COUNTED;
-    refuse(compiler, keyword, "which must be a whole number from 0 to 32768");
-    return absent;
-}
-
-/* ---- Values ---- */
-
-static node_id close_tag(struct compiler *compiler, const struct parameter_syntax *tags,
-                         node_id next) {
-    return grammar_text(compiler->grammar, tags->padding,
-                        grammar_markup(compiler->grammar, tags->close, next));
-}
-
-static node_id literal(struct compiler *compiler, const json_t *value, struct form form,
-                       node_id next) {
-    if (!(value_type(value) & form.types)) return NEVER;
-    if (form.tags)
-        return grammar_text(compiler->grammar, json_string_value(value),
-                            close_tag(compiler, form.tags, next));
-    struct prompt spelling = {0};
-    prompt_json(&spelling, value, 0);
-    compiler->grammar->is_too_large |= spelling.is_out_of_memory;
-    node_id start = grammar_text(compiler->grammar, spelling.text.items, next);
-    prompt_free(&spelling);
-    return start;
-}
-
-static node_id string_of(struct compiler *compiler, const json_t *schema, struct form form,
-                         node_id next) {
+static term compile_plain(struct compiler *compiler, const struct clauses *clauses,
+                          struct form form) {
     struct grammar *grammar = compiler->grammar;
-    uint32_t least = count_of(compiler, schema, "minLength", 0);
-    uint32_t most = count_of(compiler, schema, "maxLength", UNBOUNDED);
-    if (form.tags && least == 0 && most == UNBOUNDED)
-        return grammar_until(grammar, form.tags->close, next, NEVER);
-    if (form.tags)
-        return grammar_repeat(grammar, compiler->rules->plain_character, least, most,
-                              close_tag(compiler, form.tags, next));
-    return grammar_text(grammar, "\"",
-                        grammar_repeat(grammar, compiler->rules->character, least, most,
-                                       grammar_text(grammar, "\"", next)));
-}
-
-static node_id number_of(struct compiler *compiler, const json_t *schema, unsigned types,
-                         node_id next) {
-    static const char *const keywords[] = {"minimum", "exclusiveMinimum", "maximum",
-                                           "exclusiveMaximum"};
-    int64_t least = -LARGEST_INTEGER, most = LARGEST_INTEGER;
-    for (int i = 0; i < 4; i++) {
-        const json_t *given = json_object_get(schema, keywords[i]);
-        if (given && (!json_is_number(given) || types & FRACTION_TYPE))
-            refuse_if_strict(compiler, keywords[i], "which is enforced only for integers");
-        if (!json_is_number(given)) continue;
-        long double bound = json_is_integer(given) ? (long double)json_integer_value(given)
-                                                   : json_real_value(given);
-        bound = fminl(fmaxl(bound, -LARGEST_INTEGER - 1), LARGEST_INTEGER + 1);
-        if (i < 2)
-            least = (int64_t)fmaxl(least, i % 2 ? floorl(bound) + 1 : ceill(bound));
-        else
-            most = (int64_t)fminl(most, i % 2 ? ceill(bound) - 1 : floorl(bound));
+    size_t first = grammar->ways.count;
+    form.types &= merge_types(compiler, clauses);
+    if (form.types & NULL_TYPE) grammar_add_way(grammar, grammar_text(grammar, "null", DONE));
+    if (form.types & BOOLEAN_TYPE) {
+        grammar_add_way(grammar, grammar_text(grammar, "true", DONE));
+        grammar_add_way(grammar, grammar_text(grammar, "false", DONE));
     }
-    if (types & FRACTION_TYPE)
-        return grammar_call(compiler->grammar, compiler->rules->number, next);
-    return json_integer_between(compiler->rules, least, most, next);
+    if (form.types & INTEGER_TYPE)
+        grammar_add_way(grammar, compile_number(compiler, clauses, form));
+    if (form.types & STRING_TYPE) grammar_add_way(grammar, compile_string(compiler, clauses, form));
+    compiler->nesting++;
+    if (form.types & ARRAY_TYPE) grammar_add_way(grammar, compile_array(compiler, clauses, form));
+    if (form.types & OBJECT_TYPE) grammar_add_way(grammar, compile_object(compiler, clauses, form));
+    compiler->nesting--;
+    return grammar_join_ways(grammar, first);
 }
 
-static node_id array_of(struct compiler *compiler, const json_t *schema, node_id next) {
-    const json_t *items = json_object_get(schema, "items");
-    if (json_is_array(items))
-        refuse_if_strict(compiler, "items", "as a list, which is not enforced");
-    return json_array_of(compiler->rules, value_of(compiler, items, any_json, RETURN),
-                         count_of(compiler, schema, "minItems", 0),
-                         count_of(compiler, schema, "maxItems", UNBOUNDED), next);
+static term compile_anew(struct compiler *compiler, const struct clauses *clauses,
+                         struct form form) {
+    enum aspect first = clauses->list.count > 0 ? clauses->list.items->aspect : PLAIN_ASPECT;
+    if (first <= ENUM_ASPECT) return compile_listed_values(compiler, clauses, form);
+    if (first <= ONE_OF_ASPECT) return compile_choice(compiler, clauses, form);
+    return compile_plain(compiler, clauses, form);
 }
 
-/* ---- Objects ---- */
-
-/* An object's members in order, as [key, schema, is required]. */
-static json_t *list_members(struct compiler *compiler, const json_t *schema) {
-    json_t *properties = json_object_get(schema, "properties"), *value;
-    json_t *members = json_array(), *required = json_object();
-    const json_t *names = json_object_get(schema, "required");
-    const json_t *others = json_object_get(schema, "additionalProperties");
-    if (properties && !json_is_object(properties))
-        refuse_if_strict(compiler, "properties", "which must be an object");
-    if (names && !json_is_array(names))
-        refuse_if_strict(compiler, "required", "which must be a list");
-    bool failed = !required;
-    for (size_t i = 0; i < json_array_size(names); i++)
-        json_object_set(required, json_string_value(json_array_get(names, i)), json_true());
-    const char *key;
-    json_object_foreach(properties, key, value) {
-        failed |= json_array_append_new(
-            members, json_pack("[sOb]", key, value, json_object_del(required, key) == 0));
-    }
-    json_object_foreach(required, key, value) {
-        failed |= json_array_append_new(
-            members, json_pack("[sOb]", key, others ? others : json_true(), true));
-    }
-    json_decref(required);
-    compiler->grammar->is_too_large |= failed;
-    return members;
-}
-
-static node_id object_of(struct compiler *compiler, const json_t *schema, node_id next) {
-    const struct json_rules *rules = compiler->rules;
+/* Every schema's "anything" is one rule, so that alternatives can share it. */
+static term any_json(struct compiler *compiler) {
     struct grammar *grammar = compiler->grammar;
-    json_t *members = list_members(compiler, schema);
-    if (json_array_size(members) == 0 && !json_object_get(schema, "properties")) {
-        json_decref(members);
-        const json_t *others = json_object_get(schema, "additionalProperties");
-        return json_object_of(rules, value_of(compiler, others, any_json, RETURN), next);
+    if (grammar->any_json == NEVER && (grammar->any_json = grammar_declare(grammar)) != NEVER) {
+        term meaning =
+            compile_plain(compiler, &(struct clauses){0}, (struct form){.types = ANY_TYPE});
+        grammar_define(grammar, grammar->any_json, meaning);
+        if (grammar->terms.trouble) grammar->any_json = NEVER;
     }
-    /* What may follow if no member has been written yet, and if one has. */
-    node_id first = grammar_text(grammar, "}", next), later = json_close(rules, "}", next);
-    for (size_t i = json_array_size(members); i-- > 0;) {
-        const json_t *member = json_array_get(members, i);
-        bool is_required = json_is_true(json_array_get(member, 2));
-        node_id value = value_of(compiler, json_array_get(member, 1), any_json, later);
-        node_id start =
-            literal(compiler, json_array_get(member, 0), any_json, json_colon(rules, value));
-        first = grammar_either(grammar, start, is_required ? NEVER : first);
-        later = grammar_either(grammar, json_comma(rules, start), is_required ? NEVER : later);
-    }
-    json_decref(members);
-    return json_open(rules, "{", first);
+    return grammar->any_json;
 }
 
-static node_id tagged_value(struct compiler *compiler, const json_t *schema,
-                            const struct parameter_syntax *tags, node_id next) {
-    struct grammar *grammar = compiler->grammar;
-    node_id text = value_of(compiler, schema, (struct form){STRING_TYPE, tags}, next);
-    node_id json = value_of(compiler, schema, (struct form){ANY_TYPE & ~STRING_TYPE, NULL},
-                            close_tag(compiler, tags, next));
-    text = grammar_markup(grammar, tags->before_text, grammar_text(grammar, tags->padding, text));
-    json = grammar_markup(grammar, tags->before_json ? tags->before_json : tags->before_text,
-                          grammar_text(grammar, tags->padding, json));
-    return grammar_either(grammar, text, json);
+static int compare_clauses(const void *left, const void *right) {
+    const struct clause *a = left, *b = right;
+    if (a->aspect != b->aspect) return a->aspect < b->aspect ? -1 : 1;
+    if (a->schema != b->schema) return (uintptr_t)a->schema < (uintptr_t)b->schema ? -1 : 1;
+    return (int)a->only_tests - (int)b->only_tests;
 }
 
-static node_id tagged_members(struct compiler *compiler, const json_t *schema,
-                              const struct parameter_syntax *tags, node_id next) {
-    struct grammar *grammar = compiler->grammar;
-    json_t *members = list_members(compiler, schema);
-    next = grammar_either(grammar, next, grammar_text(grammar, tags->none, next));
-    for (size_t i = json_array_size(members); i-- > 0;) {
-        const json_t *member = json_array_get(members, i);
-        const char *key = json_string_value(json_array_get(member, 0));
-        if (strchr(key, tags->before_text[0]) || strchr(key, '\n'))
-            refuse(compiler, key, "a name that this model's calls cannot spell");
-        node_id start = tagged_value(compiler, json_array_get(member, 1), tags,
-                                     grammar_text(grammar, "\n", next));
-        start = grammar_markup(grammar, tags->before_name, grammar_text(grammar, key, start));
-        next =
-            grammar_either(grammar, start, json_is_true(json_array_get(member, 2)) ? NEVER : next);
-    }
-    json_decref(members);
-    return next;
+/* Sorts the clauses. Gives the index of their visit, unless there is trouble. */
+static size_t find_visit(struct compiler *compiler, struct clauses *clauses, struct form form) {
+    struct clause *all = clauses->list.items;
+    struct terms *keys = &compiler->keys;
+    size_t kept = 0;
+    if (all) qsort(all, clauses->list.count, sizeof *all, compare_clauses);
+    for (size_t i = 0; all && i < clauses->list.count; i++)
+        if (kept == 0 || compare_clauses(&all[i], &all[kept - 1]) != 0) all[kept++] = all[i];
+    clauses->list.count = kept;
+    term parts[] = {terms_add_data(keys, all, kept * sizeof *all),
+                    terms_add_data(keys, &form, sizeof form)};
+    term key = terms_add_data(keys, parts, sizeof parts);
+    if (!term_entry(keys, key)->note && terms_push(keys, &compiler->visits, (struct visit){0}))
+        term_set_note(keys, key, compiler->visits.count);
+    terms_require(&compiler->grammar->terms, !keys->trouble, keys->trouble);
+    terms_spend(&compiler->grammar->terms, 8 + 2 * kept);
+    return term_entry(keys, key)->note - 1;
 }
 
-/* ---- Schemas ---- */
-
-static node_id by_type(struct compiler *compiler, const json_t *schema, struct form form,
-                       node_id next) {
-    struct grammar *grammar = compiler->grammar;
-    check_keywords(compiler, schema,
-                   " type properties required additionalProperties items minItems maxItems "
-                   "minLength maxLength minimum maximum exclusiveMinimum exclusiveMaximum ",
-                   "which is not enforced. Remove it");
-    node_id ways[] = {
-        literal(compiler, json_null(), form, next),
-        literal(compiler, json_true(), form, next),
-        literal(compiler, json_false(), form, next),
-        form.types & INTEGER_TYPE ? number_of(compiler, schema, form.types, next) : NEVER,
-        form.types & STRING_TYPE ? string_of(compiler, schema, form, next) : NEVER,
-        form.types & ARRAY_TYPE ? array_of(compiler, schema, next) : NEVER,
-        form.types & OBJECT_TYPE ? object_of(compiler, schema, next) : NEVER,
-    };
-    node_id any = NEVER;
-    for (size_t i = 0; i < sizeof ways / sizeof *ways; i++)
-        any = grammar_either(grammar, any, ways[i]);
-    return any;
+static term recur(struct compiler *compiler, struct visit *visit) {
+    if (visit->nesting == compiler->nesting) {
+        compiler->cycles++;
+        return NEVER;
+    }
+    visit->was_taken_for_empty |= !visit->has_values;
+    if (visit->has_values && !visit->rule) visit->rule = grammar_declare(compiler->grammar);
+    return visit->rule;
 }
 
-/* A reference may be met again inside what it points to, so it becomes a rule. */
-static node_id by_reference(struct compiler *compiler, const json_t *given, struct form form,
-                            node_id next) {
-    const char *reference = json_string_value(given);
-    const json_t *target = reference ? schema_resolve(compiler->source.root, reference) : NULL;
-    if (!target) refuse_if_strict(compiler, "$ref", "which points to nothing within it");
-    if (!target || form.types != ANY_TYPE) return value_of(compiler, target, form, next);
-    const json_t *known = json_object_get(compiler->references, reference);
-    node_id rule = known ? json_integer_value(known) : grammar_declare(compiler->grammar);
-    if (!known) {
-        json_object_set_new(compiler->references, reference, json_integer(rule));
-        rule = grammar_define(compiler->grammar, rule, value_of(compiler, target, form, RETURN));
-        json_object_set_new(compiler->references, reference, json_integer(rule));
-    }
-    return grammar_call(compiler->grammar, rule, next);
-}
-
-static node_id by_keywords(struct compiler *compiler, const json_t *schema, struct form form,
-                           node_id next) {
-    static const char crowded[] = "which is not enforced beside $ref, anyOf, enum or const";
-    const json_t *given;
-    node_id any = NEVER;
-    if ((given = json_object_get(schema, "$ref"))) {
-        check_keywords(compiler, schema, " type $ref ", crowded);
-        return by_reference(compiler, given, form, next);
-    }
-    if ((given = json_object_get(schema, "const"))) {
-        check_keywords(compiler, schema, " type const ", crowded);
-        return literal(compiler, given, form, next);
-    }
-    if ((given = json_object_get(schema, "enum"))) {
-        check_keywords(compiler, schema, " type enum ", crowded);
-        for (size_t i = 0; i < json_array_size(given); i++)
-            any = grammar_either(compiler->grammar, any,
-                                 literal(compiler, json_array_get(given, i), form, next));
-        return any;
-    }
-    if (json_array_size(given = json_object_get(schema, "allOf")) == 1) {
-        check_keywords(compiler, schema, " type allOf ", "which is not enforced beside allOf");
-        return value_of(compiler, json_array_get(given, 0), form, next);
-    }
-    given = json_object_get(schema, "anyOf");
-    if (!given && !compiler->source.strict) given = json_object_get(schema, "oneOf");
-    if (!given) return by_type(compiler, schema, form, next);
-    check_keywords(compiler, schema, " type anyOf ", crowded);
-    for (size_t i = 0; i < json_array_size(given); i++)
-        any = grammar_either(compiler->grammar, any,
-                             value_of(compiler, json_array_get(given, i), form, next));
-    return any;
-}
-
-/* A NULL schema admits anything. */
-static node_id value_of(struct compiler *compiler, const json_t *schema, struct form form,
-                        node_id next) {
-    if (compiler->depth == MOST_DEPTH || ++compiler->steps > MOST_STEPS)
-        compiler->grammar->is_too_large = true;
-    if (json_is_false(schema) || compiler->grammar->is_too_large) return NEVER;
-    if (json_object_size(schema) == 0 && form.types == ANY_TYPE)
-        return grammar_call(compiler->grammar, compiler->rules->value, next);
-    if (declared_types(schema) == 0)
-        refuse_if_strict(compiler, "type", "which names no type of JSON");
-    else
-        form.types &= declared_types(schema);
+static term visit_clauses(struct compiler *compiler, struct clauses *clauses, struct form form) {
+    struct terms *terms = &compiler->grammar->terms;
+    size_t index = find_visit(compiler, clauses, form);
+    if (!terms_require(terms, compiler->depth < MOST_DEPTH, TOO_DEEP)) return NEVER;
+    struct visit *visit = &compiler->visits.items[index];
+    if (visit->is_open) return recur(compiler, visit);
+    if (visit->pass == compiler->pass) return visit->result;
+    visit->is_open = true;
+    visit->nesting = compiler->nesting;
+    uint32_t cycles = compiler->cycles;
     compiler->depth++;
-    node_id start = by_keywords(compiler, schema, form, next);
+    term result = compile_anew(compiler, clauses, form);
     compiler->depth--;
-    return start;
+
+    visit = &compiler->visits.items[index];
+    compiler->needs_another_pass |= visit->was_taken_for_empty && result != NEVER;
+    grammar_define(compiler->grammar, visit->rule, result);
+    /* What was cut short by a cycle may be more when it is reached from elsewhere. */
+    *visit = (struct visit){result, visit->rule, cycles == compiler->cycles ? compiler->pass : 0,
+                            .has_values = visit->has_values || result != NEVER};
+    return result;
 }
 
-static node_id compile(const struct json_rules *rules, struct schema_source source, unsigned types,
-                       const struct parameter_syntax *syntax, node_id next, ds4p_error *error) {
-    struct compiler compiler = {.rules = rules,
-                                .grammar = rules->grammar,
-                                .source = source,
-                                .references = json_object(),
-                                .error = error};
-    if (syntax)
-        check_keywords(&compiler, source.root, " type properties required additionalProperties ",
-                       "which is not enforced at the top of a tool's parameters");
-    node_id start = syntax ? tagged_members(&compiler, source.root, syntax, next)
-                           : value_of(&compiler, source.root, (struct form){types, NULL}, next);
-    json_decref(compiler.references);
-    if (error->status == DS4P_OK && rules->grammar->is_too_large)
-        error_set(error, DS4P_UNSUPPORTED, "the schema of %s is too large or deep. Simplify it.",
-                  source.owner);
-    if (error->status == DS4P_OK && start == NEVER)
-        error_set(error, DS4P_INVALID, "nothing fits the schema of %s. Correct it.", source.owner);
-    return start;
+term compile_value(struct compiler *compiler, struct clauses clauses, struct form form) {
+    term result = NEVER;
+    if (!clauses.is_false && form.types && compiler->error->status == DS4P_OK)
+        result = clauses.list.count == 0 && form.types == ANY_TYPE
+                     ? any_json(compiler)
+                     : visit_clauses(compiler, &clauses, form);
+    free(clauses.list.items);
+    return result;
 }
 
-node_id schema_grammar(const struct json_rules *rules, struct schema_source source, node_id next,
-                       ds4p_error *error) {
-    return compile(rules, source, ANY_TYPE, NULL, next, error);
+static term compile_root(struct grammar *grammar, struct schema_source source, struct form form,
+                         ds4p_error *error) {
+    struct compiler compiler = {.grammar = grammar, .source = source, .error = error};
+    term result = NEVER;
+    compiler.needs_another_pass =
+        terms_require(&grammar->terms, terms_init(&compiler.keys, INT64_MAX), OUT_OF_MEMORY);
+    while (compiler.needs_another_pass && !grammar->terms.trouble) {
+        compiler.needs_another_pass = false;
+        compiler.pass++;
+        struct clauses clauses = {0};
+        add_schema(&compiler, &clauses, source.root, false);
+        result = compile_value(&compiler, clauses, form);
+    }
+    terms_free(&compiler.keys);
+    free(compiler.visits.items);
+    return grammar->terms.trouble ? NEVER : result;
 }
 
-node_id arguments_grammar(const struct json_rules *rules, struct schema_source source,
-                          const struct parameter_syntax *syntax, node_id next, ds4p_error *error) {
-    if (!source.root && !syntax) return grammar_text(rules->grammar, "{}", next);
-    return compile(rules, source, OBJECT_TYPE, syntax, next, error);
+static term checked_result(const struct grammar *grammar, const char *owner, term result,
+                           ds4p_error *error) {
+    enum trouble trouble = grammar->terms.trouble;
+    if (error->status != DS4P_OK || result != NEVER) return result;
+    if (trouble == OUT_OF_MEMORY)
+        (void)fail_out_of_memory(error);
+    else if (trouble)
+        error_set(error, DS4P_UNSUPPORTED, "the schema of %s is too %s. Simplify it.", owner,
+                  trouble == TOO_DEEP ? "deep: it passes the limit of 1024 schemas inside one "
+                                        "another, or of 256 `$ref` in a row"
+                                      : "large: it passes the limit on the work of preparing a "
+                                        "request's schemas");
+    else
+        error_set(error, DS4P_INVALID, "nothing fits the schema of %s. Correct it.", owner);
+    return NEVER;
+}
+
+term schema_grammar(struct grammar *grammar, struct schema_source source, ds4p_error *error) {
+    term result = compile_root(grammar, source, (struct form){.types = ANY_TYPE}, error);
+    return checked_result(grammar, source.owner, result, error);
+}
+
+term arguments_grammar(struct grammar *grammar, struct schema_source source, ds4p_error *error) {
+    struct terms *terms = &grammar->terms;
+    struct form form = {.types = OBJECT_TYPE, .spelling = source.tags ? AS_TAGS : AS_JSON};
+    if (!source.root)
+        return source.tags ? tags_syntax(grammar, source.tags).close_empty
+                           : grammar_text(grammar, "{}", DONE);
+    bool may_give_up = source.rigour == SCHEMA_PERMISSIVE && !terms->trouble;
+    term result = compile_root(grammar, source, form, error);
+    if (result == NEVER && may_give_up && terms->trouble != OUT_OF_MEMORY) {
+        terms->trouble = NO_TROUBLE;
+        if (terms->work_left < WORK_FOR_ANY_OBJECT) terms->work_left = WORK_FOR_ANY_OBJECT;
+        source.root = NULL;
+        result = compile_root(grammar, source, form, error);
+    }
+    return checked_result(grammar, source.owner, result, error);
 }

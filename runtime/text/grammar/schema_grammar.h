@@ -1,29 +1,29 @@
-/* Turns a JSON Schema into a grammar. All that it matches is valid, though not all that is valid
- * matches: members come in the schema's order, and with none added. */
+/* Turns a JSON Schema into a term of a grammar. docs/schemas.md says what is enforced. */
 #pragma once
 
 #include "ds4pager/pager.h"
-#include "runtime/text/grammar/json_grammar.h"
+#include "runtime/text/grammar/grammar.h"
+#include "runtime/text/grammar/parameter_syntax.h"
 
 #include <jansson.h>
 
-/* Arguments written one to a line; chat/calls.h shows where each string goes. */
-struct parameter_syntax {
-    const char *before_name, *before_text, *close, *padding;
-    /* NULL if only the tool's schema tells text from JSON. Scalars are then spelled as Python's. */
-    const char *before_json;
-    const char *none; /* stands for no arguments */
+enum rigour {
+    SCHEMA_STRICT,     /* all that it matches is valid, or else the schema is refused */
+    SCHEMA_LOOSE,      /* a keyword that cannot be enforced is passed over */
+    SCHEMA_PERMISSIVE, /* it matches all that is valid, and no schema is refused */
 };
 
 struct schema_source {
     const json_t *root;
     const char *owner; /* for messages: "the reply", or a tool's name */
-    bool strict;       /* a keyword that is not enforced is an error, rather than passed over */
+    enum rigour rigour;
+    const struct parameter_syntax *tags; /* for arguments; NULL if they are a JSON object */
+    /* If set, a text between tags may hold its own closing tag, unless another argument or this
+     * comes on the next line. */
+    const char *end_of_call;
 };
 
 /* The first failure sticks in `error`, which must start out as DS4P_OK. */
-node_id schema_grammar(const struct json_rules *rules, struct schema_source source, node_id next,
-                       ds4p_error *error);
-/* The same for a tool's arguments: an object, in `syntax` unless that is NULL. */
-node_id arguments_grammar(const struct json_rules *rules, struct schema_source source,
-                          const struct parameter_syntax *syntax, node_id next, ds4p_error *error);
+term schema_grammar(struct grammar *grammar, struct schema_source source, ds4p_error *error);
+/* The same for a tool's arguments. Without a schema there are none. */
+term arguments_grammar(struct grammar *grammar, struct schema_source source, ds4p_error *error);

@@ -9,3 +9,6 @@ target_link_libraries(helper_faults PRIVATE ds4p_runtime)
 
 add_executable(text_driver text_driver.c)
 target_link_libraries(text_driver PRIVATE ds4p_runtime PkgConfig::jansson)
+
+add_executable(schema_driver schema_driver.c)
+target_link_libraries(schema_driver PRIVATE ds4p_runtime PkgConfig::jansson)

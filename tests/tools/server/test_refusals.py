@@ -55,7 +55,7 @@ def schema(given):
     return {"response_format": {"type": "json_schema", "json_schema": {"schema": given}}}
 
 
-UNENFORCED = {"properties": {"a": {"pattern": "x"}}}
+UNENFORCED = {"properties": {"a": {"pattern": r"(x)\1"}}}
 REFUSED = [
     (CHAT, {"messages": []}, "`messages`"),
     (CHAT, {"messages": ["Hi"]}, "`messages`"),

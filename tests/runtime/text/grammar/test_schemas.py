@@ -83,22 +83,3 @@ def test_every_integer_in_a_range_can_be_written_and_no_other(tmp_path, low, hig
     schema = json.dumps({"type": "integer", "exclusiveMinimum": low - 1, "maximum": high + 0.5})
     replies = babble(tmp_path, "chatml", 300, schema=schema)
     assert {int(text) for ((_, text),) in replies} == set(range(low, high + 1))
-
-
-@pytest.mark.parametrize(
-    ("schema", "complaint"),
-    [
-        ({"properties": {"a": {"type": "string", "pattern": "x"}}}, "`pattern`"),
-        ({"type": "string", "format": "date"}, "`format`"),
-        ({"oneOf": [{}, {}]}, "`oneOf`"),
-        ({"type": "number", "minimum": 0}, "`minimum`"),
-        ({"enum": ["a"], "minLength": 2}, "`minLength`"),
-        ({"$ref": "other.json"}, "`$ref`"),
-        ({"type": "text"}, "`type`"),
-        ({"type": "array", "minItems": 2, "maxItems": 1}, "nothing fits"),
-        ({"type": "object", "required": ["a"], "additionalProperties": False}, "nothing fits"),
-    ],
-)
-def test_what_would_not_be_enforced_is_refused_by_name(tmp_path, schema, complaint):
-    request = driver_request(QUESTION, urged="", schema=json.dumps(schema))
-    assert complaint in ask(FAMILIES["chatml"].write(tmp_path), [request])[0]["error"]
