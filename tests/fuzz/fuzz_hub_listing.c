@@ -1,4 +1,5 @@
-/* Takes the input as a hub's list of files, a NUL and a QUANT, and chooses a model from it. */
+/* Takes the input as a hub's list of files, a NUL and a QUANT, and chooses a model from it. For a
+ * checkpoint, what follows a second NUL is its index. */
 #include "tests/fuzz/input.h"
 #include "tools/hub/choice.h"
 
@@ -8,8 +9,8 @@
 static const char *page;
 
 /* Stands in for tools/hub/http.c. */
-enum outcome http_get(const struct repository *repository, struct http_request *request) {
-    (void)repository;
+enum outcome http_get(struct client *client, struct http_request *request) {
+    (void)client;
     const char *body = strstr(request->target, "/tree/")
                            ? page
                            : "{\"sha\": \"0123456789abcdef0123456789abcdef01234567\"}";
@@ -24,14 +25,17 @@ static void check_paths(const struct listing *listing) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    char *text = calloc(size + 2, 1), problem[PROBLEM_BYTES];
+    char *text = calloc(size + 3, 1);
     if (!text) abort();
     page = memcpy(text, data, size);
     const char *quant = text[strlen(text) + 1] ? text + strlen(text) + 1 : NULL;
     struct listing listing = {0};
-    if (listing_from_hub(&listing, &(struct repository){0}, problem) == DONE) {
+    struct client client = {.repository = &(struct repository){0}};
+    if (listing_from_hub(&listing, &client, &(struct trouble){0}) == DONE) {
         check_paths(&listing);
         if (!choice_make(&listing, quant)) choice_explain(&listing, "owner/name", quant);
+        char *index = text + strlen(text) + 2;
+        if (listing.is_checkpoint) choice_keep_shards(&listing, index, strlen(index));
     }
     listing_clear(&listing);
     free(text);

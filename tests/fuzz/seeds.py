@@ -83,6 +83,10 @@ def hub_listing_seeds(_):
     files = [{"type": "file", "path": p, "size": 9, "lfs": {"oid": "a" * 64}} for p in paths]
     for quant in ["", "q8_0", paths[1]]:
         yield f"{json.dumps(files)}\0{quant}".encode()
+    paths = ["config.json", "model.safetensors.index.json", "a.safetensors", "mtp-a-F16.gguf"]
+    files = [{"type": "file", "path": p, "size": 9, "oid": "a" * 40} for p in paths]
+    index = {"weight_map": {"x": "a.safetensors", "mtp.x": "b.safetensors"}}
+    yield f"{json.dumps(files)}\0\0{json.dumps(index)}".encode()
 
 
 def trace_seeds(_):

@@ -3,6 +3,8 @@
 #include "base/units.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,9 +49,21 @@ static int compare_paths(const void *a, const void *b) {
     return strcmp(((const struct hub_file *)a)->path, ((const struct hub_file *)b)->path);
 }
 
+static double model_bytes(const struct listing *listing, size_t first) {
+    double bytes = 0;
+    for (size_t shard = first, end = model_end(listing, first); shard < end; shard++)
+        bytes += (double)listing->files[shard].size;
+    return bytes;
+}
+
 /* ---- Matching ---- */
 
 enum fit { FIT_NONE, FIT_ANY, FIT_WORD, FIT_NAME, FIT_PATH };
+
+static const char *name_of(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
 
 /* Q4_K is no word of "x-Q4_K_M.gguf", nor F16 of "x-BF16.gguf". */
 static bool has_word(const char *path, const char *word) {
@@ -59,10 +73,8 @@ static bool has_word(const char *path, const char *word) {
 }
 
 static enum fit fit_of(const char *path, const char *quant) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     if (quant && same_model(path, quant)) return FIT_PATH;
-    if (quant && same_model(name, quant)) return FIT_NAME;
-    if (strstr(name, "mmproj")) return FIT_NONE; /* a vision adapter */
+    if (quant && same_model(name_of(path), quant)) return FIT_NAME;
     if (has_word(path, quant ? quant : usual_quant)) return FIT_WORD;
     return quant ? FIT_NONE : FIT_ANY;
 }
@@ -82,35 +94,83 @@ static struct matches best_matches(const struct listing *listing, const char *qu
     return best;
 }
 
-/* A repository with any GGUF file is not taken for a checkpoint. */
-static bool choose_checkpoint(struct listing *listing) {
-    struct hub_file *config = NULL;
-    bool has_weights = false;
-    for (struct hub_file *file = listing->files; file < listing->files + listing->count; file++) {
-        if (path_is_gguf(file->path)) return false;
-        if (strcmp(file->path, "config.json") == 0) config = file;
-        has_weights |= path_is_safetensors(file->path);
+/* ---- GGUF files that go with a model ---- */
+
+/* The smallest quantisation of a model takes more than this part of the largest. */
+enum { COMPANION_SHARE = 16 };
+static const double largest_importance_matrix = 2 * 0x1p30;
+
+static bool is_like(const char *pattern, const char *text) {
+    return fnmatch(pattern, text, FNM_CASEFOLD) == 0;
+}
+
+/* Projectors, draft heads and importance matrices. Models too have MTP or imatrix in their names,
+ * to say that they hold the one or were made with the other; then the size tells. */
+static bool is_companion(const char *path, double bytes, double largest) {
+    static const char *const heads[] = {"mtp", "dspark", "dflash", "eagle3", "draft"};
+    const char *name = name_of(path);
+    bool is_slight = bytes < largest / COMPANION_SHARE;
+    if (strcasestr(name, "mmproj")) return true;
+    for (size_t i = 0; i < sizeof heads / sizeof *heads; i++) {
+        size_t length = strlen(heads[i]);
+        if (strncasecmp(name, heads[i], length) == 0 && strchr("-_.", name[length])) return true;
+        if (is_slight && has_word(path, heads[i])) return true;
     }
-    if (!config || !has_weights) return false;
-    struct hub_file first = listing->files[0];
-    listing->files[0] = *config;
-    *config = first;
+    if (!strcasestr(name, "imatrix")) return false;
+    bool names_type = is_like("*q[0-9]*", path) || is_like("*f[p13][2468]*", path);
+    return is_slight || (!names_type && bytes < largest_importance_matrix);
+}
+
+/* One that is asked for by name stays, and its header will say what it is. */
+static void drop_companions(struct listing *listing, const char *quant) {
+    double largest = 0;
+    for (size_t i = 0; i < listing->count; i = model_end(listing, i))
+        largest = fmax(largest, model_bytes(listing, i));
+    for (size_t i = 0; i < listing->count;) {
+        const char *path = listing->files[i].path;
+        bool drops = path_is_gguf(path) && fit_of(path, quant) < FIT_NAME &&
+                     is_companion(path, model_bytes(listing, i), largest);
+        listing->had_companions |= drops;
+        for (size_t end = model_end(listing, i); i < end; i++)
+            listing->files[i].is_unwanted = drops;
+    }
+    listing_prune(listing);
+}
+
+/* ---- Choosing ---- */
+
+static int fetching_rank(const char *path) {
+    return strcmp(path, "config.json") == 0 ? 0 : path_is_weights(path) ? 2 : 1;
+}
+
+/* Weights come last, so that a checkpoint which has them all has its settings too. */
+static int compare_for_fetching(const void *a, const void *b) {
+    int order = fetching_rank(((const struct hub_file *)a)->path) -
+                fetching_rank(((const struct hub_file *)b)->path);
+    return order ? order : compare_paths(a, b);
+}
+
+/* A repository with any GGUF model is not taken for a checkpoint. */
+static bool choose_checkpoint(struct listing *listing) {
+    for (size_t i = 0; i < listing->count; i++)
+        if (path_is_gguf(listing->files[i].path)) return false;
+    if (!listing_find(listing, "config.json") ||
+        !(listing_find(listing, SHARD_INDEX) || listing_find(listing, ONLY_SHARD)))
+        return false;
+    qsort(listing->files, listing->count, sizeof *listing->files, compare_for_fetching);
     return listing->is_checkpoint = true;
 }
 
 static void keep_gguf(struct listing *listing) {
-    size_t kept = 0;
     for (size_t i = 0; i < listing->count; i++)
-        if (path_is_gguf(listing->files[i].path))
-            listing->files[kept++] = listing->files[i];
-        else
-            free(listing->files[i].path);
-    listing->count = kept;
+        listing->files[i].is_unwanted = !path_is_gguf(listing->files[i].path);
+    listing_prune(listing);
 }
 
 bool choice_make(struct listing *listing, const char *quant) {
     if (listing->count == 0) return false;
     qsort(listing->files, listing->count, sizeof *listing->files, compare_paths);
+    drop_companions(listing, quant);
     if (!quant && choose_checkpoint(listing)) return true;
     keep_gguf(listing);
     if (listing->count == 0) return false;
@@ -119,29 +179,58 @@ bool choice_make(struct listing *listing, const char *quant) {
     if (best.count != 1 || end - best.first != family_of(listing->files[best.first].path).shards)
         return false;
     for (size_t i = 0; i < listing->count; i++)
-        if (i < best.first || i >= end) free(listing->files[i].path);
-    listing->count = end - best.first;
-    memmove(listing->files, listing->files + best.first, listing->count * sizeof *listing->files);
+        listing->files[i].is_unwanted = i < best.first || i >= end;
+    listing_prune(listing);
     return true;
 }
 
-static void print_models(const struct listing *listing, const char *quant, enum fit least) {
-    for (size_t i = 0; i < listing->count; i = model_end(listing, i)) {
-        if (fit_of(listing->files[i].path, quant) < least) continue;
-        double bytes = 0;
-        for (size_t shard = i, end = model_end(listing, i); shard < end; shard++)
-            bytes += (double)listing->files[shard].size;
-        console_note("%12s  %s", format_size(bytes).text, listing->files[i].path);
+/* ---- A checkpoint's shards ---- */
+
+/* A checkpoint runs without the shards that hold only these. */
+static bool is_optional(const char *tensor) {
+    return is_like("mtp.*", tensor) || is_like("model.visual.*", tensor);
+}
+
+bool choice_keep_shards(struct listing *listing, char *index, size_t length) {
+    json_t *json = index ? listing_parse_json(index, length, JSON_DECODE_INT_AS_REAL)
+                         : json_pack("{s{ss}}", "weight_map", "all", ONLY_SHARD);
+    json_t *shards = json_object(), *place; /* whether each is needed, until it is found */
+    const char *key;
+    json_object_foreach(json_object_get(json, "weight_map"), key, place) {
+        const char *shard = json_is_string(place) ? json_string_value(place) : "";
+        if (!is_optional(key) || !json_object_get(shards, shard))
+            json_object_set_new(shards, shard, json_boolean(!is_optional(key)));
     }
+    bool is_whole = json_object_size(shards) > 0 && listing_find(listing, "tokenizer.json");
+    for (struct hub_file *file = listing->files; file < listing->files + listing->count; file++)
+        file->is_unwanted = path_is_weights(file->path) && json_object_del(shards, file->path) != 0;
+    listing_prune(listing);
+    json_object_foreach(shards, key, place) is_whole &= json_is_false(place);
+    json_decref(shards);
+    json_decref(json);
+    return is_whole;
+}
+
+/* ---- Explaining ---- */
+
+static void print_models(const struct listing *listing, const char *quant, enum fit least) {
+    for (size_t i = 0; i < listing->count; i = model_end(listing, i))
+        if (fit_of(listing->files[i].path, quant) >= least)
+            console_note("%12s  %s", format_size(model_bytes(listing, i)).text,
+                         listing->files[i].path);
 }
 
 enum outcome choice_explain(const struct listing *listing, const char *repository,
                             const char *quant) {
+    if (listing->count == 0 && listing->had_companions)
+        return failed("the GGUF files of %s are draft heads, projectors or importance matrices, "
+                      "and none is a model. Look for the model that they go with.",
+                      repository);
     if (listing->count == 0)
         return failed("%s has no GGUF files%s. Look for a conversion of it, often named NAME-GGUF.",
                       repository,
                       quant ? ", and a safetensors checkpoint is named without :QUANT"
-                            : ", nor model.safetensors with a config.json");
+                            : ", nor a config.json with model.safetensors or its index");
     struct matches best = best_matches(listing, quant);
     const char *path = listing->files[best.first].path;
     if (best.count == 1)

@@ -4,7 +4,8 @@
 #include "tools/hub/download.h"
 
 #include "base/units.h"
-#include "tools/hub/http.h"
+#include "tools/hub/cache.h"
+#include "tools/hub/remote_file.h"
 #include "tools/io/interrupt.h"
 #include "tools/io/progress.h"
 
@@ -21,17 +22,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FRUITLESS_ATTEMPTS = 4 };
-
 struct download {
-    const struct repository *repository;
+    struct client *client;
     const struct hub_file *file;
     const char *commit, *task;
     char blob[PATH_MAX], partial[PATH_MAX];
     int fd;
     uint64_t have;
     int write_errno;
-    bool too_long;
     union {
         SHA2_CTX sha256;
         SHA1_CTX sha1;
@@ -99,44 +97,30 @@ static enum outcome read_earlier_part(struct download *download) {
     return cause ? fail_on(download->partial, cause) : DONE;
 }
 
-static bool on_bytes(void *user, uint64_t offset, const char *bytes, size_t length) {
-    struct download *download = user;
-    download->too_long = offset + length > download->file->size;
-    if (download->too_long) return false;
-    if (offset < download->have) download->write_errno = start_over(download);
-    if (!download->write_errno) download->write_errno = file_write_all(download->fd, bytes, length);
-    if (download->write_errno) return false;
-    digest_add(download, bytes, length);
-    return true;
+static bool on_bytes(struct remote_read *read, const char *bytes, size_t length) {
+    struct download *download = read->user;
+    download->write_errno = file_write_all(download->fd, bytes, length);
+    if (!download->write_errno) digest_add(download, bytes, length);
+    return !download->write_errno;
 }
 
-static enum outcome receive(struct download *download, const char *target) {
-    const struct hub_file *file = download->file;
-    struct http_request request = {.target = target, .on_bytes = on_bytes, .user = download};
-    uint64_t furthest = download->have;
-    for (int fruitless = 0; download->have < file->size;) {
-        request.from = download->have;
-        progress_begin(&download->progress, download->task, PROGRESS_BYTES, download->have);
-        enum outcome outcome = http_get(download->repository, &request);
-        if (outcome == INTERRUPTED) return outcome;
-        if (download->write_errno) return fail_on(download->partial, download->write_errno);
-        /* A whole answer of the wrong length is left for the hash to refuse. */
-        if (outcome == DONE || download->too_long) break;
-
-        fruitless = download->have > furthest ? 0 : fruitless + 1;
-        if (download->have > furthest) furthest = download->have;
-        if (!request.worth_retrying || fruitless == FRUITLESS_ATTEMPTS)
-            return failed("cannot download %s: %s The same command resumes from %s.", file->path,
-                          request.problem, format_size(download->have).text);
-        console_complain("the download stopped at %s; trying again.",
-                         format_size(download->have).text);
-        poll(NULL, 0, 2000 * fruitless);
-    }
-    return DONE;
+static enum outcome receive(struct download *download) {
+    struct remote_read read = {.have = download->have,
+                               .wanted = download->file->size,
+                               .on_bytes = on_bytes,
+                               .user = download};
+    progress_begin(&download->progress, download->task, PROGRESS_BYTES, download->have);
+    enum outcome outcome =
+        remote_file_read(download->client, download->commit, download->file, &read);
+    if (outcome != FAILED) return outcome;
+    if (download->write_errno) return fail_on(download->partial, download->write_errno);
+    return failed("cannot download %s: %s. %s The same command resumes from %s.",
+                  download->file->path, read.trouble.cause, read.trouble.advice,
+                  format_size(download->have).text);
 }
 
 static enum outcome publish(struct download *download) {
-    if (download->too_long || !digest_matches(download)) {
+    if (!digest_matches(download)) {
         unlink(download->partial);
         return failed("%s arrived damaged: its checksum is not %s. It has been deleted; run the "
                       "command again.",
@@ -154,29 +138,19 @@ static enum outcome create(const char *path, int *fd) {
     return *fd < 0 ? fail_on(path, errno) : DONE;
 }
 
-enum outcome download_target(const struct repository *repository, const char *commit,
-                             const struct hub_file *file, char target[PATH_MAX]) {
-    char escaped[PATH_MAX];
-    if (!http_escape_path(file->path, escaped))
-        return failed("the name %.100s... is too long.", file->path);
-    return path_format(target, "/%s/resolve/%s/%s", repository->name, commit, escaped);
-}
-
 /* A download that has nothing to resume leaves nothing. A folder that holds other files stays. */
 static void remove_if_empty(const struct download *download) {
     struct stat partial;
     char blobs[PATH_MAX];
     if (stat(download->partial, &partial) == 0 && partial.st_size == 0) unlink(download->partial);
     memcpy(blobs, download->blob, sizeof blobs);
-    if (rmdir(dirname(blobs)) == 0) rmdir(download->repository->folder);
+    if (rmdir(dirname(blobs)) == 0) rmdir(download->client->repository->folder);
 }
 
 static enum outcome transfer(struct download *download) {
-    char target[PATH_MAX];
-    TRY(download_target(download->repository, download->commit, download->file, target));
     TRY(create(download->partial, &download->fd));
     enum outcome outcome = read_earlier_part(download);
-    if (outcome == DONE) outcome = receive(download, target);
+    if (outcome == DONE) outcome = receive(download);
     if (outcome == DONE) outcome = publish(download);
     progress_end(&download->progress);
     close(download->fd);
@@ -184,23 +158,14 @@ static enum outcome transfer(struct download *download) {
     return outcome;
 }
 
-/* ---- The cache ---- */
-
-static enum outcome name_files(struct download *download) {
-    TRY(path_format(download->blob, "%s/blobs/%s", download->repository->folder,
-                    download->file->hash));
-    return path_format(download->partial, "%s.incomplete", download->blob);
-}
-
-static bool is_complete(const struct download *download) {
-    struct stat blob;
-    return stat(download->blob, &blob) == 0 && (uint64_t)blob.st_size == download->file->size;
-}
+/* ---- The lock ---- */
 
 /* A file system without locks is no reason to refuse. */
-static enum outcome wait_for_lock(int fd, const char *name) {
+static enum outcome wait_for_lock(const struct download *download, int fd) {
+    const char *name = download->file->path;
     for (bool told = false; flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
          told = true) {
+        if (download->client->is_hurried) return failed("another program is downloading %s.", name);
         if (!told) console_note("Waiting for another program that is downloading %s", name);
         poll(NULL, 0, 200);
         if (interrupt_signal()) return INTERRUPTED;
@@ -208,27 +173,26 @@ static enum outcome wait_for_lock(int fd, const char *name) {
     return DONE;
 }
 
-uint64_t download_bytes_left(const struct repository *repository, const struct hub_file *file) {
-    struct download download = {.repository = repository, .file = file};
-    struct stat partial;
-    if (name_files(&download) != DONE) return file->size;
-    if (is_complete(&download)) return 0;
-    bool resumes = stat(download.partial, &partial) == 0 && (uint64_t)partial.st_size <= file->size;
-    return file->size - (resumes ? partial.st_size : 0);
+static enum outcome fetch_under_lock(struct download *download) {
+    const struct repository *repository = download->client->repository;
+    if (cache_has_in_snapshot(repository, download->commit, download->file)) return DONE;
+    bool is_new = !cache_take_blob(repository, download->file);
+    if (is_new) TRY(transfer(download));
+    return cache_enter_snapshot(repository, download->commit, download->file, is_new);
 }
 
-enum outcome download_blob(const struct repository *repository, const char *commit,
-                           const struct hub_file *file, const char *task) {
-    struct download download = {
-        .repository = repository, .file = file, .commit = commit, .task = task};
-    TRY(name_files(&download));
-    if (is_complete(&download)) return DONE;
+enum outcome download_file(struct client *client, const char *commit, const struct hub_file *file,
+                           const char *task) {
+    const struct repository *repository = client->repository;
+    if (cache_has_in_snapshot(repository, commit, file)) return DONE;
+    struct download download = {.client = client, .file = file, .commit = commit, .task = task};
     char lock_path[PATH_MAX];
     int lock;
+    TRY(cache_name_blob(repository, file, download.blob, download.partial));
     TRY(path_format(lock_path, "%s/%s.lock", repository->locks, file->hash));
     TRY(create(lock_path, &lock));
-    enum outcome outcome = wait_for_lock(lock, file->path);
-    if (outcome == DONE && !is_complete(&download)) outcome = transfer(&download);
+    enum outcome outcome = wait_for_lock(&download, lock);
+    if (outcome == DONE) outcome = fetch_under_lock(&download);
     close(lock);
     return outcome;
 }

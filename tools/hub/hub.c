@@ -1,191 +1,234 @@
 #include "tools/hub/hub.h"
 
-#include "base/text.h"
+#include "base/buffer.h"
 #include "base/units.h"
+#include "tools/hub/cache.h"
 #include "tools/hub/choice.h"
 #include "tools/hub/download.h"
 #include "tools/hub/preview.h"
+#include "tools/hub/remote_file.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <libgen.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
+
+static const double largest_unasked_update = 8 * 0x1p30;
+
+enum { LARGEST_INDEX_BYTES = 96 << 20 };
 
 struct fetch {
     struct repository repository;
+    struct client client;
     const char *quant;
-    struct listing listing;
-    char ref[PATH_MAX];       /* refs/main */
-    char snapshots[PATH_MAX]; /* the folder */
-    ds4p_model **header;      /* if set, it is opened in place of a large download */
+    bool updates;
+    ds4p_model **header; /* if set, it is opened in place of a large download */
+    struct listing latest, cached;
+    bool is_cached;               /* `cached` is a whole model */
+    const struct listing *chosen; /* one of the two */
 };
 
-static enum outcome snapshot_path(const struct fetch *fetch, size_t file, char path[PATH_MAX]) {
-    return path_format(path, "%s/%s/%s", fetch->snapshots, fetch->listing.commit,
-                       fetch->listing.files[file].path);
+static const char *model_name(const struct fetch *fetch, const struct listing *listing) {
+    return listing->is_checkpoint ? fetch->repository.name : listing->files[0].path;
 }
 
-/* ---- From the cache ---- */
+/* ---- The latest files ---- */
 
-static bool choose_in_snapshot(struct fetch *fetch, const char *commit) {
-    listing_clear(&fetch->listing);
-    return listing_from_cache(&fetch->listing, &fetch->repository, commit) &&
-           choice_make(&fetch->listing, fetch->quant);
+static bool collect(struct remote_read *read, const char *bytes, size_t length) {
+    struct buffer *text = read->user;
+    buffer_add(text, bytes, length);
+    return !text->is_out_of_memory;
 }
 
-static void read_ref(const struct fetch *fetch, char commit[SHA1_DIGITS + 1]) {
-    FILE *file = text_open(fetch->ref);
-    if (!file || !fgets(commit, SHA1_DIGITS + 1, file)) *commit = '\0';
-    if (file) fclose(file);
-}
-
-/* Fetching another file may have moved the branch on, so older snapshots count too. */
-static bool choose_in_cache(struct fetch *fetch) {
-    char latest[SHA1_DIGITS + 1];
-    read_ref(fetch, latest);
-    bool found = choose_in_snapshot(fetch, latest);
-    DIR *folder = opendir(fetch->snapshots);
-    if (!folder) return found;
-    for (const struct dirent *entry; !found && (entry = readdir(folder));)
-        found = choose_in_snapshot(fetch, entry->d_name);
-    closedir(folder);
-    return found || choose_in_snapshot(fetch, latest); /* leaves its files, to explain with */
-}
-
-static enum outcome use_cache(struct fetch *fetch, const char *problem) {
-    const char *name = fetch->repository.name;
-    if (choose_in_cache(fetch)) {
-        if (!fetch->repository.offline)
-            console_complain("warning: using the cached copy of %s: %s", name, problem);
-        return DONE;
-    }
-    if (fetch->listing.count == 0) return failed("cannot get %s: %s", name, problem);
-    console_complain("only the cached files of %s are at hand: %s", name, problem);
-    return choice_explain(&fetch->listing, name, fetch->quant);
-}
-
-/* ---- From the hub ---- */
-
-/* Of the disk that a folder is on, or will be: it is not made until there is something to put in
- * it. Gives 0 or an errno. */
-static int examine_disk(const char *folder, struct statvfs *disk) {
+/* The caller frees `text`, even after a failure. */
+static enum outcome read_index(struct fetch *fetch, const struct hub_file *file, char **text,
+                               size_t *length) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s", folder);
-    char *nearest = path;
-    while (statvfs(nearest, disk) != 0) {
-        if (errno != ENOENT || strcmp(nearest, ".") == 0) return errno;
-        nearest = dirname(nearest);
-    }
-    return 0;
+    if (file->size > LARGEST_INDEX_BYTES)
+        return failed("%s of %s takes %s, and the limit is %s.", file->path, fetch->repository.name,
+                      format_size((double)file->size).text, format_size(LARGEST_INDEX_BYTES).text);
+    if (cache_find(&fetch->repository, fetch->latest.commit, file, path))
+        return file_read(path, text, length);
+    struct buffer index = {0};
+    struct remote_read read = {.wanted = file->size, .on_bytes = collect, .user = &index};
+    enum outcome outcome = remote_file_read(&fetch->client, fetch->latest.commit, file, &read);
+    *text = index.bytes;
+    *length = index.length;
+    if (outcome != FAILED) return outcome;
+    if (index.is_out_of_memory) return out_of_memory();
+    return failed("cannot download %s: %s. %s", file->path, read.trouble.cause,
+                  read.trouble.advice);
 }
 
-static enum outcome announce(const struct fetch *fetch) {
-    const struct repository *repository = &fetch->repository;
-    double needed = 0;
-    for (size_t i = 0; i < fetch->listing.count; i++) {
-        const struct hub_file *file = &fetch->listing.files[i];
-        if (!file->hash[0])
+/* If a file is missing, the preview will say which, in the engine's words. */
+static enum outcome follow_index(struct fetch *fetch, bool *is_complete) {
+    const struct hub_file *file = listing_find(&fetch->latest, SHARD_INDEX);
+    char *text = NULL;
+    size_t length = 0;
+    enum outcome outcome = file ? read_index(fetch, file, &text, &length) : DONE;
+    if (outcome == DONE) *is_complete = choice_keep_shards(&fetch->latest, text, length);
+    free(text);
+    return outcome;
+}
+
+static enum outcome check_checksums(const struct fetch *fetch) {
+    for (size_t i = 0; i < fetch->latest.count; i++) {
+        const struct hub_file *file = &fetch->latest.files[i];
+        if (!file->hash[0] &&
+            !cache_has_in_snapshot(&fetch->repository, fetch->latest.commit, file))
             return failed("the hub withholds the checksum of %s. If %s is gated, accept its terms "
                           "and set HF_TOKEN.",
-                          file->path, repository->name);
-        needed += (double)download_bytes_left(repository, file);
+                          file->path, fetch->repository.name);
     }
-    if (needed == 0) return DONE;
-
-    struct statvfs disk;
-    int cause = examine_disk(repository->folder, &disk);
-    if (cause)
-        return failed("cannot download to %s: %s. HF_HOME moves the cache.", repository->folder,
-                      strerror(cause));
-    double room = (double)disk.f_bavail * (double)disk.f_frsize;
-    if (needed > room)
-        return failed("the download needs %s, and %s has %s free. Make room, or set HF_HOME to a "
-                      "folder on another disk.",
-                      format_size(needed).text, repository->folder, format_size(room).text);
-    TRY(preview_model(repository, &fetch->listing));
-    console_note("Downloading %s (%s) to %s",
-                 fetch->listing.is_checkpoint ? repository->name : fetch->listing.files[0].path,
-                 format_size(needed).text, repository->folder);
     return DONE;
 }
 
-static enum outcome link_into_snapshot(const struct fetch *fetch, size_t index) {
-    const struct hub_file *file = &fetch->listing.files[index];
-    char link[PATH_MAX], target[PATH_MAX], deeper[PATH_MAX];
-    TRY(snapshot_path(fetch, index, link));
-    TRY(path_format(target, "../../blobs/%s", file->hash));
-    for (const char *slash = file->path; (slash = strchr(slash, '/')); slash++) {
-        TRY(path_format(deeper, "../%s", target));
-        memcpy(target, deeper, sizeof target);
-    }
-    int cause = file_make_parents(link);
-    if (cause == 0 && symlink(target, link) != 0 && errno != EEXIST) cause = errno;
-    return cause ? failed("cannot link %s: %s. HF_HOME moves the cache.", link, strerror(cause))
-                 : DONE;
-}
-
-static enum outcome move_ref(const struct fetch *fetch) {
-    char latest[SHA1_DIGITS + 1];
-    read_ref(fetch, latest);
-    if (strcmp(latest, fetch->listing.commit) == 0) return DONE;
-    int cause = file_make_parents(fetch->ref);
-    if (cause == 0) cause = file_replace(fetch->ref, fetch->listing.commit);
-    return cause ? failed("cannot write %s: %s.", fetch->ref, strerror(cause)) : DONE;
-}
-
-static enum outcome use_hub(struct fetch *fetch) {
-    struct listing *listing = &fetch->listing;
-    if (!choice_make(listing, fetch->quant))
-        return choice_explain(listing, fetch->repository.name, fetch->quant);
-    if (fetch->header && preview_is_worthwhile(&fetch->repository, listing))
-        return preview_open(&fetch->repository, listing, fetch->header);
-    TRY(announce(fetch));
+static enum outcome download_latest(struct fetch *fetch, double missing, bool needs_preview) {
+    const struct listing *listing = &fetch->latest;
+    TRY(check_checksums(fetch));
+    if (missing > 0) TRY(cache_check_room(&fetch->repository, missing));
+    if (needs_preview) TRY(preview_check(&fetch->client, listing));
+    if (missing > 0)
+        console_note("Downloading %s%s (%s) to %s", fetch->is_cached ? "an update, " : "",
+                     model_name(fetch, listing), format_size(missing).text,
+                     fetch->repository.folder);
     for (size_t i = 0; i < listing->count; i++) {
         char task[64] = "Downloading";
         if (listing->count > 1)
             snprintf(task, sizeof task, "%s %zu/%zu", listing->is_checkpoint ? "File" : "Shard",
                      i + 1, listing->count);
-        TRY(download_blob(&fetch->repository, listing->commit, &listing->files[i], task));
-        TRY(link_into_snapshot(fetch, i));
+        TRY(download_file(&fetch->client, listing->commit, &listing->files[i], task));
     }
-    return move_ref(fetch);
+    cache_move_ref(&fetch->repository, listing->commit);
+    return DONE;
+}
+
+/* ---- Updates ---- */
+
+/* If the commit is the same, weights that its snapshot lacks are no update. They are another model,
+ * or the cached one is damaged. */
+static bool cache_has_other_weights(const struct fetch *fetch) {
+    const struct listing *latest = &fetch->latest;
+    if (strcmp(latest->commit, fetch->cached.commit) != 0) return false;
+    for (size_t i = 0; i < latest->count; i++)
+        if (path_is_weights(latest->files[i].path) &&
+            !cache_has_in_snapshot(&fetch->repository, latest->commit, &latest->files[i]))
+            return !latest->is_checkpoint || listing_find(&fetch->cached, latest->files[i].path);
+    return false;
+}
+
+/* A cache without links has no hashes for names, so the hub is asked what they were. Otherwise a
+ * change to the README would pass for an update of the model. */
+static bool is_unchanged(struct fetch *fetch) {
+    const struct listing *latest = &fetch->latest;
+    for (size_t i = 0; i < latest->count; i++)
+        if (!cache_has_in_snapshot(&fetch->repository, fetch->cached.commit, &latest->files[i]))
+            return false;
+    struct listing earlier = {0};
+    memcpy(earlier.commit, fetch->cached.commit, sizeof earlier.commit);
+    bool is_same = listing_from_hub(&earlier, &fetch->client, &(struct trouble){0}) == DONE;
+    for (size_t i = 0; is_same && i < latest->count; i++) {
+        const struct hub_file *file = listing_find(&earlier, latest->files[i].path);
+        is_same = file && file->hash[0] && strcmp(file->hash, latest->files[i].hash) == 0;
+    }
+    listing_clear(&earlier);
+    return is_same;
+}
+
+static bool keeps_cached(struct fetch *fetch, double missing) {
+    if (!fetch->is_cached || missing == 0) return false;
+    if (is_unchanged(fetch)) return true;
+    if (fetch->updates || missing <= largest_unasked_update) return false;
+    console_note("Using the cached copy of %s. The hub has a newer upload, %s: add --update to "
+                 "download its %s.",
+                 model_name(fetch, &fetch->cached), model_name(fetch, &fetch->latest),
+                 format_size(missing).text);
+    return true;
+}
+
+static enum outcome use_latest(struct fetch *fetch) {
+    bool is_complete = true;
+    if (fetch->latest.is_checkpoint) TRY(follow_index(fetch, &is_complete));
+    if (fetch->is_cached && cache_has_other_weights(fetch))
+        fetch->is_cached = fetch->client.is_hurried = false;
+    double missing = cache_bytes_missing(&fetch->repository, &fetch->latest);
+    if (keeps_cached(fetch, missing)) return DONE;
+    bool is_large = missing >= WORTH_A_PREVIEW_BYTES;
+    /* However small, an update must not put a model that is refused in the place of one that runs.
+     */
+    bool needs_preview = is_large || !is_complete || (fetch->is_cached && missing > 0);
+    TRY(fetch->header && is_large ? preview_open(&fetch->client, &fetch->latest, fetch->header)
+                                  : download_latest(fetch, missing, needs_preview));
+    fetch->chosen = &fetch->latest;
+    return DONE;
+}
+
+/* ---- Which copy runs ---- */
+
+static enum outcome fall_back(const struct fetch *fetch, const char *cause) {
+    console_complain("warning: using the cached copy of %s: %s.", model_name(fetch, &fetch->cached),
+                     cause);
+    return DONE;
+}
+
+static enum outcome do_without_hub(const struct fetch *fetch, const struct trouble *trouble) {
+    const char *name = fetch->repository.name;
+    if (fetch->is_cached)
+        return fetch->repository.offline ? DONE : fall_back(fetch, trouble->cause);
+    if (fetch->cached.count == 0 || fetch->cached.is_checkpoint)
+        return failed("cannot get %s%s: %s. %s", fetch->cached.count ? "the rest of " : "", name,
+                      trouble->cause, trouble->advice);
+    console_complain("only the cached files of %s are at hand: %s. %s", name, trouble->cause,
+                     trouble->advice);
+    return choice_explain(&fetch->cached, name, fetch->quant);
 }
 
 static enum outcome obtain(struct fetch *fetch) {
-    if (fetch->repository.offline)
-        return use_cache(fetch, "HF_HUB_OFFLINE is set. Unset it to download.");
-    char problem[PROBLEM_BYTES];
-    enum outcome outcome = listing_from_hub(&fetch->listing, &fetch->repository, problem);
-    return outcome == DONE     ? use_hub(fetch)
-           : outcome == FAILED ? use_cache(fetch, problem)
-                               : outcome;
+    const struct repository *repository = &fetch->repository;
+    fetch->chosen = &fetch->cached;
+    fetch->is_cached = cache_choose(&fetch->cached, repository, fetch->quant);
+    fetch->client = (struct client){.repository = repository,
+                                    .is_hurried = fetch->is_cached && !fetch->updates};
+    struct trouble trouble = {.advice = "Unset it to download."};
+    if (repository->offline) {
+        snprintf(trouble.cause, sizeof trouble.cause, "%s is set", repository->offline);
+        return do_without_hub(fetch, &trouble);
+    }
+    enum outcome outcome = listing_from_hub(&fetch->latest, &fetch->client, &trouble);
+    if (outcome != DONE) return outcome == FAILED ? do_without_hub(fetch, &trouble) : outcome;
+    if (!choice_make(&fetch->latest, fetch->quant))
+        return fetch->is_cached
+                   ? fall_back(fetch, "the repository now has no such model, or more than one")
+                   : choice_explain(&fetch->latest, repository->name, fetch->quant);
+    outcome = use_latest(fetch);
+    if (outcome != FAILED || !fetch->is_cached) return outcome;
+    return fall_back(fetch, "the update failed");
 }
 
-static enum outcome fetch_model(const char *name, char path[PATH_MAX], ds4p_model **header) {
+static enum outcome fetch_model(const char *name, bool updates, char path[PATH_MAX],
+                                ds4p_model **header) {
     size_t length = strcspn(name, ":");
     struct fetch fetch = {.quant = name[length] && name[length + 1] ? name + length + 1 : NULL,
+                          .updates = updates,
                           .header = header};
     TRY(repository_locate(&fetch.repository, name, length));
-    TRY(path_format(fetch.ref, "%s/refs/main", fetch.repository.folder));
-    TRY(path_format(fetch.snapshots, "%s/snapshots", fetch.repository.folder));
     enum outcome outcome = obtain(&fetch);
-    if (outcome == DONE) outcome = snapshot_path(&fetch, 0, path);
-    if (outcome == DONE && fetch.listing.is_checkpoint) *strrchr(path, '/') = '\0';
-    listing_clear(&fetch.listing);
+    const struct listing *chosen = fetch.chosen;
+    if (outcome == DONE)
+        outcome = cache_name_in_snapshot(&fetch.repository, chosen->commit, chosen->files, path);
+    if (outcome == DONE && chosen->is_checkpoint) *strrchr(path, '/') = '\0';
+    listing_clear(&fetch.latest);
+    listing_clear(&fetch.cached);
     return outcome;
 }
 
-enum outcome hub_fetch(const char *name, char path[PATH_MAX]) {
-    return fetch_model(name, path, NULL);
+enum outcome hub_fetch(const char *name, bool updates, char path[PATH_MAX]) {
+    return fetch_model(name, updates, path, NULL);
 }
 
-enum outcome hub_open_header(const char *name, ds4p_model **model) {
+enum outcome hub_open_header(const char *name, bool updates, ds4p_model **model) {
     char path[PATH_MAX];
     *model = NULL;
-    TRY(fetch_model(name, path, model));
+    TRY(fetch_model(name, updates, path, model));
     ds4p_error error;
     return *model ? DONE : outcome_of(ds4p_model_open_header(path, model, &error), &error);
 }

@@ -1,17 +1,19 @@
-/* Models from Hugging Face, kept in the cache that its own tools use:
+/* Models from Hugging Face. A model that is whole in the cache runs whatever the hub does.
  *
- *     models--OWNER--NAME/blobs/HASH                   the bytes, present only once verified
- *                         blobs/HASH.incomplete        a download that can be resumed
- *                         snapshots/COMMIT/PATH        a link to a blob
- *                         refs/main                    the commit last fetched
- *     .locks/models--OWNER--NAME/HASH.lock             held while that blob is written */
+ *     hub          which copy runs: the hub's latest, or the cached one
+ *     listing      a commit's files          choice     which of them are the model
+ *     preview      its headers, first        download   a file, resumed and verified
+ *     remote_file  a file's bytes            cache      the layout on the disk
+ *     patience     pauses between attempts   http       one request
+ *     repository   the name, and the environment */
 #pragma once
 
 #include "ds4pager/engine.h"
 #include "tools/io/files.h"
 
-/* Downloads what the cache lacks of REPO[:QUANT], and gives the path of its first shard. */
-enum outcome hub_fetch(const char *name, char path[PATH_MAX]);
+/* Downloads what the cache lacks of REPO[:QUANT], and gives the path of its first shard. A large
+ * update of a cached model is only offered, unless `updates`. */
+enum outcome hub_fetch(const char *name, bool updates, char path[PATH_MAX]);
 
-/* Opens it for planning, and fetches no more of a large model than its headers. */
-enum outcome hub_open_header(const char *name, ds4p_model **model);
+/* Opens the same model for planning, and fetches no more of a large one than its headers. */
+enum outcome hub_open_header(const char *name, bool updates, ds4p_model **model);

@@ -1,10 +1,11 @@
 #include "tools/hub/listing.h"
 
+#include "base/clock.h"
 #include "base/text.h"
+#include "tools/hub/patience.h"
 
 #include <fnmatch.h>
 #include <fts.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -31,13 +32,17 @@ bool path_is_gguf(const char *path) {
     return fnmatch("*.gguf", path, 0) == 0;
 }
 
-/* Other such files, and those in folders, are the same weights for other programs. */
+/* Those in folders are the same weights for other programs. */
 bool path_is_safetensors(const char *path) {
-    return fnmatch("model*.safetensors", path, FNM_PATHNAME) == 0;
+    return fnmatch("*.safetensors", path, FNM_PATHNAME) == 0;
+}
+
+bool path_is_weights(const char *path) {
+    return path_is_gguf(path) || path_is_safetensors(path);
 }
 
 static bool is_wanted(const char *path) {
-    return path_is_gguf(path) || path_is_safetensors(path) || names_checkpoint_settings(path);
+    return path_is_weights(path) || names_checkpoint_settings(path);
 }
 
 static bool add_file(struct listing *listing, const char *path, uint64_t size, const char *hash) {
@@ -52,6 +57,22 @@ static bool add_file(struct listing *listing, const char *path, uint64_t size, c
     return file->path != NULL;
 }
 
+struct hub_file *listing_find(const struct listing *listing, const char *path) {
+    for (size_t i = 0; i < listing->count; i++)
+        if (strcmp(listing->files[i].path, path) == 0) return &listing->files[i];
+    return NULL;
+}
+
+void listing_prune(struct listing *listing) {
+    size_t kept = 0;
+    for (size_t i = 0; i < listing->count; i++)
+        if (listing->files[i].is_unwanted)
+            free(listing->files[i].path);
+        else
+            listing->files[kept++] = listing->files[i];
+    listing->count = kept;
+}
+
 void listing_clear(struct listing *listing) {
     for (size_t i = 0; i < listing->count; i++) free(listing->files[i].path);
     free(listing->files);
@@ -61,47 +82,61 @@ void listing_clear(struct listing *listing) {
 /* ---- From the hub ---- */
 
 struct inquiry {
-    const struct repository *repository;
-    struct http_request request; /* its `problem` serves for ours too */
+    struct client *client;
+    struct http_request request; /* its `trouble` serves for ours too */
     char target[2 * PATH_MAX];
 };
 
-#define give_up(inquiry, ...)                                                                      \
-    (snprintf((inquiry)->request.problem, sizeof(inquiry)->request.problem, __VA_ARGS__), FAILED)
+#define give_up(inquiry, way_out, ...)                                                             \
+    ((inquiry)->request.trouble.advice = (way_out),                                                \
+     snprintf((inquiry)->request.trouble.cause, CAUSE_BYTES, __VA_ARGS__), FAILED)
 
 static enum outcome give_up_on_answer(struct inquiry *inquiry) {
-    return give_up(inquiry, "%.200s did not answer as a hub does. Check HF_ENDPOINT and any proxy.",
-                   inquiry->repository->endpoint);
+    return give_up(inquiry, "Check HF_ENDPOINT and any proxy.",
+                   "%.200s did not answer as a hub does", inquiry->client->repository->endpoint);
+}
+
+static enum outcome give_up_on_memory(struct inquiry *inquiry) {
+    return give_up(inquiry, "Close other programs.", "out of memory");
 }
 
 static bool collect(void *stream, uint64_t offset, const char *bytes, size_t length) {
     return offset < LARGEST_PAGE_BYTES && fwrite(bytes, 1, length, stream) == length;
 }
 
-static json_t *parse_answer(char *bytes, size_t length) {
+json_t *listing_parse_json(char *bytes, size_t length, size_t flags) {
     struct utf8_text text;
     if (text_decode("the answer", bytes, length, &text, NULL) != DS4P_OK) return NULL;
-    json_t *json = json_loadb(text.bytes, text.length, 0, NULL);
+    json_t *json = json_loadb(text.bytes, text.length, flags, NULL);
     free(text.converted);
     return json;
 }
 
-static enum outcome get_json(struct inquiry *inquiry, json_t **json) {
+static enum outcome try_json(struct inquiry *inquiry, json_t **json) {
     char *text = NULL;
     size_t length;
     FILE *stream = open_memstream(&text, &length);
-    if (!stream) return give_up(inquiry, "out of memory.");
-    inquiry->request =
-        (struct http_request){.target = inquiry->target, .on_bytes = collect, .user = stream};
-    enum outcome outcome = http_get(inquiry->repository, &inquiry->request);
-    *json = fclose(stream) == 0 && outcome == DONE ? parse_answer(text, length) : NULL;
+    if (!stream) return give_up_on_memory(inquiry);
+    inquiry->request.user = stream;
+    enum outcome outcome = http_get(inquiry->client, &inquiry->request);
+    *json = fclose(stream) == 0 && outcome == DONE ? listing_parse_json(text, length, 0) : NULL;
     free(text);
     return outcome;
 }
 
+static enum outcome get_json(struct inquiry *inquiry, json_t **json) {
+    struct patience patience = {0};
+    for (;;) {
+        enum outcome outcome = try_json(inquiry, json);
+        if (outcome != FAILED) return outcome;
+        TRY(patience_wait(&patience, inquiry->client, "Cannot list the files",
+                          &inquiry->request.trouble));
+    }
+}
+
 static enum outcome find_commit(struct inquiry *inquiry, struct listing *listing) {
     snprintf(inquiry->target, sizeof inquiry->target, "/api/models/%s/revision/main",
-             inquiry->repository->name);
+             inquiry->client->repository->name);
     json_t *json;
     TRY(get_json(inquiry, &json));
     const char *commit = json_string_value(json_object_get(json, "sha"));
@@ -120,16 +155,19 @@ static enum outcome add_entry(struct inquiry *inquiry, struct listing *listing, 
         return give_up_on_answer(inquiry);
     if (strcmp(type, "file") != 0 || !is_wanted(path)) return DONE;
     if (!is_safe_path(path))
-        return give_up(inquiry, "it lists a file with an unsafe name, '%.200s'.", path);
+        return give_up(inquiry, "Choose another repository.",
+                       "it lists a file with an unsafe name, '%.200s'", path);
     json_t *hash = json_object_get(json_is_object(large) ? large : entry, "oid");
-    return add_file(listing, path, size, json_string_value(hash))
-               ? DONE
-               : give_up(inquiry, "out of memory.");
+    if (!add_file(listing, path, size, json_string_value(hash))) return give_up_on_memory(inquiry);
+    const char *xet_hash = json_string_value(json_object_get(entry, "xetHash"));
+    if (is_hex(xet_hash, SHA256_DIGITS))
+        memcpy(listing->files[listing->count - 1].xet_hash, xet_hash, SHA256_DIGITS);
+    return DONE;
 }
 
 static enum outcome add_page(struct inquiry *inquiry, struct listing *listing, const char *query) {
     snprintf(inquiry->target, sizeof inquiry->target, "/api/models/%s/tree/%s?%s",
-             inquiry->repository->name, listing->commit, query);
+             inquiry->client->repository->name, listing->commit, query);
     json_t *page;
     TRY(get_json(inquiry, &page));
     enum outcome outcome = json_is_array(page) ? DONE : give_up_on_answer(inquiry);
@@ -140,7 +178,7 @@ static enum outcome add_page(struct inquiry *inquiry, struct listing *listing, c
 }
 
 static enum outcome list_files(struct inquiry *inquiry, struct listing *listing) {
-    TRY(find_commit(inquiry, listing));
+    if (!listing->commit[0]) TRY(find_commit(inquiry, listing));
     TRY(add_page(inquiry, listing, "recursive=true"));
     for (int pages = 1; inquiry->request.next_query[0]; pages++) {
         if (pages == MOST_PAGES) return give_up_on_answer(inquiry);
@@ -149,11 +187,15 @@ static enum outcome list_files(struct inquiry *inquiry, struct listing *listing)
     return DONE;
 }
 
-enum outcome listing_from_hub(struct listing *listing, const struct repository *repository,
-                              char problem[PROBLEM_BYTES]) {
-    struct inquiry inquiry = {.repository = repository};
+enum outcome listing_from_hub(struct listing *listing, struct client *client,
+                              struct trouble *trouble) {
+    struct inquiry inquiry = {.client = client};
+    inquiry.request = (struct http_request){
+        .target = inquiry.target,
+        .deadline = client->is_hurried ? clock_seconds() + client->repository->hurry : 0,
+        .on_bytes = collect};
     enum outcome outcome = list_files(&inquiry, listing);
-    snprintf(problem, PROBLEM_BYTES, "%s", inquiry.request.problem);
+    *trouble = inquiry.request.trouble;
     return outcome;
 }
 

@@ -2,139 +2,227 @@
  * bytes, which is all that opening a model reads. */
 #include "tools/hub/preview.h"
 
-#include "tools/hub/download.h"
+#include "base/bounds.h"
+#include "base/units.h"
+#include "tools/hub/cache.h"
+#include "tools/hub/remote_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
-    /* The first shard's header holds the vocabulary, at some 60 bytes a token. */
-    FIRST_HEADER_BYTES = 24 << 20,
+    /* Guesses, which grow until the header ends. The first shard's holds the vocabulary, at some 60
+     * bytes a token. */
+    FIRST_HEADER_BYTES = 16 << 20,
     LATER_HEADER_BYTES = 1 << 20,
-    LARGEST_JSON_BYTES = 96 << 20,
-    LARGE_DOWNLOAD_BYTES = 2 * FIRST_HEADER_BYTES,
+    HEADER_GROWTH = 4,
+    /* More than the engine takes. */
+    LARGEST_JSON_BYTES = 97 << 20,
 };
 
+struct preview {
+    struct client *client;
+    const struct listing *listing;
+    char folder[PATH_MAX];
+    ds4p_model *model;
+    ds4p_error error; /* after FAILED: its status is DS4P_OK if the failure has been printed */
+};
+
+/* ---- Stand-ins ---- */
+
 struct stand_in {
-    int fd;
-    uint64_t have, wanted;
+    int fd, write_errno;
     bool is_safetensors; /* whose first bytes say how long its header is */
 };
 
-static enum outcome stand_in_path(const char *folder, const struct hub_file *file,
-                                  char path[PATH_MAX]) {
+static const char *name_of(const struct hub_file *file) {
     const char *slash = strrchr(file->path, '/');
-    return path_format(path, "%s/%s", folder, slash ? slash + 1 : file->path);
+    return slash ? slash + 1 : file->path;
 }
 
-static bool on_bytes(void *user, uint64_t offset, const char *bytes, size_t length) {
-    struct stand_in *copy = user;
-    if (file_write_all(copy->fd, bytes, length) != 0) return false;
-    copy->have = offset + length;
+static enum outcome stand_in_path(const struct preview *preview, size_t index,
+                                  char path[PATH_MAX]) {
+    return path_format(path, "%s/%s", preview->folder, name_of(&preview->listing->files[index]));
+}
+
+static enum outcome fail_locally(struct preview *preview, int cause) {
+    preview->error.status = DS4P_IO;
+    snprintf(preview->error.message, sizeof preview->error.message,
+             "cannot keep the model's headers in %.800s: %s. TMPDIR names another folder.",
+             preview->folder, strerror(cause));
+    return FAILED;
+}
+
+static bool on_bytes(struct remote_read *read, const char *bytes, size_t length) {
+    struct stand_in *copy = read->user;
+    if ((copy->write_errno = file_write_all(copy->fd, bytes, length))) return false;
     uint64_t header;
-    if (copy->is_safetensors && pread(copy->fd, &header, sizeof header, 0) == sizeof header &&
-        header < copy->wanted - sizeof header)
-        copy->wanted = sizeof header + header;
-    return copy->have < copy->wanted;
+    if (copy->is_safetensors && pread(copy->fd, &header, sizeof header, 0) == sizeof header)
+        read->wanted =
+            smaller(read->wanted, sizeof header + (header < LARGEST_JSON_BYTES ? header : 0));
+    return true;
 }
 
-static enum outcome make_stand_in(const struct repository *repository,
-                                  const struct listing *listing, size_t index, const char *folder) {
-    const struct hub_file *file = &listing->files[index];
-    char path[PATH_MAX], target[PATH_MAX];
-    TRY(stand_in_path(folder, file, path));
-    TRY(download_target(repository, listing->commit, file, target));
-    uint64_t header = listing->is_checkpoint ? LARGEST_JSON_BYTES
-                      : index == 0           ? FIRST_HEADER_BYTES
-                                             : LATER_HEADER_BYTES;
-    struct stand_in copy = {.fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
-                            .wanted = file->size < header ? file->size : header,
-                            .is_safetensors = path_is_safetensors(file->path)};
-    if (copy.fd < 0) return FAILED;
-    struct http_request request = {.target = target, .on_bytes = on_bytes, .user = &copy};
-    enum outcome outcome = http_get(repository, &request);
-    if (outcome != INTERRUPTED) outcome = copy.have >= copy.wanted ? DONE : FAILED;
+/* Brings a stand-in from `have` bytes to `wanted`, or as near as the file and its header go. */
+static enum outcome extend(struct preview *preview, size_t index, uint64_t have, uint64_t wanted) {
+    const struct hub_file *file = &preview->listing->files[index];
+    char path[PATH_MAX];
+    TRY(stand_in_path(preview, index, path));
+    struct stand_in copy = {
+        .fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600),
+        .is_safetensors = path_is_safetensors(file->path)};
+    if (copy.fd < 0) return fail_locally(preview, errno);
+    struct remote_read read = {
+        .have = have, .wanted = smaller(wanted, file->size), .on_bytes = on_bytes, .user = &copy};
+    enum outcome outcome = remote_file_read(preview->client, preview->listing->commit, file, &read);
     close(copy.fd);
-    return outcome;
+    if (outcome != FAILED) return outcome;
+    if (copy.write_errno) return fail_locally(preview, copy.write_errno);
+    return failed("cannot download the header of %s: %s. %s", file->path, read.trouble.cause,
+                  read.trouble.advice);
 }
 
-static ds4p_status open_stand_in(const char *folder, const char *path, const char *repository,
-                                 ds4p_model **model, ds4p_error *error) {
-    ds4p_error cause;
-    if (ds4p_model_open_header(path, model, &cause) == DS4P_OK) return DS4P_OK;
-    *error = cause;
-    if (strncmp(cause.message, folder, strlen(folder)) != 0) return cause.status;
-    const char *rest = cause.message + strlen(folder);
-    snprintf(error->message, sizeof error->message, "%.200s%.800s", *rest == '/' ? "" : repository,
-             rest + (*rest == '/'));
-    return cause.status;
+/* A file that is cached stands for itself. */
+static enum outcome make_stand_in(struct preview *preview, size_t index) {
+    const struct listing *listing = preview->listing;
+    char path[PATH_MAX], cached[PATH_MAX], target[PATH_MAX];
+    TRY(stand_in_path(preview, index, path));
+    if (cache_find(preview->client->repository, listing->commit, &listing->files[index], cached) &&
+        realpath(cached, target) && symlink(target, path) == 0)
+        return DONE;
+    return extend(preview, index, 0,
+                  listing->is_checkpoint ? LARGEST_JSON_BYTES
+                  : index == 0           ? FIRST_HEADER_BYTES
+                                         : LATER_HEADER_BYTES);
 }
 
-/* FAILED, with nothing printed, unless the model was opened. `error` then says why not. */
-static enum outcome open_in(const struct repository *repository, const struct listing *listing,
-                            const char *folder, ds4p_model **model, ds4p_error *error) {
+/* ---- Opening them ---- */
+
+/* The user knows the files by the hub's names. */
+static void hide_folder(const struct preview *preview, ds4p_error *error) {
+    for (char *at = error->message; (at = strstr(at, preview->folder));) {
+        char rest[sizeof error->message];
+        snprintf(rest, sizeof rest, "%s", at + strlen(preview->folder));
+        const char *name = *rest == '/' ? "" : preview->client->repository->name;
+        size_t room = sizeof error->message - (at - error->message);
+        if (snprintf(at, room, "%s%s", name, rest + (*rest == '/')) >= (int)room) return;
+        at += strlen(name);
+    }
+}
+
+static ds4p_status open_stand_ins(struct preview *preview, const char *path, ds4p_error *error) {
+    ds4p_status status = ds4p_model_open_header(path, &preview->model, error);
+    if (status != DS4P_OK) hide_folder(preview, error);
+    return status;
+}
+
+/* Whether all that the engine objects to is that a guess at a header's length fell short. */
+static bool find_cut_header(const struct preview *preview, const ds4p_error *error, size_t *index,
+                            uint64_t *have) {
+    if (!strstr(error->message, "ends inside its header")) return false;
+    for (*index = 0; *index < preview->listing->count; ++*index) {
+        const struct hub_file *file = &preview->listing->files[*index];
+        char path[PATH_MAX];
+        struct stat status;
+        if (strncmp(error->message, name_of(file), strlen(name_of(file))) != 0) continue;
+        if (stand_in_path(preview, *index, path) != DONE || stat(path, &status) != 0) return false;
+        *have = status.st_size;
+        return *have < file->size;
+    }
+    return false;
+}
+
+static enum outcome refuse(struct preview *preview, const ds4p_error *error) {
+    preview->error = *error;
+    return FAILED;
+}
+
+static enum outcome open_in_folder(struct preview *preview) {
+    const struct listing *listing = preview->listing;
+    ds4p_error error;
     for (size_t i = 0; i < listing->count; i++) {
-        *error = (ds4p_error){.status = DS4P_IO};
-        snprintf(error->message, sizeof error->message,
-                 "cannot check the header of %.900s before downloading it.",
-                 listing->files[i].path);
-        TRY(make_stand_in(repository, listing, i, folder));
+        TRY(make_stand_in(preview, i));
         /* config.json alone may rule a checkpoint out. */
         if (i == 0 && listing->is_checkpoint &&
-            open_stand_in(folder, folder, repository->name, model, error) == DS4P_UNSUPPORTED)
-            return FAILED;
+            open_stand_ins(preview, preview->folder, &error) == DS4P_UNSUPPORTED)
+            return refuse(preview, &error);
     }
-    char path[PATH_MAX];
-    TRY(stand_in_path(folder, &listing->files[0], path));
-    const char *named = listing->is_checkpoint ? folder : path;
-    return open_stand_in(folder, named, repository->name, model, error) == DS4P_OK ? DONE : FAILED;
+    char first[PATH_MAX];
+    TRY(stand_in_path(preview, 0, first));
+    while (open_stand_ins(preview, listing->is_checkpoint ? preview->folder : first, &error) !=
+           DS4P_OK) {
+        size_t index;
+        uint64_t have;
+        if (!find_cut_header(preview, &error, &index, &have)) return refuse(preview, &error);
+        TRY(extend(preview, index, have, have * HEADER_GROWTH));
+    }
+    return DONE;
 }
 
-static enum outcome open_remote(const struct repository *repository, const struct listing *listing,
-                                ds4p_model **model, ds4p_error *error) {
+static enum outcome open_remote(struct preview *preview) {
     const char *temporary = environment("TMPDIR");
-    char folder[PATH_MAX], path[PATH_MAX];
-    *error = (ds4p_error){.status = DS4P_IO};
-    snprintf(folder, sizeof folder, "%s/ds4-pager-XXXXXX", temporary ? temporary : "/tmp");
-    if (!mkdtemp(folder)) {
-        snprintf(error->message, sizeof error->message,
-                 "cannot check the model before downloading it: %.800s: %s.", folder,
-                 strerror(errno));
-        return FAILED;
-    }
-    enum outcome outcome = open_in(repository, listing, folder, model, error);
-    for (size_t i = 0; i < listing->count; i++)
-        if (stand_in_path(folder, &listing->files[i], path) == DONE) unlink(path);
-    rmdir(folder);
+    TRY(path_format(preview->folder, "%s/ds4-pager-XXXXXX", temporary ? temporary : "/tmp"));
+    if (!mkdtemp(preview->folder)) return fail_locally(preview, errno);
+    enum outcome outcome = open_in_folder(preview);
+    char path[PATH_MAX];
+    for (size_t i = 0; i < preview->listing->count; i++)
+        if (stand_in_path(preview, i, path) == DONE) unlink(path);
+    rmdir(preview->folder);
     return outcome;
 }
 
-bool preview_is_worthwhile(const struct repository *repository, const struct listing *listing) {
-    double left = 0;
-    for (size_t i = 0; i < listing->count; i++)
-        left += (double)download_bytes_left(repository, &listing->files[i]);
-    return left >= LARGE_DOWNLOAD_BYTES;
+/* ---- The verdict ---- */
+
+/* The engine's advice on a bad file, to download it again, is of no use for the hub's own. */
+static void replace_advice(ds4p_error *error) {
+    if (error->status != DS4P_BAD_FILE) return;
+    char *last = NULL;
+    for (char *at = error->message; (at = strstr(at, ". ")); at++) last = at + 1;
+    if (last && strcasestr(last, "download"))
+        snprintf(last, sizeof error->message - (last - error->message),
+                 " Choose another file or repository.");
 }
 
-enum outcome preview_open(const struct repository *repository, const struct listing *listing,
+enum outcome preview_open(struct client *client, const struct listing *listing,
                           ds4p_model **model) {
-    ds4p_error error;
-    enum outcome outcome = open_remote(repository, listing, model, &error);
-    return outcome == FAILED ? failed("%s", error.message) : outcome;
+    struct preview preview = {.client = client, .listing = listing};
+    enum outcome outcome = open_remote(&preview);
+    *model = preview.model;
+    if (preview.error.status == DS4P_OK) return outcome;
+    replace_advice(&preview.error);
+    return failed("%s", preview.error.message);
 }
 
-enum outcome preview_model(const struct repository *repository, const struct listing *listing) {
-    if (!preview_is_worthwhile(repository, listing)) return DONE;
-    ds4p_model *model = NULL;
-    ds4p_error error;
-    enum outcome outcome = open_remote(repository, listing, &model, &error);
-    ds4p_model_close(model);
-    if (outcome != FAILED) return outcome;
-    if (error.status == DS4P_UNSUPPORTED) return failed("%s It was not downloaded.", error.message);
-    if (error.status == DS4P_IO) console_complain("warning: %s", error.message);
-    return DONE;
+/* An upload that was cut short has a sound header. */
+static enum outcome check_size(const struct preview *preview) {
+    const struct listing *listing = preview->listing;
+    double listed = 0, needed = (double)ds4p_model_describe(preview->model)->file_bytes;
+    for (size_t i = 0; i < listing->count; i++)
+        if (path_is_weights(listing->files[i].path)) listed += (double)listing->files[i].size;
+    if (listed >= needed) return DONE;
+    return failed("%s is truncated on the hub: its tensors take %s, of which %s is missing. Choose "
+                  "another file or repository. It was not downloaded.",
+                  listing->is_checkpoint ? preview->client->repository->name
+                                         : listing->files[0].path,
+                  format_size(needed).text, format_size(needed - listed).text);
+}
+
+enum outcome preview_check(struct client *client, const struct listing *listing) {
+    struct preview preview = {.client = client, .listing = listing};
+    enum outcome outcome = open_remote(&preview);
+    if (outcome == DONE) outcome = check_size(&preview);
+    ds4p_model_close(preview.model);
+    ds4p_status status = preview.error.status;
+    if (status == DS4P_OK) return outcome;
+    if (status == DS4P_IO || status == DS4P_NO_MEMORY) {
+        console_complain("warning: the model was not checked: %s", preview.error.message);
+        return DONE;
+    }
+    replace_advice(&preview.error);
+    return failed("%s It was not downloaded.", preview.error.message);
 }

@@ -1,16 +1,15 @@
-/* Finds out whether a model is supported before its large download, from the files' headers. */
+/* Opens a model that has not been downloaded, from the headers of its files. */
 #pragma once
 
 #include "ds4pager/engine.h"
 #include "tools/hub/listing.h"
 
-/* Whether what is left to download is much more than the headers. */
-bool preview_is_worthwhile(const struct repository *repository, const struct listing *listing);
+/* A download of less is not much more than the headers. */
+enum { WORTH_A_PREVIEW_BYTES = 48 << 20 };
 
 /* As ds4p_model_open_header(). */
-enum outcome preview_open(const struct repository *repository, const struct listing *listing,
-                          ds4p_model **model);
+enum outcome preview_open(struct client *client, const struct listing *listing, ds4p_model **model);
 
-/* Fails only if the model is known not to be. Any other trouble is left for the download, or the
- * opening that follows it, to report. */
-enum outcome preview_model(const struct repository *repository, const struct listing *listing);
+/* Fails if the model would be refused once it was downloaded, or if the hub does not send its
+ * headers. If this machine cannot hold them, it only warns. */
+enum outcome preview_check(struct client *client, const struct listing *listing);

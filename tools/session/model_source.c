@@ -46,7 +46,7 @@ static enum outcome resolve(const struct model_source *source, char path[PATH_MA
     if (!source->repository) return path_format(path, "%s", source->path);
     char name[PATH_MAX];
     TRY(model_source_hub_name(source, name));
-    return hub_fetch(name, path);
+    return hub_fetch(name, false, path);
 }
 
 /* The template that the options give, or NULL. llama.cpp takes one in place of a name too. */

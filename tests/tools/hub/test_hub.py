@@ -1,87 +1,27 @@
-"""-hf, against a mock of the hub."""
+"""-hf, against a mock of the hub: which files it fetches, and which it refuses."""
 
+import functools
 import json
-import os
-import signal
-import subprocess
-import time
 
-import huggingface_hub
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support.bare_checkpoint import BARE_CONFIG, tokenizer_files, write_bare_checkpoint
+from support.fetching import NAME, blobs, cached, checkpoint_files, fetch
 from support.gguf_files import Tensor, write_gguf
-from support.mock_hub import REPOSITORY, MockHub, cut_after
-from support.processes import only_error, read_until, started
-from support.program import DEVICE, EXECUTABLE, HANG_SECONDS
+from support.mock_hub import REPOSITORY
+from support.processes import only_error
+from support.program import DEVICE
 from support.small_model import small_metadata, small_tensors
 
 pytestmark = pytest.mark.sanitize
 
-NAME = "m-Q4_K_M.gguf"
-
-
-@pytest.fixture
-def hub(program, small_model, tmp_path):
-    mock = MockHub()
-    mock.files = {"README.md": b"hello", NAME: small_model.read_bytes()}
-    mock.cache = tmp_path / "hf home/hub"
-    mock.folder = mock.cache / f"models--{REPOSITORY.replace('/', '--')}"
-    program.environment = {
-        **{key: value for key, value in program.environment.items() if not key.startswith("HF_")},
-        "HF_ENDPOINT": mock.url,
-        "HF_HOME": str(mock.cache.parent),
-        "no_proxy": "*",
-    }
-    yield mock
-    mock.close()
-
-
-def fetch(program, quant="", **options):
-    done = program("tokenize", "-hf", f"{REPOSITORY}:{quant}", "-p", "hi", **options)
-    assert done.stdout == ("104 105\n" if done.returncode == 0 else "")
-    return done
-
-
-def cached(hub):
-    """The files that the hub's own client finds in the cache."""
-    scan = huggingface_hub.scan_cache_dir(hub.cache)
-    assert not scan.warnings
-    snapshot = next(iter(scan.repos)).refs["main"]
-    return {
-        str(file.file_path.relative_to(snapshot.snapshot_path)): file.file_path.read_bytes()
-        for file in snapshot.files
-    }
-
-
-def blobs(hub):
-    return list(hub.folder.glob("blobs/*"))
-
-
-def wait_for_partial(hub, size):
-    deadline = time.monotonic() + HANG_SECONDS
-    while [blob.stat().st_size for blob in blobs(hub)] != [size]:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-@pytest.mark.parametrize("in_git", [False, True])
-def test_a_download_happens_once_and_the_hubs_client_reads_it(program, hub, in_git):
-    hub.in_git = in_git
-    assert "Downloading" in fetch(program).stderr
-    assert fetch(program).stderr == ""
-    assert sum("/resolve/" in request.path for request in hub.requests) == 1
-    assert cached(hub) == {NAME: hub.files[NAME]}
-    path = huggingface_hub.hf_hub_download(
-        REPOSITORY, NAME, cache_dir=hub.cache, local_files_only=True
-    )
-    assert os.path.samefile(path, blobs(hub)[0])
+made_once = functools.cache(small_tensors)
 
 
 def test_all_shards_are_fetched_and_run(program, hub, small_model, tmp_path):
     (tmp_path / "split").mkdir()
     write_gguf(
-        tmp_path / "split/é #1.gguf", small_metadata(), small_tensors(), tensors_per_shard=15
+        tmp_path / "split/é #1.gguf", small_metadata(), made_once().copy(), tensors_per_shard=15
     )
     shards = {f"big/Q8_0/{path.name}": path.read_bytes() for path in (tmp_path / "split").iterdir()}
     assert len(shards) == 3
@@ -93,7 +33,8 @@ def test_all_shards_are_fetched_and_run(program, hub, small_model, tmp_path):
     fetch(program, max(shards), env={"HF_HUB_OFFLINE": "1"})
 
     del hub.files[max(shards)]
-    assert "only 2 of the 3 shards" in only_error(fetch(program, "Q8_0", status=1))
+    elsewhere = {"HF_HOME": str(tmp_path / "empty")}
+    assert "only 2 of the 3 shards" in only_error(fetch(program, "Q8_0", status=1, env=elsewhere))
 
 
 def offer_large_model(program, hub, folder, metadata, tensors):
@@ -118,7 +59,7 @@ def offer_large_model(program, hub, folder, metadata, tensors):
 def test_what_is_unsupported_is_named_before_a_large_download(
     program, hub, tmp_path, keys, kind, words
 ):
-    tensors, last = small_tensors(), "blk.2.ffn_down_exps.weight"
+    tensors, last = made_once().copy(), "blk.2.ffn_down_exps.weight"
     tensors[last] = Tensor.of(tensors[last].values(), kind)
     offer_large_model(program, hub, tmp_path / "split", small_metadata() | keys, tensors)
     message = only_error(fetch(program, status=1))
@@ -127,14 +68,45 @@ def test_what_is_unsupported_is_named_before_a_large_download(
     assert not hub.folder.exists() and not list((tmp_path / "split/tmp").iterdir())
 
 
+def without(mapping, part):
+    return {key: value for key, value in mapping.items() if part not in key}
+
+
+@pytest.mark.parametrize("fault", ["key", "tensor", "shape", "shard", "page"])
+def test_what_is_damaged_is_named_before_a_large_download(program, hub, tmp_path, fault):
+    metadata, tensors = small_metadata(), made_once().copy()
+    if fault == "key":
+        metadata = without(metadata, "expert_used_count")
+    elif fault == "tensor":
+        tensors = without(tensors, "blk.2.attn_output")
+    elif fault == "shape":
+        tensors["blk.2.attn_output.weight"] = tensors["output_norm.weight"]
+    offer_large_model(program, hub, tmp_path / "split", metadata, tensors)
+    first, second, _ = sorted(hub.files)
+    if fault in ("shard", "page"):
+        hub.files[second] = hub.files[first] if fault == "shard" else b"<html>Sign in</html>"
+    message = only_error(fetch(program, status=1))
+    causes = {"key": "expert_used_count", "shard": "is really shard 1", "page": "an HTML page"}
+    assert causes.get(fault, "blk.2.attn_output") in message and "not downloaded" in message
+    assert "again" not in message and str(tmp_path) not in message
+    assert not hub.folder.exists()
+
+
+def test_a_header_is_read_to_its_end_however_long(program, hub, tmp_path):
+    metadata = small_metadata() | {"general.description": "x" * (17 << 20)}
+    offer_large_model(program, hub, tmp_path / "split", metadata, made_once().copy())
+    assert "24 of 24 experts" in program("plan", "-hf", REPOSITORY, "--device", "cpu").stdout
+    assert [request.range for request in hub.downloads()] == [None] * 3 + [f"bytes={16 << 20}-"]
+
+
 def test_a_plan_fetches_only_the_headers_of_a_large_model(program, hub, tmp_path):
-    offer_large_model(program, hub, tmp_path / "split", small_metadata(), small_tensors())
+    offer_large_model(program, hub, tmp_path / "split", small_metadata(), made_once().copy())
     assert "24 of 24 experts" in program("plan", "-hf", REPOSITORY, "--device", "cpu").stdout
     assert not blobs(hub) and not list((tmp_path / "split/tmp").iterdir())
 
 
 def test_a_supported_model_passes_that_check(program, hub, tmp_path):
-    offer_large_model(program, hub, tmp_path / "split", small_metadata(), small_tensors())
+    offer_large_model(program, hub, tmp_path / "split", small_metadata(), made_once().copy())
     assert "warning" not in fetch(program).stderr
     assert len(hub.downloads()) == 2 * len(hub.files) and cached(hub) == hub.files
 
@@ -165,6 +137,34 @@ def test_llama_cpps_options_name_a_file_and_go_offline(program, hub):
     assert not hub.requests
 
 
+V4 = "V4-Flash-IQ2XXS-w2Q2K-AProjQ8-chat-v2"
+
+
+@pytest.mark.parametrize(
+    ("model", "companions", "quant"),
+    [
+        ("m-MXFP4.gguf", ["eagle3-m-BF16.gguf", "eagle3-m-Q8_0.gguf"], ""),
+        ("m-MXFP4.gguf", ["dspark-m-MXFP4.gguf", "dflash-m-MXFP4.gguf"], "MXFP4"),
+        ("m-Q8_0.gguf", ["mtp-m-Q8_0.gguf", "m.mmproj-Q8_0.gguf", "MTP/m-Q8_0.gguf"], "Q8_0"),
+        ("m-Q2_K.gguf", ["imatrix_unsloth.gguf", "m-imatrix.gguf", "m-BF16.imatrix.gguf"], ""),
+        (f"{V4}-imatrix.gguf", ["V4-Flash-MTP-Q4K-Q8_0.gguf", "V4-Flash-DSpark-support.gguf"], ""),
+        ("m-MTP-Q4_K_M.gguf", ["mtp-m-Q4_K_M.gguf"], "Q4_K_M"),
+    ],
+)
+def test_what_goes_with_a_model_is_not_taken_for_one(program, hub, model, companions, quant):
+    hub.files = {model: hub.files[NAME]} | dict.fromkeys(companions, b"GGUF, but no model")
+    fetch(program, quant)
+    assert list(cached(hub)) == [model]
+    assert companions[0] not in fetch(program, "Q9", status=1).stderr
+
+
+def test_a_draft_head_is_fetched_only_by_its_name(program, hub):
+    hub.files = dict.fromkeys(["mtp-m-Q4_0.gguf", "m.imatrix.gguf"], hub.files[NAME])
+    assert "none is a model" in only_error(fetch(program, "Q4_0", status=1))
+    assert hub.downloads() == []
+    fetch(program, "mtp-m-Q4_0.gguf")
+
+
 def test_several_matches_or_none_are_listed_and_nothing_is_fetched(program, hub):
     hub.files |= {"a-Q2_K.gguf": b"a" * 2048, "b-Q2_K.gguf": b"b"}
     several, none = (fetch(program, quant, status=1).stderr for quant in ("Q2_K", "Q9"))
@@ -175,78 +175,6 @@ def test_several_matches_or_none_are_listed_and_nothing_is_fetched(program, hub)
     assert not hub.cache.exists()
 
 
-@pytest.mark.parametrize("honours_ranges", [True, False])
-def test_a_dropped_connection_is_resumed(program, hub, honours_ranges):
-    hub.honours_ranges = honours_ranges
-    hub.faults = [cut_after(1000)]
-    assert "trying again" in fetch(program).stderr
-    assert [request.range for request in hub.downloads()] == [None, "bytes=1000-"]
-    assert cached(hub) == {NAME: hub.files[NAME]}
-
-
-def test_a_disk_that_fills_up_keeps_the_part_for_later(program, hub):
-    limited = ["prlimit", "--fsize=5000", EXECUTABLE, "tokenize", "-hf", REPOSITORY, "-p", "hi"]
-    done = subprocess.run(limited, env=program.environment, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "HF_HOME moves the cache" in only_error(done)
-    assert [path.suffix for path in (hub.folder / "blobs").iterdir()] == [".incomplete"]
-    fetch(program)
-    assert [request.range for request in hub.downloads()] == [None, "bytes=5000-"]
-    assert cached(hub) == {NAME: hub.files[NAME]}
-
-
-def test_after_ctrl_c_a_waiting_program_takes_the_download_over(program, hub):
-    hub.faults = [cut_after(5000, stall=True)]
-    arguments = ("tokenize", "-hf", REPOSITORY, "-p", "hi")
-    with started(program, *arguments) as first:
-        wait_for_partial(hub, 5000)
-        with started(program, *arguments) as second:
-            read_until(second.stderr.fileno(), b"Waiting for another")
-            first.send_signal(signal.SIGINT)
-            assert (first.wait(HANG_SECONDS), second.wait(HANG_SECONDS)) == (130, 0)
-    assert [request.range for request in hub.downloads()] == [None, "bytes=5000-"]
-    assert cached(hub) == {NAME: hub.files[NAME]}
-
-
-@pytest.mark.parametrize("in_git", [False, True])
-@pytest.mark.parametrize("damage", [lambda b: b[:-1], lambda b: b + b"x", lambda b: b"x" + b[1:]])
-def test_damaged_bytes_never_enter_the_cache(program, hub, damage, in_git):
-    hub.in_git = in_git
-    hub.faults = [lambda handler, status, body: handler.reply(status, damage(body))]
-    assert "arrived damaged" in only_error(fetch(program, status=1))
-    assert blobs(hub) == []
-    fetch(program)
-
-
-def test_the_cache_serves_offline_and_when_the_hub_is_gone(program, hub):
-    offline = {"HF_HUB_OFFLINE": "true"}
-    assert "HF_HUB_OFFLINE" in only_error(fetch(program, status=1, env=offline))
-    assert hub.requests == []
-    fetch(program)
-    hub.commit, hub.files["m-Q8_0.gguf"] = "d1" * 20, hub.files[NAME]
-    fetch(program, "Q8_0")
-    hub.requests.clear()
-    assert fetch(program, "Q4_K_M", env=offline).stderr == ""
-    assert "m-Q8_0.gguf" in fetch(program, "Q2_K", status=1, env=offline).stderr
-    assert hub.requests == []
-    hub.token = "revoked"
-    assert "HTTP 401" in fetch(program, "Q8_0").stderr
-    hub.servers[0].shutdown()
-    hub.servers[0].server_close()
-    assert "using the cached copy" in fetch(program, "Q8_0").stderr
-
-
-@pytest.mark.parametrize("source", ["variable", "file"])
-def test_the_token_goes_to_the_hub_and_not_to_its_store(program, hub, source):
-    hub.token = "hf_made_up"
-    assert "set HF_TOKEN" in only_error(fetch(program, status=1))
-    if source == "file":
-        hub.cache.parent.mkdir()
-        (hub.cache.parent / "token").write_text(f"{hub.token}\n")
-    fetch(program, env={"HF_TOKEN": hub.token} if source == "variable" else {})
-    assert [request.authorization for request in hub.downloads()] == [None]
-
-
 def test_a_checkpoint_comes_without_the_files_for_other_programs(program, hub, tmp_path):
     folder = write_bare_checkpoint(tmp_path / "checkpoint", tokenizer_files()["tokenizer.json"])
     wanted = {path.name: path.read_bytes() for path in folder.iterdir()}
@@ -255,6 +183,22 @@ def test_a_checkpoint_comes_without_the_files_for_other_programs(program, hub, t
     assert cached(hub) == wanted
     fetch(program, env={"HF_HUB_OFFLINE": "1"})
     assert "without :QUANT" in only_error(fetch(program, "Q8_0", status=1))
+
+
+def test_a_checkpoints_index_names_its_shards(program, hub):
+    wanted = checkpoint_files()
+    hub.files = wanted | dict.fromkeys(["model.safetensors", "mmproj-F16.gguf"], b"x")
+    fetch(program)
+    assert cached(hub) == wanted
+    hub.requests.clear()
+    assert fetch(program).stderr == "" and hub.downloads() == []
+
+
+@pytest.mark.parametrize("missing", ["layers-0.safetensors", "tokenizer.json"])
+def test_a_checkpoint_that_lacks_a_file_is_not_downloaded(program, hub, missing):
+    hub.files = without(checkpoint_files(), missing)
+    message = only_error(fetch(program, status=1))
+    assert missing in message and "not downloaded" in message and not hub.folder.exists()
 
 
 @pytest.mark.parametrize(
@@ -274,22 +218,10 @@ def test_an_unsupported_checkpoint_is_not_downloaded(program, hub, change, cause
     assert len(hub.downloads()) == requests and not hub.folder.exists()
 
 
-def test_hf_hub_cache_moves_the_cache(program, hub, tmp_path):
-    hub.cache = tmp_path / "elsewhere"
-    fetch(program, env={"HF_HUB_CACHE": "~/elsewhere", "HOME": str(tmp_path)})
-    assert list(cached(hub)) == [NAME]
-
-
 def test_a_download_that_cannot_fit_does_not_start(program, hub):
     hub.listed = {"size": 900 << 50}
     assert "needs 900 PiB" in only_error(fetch(program, status=1))
     assert hub.downloads() == [] and not hub.folder.exists()
-
-
-def test_a_download_that_the_store_refuses_leaves_no_folder(program, hub):
-    hub.faults = [lambda handler, *_: handler.reply(403)]
-    assert "cannot download" in only_error(fetch(program, status=1))
-    assert not hub.folder.exists()
 
 
 @pytest.mark.parametrize(

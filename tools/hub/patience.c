@@ -1,0 +1,47 @@
+#include "tools/hub/patience.h"
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "tools/io/interrupt.h"
+
+#include <math.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+/* As parts of the repository's patience; by default 1 s, 30 s and 6 s. A hub that has not answered
+ * once is likelier a wrong address, or a computer off the network, than trouble that will pass. */
+enum { FIRST_PAUSE_SHARE = 600, LONGEST_PAUSE_SHARE = 20, UNANSWERED_SHARE = 100 };
+
+enum { LONGEST_NAMED_WAIT_SECONDS = 3600 };
+
+static enum outcome pause_for(double seconds) {
+    double end = clock_seconds() + seconds;
+    while (!interrupt_signal()) {
+        double left = end - clock_seconds();
+        if (left <= 0) return DONE;
+        poll(NULL, 0, (int)ceil(1000 * left));
+    }
+    return INTERRUPTED;
+}
+
+enum outcome patience_wait(struct patience *patience, const struct client *client,
+                           const char *setback, struct trouble *trouble) {
+    double whole = client->repository->patience;
+    if (!trouble->may_pass || client->is_hurried) return FAILED;
+    size_t length = strlen(trouble->cause);
+    if (trouble->wait_seconds > 0)
+        snprintf(trouble->cause + length, sizeof trouble->cause - length,
+                 ", and asks for a wait of %s", format_duration(trouble->wait_seconds).text);
+    if (patience->paused >= (client->has_answered ? whole : whole / UNANSWERED_SHARE) ||
+        trouble->wait_seconds > LONGEST_NAMED_WAIT_SECONDS)
+        return FAILED;
+
+    patience->last_pause = fmin(fmax(2 * patience->last_pause, whole / FIRST_PAUSE_SHARE),
+                                whole / LONGEST_PAUSE_SHARE);
+    double seconds = fmax(patience->last_pause, trouble->wait_seconds);
+    patience->paused += seconds;
+    console_note("%s: %s; trying again in %s.", setback, trouble->cause,
+                 format_duration(seconds).text);
+    return pause_for(seconds);
+}
