@@ -80,7 +80,7 @@ static enum outcome open_header(struct session *session) {
     if (source->repository) {
         char name[PATH_MAX];
         TRY(model_source_hub_name(source, name));
-        return hub_open_header(name, false, &session->model);
+        return hub_open_header(name, source->updates, &session->model);
     }
     ds4p_error error;
     return outcome_of(ds4p_model_open_header(source->path, &session->model, &error), &error);

@@ -15,6 +15,8 @@ const struct option_spec model_source_options[] = {
     {{"-hf", "--hf-repo"}, "REPO[:QUANT]", OPTION_TEXT, FIELD(repository),
      .help = "a model on Hugging Face, downloaded once; QUANT is a word like Q4_K_M, or a file name"},
     {{"-hff", "--hf-file"}, "FILE", OPTION_TEXT, FIELD(file), .help = "that file name, in place of QUANT"},
+    {{"--update"}, NULL, OPTION_FLAG, FIELD(updates),
+     .help = "download a newer upload of a cached model even if it takes more than 8 GiB"},
     {{"--chat-template", "--chat-format"}, "FORMAT", OPTION_TEXT, FIELD(chat_format),
      .help = "a built-in chat format, such as chatml; default: the one that the model's template "
              "matches"},
@@ -30,6 +32,9 @@ enum outcome model_source_check(const struct model_source *source) {
     if (source->file && !source->repository)
         return misused("--hf-file names a file on Hugging Face. Write -hf REPO in place of -m, or "
                        "leave --hf-file out.");
+    if (source->updates && !source->repository)
+        return misused("--update is for a model on Hugging Face. Write -hf REPO in place of -m, or "
+                       "leave --update out.");
     if (source->chat_format && source->template_file)
         return misused("--chat-template and --chat-template-file both choose the chat format. Give "
                        "one.");
@@ -46,7 +51,7 @@ static enum outcome resolve(const struct model_source *source, char path[PATH_MA
     if (!source->repository) return path_format(path, "%s", source->path);
     char name[PATH_MAX];
     TRY(model_source_hub_name(source, name));
-    return hub_fetch(name, false, path);
+    return hub_fetch(name, source->updates, path);
 }
 
 /* The template that the options give, or NULL. llama.cpp takes one in place of a name too. */

@@ -8,6 +8,7 @@
 struct model_source {
     const char *path, *repository, *file;
     const char *chat_format, *template_file;
+    bool updates;
 };
 
 extern const struct option_spec model_source_options[];
