@@ -1,4 +1,4 @@
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.5)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(ds4p_machine STATIC ${sources})

@@ -13,7 +13,13 @@ struct topology {
 static bool load_machine(hwloc_topology_t *machine, bool with_cards) {
     if (hwloc_topology_init(machine)) return false;
     hwloc_topology_set_flags(*machine, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
-    if (with_cards) hwloc_topology_set_io_types_filter(*machine, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+    /* Not the system's devices: to list those, hwloc's plugins open X displays and GPU drivers. */
+    if (with_cards) {
+        hwloc_topology_set_type_filter(*machine, HWLOC_OBJ_BRIDGE,
+                                       HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+        hwloc_topology_set_type_filter(*machine, HWLOC_OBJ_PCI_DEVICE,
+                                       HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+    }
     if (!hwloc_topology_load(*machine)) return true;
     hwloc_topology_destroy(*machine);
     return false;
