@@ -155,8 +155,8 @@ void render_svg(const json_t *report, bool by_id, FILE *out) {
     bool has_map = map_read(report, by_id, &map);
     double row_height = has_map ? fmax(fmin(floor(440.0 / (double)map.layers), 24), 4) : 0;
     double y = MAP_TOP + (has_map ? row_height * (double)map.layers + 68 : 0);
-    const json_t *forecasts = query(report, "verdict.forecasts");
-    double height = y + LINE * (double)json_array_size(forecasts) + MARGIN;
+    struct advice advice = verdict_advice(report);
+    double height = y + LINE * (double)advice.count + MARGIN;
     fprintf(
         out,
         "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%.0f' viewBox='0 0 %d %.0f' "
@@ -169,9 +169,8 @@ void render_svg(const json_t *report, bool by_id, FILE *out) {
     draw_time(report, out);
     if (has_map) draw_map(report, &map, row_height, out);
     draw_text(MARGIN, y, "", verdict_cause(report).text, out);
-    for (size_t i = 0; i < json_array_size(forecasts); i++)
-        draw_text(MARGIN, y += LINE, "dim",
-                  verdict_forecast(report, json_array_get(forecasts, i)).text, out);
+    for (size_t i = 0; i < advice.count; i++)
+        draw_text(MARGIN, y += LINE, "dim", advice.lines[i].text, out);
     fputs("</svg>\n", out);
     free(map.cells);
 }

@@ -12,6 +12,7 @@
 
 static const double DEFAULT_VRAM_BYTES = 8 * 0x1p30, DEFAULT_RAM_BYTES = 32 * 0x1p30;
 static const double DISK_SPEED_UP = 2;
+static const double LEAST_GAIN = 0.01;
 
 /* Fewer say more of the tiers' first contents than of the routing. */
 enum { TELLING_TOKENS = 100 };
@@ -61,13 +62,23 @@ static json_t *forecast(const struct run *run, const char *change, double more_v
     double seconds = run->other_seconds + run->measured.device +
                      scaled(run->measured.ram, now.ram, then.ram) +
                      scaled(run->measured.disk, now.disk, then.disk);
-    return json_pack("{ss sf sf sf}", "change", change, "tokens_per_s", ratio(1, seconds),
-                     "vram_hit_share", 1 - outside_vram, "disk_read_share", on_disk);
+    /* Where every expert fits in memory, the disk is read only until the tiers have filled. */
+    bool is_passing = !more_vram_slots && run->vram_slots + run->ram_slots >= run->all_experts;
+    bool helps = !is_passing &&
+                 run->other_seconds + token_seconds(run->measured) >= seconds * (1 + LEAST_GAIN);
+    return json_pack("{ss sf sf sf sb}", "change", change, "tokens_per_s", ratio(1, seconds),
+                     "vram_hit_share", 1 - outside_vram, "disk_read_share", on_disk, "helps",
+                     helps);
 }
 
 static json_t *with(json_t *forecast, const char *key, json_t *value) {
     json_object_set_new(forecast, key, value);
     return forecast;
+}
+
+static json_t *with_size(json_t *forecast, double bytes, bool is_asked) {
+    with(forecast, "more_bytes", json_integer((json_int_t)bytes));
+    return is_asked ? with(forecast, "asked", json_true()) : forecast;
 }
 
 static json_t *forecasts(struct run *run, struct upgrades upgrades) {
@@ -77,10 +88,10 @@ static json_t *forecasts(struct run *run, struct upgrades upgrades) {
     double slot_bytes = ratio(query_number(run->report, "tiers.vram.bytes"), run->vram_slots);
     double vram = upgrades.vram_bytes ? upgrades.vram_bytes : DEFAULT_VRAM_BYTES;
     double ram = upgrades.ram_bytes ? upgrades.ram_bytes : DEFAULT_RAM_BYTES;
-    json_array_append_new(list, with(forecast(run, "vram", ratio(vram, slot_bytes), 0, 1),
-                                     "more_bytes", json_integer((json_int_t)vram)));
-    json_array_append_new(list, with(forecast(run, "ram", 0, ratio(ram, slot_bytes), 1),
-                                     "more_bytes", json_integer((json_int_t)ram)));
+    json_array_append_new(list, with_size(forecast(run, "vram", ratio(vram, slot_bytes), 0, 1),
+                                          vram, upgrades.vram_bytes > 0));
+    json_array_append_new(list, with_size(forecast(run, "ram", 0, ratio(ram, slot_bytes), 1), ram,
+                                          upgrades.ram_bytes > 0));
     json_array_append_new(list, with(forecast(run, "disk", 0, 0, DISK_SPEED_UP), "times_as_fast",
                                      json_real(DISK_SPEED_UP)));
     return list;
@@ -154,7 +165,13 @@ static struct label round_size(double bytes) {
     return fmod(bytes, 0x1p30) == 0 ? make_label("%.0f GiB", bytes / 0x1p30) : format_size(bytes);
 }
 
-struct sentence verdict_forecast(const json_t *report, const json_t *forecast) {
+static bool helps(const json_t *report, const json_t *forecast) {
+    return json_is_true(query(forecast, "helps")) &&
+           query_number(forecast, "tokens_per_s") >=
+               query_number(report, "decode.tokens_per_s") * (1 + LEAST_GAIN);
+}
+
+static struct sentence describe(const json_t *report, const json_t *forecast) {
     const char *change = query_text(forecast, "change");
     double rate = query_number(forecast, "tokens_per_s");
     double gain = 100 * (ratio(rate, query_number(report, "decode.tokens_per_s")) - 1);
@@ -164,7 +181,7 @@ struct sentence verdict_forecast(const json_t *report, const json_t *forecast) {
             : make_label("%s more %s", round_size(query_number(forecast, "more_bytes")).text,
                          strcmp(change, "vram") == 0 ? first_tier(report)->name : "RAM");
     struct sentence sentence;
-    if (gain < 1)
+    if (!helps(report, forecast))
         snprintf(sentence.text, sizeof sentence.text, "%s would not help.", what.text);
     else
         snprintf(sentence.text, sizeof sentence.text, "%s would give about %s tokens/s (+%.0f%%).",
@@ -172,7 +189,18 @@ struct sentence verdict_forecast(const json_t *report, const json_t *forecast) {
     return sentence;
 }
 
-static void print_advice(const json_t *report, FILE *out) {
+struct advice verdict_advice(const json_t *report) {
+    const json_t *list = query(report, "verdict.forecasts");
+    struct advice advice = {0};
+    for (size_t i = 0; i < json_array_size(list) && advice.count < MOST_FORECASTS; i++) {
+        const json_t *forecast = json_array_get(list, i);
+        if (helps(report, forecast) || query(forecast, "asked"))
+            advice.lines[advice.count++] = describe(report, forecast);
+    }
+    return advice;
+}
+
+static void print_remarks(const json_t *report, FILE *out) {
     double slots =
         query_number(report, "tiers.vram.slots") + query_number(report, "tiers.ram.slots");
     double experts =
@@ -191,8 +219,7 @@ static void print_advice(const json_t *report, FILE *out) {
 void verdict_print(const json_t *report, FILE *out) {
     if (!*verdict_cause(report).text) return;
     print_row(out, "Verdict", "%s", verdict_cause(report).text);
-    const json_t *list = query(report, "verdict.forecasts");
-    for (size_t i = 0; i < json_array_size(list); i++)
-        print_row(out, "", "%s", verdict_forecast(report, json_array_get(list, i)).text);
-    print_advice(report, out);
+    struct advice advice = verdict_advice(report);
+    for (size_t i = 0; i < advice.count; i++) print_row(out, "", "%s", advice.lines[i].text);
+    print_remarks(report, out);
 }

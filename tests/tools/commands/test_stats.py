@@ -149,10 +149,38 @@ def test_the_verdict_scales_the_runs_own_misses_and_waits(program):
     # 512 more slots leave 288 / 800 of the misses, so a token takes 10 + 14.4 ms.
     assert "The size of VRAM limits speed: 40.0% of uses" in page
     assert "8 GiB more VRAM would give about 41.0 tokens/s (+105%)." in page
-    assert "32 GiB more RAM would not help." in page
-    assert "A disk twice as fast would not help." in page
+    assert "more RAM" not in page and "twice as fast" not in page
+    asked = program("stats", program.folder / "saved.json", "--more-ram", "32G").stdout
+    assert "32 GiB more RAM would not help." in asked
     ample = program("stats", program.folder / "saved.json", "--more-vram", "100G").stdout
     assert "100 GiB more VRAM would give about 100 tokens/s" in ample
+
+
+@pytest.mark.parametrize(
+    ("vram_slots", "ram_slots", "helping"),
+    [(1000, 8, []), (200, 800, ["vram"]), (200, 200, ["vram", "ram", "disk"])],
+)
+def test_the_verdict_advises_only_what_would_help(program, vram_slots, ram_slots, helping):
+    """The disk is read in each, but in the first two only because the tiers were filling."""
+    report = BOUND_BY_COPIES | {
+        "decode": BOUND_BY_COPIES["decode"]
+        | {
+            "ram_hits": 8000,
+            "disk_reads": 8000,
+            "time_s": {"device": 10, "copies": 20, "disk": 20},
+        },
+        "tiers": {
+            "vram": {"slots": vram_slots, "bytes": vram_slots << 24},
+            "ram": {"slots": ram_slots},
+        },
+    }
+    page, saved = show(program, report).stdout, program.folder / "saved.json"
+    picture = program("stats", saved, "--svg", "-").stdout
+    words = {"vram": "more VRAM", "ram": "more RAM", "disk": "twice as fast"}
+    for text in (page, picture):
+        assert [change for change in words if words[change] in text] == helping
+    forecasts = json.loads(program("stats", saved, "--json").stdout)["verdict"]["forecasts"]
+    assert {f["change"]: f["helps"] for f in forecasts} == {c: c in helping for c in words}
 
 
 @pytest.mark.parametrize(
