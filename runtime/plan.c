@@ -32,12 +32,16 @@ enum {
 /* A card keeps page tables for the RAM that is pinned: 8 bytes for each 4 KiB. */
 enum { PINNED_PER_TABLE_BYTE = 512 };
 
+/* A prompt cache of this size or more has no limit, and so no room can be set aside for it. */
+#define UNLIMITED_CACHE ((uint64_t)INT64_MAX)
+
 struct planner {
     const ds4p_model *model;
     struct network *network;
     const ds4p_device_info *device; /* the main card, which its helpers follow */
     const ds4p_engine_options *options;
     uint64_t available_ram;
+    uint64_t cache_bytes;   /* of that, what default budgets leave for the prompt cache */
     ds4p_pager_plan limits; /* of which the least and full figures count */
     ds4p_engine_plan plan;
 };
@@ -49,7 +53,9 @@ static struct label enough(uint64_t bytes) {
 
 static uint64_t spare_ram(const struct planner *planner) {
     uint64_t available = planner->available_ram;
-    return available - smaller(larger(6 * GIB, available / 100 * 15), available / 2);
+    uint64_t spare = available - smaller(larger(6 * GIB, available / 100 * 15), available / 2);
+    /* Every token needs experts, and the cache may never fill. */
+    return spare - smaller(planner->cache_bytes, spare / 4 * 3);
 }
 
 static uint64_t staging_bytes(const struct planner *planner) {
@@ -159,6 +165,33 @@ static ds4p_status choose_batch(struct planner *planner, ds4p_error *error) {
     }
 }
 
+static bool would_fit(const struct planner *planner, uint32_t context, uint32_t batch) {
+    struct planner trial = *planner;
+    trial.plan.context = context;
+    measure(&trial, smaller(batch, context));
+    return fits(&trial);
+}
+
+/* Names only what would be enough. */
+static struct label advise_on_vram(const struct planner *planner, uint64_t needed) {
+    const ds4p_engine_plan *plan = &planner->plan;
+    const ds4p_device_info *device = planner->device;
+    /* A card that is described by a budget alone grows with it. */
+    bool is_described = plan->vram_budget == device->total_bytes;
+    struct label more =
+        needed <= card_usable_bytes(device) || is_described
+            ? make_label("Give --vram %s or more", enough(needed).text)
+        : needed > device->total_bytes ? make_label("Use a smaller model or more memory")
+        : planner->options->vram_bytes
+            ? make_label("Close other programs and give --vram %s", enough(needed).text)
+            : make_label("Close other programs that use the device");
+    const char *lower = would_fit(planner, plan->context, smaller(plan->batch, OWN_BATCH))
+                            ? ", or lower --batch"
+                        : would_fit(planner, 1, 1) ? ", or lower --ctx"
+                                                   : "";
+    return make_label("%s%s", more.text, lower);
+}
+
 static ds4p_status refuse_vram(const struct planner *planner, ds4p_error *error) {
     const ds4p_engine_plan *plan = &planner->plan;
     const ds4p_tier_plan *slots = &planner->limits.vram;
@@ -168,18 +201,15 @@ static ds4p_status refuse_vram(const struct planner *planner, ds4p_error *error)
     const char *budget = given    ? is_gpu ? "the VRAM budget" : "the budget for working memory"
                          : is_gpu ? "the free VRAM, less a reserve,"
                                   : "the available RAM, less a reserve,";
-    struct label advice = given ? make_label("Give --vram %s or more", enough(needed).text)
-                                : make_label("Close other programs that use the device");
     return fail(error, DS4P_NO_MEMORY,
                 "%s is %s, but this model needs at least %s on %s: %s of weights, %s for a context "
-                "of %u token%s, %s of scratch and for the driver, and %s for %u expert%s. %s, or "
-                "lower --ctx.",
+                "of %u token%s, %s of scratch and for the driver, and %s for %u expert%s. %s.",
                 budget, format_size(plan->vram_budget).text, format_size(needed).text,
                 planner->device->id, format_size(plan->weight_bytes).text,
                 format_size(plan->state_bytes).text, plan->context, plural(plan->context),
                 format_size(plan->scratch_bytes + plan->driver_bytes).text,
                 format_size(slots->least_bytes).text, slots->least_slots,
-                plural(slots->least_slots), advice.text);
+                plural(slots->least_slots), advise_on_vram(planner, needed).text);
 }
 
 /* The pager's plan for the tier budgets. An unset one is unlimited. */
@@ -281,6 +311,15 @@ static ds4p_status plan_helper(struct planner *planner, ds4p_error *error) {
     return check_room(helper->vram_bytes, device, room, error);
 }
 
+static const char *advise_on_ram(const struct planner *planner) {
+    uint64_t least = planner->limits.ram.least_bytes, host = planned_host_bytes(planner);
+    if (planner->options->ram_bytes && host + least <= planner->available_ram)
+        return "Lower --ram, or leave it out to use what is available";
+    if (planner->options->vram_bytes && host)
+        return "Lower --vram, or leave it out to use what is available";
+    return "Close other programs, or use a smaller model or more memory";
+}
+
 static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
     ds4p_engine_plan *plan = &planner->plan;
     const ds4p_engine_options *options = planner->options;
@@ -306,11 +345,21 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
                     plural(tiers.ram.slots));
     uint64_t host = tiers.ram.bytes + planned_host_bytes(planner);
     if (host > planner->available_ram)
-        return fail(error, DS4P_NO_MEMORY,
-                    "the plan takes %s of RAM, but %s is available. Lower --ram, or leave it out "
-                    "to use what is available.",
-                    format_size(host).text, format_size(planner->available_ram).text);
+        return fail(error, DS4P_NO_MEMORY, "the plan takes %s of RAM, but %s is available. %s.",
+                    format_size(host).text, format_size(planner->available_ram).text,
+                    advise_on_ram(planner));
     return DS4P_OK;
+}
+
+static ds4p_status plan_all(struct planner *planner, ds4p_error *error) {
+    uint32_t context = planner->options->context;
+    planner->plan = (ds4p_engine_plan){
+        .size = sizeof planner->plan,
+        .context = context ? context : smaller(DEFAULT_CONTEXT, planner->network->trained_context)};
+    TRY(plan_vram(planner, error));
+    while (planner->plan.helper_count < planner->device->helper_count)
+        TRY(plan_helper(planner, error));
+    return plan_ram(planner, error);
 }
 
 ds4p_status plan_make(const ds4p_model *model, struct network *network,
@@ -323,15 +372,15 @@ ds4p_status plan_make(const ds4p_model *model, struct network *network,
                               .network = network,
                               .device = hardware->cards,
                               .options = options,
-                              .available_ram = hardware->available_ram,
-                              .plan = {.size = sizeof *plan, .context = options->context}};
-    if (!options->context)
-        planner.plan.context = smaller(DEFAULT_CONTEXT, network->trained_context);
+                              .available_ram = hardware->available_ram};
+    /* Only a cache that is asked for counts: a single prompt's snapshots fit in the reserve. */
+    if (options->cache_bytes < UNLIMITED_CACHE) planner.cache_bytes = options->cache_bytes;
     TRY(plan_tiers(&planner, 0, 0, &planner.limits, error));
-    TRY(plan_vram(&planner, error));
-    while (planner.plan.helper_count < hardware->cards[0].helper_count)
-        TRY(plan_helper(&planner, error));
-    TRY(plan_ram(&planner, error));
+    /* The cache gives way to a model that would not run otherwise. */
+    if (!planner.cache_bytes || plan_all(&planner, NULL) != DS4P_OK) {
+        planner.cache_bytes = 0;
+        TRY(plan_all(&planner, error));
+    }
     *plan = planner.plan;
     return DS4P_OK;
 }

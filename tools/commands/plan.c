@@ -8,6 +8,7 @@
 #include "tools/report/query.h"
 #include "tools/report/store.h"
 #include "tools/session/context.h"
+#include "tools/session/conversation_settings.h"
 #include "tools/session/session.h"
 
 #include <math.h>
@@ -25,6 +26,7 @@ static const double TYPICAL_LAUNCH_SECONDS = 4e-6, TYPICAL_ROUND_TRIP_SECONDS = 
 
 struct settings {
     struct session_settings session;
+    struct conversation_settings conversation; /* only its cache takes memory */
     struct integer gpu_memory[MOST_CARDS], system_memory;
     struct real vram_rate, copy_rate[MOST_CARDS], ram_rate, cpu_rate, read_rate;
     bool json;
@@ -51,6 +53,12 @@ static const struct option_spec options[] = {
     OPTIONS_END,
 };
 
+static const struct option_spec cache_options[] = {
+    {{"--cache-ram"}, "SIZE", OPTION_SIZE, FIELD(conversation.cache_ram), .min = -1,
+     .help = "leave room for a prompt cache of this size, as `chat` and `serve` do"},
+    OPTIONS_END,
+};
+
 static const struct option_spec output_options[] = {
     {{"--json"}, NULL, OPTION_FLAG, FIELD(json), .help = "print it as JSON"},
     OPTIONS_END,
@@ -62,6 +70,7 @@ static const struct option_group groups[] = {
      FIELD(session.model)},
     {"Another machine", options, 0},
     {"Memory and speed, as for `run`", session_options, FIELD(session)},
+    {"Conversations", cache_options, 0},
     {"Output", output_options, 0},
     {0},
 };
@@ -129,14 +138,22 @@ static uint32_t cards_named(const char *devices) {
     return count;
 }
 
-/* What `chat` and `serve` would take, where -c leaves it to them. */
+/* What `chat` and `serve` would take. */
 static void add_conversation(const struct planning *planning, const ds4p_machine *machine) {
-    if (planning->settings->session.context.given) return;
-    ds4p_engine_plan plan = affordable_plan(&planning->session, machine);
-    json_object_set_new(planning->report, "conversation",
-                        json_pack("{sI sI sI}", "context", (json_int_t)plan.context, "state_bytes",
-                                  (json_int_t)plan.state_bytes, "vram_slots",
-                                  (json_int_t)plan.vram_slots));
+    uint64_t cache = conversation_cache_bytes(&planning->settings->conversation);
+    ds4p_engine_plan plan = affordable_plan(&planning->session, machine, cache);
+    // clang-format off
+    json_object_update_new(planning->report, json_pack("{s{sI sI sI sI sI sI} s{sI}}",
+        "conversation",
+            "context", (json_int_t)plan.context,
+            "state_bytes", (json_int_t)plan.state_bytes,
+            "vram_slots", (json_int_t)plan.vram_slots,
+            "ram_budget", (json_int_t)plan.ram_budget,
+            "ram_slot_bytes", (json_int_t)plan.ram_slot_bytes,
+            "ram_slots", (json_int_t)plan.ram_slots,
+        "prompt_cache",
+            "budget", (json_int_t)cache));
+    // clang-format on
 }
 
 /* A card is as --gpu-memory says; else as its budget implies; else as this machine has it. */
@@ -328,6 +345,8 @@ static enum outcome run_plan(const void *parsed) {
     const struct settings *settings = parsed;
     TRY(check_settings(settings));
     struct planning planning = {.settings = settings, .session.settings = &settings->session};
+    if (settings->conversation.cache_ram.given)
+        planning.session.cache_bytes = conversation_cache_bytes(&settings->conversation);
     enum outcome outcome = make_plan(&planning);
     json_decref(planning.report);
     session_unload(&planning.session);

@@ -123,22 +123,45 @@ static void print_memory_plan(const json_t *report, FILE *out) {
                 experts_in_words(left, all).text);
 }
 
-/* Nothing if -c was given, since every command then takes that. */
-static void print_contexts(const json_t *report, FILE *out) {
-    const json_t *theirs = query(report, "conversation");
-    uint64_t context = query_count(theirs, "context"), slots = query_count(theirs, "vram_slots");
+/* The budget of a cache that is off is a byte, and of one without limit the largest there is. */
+static bool has_sized_cache(const json_t *report) {
+    double budget = query_number(report, "prompt_cache.budget");
+    return budget > 1 && budget < (double)INT64_MAX;
+}
+
+/* How the plan of `chat` and `serve` differs, and the options that would show it. */
+static void print_conversation(const json_t *report, FILE *out) {
+    const json_t *plan = query(report, "plan"), *theirs = query(report, "conversation");
+    uint64_t context = query_count(theirs, "context"), slots = query_count(theirs, "vram_slots"),
+             ram_slots = query_count(theirs, "ram_slots");
     if (!theirs) return;
+    bool is_longer = context != query_count(plan, "context");
+    bool has_fewer =
+        slots + ram_slots < query_count(plan, "vram_slots") + query_count(plan, "ram_slots");
     fputc('\n', out);
-    if (context == query_count(report, "plan.context")) {
+    if (is_longer)
+        print_row(out, "Context",
+                  "`run` and `bench` take this one, unless they need more. `chat` and `serve` take "
+                  "%s tokens, in %s, which leaves %s for %s expert%s.",
+                  format_count(context).text, size_at(theirs, "state_bytes").text,
+                  first_tier(report)->name, format_count(slots).text, plural(slots));
+    else
         print_row(out, "Context", "`run`, `bench`, `chat` and `serve` all start with this one.");
-        return;
+    struct label cache_option = {""};
+    if (has_sized_cache(report)) {
+        print_row(out, "Cache",
+                  "`chat` and `serve` keep up to %s of conversations in RAM, beside %s expert%s.",
+                  size_at(report, "prompt_cache.budget").text, format_count(ram_slots).text,
+                  plural(ram_slots));
+        if (has_fewer)
+            cache_option =
+                make_label(" --cache-ram %s",
+                           format_size_option(query_number(report, "prompt_cache.budget")).text);
     }
-    print_row(out, "Context",
-              "`run` and `bench` take this one, unless they need more. `chat` and `serve` take %s "
-              "tokens, in %s, which leaves %s for %s expert%s.",
-              format_count(context).text, size_at(theirs, "state_bytes").text,
-              first_tier(report)->name, format_count(slots).text, plural(slots));
-    print_row(out, "", "For their plan, add -c %llu.", (unsigned long long)context);
+    if (is_longer || *cache_option.text)
+        print_row(out, "", "For their plan, add%s%s.",
+                  is_longer ? make_label(" -c %llu", (unsigned long long)context).text : "",
+                  cache_option.text);
 }
 
 static void print_estimate(const json_t *report, FILE *out) {
@@ -185,7 +208,7 @@ void render_plan(const json_t *report, FILE *out) {
     print_speeds(report, out);
     fputc('\n', out);
     print_memory_plan(report, out);
-    print_contexts(report, out);
+    print_conversation(report, out);
     if (!query(report, "estimate")) return;
     fputc('\n', out);
     print_estimate(report, out);

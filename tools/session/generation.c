@@ -26,9 +26,11 @@ enum outcome generation_load(struct session *session,
                              const struct conversation_settings *settings) {
     const struct integer *asked = &session->settings->context;
     chat_template_review(ds4p_model_tokenizer(session->model));
+    session->cache_bytes = conversation_cache_bytes(settings);
     TRY(session_plan(session, asked->value));
-    if (!asked->given) TRY(session_plan(session, affordable_plan(session, NULL).context));
-    session->options.cache_bytes = conversation_cache_bytes(settings);
+    if (!asked->given)
+        TRY(session_plan(session, affordable_plan(session, NULL, session->cache_bytes).context));
+    if (settings->cache_ram.given) review_cache_room(session);
     return session_load(session);
 }
 

@@ -236,6 +236,7 @@ enum outcome session_set_options(struct session *session, uint32_t context, uint
         .on_progress = on_progress,
         .on_fallback = on_fallback,
         .user = session,
+        .cache_bytes = session->cache_bytes,
         .helper_vram_bytes = session->helper_vram_bytes,
         .helper_vram_slots = session->helper_vram_slots,
     };

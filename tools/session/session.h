@@ -45,6 +45,7 @@ struct session {
     ds4p_model *model;
     ds4p_device *device;
     ds4p_engine *engine;
+    uint64_t cache_bytes; /* set before planning, by a command that holds conversations */
     ds4p_engine_options options;
     uint64_t helper_vram_bytes[DS4P_MAX_HELPERS];
     uint32_t helper_vram_slots[DS4P_MAX_HELPERS];

@@ -1,6 +1,7 @@
 """`plan`, and the cost model behind it."""
 
 import json
+import re
 
 import pytest
 from gguf import GGUFReader
@@ -39,6 +40,58 @@ def test_it_tells_the_context_that_serve_takes(program, tmp_path):
     assert plan(program, model, *options, "-c", 65536)["plan"] == served
     page = " ".join(program("plan", "-m", model, *DESKTOP).stdout.split())
     assert "`chat` and `serve` take 131,072 tokens" in page and "add -c 131072" in page
+
+
+def test_the_ram_tier_leaves_room_for_the_cache_of_those_that_keep_one(program, small_model):
+    def budgets(*options):
+        report = plan(program, small_model, *DESKTOP, "--vram-slots", 4, *options)
+        return report["plan"]["ram_budget"], report["conversation"]["ram_budget"]
+
+    whole, usual = budgets()
+    assert usual == whole - (2 << 30) and budgets("-c", 64) == (whole, usual)
+    assert budgets("--cache-ram", "10G") == (whole - (10 << 30),) * 2
+    assert budgets("--cache-ram", "500G")[0] == pytest.approx(whole / 4)
+    assert budgets("--cache-ram", -1) == (whole, whole)
+    assert budgets("--cache-ram", "10G", "--ram", "60G") == (60 << 30,) * 2
+
+
+def test_the_cache_gives_way_to_the_model(program, small_model):
+    """Half of the RAM is spare, and holds the slots only if the cache takes none of it."""
+    options = ("--gpu-memory", "24G", "--system-memory", "20M", "--ram-slots", 24)
+    assert plan(program, small_model, *options)["conversation"]["ram_slots"] == 24
+    page = " ".join(
+        program("plan", "-m", small_model, *options[:4], "--vram-slots", 4).stdout.split()
+    )
+    assert "keep up to 2.00 GiB" in page and "For their plan, add --cache-ram 2G." in page
+
+
+def test_serve_leaves_that_room_and_warns_if_it_cannot(program, small_model, tmp_path):
+    options = ("--device", "cpu", "--vram", "64M", "--vram-slots", 4, "--cache-ram", "9000G")
+    with serving(tmp_path / "server", small_model, *options) as server:
+        served = server.stats()["plan"]["ram_budget"]
+        assert "warning: --cache-ram is 8.79 TiB" in server.log.read_text()
+    # Available RAM drifts, but not from a quarter to a half.
+    assert served < plan(program, small_model, *options[:-2])["plan"]["ram_budget"] / 2
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (("--gpu-memory", "24G", "--vram", "8M"), r"Give --vram \d+M or more"),
+        (
+            ("--gpu-memory", "24G", "--vram", "1G", "-c", 1 << 20),
+            r"Give --vram \d+M or more, or lower --ctx",
+        ),
+        (
+            ("--gpu-memory", "2G", "-c", 1 << 22),
+            "Use a smaller model or more memory, or lower --ctx",
+        ),
+        (("--gpu-memory", "8M"), "Use a smaller model or more memory"),
+    ],
+)
+def test_a_refusal_advises_only_what_would_help(program, small_model, options, advice):
+    done = program("plan", "-m", small_model, "--system-memory", "64G", *options, status=1)
+    assert re.search(rf"\. {advice}\.$", only_error(done))
 
 
 @pytest.mark.sanitize
