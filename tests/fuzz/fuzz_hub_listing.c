@@ -30,8 +30,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     page = memcpy(text, data, size);
     const char *quant = text[strlen(text) + 1] ? text + strlen(text) + 1 : NULL;
     struct listing listing = {0};
-    struct client client = {.repository = &(struct repository){0}};
-    if (listing_from_hub(&listing, &client, &(struct trouble){0}) == DONE) {
+    struct trouble trouble;
+    static const struct repository repository;
+    struct client client = {.repository = &repository};
+    if (listing_from_hub(&listing, &client, &trouble) == DONE) {
         check_paths(&listing);
         if (!choice_make(&listing, quant)) choice_explain(&listing, "owner/name", quant);
         char *index = text + strlen(text) + 2;
