@@ -164,15 +164,27 @@ static enum outcome open_in_folder(struct preview *preview) {
     return DONE;
 }
 
-static enum outcome open_remote(struct preview *preview) {
-    const char *temporary = environment("TMPDIR");
-    TRY(path_format(preview->folder, "%s/ds4-pager-XXXXXX", temporary ? temporary : "/tmp"));
-    if (!mkdtemp(preview->folder)) return fail_locally(preview, errno);
-    enum outcome outcome = open_in_folder(preview);
+/* A checkpoint is called after its folder, so that has the repository's name. */
+static enum outcome open_under(struct preview *preview, const char *parent) {
     char path[PATH_MAX];
+    TRY(path_format(preview->folder, "%s%s", parent,
+                    strchr(preview->client->repository->name, '/')));
+    if (mkdir(preview->folder, 0700) != 0) return fail_locally(preview, errno);
+    enum outcome outcome = open_in_folder(preview);
     for (size_t i = 0; i < preview->listing->count; i++)
         if (stand_in_path(preview, i, path) == DONE) unlink(path);
     rmdir(preview->folder);
+    return outcome;
+}
+
+static enum outcome open_remote(struct preview *preview) {
+    const char *temporary = environment("TMPDIR");
+    char parent[PATH_MAX];
+    TRY(path_format(preview->folder, "%s", temporary ? temporary : "/tmp"));
+    TRY(path_format(parent, "%s/ds4-pager-XXXXXX", preview->folder));
+    if (!mkdtemp(parent)) return fail_locally(preview, errno);
+    enum outcome outcome = open_under(preview, parent);
+    rmdir(parent);
     return outcome;
 }
 

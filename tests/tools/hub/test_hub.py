@@ -194,6 +194,13 @@ def test_a_checkpoints_index_names_its_shards(program, hub):
     assert fetch(program).stderr == "" and hub.downloads() == []
 
 
+def test_a_checkpoint_is_planned_under_its_own_name(program, hub):
+    hub.files = checkpoint_files()
+    hub.files["outside.safetensors"] += bytes(48 << 20)
+    planned = json.loads(program("plan", "-hf", REPOSITORY, "--device", "cpu", "--json").stdout)
+    assert planned["model"]["name"] == REPOSITORY.split("/")[1] and not hub.folder.exists()
+
+
 @pytest.mark.parametrize("missing", ["layers-0.safetensors", "tokenizer.json"])
 def test_a_checkpoint_that_lacks_a_file_is_not_downloaded(program, hub, missing):
     hub.files = without(checkpoint_files(), missing)
