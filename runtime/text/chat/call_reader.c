@@ -61,7 +61,7 @@ static const json_t *tool_schema(const struct call_reader *reader) {
 static unsigned parameter_types(const struct call_reader *reader, struct tag tag, const char *key) {
     if (tag.says_text) return STRING_TYPE;
     if (tag.says_json) return ANY_TYPE & ~(unsigned)STRING_TYPE;
-    return schema_member_types(tool_schema(reader), key);
+    return schema_member_types(tool_schema(reader), key, NULL);
 }
 
 static enum step begin_parameter(struct call_reader *reader, struct scanner *scanner,

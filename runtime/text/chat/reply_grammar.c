@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-/* For the markup around the schemas, which must not fail because they have used up the work. */
-enum { MARKUP_WORK = 1 << 16 };
+/* For the markup around all the schemas, and around each. */
+enum { MARKUP_WORK = 1 << 18, CALL_WORK = 256 };
 
 struct builder {
     const struct chat_format *format;
@@ -52,8 +52,9 @@ static void add_call(struct builder *builder, size_t index) {
     if (source.rigour == SCHEMA_PERMISSIVE &&
         conversation->chat.tool_choice == DS4P_TOOL_CHOICE_AUTO)
         source.end_of_call = syntax->after_arguments;
+    terms_allow(&grammar->terms, CALL_WORK);
     term arguments = arguments_grammar(grammar, source, &builder->error);
-    grammar->terms.work_left += MARKUP_WORK / MOST_TOOLS + (int64_t)strlen(source.owner);
+    terms_allow(&grammar->terms, CALL_WORK + strlen(source.owner));
     grammar_add_way(grammar, tool_name(builder, source.owner,
                                        grammar_markup(grammar, syntax->after_name, arguments)));
 }
@@ -68,7 +69,7 @@ static term named_calls(struct builder *builder) {
     for (int strict = 1; strict >= 0; strict--)
         for (size_t i = 0; i < json_array_size(conversation->tools); i++)
             if (is_strict(conversation, i) == strict) add_call(builder, i);
-    grammar->terms.work_left += MARKUP_WORK;
+    terms_allow(&grammar->terms, MARKUP_WORK);
     term call = grammar_join_ways(grammar, first);
     call = grammar_then(grammar, call, grammar_markup(grammar, syntax->after_arguments, DONE));
     term rest = grammar_markup(grammar, syntax->close, DONE);
@@ -125,7 +126,7 @@ static term answer(struct builder *builder) {
     term text = source.root && choice != DS4P_TOOL_CHOICE_REQUIRED
                     ? schema_grammar(grammar, source, &builder->error)
                     : NEVER;
-    grammar->terms.work_left += MARKUP_WORK;
+    terms_allow(&grammar->terms, MARKUP_WORK);
     term named = choice == DS4P_TOOL_CHOICE_NONE ? NEVER : named_calls(builder);
     if (!source.root && choice != DS4P_TOOL_CHOICE_REQUIRED) text = text_and_calls(builder, named);
     term calls =

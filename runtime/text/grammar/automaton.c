@@ -143,6 +143,7 @@ static term product_step(void *user, term state, uint32_t example) {
     const struct product *product = user;
     const uint32_t *states = term_data(product->scratch, state);
     uint32_t next[2];
+    terms_spend(product->scratch, 3);
     for (int i = 0; i < 2; i++) {
         const struct automaton *automaton = product->automata[i];
         next[i] = automaton_next(automaton, states[i], class_of(&automaton->alphabet, example));

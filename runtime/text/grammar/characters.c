@@ -13,7 +13,9 @@ struct partial {
     uint32_t bits;
 };
 
-static const uint32_t least_codes[] = {[UTF8_2] = 0x80, [UTF8_3] = 0x800, [UTF8_4] = FIRST_PAIRED};
+static uint32_t least_code(enum form form) {
+    return form == UTF8_2 ? 0x80 : form == UTF8_3 ? 0x800 : FIRST_PAIRED;
+}
 
 static reading pack(struct partial partial) {
     return partial.bits << 6 | partial.left << 3 | partial.form;
@@ -58,7 +60,7 @@ static size_t ranges_of(struct partial partial, struct code_range ranges[2]) {
         return 1;
     }
     ranges[0] = starting_with(partial.bits, 6 * partial.left);
-    return clip(ranges, least_codes[partial.form], LAST_CODE);
+    return clip(ranges, least_code(partial.form), LAST_CODE);
 }
 
 size_t character_ranges(reading state, struct code_range ranges[2]) {
@@ -74,7 +76,7 @@ reading character_blur(reading state, struct code_range alike) {
     if (character_is_escape(state)) return state;
     uint32_t more = 6 * partial.left;
     struct code_range own = starting_with(partial.bits, more);
-    clip(&alike, least_codes[partial.form], LAST_CODE);
+    clip(&alike, least_code(partial.form), LAST_CODE);
     if (own.low >= alike.low && own.high <= alike.high)
         partial.bits = (alike.low + (1u << more) - 1) >> more;
     return pack(partial);

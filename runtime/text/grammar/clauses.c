@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_REFERENCES_IN_A_ROW = 256 };
+enum { MOST_REFERENCES_IN_A_ROW = 256, LONGEST_KEYWORD = 32 };
 
 /* Any keyword in neither list is an annotation, or is dealt with by name. */
 static const char plain_keywords[] =
@@ -28,8 +28,9 @@ void cannot_enforce(struct compiler *compiler, const char *keyword, const char *
 
 /* `words` has a space before and after each. */
 static bool is_among(const char *word, const char *words) {
-    size_t length = strlen(word);
-    for (const char *found = words; length > 0 && (found = strstr(found + 1, word));)
+    size_t length = strnlen(word, LONGEST_KEYWORD + 1);
+    for (const char *found = words;
+         length > 0 && length <= LONGEST_KEYWORD && (found = strstr(found + 1, word));)
         if (found[-1] == ' ' && found[length] == ' ') return true;
     return false;
 }
@@ -166,7 +167,7 @@ void merge_counts(struct compiler *compiler, const struct clauses *clauses, cons
                   const char *max_keyword, uint32_t *least, uint32_t *most) {
     *least = 0;
     *most = UNBOUNDED;
-    for_each_clause(clause, clauses) {
+    for_each_clause(clauses) {
         uint32_t low = count_of(compiler, clause, min_keyword, 0);
         uint32_t high = count_of(compiler, clause, max_keyword, UNBOUNDED);
         if (low > *least) *least = low;
@@ -188,8 +189,11 @@ static unsigned negated_types(struct compiler *compiler, const json_t *negated) 
 
 unsigned merge_types(struct compiler *compiler, const struct clauses *clauses) {
     unsigned types = ANY_TYPE;
-    for_each_clause(clause, clauses) {
+    for_each_clause(clauses) {
         if (clause->aspect != PLAIN_ASPECT) continue;
+        terms_spend(&compiler->grammar->terms,
+                    json_array_size(clause_keyword(clause, "type")) +
+                        json_array_size(json_object_get(clause_keyword(clause, "not"), "type")));
         unsigned declared = declared_types(clause->schema);
         if (!declared) cannot_enforce(compiler, "type", "which names no type of JSON");
         types &= (declared ? declared : ANY_TYPE) &

@@ -32,7 +32,8 @@ struct clauses {
     bool is_false;
 };
 
-#define for_each_clause(clause, clauses)                                                           \
+/* Runs a statement for each `clause`. */
+#define for_each_clause(clauses)                                                                   \
     for (const struct clause *clause = (clauses)->list.items;                                      \
          clause && clause < (clauses)->list.items + (clauses)->list.count; clause++)
 

@@ -46,7 +46,7 @@ term object_term(struct grammar *grammar, struct object_syntax syntax,
 void object_members_free(struct object_members *members);
 uint8_t object_after_key(const struct grammar *grammar, term progress);
 /* The step that follows the key of declared member `index`. */
-term object_step_past_name(struct grammar *grammar, term progress, size_t index, symbol next);
+term object_step_past_name(struct grammar *grammar, term before, size_t index, symbol next);
 
 /* What remains of an array or an object, once it has used these values or keys. */
 term container_with_used(struct grammar *grammar, term container, term used);

@@ -9,7 +9,7 @@
 
 /* Finding cuts costs about a step, so it waits until a term has had a few. */
 enum { MANY_WAYS = 8, STEPS_BEFORE_CUTS = 3, MOST_CUT_DEPTH = 8 };
-enum { MOST_INDENT = 64, BUILDING_WORK = 5 << 20, PATTERN_WORK = 6 << 20 };
+enum { MOST_INDENT = 64, BUILDING_WORK = 4 << 20, PATTERN_WORK = 8 << 20 };
 
 struct text {
     term bytes;
@@ -182,9 +182,10 @@ static uint32_t at_most_unbounded(uint64_t count) {
     return count < UNBOUNDED ? count : UNBOUNDED;
 }
 
-uint32_t grammar_count(const struct grammar *grammar, term id) {
+uint32_t grammar_count(struct grammar *grammar, term id) {
     const term *parts = grammar_data(grammar, id);
     uint64_t count = 0;
+    if (!terms_spend(&grammar->terms, 1)) return UNBOUNDED;
     switch (grammar_kind(grammar, id)) {
     case PLAIN_DATA:
     case TERM_TEXT:

@@ -74,7 +74,7 @@ struct grammar {
     LIST(struct automaton) automata;
     LIST(struct language) languages;
     int64_t pattern_work_left;
-    term any_json;
+    term any_json, any_arguments; /* made when first needed; all tools have one syntax */
 
     /* Two caches, so that the steps within a step do not push out those that were asked for. The
      * symbol follows from the place. */
@@ -118,7 +118,7 @@ static inline bool may_end(term id) {
 /* What `id` starts with: all of its texts begin with one of that term's. */
 term grammar_head(const struct grammar *grammar, term id);
 /* At least as many as the values that `id` matches, or UNBOUNDED. */
-uint32_t grammar_count(const struct grammar *grammar, term id);
+uint32_t grammar_count(struct grammar *grammar, term id);
 
 term grammar_new_step(struct grammar *grammar, term from, symbol next);
 void grammar_forget_steps(struct grammar *grammar);

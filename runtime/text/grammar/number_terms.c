@@ -39,6 +39,7 @@ static struct decimal trimmed(struct decimal decimal) {
 /* With the fewest digits that read back as `size`, which are those that the schema's author wrote.
  */
 static struct decimal decimal_of(long double size) {
+    if (size == DBL_MAX) return (struct decimal){17976931348623157, 292};
     if (size < 0x1p64L && size == floorl(size)) return trimmed((struct decimal){(uint64_t)size, 0});
     char text[32];
     int decimals = DBL_DIG - 1;
@@ -226,7 +227,7 @@ term number_step(struct grammar *grammar, term from, uint8_t byte) {
 
 static term add_sizes(struct grammar *grammar, long double least, long double most,
                       struct decimal multiple, bool is_integer) {
-    if (most < 0 || least > most || !terms_spend(&grammar->terms, 64)) return NEVER;
+    if (most < 0 || least > most || !terms_spend(&grammar->terms, 100)) return NEVER;
     struct sizes sizes = {decimal_of(fmaxl(least, 0)), decimal_of(most), multiple, is_integer};
     for (int digit = 0; digit <= 9; digit++) {
         struct number number = {0};

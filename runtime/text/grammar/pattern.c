@@ -62,6 +62,7 @@ struct tabulator {
     pcre2_code *parts[MOST_PARTS];
     term starts[MOST_PARTS];
     uint32_t most_behind;
+    size_t longest_atom; /* PCRE2 goes through a class range by range */
     bool is_anchored;
 
     pcre2_compile_context *dialect;
@@ -198,6 +199,9 @@ static void find_classes(struct tabulator *tabulator, struct alphabet *alphabet)
     for (size_t i = 0; i < syntax->atoms.count; i++) {
         pcre2_code *code = compile_term(tabulator, "", syntax->atoms.items[i], "");
         if (!code) return;
+        size_t length = term_entry(scratch, syntax->atoms.items[i])->size;
+        if (length > tabulator->longest_atom) tabulator->longest_atom = length;
+        terms_spend(scratch, alphabet->starts.count * length / 64);
         alphabet_split(alphabet, is_in_atom, &(struct atom){code, tabulator->match, scratch}, 2,
                        scratch);
         pcre2_code_free(code);
@@ -280,9 +284,10 @@ static int match_one_more(struct tabulator *tabulator, size_t room) {
 /* The workspace grows only as needed, since its size is what bounds the work. */
 static struct answer ask_pcre2(struct tabulator *tabulator, struct question question) {
     int result = PCRE2_ERROR_DFA_WSSIZE;
+    terms_spend(tabulator->scratch, tabulator->longest_atom / 64);
     tabulator->question = question;
     for (size_t room = FEWEST_PATHS; result == PCRE2_ERROR_DFA_WSSIZE && room <= MOST_PATHS &&
-                                     terms_spend(tabulator->scratch, room / 2 + room * room / 128);
+                                     terms_spend(tabulator->scratch, room / 2 + room * room / 256);
          room *= 2)
         result = match_one_more(tabulator, room);
     if (result == PCRE2_ERROR_PARTIAL && tabulator->answer.run != DONE)
@@ -348,6 +353,27 @@ static void attempt_step(struct tabulator *tabulator, term attempt, struct quest
     }
 }
 
+/* Whether attempt `one` succeeds whenever `other` does: it is as far, and has assumed less. */
+static bool covers(const struct terms *scratch, term one, term other) {
+    const term *ones = term_data(scratch, one), *others = term_data(scratch, other);
+    size_t count = term_count(scratch, one, term), found = 1;
+    if (one == other || ones[0] != others[0]) return false;
+    for (size_t i = 1; i < term_count(scratch, other, term) && found < count; i++)
+        found += ones[found] == others[i];
+    return found == count;
+}
+
+static size_t drop_covered(struct terms *scratch, term *attempts, size_t count) {
+    terms_spend(scratch, count * count / 16);
+    for (size_t i = count; i-- > 0 && !scratch->trouble;)
+        for (size_t k = 0; k < count; k++) {
+            if (!covers(scratch, attempts[k], attempts[i])) continue;
+            memmove(attempts + i, attempts + i + 1, (--count - i) * sizeof *attempts);
+            break;
+        }
+    return count;
+}
+
 static term look_behind(struct tabulator *tabulator, term before, uint32_t code) {
     struct behind behind = *(const struct behind *)term_data(tabulator->scratch, before);
     if (behind.count == tabulator->most_behind) {
@@ -378,6 +404,8 @@ static term state_step(void *user, term before, uint32_t code) {
     size_t attempts = sort_distinct(state->items + 1, state->count - 1);
     if (attempts > 0 && state->items[1] == DONE) return DONE;
     if (code == END_OF_TEXT || (attempts == 0 && tabulator->is_anchored)) return NEVER;
+    if (tabulator->syntax.part_count > 1)
+        attempts = drop_covered(scratch, state->items + 1, attempts);
     state->items[0] = look_behind(tabulator, parts[0], code);
     return terms_add_data(scratch, state->items, (1 + attempts) * sizeof(term));
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* References may form cycles. */
-enum { MOST_STEPS = 1024 };
+enum { MOST_STEPS = 1 << 11, VALUES_A_STEP = 128 };
 enum { LONGEST_KEY = 1024 };
 
 unsigned value_type(const json_t *value) {
@@ -56,6 +56,9 @@ static unsigned listed_types(const json_t *schema) {
 static unsigned admitted_types(const json_t *root, const json_t *schema, int *steps) {
     if (!schema || ++*steps > MOST_STEPS) return ANY_TYPE;
     if (json_is_false(schema)) return 0;
+    *steps += (int)(json_array_size(json_object_get(schema, "enum")) / VALUES_A_STEP +
+                    json_array_size(json_object_get(schema, "type")) / 8 +
+                    json_string_length(json_object_get(schema, "$ref")) / VALUES_A_STEP);
     unsigned types = declared_types(schema) ? declared_types(schema) : STRING_TYPE;
     types &= listed_types(schema) & admitted_types(root, referred_to(root, schema), steps);
     for (size_t k = 0; k < sizeof combiners / sizeof *combiners; k++) {
@@ -100,9 +103,10 @@ static void find_member(struct member_search *search, const json_t *schema) {
     }
 }
 
-unsigned schema_member_types(const json_t *root, const char *key) {
+unsigned schema_member_types(const json_t *root, const char *key, size_t *work) {
     struct member_search search = {.root = root, .key = key};
     find_member(&search, root);
+    if (work) *work += search.steps;
     unsigned types = search.declared ? search.declared : search.others;
     return types && search.steps <= MOST_STEPS ? types : ANY_TYPE;
 }

@@ -22,8 +22,9 @@ unsigned value_type(const json_t *value);
 unsigned declared_types(const json_t *schema);
 /* Every type that a member of the object may have, through references, alternatives and lists of
  * values. A type that is not understood counts as a string. A NULL key is one that is not declared.
+ * Adds the schemas that it looked at to `work`, unless that is NULL.
  */
-unsigned schema_member_types(const json_t *root, const char *key);
+unsigned schema_member_types(const json_t *root, const char *key, size_t *work);
 
 /* The key that OpenAPI's `discriminator` names, or NULL. */
 const json_t *schema_discriminator(const json_t *schema);

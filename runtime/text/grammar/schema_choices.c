@@ -51,7 +51,7 @@ static struct prompt spelled(struct grammar *grammar, const json_t *value) {
     struct prompt spelling = {0};
     prompt_json(&spelling, value, 0);
     terms_require(&grammar->terms, !spelling.is_out_of_memory, OUT_OF_MEMORY);
-    terms_spend(&grammar->terms, (json_is_real(value) ? 64 : 4) + spelling.text.count / 2);
+    terms_spend(&grammar->terms, (json_is_real(value) ? 200 : 4) + spelling.text.count / 2);
     return spelling;
 }
 
@@ -146,7 +146,7 @@ static struct clause find_listed(struct compiler *compiler, const json_t *schema
     struct clauses clauses = {0};
     struct clause listed = {0};
     add_schema(compiler, &clauses, schema, true);
-    for_each_clause(clause, &clauses) {
+    for_each_clause(&clauses) {
         if (key && !listed.schema)
             listed = find_listed(compiler,
                                  json_object_get(clause_keyword(clause, "properties"), key), NULL);
@@ -159,12 +159,13 @@ static struct clause find_listed(struct compiler *compiler, const json_t *schema
 /* Whether each branch lists its values, or those of its member `key`, and no two share one. */
 static bool lists_differ(struct compiler *compiler, const json_t *branches, const char *key) {
     struct terms seen;
-    bool differ = terms_init(&seen, INT64_MAX);
+    int64_t work = compiler->grammar->terms.work_left;
+    bool differ = terms_init(&seen, work);
     for (size_t i = 0; differ && i < json_array_size(branches); i++) {
         struct clause listed = find_listed(compiler, json_array_get(branches, i), key);
         const json_t *values = json_object_get(listed.schema, "enum");
         size_t count = listed.aspect == CONST_ASPECT ? 1 : json_array_size(values);
-        differ = listed.schema && terms_spend(&compiler->grammar->terms, 4 * count);
+        differ = listed.schema;
         for (size_t k = 0; differ && k < count; k++) {
             term identity = value_identity(&seen, listed.aspect == CONST_ASPECT
                                                       ? json_object_get(listed.schema, "const")
@@ -174,6 +175,7 @@ static bool lists_differ(struct compiler *compiler, const json_t *branches, cons
             term_set_note(&seen, identity, i + 1);
         }
     }
+    terms_spend(&compiler->grammar->terms, work - seen.work_left);
     terms_free(&seen);
     return differ;
 }
@@ -182,7 +184,7 @@ static bool is_object_that_requires(struct compiler *compiler, const json_t *sch
                                     const json_t *key, bool is_required) {
     struct clauses clauses = {0};
     add_schema(compiler, &clauses, schema, true);
-    for_each_clause(clause, &clauses) {
+    for_each_clause(&clauses) {
         const json_t *keys = clause_keyword(clause, "required");
         terms_spend(&compiler->grammar->terms, json_array_size(keys) / 4);
         for (size_t i = 0; i < json_array_size(keys); i++)
@@ -210,7 +212,7 @@ static bool is_discriminated(struct compiler *compiler, const json_t *schema) {
               is_told_apart_by(compiler, branches, schema_discriminator(schema), true);
     struct clauses first = {0};
     add_schema(compiler, &first, json_array_get(branches, 0), true);
-    for_each_clause(clause, &first) {
+    for_each_clause(&first) {
         const json_t *keys = clause_keyword(clause, "required");
         for (size_t i = 0; i < json_array_size(keys) && !is && !compiler->grammar->terms.trouble;
              i++)

@@ -17,7 +17,7 @@ static term compile_item(struct compiler *compiler, const struct clauses *clause
                          struct form form) {
     struct clauses item = {0};
     terms_spend(&compiler->grammar->terms, 2 * clauses->list.count);
-    for_each_clause(clause, clauses) {
+    for_each_clause(clauses) {
         const json_t *schema = json_array_get(prefix_of(compiler, clause), index);
         const json_t *items = clause_keyword(clause, "items");
         if (!schema)
@@ -32,7 +32,7 @@ term compile_array(struct compiler *compiler, const struct clauses *clauses, str
     struct array_shape shape = {0};
     merge_counts(compiler, clauses, "minItems", "maxItems", &shape.least, &shape.most);
     size_t count = 0;
-    for_each_clause(clause, clauses) {
+    for_each_clause(clauses) {
         size_t own = json_array_size(prefix_of(compiler, clause));
         if (own > count) count = own;
         shape.is_unique |=
@@ -97,7 +97,7 @@ static void read_key_patterns(struct object_compiler *object, const struct claus
 
 static void note_name(struct object_compiler *object, const char *key, int flags) {
     struct terms *terms = &object->compiler->grammar->terms;
-    if (!key || !terms_spend(terms, 8)) return;
+    if (!terms_spend(terms, key ? 8 + strlen(key) / 16 : 1) || !key) return;
     flags |= (int)json_integer_value(json_object_get(object->names, key));
     terms_require(terms, json_object_set_new(object->names, key, json_integer(flags)) == 0,
                   OUT_OF_MEMORY);
@@ -125,7 +125,7 @@ static void read_names(struct object_compiler *object, const struct clause *clau
 static bool is_closed(const struct object_compiler *object) {
     bool describes = false, opens = object->compiler->source.rigour == SCHEMA_PERMISSIVE ||
                                     object->passes_over_patterns;
-    for_each_clause(clause, object->clauses) {
+    for_each_clause(object->clauses) {
         if (clause->only_tests) continue;
         describes |=
             clause_keyword(clause, "properties") || clause_keyword(clause, "patternProperties");
@@ -142,7 +142,7 @@ static term compile_member(struct object_compiler *object, const char *key, uint
     struct compiler *compiler = object->compiler;
     struct clauses value = {0};
     terms_spend(&compiler->grammar->terms, 2 * object->clauses->list.count);
-    for_each_clause(clause, object->clauses) {
+    for_each_clause(object->clauses) {
         const json_t *named =
             key ? json_object_get(clause_keyword(clause, "properties"), key) : NULL;
         add_schema(compiler, &value, named, clause->only_tests);
@@ -231,7 +231,7 @@ term compile_object(struct compiler *compiler, const struct clauses *clauses, st
                                      .keys = is_tagged ? tag_keys(compiler) : ANY_STRING};
     merge_counts(compiler, clauses, "minProperties", "maxProperties", &object.members.least,
                  &object.members.most);
-    for_each_clause(clause, clauses) {
+    for_each_clause(clauses) {
         read_names(&object, clause);
         read_key_patterns(&object, clause);
         add_schema(compiler, &object.key_rule, clause_keyword(clause, "propertyNames"),

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_DEPTH = 1024, WORK_FOR_ANY_OBJECT = 1024 };
+enum { MOST_DEPTH = 1024, WORK_FOR_ANY_OBJECT = 1 << 16 };
 
 /* A list of clauses may be met again inside its own value. It is then taken to match nothing until
  * a pass has shown otherwise, so that a recursion with no way out never becomes a rule. */
@@ -78,7 +78,7 @@ static size_t find_visit(struct compiler *compiler, struct clauses *clauses, str
     if (!term_entry(keys, key)->note && terms_push(keys, &compiler->visits, (struct visit){0}))
         term_set_note(keys, key, compiler->visits.count);
     terms_require(&compiler->grammar->terms, !keys->trouble, keys->trouble);
-    terms_spend(&compiler->grammar->terms, 8 + 2 * kept);
+    terms_spend(&compiler->grammar->terms, 8 + 12 * kept);
     return term_entry(keys, key)->note - 1;
 }
 
@@ -175,9 +175,11 @@ term arguments_grammar(struct grammar *grammar, struct schema_source source, ds4
     term result = compile_root(grammar, source, form, error);
     if (result == NEVER && may_give_up && terms->trouble != OUT_OF_MEMORY) {
         terms->trouble = NO_TROUBLE;
-        if (terms->work_left < WORK_FOR_ANY_OBJECT) terms->work_left = WORK_FOR_ANY_OBJECT;
         source.root = NULL;
-        result = compile_root(grammar, source, form, error);
+        terms_allow(terms, grammar->any_arguments ? 0 : WORK_FOR_ANY_OBJECT);
+        if (!grammar->any_arguments)
+            grammar->any_arguments = compile_root(grammar, source, form, error);
+        result = grammar->any_arguments;
     }
     return checked_result(grammar, source.owner, result, error);
 }

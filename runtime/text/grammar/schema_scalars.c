@@ -60,7 +60,7 @@ term compile_string(struct compiler *compiler, const struct clauses *clauses, st
     uint32_t least, most;
     merge_counts(compiler, clauses, "minLength", "maxLength", &least, &most);
     string_set set = form.within;
-    for_each_clause(clause, clauses) {
+    for_each_clause(clauses) {
         string_set own = clause_strings(compiler, clause, &most);
         if (own != ANY_STRING) set = narrow_strings(compiler, "pattern", set, own, true);
     }
@@ -82,7 +82,7 @@ static void limit_side(struct compiler *compiler, const struct clause *clause,
 
 term compile_number(struct compiler *compiler, const struct clauses *clauses, struct form form) {
     struct number_limits limits = NO_NUMBER_LIMITS;
-    for_each_clause(clause, clauses) {
+    for_each_clause(clauses) {
         limit_side(compiler, clause, &limits, false);
         limit_side(compiler, clause, &limits, true);
         const json_t *factor = typed_keyword(compiler, clause, "multipleOf", NUMBER_TYPES);

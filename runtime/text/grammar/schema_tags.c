@@ -96,8 +96,9 @@ term compile_tagged_value(struct compiler *compiler, struct clauses clauses, con
     struct form bare = {STRING_TYPE, AS_BARE_TEXT, ANY_STRING, form.is_comparing};
     unsigned types = ANY_TYPE;
     if (!tags->before_json && !clauses.is_false) {
-        terms_spend(&grammar->terms, 64);
-        types = schema_member_types(compiler->source.root, key);
+        size_t work = 0;
+        types = schema_member_types(compiler->source.root, key, &work);
+        terms_spend(&grammar->terms, work * (40 + (key ? strlen(key) / 64 : 0)));
         if (compiler->source.rigour != SCHEMA_PERMISSIVE)
             bare.within = unmistakable_texts(compiler, &clauses, types, form);
     }

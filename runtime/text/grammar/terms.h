@@ -69,6 +69,11 @@ static inline bool terms_spend(struct terms *terms, size_t work) {
     return terms_require(terms, (terms->work_left -= (int64_t)work) >= 0, TOO_MUCH_WORK);
 }
 
+/* For a job of known size that must not fail because others have used up the work. */
+static inline void terms_allow(struct terms *terms, size_t work) {
+    if (terms->work_left < (int64_t)work) terms->work_left = (int64_t)work;
+}
+
 #define terms_push(terms, list, item) terms_require(terms, list_push(list, item), OUT_OF_MEMORY)
 
 /* A moment to go back to, forgetting all that was added since. */

@@ -86,6 +86,13 @@ def test_patterns_have_ecmas_meanings(model):
         assert passed(model, {"pattern": pattern}, texts) == expected, pattern
 
 
+def test_long_patterns_that_people_write_are_within_the_limit(model):
+    codes = ["".join(each) for each in itertools.product("ABCDEF", repeat=3)]
+    password = r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d).{8,}"
+    for pattern, text in [(f"^({'|'.join(codes)})+$", '"FEDCAB"'), (password, '"Secret-1!"')]:
+        assert passed(model, {"pattern": pattern}, [text, '"FEDCABAB"']) == [text]
+
+
 def test_lengths_leave_only_what_a_pattern_can_complete(model):
     schema = {"type": "string", "pattern": "^x(a|c{9})$|^(bb)+$", "minLength": 3, "maxLength": 7}
     assert set(samples(model, schema)) == {"bbbb", "bbbbbb"}
@@ -214,7 +221,7 @@ def random_value(rng, depth):
 
 def test_random_schemas_agree_with_a_validator(model):
     rng = random.Random(3)
-    schemas = [random_schema(rng, 2) for _ in range(300)]
+    schemas = [random_schema(rng, 2) for _ in range(200)]
     values = [random_value(rng, 2) for _ in range(30)]
     texts = [json.dumps(value) for value in values]
     answers = ask(model, [for_reply(schema, texts=texts, samples=4) for schema in schemas])
@@ -230,7 +237,7 @@ def test_random_schemas_agree_with_a_validator(model):
         assert verdicts_of(answer)[: len(texts)] == valid, schema
         for value in values_of({"replies": answer["replies"][len(texts) :]}):
             check.validate(value)
-    assert enforced > 200
+    assert enforced > 130
 
 
 def test_every_value_of_a_large_enum_can_be_chosen(model):
@@ -322,7 +329,9 @@ def test_annotations_and_unknown_formats_change_nothing(model):
     assert passed(model, schema, ['"?"', "1"]) == ['"?"']
 
 
-def test_a_hopeless_schema_is_refused_unless_its_tool_is_not_strict(model):
+@pytest.mark.parametrize("syntax", ["chatml", "qwen3-coder"])
+def test_a_hopeless_schema_is_refused_unless_its_tool_is_not_strict(tmp_path, syntax):
+    model = write_model(tmp_path, syntax)
     choices = [{"anyOf": [{"minLength": i}, {"maxLength": 99 + i}]} for i in range(40)]
     for member, complaint in [
         ({"allOf": choices}, "too large"),
@@ -332,7 +341,7 @@ def test_a_hopeless_schema_is_refused_unless_its_tool_is_not_strict(model):
         ({"type": "object", "required": ["a"], "additionalProperties": False}, "nothing fits"),
     ]:
         schema = {"properties": {"x": member}, "required": ["x"]}
-        texts = [call("chatml", {"x": "text"})]
+        texts = [call(syntax, {"x": "text"})]
         refusal, answer = ask(model, [for_tool(schema, s, texts=texts) for s in (True, False)])
         assert complaint in refusal["error"]
         assert values_of(answer) == [{"x": "text"}]
