@@ -13,7 +13,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { REPEATS = 2, MOST_TIMED = 30, FAVOURITE = 22 };
+enum { REPEATS = 5, MOST_TIMED = 30, FAVOURITE = 22 };
 
 struct example {
     const char *name;
