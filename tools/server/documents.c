@@ -146,14 +146,16 @@ static json_t *default_settings(const struct offer *offer) {
 struct document props_document(struct server *server) {
     const struct offer *offer = &server->offer;
     const ds4p_tokenizer *tokenizer = ds4p_model_tokenizer(offer->model);
+    const char *template = ds4p_chat_template(tokenizer);
     bool calls_tools = ds4p_chat_abilities(tokenizer) & DS4P_CAN_CALL_TOOLS;
     // clang-format off
-    return json_document(HTTP_OK, json_pack("{so si ss so ss? s{sb sb} s{sb sb} ss sb}",
+    return json_document(HTTP_OK, json_pack("{so si ss so ss? so s{sb sb} s{sb sb} ss sb}",
         "default_generation_settings", default_settings(offer),
         "total_slots", 1,
         "model_alias", offer->model_id,
         "model_path", lenient_string(ds4p_model_describe(offer->model)->expert_path),
         "chat_format", ds4p_chat_format(tokenizer),
+        "chat_template", lenient_string(template ? template : ""),
         "chat_template_caps", "supports_tools", calls_tools, "supports_tool_calls", calls_tools,
         "modalities", "vision", false, "audio", false,
         "build_info", "ds4-pager " DS4P_VERSION,

@@ -145,6 +145,7 @@ def test_the_routes_that_only_tell(server):
     count = server.ask(CHAT, {"messages": HI, "max_tokens": 0})["usage"]["prompt_tokens"]
     assert "Hi" in prompt and len(server.ask("/tokenize", {"content": prompt})["tokens"]) == count
     assert server.ask("/props")["default_generation_settings"]["n_ctx"] == 256
+    assert "<|im_start|>" in server.ask("/props")["chat_template"]
     assert [slot["n_ctx"] for slot in server.ask("/slots")] == [256]
 
 

@@ -62,8 +62,8 @@ json_t *request_last_reply(struct request *request) {
 
 void request_add_call(struct request *request, json_t *message, const char *id, const char *name,
                       json_t *arguments) {
-    json_t *text =
-        json_is_string(arguments) ? json_incref(arguments) : json_text_of(request, arguments);
+    json_t *text = json_is_string(arguments) ? json_incref(arguments)
+                                             : json_compact_text_of(request, arguments);
     if (!json_object_get(message, "calls")) json_object_set_new(message, "calls", json_array());
     append(request, json_object_get(message, "calls"),
            json_pack("{ss* ss so*}", "id", id, "name", name && *name ? name : "unnamed",

@@ -98,10 +98,18 @@ const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
-json_t *json_text_of(struct request *request, const json_t *value) {
-    char *written = value ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
+static json_t *write_out(struct request *request, const json_t *value, size_t flags) {
+    char *written = value ? json_dumps(value, JSON_ENCODE_ANY | flags) : NULL;
     json_t *text = json_string_nocheck(written);
     if (value && !text) refuse_for_memory(&request->refusal);
     free(written);
     return text;
+}
+
+json_t *json_text_of(struct request *request, const json_t *value) {
+    return write_out(request, value, 0);
+}
+
+json_t *json_compact_text_of(struct request *request, const json_t *value) {
+    return write_out(request, value, JSON_COMPACT);
 }

@@ -26,6 +26,8 @@ const char *text_at(const json_t *object, const char *key);
 
 /* A value written out, as a new string; NULL for NULL. */
 json_t *json_text_of(struct request *request, const json_t *value);
+/* The same without spaces: for a call's arguments, which each chat format spaces in its own way. */
+json_t *json_compact_text_of(struct request *request, const json_t *value);
 
 /* Whether `word` is one of `words`, such as "a|b". */
 bool is_one_of(const char *word, const char *words);
