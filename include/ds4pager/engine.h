@@ -204,7 +204,9 @@ typedef struct ds4p_engine_options {
     bool (*on_progress)(void *user, ds4p_stage stage, uint64_t done, uint64_t total);
     void (*on_fallback)(void *user, const char *message); /* as in ds4p_pager_options */
     void *user;
-    uint64_t cache_bytes;    /* host memory for ds4p_engine_read_prompt(); by default, 2 GiB */
+    /* Host memory for ds4p_engine_read_prompt(); by default, 2 GiB. If it is set, a default
+     * `ram_bytes` leaves room for it. */
+    uint64_t cache_bytes;
     const float *popularity; /* as in ds4p_pager_options */
     /* NULL, or for each of the device's helpers what `vram_bytes` and `vram_slots` are for it. */
     const uint64_t *helper_vram_bytes;

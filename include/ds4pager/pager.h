@@ -288,8 +288,8 @@ ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, d
 
 /* Hands out the next group of experts: first those that need no waiting, then those being copied,
  * then those read from disk as they arrive. Work queued on `stream` afterwards may read them. It
- * blocks while none that remain can be copied yet: they are on disk, or wait for a slot's memory or
- * for room on the copy stream. `count` is 0 once all have been handed out.
+ * blocks while none that remain can be copied yet: mostly for the disk, but also for RAM to be
+ * pinned or for room on the copy stream. `count` is 0 once all have been handed out.
  * `experts` belongs to the lease, and lasts until its next call; their slots and addresses last
  * until it is released. After a failure, release the lease; another acquire tries afresh. */
 ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
