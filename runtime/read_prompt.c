@@ -1,4 +1,5 @@
 /* Makes a prompt the sequence, evaluating only what the engine has not kept. */
+#include "base/bounds.h"
 #include "runtime/engine.h"
 
 /* A pause costs a pass over the experts, so it is made only where it may save this many tokens. */
@@ -46,8 +47,10 @@ static ds4p_status read_rest(struct reading *reading, uint32_t shared, ds4p_erro
     size_t start = reading->reused;
     if (prompt->fresh) return advance(reading, prompt->count, error);
     if (sequence->rolling_bytes == 0) {
+        /* The tail has decoding's arithmetic, whose bits are the same in any pieces. */
+        size_t tail = smaller(prompt->count - prompt->settled, DECODE_MAX_TOKENS);
         if (prompt->count - start > DECODE_MAX_TOKENS)
-            TRY(advance(reading, prompt->count - 1, error));
+            TRY(advance(reading, prompt->count - tail, error));
     } else if (sequence->rolling_bytes <= sequence->budget) {
         TRY(snapshot_at(reading, start, error));
         /* Two prompts have parted here, as after a system prompt, so a third may. */

@@ -57,7 +57,7 @@ static const struct llama_option options[] = {
     /* ---- What is so already ---- */
     {NEEDLESS, NO_VALUE, .names =
      "--jinja|--no-jinja|--metrics|--slots|--ui|--webui|--cache-prompt|--no-context-shift|"
-     "--no-escape|--no-skip-chat-parsing|--prefill-assistant|--no-reasoning-preserve|--no-mmproj|"
+     "--no-escape|--no-skip-chat-parsing|--no-prefill-assistant|--no-reasoning-preserve|--no-mmproj|"
      "--no-mmproj-auto|--no-webui-mcp-proxy|--no-ui-mcp-proxy|-no-ag|--no-agent|"
      "--no-cors-credentials|-cnv|--conversation|-i|--interactive|-if|--interactive-first|-st|"
      "--single-turn"},
@@ -177,8 +177,7 @@ static const struct llama_option options[] = {
     {LACKING, ONE_VALUE, "--reasoning-effort", only_think, "default"},
     {LACKING, ONE_VALUE, "--chat-template-kwargs", only_think, "{}"},
     {LACKING, NO_VALUE, "--reasoning-preserve", .text = "use `ds4-pager serve`"},
-    {LACKING, NO_VALUE, "--no-prefill-assistant",
-     .text = "end each request with a user's message"},
+    {LACKING, NO_VALUE, "--prefill-assistant", .text = "send `continue_final_message` in the request"},
     {LACKING, NO_VALUE, "-sp|--special", .text = "leave it out. Control tokens are never shown"},
     {LACKING, NO_VALUE, "-e|--escape", .text = "let the shell do it, as in -p $'one\\ntwo'"},
     {LACKING, ONE_VALUE, "--in-prefix|--in-suffix", no_affix, ""},

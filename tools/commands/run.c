@@ -8,7 +8,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -139,10 +138,6 @@ static enum outcome prepare(struct run *run) {
     TRY(session_open_model(&run->session));
     TRY(tokenize_prompt(run));
     run->sampling = sampling_choose(&settings->sampling, run->session.model);
-    if (run->sampling.penalty_window) {
-        run->sampling.earlier = run->prompt.tokens;
-        run->sampling.earlier_count = run->prompt.count;
-    }
     struct generation *generation = &run->generation;
     generation->prompt = run->prompt.tokens;
     generation->prompt_tokens = run->prompt.count;
@@ -202,11 +197,6 @@ static enum outcome generate(struct run *run) {
 }
 
 /* ---- Afterwards ---- */
-
-/* 0.8 rather than 0.800000011920929. */
-static double as_typed(float value) {
-    return round((double)value * 1e6) / 1e6;
-}
 
 /* NULL if there are none. */
 static json_t *describe_penalties(const ds4p_sampler_options *sampling) {

@@ -1,5 +1,6 @@
 #include "tools/server/server.h"
 
+#include "base/bounds.h"
 #include "base/clock.h"
 #include "tools/server/api/exchange.h"
 #include "tools/server/request/log.h"
@@ -31,6 +32,7 @@ struct visit {
     struct buffer body;
     uint64_t received;
     struct exchange *exchange;
+    size_t bytes_sent; /* of its events */
 };
 
 static const char *header(const struct visit *visit, const char *name) {
@@ -140,9 +142,13 @@ static ssize_t read_events(void *user, uint64_t position, char *bytes, size_t ro
     if (events->length == 0)
         return visit->exchange->has_ended ? MHD_CONTENT_READER_END_OF_STREAM
                                           : MHD_CONTENT_READER_END_WITH_ERROR;
-    size_t length = events->length < room ? events->length : room;
-    memcpy(bytes, events->bytes, length);
-    buffer_drop(events, length);
+    size_t length = smaller(events->length - visit->bytes_sent, room);
+    memcpy(bytes, events->bytes + visit->bytes_sent, length);
+    visit->bytes_sent += length;
+    if (visit->bytes_sent == events->length) {
+        buffer_drop(events, events->length);
+        visit->bytes_sent = 0;
+    }
     return (ssize_t)length;
 }
 

@@ -4,6 +4,8 @@
 #include "ds4pager/engine.h"
 #include "tools/cli/options.h"
 
+#include <math.h>
+
 struct sampling_settings {
     struct real temperature, top_p, min_p;
     struct real repeat_penalty, presence_penalty, frequency_penalty;
@@ -16,3 +18,8 @@ extern const struct option_spec sampling_options[];
  * `penalty_window` is not zero, give the prompt as `earlier`. */
 ds4p_sampler_options sampling_choose(const struct sampling_settings *settings,
                                      const ds4p_model *model);
+
+/* 0.8 rather than 0.800000011920929. */
+static inline double as_typed(float value) {
+    return round((double)value * 1e6) / 1e6;
+}

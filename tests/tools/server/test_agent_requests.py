@@ -11,7 +11,7 @@ import pytest
 from reciting_model import write_model
 from support.clients import HI, Clients
 from support.serving import events, serving
-from support.talking_models import GREETING, THOUGHT, write_qwen3
+from support.talking_models import GREETING, THOUGHT, write_qwen3, write_random_v4
 
 pytestmark = pytest.mark.sanitize
 
@@ -90,7 +90,7 @@ def anthropic_loop(*result):
             "T\n\nS\n\nC",
         ),
         ({"type": "tool_reference", "tool_name": "read"}, "The tool read is available."),
-        ({"type": "hologram"}, "[Something of the type hologram was left out here.]"),
+        ({"type": "weather", "degrees": 3}, '[{"type": "weather", "degrees": 3}]'),
     ],
     ids=lambda value: value["type"] if isinstance(value, dict) else "",
 )
@@ -113,6 +113,57 @@ def test_pictures_become_notes_in_every_api_with_one_warning(server):
         {"type": "function_call_output", "call_id": "1", "output": [{"type": "input_image"}]},
     ]
     assert_reads_as(server, RESPONSES, {"input": [*HI, *items]}, messages=tool_loop(IMAGE_NOTE))
+
+
+def test_a_chat_may_have_the_blocks_of_other_apis(server):
+    expected = prompt_of(server, messages=tool_loop("R"))
+    blocks = anthropic_loop({"type": "text", "text": "R"})["messages"]
+    assert prompt_of(server, messages=blocks) == expected
+    blocks[1] |= tool_loop("R")[1]  # LangChain sends the call in both forms
+    assert prompt_of(server, messages=blocks) == expected
+
+
+def test_an_odd_history_and_empty_fields_are_taken(server):
+    odd = [{"role": "critic", "content": 7}, {"role": "user", "content": [{"type": "hologram"}]}]
+    note = "[Something of the type hologram was left out here.]"
+    plain = [{"role": "user", "content": text} for text in ("7", note)]
+    empty = {"tools": [None], "tool_choice": "", "documents": [], "top_n_sigma": 0}
+    assert prompt_of(server, messages=odd, **empty) == prompt_of(server, messages=plain)
+    assert_reads_as(server, RESPONSES, {"input": odd, "previous_response_id": ""}, messages=plain)
+    server.ask(MESSAGES, {"messages": [*HI, {"role": "assistant", "content": []}]})
+
+
+def test_a_small_body_cannot_make_a_huge_prompt(server):
+    tool = {"name": "late", "description": "x " * 50_000, "input_schema": {}, "defer_loading": True}
+    body = anthropic_loop(*[{"type": "tool_reference", "tool_name": "late"}] * 100) | {
+        "tools": [tool]
+    }
+    assert server.ask(f"{MESSAGES}/count_tokens", body)["input_tokens"] < 110_000
+    many = [{"type": "function", "name": f"f{i}"} for i in range(5000)]
+    space = {"type": "namespace", "name": "n", "description": tool["description"], "tools": many}
+    server.ask(RESPONSES, {"input": "Hi", "tools": [space]}, status=413)
+
+
+def test_an_effort_that_changes_late_keeps_the_prefix(tmp_path):
+    turns = [*HI, {"role": "assistant", "content": "Yes"}, *HI]
+    lates = {
+        RESPONSES: ("input", {"type": "configuration_update", "reasoning": {"effort": "max"}}),
+        MESSAGES: ("messages", {"role": "system", "output_config": {"effort": "max"}}),
+    }
+    with serving(
+        tmp_path, write_random_v4(tmp_path / "v4.gguf"), "-c", 2048, "--think", "on"
+    ) as server:
+        for path, (key, late) in lates.items():
+            server.ask(path, {key: turns[:1], "max_tokens": 0})
+            before = server.stats()["server"]["tokens"]["reused"]
+            server.ask(path, {key: [*turns, late], "max_tokens": 0})
+            assert server.stats()["server"]["tokens"]["reused"] > before
+
+
+def test_a_late_effort_limits_the_thinking(server):
+    late = {"type": "configuration_update", "reasoning": {"effort": "none"}}
+    answer = server.ask(RESPONSES, {"input": [*HI, late], "max_tokens": 12})
+    assert answer["output"][0]["content"][0]["text"] == "Let me"
 
 
 def test_a_result_may_be_any_json(server):
@@ -289,7 +340,8 @@ def test_reasoning_comes_back_in_any_clients_field(server):
     assert "Why" in expected
     assert prompt(reasoning="Why") == prompt(thinking="Why") == expected
     assert prompt(reasoning_details=[{"type": "reasoning.text", "text": "Why"}]) == expected
-    assert prompt(content=[{"type": "thinking", "thinking": "Why"}, {"text": "A"}]) == expected
+    for kind, key in [("thinking", "thinking"), ("reasoning", "reasoning"), ("reasoning", "text")]:
+        assert prompt(content=[{"type": kind, key: "Why"}, {"text": "A"}]) == expected
 
     body = {"input": "Hi", "store": False, "include": ["reasoning.encrypted_content"]}
     sealed = {
@@ -311,6 +363,8 @@ THINKING_OFF = [
     {"thinking": {"type": "disabled"}, "reasoning_effort": "high"},
     {"thinking": False},
     {"think": False},
+    {"think": 0},
+    {"thinking_budget": "0"},
     {"enable_thinking": False},
     {"thinking_budget_tokens": 0},
     {"chat_template_kwargs": {"enable_thinking": False, "persona": 1}},

@@ -48,6 +48,18 @@ def test_waiting_streams_get_events_that_the_clients_take(server):
     assert (message.result().content[-1].text, message.result().stop_reason) == (TEXT, "end_turn")
 
 
+def test_a_response_in_progress_never_forgets_what_was_sent(tmp_path, small_model):
+    """OpenAI's Node client takes that event for the whole response so far."""
+    with serving(tmp_path, small_model, "--keep-alive", 1e-9, "-c", 256) as server:
+        body = {"input": "Hi", "stream": True, "ignore_eos": True, "max_tokens": 20}
+        items = 0
+        for event in events(server.send("/v1/responses", body).getresponse()):
+            items += event["type"] == "response.output_item.added"
+            if event["type"] == "response.in_progress":
+                assert len(event["response"]["output"]) == items
+    assert items > 0
+
+
 def test_a_long_prompt_shows_its_progress(tmp_path, program):
     model = write_small_model(tmp_path / "model.gguf")
     count = 100_000  # never read to its end

@@ -24,48 +24,11 @@ static void read_system(struct request *request) {
     json_decref(text);
 }
 
-static void read_reply_block(struct request *request, json_t *block) {
-    json_t *reply = request_last_reply(request);
-    const char *type = text_at(block, "type");
-    if (is_one_of(type, "thinking"))
-        request_extend(request, reply, "reasoning", json_string(text_at(block, "thinking")));
-    else if (is_one_of(type, "tool_use"))
-        request_add_call(request, reply, text_at(block, "id"), text_at(block, "name"),
-                         field(block, "input"));
-    else
-        request_extend(request, reply, "content", read_part(request, block));
-}
-
-/* `turn` is the message that takes text, once there is one. */
-static void read_question_block(struct request *request, json_t *block, ds4p_role role,
-                                json_t **turn) {
-    if (is_one_of(text_at(block, "type"), "tool_result")) {
-        request_add_result(request, text_at(block, "tool_use_id"),
-                           read_result(request, block, "content"));
-        *turn = NULL;
-    } else {
-        if (!*turn) *turn = request_add_message(request, role, NULL);
-        request_extend(request, *turn, "content", read_part(request, block));
-    }
-}
-
 static void read_message(struct request *request, const json_t *message, bool is_last) {
-    int role =
-        field_required_choice(request, message, "role", "user|assistant|system"); /* a ds4p_role */
-    json_t *content = field(message, "content"), *turn = NULL;
-    if (is_last && role == DS4P_ROLE_USER && !content)
-        reject(request, "content", "the last message has no `content`.");
-    if (content && !json_is_string(content) && !json_is_array(content))
-        reject(request, "content", "`content` must be a string or a list of blocks.");
-    for (size_t i = 0; role >= 0 && i < (json_is_string(content) ? 1 : json_array_size(content));
-         i++) {
-        json_t *block = json_is_string(content) ? content : json_array_get(content, i);
-        if (role == DS4P_ROLE_ASSISTANT)
-            read_reply_block(request, block);
-        else
-            read_question_block(request, block, role, &turn);
-    }
-    read_effort(request, field(message, "output_config"), "effort", false);
+    ds4p_role role = read_role(request, message, is_last);
+    read_blocks(request, role, message);
+    json_t *notice = read_late_effort(request, field(message, "output_config"));
+    if (notice) request_add_message(request, DS4P_ROLE_SYSTEM, notice);
     request->chat.continues = role == DS4P_ROLE_ASSISTANT;
 }
 

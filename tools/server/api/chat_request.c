@@ -9,18 +9,17 @@
 #include "tools/server/request/tools.h"
 
 static void read_reasoning(struct request *request, const json_t *given, json_t *message) {
-    static const char *const keys[] = {"reasoning_content", "reasoning",       "thinking",
-                                       "reasoning_details", "thinking_blocks", "content"};
+    static const char *const keys[] = {"reasoning_content", "reasoning", "thinking",
+                                       "reasoning_details", "thinking_blocks"};
     for (size_t k = 0; k < sizeof keys / sizeof *keys && !field(message, "reasoning"); k++) {
         json_t *value = field(given, keys[k]);
-        bool is_content = is_one_of(keys[k], "content");
-        if (json_string_length(value) > 0 && !is_content)
+        if (json_string_length(value) > 0)
             request_extend(request, message, "reasoning", json_incref(value));
         for (size_t i = 0; i < json_array_size(value); i++) {
             const json_t *part = json_array_get(value, i);
-            json_t *text = field(part, is_content || field(part, "thinking") ? "thinking"
-                                       : field(part, "text")                 ? "text"
-                                                                             : "summary");
+            json_t *text = field(part, field(part, "thinking") ? "thinking"
+                                       : field(part, "text")   ? "text"
+                                                               : "summary");
             if (text) request_extend(request, message, "reasoning", read_part(request, text));
         }
     }
@@ -49,26 +48,23 @@ static void read_reply(struct request *request, const json_t *given, json_t *mes
 }
 
 static void read_message(struct request *request, const json_t *given, bool is_last) {
-    static const ds4p_role roles[] = {DS4P_ROLE_USER,   DS4P_ROLE_ASSISTANT, DS4P_ROLE_SYSTEM,
-                                      DS4P_ROLE_SYSTEM, DS4P_ROLE_TOOL,      DS4P_ROLE_TOOL};
-    int word = field_required_choice(request, given, "role",
-                                     "user|assistant|system|developer|tool|function");
-    if (word < 0) return;
-    if (roles[word] == DS4P_ROLE_TOOL) {
+    ds4p_role role = read_role(request, given, is_last);
+    if (role == DS4P_ROLE_TOOL) {
         request_add_result(request, text_at(given, "tool_call_id"),
                            read_result(request, given, "content"));
         return;
     }
-    json_t *message =
-        request_add_message(request, roles[word], read_content(request, given, "content"));
+    size_t before = json_array_size(request->messages);
+    if (role == DS4P_ROLE_ASSISTANT) request_add_message(request, role, NULL);
+    json_t *message = read_blocks(request, role, given);
+    if (!message && json_array_size(request->messages) == before)
+        message = request_add_message(request, role, NULL);
+    if (!message) return;
     if (json_array_size(field(given, "images")) > 0)
         request_extend(request, message, "content", note_left_out("images"));
     if (field(given, "tools"))
         request_extend(request, message, "content", tools_add_late(request, field(given, "tools")));
-    if (roles[word] == DS4P_ROLE_ASSISTANT)
-        read_reply(request, given, message);
-    else if (is_last && !field(message, "content"))
-        reject(request, "content", "the last message has no `content`.");
+    if (role == DS4P_ROLE_ASSISTANT) read_reply(request, given, message);
 }
 
 /* llama.cpp may name the part that is continued. */

@@ -183,13 +183,9 @@ static const char *subject_of(const struct block *block) {
     return block->tool_kind == TOOL_CUSTOM ? "custom_tool_call_input" : "function_call_arguments";
 }
 
-static void keep_alive(struct exchange *exchange) {
-    send_response(exchange, "response.in_progress", empty_response(exchange));
-}
-
 static void begin(struct exchange *exchange) {
     send_response(exchange, "response.created", empty_response(exchange));
-    keep_alive(exchange);
+    send_response(exchange, "response.in_progress", empty_response(exchange));
 }
 
 static void open_item(struct exchange *exchange, const struct block *block) {
@@ -203,6 +199,21 @@ static void extend_item(struct exchange *exchange, const struct block *block, js
         json_decref(text); /* its arguments are an object, which comes whole */
     else
         send_within(exchange, block, subject_of(block), "delta", "delta", text);
+}
+
+/* A client may take a response in progress for all that there is so far. */
+static void keep_alive(struct exchange *exchange) {
+    const struct block *open = exchange->sent.block;
+    if (open && open->tool_kind != TOOL_SEARCH) {
+        extend_item(exchange, open, json_string(""));
+        return;
+    }
+    json_t *response = empty_response(exchange), *output = field(response, "output");
+    for (const struct block *block = exchange->job.choices->blocks; open && block != open->next;
+         block = block->next)
+        json_array_append_new(output,
+                              item_of(exchange, block, json_array_size(output), block != open));
+    send_response(exchange, "response.in_progress", response);
 }
 
 static void close_item(struct exchange *exchange, const struct block *block) {

@@ -87,13 +87,13 @@ json_t *answer_detokenize(struct request *request) {
 json_t *describe_sampling(const ds4p_sampler_options *sampling, int64_t limit) {
     // clang-format off
     return json_pack("{sf sI sf sf sf sf sf sI sI}",
-        "temperature", (double)sampling->temperature,
+        "temperature", as_typed(sampling->temperature),
         "top_k", (json_int_t)sampling->top_k,
-        "top_p", sampling->top_p ? (double)sampling->top_p : 1,
-        "min_p", (double)sampling->min_p,
-        "repeat_penalty", sampling->repeat_penalty ? (double)sampling->repeat_penalty : 1,
-        "presence_penalty", (double)sampling->presence_penalty,
-        "frequency_penalty", (double)sampling->frequency_penalty,
+        "top_p", sampling->top_p ? as_typed(sampling->top_p) : 1,
+        "min_p", as_typed(sampling->min_p),
+        "repeat_penalty", sampling->repeat_penalty ? as_typed(sampling->repeat_penalty) : 1,
+        "presence_penalty", as_typed(sampling->presence_penalty),
+        "frequency_penalty", as_typed(sampling->frequency_penalty),
         "n_predict", (json_int_t)limit,
         "max_tokens", (json_int_t)limit);
     // clang-format on

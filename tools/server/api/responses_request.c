@@ -16,6 +16,7 @@
 /* Makes the body's `input` a list, with the earlier response's conversation at its start. */
 static void complete_input(struct request *request) {
     const char *previous = field_text(request, request->body, "previous_response_id");
+    if (previous && !*previous) previous = NULL;
     json_t *items = previous ? memory_recall(request->offer->memory, previous) : json_array();
     if (previous && !items && !request->refusal.status) {
         reject(
@@ -47,7 +48,7 @@ static bool is_reference(const json_t *item) {
 static void resolve_references(struct request *request, json_t *items) {
     enum { MOST_LOOK_UPS = 2 * REMEMBERED_RESPONSES };
     json_t *known = json_object();
-    for (size_t i = json_array_size(items), look_ups = 0; i-- > 0;) {
+    for (size_t i = json_array_size(items), look_ups = 0; i-- > 0 && !request->refusal.status;) {
         if (!is_reference(json_array_get(items, i))) continue;
         const char *id = text_at(json_array_get(items, i), "id");
         json_t *stored = !field(known, id) && look_ups++ < MOST_LOOK_UPS
@@ -58,7 +59,9 @@ static void resolve_references(struct request *request, json_t *items) {
             if (!is_reference(item)) json_object_set(known, text_at(item, "id"), item);
         }
         json_decref(stored);
-        if (field(known, id)) json_array_set(items, i, field(known, id));
+        json_t *item = field(known, id);
+        if (item && request_may_repeat(request, json_dumpb(item, NULL, 0, JSON_COMPACT)))
+            json_array_set(items, i, item);
     }
     json_decref(known);
 }
@@ -72,14 +75,14 @@ static void add_notice(struct request *request, json_t *text) {
     json_decref(text);
 }
 
-static void read_message(struct request *request, const json_t *item) {
-    enum { USER, ASSISTANT };
-    int role = field_required_choice(request, item, "role", "user|assistant|system|developer");
-    json_t *content = read_content(request, item, "content");
-    if (role == ASSISTANT)
-        request_extend(request, request_last_reply(request), "content", content);
-    else
-        request_add_message(request, role == USER ? DS4P_ROLE_USER : DS4P_ROLE_SYSTEM, content);
+static void read_message(struct request *request, const json_t *item, bool is_last) {
+    ds4p_role role = read_role(request, item, is_last);
+    if (role == DS4P_ROLE_TOOL)
+        request_add_result(request, text_at(item, "tool_call_id"),
+                           read_result(request, item, "content"));
+    else if (!read_blocks(request, role, item) && is_last && role == DS4P_ROLE_USER &&
+             json_array_size(field(item, "content")) == 0)
+        request_add_message(request, role, NULL);
 }
 
 static void read_reasoning(struct request *request, const json_t *item) {
@@ -123,7 +126,7 @@ static void read_found_tools(struct request *request, const json_t *item) {
 
 static void read_update(struct request *request, const json_t *item) {
     const json_t *tools = field(item, "tools"), *removed = field(tools, "remove");
-    read_thinking_switch(request, item, "reasoning");
+    add_notice(request, read_late_effort(request, field(item, "reasoning")));
     read_format(request, field(item, "text"), "format");
     add_notice(request,
                tools_add_late(request, field(tools, field(tools, "replace") ? "replace" : "add")));
@@ -137,14 +140,14 @@ static bool has_begun(const struct request *request) {
            (last && json_integer_value(field(last, "role")) != DS4P_ROLE_SYSTEM);
 }
 
-static void read_item(struct request *request, const json_t *item) {
+static void read_item(struct request *request, const json_t *item, bool is_last) {
     const char *type = text_at(item, "type");
     if (is_reference(item))
         warn_once("conversations refer to items that are not among the latest %d responses. They "
                   "are left out.",
                   REMEMBERED_RESPONSES);
     else if (!type || is_one_of(type, "message"))
-        read_message(request, item);
+        read_message(request, item, is_last);
     else if (is_one_of(type, "reasoning"))
         read_reasoning(request, item);
     else if (ends_with(type, "_call") &&
@@ -187,6 +190,6 @@ void read_responses_request(struct request *request) {
     json_t *items = field(body, "input");
     resolve_references(request, items);
     for (size_t i = 0; i < json_array_size(items); i++)
-        read_item(request, json_array_get(items, i));
+        read_item(request, json_array_get(items, i), i + 1 == json_array_size(items));
     read_openai_tool_choice(request);
 }

@@ -41,6 +41,7 @@ void job_open(struct job *job, struct request *request, const char *route) {
     prompts_open(&job->prompts, request);
     for (size_t i = 0; i < job->prompts.count; i++)
         check_length(request, job->prompts.each[i].count);
+    if (request->late_effort) job->prompts.chat.effort = request->late_effort;
     size_t count = job->prompts.count * request->samples;
     if (request->refusal.status || count == 0) return;
     if (!(job->choices = calloc(count, sizeof *job->choices))) {

@@ -1,6 +1,7 @@
 #include "tools/server/request/content.h"
 
 #include "base/buffer.h"
+#include "tools/server/request/conversation.h"
 #include "tools/server/request/fields.h"
 #include "tools/server/request/log.h"
 #include "tools/server/request/tools.h"
@@ -21,18 +22,24 @@ static void add_string(struct buffer *text, json_t *string) {
     json_decref(string);
 }
 
-json_t *note_left_out(const char *type) {
+/* NULL unless the type is of something that is not text. */
+static const char *medium_of(const char *type) {
     static const char *const nouns[][2] = {{"image", "An image"},      {"screenshot", "An image"},
                                            {"audio", "A recording"},   {"video", "A video"},
                                            {"document", "A document"}, {"input_file", "A file"}};
+    for (size_t i = 0; i < sizeof nouns / sizeof *nouns; i++)
+        if (strstr(type, nouns[i][0])) return nouns[i][1];
+    return NULL;
+}
+
+json_t *note_left_out(const char *type) {
     /* The type is the client's text, which may not be cut inside a character. */
     int length = (int)strspn(type, "abcdefghijklmnopqrstuvwxyz0123456789_");
     if (length > 64) length = 64;
     warn_once("conversations hold `%.*s`, which this model cannot read. A note takes its place.",
               length, type);
-    for (size_t i = 0; i < sizeof nouns / sizeof *nouns; i++)
-        if (strstr(type, nouns[i][0]))
-            return json_sprintf("[%s was left out here: you can read only text.]", nouns[i][1]);
+    if (medium_of(type))
+        return json_sprintf("[%s was left out here: you can read only text.]", medium_of(type));
     return json_sprintf("[Something of the type %.*s was left out here.]", length, type);
 }
 
@@ -84,6 +91,8 @@ static void add_part(struct request *request, json_t *part, struct buffer *text)
 
 static void add_parts(struct request *request, json_t *parts, struct buffer *text) {
     if (json_is_object(parts)) add_part(request, parts, text);
+    if (json_is_number(parts) || json_is_boolean(parts))
+        add_string(text, json_text_of(request, parts));
     add_paragraph(text, json_string_value(parts));
     for (size_t i = 0; i < json_array_size(parts); i++)
         add_parts(request, json_array_get(parts, i), text);
@@ -106,15 +115,75 @@ json_t *read_content(struct request *request, const json_t *object, const char *
     return read_part(request, content);
 }
 
+/* A tool's own data may have a `type` too. */
 static bool is_part(const json_t *value) {
-    return json_is_string(value) || text_at(value, "type") ||
-           (json_object_size(value) == 1 && text_at(value, "text"));
+    const char *type = text_at(value, "type");
+    if (!type)
+        return json_is_string(value) || (json_object_size(value) == 1 && text_at(value, "text"));
+    return medium_of(type) || field(value, "file") ||
+           is_one_of(type, "text|input_text|output_text|search_result|tool_reference");
 }
 
 json_t *read_result(struct request *request, const json_t *object, const char *key) {
     json_t *result = field(object, key);
-    bool has_parts = !result || is_part(result) || json_is_array(result);
+    bool has_parts =
+        !result || is_part(result) || (json_is_array(result) && json_array_size(result) == 0);
     for (size_t i = 0; i < json_array_size(result); i++)
-        has_parts &= is_part(json_array_get(result, i));
+        has_parts |=
+            json_is_object(json_array_get(result, i)) && is_part(json_array_get(result, i));
     return has_parts ? read_content(request, object, key) : json_text_of(request, result);
+}
+
+/* ---- Blocks, which may be more than text ---- */
+
+static void read_reply_block(struct request *request, json_t *block, bool takes_calls) {
+    json_t *reply = request_last_reply(request);
+    const char *type = text_at(block, "type");
+    if (is_one_of(type, "thinking|reasoning"))
+        request_extend(request, reply, "reasoning",
+                       read_part(request, field(block, field(block, type) ? type : "text")));
+    else if (!is_one_of(type, "tool_use"))
+        request_extend(request, reply, "content", read_part(request, block));
+    else if (takes_calls)
+        request_add_call(request, reply, text_at(block, "id"), text_at(block, "name"),
+                         field(block, "input"));
+}
+
+json_t *read_blocks(struct request *request, ds4p_role role, const json_t *given) {
+    json_t *content = field(given, "content");
+    json_t *turn = role == DS4P_ROLE_ASSISTANT ? request_last_reply(request) : NULL;
+    for (size_t i = 0; i < (json_is_array(content) ? json_array_size(content) : content != NULL);
+         i++) {
+        json_t *block = json_is_array(content) ? json_array_get(content, i) : content;
+        if (role == DS4P_ROLE_ASSISTANT) {
+            read_reply_block(request, block, json_array_size(field(given, "tool_calls")) == 0);
+        } else if (is_one_of(text_at(block, "type"), "tool_result")) {
+            request_add_result(request, text_at(block, "tool_use_id"),
+                               read_result(request, block, "content"));
+            turn = NULL;
+        } else {
+            if (!turn) turn = request_add_message(request, role, NULL);
+            request_extend(request, turn, "content", read_part(request, block));
+        }
+    }
+    return turn;
+}
+
+ds4p_role read_role(struct request *request, const json_t *message, bool is_last) {
+    static const char words[] = "user|assistant|system|developer|latest_reminder|tool|function";
+    static const ds4p_role roles[] = {DS4P_ROLE_USER,   DS4P_ROLE_ASSISTANT, DS4P_ROLE_SYSTEM,
+                                      DS4P_ROLE_SYSTEM, DS4P_ROLE_SYSTEM,    DS4P_ROLE_TOOL,
+                                      DS4P_ROLE_TOOL};
+    if (!is_last && !is_one_of(text_at(message, "role"), words)) {
+        warn_once("conversations hold a message of an unknown role. It is taken for the user's.");
+        return DS4P_ROLE_USER;
+    }
+    int word = field_required_choice(request, message, "role", words);
+    ds4p_role role = word < 0 ? DS4P_ROLE_USER : roles[word];
+    const json_t *content = field(message, "content");
+    if (is_last && role == DS4P_ROLE_USER && !json_is_string(content) && !json_is_array(content) &&
+        !json_is_object(content))
+        reject(request, "content",
+               "the last message's `content` must be a string or a list of parts.");
+    return role;
 }

@@ -24,8 +24,12 @@ json_t *field_object(struct request *request, const json_t *object, const char *
     return typed(request, object, key, JSON_OBJECT, "an object");
 }
 
+json_t *field_array(struct request *request, const json_t *object, const char *key) {
+    return typed(request, object, key, JSON_ARRAY, "a list");
+}
+
 json_t *field_list(struct request *request, const json_t *object, const char *key) {
-    json_t *list = typed(request, object, key, JSON_ARRAY, "a list");
+    json_t *list = field_array(request, object, key);
     for (size_t i = 0; i < json_array_size(list); i++)
         if (!json_is_object(json_array_get(list, i))) {
             reject(request, key, "`%s` must be a list of objects, and item %zu is not one.", key,

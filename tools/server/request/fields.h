@@ -6,6 +6,7 @@
 
 json_t *field(const json_t *object, const char *key);
 json_t *field_object(struct request *request, const json_t *object, const char *key);
+json_t *field_array(struct request *request, const json_t *object, const char *key);
 /* A list of objects. */
 json_t *field_list(struct request *request, const json_t *object, const char *key);
 const char *field_text(struct request *request, const json_t *object, const char *key);

@@ -157,3 +157,10 @@ void request_close(struct request *request) {
     json_decref(request->schema);
     free((void *)request->sampling.biases);
 }
+
+bool request_may_repeat(struct request *request, size_t bytes) {
+    request->repeated_bytes += bytes;
+    if (request->repeated_bytes > offer_text_limit(request->offer))
+        refuse_for_size(&request->refusal, request->offer);
+    return !request->refusal.status;
+}

@@ -60,13 +60,16 @@ struct request {
     const struct offer *offer;
     json_t *body;
     struct refusal refusal;
-    const char *model; /* the name that the answer carries */
+    size_t repeated_bytes; /* of text that was copied from one part of the body to another */
+    const char *model;     /* the name that the answer carries */
 
     /* Either a chat: */
     json_t *messages; /* see conversation.h */
     json_t *tools;    /* see tools.h */
     json_t *schema;   /* as a string, or NULL */
     ds4p_chat chat;   /* but for those three */
+    ds4p_effort
+        late_effort; /* the reply's, if it has changed since the prompt's start stated one */
     /* or a text to continue, or a list of them: */
     const json_t *prompt;
 
@@ -91,6 +94,10 @@ void request_close(struct request *request);
 
 #define reject(request, field, ...)                                                                \
     refuse(&(request)->refusal, HTTP_BAD_REQUEST, field, __VA_ARGS__)
+
+/* Counts text that is repeated, since a small body could otherwise make a huge prompt. False once
+ * the request is refused. */
+bool request_may_repeat(struct request *request, size_t bytes);
 
 /* Reads JSON that has what jansson refuses, such as huge integers. `text` is altered. */
 json_t *parse_leniently(char *text, size_t length, json_error_t *error);

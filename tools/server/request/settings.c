@@ -37,23 +37,25 @@ static const struct unsupported {
     {"n|n_cmpl|best_of|typical_p|tfs_z|length_penalty", "1", false},
     {"top_logprobs|n_probs|mirostat|dry_multiplier|xtc_probability|dynatemp_range|top_a|min_tokens",
      "0", false},
-    {"top_n_sigma|adaptive_target", "-1", false},
-    {"logprobs|echo|background|use_beam_search|continue_final_message|post_sampling_probs", "false",
-     false},
+    {"top_n_sigma", "-1", false},
+    {"top_n_sigma", "0", false},
+    {"logprobs|echo|background|use_beam_search|continue_final_message", "false", false},
     {"add_generation_prompt|skip_special_tokens", "true", false},
     {"modalities", "[\"text\"]", false},
     {"suffix|grammar", "\"\"", false},
     {"functions|bad_words|lora", "[]", false},
     {"function_call|audio|conversation|prompt|image|compaction|thread|json_schema|guided_json|"
      "guided_regex|"
-     "guided_choice|guided_grammar|structured_outputs|chat_template|documents|prompt_logprobs",
+     "guided_choice|guided_grammar|structured_outputs|chat_template|documents",
      "null", false},
     /* These are refused only by the routes whose API lacks them. */
     {"system|instructions|previous_response_id|tools|response_format|output_config", "null", false},
+    {"adaptive_target", "-1", true},
+    {"post_sampling_probs", "false", true},
     {"verbosity", "\"medium\"", true},
     {"truncation", "\"disabled\"", true},
     {"mcp_servers|plugins|transforms", "[]", true},
-    {"web_search_options|container|moderation|samplers", "null", true},
+    {"web_search_options|container|moderation|samplers|prompt_logprobs", "null", true},
 };
 
 static bool is_neutral(const json_t *value, const char *neutral) {
@@ -65,22 +67,27 @@ static bool is_neutral(const json_t *value, const char *neutral) {
     return same;
 }
 
+static bool is_empty(const json_t *value) {
+    return !json_is_number(value) && !json_is_boolean(value) &&
+           json_string_length(value) + json_array_size(value) + json_object_size(value) == 0;
+}
+
 static void check_field(struct request *request, const char *name, const json_t *value) {
+    const struct unsupported *known = NULL;
     for (size_t i = 0; i < sizeof unsupported / sizeof *unsupported; i++) {
-        const struct unsupported *known = &unsupported[i];
-        if (!is_one_of(name, known->names)) continue;
-        if (request->refusal.status || is_neutral(value, known->neutral)) return;
-        if (known->is_left_out) {
-            warn_once("requests have `%s`, which is not supported and is ignored.", name);
-            return;
-        }
+        if (!is_one_of(name, unsupported[i].names)) continue;
+        known = &unsupported[i];
+        if (is_empty(value) || is_neutral(value, known->neutral)) return;
+    }
+    if (!known) { /* clients add fields faster than servers learn them */
+        warn_once("requests have a field `%.64s`, which is unknown and ignored.", name);
+    } else if (known->is_left_out) {
+        warn_once("requests have `%s`, which is not supported and is ignored.", name);
+    } else if (!request->refusal.status) {
         reject(request, name, "`%s` is not supported here. Leave it out, or set it to %s.", name,
                known->neutral);
         request->refusal.code = "unsupported_parameter";
-        return;
     }
-    /* Clients add fields faster than servers learn them, so an unknown one is no error. */
-    warn_once("requests have a field `%.64s`, which is unknown and ignored.", name);
 }
 
 /* ---- Sampling ---- */
@@ -96,7 +103,7 @@ static void add_bias(struct request *request, bias_list *biases, const json_t *t
     ds4p_token *tokens = NULL;
     size_t count = 1;
     json_int_t id = json_is_integer(token) ? json_integer_value(token) : -1;
-    if (text)
+    if (text && request_may_repeat(request, strlen(text)))
         ds4p_tokenize(ds4p_model_tokenizer(model), text, strlen(text), 0, &tokens, &count, NULL);
     double bias = json_is_false(value) ? -INFINITY : json_number_value(value);
     if ((!tokens && (id < 0 || id >= vocabulary)) ||
@@ -240,10 +247,10 @@ void read_chat_fields(struct request *request, const char *own) {
 /* ---- Schemas ---- */
 
 void read_schema(struct request *request, const json_t *object, const char *key) {
-    const json_t *schema = field_object(request, object, key);
+    json_t *schema = text_at(object, key) ? field(object, key) : field_object(request, object, key);
     if (!schema) return;
     json_decref(request->schema);
-    request->schema = json_text_of(request, schema);
+    request->schema = json_is_string(schema) ? json_incref(schema) : json_text_of(request, schema);
 }
 
 void read_format(struct request *request, const json_t *object, const char *key) {

@@ -1,5 +1,6 @@
 #include "tools/server/request/thinking.h"
 
+#include "tools/cli/spelling.h"
 #include "tools/server/request/fields.h"
 #include "tools/server/request/log.h"
 
@@ -21,58 +22,87 @@ static void set_thinking(struct request *request, bool thinks) {
     }
 }
 
+static const char effort_words[] = "none|minimal|low|medium|high|xhigh|max|ultra";
+enum { EFFORT_NONE, EFFORT_MINIMAL };
+static const ds4p_effort efforts[] = {DS4P_EFFORT_DEFAULT, DS4P_EFFORT_LOW,  DS4P_EFFORT_LOW,
+                                      DS4P_EFFORT_MEDIUM,  DS4P_EFFORT_HIGH, DS4P_EFFORT_MAX,
+                                      DS4P_EFFORT_MAX,     DS4P_EFFORT_MAX};
+
 void read_effort(struct request *request, const json_t *object, const char *key, bool switches) {
-    static const ds4p_effort efforts[] = {DS4P_EFFORT_DEFAULT, DS4P_EFFORT_LOW,  DS4P_EFFORT_LOW,
-                                          DS4P_EFFORT_MEDIUM,  DS4P_EFFORT_HIGH, DS4P_EFFORT_MAX,
-                                          DS4P_EFFORT_MAX,     DS4P_EFFORT_MAX};
-    enum { NONE, MINIMAL };
     if (is_one_of(text_at(object, key), "|default|auto")) return;
-    int word = field_choice(request, object, key, "none|minimal|low|medium|high|xhigh|max|ultra");
+    int word = field_choice(request, object, key, effort_words);
     if (word < 0) return;
     request->chat.effort = efforts[word];
-    bool skips = word == NONE || (word == MINIMAL && model_can(request, DS4P_CAN_SKIP_THINKING));
+    bool skips = word == EFFORT_NONE ||
+                 (word == EFFORT_MINIMAL && model_can(request, DS4P_CAN_SKIP_THINKING));
     if (switches) set_thinking(request, !skips);
 }
 
+json_t *read_late_effort(struct request *request, const json_t *object) {
+    const char *word = text_at(object, "effort");
+    if (!is_one_of(word, effort_words) || !model_can(request, DS4P_CAN_THINK)) return NULL;
+    int index = word_index(word, effort_words);
+    request->late_effort = efforts[index];
+    request->chat.thinking_budget = index <= EFFORT_MINIMAL ? 1 : request->offer->thinking_budget;
+    return json_sprintf("From here on, the reasoning effort is: %s.", word);
+}
+
+/* Templates take their arguments as Python would, so clients write 0 for false and "1024" for 1024.
+ */
 static void read_budget(struct request *request, const json_t *object, const char *key) {
-    if (!field(object, key)) return;
-    int64_t tokens = field_integer(request, object, key, -1, UINT32_MAX, -1);
+    const json_t *value = field(object, key);
+    if (!value) return;
+    json_t *spelled =
+        json_pack("{so*}", key, json_loads(json_string_value(value), JSON_DECODE_ANY, NULL));
+    int64_t tokens =
+        field_integer(request, field(spelled, key) ? spelled : object, key, -1, UINT32_MAX, -1);
+    json_decref(spelled);
     if (tokens == 0) set_thinking(request, false);
     request->chat.thinking_budget = tokens < 0 ? UINT32_MAX : tokens;
 }
 
-/* `keeps` is what true means. */
-static void read_keeping(struct request *request, const json_t *object, const char *key,
-                         bool keeps) {
-    if (field(object, key))
-        request->chat.keep_reasoning =
-            field_flag(request, object, key, false) == keeps ? DS4P_SWITCH_ON : DS4P_SWITCH_OFF;
+static bool is_yes(const json_t *value) {
+    return json_is_true(value) || json_number_value(value) != 0 ||
+           is_one_of(json_string_value(value), "true|on");
 }
 
-void read_thinking_switch(struct request *request, const json_t *object, const char *key) {
+static bool is_no(const json_t *value) {
+    return json_is_false(value) || (json_is_number(value) && !is_yes(value)) ||
+           is_one_of(json_string_value(value), "false|off");
+}
+
+/* `keeps` is what yes means. */
+static void read_keeping(struct request *request, const json_t *object, const char *key,
+                         bool keeps) {
+    const json_t *value = field(object, key);
+    if (value)
+        request->chat.keep_reasoning = is_yes(value) == keeps ? DS4P_SWITCH_ON : DS4P_SWITCH_OFF;
+}
+
+/* One that says on, off, an effort, or an object of such. */
+static void read_switch(struct request *request, const json_t *object, const char *key) {
     const json_t *value = field(object, key);
     const char *word = json_string_value(value);
     if (json_is_object(value)) {
         if (field(value, "max_tokens")) set_thinking(request, true);
         read_effort(request, value, "effort", true);
-        read_thinking_switch(request, value, "type");
-        read_thinking_switch(request, value, "enabled");
+        read_switch(request, value, "type");
+        read_switch(request, value, "enabled");
         read_budget(request, value, field(value, "max_tokens") ? "max_tokens" : "budget_tokens");
         read_keeping(request, value, "clear_thinking", false);
         if (is_one_of(text_at(value, "context"), "all_turns"))
             request->chat.keep_reasoning = DS4P_SWITCH_ON;
-        request->hides_reasoning |= field_flag(request, value, "exclude", false);
-    } else if (json_is_true(value) || is_one_of(word, "enabled|between_tools|on|true|thinking")) {
+        request->hides_reasoning |= is_yes(field(value, "exclude"));
+    } else if (is_yes(value) || is_one_of(word, "enabled|between_tools|interleaved|thinking")) {
         set_thinking(request, true);
-    } else if (json_is_false(value) || is_one_of(word, "disabled|off|false|chat")) {
+    } else if (is_no(value) || is_one_of(word, "disabled|chat")) {
         set_thinking(request, false);
     } else if (is_one_of(word, "adaptive|auto")) {
         request->chat.think = request->offer->think;
-    } else if (value && !word) {
-        reject(request, key, "`%s` must be true, false, an effort such as \"low\", or an object.",
-               key);
-    } else {
+    } else if (is_one_of(word, effort_words) || is_one_of(key, "reasoning_effort")) {
         read_effort(request, object, key, true);
+    } else if (value) {
+        warn_once("`%s` has a value that is neither on, off nor an effort. It is ignored.", key);
     }
 }
 
@@ -84,14 +114,14 @@ static void read_fields(struct request *request, const json_t *object) {
                                           "thinking_token_budget", "reasoning_budget",
                                           "reasoning_budget_tokens"};
     for (size_t i = 0; i < sizeof switches / sizeof *switches; i++)
-        read_thinking_switch(request, object, switches[i]);
+        read_switch(request, object, switches[i]);
     for (size_t i = 0; i < sizeof budgets / sizeof *budgets; i++)
         read_budget(request, object, budgets[i]);
     read_keeping(request, object, "preserve_thinking", true);
     read_keeping(request, object, "preserve_reasoning", true);
     read_keeping(request, object, "clear_thinking", false);
     read_keeping(request, object, "drop_thinking", false);
-    request->hides_reasoning |= !field_flag(request, object, "include_reasoning", true);
+    request->hides_reasoning |= is_no(field(object, "include_reasoning"));
 }
 
 static void read_template_arguments(struct request *request, json_t *arguments) {

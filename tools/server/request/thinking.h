@@ -11,10 +11,12 @@
 
 /* Those fields, from the server's own chat_template_kwargs, the body, and the body's. */
 void read_thinking(struct request *request);
-/* One that says on, off, an effort, or an object of such. */
-void read_thinking_switch(struct request *request, const json_t *object, const char *key);
 /* A word from "none" to "max". It turns thinking on or off too, if `switches`. */
 void read_effort(struct request *request, const json_t *object, const char *key, bool switches);
+
+/* An effort that changes in mid-conversation leaves the start of the prompt alone. This gives the
+ * text that tells the model, as a new string, or NULL. */
+json_t *read_late_effort(struct request *request, const json_t *object);
 
 /* Any of `abilities`, of ds4p_chat_abilities(). */
 bool model_can(const struct request *request, uint32_t abilities);

@@ -80,6 +80,9 @@ static void declare_function(struct declaring declaring, const json_t *given, co
     struct request *request = declaring.request;
     const char *space = text_at(declaring.space, "name");
     bool is_late = declaring.news;
+    if (!request_may_repeat(request, json_string_length(field(declaring.space, "name")) +
+                                         json_string_length(field(declaring.space, "description"))))
+        return;
     json_t *key = tool_full_name(space, name);
     // clang-format off
     json_t *tool = json_pack("{si ss ss* so* so* sb sb}",
@@ -144,7 +147,7 @@ static void declare(struct declaring declaring, const json_t *given) {
         json_t *name = referred_name(reference);
         add_news(declaring.news, tools_announce(declaring.request, json_string_value(name)));
         json_decref(name);
-    } else if (given) {
+    } else if (json_is_object(given)) {
         declare_one(declaring, given);
     }
 }
@@ -159,9 +162,10 @@ void tools_add_listed(struct request *request, const json_t *tools) {
 /* ---- In mid-conversation ---- */
 
 json_t *tools_announce(struct request *request, const char *name) {
-    const json_t *tool = name ? json_object_get(request->tools, name) : NULL;
-    if (!json_is_true(field(tool, "unlisted")))
+    json_t *tool = name ? json_object_get(request->tools, name) : NULL;
+    if (!json_is_true(field(tool, "unlisted")) || field(tool, "announced"))
         return name && *name ? json_sprintf("The tool %s is available.", name) : NULL;
+    json_object_set_new(tool, "announced", json_true());
     json_t *shown = json_pack("{ss sO* sO*}", "name", name, "description",
                               field(tool, "description"), "parameters", field(tool, "parameters"));
     json_t *definition = json_text_of(request, shown);
@@ -215,6 +219,7 @@ static void choose_named(struct request *request, const json_t *choice) {
 }
 
 static void choose_by_word(struct request *request, const json_t *object, const char *key) {
+    if (json_is_string(field(object, key)) && !*text_at(object, key)) return;
     int word = field_choice(request, object, key, "auto|none|required|any");
     if (word >= 0)
         request->chat.tool_choice =
@@ -244,7 +249,7 @@ static void keep_allowed(struct request *request, const json_t *choice) {
 
 void read_openai_tools(struct request *request) {
     const json_t *functions = field_list(request, request->body, "functions");
-    tools_add_listed(request, field_list(request, request->body, "tools"));
+    tools_add_listed(request, field_array(request, request->body, "tools"));
     request->calls_function =
         json_array_size(functions) > 0 && json_object_size(request->tools) == 0;
     tools_add_listed(request, functions);
@@ -270,7 +275,7 @@ void read_openai_tool_choice(struct request *request) {
 
 void read_anthropic_tools(struct request *request) {
     static const char hosted_search[] = "tool_search_tool";
-    const json_t *tools = field_list(request, request->body, "tools");
+    const json_t *tools = field_array(request, request->body, "tools");
     struct declaring declaring = {.request = request, .may_defer = true};
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const char *type = text_at(json_array_get(tools, i), "type");

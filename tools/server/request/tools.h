@@ -1,6 +1,6 @@
 /* Reads the tools of any API into a request's `tools`, where each is a function under the name that
  * the model is told: {"kind", "name", "namespace", "description", "parameters", "strict",
- * "unlisted"}. What only a hosted service could run is left out. */
+ * "unlisted", "announced"}. What only a hosted service could run is left out. */
 #pragma once
 
 #include "tools/server/request/request.h"
