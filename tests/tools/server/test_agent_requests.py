@@ -356,6 +356,24 @@ def test_reasoning_comes_back_in_any_clients_field(server):
     assert_reads_as(server, RESPONSES, body, messages=[*HI, reply, *HI], preserve_thinking=True)
 
 
+def test_claude_codes_way_to_keep_thinking(server):
+    blocks = [{"type": "thinking", "thinking": "Why"}, {"type": "text", "text": "A"}]
+    body = {"messages": [*HI, {"role": "assistant", "content": blocks}, *HI]}
+
+    def count(keep):
+        edits = {"edits": [{"type": "clear_thinking_20251015", "keep": keep}]}
+        answer = server.ask(f"{MESSAGES}/count_tokens", body | {"context_management": edits})
+        return answer["input_tokens"]
+
+    assert count("all") == count({"type": "all"}) > count({"type": "thinking_turns", "value": 1})
+
+
+def test_claude_codes_greeting_is_not_refused(server):
+    connection = server.send("/api/hello", method="HEAD")
+    assert connection.getresponse().status == 200
+    connection.close()
+
+
 THINKING_OFF = [
     {"reasoning_effort": "none"},
     {"reasoning": {"enabled": False}},

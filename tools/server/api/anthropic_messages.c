@@ -32,6 +32,20 @@ static void read_message(struct request *request, const json_t *message, bool is
     request->chat.continues = role == DS4P_ROLE_ASSISTANT;
 }
 
+/* This is how Claude Code asks to keep earlier thinking. Edits that clear things are not made. */
+static void read_context_edits(struct request *request) {
+    static const char clearing[] = "clear_thinking";
+    const json_t *edits = field(field(request->body, "context_management"), "edits");
+    for (size_t i = 0; i < json_array_size(edits); i++) {
+        const json_t *edit = json_array_get(edits, i);
+        const char *type = text_at(edit, "type");
+        if (type && strncmp(type, clearing, strlen(clearing)) == 0 &&
+            (is_one_of(text_at(edit, "keep"), "all") ||
+             is_one_of(text_at(field(edit, "keep"), "type"), "all")))
+            request->chat.keep_reasoning = DS4P_SWITCH_ON;
+    }
+}
+
 static void read_request(struct request *request) {
     read_chat_fields(request, "messages|system|tools|tool_choice|output_config|output_format");
     const json_t *body = request->body, *messages = field_list(request, body, "messages");
@@ -51,6 +65,7 @@ static void read_request(struct request *request) {
         (request->chat.think == DS4P_SWITCH_AUTO || request->chat.continues))
         request->chat.think = DS4P_SWITCH_OFF;
     read_thinking(request);
+    read_context_edits(request);
 }
 
 /* ---- Answers ---- */
