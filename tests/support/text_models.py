@@ -39,7 +39,8 @@ def package_data(requirement):
             done = subprocess.run([*pip, "-t", target, requirement], capture_output=True, text=True)
             if done.returncode != 0:
                 pytest.skip(f"cannot install {requirement}: {done.stderr[-200:]}")
-            target.rename(folder)
+            if not folder.exists():  # another worker may have been quicker
+                target.rename(folder)
     return folder
 
 
