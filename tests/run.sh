@@ -12,7 +12,7 @@ source "$(dirname "$0")/../tools/setup.sh"
 source "$root/tests/support/background.sh"
 cd "$root"
 
-readonly stages=(everyday release hip radeon address thread lint granite)
+readonly stages=(everyday release agents hip radeon address thread lint granite)
 readonly llama_build=9222 llama_cpp_python=0.3.38 libsanitizer=16.2.0
 # Each Python worker loads torch, and the program under test has threads of its own.
 readonly workers=$(($(nproc) < 4 ? $(nproc) : 4))
@@ -83,7 +83,7 @@ run_tests() {
 }
 
 # Without the GPU modules it has a folder of its own, or it would take them from the user's program.
-prepare_everyday() {
+queue_everyday() {
     if [[ " ${chosen[*]} " == *" release "* || ${DS4P_TEST_DEVICE:-cpu} != cpu ]]; then
         everyday_folder=build
         queue build build build "${with_tests[@]}"
@@ -91,6 +91,10 @@ prepare_everyday() {
         everyday_folder=build-everyday
         queue build-everyday build build-everyday "${with_tests[@]}" "${without_gpus[@]}"
     fi
+}
+
+prepare_everyday() {
+    queue_everyday
     install_llama_cpp
 }
 
@@ -171,6 +175,28 @@ prepare_granite() {
 stage_granite() {
     [[ ${rocm_roots[7]} ]] || return 0
     run_interpreted tests/radeon/test_granite.py -raP
+}
+
+# In a folder of their own, which only tests/agents/ looks in.
+install_agents() {
+    local wanted=tests/agents/requirements.txt folder=$cache/agents
+    cmp -s $wanted "$folder/installed" && return
+    say "Installing Claude Code, Codex and lm-eval in $folder"
+    rm -rf "$folder"
+    "$cache/venv/bin/pip" install --quiet --no-compile --no-deps --target "$folder" -r $wanted
+    cp $wanted "$folder/installed"
+}
+
+prepare_agents() {
+    queue_everyday
+    install_missing command:bwrap=bubblewrap command:ip=iproute2 file:/usr/bin/python3=python3 \
+        'file:/usr/lib/*/faketime/libfaketime.so.1=libfaketime'
+    start_after python agents install_agents
+}
+
+stage_agents() {
+    await "$everyday_folder" agents
+    DS4P_TEST_DEVICE=cpu run_pytest "$everyday_folder" tests/agents -raP
 }
 
 # queue_sanitized FOLDER SANITIZERS CMAKE_OPTION...
