@@ -18,6 +18,7 @@ class Exchange:
     events: list[dict] = field(default_factory=list)  # or the one answer, if it is no stream
     is_finished: bool = False
     was_abandoned: bool = False
+    withheld: tuple[bytes, ...] = ()  # from now on, lines with any of these are not passed on
 
     @property
     def text(self):
@@ -57,7 +58,8 @@ class Relay(BaseHTTPRequestHandler):
                 exchange.events.append(event := json.loads(line.removeprefix(b"data: ")))
                 last = (None, "message", "error", "message_stop", "response.completed")
                 exchange.is_finished |= event.get("type") in last
-            self.wfile.write(line)
+            if not any(word in line for word in exchange.withheld):
+                self.wfile.write(line)
 
     def watch(self, exchange, upstream):
         """A client that hangs up is to cancel its request, as it would without us."""

@@ -1,4 +1,4 @@
-"""No client hangs up on a slow server, though it does on a silent one."""
+"""No client hangs up on a slow server, though each does without the keep-alives."""
 
 import contextlib
 import fcntl
@@ -54,11 +54,11 @@ class Brake:
 
 
 @contextlib.contextmanager
-def waiting_client(project, model, client_type, message, keep_alive):
+def waiting_client(project, model, client_type, message):
     """Yields once the client's request waits behind another, which the brake holds."""
     folder = project.parents[1]
     brake = Brake(folder / "trace")
-    options = [*manual.server_options(), *brake.options, "--keep-alive", keep_alive]
+    options = [*manual.server_options(), *brake.options, "--keep-alive", 0.02]
     with manual.recorded_server(folder, model, options) as (server, exchanges):
         other = server.send("/v1/completions", {"prompt": [5] * OTHERS_PROMPT, "max_tokens": 1})
         brake.pass_tokens(1)
@@ -76,17 +76,17 @@ def has_begun_call(exchange):
     return any("A line of the file" in str(event) for event in exchange.events)
 
 
-def outlast_timer(client, exchange, awaits_events=True):
-    """Lets half as much again as the idle limit pass, in short steps."""
-    for _ in range(15):
+def outlast_timer(client, exchange):
+    """Lets half as much again as the idle limit pass. With longer steps, Claude Code would count
+    too few pings to tire of them."""
+    for _ in range(90):
         count = len(exchange.events)
-        client.pass_time(client.IDLE_SECONDS / 10)
-        if awaits_events:
-            wait_for(lambda count=count: len(exchange.events) > count + 2 or exchange.was_abandoned)
+        client.pass_time(client.IDLE_SECONDS / 60)
+        wait_for(lambda count=count: len(exchange.events) > count + 1 or exchange.was_abandoned)
 
 
 def slow_session(project, model, client_type, turn):
-    with waiting_client(project, model, client_type, turn[0], 0.05) as (client, exchange, brake):
+    with waiting_client(project, model, client_type, turn[0]) as (client, exchange, brake):
         outlast_timer(client, exchange)
         brake.pass_tokens(2 * OTHERS_PROMPT)
         outlast_timer(client, exchange)
@@ -108,17 +108,16 @@ def test_it_sits_out_a_wait_a_prompt_and_a_call(project, tmp_path, client_type, 
     assert (project / "long.txt").read_text() == LONG_TEXT
 
 
-def silent_session(project, model, client_type):
-    with waiting_client(project, model, client_type, "Hello", 60) as (client, exchange, brake):
-        outlast_timer(client, exchange, awaits_events=False)
-        opening = 2  # events at the most
-        wait_for(lambda: exchange.was_abandoned or len(exchange.events) > opening)
-        assert exchange.was_abandoned, "it was still there for the first keep-alive"
+def starved_session(project, model, client_type):
+    with waiting_client(project, model, client_type, "Hello") as (client, exchange, brake):
+        exchange.withheld = (b"message_delta", b"response.in_progress")
+        outlast_timer(client, exchange)
+        wait_for(lambda: exchange.was_abandoned)
         client.lines.process.kill()
         brake.release()
 
 
-def test_its_timer_is_really_that_short(project, tmp_path, client_type):
-    without_network(
-        silent_session, project, Script().write_model(tmp_path, FORMATS[0]), client_type
-    )
+@pytest.mark.timeout(120)
+def test_it_hangs_up_on_pings_or_silence(project, tmp_path, client_type):
+    model = Script().write_model(tmp_path, FORMATS[0])
+    without_network(starved_session, project, model, client_type)
