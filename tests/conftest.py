@@ -11,7 +11,9 @@ collect_ignore = ["agents", "machine_code", "radeon", "toolchains/test_real_rocm
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sanitize: quick, so the sanitizer builds run it too")
-    config.addinivalue_line("markers", "slow: needs a large install; not in the everyday stage")
+    config.addinivalue_line(
+        "markers", "slow: takes long or needs a large install; not in the everyday stage"
+    )
     # A shell's background jobs ignore Ctrl-C, and the programs that tests interrupt would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

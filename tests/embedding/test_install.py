@@ -180,6 +180,7 @@ def test_the_program_in_the_deb_runs_a_model(program, small_model, tmp_path):
     assert_runs_a_model(tmp_path / "root/usr/bin/ds4-pager", program, small_model, DEVICE)
 
 
+@pytest.mark.slow
 def test_built_from_a_git_url_the_program_runs_a_model(program, small_model, tmp_path):
     """Without optimisation or GPU modules, which is the quickest build that needs every file."""
     git = ("git", "--git-dir", tmp_path / "origin.git", "--work-tree", ROOT)

@@ -11,9 +11,10 @@ VARIABLE = "HIP_FORCE_DEV_KERNARG"
 VRAM_WINS = "host_kernarg_ns=9000 vram_kernarg_ns=4000"
 HOST_WINS = "host_kernarg_ns=3000 vram_kernarg_ns=5000"
 
-pytestmark = pytest.mark.skipif(
+needs_shim = pytest.mark.skipif(
     not (MODULES / "libds4pager-hip.so").exists(), reason="this build has no shim"
 )
+pytestmark = [needs_shim, pytest.mark.slow]
 
 
 class Machine:

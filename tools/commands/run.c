@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "tools/cli/command.h"
 #include "tools/io/output.h"
+#include "tools/session/chat_template.h"
 #include "tools/session/generation.h"
 #include "tools/session/prompt.h"
 #include "tools/session/sampling.h"
@@ -144,7 +145,10 @@ static enum outcome prepare(struct run *run) {
     TRY(outcome_of(generation_open_sampler(generation, run->session.model, run->sampling),
                    &generation->error));
     TRY(plan(run));
-    return session_load(&run->session);
+    TRY(session_load(&run->session));
+    if (!settings->raw && !settings->ids)
+        chat_template_review(ds4p_model_tokenizer(run->session.model));
+    return DONE;
 }
 
 /* ---- Generating ---- */

@@ -1,6 +1,7 @@
 /* ds4-pager tokenize: text to ids. */
 #include "tools/cli/command.h"
 #include "tools/io/safe_text.h"
+#include "tools/session/chat_template.h"
 #include "tools/session/model_source.h"
 #include "tools/session/prompt.h"
 
@@ -89,6 +90,7 @@ static enum outcome tokenize(const void *parsed) {
     if (outcome == DONE)
         outcome = settings->render ? print_rendered(settings, &prompt, tokenizer)
                                    : print_ids(settings, &prompt, tokenizer);
+    if (outcome == DONE && (settings->chat || settings->render)) chat_template_review(tokenizer);
     ds4p_tokenizer_close(tokenizer);
     prompt_discard(&prompt);
     return outcome;

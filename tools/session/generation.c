@@ -25,13 +25,14 @@ enum outcome generation_check_thinking(const struct session *session, ds4p_switc
 enum outcome generation_load(struct session *session,
                              const struct conversation_settings *settings) {
     const struct integer *asked = &session->settings->context;
-    chat_template_review(ds4p_model_tokenizer(session->model));
     session->cache_bytes = conversation_cache_bytes(settings);
     TRY(session_plan(session, asked->value));
     if (!asked->given)
         TRY(session_plan(session, affordable_plan(session, NULL, session->cache_bytes).context));
     if (settings->cache_ram.given) review_cache_room(session);
-    return session_load(session);
+    TRY(session_load(session));
+    chat_template_review(ds4p_model_tokenizer(session->model));
+    return DONE;
 }
 
 /* What follows a chat prompt's last control token, such as <think>, may be written otherwise once

@@ -123,8 +123,7 @@ static void read_names(struct object_compiler *object, const struct clause *clau
  * schema would fill it with keys of its own, so one that describes its members is taken to have no
  * others unless it says so. */
 static bool is_closed(const struct object_compiler *object) {
-    bool describes = false, opens = object->compiler->source.rigour == SCHEMA_PERMISSIVE ||
-                                    object->passes_over_patterns;
+    bool describes = false, opens = object->passes_over_patterns;
     for_each_clause(object->clauses) {
         if (clause->only_tests) continue;
         describes |=

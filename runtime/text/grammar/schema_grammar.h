@@ -10,7 +10,7 @@
 enum rigour {
     SCHEMA_STRICT,     /* all that it matches is valid, or else the schema is refused */
     SCHEMA_LOOSE,      /* a keyword that cannot be enforced is passed over */
-    SCHEMA_PERMISSIVE, /* it matches all that is valid, and no schema is refused */
+    SCHEMA_PERMISSIVE, /* no schema is refused, and `format` is an annotation */
 };
 
 struct schema_source {

@@ -170,6 +170,7 @@ def test_a_replay_gives_each_cards_hits(program, model, tmp_path, prompt, option
 @pytest.mark.parametrize(
     ("helpers", "manner"), [("cpu", "once"), ("cpu,cpu", "for-good"), ("cpu", "silently")]
 )
+@pytest.mark.slow
 def test_a_helper_may_fail_at_any_call(program, small_model, helpers, manner):
     stride = 1 if BUILD.name == "build" else 19
     arguments = (small_model, DEVICE, helpers, manner, stride)

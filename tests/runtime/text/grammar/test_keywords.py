@@ -348,13 +348,14 @@ def test_a_hopeless_schema_is_refused_unless_its_tool_is_not_strict(tmp_path, sy
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
-def test_only_a_strict_tool_is_closed_to_what_it_does_not_declare(tmp_path, syntax):
+def test_a_tool_takes_what_it_does_not_declare_only_if_it_says_so(tmp_path, syntax):
     schema = {"properties": {"at": {"type": "string", "format": "time"}}, "required": ["at"]}
     values = [{"why": [1], "at": "10:00:00Z"}, {"at": "23:59:60z"}, {"why": [1]}]
     texts = [call(syntax, value) for value in values]
     requests = [for_tool(schema, strict, texts=texts) for strict in (True, False)]
-    answers = ask(write_model(tmp_path, syntax), requests)
-    assert [verdicts_of(answer) for answer in answers] == [[False] * 3, [True, True, False]]
+    requests.append(for_tool(schema | {"additionalProperties": True}, False, texts=texts))
+    strict, loose, opened = map(verdicts_of, ask(write_model(tmp_path, syntax), requests))
+    assert (strict, loose, opened) == ([False] * 3, [False, True, False], [True, True, False])
 
 
 def test_text_that_would_be_read_as_an_invalid_value_is_not_written(tmp_path):
