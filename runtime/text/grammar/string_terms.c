@@ -1,5 +1,6 @@
 #include "runtime/text/grammar/string_terms.h"
 
+#include "base/bounds.h"
 #include "runtime/text/grammar/container_terms.h"
 #include "runtime/text/grammar/pattern.h"
 
@@ -289,10 +290,31 @@ static size_t first_from(const struct grammar *grammar, const struct names *name
     return low;
 }
 
+/* Whether a name goes on with a character of `range`. No escape stands for plain ASCII. */
+static bool may_go_on(const struct grammar *grammar, const struct names *names,
+                      struct code_range range, bool is_escape) {
+    static const struct code_range any = {0, LAST_CODE}, escaped[] = {{0, ' ' - 1},
+                                                                      {'"', '"'},
+                                                                      {'/', '/'},
+                                                                      {'\\', '\\'},
+                                                                      {0x7f, LAST_CODE}};
+    for (size_t i = 0; i < (is_escape ? sizeof escaped / sizeof *escaped : 1); i++) {
+        struct code_range part = is_escape ? escaped[i] : any;
+        uint32_t low = larger(range.low, part.low), high = smaller(range.high, part.high);
+        if (low <= high && allows_any(grammar, names, first_from(grammar, names, low),
+                                      first_from(grammar, names, high + 1)))
+            return true;
+    }
+    return false;
+}
+
 static term within_name(struct grammar *grammar, struct names names, uint8_t byte) {
     uint32_t code;
+    bool was_escape = character_is_escape(names.partial);
     if (!character_read(&names.partial, byte, names.is_json, &code)) return NEVER;
     if (!names.partial) {
+        if (was_escape && !may_go_on(grammar, &names, (struct code_range){code, code}, true))
+            return NEVER;
         names.first = first_from(grammar, &names, code);
         names.end = first_from(grammar, &names, code + 1);
         names.length += utf8proc_encode_char((int)code, (uint8_t[4]){0});
@@ -300,8 +322,7 @@ static term within_name(struct grammar *grammar, struct names names, uint8_t byt
     }
     struct code_range ranges[2];
     for (size_t i = 0, count = character_ranges(names.partial, ranges); i < count; i++)
-        if (allows_any(grammar, &names, first_from(grammar, &names, ranges[i].low),
-                       first_from(grammar, &names, ranges[i].high + 1)))
+        if (may_go_on(grammar, &names, ranges[i], character_is_escape(names.partial)))
             return add_names(grammar, names);
     return NEVER;
 }
