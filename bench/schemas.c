@@ -238,12 +238,14 @@ static void report(struct bench *bench, struct example example) {
                                                .temperature = 0.8f},
                                       unfiltered = {.temperature = 1},
                                       nucleus = {.top_p = 0.95f, .temperature = 1};
-    struct timing willing[] = {
-        measure(bench, schema, tokens, count, (struct manner){usual, false}),
-        measure(bench, schema, tokens, count, (struct manner){unfiltered, false})};
-    printf("| %s | %.1f | %.2f | %.2f |", example.name, willing->open, willing[0].mean,
-           willing[1].mean);
     const ds4p_sampler_options *all[] = {&usual, &unfiltered, &nucleus};
+    printf("| %s |", example.name);
+    for (size_t i = 0; i < 3; i++) {
+        struct timing timing =
+            measure(bench, schema, tokens, count, (struct manner){*all[i], false});
+        if (i == 0) printf(" %.1f |", timing.open);
+        printf(" %.2f |", timing.mean);
+    }
     for (size_t i = 0; i < 3; i++)
         printf(" %.1f |",
                measure(bench, schema, tokens, count, (struct manner){*all[i], true}).worst);
@@ -288,8 +290,8 @@ int main(int argc, char **argv) {
         distinct_items(1000),
     };
     printf("A vocabulary of %u. CPU time in ms.\n\n"
-           "| Schema | Opening | Mean, top-k | Mean, no filter | Worst, top-k | Worst, no filter | "
-           "Worst, top-p |\n|---|---|---|---|---|---|---|\n",
+           "| Schema | Opening | Mean, top-k | Mean, no filter | Mean, top-p | Worst, top-k | "
+           "Worst, no filter | Worst, top-p |\n|---|---|---|---|---|---|---|---|\n",
            size);
     for (size_t i = 0; i < sizeof examples / sizeof *examples; i++) report(&bench, examples[i]);
     free(bench.logits);

@@ -11,6 +11,8 @@
 
 /* This far below the best, in nats, a million tokens together are less likely than 2^-23. */
 static const float NEGLIGIBLE = 30;
+/* More than rounding moves a difference of logits that is not negligible. */
+static const float ROUNDING = 0.001f;
 
 /* A vocabulary is large enough to cost a twentieth of a token's time, so it is taken in runs, by
  * loops that the compiler vectorises. */
@@ -19,6 +21,11 @@ enum { RUN = 64, LANES = 8 };
 struct candidate {
     float logit; /* relative to the best */
     ds4p_token token;
+};
+
+struct tally {
+    size_t count;
+    double mass;
 };
 
 struct leaning {
@@ -139,10 +146,10 @@ static bool any_above(const float *logits, size_t first, size_t end, float bar) 
     return found;
 }
 
-static bool all_above(const float *logits, size_t first, size_t end, float bar) {
-    int found = 0;
-    for (size_t i = first; i < end; i++) found |= logits[i] <= bar;
-    return !found;
+static size_t count_above(const float *logits, size_t first, size_t end, float bar) {
+    unsigned count = 0;
+    for (size_t i = first; i < end; i++) count += logits[i] > bar;
+    return count;
 }
 
 /* The first of the likeliest tokens, or -1 if the logits are no distribution. */
@@ -186,22 +193,56 @@ static void sift_down(struct candidate *heap, size_t count, size_t at) {
     heap[at] = moving;
 }
 
-static double run_mass(const struct candidate *candidates, size_t first, size_t end,
-                       float temperature) {
-    float each[RUN] = {0}, lanes[LANES] = {0};
-    for (size_t i = first; i < end; i++) each[i - first] = odds(candidates[i].logit / temperature);
+/* Of the first `count` logits, which are relative to the best. It leaves their odds in `run`. */
+static double run_mass(float run[RUN], size_t count, float temperature) {
+    float lanes[LANES] = {0};
+    for (size_t i = count; i < RUN; i++) run[i] = -INFINITY;
+    for (size_t i = 0; i < RUN; i++) run[i] = odds(run[i] / temperature);
     for (size_t i = 0; i < RUN; i += LANES)
-        for (size_t lane = 0; lane < LANES; lane++) lanes[lane] += each[i + lane];
+        for (size_t lane = 0; lane < LANES; lane++) lanes[lane] += run[i + lane];
     double sum = 0;
     for (size_t lane = 0; lane < LANES; lane++) sum += lanes[lane];
     return sum;
 }
 
-static double mass(const struct candidate *candidates, size_t count) {
-    double sum = 0;
-    for (size_t first = 0; first < count; first += RUN)
-        sum += run_mass(candidates, first, run_end(first, count), 1);
-    return sum;
+/* These two also leave each run's mass in `run_masses`. */
+static struct tally weigh_candidates(ds4p_sampler *sampler, const struct candidate *candidates,
+                                     size_t count, float temperature) {
+    struct tally tally = {.count = count};
+    for (size_t first = 0; first < count; first += RUN) {
+        float run[RUN];
+        size_t length = run_end(first, count) - first;
+        for (size_t i = 0; i < length; i++) run[i] = candidates[first + i].logit;
+        tally.mass += sampler->run_masses[first / RUN] = run_mass(run, length, temperature);
+    }
+    return tally;
+}
+
+/* The same, to the bit, for the tokens above `bar`. Listing them first would double the time. */
+static struct tally weigh_tokens(ds4p_sampler *sampler, const float *logits, float peak, float bar,
+                                 float temperature) {
+    struct tally tally = {0};
+    float waiting[2 * RUN] = {0};
+    double *masses = sampler->run_masses;
+    for (size_t first = 0; first < sampler->vocabulary; first += RUN) {
+        size_t end = run_end(first, sampler->vocabulary), at = tally.count % RUN;
+        size_t above = count_above(logits, first, end, bar);
+        tally.count += above;
+        if (above == RUN) {
+            for (size_t i = 0; i < RUN; i++) waiting[at + i] = logits[first + i] - peak;
+            at += RUN;
+        } else if (above > 0) {
+            for (size_t i = first; i < end; i++) {
+                waiting[at] = logits[i] - peak;
+                at += logits[i] > bar;
+            }
+        }
+        if (at < RUN) continue;
+        tally.mass += *masses++ = run_mass(waiting, RUN, temperature);
+        memcpy(waiting, waiting + RUN, RUN * sizeof *waiting);
+    }
+    tally.mass += *masses = run_mass(waiting, tally.count % RUN, temperature);
+    return tally;
 }
 
 /* Keeps the likeliest candidates: `most` of them, or as few as reach the mass `enough`. A heap
@@ -230,22 +271,22 @@ static size_t keep_from(struct candidate *candidates, size_t count, float least)
     return passed;
 }
 
+/* Tokens within `reach` of the peak are above this. */
+static float bar_below(float peak, float reach) {
+    return nextafterf(peak - reach, -INFINITY);
+}
+
 /* Lists the tokens that are within `reach` of the peak and might be among the top k. */
 static size_t gather(ds4p_sampler *sampler, const float *logits, float peak, float reach) {
     struct candidate *all = sampler->candidates;
     size_t count = 0, top_k = sampler->options.top_k;
-    float bar = nextafterf(peak - reach, -INFINITY);
+    float bar = bar_below(peak, reach);
     for (size_t first = 0; first < sampler->vocabulary; first += RUN) {
         size_t end = run_end(first, sampler->vocabulary);
         if (!any_above(logits, first, end, bar)) continue;
-        if (all_above(logits, first, end, bar)) {
-            for (size_t i = first; i < end; i++)
-                all[count++] = (struct candidate){logits[i] - peak, (ds4p_token)i};
-        } else {
-            for (size_t i = first; i < end; i++) {
-                all[count] = (struct candidate){logits[i] - peak, (ds4p_token)i};
-                count += logits[i] > bar;
-            }
+        for (size_t i = first; i < end; i++) {
+            all[count] = (struct candidate){logits[i] - peak, (ds4p_token)i};
+            count += logits[i] > bar;
         }
         if (top_k == 0 || count < 4 * top_k) continue;
         const struct candidate *best = keep_likeliest(all, &count, top_k, INFINITY);
@@ -255,24 +296,43 @@ static size_t gather(ds4p_sampler *sampler, const float *logits, float peak, flo
     return count;
 }
 
-static struct candidate *keep_nucleus(struct candidate *all, size_t *count, float top_p) {
-    double total = mass(all, *count);
-    /* Tokens below this hold, all together, less than what is left out. They need no ordering. */
-    *count = keep_from(all, *count, (float)log((1 - top_p) * total / (double)(2 * *count)));
-    return keep_likeliest(all, count, *count, top_p * total);
+/* Tokens below this hold, all together, less than top-p leaves out. They need no ordering. */
+static float nucleus_floor(struct tally all, float top_p) {
+    return (float)log((1 - top_p) * all.mass / (double)(2 * all.count));
 }
 
-static size_t pick(ds4p_sampler *sampler, const struct candidate *kept, size_t count) {
+/* Draws a share of the mass just weighed, and takes from it the runs that it passes. Gives how many
+ * tokens those had. */
+static size_t skip_runs(ds4p_sampler *sampler, struct tally all, double *target) {
+    const double *runs = sampler->run_masses;
+    size_t skipped = 0;
+    *target = uniform(sampler) * all.mass;
+    for (; skipped + RUN < all.count && *target >= runs[skipped / RUN]; skipped += RUN)
+        *target -= runs[skipped / RUN];
+    return skipped;
+}
+
+static ds4p_token pick_candidate(ds4p_sampler *sampler, const struct candidate *kept,
+                                 size_t count) {
     float temperature = sampler->options.temperature;
-    double *runs = sampler->run_masses, total = 0;
-    for (size_t first = 0; first < count; first += RUN)
-        total += runs[first / RUN] = run_mass(kept, first, run_end(first, count), temperature);
-    double target = uniform(sampler) * total;
-    size_t chosen = 0;
-    for (; chosen + RUN < count && target >= runs[chosen / RUN]; chosen += RUN)
-        target -= runs[chosen / RUN];
+    double target;
+    size_t chosen =
+        skip_runs(sampler, weigh_candidates(sampler, kept, count, temperature), &target);
     while (chosen + 1 < count && (target -= odds(kept[chosen].logit / temperature)) >= 0) chosen++;
-    return chosen;
+    return kept[chosen].token;
+}
+
+static ds4p_token pick_token(ds4p_sampler *sampler, const float *logits, float peak, float bar) {
+    float temperature = sampler->options.temperature;
+    double target;
+    size_t skipped =
+        skip_runs(sampler, weigh_tokens(sampler, logits, peak, bar, temperature), &target);
+    size_t at = 0, chosen = 0;
+    for (; skipped >= RUN; at += RUN) skipped -= count_above(logits, at, at + RUN, bar);
+    for (; skipped > 0; at++) skipped -= logits[at] > bar;
+    for (; at < sampler->vocabulary && target >= 0; at++)
+        if (logits[at] > bar) target -= odds((logits[chosen = at] - peak) / temperature);
+    return (ds4p_token)chosen;
 }
 
 static bool has_top_p(const ds4p_sampler_options *options) {
@@ -287,14 +347,25 @@ static float reach_of(const ds4p_sampler_options *options) {
 
 static ds4p_token draw(ds4p_sampler *sampler, const float *logits, float peak) {
     const ds4p_sampler_options *options = &sampler->options;
+    float reach = reach_of(options);
+    struct tally all = {0};
+    if (options->top_k == 0 && has_top_p(options)) {
+        all = weigh_tokens(sampler, logits, peak, bar_below(peak, reach), 1);
+        reach = fminf(reach, ROUNDING - nucleus_floor(all, options->top_p));
+    } else if (options->top_k == 0 && options->min_p == 0) {
+        return pick_token(sampler, logits, peak, bar_below(peak, reach));
+    }
     struct candidate *kept = sampler->candidates;
-    size_t count = gather(sampler, logits, peak, reach_of(options));
-
+    size_t count = gather(sampler, logits, peak, reach);
     if (options->top_k > 0 && options->top_k < count)
         kept = keep_likeliest(kept, &count, options->top_k, INFINITY);
-    if (has_top_p(options)) kept = keep_nucleus(kept, &count, options->top_p);
+    if (has_top_p(options)) {
+        if (options->top_k > 0) all = weigh_candidates(sampler, kept, count, 1);
+        count = keep_from(kept, count, nucleus_floor(all, options->top_p));
+        kept = keep_likeliest(kept, &count, count, options->top_p * all.mass);
+    }
     if (options->min_p > 0) count = keep_from(kept, count, logf(options->min_p));
-    return kept[pick(sampler, kept, count)].token;
+    return pick_candidate(sampler, kept, count);
 }
 
 static const float *adjust(ds4p_sampler *sampler, const float *logits) {
@@ -332,7 +403,7 @@ static void keep_allowed(ds4p_sampler *sampler, const float *logits, struct toke
         bool is_kept = logit > bar && filter.allows(filter.user, (ds4p_token)i);
         sampler->adjusted[i] = is_kept ? logit : -INFINITY;
         if (!is_kept) continue;
-        if (logit - reach > bar) bar = nextafterf(logit - reach, -INFINITY);
+        if (logit - reach > bar) bar = bar_below(logit, reach);
         kept[count++] = (struct candidate){logit, (ds4p_token)i};
         if (count < 2 * most) continue;
         const struct candidate *best = keep_likeliest(kept, &count, most, INFINITY);
@@ -351,38 +422,110 @@ static ds4p_token likeliest_allowed(const float *logits, uint32_t count,
     return best;
 }
 
-/* Each token is given a time, drawn exponentially at the rate of its odds. The earliest is a draw
- * by those odds, and only a token that would take the lead has to be asked about. */
-static ds4p_token race(ds4p_sampler *sampler, const float *logits, ds4p_token best,
-                       struct token_filter filter) {
-    float reach = reach_of(&sampler->options);
-    ds4p_token leader = best;
-    double earliest = -log1p(-uniform(sampler));
-    for (uint32_t i = 0; i < sampler->vocabulary; i++) {
-        float logit = logits[i] - logits[best];
-        if (logit > 0 || logit < -reach || i == (uint32_t)best) continue;
-        double rate = odds(logit / sampler->options.temperature), share = uniform(sampler);
-        if (share >= rate * earliest) continue; /* its time is at least share / rate */
-        double time = -log1p(-share) / rate;
-        if (time >= earliest || !filter.allows(filter.user, (ds4p_token)i)) continue;
-        earliest = time;
-        leader = (ds4p_token)i;
+/* What is known of the tokens after a refusal. Those found to be refused have no chance in
+ * `adjusted`. */
+struct survey {
+    ds4p_sampler *sampler;
+    struct token_filter filter;
+    ds4p_token best; /* of those allowed */
+    float peak;
+    float asked_from;     /* all from here up, relative to the peak, have been asked about */
+    struct tally allowed; /* those of them that are, which are listed in `candidates` */
+};
+
+static double exponential(ds4p_sampler *sampler) {
+    return -log1p(-uniform(sampler));
+}
+
+/* Each token likelier than `floor` has a time, exponential at the rate of its odds. The earliest is
+ * a draw by those odds, and only a token that would take the lead has to be asked about. The mass
+ * to pass before the next such token is drawn too (Efraimidis and Spirakis's exponential jumps). */
+static struct candidate race(const struct survey *survey, struct candidate floor) {
+    ds4p_sampler *sampler = survey->sampler;
+    const float *logits = sampler->adjusted, peak = survey->peak;
+    struct candidate leader = {0, survey->best};
+    double earliest = exponential(sampler), jump = exponential(sampler) / earliest;
+    for (size_t first = 0; first < sampler->vocabulary; first += RUN) {
+        size_t length = run_end(first, sampler->vocabulary) - first;
+        float rates[RUN];
+        for (size_t i = 0; i < length; i++) rates[i] = logits[first + i] - peak;
+        double mass = run_mass(rates, length, sampler->options.temperature);
+        if (jump >= mass) {
+            jump -= mass;
+            continue;
+        }
+        for (size_t i = 0; i < length; i++) {
+            if (!((jump -= rates[i]) < 0)) continue;
+            struct candidate runner = {logits[first + i] - peak, (ds4p_token)(first + i)};
+            if (likelier(runner, floor) && runner.token != survey->best &&
+                survey->filter.allows(survey->filter.user, runner.token)) {
+                earliest = -log1p(uniform(sampler) * expm1(-rates[i] * earliest)) / rates[i];
+                leader = runner;
+            }
+            jump = exponential(sampler) / earliest;
+        }
     }
     return leader;
 }
 
-/* As choose() would if the other tokens were not there. Only top-p without top-k needs to know
- * about nearly all of them. */
+static void ask_down_to(struct survey *survey, float least) {
+    ds4p_sampler *sampler = survey->sampler;
+    float *logits = sampler->adjusted, peak = survey->peak, most = survey->asked_from;
+    /* Listing them first, with no branch, lets the processor work on several questions at once. */
+    struct candidate *band = sampler->candidates + survey->allowed.count;
+    size_t count = 0, room = sampler->vocabulary - survey->allowed.count;
+    for (uint32_t i = 0; i < sampler->vocabulary && count < room; i++) {
+        float logit = logits[i] - peak;
+        band[count] = (struct candidate){logit, (ds4p_token)i};
+        count += (logit >= least) & (logit < most);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (survey->filter.allows(survey->filter.user, band[i].token)) {
+            survey->allowed.mass += odds(band[i].logit);
+            sampler->candidates[survey->allowed.count++] = band[i];
+        } else {
+            logits[band[i].token] = -INFINITY;
+        }
+    }
+    survey->asked_from = fminf(survey->asked_from, least);
+}
+
+/* Whether the allowed tokens likelier than `drawn` hold less than top-p of the mass of all that are
+ * allowed. It asks about ever less likely ones, until the rest cannot change the answer. */
+static bool is_in_nucleus(struct survey *survey, struct candidate drawn) {
+    ds4p_sampler *sampler = survey->sampler;
+    float top_p = sampler->options.top_p;
+    ask_down_to(survey, drawn.logit);
+    double ahead = 0;
+    for (size_t i = 0; i < survey->allowed.count; i++)
+        if (likelier(sampler->candidates[i], drawn)) ahead += odds(sampler->candidates[i].logit);
+    for (int stride = 1; ahead >= top_p * survey->allowed.mass; stride++) {
+        float bar = bar_below(survey->peak, NEGLIGIBLE);
+        struct tally unrefused = weigh_tokens(sampler, sampler->adjusted, survey->peak, bar, 1);
+        if (ahead >= top_p * unrefused.mass || survey->asked_from < -NEGLIGIBLE) return false;
+        ask_down_to(survey, survey->asked_from - (float)stride);
+    }
+    return true;
+}
+
+/* As choose() would if the other tokens were not there. */
 static ds4p_token choose_allowed(ds4p_sampler *sampler, const float *logits,
                                  struct token_filter filter) {
     const ds4p_sampler_options *options = &sampler->options;
-    if (options->temperature == 0 || (options->top_k == 0 && !has_top_p(options))) {
-        ds4p_token best = likeliest_allowed(logits, sampler->vocabulary, filter);
-        return best >= 0 && options->temperature > 0 ? race(sampler, logits, best, filter) : best;
+    if (options->temperature > 0 && options->top_k > 0) {
+        keep_allowed(sampler, logits, filter, options->top_k, reach_of(options));
+        return choose(sampler, sampler->adjusted);
     }
-    keep_allowed(sampler, logits, filter, options->top_k ? options->top_k : sampler->vocabulary,
-                 reach_of(options));
-    return choose(sampler, sampler->adjusted);
+    ds4p_token best = likeliest_allowed(logits, sampler->vocabulary, filter);
+    if (best < 0 || options->temperature == 0) return best;
+    struct survey survey = {sampler, filter, best, logits[best], .asked_from = INFINITY};
+    for (uint32_t i = 0; i < sampler->vocabulary; i++)
+        sampler->adjusted[i] = logits[i] > survey.peak ? -INFINITY : logits[i];
+    struct candidate drawn = {fmaxf(-reach_of(options), logf(options->min_p)), INT32_MAX};
+    /* All that is less likely than a token outside the nucleus is outside it too. */
+    do drawn = race(&survey, drawn);
+    while (has_top_p(options) && drawn.token != best && !is_in_nucleus(&survey, drawn));
+    return drawn.token;
 }
 
 ds4p_status sample_allowed(ds4p_sampler *sampler, const float *logits, struct token_filter filter,

@@ -125,6 +125,10 @@ static void a_filter_leaves_the_distribution_of_the_rest(void **state) {
         {{.temperature = 1, .top_k = 1}, 99, {0, 0, 0, 0, 1}},
         {{.temperature = 1, .top_k = 2}, 99, {15, 0, 0, 0, 30}},
         {{.temperature = 1, .top_p = 0.95f}, 99, {15, 4, 0, 0, 30}},
+        {{.temperature = 1, .top_p = 0.59f}, 99, {0, 0, 0, 0, 1}},
+        {{.temperature = 1, .top_p = 0.61f}, 99, {15, 0, 0, 0, 30}},
+        {{.temperature = 1, .top_p = 0.99f, .min_p = 0.2f}, 99, {15, 0, 0, 0, 30}},
+        {{.temperature = 4, .top_p = 0.89f}, 999, {1.968f, 0, 0, 0, 2.340f}},
     };
     ds4p_token refused = 2, token;
     for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
@@ -141,6 +145,65 @@ static void a_filter_leaves_the_distribution_of_the_rest(void **state) {
         for (int i = 0; i < TOKENS; i++) total += cases[c].weights[i];
         for (int i = 0; i < TOKENS; i++) assert_often(drawn[i], DRAWS, cases[c].weights[i] / total);
         ds4p_sampler_close(sampler);
+    }
+}
+
+static bool even_only(void *asked, ds4p_token token) {
+    ++*(size_t *)asked;
+    return token % 2 == 0;
+}
+
+/* Of the allowed mass, tokens 0 and 2 hold 0.5 and 0.3, and a crowd far below holds the rest. As
+ * large a crowd is refused. */
+static void top_p_counts_the_allowed_crowd_and_asks_about_it_only_in_doubt(void **state) {
+    (void)state;
+    enum { CROWD = 200, VOCABULARY = 4 + 2 * CROWD, FEW_DRAWS = 2000 };
+    float logits[VOCABULARY] = {logf(0.5f), 99, logf(0.3f), -99};
+    for (int i = 4; i < VOCABULARY; i++) logits[i] = logf(0.2f / CROWD);
+    static const struct {
+        float top_p;
+        double second;
+        size_t most_asked;
+    } cases[] = {{0.49f, 0, 2 * VOCABULARY}, {0.51f, 0.375, 2 * VOCABULARY}, {0.79f, 0.375, CROWD}};
+    for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
+        ds4p_sampler_options options = {
+            .size = sizeof options, .temperature = 1, .top_p = cases[c].top_p};
+        ds4p_sampler *sampler;
+        assert_int_equal(ds4p_sampler_open(VOCABULARY, &options, &sampler, NULL), DS4P_OK);
+        size_t asked = 0, seconds = 0;
+        for (int i = 0; i < FEW_DRAWS; i++) {
+            ds4p_token token;
+            struct token_filter filter = {even_only, &asked};
+            assert_int_equal(sample_allowed(sampler, logits, filter, &token, NULL), DS4P_OK);
+            assert_true(token == 0 || token == 2);
+            seconds += token == 2;
+        }
+        assert_often((double)seconds, FEW_DRAWS, cases[c].second);
+        assert_in_range(asked / FEW_DRAWS, 1, cases[c].most_asked);
+        ds4p_sampler_close(sampler);
+    }
+}
+
+/* With top-k the tokens are listed, and without it they are weighed where they are. */
+static void a_top_k_of_all_tokens_changes_no_draw(void **state) {
+    (void)state;
+    enum { VOCABULARY = 1003 };
+    for (int c = 0; c < 4; c++) {
+        ds4p_sampler_options options = {
+            .size = sizeof options, .temperature = c % 2 ? 1 : 1.7f, .top_p = c / 2 ? 0.95f : 1};
+        ds4p_sampler *samplers[2];
+        for (int i = 0; i < 2; i++, options.top_k = VOCABULARY)
+            assert_int_equal(ds4p_sampler_open(VOCABULARY, &options, &samplers[i], NULL), DS4P_OK);
+        for (int round = 1; round < 300; round++) {
+            float logits[VOCABULARY];
+            for (int i = 0; i < VOCABULARY; i++)
+                logits[i] = i % round == 1 || i / round == 2 ? -99 : 3 * sinf((float)(i * round));
+            ds4p_token tokens[2];
+            for (int i = 0; i < 2; i++)
+                assert_int_equal(ds4p_sample(samplers[i], logits, &tokens[i], NULL), DS4P_OK);
+            assert_int_equal(tokens[0], tokens[1]);
+        }
+        for (int i = 0; i < 2; i++) ds4p_sampler_close(samplers[i]);
     }
 }
 
@@ -218,6 +281,8 @@ int main(void) {
         cmocka_unit_test(penalties_and_biases_move_the_logits),
         cmocka_unit_test(penalties_count_earlier_tokens_within_their_window),
         cmocka_unit_test(a_filter_leaves_the_distribution_of_the_rest),
+        cmocka_unit_test(top_p_counts_the_allowed_crowd_and_asks_about_it_only_in_doubt),
+        cmocka_unit_test(a_top_k_of_all_tokens_changes_no_draw),
         cmocka_unit_test(a_seed_fixes_the_draws),
         cmocka_unit_test(logits_that_are_not_numbers_are_reported),
         cmocka_unit_test(senseless_options_are_refused),
