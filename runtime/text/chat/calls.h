@@ -10,6 +10,8 @@
 #include "runtime/text/grammar/parameter_syntax.h"
 #include "runtime/text/prompt/prompt_json.h"
 
+#include <string.h>
+
 struct call_syntax {
     const char *open, *close;
     const char *open_token;   /* a token that is read as `open`, or NULL */
@@ -20,6 +22,16 @@ struct call_syntax {
     const char *hallmark; /* the part of `open` that a reply without calls may not have; or all */
     bool is_addressed;    /* the name is in a message's header, and the arguments are its body */
 };
+
+/* `calls` is NULL if there are to be none. */
+static inline struct token token_as_read(struct token token, const struct call_syntax *calls) {
+    if (token.is_markup && calls && calls->open_token &&
+        strcmp(token.text, calls->open_token) == 0) {
+        token.text = calls->open;
+        token.length = strlen(calls->open);
+    }
+    return token;
+}
 
 void write_calls(struct prompt *prompt, const struct call_syntax *syntax, const json_t *calls);
 

@@ -37,21 +37,10 @@ void constraint_close(struct constraint *constraint) {
     free(constraint);
 }
 
-static struct token token_as_read(const struct constraint *constraint, ds4p_token id) {
-    struct token token = constraint->vocabulary->tokens[id];
-    const struct call_syntax *calls = constraint->calls;
-    if (token.is_markup && calls && calls->open_token &&
-        strcmp(token.text, calls->open_token) == 0) {
-        token.text = calls->open;
-        token.length = strlen(calls->open);
-    }
-    return token;
-}
-
 static bool allows(void *user, ds4p_token id) {
     struct constraint *constraint = user;
     if ((uint32_t)id >= constraint->vocabulary->count) return false;
-    struct token token = token_as_read(constraint, id);
+    struct token token = token_as_read(constraint->vocabulary->tokens[id], constraint->calls);
     return token.ends_reply
                ? matcher_may_end(&constraint->matcher)
                : matcher_allows(&constraint->matcher, token.text, token.length, token.is_control);
@@ -67,7 +56,7 @@ ds4p_status constraint_sample(struct constraint *constraint, ds4p_sampler *sampl
 
 ds4p_status constraint_take(struct constraint *constraint, ds4p_token token, ds4p_error *error) {
     if (!constraint) return DS4P_OK;
-    struct token read = token_as_read(constraint, token);
+    struct token read = token_as_read(constraint->vocabulary->tokens[token], constraint->calls);
     bool is_taken = matcher_take(&constraint->matcher, read.text, read.length, read.is_control);
     TRY(matcher_settle(&constraint->matcher, error));
     if (is_taken) return DS4P_OK;

@@ -76,18 +76,6 @@ void ds4p_reply_close(ds4p_reply *reply) {
     free(reply);
 }
 
-/* `id` is in the vocabulary. */
-static struct token token_as_read(const ds4p_reply *reply, ds4p_token id) {
-    struct token token = reply->tokenizer->vocabulary.tokens[id];
-    const struct call_syntax *calls = reply->parser.rules.syntax;
-    if (token.is_markup && calls && calls->open_token &&
-        strcmp(token.text, calls->open_token) == 0) {
-        token.text = calls->open;
-        token.length = strlen(calls->open);
-    }
-    return token;
-}
-
 ds4p_status ds4p_reply_sample(ds4p_reply *reply, ds4p_sampler *sampler, const float *logits,
                               ds4p_token *token, ds4p_error *error) {
     TRY(thinking_sample(&reply->thinking, reply->constraint, sampler, logits, token, error));
@@ -99,7 +87,8 @@ ds4p_status ds4p_reply_add(ds4p_reply *reply, ds4p_token token, ds4p_error *erro
     reply->has_ended = ds4p_token_ends_reply(reply->tokenizer, token);
     if (reply->has_ended || (uint32_t)token >= ds4p_vocabulary_size(reply->tokenizer))
         return DS4P_OK;
-    struct token read = token_as_read(reply, token);
+    struct token read =
+        token_as_read(reply->tokenizer->vocabulary.tokens[token], reply->parser.rules.syntax);
     TRY(constraint_take(reply->constraint, token, error));
     thinking_count(&reply->thinking, token);
     if (!read.is_control || reply_parser_wants(&reply->parser, read.text))

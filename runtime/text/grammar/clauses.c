@@ -35,6 +35,18 @@ static bool is_among(const char *word, const char *words) {
     return false;
 }
 
+/* Clients in typed languages write null for a keyword that they have not set. */
+static const json_t *given_keyword(const json_t *schema, const char *keyword) {
+    const json_t *value = json_object_get(schema, keyword);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* PHP and Lua write an empty object as an empty list. */
+static bool says_nothing(const json_t *schema) {
+    return !schema || json_is_true(schema) || json_is_null(schema) ||
+           (json_is_array(schema) && json_array_size(schema) == 0);
+}
+
 static const json_t *checked(struct compiler *compiler, const json_t *value, const char *keyword,
                              unsigned types) {
     if (!value || value_type(value) & types) return value;
@@ -43,7 +55,7 @@ static const json_t *checked(struct compiler *compiler, const json_t *value, con
 }
 
 static const json_t *list_of(struct compiler *compiler, const json_t *schema, const char *keyword) {
-    return checked(compiler, json_object_get(schema, keyword), keyword, ARRAY_TYPE);
+    return checked(compiler, given_keyword(schema, keyword), keyword, ARRAY_TYPE);
 }
 
 /* ---- Gathering ---- */
@@ -107,7 +119,7 @@ static void gather(struct gatherer gatherer, const json_t *schema, const struct 
     struct terms *terms = &gatherer.compiler->grammar->terms;
     struct trail trail = {schema, earlier, earlier ? earlier->length + 1 : 0};
     bool *is_false = &gatherer.clauses->is_false;
-    if (!schema || json_is_true(schema) || *is_false) return;
+    if (says_nothing(schema) || *is_false) return;
     for (; earlier; earlier = earlier->earlier) *is_false |= earlier->schema == schema;
     *is_false |= json_is_false(schema) ||
                  !terms_spend(terms, 4 + 3 * json_object_size(schema) + trail.length / 16) ||
@@ -145,7 +157,7 @@ struct clauses clauses_but(struct compiler *compiler, const struct clauses *clau
 /* ---- Reading ---- */
 
 const json_t *clause_keyword(const struct clause *clause, const char *keyword) {
-    return clause->aspect == PLAIN_ASPECT ? json_object_get(clause->schema, keyword) : NULL;
+    return clause->aspect == PLAIN_ASPECT ? given_keyword(clause->schema, keyword) : NULL;
 }
 
 const json_t *typed_keyword(struct compiler *compiler, const struct clause *clause,

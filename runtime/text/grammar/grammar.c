@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Finding cuts costs about a step, so it waits until a term has had a few. */
-enum { MANY_WAYS = 8, STEPS_BEFORE_CUTS = 3, MOST_CUT_DEPTH = 8 };
+enum { STEPS_BEFORE_CUTS = 3, MOST_CUT_DEPTH = 8 };
 enum { MOST_INDENT = 64, BUILDING_WORK = 4 << 20, PATTERN_WORK = 8 << 20 };
 
 struct text {
@@ -245,6 +245,10 @@ static bool find_cuts(struct grammar *grammar, term id, struct cuts *cuts, int d
         for (const uint8_t *at = grammar_data(grammar, without->marker); *at; at++)
             cut_around(cuts, *at);
         return find_cuts(grammar, without->inner, cuts, depth + 1);
+    case TERM_INDENT:
+        cut_around(cuts, ' ');
+        cut_around(cuts, '\t');
+        return true;
     case TERM_STRING:
         return string_cuts(grammar, id, cuts);
     case TERM_NAMES:

@@ -43,6 +43,7 @@ enum {
 };
 
 enum { MOST_STEP_DEPTH = 2048, KNOWN_STEPS = 1 << 15, KNOWN_CUTS = 64 };
+enum { MANY_WAYS = 8 }; /* so many alternatives are worth a shortcut */
 
 struct known_step {
     term from, to;

@@ -11,6 +11,12 @@ static void move_to(struct matcher *matcher, term rest) {
     matcher->rest = rest;
     matcher->head = grammar_head(matcher->grammar, rest);
     matcher->is_in_names = grammar_kind(matcher->grammar, matcher->head) == TERM_NAMES;
+    size_t ways = term_count(&matcher->grammar->terms, matcher->head, term);
+    bool is_wide =
+        grammar_kind(matcher->grammar, matcher->head) == TERM_EITHER && ways >= MANY_WAYS;
+    matcher->ways = grammar_data(matcher->grammar, matcher->head);
+    matcher->way_count = is_wide ? ways : 0;
+    matcher->witness = 0;
     matcher->before_trials = terms_mark(&matcher->grammar->terms);
 }
 
@@ -28,6 +34,11 @@ bool matcher_allows(struct matcher *matcher, const char *bytes, size_t length, b
     if (matcher->is_in_names && !is_control &&
         names_look_up(grammar, matcher->head, bytes, length, &is_listed))
         return is_listed;
+    if (matcher->way_count > 0) {
+        term way = matcher->ways[matcher->witness % matcher->way_count];
+        way = grammar_follow(grammar, way, bytes, length, flags | ROUGHLY);
+        if (way != NEVER && way != UNSURE) return true;
+    }
     term reached = matcher->head;
     bool may_leave_head = false;
     for (size_t i = 0; i < length && reached != NEVER; i++) {
@@ -37,6 +48,7 @@ bool matcher_allows(struct matcher *matcher, const char *bytes, size_t length, b
     if (reached == NEVER && may_leave_head)
         reached = grammar_follow(grammar, matcher->rest, bytes, length, flags | ROUGHLY);
     if (reached == UNSURE) reached = grammar_follow(grammar, matcher->rest, bytes, length, flags);
+    matcher->witness += reached != NEVER;
     return reached != NEVER;
 }
 

@@ -10,6 +10,9 @@ struct matcher {
     term rest; /* what may follow the text so far */
     term head; /* the innermost part of that, which is all that most tokens touch */
     bool is_in_names;
+    /* If the head is many alternatives, a token that one of them takes spares the others' steps. */
+    const term *ways;
+    size_t way_count, witness;
     struct terms_mark before_trials;
 };
 

@@ -27,8 +27,13 @@ enum { KNOWN_STEP = FIRST_FREE_KIND };
 
 /* A workspace is a header, whose second number counts the paths, and then a list of paths. A path
  * is a place in the pattern, a count of rounds, and a number that our patterns never use. PCRE2
- * needs room for two lists, and takes time by the square of their length. */
+ * needs room for two lists, and takes time by the square of their length.
+ *
+ * That layout is not public, so check_workspace() tries it before each pattern. */
 enum { HEADER = 2, PATH = 3, FEWEST_PATHS = 16, MOST_PATHS = 2048, SPARE = 8 };
+
+static const char unknown_workspace[] =
+    "which the installed PCRE2 cannot match piece by piece, as its versions 10.37 to 10.47 can";
 
 struct path {
     int place, rounds;
@@ -102,6 +107,11 @@ static pcre2_code *compile_term(struct tabulator *tabulator, const char *before,
     return compile(tabulator, before, bytes, strlen(bytes), after);
 }
 
+/* The last item keeps a run that has matched partial until its next step reports that. */
+static pcre2_code *compile_part(struct tabulator *tabulator, const char *text, size_t length) {
+    return compile(tabulator, "(?:", text, length, ")(?C255)[^]");
+}
+
 static uint32_t pattern_fact(const pcre2_code *code, uint32_t what) {
     uint32_t fact = 0;
     pcre2_pattern_info(code, what, &fact);
@@ -111,9 +121,8 @@ static uint32_t pattern_fact(const pcre2_code *code, uint32_t what) {
 static void compile_parts(struct tabulator *tabulator) {
     for (uint32_t i = 0; i < tabulator->syntax.part_count; i++) {
         const struct pattern_part *part = &tabulator->syntax.parts[i];
-        /* The last item keeps a run that has matched partial until its next step reports that. */
         pcre2_code *code = tabulator->parts[i] =
-            compile(tabulator, "(?:", part->text.items, part->text.count, ")(?C255)[^]");
+            compile_part(tabulator, part->text.items, part->text.count);
         if (!code) return;
         uint32_t behind = pattern_fact(code, PCRE2_INFO_MAXLOOKBEHIND);
         if (behind > tabulator->most_behind) tabulator->most_behind = behind;
@@ -248,13 +257,17 @@ static size_t load_run(struct tabulator *tabulator, term id) {
 static term save_run(struct tabulator *tabulator) {
     const int *workspace = tabulator->workspace;
     struct path *paths = tabulator->run.paths;
-    if (workspace[0] != 0 || workspace[1] < 1 || workspace[1] > MOST_PATHS) {
-        tabulator->complaint = "which this version of PCRE2 cannot match piece by piece";
+    size_t count = workspace[1], kept = 1, size = 0;
+    pcre2_pattern_info(tabulator->parts[tabulator->run.part], PCRE2_INFO_SIZE, &size);
+    bool is_sound = workspace[0] == 0 && count >= 1 && count <= MOST_PATHS;
+    for (size_t i = 0; is_sound && i < count; i++) {
+        paths[i] = (struct path){workspace[HEADER + PATH * i], workspace[HEADER + PATH * i + 1]};
+        is_sound = paths[i].place > 0 && (size_t)paths[i].place < size && paths[i].rounds >= 0;
+    }
+    if (!is_sound) {
+        tabulator->complaint = unknown_workspace;
         return NEVER;
     }
-    size_t count = workspace[1], kept = 1;
-    for (size_t i = 0; i < count; i++)
-        paths[i] = (struct path){workspace[HEADER + PATH * i], workspace[HEADER + PATH * i + 1]};
     qsort(paths, count, sizeof *paths, compare_paths);
     for (size_t i = 1; i < count; i++)
         if (compare_paths(&paths[i], &paths[kept - 1]) != 0) paths[kept++] = paths[i];
@@ -292,8 +305,34 @@ static struct answer ask_pcre2(struct tabulator *tabulator, struct question ques
         result = match_one_more(tabulator, room);
     if (result == PCRE2_ERROR_PARTIAL && tabulator->answer.run != DONE)
         tabulator->answer.run = save_run(tabulator);
-    terms_require(tabulator->scratch, result >= PCRE2_ERROR_PARTIAL, TOO_MUCH_WORK);
+    if (result == PCRE2_ERROR_DFA_BADRESTART)
+        tabulator->complaint = unknown_workspace;
+    else
+        terms_require(tabulator->scratch, result >= PCRE2_ERROR_PARTIAL, TOO_MUCH_WORK);
     return tabulator->answer;
+}
+
+/* Follows texts whose results are known. They need the count of paths, and each one's place and
+ * rounds, to be where we take them from. */
+static void check_workspace(struct tabulator *tabulator) {
+    static const char probe[] = "[ab]{3}$|[a][c]$|[ab][a]{3}$";
+    static const struct {
+        const char *text;
+        bool matches;
+    } known[] = {{"aba", true}, {"ac", true},    {"baaa", true},  {"aa", false},
+                 {"bc", false}, {"abab", false}, {"aaaaa", false}};
+    if (!(tabulator->parts[0] = compile_part(tabulator, probe, strlen(probe)))) return;
+    term behind = terms_add_data(tabulator->scratch, &(struct behind){0}, sizeof(struct behind));
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
+        term run = terms_add_data(tabulator->scratch, &(uint32_t){0}, sizeof(uint32_t));
+        for (const char *at = known[i].text; run != NEVER && run != DONE; at += *at != '\0') {
+            struct question question = {run, behind, *at ? (uint32_t)*at : END_OF_TEXT, 0};
+            run = ask_pcre2(tabulator, question).run;
+        }
+        if ((run == DONE) != known[i].matches) tabulator->complaint = unknown_workspace;
+    }
+    pcre2_code_free(tabulator->parts[0]);
+    tabulator->parts[0] = NULL;
 }
 
 static struct answer run_step(struct tabulator *tabulator, struct question question) {
@@ -424,7 +463,8 @@ static void tabulate(struct tabulator *tabulator, struct automaton *automaton) {
         return;
     pcre2_set_compile_extra_options(tabulator->dialect, PCRE2_EXTRA_ALLOW_SURROGATE_ESCAPES);
     pcre2_set_callout(tabulator->callouts, on_callout, tabulator);
-    compile_parts(tabulator);
+    check_workspace(tabulator);
+    if (!tabulator->complaint) compile_parts(tabulator);
     if (!tabulator->complaint) find_classes(tabulator, &automaton->alphabet);
     if (tabulator->complaint) return;
     term behind = terms_add_data(scratch, &(struct behind){0}, sizeof(struct behind));

@@ -26,6 +26,7 @@ struct reader {
     struct pattern_part *part;
     struct terms *scratch;
     const char *complaint;
+    bool dot_is_all;
 };
 
 static void complain(struct reader *reader, const char *complaint) {
@@ -181,7 +182,10 @@ static term read_atom(struct reader *reader) {
         while (has_more(reader) && *reader->at != ']') read_class_member(reader);
         if (!skip(reader, "]")) complain(reader, malformed);
     } else if (skip(reader, ".")) {
-        write_ranges(reader, line_ends, sizeof line_ends / sizeof *line_ends, true);
+        if (reader->dot_is_all)
+            write_range(reader, 0, LAST_CODE);
+        else
+            write_ranges(reader, line_ends, sizeof line_ends / sizeof *line_ends, true);
     } else {
         uint32_t code = read_character(reader);
         if (code != NOT_A_CHARACTER) write_range(reader, code, code);
@@ -298,11 +302,24 @@ static void read_sequence(struct reader *reader, enum surroundings surroundings,
     }
 }
 
+/* Pydantic's patterns may start with flags, as in (?is) or ^(?i). */
+static void read_flags(struct reader *reader) {
+    if (skip(reader, "^")) write_text(reader, "^");
+    while (strncmp(reader->at, "(?", 2) == 0) {
+        const char *flags = reader->at + 2;
+        size_t count = strspn(flags, "isu");
+        if (count == 0 || flags[count] != ')') return;
+        reader->syntax->ignores_case |= memchr(flags, 'i', count) != NULL;
+        reader->dot_is_all |= memchr(flags, 's', count) != NULL;
+        reader->at = flags + count + 1;
+    }
+}
+
 const char *pattern_syntax_read(const char *pattern, size_t length, struct pattern_syntax *syntax,
                                 struct terms *scratch) {
     *syntax = (struct pattern_syntax){.part_count = 1};
-    struct reader reader = {pattern, pattern + length, syntax, syntax->parts, scratch, NULL};
-    syntax->ignores_case = skip(&reader, "(?i)");
+    struct reader reader = {pattern, pattern + length, syntax, syntax->parts, scratch, NULL, false};
+    read_flags(&reader);
     read_sequence(&reader, AT_LARGE, 0);
     if (has_more(&reader)) complain(&reader, malformed);
     syntax->atoms.count = sort_distinct(syntax->atoms.items, syntax->atoms.count);

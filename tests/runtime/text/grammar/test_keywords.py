@@ -53,6 +53,7 @@ def samples(model, schema, count=20, **fields):
         r"(?<!a)b(?<=\.b|^b)",
         r"^[^a]\u00e9*$",
         r"(?i)^(?<name>A|É){2,3}$",
+        r"^(?i)A.$|É",
         r"^(|a|ab){2}(b{2,})*$",
     ],
 )
@@ -78,6 +79,7 @@ def test_patterns_have_ecmas_meanings(model):
         r"^\s$": [space, line],
         r"^[^\S]$": [space, line],
         "^.$": [a, space, digit, emoji],
+        "(?su)^.{2}$|^[^a]$(?<=\u2028)": [texts[1], line],
         r"\d": [],
         r"^\p{Nd}|\p{So}": [digit, emoji],
         r"^\ud83d\ude00$": [emoji],
@@ -322,6 +324,13 @@ def test_what_cannot_be_enforced_is_refused_by_name_or_else_passed_over(model):
             assert name in refusal["error"]
             assert refusal["is_unsupported"]
         assert [verdicts_of(answer) for answer in answers[1::2]] == [[True, True, False]] * 2, name
+
+
+def test_keywords_that_are_null_or_an_empty_list_are_unset(model):
+    unset = {"type": "array", "items": None, "maxItems": None, "enum": None}
+    schema = {"properties": {"a": unset, "b": []}, "additionalProperties": None, "required": None}
+    texts = ['{"a":[1],"b":2}', '{"a":1}', '{"c":1}']
+    assert passed(model, schema, texts) == texts[:1]
 
 
 def test_annotations_and_unknown_formats_change_nothing(model):
