@@ -239,7 +239,7 @@ static void time_case(struct bench *bench, const struct test_case *test) {
 static void time_types(struct bench *bench) {
     for (uint32_t id = 0; id < TYPE_ID_LIMIT; id++) {
         const struct type_info *type = type_info(id);
-        if (!type || !type->dequantise) continue;
+        if (!type_has_kernels(type)) continue;
         uint32_t rows = type->block_values == 1 ? 32768 : 131072;
         char name[64];
         snprintf(name, sizeof name, "%s, %u x 4096", type->name, rows);

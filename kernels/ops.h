@@ -106,9 +106,12 @@ struct move_op {
 
 enum route_scoring { SCORING_SOFTMAX, SCORING_SQRT_SOFTPLUS };
 
+/* As in transformers. Scores can all be zero where a table makes the choice. */
+#define ROUTE_EPSILON 1e-20f
+
 /* Chooses each token's top_k experts by score + bias, best first; the lowest id wins a tie. The
  * ids are distinct and in range even if the logits are NaN. A weight is scale * score, divided by
- * the sum of the chosen scores if `normalise`. */
+ * ROUTE_EPSILON plus the sum of the chosen scores if `normalise`. */
 struct route_op {
     const float *logits;    /* [tokens][experts] */
     const float *bias;      /* [experts], or NULL */

@@ -1,5 +1,6 @@
-/* Matrices as safetensors checkpoints keep them: values in one array and scales in another, at any
- * address. Weight (r, c) is value * (scale * factor), and is multiplied as a float weight. */
+/* Matrices as safetensors checkpoints keep them, and GGUF its FP8: values in one array and scales
+ * in another, at any address. Weight (r, c) is value * (scale * factor), and is multiplied as a
+ * float weight. */
 #pragma once
 
 #include <stdint.h>
@@ -12,9 +13,10 @@ enum number_format {
     NUMBER_E4M3,
     NUMBER_E2M1, /* two in a byte, the first low */
     NUMBER_E8M0,
+    NUMBER_MXFP8, /* blocks of an E8M0 scale and then MXFP8_VALUES of E4M3 */
 };
 
-enum { PLANAR_MAX_COLS = 16384 };
+enum { PLANAR_MAX_COLS = 16384, MXFP8_VALUES = 32 };
 
 /* All zero for a matrix of blocks. */
 struct planar {

@@ -1,6 +1,8 @@
 /* The element types of tensors. */
 #pragma once
 
+#include "kernels/planar.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -35,6 +37,9 @@ enum tensor_type {
     TYPE_IQ1_M = 29,
     TYPE_BF16 = 30,
     TYPE_MXFP4 = 39,
+    TYPE_Q2_0 = 42,
+    TYPE_F8_E4M3 = 43,
+    TYPE_MXFP8 = 63, /* ours: GGUF has no id for it, and files borrow another type's */
     TYPE_ID_LIMIT = 64,
 };
 
@@ -50,10 +55,16 @@ struct type_info {
     /* The definition of a quantised type, from kernels/formats/; NULL for the others. */
     void (*unpack)(const void *blocks, uint32_t index, struct unit *unit);
     bool has_minimum;
+    enum number_format planar; /* unless none, a matrix of it is multiplied as planar weights */
 };
 
-/* Describes every type that GGUF defines; NULL for any other id. */
+/* Describes every type that GGUF defines, and ours; NULL for any other id. */
 const struct type_info *type_info(uint32_t id);
+
+/* Whether it can be the `type` of an operation's matrix. `info` may be NULL. */
+static inline bool type_has_kernels(const struct type_info *info) {
+    return info && info->dequantise && !info->planar;
+}
 
 /* The size of `count` values, a whole number of blocks. */
 size_t type_bytes(enum tensor_type type, size_t count);

@@ -112,10 +112,10 @@ static ds4p_status read_request(ds4p_pager *pager, const ds4p_request *request, 
     if (request->phase != DS4P_PHASE_DECODE && request->phase != DS4P_PHASE_PREFILL)
         return fail(error, DS4P_INVALID, "%d is not a ds4p_phase.", (int)request->phase);
     if (request->count && !request->ids) return fail(error, DS4P_INVALID, "`ids` is NULL.");
-    uint32_t good = 0;
+    uint32_t good = 0, experts = catalog->experts_of_layer[request->layer];
     for (; good < request->count; good++) {
         uint32_t id = request->ids[good];
-        if (id >= catalog->experts || pager->lending.named[id]) break;
+        if (id >= experts || pager->lending.named[id]) break;
         pager->lending.named[id] = true;
         placements[good] = (struct placement){.key = request->layer * catalog->experts + id,
                                               .on_host = request->on_host && request->on_host[good],
@@ -124,7 +124,7 @@ static ds4p_status read_request(ds4p_pager *pager, const ds4p_request *request, 
     for (uint32_t i = 0; i < good; i++) pager->lending.named[request->ids[i]] = false;
     if (good == request->count) return DS4P_OK;
     return fail(error, DS4P_INVALID, "expert %u is named twice, or is not among the layer's %u.",
-                request->ids[good], catalog->experts);
+                request->ids[good], experts);
 }
 
 static void rate_links(ds4p_pager *pager) {

@@ -95,14 +95,15 @@ static ds4p_status set_up(ds4p_pager *pager, ds4p_device *device, const ds4p_lay
     pager->fallbacks.user = options->user;
     TRY(plan(pager, layout, options, helpers,
              helpers ? ds4p_device_describe(device)->helper_count : 0, error));
-    TRY(files_open(&pager->files, layout, &pager->fallbacks, error));
+    ds4p_layout checked = catalog_layout(&pager->catalog, layout);
+    TRY(files_open(&pager->files, &checked, &pager->fallbacks, error));
     TRY(allocate(pager, device, options->vram, error));
     TRY(mover_open(&pager->mover, &pager->residency, pager->slabs, &pager->files, options->io,
                    &pager->fallbacks, error));
     pager->fill = (struct fill){.mover = &pager->mover,
                                 .topology = topology_of(device),
                                 .order = pager->fill_order,
-                                .keys = layout->layers * layout->experts,
+                                .keys = pager->catalog.total_experts,
                                 .recorder = &pager->recorder};
     TRY(pressure_start(&pager->pressure, &pager->fill, "", error));
     TRY(fill_prepare_ram(&pager->fill, error));

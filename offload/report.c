@@ -118,7 +118,7 @@ static json_t *settings_report(const ds4p_pager *pager) {
     struct pager_modes modes = pager_modes(pager);
     const struct catalog *catalog = &pager->catalog;
     // clang-format off
-    return json_pack("{ss ss ss sb sb si si si si si}",
+    return json_pack("{ss ss ss sb sb si si si si si si}",
         "device", pager->device->info.id,
         "policy", pager->residency.policy->name,
         "io", modes.io,
@@ -128,6 +128,7 @@ static json_t *settings_report(const ds4p_pager *pager) {
         "ram_slots", (int)pager->budget.plan.ram.slots,
         "layers", (int)catalog->layers,
         "experts", (int)catalog->experts,
+        "total_experts", (int)catalog->total_experts,
         "top_k", (int)catalog->top_k);
     // clang-format on
 }
@@ -173,8 +174,9 @@ static json_t *marks_report(const ds4p_pager *pager, char (*mark)(const ds4p_pag
     char *row = malloc(experts);
     json_t *rows = row ? json_array() : NULL;
     for (uint32_t layer = 0; rows && layer < pager->catalog.layers; layer++) {
-        for (uint32_t id = 0; id < experts; id++) row[id] = mark(pager, layer * experts + id);
-        rows = report_append(rows, json_stringn_nocheck(row, experts));
+        uint32_t count = pager->catalog.experts_of_layer[layer];
+        for (uint32_t id = 0; id < count; id++) row[id] = mark(pager, layer * experts + id);
+        rows = report_append(rows, json_stringn_nocheck(row, count));
     }
     free(row);
     return rows;

@@ -48,8 +48,7 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
 
 static ds4p_status tune(ds4p_engine *engine, ds4p_prefetch prefetch, ds4p_switch cpu_experts,
                         ds4p_error *error) {
-    const struct network *network = engine->network;
-    bool can_miss = engine->plan.vram_slots < network->layers * network->experts;
+    bool can_miss = engine->plan.vram_slots < engine->model->info.total_experts;
     bool wants_cpu = cpu_experts == DS4P_SWITCH_ON || (cpu_experts == DS4P_SWITCH_AUTO && can_miss);
     if (wants_cpu && engine->device_info->is_gpu && !engine->host)
         TRY(device_open_host(engine->handle, &engine->host, error));

@@ -179,10 +179,13 @@ static ds4p_status check_routing(const struct network *network, const ds4p_batch
         return fail(error, DS4P_INVALID,
                     "routing for %u layer%s is missing, or the model has only %u.",
                     batch->routing_layers, plural(batch->routing_layers), network->layers);
-    for (size_t i = 0; i < batch->count * batch->routing_layers * network->top_k; i++)
-        if (batch->routing[i] >= network->experts)
-            return fail(error, DS4P_INVALID, "the routing names expert %u, but a layer has %u.",
-                        batch->routing[i], network->experts);
+    for (size_t i = 0; i < batch->count * batch->routing_layers * network->top_k; i++) {
+        size_t layer =
+            network->layers - batch->routing_layers + i / network->top_k % batch->routing_layers;
+        if (batch->routing[i] >= network->moe[layer].count)
+            return fail(error, DS4P_INVALID, "the routing names expert %u, but layer %zu has %u.",
+                        batch->routing[i], layer, network->moe[layer].count);
+    }
     return DS4P_OK;
 }
 

@@ -50,7 +50,9 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
     uint32_t parts = most_parts(network);
     model->paths = calloc(file->file_count, sizeof *model->paths);
     model->ranges = calloc(experts * parts, sizeof *model->ranges);
-    if (!model->paths || !model->ranges) return fail_out_of_memory(error);
+    model->experts_of_layer = calloc(network->layers, sizeof *model->experts_of_layer);
+    if (!model->paths || !model->ranges || !model->experts_of_layer)
+        return fail_out_of_memory(error);
 
     model->info.is_whole = true;
     for (uint32_t i = 0; i < file->file_count; i++) {
@@ -58,13 +60,16 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
         model->info.file_bytes += file->files[i].bytes + file->files[i].missing_bytes;
         model->info.is_whole &= file->files[i].missing_bytes == 0;
     }
-    for (uint32_t layer = 0; layer < network->layers; layer++)
+    for (size_t layer = 0; layer < network->layers; layer++) {
+        const struct moe_layer *moe = &network->moe[layer];
         for (int part = 0; part < EXPERT_PARTS; part++)
-            TRY(check_alignment(file, network->moe[layer].experts[part], error));
-    for (size_t expert = 0; expert < experts; expert++)
-        model->info.expert_bytes +=
-            locate_expert(&network->moe[expert / network->experts], expert % network->experts,
-                          parts, &model->ranges[expert * parts]);
+            TRY(check_alignment(file, moe->experts[part], error));
+        for (uint32_t id = 0; id < moe->count; id++)
+            model->info.expert_bytes += locate_expert(
+                moe, id, parts, &model->ranges[(layer * network->experts + id) * parts]);
+        model->info.total_experts += model->experts_of_layer[layer] = moe->count;
+    }
+    model->info.experts_of_layer = model->experts_of_layer;
     model->info.expert_path = model->paths[model->ranges[0].file];
     model->layout = (ds4p_layout){.size = sizeof model->layout,
                                   .paths = model->paths,
@@ -73,7 +78,8 @@ static ds4p_status locate_experts(ds4p_model *model, const struct network *netwo
                                   .experts = network->experts,
                                   .top_k = network->top_k,
                                   .parts = parts,
-                                  .ranges = model->ranges};
+                                  .ranges = model->ranges,
+                                  .experts_of_layer = model->experts_of_layer};
     return DS4P_OK;
 }
 
@@ -160,5 +166,6 @@ void ds4p_model_close(ds4p_model *model) {
     model_file_close(model->file);
     free((void *)model->paths);
     free(model->ranges);
+    free(model->experts_of_layer);
     free(model);
 }

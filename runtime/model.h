@@ -12,4 +12,5 @@ struct ds4p_model {
     ds4p_layout layout; /* the experts, as the pager is told of them */
     const char **paths;
     ds4p_range *ranges;
+    uint32_t *experts_of_layer;
 };

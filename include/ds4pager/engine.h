@@ -140,7 +140,7 @@ typedef struct ds4p_model ds4p_model;
 
 typedef struct ds4p_model_info {
     const char *name, *architecture;
-    uint32_t layers, experts, top_k, vocabulary;
+    uint32_t layers, experts, top_k, vocabulary; /* `experts` is the most in a layer */
     uint32_t trained_context;
     uint64_t file_bytes, expert_bytes;
     uint64_t expert_parameters;
@@ -148,6 +148,8 @@ typedef struct ds4p_model_info {
     uint32_t operations;                    /* given to the device for one decoded token */
     const char *expert_path;                /* the file that holds the first expert */
     bool is_whole;                          /* the files hold all that their headers list */
+    const uint32_t *experts_of_layer;       /* a pruned model's layers may differ */
+    uint32_t total_experts;
 } ds4p_model_info;
 
 /* `path` is a GGUF file, any shard of a split one, or the folder of a safetensors checkpoint. */

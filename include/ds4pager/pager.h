@@ -156,13 +156,16 @@ typedef struct ds4p_layout {
     const char *const *paths; /* opened read-only */
     uint32_t file_count;
     uint32_t layers;
-    uint32_t experts;         /* in each layer */
+    uint32_t experts;         /* in each layer, at most */
     uint32_t top_k;           /* experts that a token uses in a layer */
     uint32_t parts;           /* ranges in each expert, such as gate, up and down */
     const ds4p_range *ranges; /* [layers][experts][parts] */
     /* NULL, or for each part its bank, numbered from 0 without gaps: see ds4p_bank. Each part must
      * then be one size throughout a layer. */
     const uint32_t *bank_of_part;
+    /* NULL, or how many each layer of a pruned model has, from top_k to `experts`. Arrays of
+     * [layers][experts] keep that shape, and their other entries are not read. */
+    const uint32_t *experts_of_layer;
 } ds4p_layout;
 
 typedef enum ds4p_io { DS4P_IO_AUTO = 0, DS4P_IO_URING = 1, DS4P_IO_THREADS = 2 } ds4p_io;
@@ -335,9 +338,11 @@ typedef struct ds4p_trace ds4p_trace;
 typedef struct ds4p_trace_info {
     const char *model; /* as the first file spells it, which need not be UTF-8 */
     uint32_t layers, experts, top_k;
-    size_t tokens;            /* at least one */
-    const uint32_t *routing;  /* expert ids, as [tokens][layers][top_k] */
-    const ds4p_phase *phases; /* by token */
+    size_t tokens;                    /* at least one */
+    const uint32_t *routing;          /* expert ids, as [tokens][layers][top_k] */
+    const ds4p_phase *phases;         /* by token */
+    const uint32_t *experts_of_layer; /* up to `experts` */
+    uint32_t total_experts;
 } ds4p_trace_info;
 
 /* Reads moe-trace files of one shape (docs/pager.md), one after another. */

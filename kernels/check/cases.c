@@ -32,7 +32,7 @@ static void matmul(struct specimen *s, struct op *op, uint32_t tokens, enum tens
     op->matmul.products[0].out = specimen_output(s, tokens * rows);
 }
 
-/* FP8 in blocks, NVFP4, and transposed floats. */
+/* FP8 in blocks, NVFP4, transposed floats and MXFP8. */
 static void planar_matmul(struct specimen *s, struct op *op, uint32_t tokens,
                           enum tensor_type type) {
     enum { ROWS = 19, COLS = 320, BYTES = ROWS * COLS };
@@ -41,13 +41,20 @@ static void planar_matmul(struct specimen *s, struct op *op, uint32_t tokens,
     const float *floats = inputs(s, BYTES);
     const struct planar forms[] = {{NUMBER_E4M3, NUMBER_F32, 3, 7, 3, COLS, 1},
                                    {NUMBER_E2M1, NUMBER_E4M3, 0, 4, COLS / 16, COLS, 1},
-                                   {NUMBER_F32, NUMBER_NONE, 0, 0, 0, 1, ROWS}};
-    op->matmul = (struct matmul_op){.tokens = tokens, .groups = 1, .scale = 1, .count = 3};
+                                   {NUMBER_F32, NUMBER_NONE, 0, 0, 0, 1, ROWS},
+                                   {NUMBER_MXFP8, NUMBER_NONE, 0, 0, 0, COLS, 1}};
+    const uint8_t *blocks = (const uint8_t *)specimen_ids(s, BYTES / 2, 1, 0x9e3779b9);
+    for (size_t i = 0; i < type_bytes(TYPE_MXFP8, BYTES); i++) {
+        uint8_t *byte = &s->image[blocks - s->base + i];
+        *byte = i % (1 + MXFP8_VALUES) ? *byte & 0xef : 118 + *byte % 3;
+    }
+    const void *values[] = {codes + 1, codes + 1, floats, blocks};
+    op->matmul = (struct matmul_op){.tokens = tokens, .groups = 1, .scale = 1, .count = 4};
     op->matmul.x = inputs(s, (size_t)tokens * COLS);
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; i < 4; i++) {
         struct scaling scaling = {i == 0 ? (const void *)floats : codes, 0.3f};
-        op->matmul.products[i].weights = (struct matrix){
-            i == 2 ? (const void *)floats : codes + 1, type, ROWS, COLS, forms[i], scaling};
+        op->matmul.products[i].weights =
+            (struct matrix){values[i], type, ROWS, COLS, forms[i], scaling};
         op->matmul.products[i].out = specimen_output(s, (size_t)tokens * ROWS);
     }
 }

@@ -109,7 +109,7 @@ static void check_case(const struct checker *checker, const struct check_case *s
         for (uint32_t type = 0; has_weights(sample) && type < TYPE_ID_LIMIT; type++) {
             const struct type_info *info =
                 checker->scope->types >> type & 1 ? type_info(type) : NULL;
-            if (info && info->dequantise && (sample->is_product || !info->unpack))
+            if (type_has_kernels(info) && (sample->is_product || !info->unpack))
                 /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): type_info() knows
                  */
                 check_one(checker, sample, pass, type);

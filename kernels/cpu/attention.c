@@ -16,7 +16,7 @@ static void store_head(const struct kv_cache *cache, const float *head, void *to
         memcpy(to, head, cache->head_size * sizeof *head);
     else
         for (uint32_t i = 0; i < cache->head_size; i++)
-            ((uint16_t *)to)[i] = half_from_float(head[i]);
+            ((uint16_t *)to)[i] = half_from_float(within_half_range(head[i]));
 }
 
 struct rotation {
@@ -48,6 +48,8 @@ static void rope_store_token(void *context, uint32_t token) {
         size_t at = ((size_t)token * op->heads + h) * size;
         if (op->gated_q) memcpy(op->q + at, op->gated_q + 2 * at, size * sizeof *op->q);
         turn_head(op, &rotation, op->q_norm, op->q + at);
+        for (size_t i = at; cache->type == TYPE_F16 && i < at + size; i++)
+            op->q[i] = within_half_range(op->q[i]);
     }
     for (uint32_t h = 0; h < cache->kv_heads; h++) {
         size_t from = ((size_t)token * cache->kv_heads + h) * size;

@@ -49,7 +49,8 @@ static void route_token(void *context, uint32_t token) {
     float total = 0;
     for (uint32_t k = 0; k < op->top_k; k++) total += weights[k] = scores[ids[k]];
     for (uint32_t k = 0; k < op->top_k; k++)
-        weights[k] = op->scale * (op->normalise ? weights[k] / total : weights[k]);
+        weights[k] =
+            op->scale * (op->normalise ? weights[k] / (total + ROUTE_EPSILON) : weights[k]);
 }
 
 void cpu_route(struct pool *pool, const struct op *op) {

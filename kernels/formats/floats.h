@@ -11,6 +11,11 @@ PORTABLE float float_from_half(uint16_t half) {
     return float_from_bits(sign | ((magnitude << 13) + (rebias << 23)));
 }
 
+/* A NaN stays one, so that damaged weights are still noticed. */
+PORTABLE float within_half_range(float value) {
+    return fabsf(value) > 65504.0f ? copysignf(65504.0f, value) : value;
+}
+
 /* Rounds to nearest even. */
 PORTABLE uint16_t half_from_float(float value) {
     uint32_t sign = float_bits(value) >> 16 & 0x8000;

@@ -10,11 +10,13 @@
 #include "kernels/formats/iq3_xxs.h"
 #include "kernels/formats/iq4_nl.h"
 #include "kernels/formats/iq4_xs.h"
+#include "kernels/formats/q2_0.h"
 #include "kernels/formats/q4_1.h"
 #include "kernels/formats/q5_1.h"
 
 /* X(type, format, values in a block, whether it has a minimum) */
 #define PALETTE_TYPES(X)                                                                           \
+    X(Q2_0, q2_0, 2 * UNIT_VALUES, false)                                                          \
     X(Q4_1, q4_1, UNIT_VALUES, true)                                                               \
     X(Q5_1, q5_1, UNIT_VALUES, true)                                                               \
     X(IQ1_S, iq1_s, SUPER_VALUES, false)                                                           \

@@ -15,12 +15,20 @@ PORTABLE float float_from_e2m1(uint32_t nibble) {
     return 0.5f * (float)mxfp4_doubled((int)(nibble & 15));
 }
 
+PORTABLE float float_from_e8m0(uint8_t byte) {
+    return 2 * mxfp4_scale(byte);
+}
+
 /* Reads bytes, since the array may not be aligned. */
 PORTABLE float planar_number(uint32_t format, const void *array, size_t index) {
     const uint8_t *bytes = (const uint8_t *)array;
     if (format == NUMBER_E2M1) return float_from_e2m1(bytes[index / 2] >> index % 2 * 4);
     if (format == NUMBER_E4M3) return float_from_e4m3(bytes[index]);
-    if (format == NUMBER_E8M0) return 2 * mxfp4_scale(bytes[index]);
+    if (format == NUMBER_E8M0) return float_from_e8m0(bytes[index]);
+    if (format == NUMBER_MXFP8) {
+        bytes += index / MXFP8_VALUES * (1 + MXFP8_VALUES);
+        return float_from_e8m0(bytes[0]) * float_from_e4m3(bytes[1 + index % MXFP8_VALUES]);
+    }
     bytes += index * (format == NUMBER_F32 ? 4 : 2);
     uint16_t low = (uint16_t)(bytes[0] | bytes[1] << 8);
     if (format == NUMBER_F16) return float_from_half(low);

@@ -3,6 +3,7 @@
 #include "kernels/formats/iq2_xxs.h"
 #include "kernels/formats/mxfp4.h"
 #include "kernels/formats/palette_types.h"
+#include "kernels/formats/planar.h"
 #include "kernels/formats/q2_k.h"
 #include "kernels/formats/q3_k.h"
 #include "kernels/formats/q4_0.h"
@@ -50,6 +51,14 @@ static void dequantise_bf16(const void *blocks, float *values, size_t count) {
     for (size_t i = 0; i < count; i++) values[i] = float_from_bf16(halves[i]);
 }
 
+static void dequantise_e4m3(const void *blocks, float *values, size_t count) {
+    for (size_t i = 0; i < count; i++) values[i] = planar_number(NUMBER_E4M3, blocks, i);
+}
+
+static void dequantise_mxfp8(const void *blocks, float *values, size_t count) {
+    for (size_t i = 0; i < count; i++) values[i] = planar_number(NUMBER_MXFP8, blocks, i);
+}
+
 static void dequantise_units(enum tensor_type type, const void *blocks, float *values,
                              size_t count) {
     const struct type_info *info = type_info(type);
@@ -67,18 +76,35 @@ static void dequantise_units(enum tensor_type type, const void *blocks, float *v
 QUANTISED_TYPES(DEFINE_DEQUANTISE)
 
 #define QUANTISED(NAME, format, block_values, has_minimum)                                         \
-    [TYPE_##                                                                                       \
-        NAME] = {#NAME,         block_values, sizeof(struct block_##format), dequantise_##format,  \
-                 format##_unit, has_minimum},
+    [TYPE_##NAME] = {#NAME,                                                                        \
+                     block_values,                                                                 \
+                     sizeof(struct block_##format),                                                \
+                     dequantise_##format,                                                          \
+                     format##_unit,                                                                \
+                     has_minimum,                                                                  \
+                     NUMBER_NONE},
 #define FLOAT(NAME, bytes, expand) [TYPE_##NAME] = {#NAME, 1, bytes, .dequantise = (expand)}
 #define MEASURED(id, NAME, values, bytes) [id] = {#NAME, values, .block_bytes = (bytes)}
 
 static const struct type_info TYPES[TYPE_ID_LIMIT] = {
-    FLOAT(F32, 4, dequantise_f32), FLOAT(F16, 2, dequantise_f16), FLOAT(BF16, 2, dequantise_bf16),
-    MEASURED(9, Q8_1, 32, 40),     MEASURED(15, Q8_K, 256, 292),  MEASURED(24, I8, 1, 1),
-    MEASURED(25, I16, 1, 2),       MEASURED(TYPE_I32, I32, 1, 4), MEASURED(27, I64, 1, 8),
-    MEASURED(28, F64, 1, 8),       MEASURED(34, TQ1_0, 256, 54),  MEASURED(35, TQ2_0, 256, 66),
-    MEASURED(40, NVFP4, 64, 36),   MEASURED(41, Q1_0, 128, 18),   QUANTISED_TYPES(QUANTISED)};
+    FLOAT(F32, 4, dequantise_f32),
+    FLOAT(F16, 2, dequantise_f16),
+    FLOAT(BF16, 2, dequantise_bf16),
+    [TYPE_F8_E4M3] = {"F8_E4M3", 1, 1, dequantise_e4m3, .planar = NUMBER_E4M3},
+    [TYPE_MXFP8] = {"MXFP8", MXFP8_VALUES, 1 + MXFP8_VALUES, dequantise_mxfp8,
+                    .planar = NUMBER_MXFP8},
+    MEASURED(9, Q8_1, 32, 40),
+    MEASURED(15, Q8_K, 256, 292),
+    MEASURED(24, I8, 1, 1),
+    MEASURED(25, I16, 1, 2),
+    MEASURED(TYPE_I32, I32, 1, 4),
+    MEASURED(27, I64, 1, 8),
+    MEASURED(28, F64, 1, 8),
+    MEASURED(34, TQ1_0, 256, 54),
+    MEASURED(35, TQ2_0, 256, 66),
+    MEASURED(40, NVFP4, 64, 36),
+    MEASURED(41, Q1_0, 128, 18),
+    QUANTISED_TYPES(QUANTISED)};
 
 const struct type_info *type_info(uint32_t id) {
     return id < TYPE_ID_LIMIT && TYPES[id].name ? &TYPES[id] : NULL;

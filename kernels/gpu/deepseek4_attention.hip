@@ -40,7 +40,8 @@ struct fp8_format {
 
     __device__ half_octet halves(const raw &from, uint32_t column) const {
         if (column >= plain) return {{from.first.x, from.first.y, from.second.x, from.second.y}};
-        float factor = v4_scale_value(from.scale) * 256.0f;
+        /* A group with a larger scale has values beyond a half's range. */
+        float factor = v4_scale_value(min((uint32_t)from.scale, 127u + 7)) * 256.0f;
         auto pair = [factors = round_pair(factor, factor)](uint32_t codes) {
             return fma_pairs(as_halves(codes), factors, 0);
         };

@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(ROUTE_MAX_EXPERTS) route_kernel(route_op op, u
     float total = 0.0f;
     for (uint32_t k = 0; k < op.top_k; k++) total += scores[chosen[k]];
     float weight = op.scale * scores[chosen[threadIdx.x]];
-    op.weights[use] = op.normalise ? weight / total : weight;
+    op.weights[use] = op.normalise ? weight / (total + ROUTE_EPSILON) : weight;
 }
 
 /* A thread for each quad of the output. */

@@ -1,4 +1,5 @@
 /* Operations that treat each row by itself: norms, rotary embedding and moves. */
+#include "kernels/formats/floats.h"
 #include "kernels/gpu/move.h"
 #include "kernels/gpu/primitives/collective.h"
 
@@ -59,7 +60,9 @@ DEVICE head_job find_head(const rope_store_op &op, uint32_t token, uint32_t head
     return {op.v + from, nullptr, (char *)cache.values + to, false, halves};
 }
 
-DEVICE void put(const head_job &job, uint32_t i, float value) {
+/* Queries stay floats here, but a prompt's attention rounds them. */
+DEVICE void put(const rope_store_op &op, const head_job &job, uint32_t i, float value) {
+    if (op.cache.type == TYPE_F16) value = within_half_range(value);
     if (job.as_halves)
         static_cast<uint16_t *>(job.to)[i] = float_to_half(value);
     else
@@ -105,8 +108,8 @@ __global__ void __launch_bounds__(ROPE_WARPS *WARP) rope_store_kernel(rope_store
             v[k] *= op.magnitude;
             turn_pair(u[k], v[k], (float)(op.position + blockIdx.x) * op.frequencies[pair]);
         }
-        put(job, at.x, u[k]);
-        put(job, at.y, v[k]);
+        put(op, job, at.x, u[k]);
+        put(op, job, at.y, v[k]);
     }
 }
 

@@ -18,6 +18,13 @@ static ds4p_status check_shape(const ds4p_layout *layout, ds4p_error *error) {
     if (!layout->top_k || layout->top_k > layout->experts)
         return fail(error, DS4P_INVALID, "the layout's top_k is %u. It must be from 1 to %u.",
                     layout->top_k, layout->experts);
+    for (uint32_t layer = 0; layout->experts_of_layer && layer < layout->layers; layer++) {
+        uint32_t count = layout->experts_of_layer[layer];
+        if (count < layout->top_k || count > layout->experts)
+            return fail(error, DS4P_INVALID,
+                        "layer %u of the layout has %u expert%s. It needs %u to %u.", layer, count,
+                        plural(count), layout->top_k, layout->experts);
+    }
     if (!layout->parts || layout->parts > DS4P_MAX_PARTS)
         return fail(error, DS4P_INVALID, "the layout's experts have %u parts. They need 1 to %d.",
                     layout->parts, DS4P_MAX_PARTS);
@@ -76,8 +83,18 @@ static void classify_layer(struct catalog *catalog, uint32_t layer) {
     if (index == catalog->class_count) catalog->classes[catalog->class_count++] = size;
     struct size_class *shared = &catalog->classes[index];
     shared->slot_bytes = larger(shared->slot_bytes, size.slot_bytes);
-    shared->members += catalog->experts;
+    shared->members += catalog->experts_of_layer[layer];
     catalog->class_of_layer[layer] = index;
+}
+
+static void copy_layer(struct catalog *catalog, const ds4p_layout *layout, size_t layer) {
+    uint32_t count = layout->experts_of_layer ? layout->experts_of_layer[layer] : layout->experts;
+    catalog->total_experts += catalog->experts_of_layer[layer] = count;
+    size_t first = layer * layout->experts, parts = layout->parts;
+    for (uint32_t id = 0; id < layout->experts; id++)
+        memcpy(&catalog->ranges[(first + id) * parts],
+               &layout->ranges[(first + (id < count ? id : 0)) * parts],
+               parts * sizeof(ds4p_range));
 }
 
 ds4p_status catalog_init(struct catalog *catalog, const ds4p_layout *layout, ds4p_error *error) {
@@ -87,19 +104,29 @@ ds4p_status catalog_init(struct catalog *catalog, const ds4p_layout *layout, ds4
                                 .parts = layout->parts};
     TRY(check_shape(layout, error));
     size_t count = (size_t)layout->layers * layout->experts * layout->parts;
-    TRY(check_ranges(layout, count, error));
-    TRY(banks_init(&catalog->banks, layout, error));
     catalog->ranges = calloc(count, sizeof *catalog->ranges);
+    catalog->experts_of_layer = calloc(layout->layers, sizeof *catalog->experts_of_layer);
     catalog->classes = calloc(layout->layers, sizeof *catalog->classes);
     catalog->class_of_layer = calloc(layout->layers, sizeof *catalog->class_of_layer);
-    if (!catalog->ranges || !catalog->classes || !catalog->class_of_layer)
+    if (!catalog->ranges || !catalog->experts_of_layer || !catalog->classes ||
+        !catalog->class_of_layer)
         return fail_out_of_memory(error);
-    memcpy(catalog->ranges, layout->ranges, count * sizeof *catalog->ranges);
+    for (uint32_t layer = 0; layer < layout->layers; layer++) copy_layer(catalog, layout, layer);
+    ds4p_layout copied = catalog_layout(catalog, layout);
+    TRY(check_ranges(&copied, count, error));
+    TRY(banks_init(&catalog->banks, &copied, error));
     for (uint32_t layer = 0; layer < layout->layers; layer++) classify_layer(catalog, layer);
     return DS4P_OK;
 }
 
+ds4p_layout catalog_layout(const struct catalog *catalog, const ds4p_layout *layout) {
+    ds4p_layout copied = *layout;
+    copied.ranges = catalog->ranges;
+    return copied;
+}
+
 void catalog_free(struct catalog *catalog) {
+    free(catalog->experts_of_layer);
     free(catalog->ranges);
     free(catalog->classes);
     free(catalog->class_of_layer);

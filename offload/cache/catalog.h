@@ -1,5 +1,6 @@
 /* A checked copy of the caller's layout: each expert's bytes, their place in a slot, and the size
- * classes. An expert is named by its key, layer * experts + id. */
+ * classes. An expert is named by its key, layer * experts + id. A pruned layer leaves some keys
+ * unused: their ranges repeat its first expert's, and nothing may place them. */
 #pragma once
 
 #include "base/disk_block.h"
@@ -22,6 +23,7 @@ struct size_class {
 
 struct catalog {
     uint32_t layers, experts, top_k, parts;
+    uint32_t *experts_of_layer, total_experts;
     ds4p_range *ranges;
     struct banks banks;
     uint32_t class_count;
@@ -42,7 +44,14 @@ struct image {
 ds4p_status catalog_init(struct catalog *catalog, const ds4p_layout *layout, ds4p_error *error);
 void catalog_free(struct catalog *catalog);
 
+/* The layout that it was made from, with its own ranges, all of which may be read. */
+ds4p_layout catalog_layout(const struct catalog *catalog, const ds4p_layout *layout);
+
 struct image catalog_image(const struct catalog *catalog, uint32_t key);
+
+static inline bool catalog_has(const struct catalog *catalog, uint32_t key) {
+    return key % catalog->experts < catalog->experts_of_layer[key / catalog->experts];
+}
 
 static inline bool catalog_is_banked(const struct catalog *catalog, ds4p_tier tier) {
     return tier == DS4P_TIER_VRAM && catalog->banks.count > 0;

@@ -23,8 +23,10 @@ ds4p_status popularity_rank(struct residency *residency, const float *expected, 
                             ds4p_error *error) {
     uint32_t experts = residency->catalog->experts, keys = residency->catalog->layers * experts;
     if (!(*order = calloc(keys, sizeof **order))) return fail_out_of_memory(error);
+    uint32_t listed = 0;
     for (uint32_t key = 0; key < keys; key++) {
-        (*order)[key] = key;
+        if (!catalog_has(residency->catalog, key)) continue;
+        (*order)[listed++] = key;
         if (!expected) continue;
         if (!(expected[key] >= 0 && expected[key] <= 1))
             return fail(error, DS4P_INVALID,
@@ -33,7 +35,7 @@ ds4p_status popularity_rank(struct residency *residency, const float *expected, 
         for (uint32_t store = 0; store < residency->stores && residency->policy->expect; store++)
             residency->policy->expect(residency->ranking[store], key, expected[key]);
     }
-    qsort_r(*order, keys, sizeof **order, most_popular_first,
+    qsort_r(*order, listed, sizeof **order, most_popular_first,
             &(struct ordering){expected, experts});
     return DS4P_OK;
 }

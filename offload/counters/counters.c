@@ -9,7 +9,8 @@
 
 bool counters_init(struct counters *counters, const struct catalog *catalog) {
     *counters = (struct counters){0};
-    if (!reuse_init(&counters->reuse, catalog->layers, catalog->experts) ||
+    if (!reuse_init(&counters->reuse, catalog->layers, catalog->experts,
+                    catalog->experts_of_layer) ||
         !(counters->layers = calloc(catalog->layers, sizeof *counters->layers)) ||
         !(counters->uses = calloc(counters->reuse.keys, sizeof *counters->uses)) ||
         !(counters->awaited_in = malloc(counters->reuse.keys)))

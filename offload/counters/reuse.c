@@ -36,7 +36,8 @@ static void renumber(struct reuse *reuse) {
     hold_the_oldest(reuse);
 }
 
-bool reuse_init(struct reuse *reuse, uint32_t layers, uint32_t experts) {
+bool reuse_init(struct reuse *reuse, uint32_t layers, uint32_t experts,
+                const uint32_t *experts_of_layer) {
     uint32_t keys = layers * experts;
     *reuse = (struct reuse){.keys = keys,
                             .stamps = (keys / BLOCK_STAMPS + 1) * BLOCK_STAMPS * 4,
@@ -46,8 +47,11 @@ bool reuse_init(struct reuse *reuse, uint32_t layers, uint32_t experts) {
     reuse->block_counts = calloc(reuse->stamps / BLOCK_STAMPS, sizeof *reuse->block_counts);
     if (!reuse->entries || !reuse->held || !reuse->block_counts) return false;
     /* As a fill leaves them, so that a first use can hit in a tier that has room to spare. */
-    for (uint32_t key = 0; key < keys; key++)
-        reuse->entries[key].stamp = keys - 1 - (key % experts * layers + key / experts);
+    uint32_t oldest = 0, newest = keys;
+    for (uint32_t id = 0; id < experts; id++)
+        for (uint32_t layer = 0; layer < layers; layer++)
+            reuse->entries[layer * experts + id].stamp =
+                !experts_of_layer || id < experts_of_layer[layer] ? --newest : oldest++;
     hold_the_oldest(reuse);
     return true;
 }

@@ -28,8 +28,9 @@ struct reuse {
     uint32_t queue[REUSE_QUEUE], queued;
 };
 
-/* Free it even if this fails. */
-bool reuse_init(struct reuse *reuse, uint32_t layers, uint32_t experts);
+/* `experts_of_layer` is as in ds4p_layout. Free it even if this fails. */
+bool reuse_init(struct reuse *reuse, uint32_t layers, uint32_t experts,
+                const uint32_t *experts_of_layer);
 void reuse_free(struct reuse *reuse);
 
 void reuse_note(struct reuse *reuse, uint32_t key);

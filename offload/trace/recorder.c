@@ -178,6 +178,12 @@ static void write_header(struct recorder *recorder, const struct residency *resi
             "%s layers=%u experts=%u topk=%u\n# Recorded by ds4-pager %s with the policy %s.\n",
             *model ? "" : "unnamed", catalog->layers, catalog->experts, catalog->top_k,
             ds4p_version(), residency->policy->name);
+    if (catalog->total_experts < catalog->layers * catalog->experts) {
+        begin_note(recorder, NOTE_EXPERTS);
+        for (uint32_t layer = 0; layer < catalog->layers; layer++)
+            add_number(recorder, catalog->experts_of_layer[layer]);
+        end_line(recorder);
+    }
     begin_note(recorder, NOTE_BYTES);
     for (uint32_t layer = 0; layer < catalog->layers; layer++)
         add_number(recorder, catalog->classes[catalog->class_of_layer[layer]].expert_bytes);

@@ -33,7 +33,8 @@ static ds4p_status make_catalog(struct simulation *simulation, ds4p_error *error
                           .experts = info->experts,
                           .top_k = info->top_k,
                           .parts = 1,
-                          .ranges = ranges};
+                          .ranges = ranges,
+                          .experts_of_layer = info->experts_of_layer};
     ds4p_status status = catalog_init(&simulation->catalog, &layout, error);
     free(ranges);
     return status;
@@ -158,7 +159,7 @@ static json_int_t bytes_moved(const struct simulation *simulation, enum move_kin
 static json_t *make_report(const struct simulation *simulation) {
     const struct catalog *catalog = &simulation->catalog;
     // clang-format off
-    return json_pack("{si so s{sI sf} sf sI sI sI so so s{ss ss ss si si si si si} s[]}",
+    return json_pack("{si so s{sI sf} sf sI sI sI so so s{ss ss ss si si si si si si} s[]}",
         "schema", REPORT_SCHEMA,
         "decode", decode_report(simulation),
         "prefill",
@@ -178,6 +179,7 @@ static json_t *make_report(const struct simulation *simulation) {
             "ram_slots", (int)simulation->budget.plan.ram.slots,
             "layers", (int)catalog->layers,
             "experts", (int)catalog->experts,
+            "total_experts", (int)catalog->total_experts,
             "top_k", (int)catalog->top_k,
         "fallbacks");
     // clang-format on

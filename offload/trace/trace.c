@@ -12,6 +12,7 @@
 #define HEADER "# " TRACE_MAGIC " v1 model=NAME layers=L experts=E topk=K"
 
 const char *const note_words[NOTE_KINDS] = {
+    [NOTE_EXPERTS] = "experts",
     [NOTE_BYTES] = "bytes",
     [NOTE_VRAM_SLOTS] = "vram-slots",
     [NOTE_RAM_SLOTS] = "ram-slots",
@@ -127,18 +128,34 @@ static ds4p_status read_header(struct reading *reading, ds4p_error *error) {
             "%u of %u. Give traces of one model.",
             layers, plural(layers), top_k, experts, plural(experts), info->layers, info->top_k,
             info->experts);
+    if (info->layers) return DS4P_OK;
     info->layers = layers;
     info->experts = experts;
     info->top_k = top_k;
-    if (!reading->named_in) reading->named_in = calloc(experts, sizeof *reading->named_in);
-    return reading->named_in ? DS4P_OK : fail_out_of_memory(error);
+    info->total_experts = layers * experts;
+    uint32_t *counts = reading->trace->experts_of_layer = calloc(layers, sizeof *counts);
+    for (uint32_t layer = 0; counts && layer < layers; layer++) counts[layer] = experts;
+    info->experts_of_layer = counts;
+    reading->named_in = calloc(experts, sizeof *reading->named_in);
+    return counts && reading->named_in ? DS4P_OK : fail_out_of_memory(error);
 }
 
 /* ---- Notes ---- */
 
+/* Where the keys start among its numbers, or their count if it has none. */
+static size_t keys_start(const struct note *note) {
+    if (lists_helper(note) || note->kind == NOTE_FILL || note->kind == NOTE_FILL_LEASED) return 1;
+    bool is_late = note->kind == NOTE_FROM_RAM || note->kind == NOTE_FROM_DISK;
+    return is_late || holdings[note->kind].role != ROLE_ABSENT ? 0 : note->count;
+}
+
 static bool is_sound(const ds4p_trace_info *info, const struct note *note) {
     uint64_t keys = (uint64_t)info->layers * info->experts, least = 0, most = keys - 1;
-    if (note->kind == NOTE_BYTES) {
+    if (note->kind == NOTE_EXPERTS) {
+        if (note->count != info->layers) return false;
+        least = info->top_k;
+        most = info->experts;
+    } else if (note->kind == NOTE_BYTES) {
         if (note->count != info->layers) return false;
         least = 1;
         most = MAX_PART_BYTES;
@@ -159,6 +176,22 @@ static bool is_sound(const ds4p_trace_info *info, const struct note *note) {
     }
     for (size_t i = lists_helper(note); i < note->count; i++)
         if (note->numbers[i] < least || note->numbers[i] > most) return false;
+    for (size_t i = keys_start(note); i < note->count; i++)
+        if (note->numbers[i] % info->experts >=
+            info->experts_of_layer[note->numbers[i] / info->experts])
+            return false;
+    return true;
+}
+
+/* Only the first line after the first header can change the counts. */
+static bool adopt_counts(ds4p_trace *trace, const struct note *note) {
+    bool is_first = trace->note_count == 1 && !trace->info.tokens;
+    trace->info.total_experts = 0;
+    for (size_t layer = 0; layer < note->count; layer++) {
+        if (!is_first && trace->experts_of_layer[layer] != note->numbers[layer]) return false;
+        trace->info.total_experts += trace->experts_of_layer[layer] =
+            (uint32_t)note->numbers[layer];
+    }
     return true;
 }
 
@@ -176,9 +209,14 @@ static ds4p_status read_note(struct reading *reading, enum note_kind kind, ds4p_
     bool numeric = true;
     for (size_t i = 0; numeric && i < count; i++)
         numeric = parse_number(lines_word(lines), UINT64_MAX, &note->numbers[i]);
-    if (numeric && is_sound(&trace->info, note)) return DS4P_OK;
-    return lines_fail(lines, error, "this \"%s\" note does not fit the header. Remove the line.",
-                      note_words[kind]);
+    if (!numeric || !is_sound(&trace->info, note))
+        return lines_fail(lines, error,
+                          "this \"%s\" note does not fit the header. Remove the line.",
+                          note_words[kind]);
+    if (kind != NOTE_EXPERTS || adopt_counts(trace, note)) return DS4P_OK;
+    return lines_fail(
+        lines, error,
+        "these counts of experts differ from those before. Give traces of one model.");
 }
 
 /* Words that we do not know are left for later versions. */
@@ -235,9 +273,10 @@ static ds4p_status read_token(struct reading *reading, size_t words, ds4p_error 
     for (size_t i = 0; i < width; i++) {
         const char *word = lines_word(lines);
         uint64_t id;
-        if (!parse_number(word, info->experts - 1, &id))
+        uint32_t last = info->experts_of_layer[i / info->top_k] - 1;
+        if (!parse_number(word, last, &id))
             return lines_fail(lines, error, "\"%.40s\" is not an expert id from 0 to %u.", word,
-                              info->experts - 1);
+                              last);
         size_t choice = (first + i) / info->top_k + 1;
         if (reading->named_in[id] == choice && !reading->allows_repeats)
             return lines_fail(lines, error, "layer %zu names expert %" PRIu64 " twice.",
@@ -299,6 +338,7 @@ void ds4p_trace_close(ds4p_trace *trace) {
     if (!trace) return;
     for (size_t i = 0; i < trace->note_count; i++) free(trace->notes[i].numbers);
     free(trace->notes);
+    free(trace->experts_of_layer);
     free(trace->routing);
     free(trace->phases);
     free(trace);

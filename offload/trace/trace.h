@@ -9,6 +9,7 @@ enum { TRACE_VERSION = 1, TRACE_NAME_BYTES = 128 };
 
 /* What a run knew besides its routing. Each is a line "# ds4p WORD NUMBER...". */
 enum note_kind {
+    NOTE_EXPERTS,    /* in each layer of a pruned model; before any other note */
     NOTE_BYTES,      /* of an expert, for each layer */
     NOTE_VRAM_SLOTS, /* for each size class */
     NOTE_RAM_SLOTS,
@@ -60,7 +61,7 @@ struct ds4p_trace {
     ds4p_trace_info info;
     char model[TRACE_NAME_BYTES];
     size_t files;
-    uint32_t *routing;
+    uint32_t *experts_of_layer, *routing;
     ds4p_phase *phases;
     struct note *notes;
     size_t note_count;

@@ -80,6 +80,7 @@ class ds4p_layout(Struct):
         ("parts", u32),
         ("ranges", POINTER(ds4p_range)),
         ("bank_of_part", POINTER(u32)),
+        ("experts_of_layer", POINTER(u32)),
     )
 
 

@@ -89,11 +89,11 @@ def _array(kind: Any, values: Sequence[Any]) -> Any:
 def _layout(
     experts: Sequence[Sequence[Sequence[Range]]], top_k: int, banks: Sequence[int] | None
 ) -> native.ds4p_layout:
-    counts = {len(layer) for layer in experts}
+    counts = [len(layer) for layer in experts]
     parts = {len(expert) for layer in experts for expert in layer}
-    if len(counts) != 1 or len(parts) != 1:
-        raise ValueError("every layer needs the same number of experts, and every expert of parts")
-    [count], [part_count] = counts, parts
+    if len(parts) != 1 or not all(counts):
+        raise ValueError("every layer needs experts, and every expert the same number of parts")
+    count, [part_count] = max(counts), parts
     if banks is None:
         banks = range(part_count)
     if len(banks) != part_count:
@@ -104,7 +104,7 @@ def _layout(
             file=files.setdefault(os.fsencode(path), len(files)), offset=offset, bytes=size
         )
         for layer in experts
-        for expert in layer
+        for expert in [*layer, *[layer[0]] * (count - len(layer))]  # the padding is not read
         for path, offset, size in expert
     ]
     return native.ds4p_layout(
@@ -116,6 +116,7 @@ def _layout(
         parts=part_count,
         ranges=_array(native.ds4p_range, ranges),
         bank_of_part=_array(c_uint32, [unsigned(bank, "a bank") for bank in banks]),
+        experts_of_layer=_array(c_uint32, counts),
     )
 
 

@@ -35,7 +35,7 @@ static ds4p_status check_quickly(struct device *device, const struct model_file 
     struct check_scope scope = {.quick = true, .on_result = on_result, .user = tally};
     for (size_t i = 0; i < file->tensor_count; i++) {
         scope.types |= UINT64_C(1) << file->tensors[i].type;
-        scope.planar |= file->tensors[i].planar.values != 0;
+        scope.planar |= file->tensors[i].planar.values || type_info(file->tensors[i].type)->planar;
     }
     return check_device(check_kernels(device, &scope), error);
 }

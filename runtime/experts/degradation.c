@@ -26,8 +26,9 @@ static bool happens(struct degradation *degradation, double chance) {
 static void find_wrong(struct degradation *degradation, const struct network *network,
                        ds4p_pager *pager, uint32_t layer, const uint32_t *predicted, ds4p_tier tier,
                        uint32_t *id) {
-    for (uint32_t tries = 0; tries < network->experts; tries++) {
-        uint32_t other = (uint32_t)rand_r(&degradation->seed) % network->experts;
+    uint32_t experts = network->moe[layer].count;
+    for (uint32_t tries = 0; tries < experts; tries++) {
+        uint32_t other = (uint32_t)rand_r(&degradation->seed) % experts;
         if (ids_contain(predicted, network->top_k, other) ||
             ds4p_pager_locate(pager, layer, other) != tier)
             continue;

@@ -22,9 +22,9 @@ static void lay_out_biases(const struct network *network, struct arena *arena,
     for (uint32_t index = 0; index < network->layers; index++) {
         const struct moe_layer *layer = &network->moe[index];
         struct expert_biases ours;
-        ours.gate = take_bias(arena, layer->host_biases.gate, network->experts, layer->hidden);
-        ours.up = take_bias(arena, layer->host_biases.up, network->experts, layer->hidden);
-        ours.down = take_bias(arena, layer->host_biases.down, network->experts, network->width);
+        ours.gate = take_bias(arena, layer->host_biases.gate, layer->count, layer->hidden);
+        ours.up = take_bias(arena, layer->host_biases.up, layer->count, layer->hidden);
+        ours.down = take_bias(arena, layer->host_biases.down, layer->count, network->width);
         if (biases) biases[index] = ours;
     }
 }
@@ -97,10 +97,10 @@ static void load_bias(struct helper_card *helper, const float *ours, const float
 
 ds4p_status helper_card_load(struct helper_card *helper, const struct network *network,
                              ds4p_error *error) {
-    size_t experts = network->experts;
     for (uint32_t index = 0; index < network->layers; index++) {
         const struct moe_layer *layer = &network->moe[index];
         const struct expert_biases *ours = &helper->biases[index];
+        size_t experts = layer->count;
         load_bias(helper, ours->gate, layer->host_biases.gate, experts * layer->hidden);
         load_bias(helper, ours->up, layer->host_biases.up, experts * layer->hidden);
         load_bias(helper, ours->down, layer->host_biases.down, experts * network->width);

@@ -104,7 +104,7 @@ static void choose(struct step *step, uint32_t index, const float *logits, uint3
                                              .ids = ids,
                                              .weights = weights,
                                              .tokens = step->tokens,
-                                             .experts = network->experts,
+                                             .experts = layer->count,
                                              .top_k = network->top_k,
                                              .scoring = layer->scoring,
                                              .normalise = layer->normalise,

@@ -62,9 +62,9 @@ static bool will_stream(const struct sweep *sweep, const struct step *step, uint
 
 static void plan_following(struct sweep *sweep, struct step *step, uint32_t layer) {
     sweep->streaming = sweep->active && will_stream(sweep, step, layer);
+    layer %= sweep->network->layers;
     if (sweep->streaming)
-        make_backlog(sweep, &sweep->following, layer % sweep->network->layers, NULL,
-                     sweep->network->experts);
+        make_backlog(sweep, &sweep->following, layer, NULL, sweep->network->moe[layer].count);
 }
 
 /* ---- The window ---- */
@@ -142,9 +142,10 @@ static void read_ahead(struct sweep *sweep, struct step *step, uint32_t followin
         !read_rest(sweep, &sweep->following))
         return;
     uint32_t end = following + smaller(READ_AHEAD_LAYERS, network->layers - 1);
-    for (uint32_t layer = following + 1; layer < end && will_stream(sweep, step, layer); layer++)
-        if (!pager_read_ahead(sweep->pager, layer % network->layers, NULL, network->experts))
-            return;
+    for (uint32_t layer = following + 1; layer < end && will_stream(sweep, step, layer); layer++) {
+        uint32_t index = layer % network->layers;
+        if (!pager_read_ahead(sweep->pager, index, NULL, network->moe[index].count)) return;
+    }
 }
 
 static void fill_window(struct sweep *sweep, struct step *step, uint32_t following) {
@@ -190,7 +191,7 @@ static void enter_layer(struct sweep *sweep, struct step *step, uint32_t layer,
         make_backlog(sweep, &sweep->current, layer, groups->ids, groups->count);
     }
     if (!sweep->active) return;
-    sweep->offered += sweep->network->experts;
+    sweep->offered += sweep->network->moe[layer].count;
     sweep->chosen += groups->count;
     pager_seed(sweep->pager,
                &(struct chunk_routing){layer, groups->ids, groups->count, groups->chosen,

@@ -34,9 +34,7 @@ struct reader {
     char buffer[32 << 10];
 };
 
-#define damaged(reader, format, ...)                                                               \
-    fail((reader)->error, DS4P_BAD_FILE, "%s is damaged: " format ". Download it again.",          \
-         (reader)->file->path, __VA_ARGS__)
+#define damaged(reader, ...) fail_damaged((reader)->file, (reader)->error, __VA_ARGS__)
 
 /* Checks that the header has room for `count` more things of `each` bytes. */
 static ds4p_status expect(const struct reader *reader, uint64_t count, size_t each) {
@@ -146,33 +144,8 @@ static ds4p_status take_metadata(struct reader *reader, uint64_t count,
     return repeated ? damaged(reader, "the key %.99s occurs twice", repeated) : DS4P_OK;
 }
 
-static ds4p_status measure_tensor(const struct reader *reader, uint32_t type_id,
-                                  struct file_tensor *tensor) {
-    const struct type_info *type = type_info(type_id);
-    if (!type)
-        return fail(reader->error, DS4P_UNSUPPORTED,
-                    "%s stores %.99s in the unknown type %" PRIu32
-                    ". Choose another quantisation of the model, such as Q4_K_M or Q8_0.",
-                    reader->file->path, tensor->name, type_id);
-    if (tensor->shape[0] % type->block_values != 0)
-        return damaged(reader,
-                       "%.99s has rows of %" PRIu64 " value%s, but %s comes in blocks of %" PRIu32,
-                       tensor->name, tensor->shape[0], plural(tensor->shape[0]), type->name,
-                       type->block_values);
-    /* An empty dimension counts as one here, so that no product of dimensions can overflow. */
-    int64_t bound = type->block_bytes;
-    for (int i = 0; i < TENSOR_MAX_DIMENSIONS; i++)
-        if (__builtin_mul_overflow(bound, tensor->shape[i] ? tensor->shape[i] : 1, &bound))
-            return damaged(reader, "%.99s has an impossible dimension, %" PRIu64, tensor->name,
-                           tensor->shape[i]);
-    tensor->type = (enum tensor_type)type_id;
-    tensor->bytes = tensor->shape[0] / type->block_values * type->block_bytes;
-    for (int i = 1; i < TENSOR_MAX_DIMENSIONS; i++) tensor->bytes *= tensor->shape[i];
-    return DS4P_OK;
-}
-
 static ds4p_status take_tensor(struct reader *reader, struct file_tensor *tensor) {
-    uint32_t dimensions, type_id;
+    uint32_t dimensions;
     TRY(take_name(reader, &tensor->name));
     TRY(take(reader, &dimensions, sizeof dimensions));
     if (dimensions > TENSOR_MAX_DIMENSIONS)
@@ -180,9 +153,8 @@ static ds4p_status take_tensor(struct reader *reader, struct file_tensor *tensor
                        tensor->name, dimensions, TENSOR_MAX_DIMENSIONS);
     for (int i = 0; i < TENSOR_MAX_DIMENSIONS; i++) tensor->shape[i] = 1;
     TRY(take(reader, tensor->shape, dimensions * sizeof *tensor->shape));
-    TRY(take(reader, &type_id, sizeof type_id));
-    TRY(take(reader, &tensor->offset, sizeof tensor->offset));
-    return measure_tensor(reader, type_id, tensor);
+    TRY(take(reader, &tensor->type_id, sizeof tensor->type_id));
+    return take(reader, &tensor->offset, sizeof tensor->offset);
 }
 
 static ds4p_status report_truncation(const struct reader *reader, const struct gguf_header *header,
@@ -204,13 +176,18 @@ static ds4p_status place_tensors(const struct reader *reader, struct gguf_header
         return damaged(reader, "%s is not a positive 32-bit integer", stated->key);
     uint64_t data_start = (reader->position + alignment - 1) / alignment * alignment;
 
-    const struct file_tensor *last = NULL;
     for (size_t i = 0; i < header->tensor_count; i++) {
         struct file_tensor *tensor = &header->tensors[i];
         if (tensor->offset > INT64_MAX - data_start)
             return damaged(reader, "%.99s has an impossible offset, %" PRIu64, tensor->name,
                            tensor->offset);
         tensor->offset += data_start;
+    }
+    TRY(gguf_give_types(reader->file, header, alignment, reader->error));
+
+    const struct file_tensor *last = NULL;
+    for (size_t i = 0; i < header->tensor_count; i++) {
+        const struct file_tensor *tensor = &header->tensors[i];
         if (!last || tensor->offset + tensor->bytes > last->offset + last->bytes) last = tensor;
     }
     if (!last || last->offset + last->bytes <= reader->file->bytes) return DS4P_OK;

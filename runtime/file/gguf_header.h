@@ -46,6 +46,14 @@ ds4p_status gguf_header_read(const struct gguf_file *file, struct gguf_header *h
                              ds4p_error *error);
 void gguf_header_free(struct gguf_header *header);
 
+#define fail_damaged(file, error, format, ...)                                                     \
+    fail(error, DS4P_BAD_FILE, "%s is damaged: " format ". Download it again.", (file)->path,      \
+         __VA_ARGS__)
+
+/* Sets each tensor's type and size, from its `type_id`, its shape and its place in the file. */
+ds4p_status gguf_give_types(const struct gguf_file *file, struct gguf_header *header,
+                            uint64_t alignment, ds4p_error *error);
+
 /* Opens one more of the model's files. It takes over `path`, which is NULL if it could not be
  * allocated. `if_missing` is advice. */
 ds4p_status model_file_add_shard(struct model_file *model_file, char *path, const char *if_missing,

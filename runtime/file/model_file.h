@@ -30,11 +30,12 @@ enum adjustment { ADJUST_NONE, ADJUST_PLUS_ONE, ADJUST_NEGATIVE_EXP, ADJUST_EVEN
 struct file_tensor {
     char *name;                            /* printable ASCII */
     enum tensor_type type;                 /* type_info() knows it */
+    uint32_t type_id;                      /* what a GGUF file calls it */
     uint64_t shape[TENSOR_MAX_DIMENSIONS]; /* the row length first; padded with ones */
     uint32_t file;
     uint64_t offset, bytes; /* from the start of the file */
 
-    /* The rest is zero in a GGUF file. */
+    /* The rest is zero in a GGUF file, until the binder makes planar weights of its FP8. */
     enum adjustment adjustment;
     struct planar planar;
     struct stored_matrix *matrices; /* [shape[2]], for experts and for a planar matrix */
@@ -95,6 +96,12 @@ bool gguf_integer(const struct gguf_value *value, size_t index, int64_t *integer
 bool gguf_number(const struct gguf_value *value, size_t index, double *number);
 /* Ends with a NUL, and may hold others. `length` may be NULL. */
 const char *gguf_string(const struct gguf_value *value, size_t index, size_t *length);
+
+/* Whether ds4's tools have pruned its experts, by REAP. */
+static inline bool model_file_is_reaped(const struct model_file *model_file) {
+    int64_t enabled;
+    return gguf_integer(model_file_value(model_file, "reap.enabled"), 0, &enabled) && enabled;
+}
 
 /* A file's string made fit for a message, short and without escapes: gguf_printable(name).text. */
 struct gguf_printable {

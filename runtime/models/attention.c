@@ -156,6 +156,34 @@ struct attention_shape *attention_read(struct binder *binder, struct attention_s
     return bind_ok(binder) ? shape : NULL;
 }
 
+/* The converter's --fuse-qkv stacks the three matrices, and their biases. */
+static void bind_projections(struct binder *binder, struct attention *layer, uint32_t index) {
+    const struct attention_shape *shape = layer->shape;
+    uint32_t q_rows = shape->heads * shape->head_size * (shape->style.gated ? 2 : 1);
+    uint32_t kv_rows = shape->kv_heads * shape->head_size, all = q_rows + 2 * kv_rows;
+    const struct {
+        struct matrix *matrix;
+        const float **bias;
+        const char *name, *bias_name;
+        struct row_range fused;
+    } parts[] = {
+        {&layer->q, &layer->q_bias, "attn_q.weight", "attn_q.bias", {0, q_rows, all}},
+        {&layer->k, &layer->k_bias, "attn_k.weight", "attn_k.bias", {q_rows, kv_rows, all}},
+        {&layer->v, &layer->v_bias, "attn_v.weight", "attn_v.bias", {all - kv_rows, kv_rows, all}},
+    };
+    bool fused = bind_peek(binder, index, "attn_qkv.weight");
+    bool fused_bias = bind_peek(binder, index, "attn_qkv.bias");
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        struct row_range own = all_rows(parts[i].fused.count);
+        bind_matrix_rows(binder, parts[i].matrix, index, fused ? "attn_qkv.weight" : parts[i].name,
+                         binder->network->width, fused ? parts[i].fused : own);
+        if (shape->style.biased)
+            bind_bias_rows(binder, parts[i].bias, index,
+                           fused_bias ? "attn_qkv.bias" : parts[i].bias_name,
+                           fused_bias ? parts[i].fused : own);
+    }
+}
+
 struct mixer *attention_bind(struct binder *binder, const struct attention_shape *shape,
                              uint32_t index, uint32_t window) {
     struct attention *layer = bind_alloc(binder, 1, sizeof *layer);
@@ -165,21 +193,15 @@ struct mixer *attention_bind(struct binder *binder, const struct attention_shape
     struct attention_style style = shape->style;
     uint32_t width = binder->network->width, size = shape->head_size;
     uint32_t q_width = shape->heads * size, kv_width = shape->kv_heads * size;
-    bind_matrix(binder, &layer->q, index, "attn_q.weight", width, q_width * (style.gated ? 2 : 1));
-    bind_matrix(binder, &layer->k, index, "attn_k.weight", width, kv_width);
-    bind_matrix(binder, &layer->v, index, "attn_v.weight", width, kv_width);
+    bind_projections(binder, layer, index);
     bind_matrix(binder, &layer->mixer.output, index, "attn_output.weight", q_width, width);
     if (style.qk_norm != QK_NORM_NONE) {
         bool each = style.qk_norm == QK_NORM_EACH_HEAD;
         bind_floats(binder, &layer->q_norm, index, "attn_q_norm.weight", each ? size : q_width, 1);
         bind_floats(binder, &layer->k_norm, index, "attn_k_norm.weight", each ? size : kv_width, 1);
     }
-    if (style.biased) {
-        bind_floats(binder, &layer->q_bias, index, "attn_q.bias", layer->q.rows, 1);
-        bind_floats(binder, &layer->k_bias, index, "attn_k.bias", kv_width, 1);
-        bind_floats(binder, &layer->v_bias, index, "attn_v.bias", kv_width, 1);
+    if (style.biased)
         bind_floats(binder, &layer->mixer.output_bias, index, "attn_output.bias", width, 1);
-    }
     if (style.sinks)
         bind_floats(binder, &layer->sinks, index, "attn_sinks.weight", shape->heads, 1);
     return &layer->mixer;

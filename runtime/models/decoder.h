@@ -6,7 +6,7 @@
  * so a family only has to describe itself: a mixer and a mixture of experts for each layer. */
 #pragma once
 
-#include "runtime/network/binder.h"
+#include "runtime/network/bind_experts.h"
 #include "runtime/network/step.h"
 
 /* The token mixer, which carries information from token to token: attention, or a recurrent layer.

@@ -1,6 +1,7 @@
 #include "runtime/models/models.h"
 
 #include "base/error.h"
+#include "runtime/models/dialects.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -14,7 +15,8 @@ ds4p_status architecture_find(const struct model_file *file,
     char known[256] = "";
     for (size_t i = 0; i < sizeof architectures / sizeof architectures[0]; i++) {
         *architecture = architectures[i];
-        if (name && strcmp(name, architectures[i]->name) == 0) return DS4P_OK;
+        if (name && strcmp(name, architectures[i]->name) == 0)
+            return dialect_check(file, name, error);
         size_t used = strlen(known);
         snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
                  architectures[i]->name);

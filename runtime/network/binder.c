@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "runtime/file/tensor_floats.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,7 +13,8 @@
 
 enum { NAME_BYTES = 160, COUNT_LIMIT = 1 << 24 };
 
-static const char FUSED_EXPERTS[] = "ffn_gate_up_exps.weight";
+#define FOREIGN_ADVICE                                                                             \
+    "The file may come from an old or forked converter; use one made for current llama.cpp."
 
 void bind_fail(struct binder *binder, ds4p_status status, const char *format, ...) {
     if (!bind_ok(binder)) return;
@@ -45,9 +47,11 @@ const struct gguf_value *bind_find(const struct binder *binder, const char *key)
 }
 
 static void reject_key(struct binder *binder, const char *key, const char *wanted) {
-    bind_fail(binder, DS4P_BAD_FILE, "%s.%s is %s%s. Convert or download the model again.",
-              binder->network->architecture->name, key, bind_find(binder, key) ? "not " : "missing",
-              bind_find(binder, key) ? wanted : "");
+    bool is_there = bind_find(binder, key);
+    bind_fail(binder, DS4P_BAD_FILE, "%s.%s is %s%s. %s", binder->network->architecture->name, key,
+              is_there ? "not " : "missing", is_there ? wanted : "",
+              binder->file->folder ? "That is its name in GGUF. Check config.json."
+                                   : FOREIGN_ADVICE);
 }
 
 /* Some writers give a count once for each layer. */
@@ -106,16 +110,15 @@ const struct file_tensor *bind_peek(const struct binder *binder, uint32_t layer,
     return model_file_tensor(binder->file, full_name(layer, name).text);
 }
 
-static const struct file_tensor *claim(struct binder *binder, uint32_t layer, const char *name,
-                                       uint32_t cols, uint32_t rows, uint32_t planes) {
+const struct file_tensor *bind_claim(struct binder *binder, uint32_t layer, const char *name,
+                                     uint32_t cols, uint32_t rows, uint32_t planes) {
     if (!bind_ok(binder)) return NULL;
     const struct file_tensor *tensor = bind_peek(binder, layer, name);
     if (!tensor) {
         bind_fail(binder, DS4P_BAD_FILE, "the tensor %s is missing. %s",
                   full_name(layer, name).text,
                   binder->file->folder ? "That is its name in GGUF. Download the whole checkpoint."
-                                       : "The file may come from an old or forked converter; use "
-                                         "one made for current llama.cpp.");
+                                       : FOREIGN_ADVICE);
         return NULL;
     }
     const uint64_t *shape = tensor->shape;
@@ -123,8 +126,9 @@ static const struct file_tensor *claim(struct binder *binder, uint32_t layer, co
         tensor->bytes == 0) {
         bind_fail(binder, DS4P_BAD_FILE,
                   "%s has the shape [%" PRIu64 ", %" PRIu64 ", %" PRIu64 "], but the model's "
-                  "settings call for [%u, %u, %u]. Convert or download the model again.",
-                  tensor->name, shape[0], shape[1], shape[2] * shape[3], cols, rows, planes);
+                  "settings call for [%u, %u, %u]. %s",
+                  tensor->name, shape[0], shape[1], shape[2] * shape[3], cols, rows, planes,
+                  binder->file->folder ? "Check config.json." : FOREIGN_ADVICE);
         return NULL;
     }
     binder->claimed[tensor - binder->file->tensors] = true;
@@ -146,21 +150,91 @@ static void reject_type(struct binder *binder, const struct file_tensor *tensor)
 
 const struct file_tensor *bind_tensor(struct binder *binder, uint32_t layer, const char *name,
                                       uint32_t cols, uint32_t rows, uint32_t planes) {
-    const struct file_tensor *tensor = claim(binder, layer, name, cols, rows, planes);
+    const struct file_tensor *tensor = bind_claim(binder, layer, name, cols, rows, planes);
     if (tensor && !type_info(tensor->type)->dequantise) reject_type(binder, tensor);
     return bind_ok(binder) ? tensor : NULL;
 }
 
-static const struct file_tensor *bind_rows(struct binder *binder, uint32_t layer, const char *name,
-                                           uint32_t cols, uint32_t rows, uint32_t planes) {
+/* ---- Matrices ---- */
+
+/* Its planes are no longer next to each other. */
+static const struct file_tensor *slice(struct binder *binder, const struct file_tensor *whole,
+                                       struct row_range rows) {
+    if (rows.count == rows.of) return whole;
+    struct file_tensor *part = bind_alloc(binder, 1, sizeof *part);
+    if (!part) return NULL;
+    uint64_t row_bytes = whole->bytes / whole->shape[2] / rows.of;
+    *part = *whole;
+    part->shape[1] = rows.count;
+    part->offset += rows.first * row_bytes;
+    part->bytes = whole->shape[2] * rows.count * row_bytes;
+    return part;
+}
+
+/* The factor for each plane that the converter keeps beside FP8 weights, or NULL. */
+static const struct file_tensor *claim_factors(struct binder *binder,
+                                               const struct file_tensor *weights) {
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "%.*s.scale", (int)(strlen(weights->name) - strlen(".weight")),
+             weights->name);
+    if (weights == binder->network->embedding || !bind_peek(binder, NO_LAYER, name)) return NULL;
+    const struct type_info *type = type_info(weights->type);
+    if (!type->planar)
+        bind_fail(binder, DS4P_UNSUPPORTED,
+                  "%s is in %s with a separate scale, as in a file quantised from FP8, which is "
+                  "not supported. Run the FP8 file, or convert with --fp8-as-q8 before quantising.",
+                  weights->name, type->name);
+    const struct file_tensor *factors =
+        bind_tensor(binder, NO_LAYER, name, (uint32_t)weights->shape[2], 1, 1);
+    if (factors && type_info(factors->type)->block_values > 1) reject_type(binder, factors);
+    return factors;
+}
+
+static const struct file_tensor *as_planar(struct binder *binder, const struct file_tensor *stored,
+                                           uint64_t stride, const struct file_tensor *factors) {
+    uint32_t cols = (uint32_t)stored->shape[0], planes = (uint32_t)stored->shape[2];
+    const struct type_info *type = type_info(stored->type);
+    if (cols > PLANAR_MAX_COLS)
+        bind_fail(binder, DS4P_UNSUPPORTED,
+                  "%s has rows of %u values in %s; at most %d are supported. Choose another "
+                  "quantisation.",
+                  stored->name, cols, type->name, PLANAR_MAX_COLS);
+    struct file_tensor *planar = bind_alloc(binder, 1, sizeof *planar);
+    struct stored_matrix *matrices = bind_alloc(binder, planes, sizeof *matrices);
+    if (!planar || !matrices) return NULL;
+    *planar = *stored;
+    planar->type = TYPE_F32;
+    planar->planar = (struct planar){.values = type->planar, .row_step = cols, .col_step = 1};
+    planar->matrices = matrices;
+    /* A file that is cut short is only being looked at. */
+    bool reads = factors && !binder->file->files[factors->file].missing_bytes;
+    for (uint32_t i = 0; i < planes && bind_ok(binder); i++) {
+        matrices[i] = (struct stored_matrix){
+            .values = {stored->file, stored->offset + i * stride, stored->bytes / planes},
+            .factor = 1};
+        if (reads)
+            tensor_read_floats(binder->file, factors, i, 1, &matrices[i].factor, &binder->error);
+    }
+    return planar;
+}
+
+const struct file_tensor *bind_matrices(struct binder *binder, uint32_t layer, const char *name,
+                                        uint32_t cols, struct row_range rows, uint32_t planes,
+                                        uint64_t *stride) {
     if (cols % 8 != 0)
         bind_fail(binder, DS4P_UNSUPPORTED,
                   "%s has rows of %u value%s; only multiples of 8 are supported.",
                   full_name(layer, name).text, cols, plural(cols));
-    return bind_tensor(binder, layer, name, cols, rows, planes);
+    const struct file_tensor *whole = bind_tensor(binder, layer, name, cols, rows.of, planes);
+    if (!whole) return NULL;
+    *stride = whole->bytes / planes;
+    const struct file_tensor *factors = claim_factors(binder, whole);
+    const struct file_tensor *part = slice(binder, whole, rows);
+    if (part && type_info(part->type)->planar) part = as_planar(binder, part, *stride, factors);
+    return bind_ok(binder) ? part : NULL;
 }
 
-static void add_weight(struct binder *binder, struct weight weight) {
+void bind_add_weight(struct binder *binder, struct weight weight) {
     struct weight *entry = bind_alloc(binder, 1, sizeof *entry);
     if (!entry) return;
     *entry = weight;
@@ -176,125 +250,70 @@ static void bind_scaling(struct binder *binder, struct scaling *scaling,
     if (!scales) return;
     *scales = (struct file_tensor){
         .name = tensor->name, .file = range.file, .offset = range.offset, .bytes = range.bytes};
-    add_weight(binder, (struct weight){.form = WEIGHT_BLOCKS,
-                                       .tensor = scales,
-                                       .bytes = range.bytes,
-                                       .address = (void *)&scaling->scales});
+    bind_add_weight(binder, (struct weight){.form = WEIGHT_BLOCKS,
+                                            .tensor = scales,
+                                            .bytes = range.bytes,
+                                            .address = (void *)&scaling->scales});
+}
+
+void bind_matrix_rows(struct binder *binder, struct matrix *matrix, uint32_t layer,
+                      const char *name, uint32_t cols, struct row_range rows) {
+    uint64_t stride;
+    const struct file_tensor *tensor = bind_matrices(binder, layer, name, cols, rows, 1, &stride);
+    if (!tensor) return;
+    *matrix = (struct matrix){
+        .type = tensor->type, .rows = rows.count, .cols = cols, .planar = tensor->planar};
+    if (tensor->planar.values) bind_scaling(binder, &matrix->scaling, tensor);
+    bind_add_weight(binder, (struct weight){.form = WEIGHT_BLOCKS,
+                                            .tensor = tensor,
+                                            .bytes = tensor->bytes,
+                                            .address = (void *)&matrix->data});
 }
 
 void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, const char *name,
                  uint32_t cols, uint32_t rows) {
-    const struct file_tensor *tensor = bind_rows(binder, layer, name, cols, rows, 1);
-    if (!tensor) return;
-    *matrix =
-        (struct matrix){.type = tensor->type, .rows = rows, .cols = cols, .planar = tensor->planar};
-    if (tensor->planar.values) bind_scaling(binder, &matrix->scaling, tensor);
-    add_weight(binder, (struct weight){.form = WEIGHT_BLOCKS,
-                                       .tensor = tensor,
-                                       .bytes = tensor->bytes,
-                                       .address = (void *)&matrix->data});
+    bind_matrix_rows(binder, matrix, layer, name, cols, all_rows(rows));
+}
+
+/* ---- Floats ---- */
+
+void bind_bias_rows(struct binder *binder, const float **floats, uint32_t layer, const char *name,
+                    struct row_range rows) {
+    bind_add_weight(binder,
+                    (struct weight){.form = WEIGHT_FLOATS,
+                                    .tensor = bind_tensor(binder, layer, name, rows.of, 1, 1),
+                                    .first = rows.first,
+                                    .bytes = rows.count * sizeof(float),
+                                    .address = (void *)floats});
+    const struct weight *weight = binder->network->weights;
+    if (bind_ok(binder) && rows.count < rows.of &&
+        type_info(weight->tensor->type)->block_values > 1)
+        reject_type(binder, weight->tensor);
 }
 
 void bind_floats(struct binder *binder, const float **floats, uint32_t layer, const char *name,
                  uint32_t cols, uint32_t rows) {
-    add_weight(binder, (struct weight){.form = WEIGHT_FLOATS,
-                                       .tensor = bind_tensor(binder, layer, name, cols, rows, 1),
-                                       .bytes = (size_t)cols * rows * sizeof(float),
-                                       .address = (void *)floats});
+    bind_add_weight(binder,
+                    (struct weight){.form = WEIGHT_FLOATS,
+                                    .tensor = bind_tensor(binder, layer, name, cols, rows, 1),
+                                    .bytes = (size_t)cols * rows * sizeof(float),
+                                    .address = (void *)floats});
 }
 
 float *bind_constants(struct binder *binder, const float **floats, uint32_t count) {
     float *values = bind_alloc(binder, count, sizeof *values);
-    add_weight(binder, (struct weight){.form = WEIGHT_CONSTANTS,
-                                       .host = values,
-                                       .bytes = count * sizeof *values,
-                                       .address = (void *)floats});
+    bind_add_weight(binder, (struct weight){.form = WEIGHT_CONSTANTS,
+                                            .host = values,
+                                            .bytes = count * sizeof *values,
+                                            .address = (void *)floats});
     return bind_ok(binder) ? values : NULL;
 }
 
-/* Makes two tensors of one in which each expert's gate is followed by its `up`. */
-static void bind_fused_experts(struct binder *binder, struct moe_layer *moe, uint32_t layer) {
-    const struct file_tensor *fused =
-        bind_rows(binder, layer, FUSED_EXPERTS, binder->network->width, 2 * moe->hidden,
-                  binder->network->experts);
-    struct file_tensor *halves = bind_alloc(binder, 2, sizeof *halves);
-    if (!fused || !halves) return;
-    for (int part = PART_GATE; part <= PART_UP; part++) {
-        halves[part] = *fused;
-        halves[part].shape[1] /= 2;
-        halves[part].bytes /= 2;
-        halves[part].offset += part * expert_part_bytes(&halves[part]);
-        moe->experts[part] = &halves[part];
-        moe->strides[part] = expert_part_bytes(fused);
-    }
-}
+/* ---- What is left out ---- */
 
-static void bind_expert_part(struct binder *binder, uint32_t layer, enum expert_part part,
-                             const char *name, uint32_t cols, uint32_t rows) {
-    struct moe_layer *moe = &binder->network->moe[layer];
-    moe->experts[part] = bind_rows(binder, layer, name, cols, rows, binder->network->experts);
-    if (moe->experts[part]) moe->strides[part] = expert_part_bytes(moe->experts[part]);
-}
-
-void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden) {
-    if (!bind_ok(binder)) return;
-    uint32_t width = binder->network->width, experts = binder->network->experts;
-    struct moe_layer *moe = &binder->network->moe[layer];
-    moe->hidden = hidden;
-    moe->limit = moe->shared_limit = INFINITY;
-    moe->scoring = SCORING_SOFTMAX;
-    moe->weight_scale = 1;
-    bind_matrix(binder, &moe->router, layer, "ffn_gate_inp.weight", width, experts);
-    if (bind_peek(binder, layer, FUSED_EXPERTS)) {
-        bind_fused_experts(binder, moe, layer);
-    } else {
-        bind_expert_part(binder, layer, PART_GATE, "ffn_gate_exps.weight", width, hidden);
-        bind_expert_part(binder, layer, PART_UP, "ffn_up_exps.weight", width, hidden);
-    }
-    bind_expert_part(binder, layer, PART_DOWN, "ffn_down_exps.weight", hidden, width);
-}
-
-/* A row for each expert. Returns the host's copy. */
-static const float *bind_expert_rows(struct binder *binder, const float **floats, uint32_t layer,
-                                     const char *name, uint32_t cols) {
-    bind_floats(binder, floats, layer, name, cols, binder->network->experts);
-    if (!bind_ok(binder)) return NULL;
-    struct weight *weight = binder->network->weights;
-    return weight->host = bind_alloc(binder, weight->bytes, 1);
-}
-
-void bind_moe_biases(struct binder *binder, uint32_t layer) {
-    const struct network *network = binder->network;
-    struct moe_layer *moe = &network->moe[layer];
-    struct expert_biases *biases = &moe->biases, *host = &moe->host_biases;
-    bind_floats(binder, &moe->router_bias, layer, "ffn_gate_inp.bias", network->experts, 1);
-    host->gate = bind_expert_rows(binder, &biases->gate, layer, "ffn_gate_exps.bias", moe->hidden);
-    host->up = bind_expert_rows(binder, &biases->up, layer, "ffn_up_exps.bias", moe->hidden);
-    host->down =
-        bind_expert_rows(binder, &biases->down, layer, "ffn_down_exps.bias", network->width);
-}
-
-void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden) {
-    struct matrix *parts = binder->network->moe[layer].shared;
-    uint32_t width = binder->network->width;
-    bind_matrix(binder, &parts[PART_GATE], layer, "ffn_gate_shexp.weight", width, hidden);
-    bind_matrix(binder, &parts[PART_UP], layer, "ffn_up_shexp.weight", width, hidden);
-    bind_matrix(binder, &parts[PART_DOWN], layer, "ffn_down_shexp.weight", hidden, width);
-}
-
-void bind_token_experts(struct binder *binder, uint32_t layer, const char *name) {
-    struct network *network = binder->network;
-    const struct file_tensor *tensor =
-        claim(binder, layer, name, network->top_k, network->vocabulary, 1);
-    if (!tensor) return;
-    if (tensor->type != TYPE_I32)
-        bind_fail(binder, DS4P_BAD_FILE,
-                  "%s has the type %s, but expert ids must be I32. Convert the model again.",
-                  tensor->name, type_info(tensor->type)->name);
-    void *table = bind_alloc(binder, tensor->bytes, 1);
-    network->moe[layer].token_experts = table;
-    add_weight(binder,
-               (struct weight){.form = WEIGHT_TOKEN_EXPERTS, .tensor = tensor, .host = table});
+void bind_ignore(struct binder *binder, uint32_t layer, const char *name) {
+    const struct file_tensor *tensor = bind_peek(binder, layer, name);
+    if (tensor && bind_ok(binder)) binder->claimed[tensor - binder->file->tensors] = true;
 }
 
 static void ignore_tensors(struct binder *binder, const char *prefix) {

@@ -24,6 +24,15 @@ struct allocation {
     max_align_t memory[];
 };
 
+/* Some of the rows of a tensor that has `of` in all. */
+struct row_range {
+    uint32_t first, count, of;
+};
+
+static inline struct row_range all_rows(uint32_t count) {
+    return (struct row_range){0, count, count};
+}
+
 static inline bool bind_ok(const struct binder *binder) {
     return binder->error.status == DS4P_OK;
 }
@@ -44,14 +53,30 @@ float bind_number_or(struct binder *binder, const char *key, float absent);
 
 const struct file_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name);
 
-/* Claims a tensor of this shape, in a type that we can multiply, without loading it. NULL after a
- * failure. */
+/* Claims a tensor of this shape, without loading it. NULL after a failure. */
+const struct file_tensor *bind_claim(struct binder *binder, uint32_t layer, const char *name,
+                                     uint32_t cols, uint32_t rows, uint32_t planes);
+/* The same, in a type that we can expand. */
 const struct file_tensor *bind_tensor(struct binder *binder, uint32_t layer, const char *name,
                                       uint32_t cols, uint32_t rows, uint32_t planes);
+/* The same, giving those rows of each plane in a form that kernels multiply. In a GGUF file the
+ * planes are `stride` bytes apart. */
+const struct file_tensor *bind_matrices(struct binder *binder, uint32_t layer, const char *name,
+                                        uint32_t cols, struct row_range rows, uint32_t planes,
+                                        uint64_t *stride);
+
+/* Has it loaded with the rest. */
+void bind_add_weight(struct binder *binder, struct weight weight);
 
 /* A matrix, in the type that the file has. */
 void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, const char *name,
                  uint32_t cols, uint32_t rows);
+void bind_matrix_rows(struct binder *binder, struct matrix *matrix, uint32_t layer,
+                      const char *name, uint32_t cols, struct row_range rows);
+
+/* The floats that are added to those rows' products. */
+void bind_bias_rows(struct binder *binder, const float **floats, uint32_t layer, const char *name,
+                    struct row_range rows);
 
 /* A small tensor, as floats whatever its type in the file. */
 void bind_floats(struct binder *binder, const float **floats, uint32_t layer, const char *name,
@@ -61,18 +86,8 @@ void bind_floats(struct binder *binder, const float **floats, uint32_t layer, co
  * a failure. */
 float *bind_constants(struct binder *binder, const float **floats, uint32_t count);
 
-/* A layer's router and routed experts, under their usual names. Sets its moe_layer to softmax
- * scores, with no normalising, scaling or limit. */
-void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden);
-
-/* After bind_moe(), the biases of the router and of every part of every expert. */
-void bind_moe_biases(struct binder *binder, uint32_t layer);
-
-/* A layer's shared expert, under its usual names. */
-void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden);
-
-/* A layer's table of the experts that each token takes, into its `token_experts`. */
-void bind_token_experts(struct binder *binder, uint32_t layer, const char *name);
+/* Leaves out a tensor, if it is there, that cannot change the answer to a text. */
+void bind_ignore(struct binder *binder, uint32_t layer, const char *name);
 
 /* Leaves out the last layers, if they only draft tokens for speculative decoding. */
 void bind_drop_draft_layers(struct binder *binder);

@@ -1,13 +1,24 @@
 #include "runtime/network/network.h"
 
+#include "base/bounds.h"
 #include "base/error.h"
 #include "base/units.h"
 #include "runtime/network/binder.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+/* A pruned model may list a count for each layer. Its tensors say the same. */
+static uint32_t most_experts(struct binder *binder) {
+    const struct gguf_value *counts = bind_find(binder, "expert_count");
+    int64_t most = 0, count;
+    for (size_t i = 0; gguf_integer(counts, i, &count); i++) most = count > most ? count : most;
+    return most > 0 && most <= ROUTE_MAX_EXPERTS ? (uint32_t)most
+                                                 : bind_count_or(binder, "expert_count", 0);
+}
 
 static void read_expert_counts(struct network *network, struct binder *binder) {
-    network->experts = bind_count_or(binder, "expert_count", 0);
+    network->experts = most_experts(binder);
     if (network->experts == 0)
         bind_fail(binder, DS4P_UNSUPPORTED,
                   "this is a dense model, with no experts to page. Choose a Mixture-of-Experts "
@@ -40,9 +51,16 @@ static void read_shape(struct network *network, struct binder *binder) {
     network->moe = bind_alloc(binder, network->layers, sizeof *network->moe);
 }
 
+/* These serve engines that round activations, keys or values to FP8. */
+static bool is_calibration(const char *name) {
+    const char *suffix = strrchr(name, '.');
+    return suffix && (strcmp(suffix, ".input_scale") == 0 || strcmp(suffix, ".k_scale") == 0 ||
+                      strcmp(suffix, ".v_scale") == 0);
+}
+
 static void reject_unclaimed(struct binder *binder) {
     for (size_t i = 0; i < binder->file->tensor_count && bind_ok(binder); i++)
-        if (!binder->claimed[i])
+        if (!binder->claimed[i] && !is_calibration(binder->file->tensors[i].name))
             bind_fail(binder, DS4P_UNSUPPORTED,
                       "it has a tensor %s, so it is a variant of %s that is not supported. "
                       "Choose another model, or run this one with llama.cpp.",
@@ -55,6 +73,9 @@ static void describe(struct network *network, struct binder *binder) {
     read_shape(network, binder);
     if (bind_ok(binder)) network->architecture->describe(network, binder);
     reject_unclaimed(binder);
+    network->experts = 0;
+    for (uint32_t layer = 0; layer < network->layers && bind_ok(binder); layer++)
+        network->experts = larger(network->experts, network->moe[layer].count);
 }
 
 ds4p_status network_open(const struct architecture *architecture, const struct model_file *file,

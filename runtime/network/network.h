@@ -15,6 +15,7 @@ enum expert_part { PART_GATE, PART_UP, PART_DOWN, EXPERT_PARTS };
 struct moe_layer {
     const struct file_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
     uint64_t strides[EXPERT_PARTS];                  /* bytes from one expert's part to the next */
+    uint32_t count;                                  /* of routed experts */
     uint32_t hidden;                                 /* d_ff, or moe_intermediate_size */
     /* As in experts_op. The biases are never paged: the device and the host both keep them. */
     float limit;
@@ -45,6 +46,8 @@ enum weight_form {
 struct weight {
     enum weight_form form;
     const struct file_tensor *tensor;
+    uint64_t first; /* of the tensor's values, in WEIGHT_FLOATS */
+    uint32_t layer; /* in WEIGHT_TOKEN_EXPERTS */
     void *host;
     size_t bytes;
     void *address; /* of the pointer that is to point at it */
@@ -53,7 +56,8 @@ struct weight {
 
 struct network {
     const struct architecture *architecture;
-    uint32_t layers, vocabulary, experts, top_k, trained_context;
+    uint32_t layers, vocabulary, top_k, trained_context;
+    uint32_t experts;                    /* the most in a layer */
     uint32_t width;                      /* d_model, or hidden_size */
     const struct file_tensor *embedding; /* stays in the file: the engine looks rows up */
     float embedding_scale;

@@ -83,7 +83,8 @@ static ds4p_status stage_piece(const struct load *load, const struct piece *piec
                                error);
     void *floats = weight->host ? (char *)weight->host + piece->offset : staging;
     if (weight->form == WEIGHT_FLOATS)
-        TRY(tensor_read_floats(load->file, weight->tensor, piece->offset / sizeof(float),
+        TRY(tensor_read_floats(load->file, weight->tensor,
+                               weight->first + piece->offset / sizeof(float),
                                piece->bytes / sizeof(float), floats, error));
     if (weight->host) memcpy(staging, floats, piece->bytes);
     return DS4P_OK;
@@ -139,14 +140,14 @@ static ds4p_status read_token_experts(const struct network *network, const struc
                                       const struct weight *weight, ds4p_error *error) {
     const struct file_tensor *tensor = weight->tensor;
     TRY(model_file_read(file, tensor, 0, tensor->bytes, weight->host, error));
-    const uint32_t *ids = weight->host;
+    const uint32_t *ids = weight->host, experts = network->moe[weight->layer].count;
     for (size_t i = 0; i < tensor->bytes / sizeof *ids; i++)
-        if (ids[i] >= network->experts)
+        if (ids[i] >= experts)
             return fail(error, DS4P_BAD_FILE,
                         "%s is damaged: %s sends token %zu to expert %u, but a layer has %u. "
                         "Download the file again.",
                         file->files[tensor->file].path, tensor->name, i / network->top_k, ids[i],
-                        network->experts);
+                        experts);
     return DS4P_OK;
 }
 

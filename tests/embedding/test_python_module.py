@@ -87,6 +87,19 @@ def test_banks_hold_what_is_on_lease_in_the_callers_own_memory(toy):
         assert pager.report()["decode"]["uses"] == 80
 
 
+def test_a_pruned_layer_has_fewer_experts(toy):
+    del toy.experts[1][3:]
+    with toy.open(vram_slots=99) as pager:
+        toy.use(pager, 0, [7, 2])
+        toy.use(pager, 1, [2, 0])
+        assert pager.report()["settings"]["vram_slots"] == EXPERTS + 3
+        with pytest.raises(ds4pager.Error, match="layer's 3"), pager.acquire(1, [3]):
+            pass
+    del toy.experts[1][1:]
+    with pytest.raises(ds4pager.Error, match="layer 1 of the layout has 1 expert"):
+        toy.open()
+
+
 def test_a_tensor_keeps_the_pager_alive_and_no_longer(toy):
     with toy.open() as pager:
         rows = np.from_dlpack(pager.bank(0, 0))

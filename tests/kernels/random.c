@@ -37,6 +37,7 @@ static const struct recipe {
     {TYPE_IQ3_S, 2, 31 * 15, 0},
     {TYPE_IQ4_NL, 2, 127, 0},
     {TYPE_IQ4_XS, 2, 32 * 127, 0},
+    {TYPE_Q2_0, 2, 2, 0},
 };
 
 static uint64_t state;

@@ -3,7 +3,7 @@
 
 #include "kernels/ops.h"
 
-enum { WEIGHT_TYPE_COUNT = 23 };
+enum { WEIGHT_TYPE_COUNT = 24 };
 
 /* Every type that can be multiplied. */
 enum tensor_type weight_type(uint32_t index);

@@ -10,6 +10,8 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
+from support.newer_types import dequantise
+
 SCALARS = {
     bool: gguf.GGUFValueType.BOOL,
     int: gguf.GGUFValueType.UINT32,
@@ -36,7 +38,7 @@ class Tensor:
     def values(self) -> NDArray[Any]:
         if self.type == Type.I32:
             return self.data.view(np.int32)
-        return np.array(gguf.dequantize(self.data, self.type), np.float32)
+        return np.array(dequantise(self.data, self.type), np.float32)
 
 
 def write_gguf(
@@ -85,3 +87,14 @@ def share_bytes(path: Path, owners: dict[str, str]) -> None:
             *before, _offset = fields[name].parts
             file.seek(fields[name].offset + sum(part.nbytes for part in before))
             file.write(struct.pack("<Q", int(fields[owner].parts[-1][0])))
+
+
+def renumber_type(path: Path, tensors: dict[str, Tensor], kind: int, number: int) -> Path:
+    """Gives the tensors of one type another id, as a fork of llama.cpp would have."""
+    data = bytearray(path.read_bytes())
+    for name in (name for name, tensor in tensors.items() if tensor.type == kind):
+        label = struct.pack("<Q", len(name)) + name.encode()
+        at = data.index(label) + len(label)
+        struct.pack_into("<I", data, at + 4 + 8 * struct.unpack_from("<I", data, at)[0], number)
+    path.write_bytes(data)
+    return path

@@ -109,8 +109,7 @@ static enum outcome read_slots(const char *option, const char *text, const ds4p_
     for (size_t i = 0; i < list.count; i++) {
         char item[ITEM_BYTES];
         memcpy(item, list.items[i], sizeof item);
-        if (!parse_cards(item, (double)info->layers * info->experts, most_cards,
-                         &counts->values[i]))
+        if (!parse_cards(item, info->total_experts, most_cards, &counts->values[i]))
             return misused("%s takes numbers of experts such as 1900, or shares such as 17%%, not "
                            "'%s'.",
                            option, list.items[i]);
@@ -122,8 +121,10 @@ static enum outcome read_slots(const char *option, const char *text, const ds4p_
 
 static void print_heading(const ds4p_trace_info *info, const json_t *report) {
     safe_text_print(info->model, stdout);
-    printf("%s%u layer%s choosing %u of %u expert%s\n", *info->model ? ": " : "", info->layers,
-           plural(info->layers), info->top_k, info->experts, plural(info->experts));
+    printf("%s%u layer%s choosing %u of %s%u expert%s\n", *info->model ? ": " : "", info->layers,
+           plural(info->layers), info->top_k,
+           info->total_experts < info->layers * info->experts ? "up to " : "", info->experts,
+           plural(info->experts));
     printf("%s token%s decoded", format_count(query_count(report, "decode.tokens")).text,
            plural(query_count(report, "decode.tokens")));
     uint64_t prompt = query_count(report, "prefill.tokens");
@@ -159,7 +160,7 @@ static void print_row(struct sweep *sweep, const json_t *report, const json_t *b
     sweep->has_recorded_start |= recorded;
     sweep->has_helpers |= json_array_size(query(report, "cards")) > 1;
     printf("%7s%4.0f%%%9s%c %-9s%6.1f%%%6.1f%%%9.1f%8.1f%8.1f%9s\n", format_count(vram).text,
-           100 * ratio(vram, (double)info->layers * info->experts),
+           100 * ratio(vram, info->total_experts),
            format_count(query_count(report, "settings.ram_slots")).text, recorded ? '*' : ' ',
            query_text(report, "settings.policy"), query_share(decode, "vram_hits"),
            query_share(decode, "ram_hits"), ratio(misses, tokens),

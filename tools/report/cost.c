@@ -23,7 +23,8 @@ static const double HELPER_ROUND_TRIPS = 4;
 static void add_helpers(const json_t *report, struct costs *costs) {
     const json_t *ceilings = query(report, "helper_ceilings"), *cards = query(report, "cards");
     /* They are given nothing while the first card holds every expert. */
-    if (query_number(report, "plan.vram_slots") >= costs->layers * costs->experts) return;
+    if (query_number(report, "plan.vram_slots") >= query_total_experts(query(report, "model")))
+        return;
     for (size_t i = 0; i < json_array_size(ceilings); i++) {
         if (json_is_true(query(json_array_get(cards, i + 1), "dropped"))) continue;
         costs->helpers++;
@@ -34,10 +35,10 @@ static void add_helpers(const json_t *report, struct costs *costs) {
 bool costs_from_report(const json_t *report, struct costs *costs) {
     const json_t *model = query(report, "model"), *ceilings = query(report, "ceilings");
     const char *cpu_experts = query_text(report, "settings.cpu_experts");
-    double all_experts = query_number(model, "layers") * query_number(model, "experts");
+    double all_experts = query_total_experts(model);
     *costs = (struct costs){
         .layers = query_number(model, "layers"),
-        .experts = query_number(model, "experts"),
+        .experts = ratio(all_experts, query_number(model, "layers")),
         .top_k = query_number(model, "top_k"),
         .expert_bytes = ratio(query_number(model, "expert_bytes"), all_experts),
         .expert_parameters = ratio(query_number(model, "expert_parameters"), all_experts),

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 struct costs {
-    double layers, experts, top_k;
+    double layers, experts, top_k;          /* `experts` is a layer's, on average */
     double expert_bytes, expert_parameters; /* of one */
     double dense_bytes, dense_parameters, operations;
 

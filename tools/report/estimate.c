@@ -16,7 +16,7 @@ static json_t *prefill_estimate(const struct costs *costs, const json_t *plan) {
     double tokens = fmin(PROMPT_TOKENS, query_number(plan, "context"));
     double chunks = ceil(ratio(tokens, query_number(plan, "batch")));
     double passes = chunks * (1 - pow(1 - costs->top_k / costs->experts, ratio(tokens, chunks)));
-    double outside_vram = costs->layers * costs->experts - query_number(plan, "vram_slots");
+    double outside_vram = round(costs->layers * costs->experts) - query_number(plan, "vram_slots");
     double on_disk = fmax(outside_vram - helper_slots(plan) - query_number(plan, "ram_slots"), 0);
     double seconds = cost_prefill_at_limit(costs, chunks, passes * outside_vram, passes * on_disk);
     /* With nothing to move, only arithmetic limits a prompt, and that is not modelled. */
@@ -94,7 +94,7 @@ static void print_slots(const json_t *plan, double all, FILE *out) {
 
 static void print_memory_plan(const json_t *report, FILE *out) {
     const json_t *plan = query(report, "plan");
-    double all = query_number(report, "model.layers") * query_number(report, "model.experts");
+    double all = query_total_experts(query(report, "model"));
     double vram = query_number(plan, "vram_slots") + helper_slots(plan),
            ram = query_number(plan, "ram_slots");
     print_part(first_tier(report)->title, plan, "weight_bytes", "weights", out);

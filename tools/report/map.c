@@ -1,5 +1,6 @@
 #include "tools/report/map.h"
 
+#include "base/bounds.h"
 #include "base/units.h"
 #include "tools/report/query.h"
 
@@ -7,7 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LABEL_COLUMNS = 6, SHARE_COLUMNS = 10, LEGEND_ROWS = 2, WIDEST_CELL = 4 };
+enum {
+    LABEL_COLUMNS = 6,
+    SHARE_COLUMNS = 10,
+    LEGEND_ROWS = 2,
+    WIDEST_CELL = 4,
+    MOST_CELLS = 1 << 22
+};
 
 /* ---- Reading ---- */
 
@@ -28,27 +35,31 @@ static int most_used_first(const void *left, const void *right) {
 
 bool map_read(const json_t *report, bool by_id, struct map *map) {
     const json_t *tiers = query(report, "map.tiers"), *heat = query(report, "map.heat");
-    *map = (struct map){.layers = json_array_size(tiers),
-                        .experts = json_string_length(json_array_get(tiers, 0)),
-                        .by_id = by_id};
-    for (size_t layer = 0; layer < map->layers; layer++)
-        if (json_string_length(json_array_get(tiers, layer)) != map->experts ||
-            json_string_length(json_array_get(heat, layer)) != map->experts)
-            return false;
+    *map = (struct map){.layers = json_array_size(tiers), .by_id = by_id};
+    size_t all = 0;
+    for (size_t layer = 0; layer < map->layers; layer++) {
+        size_t own = json_string_length(json_array_get(tiers, layer));
+        if (json_string_length(json_array_get(heat, layer)) != own) return false;
+        map->experts = larger(map->experts, own);
+        all += own;
+    }
     size_t count = map->layers * map->experts;
-    if (count == 0 || !(map->cells = calloc(count, sizeof *map->cells))) return false;
+    if (count == 0 || count > MOST_CELLS || !(map->cells = calloc(count, sizeof *map->cells)))
+        return false;
 
-    int average_bits = 1 + ilogb(fmax(query_number(report, "decode.uses") / (double)count, 1));
+    int average_bits = 1 + ilogb(fmax(query_number(report, "decode.uses") / (double)all, 1));
     for (size_t layer = 0; layer < map->layers; layer++) {
         const char *tier_marks = json_string_value(json_array_get(tiers, layer));
         const char *heat_marks = json_string_value(json_array_get(heat, layer));
         struct map_cell *row = map->cells + layer * map->experts;
-        for (size_t id = 0; id < map->experts; id++) {
+        size_t own = json_string_length(json_array_get(tiers, layer));
+        for (size_t id = own; id < map->experts; id++) row[id].tier = PRUNED;
+        for (size_t id = 0; id < own; id++) {
             int bits = position_in("0123456789abcdefghijklmnopqrstuvwxyz", heat_marks[id], 0);
             row[id] = (struct map_cell){position_in("vrd", tier_marks[id], DS4P_TIER_DISK),
                                         level_of(bits, average_bits)};
         }
-        if (!by_id) qsort(row, map->experts, sizeof *row, most_used_first);
+        if (!by_id) qsort(row, own, sizeof *row, most_used_first);
     }
     return true;
 }
@@ -78,12 +89,14 @@ static struct span part_of(size_t whole, size_t parts, size_t index) {
 
 /* The tier that holds the most of them, and their mean heat. */
 static struct map_cell blend(const struct map *map, struct span layers, struct span experts) {
-    size_t counts[MAP_TIERS] = {0}, levels = 0, all = 0;
+    size_t counts[PRUNED + 1] = {0}, levels = 0, all = 0;
     for (size_t layer = layers.first; layer < layers.end; layer++)
         for (size_t i = experts.first; i < experts.end; i++, all++) {
             counts[map->cells[layer * map->experts + i].tier]++;
             levels += map->cells[layer * map->experts + i].level;
         }
+    all -= counts[PRUNED];
+    if (all == 0) return (struct map_cell){.tier = PRUNED};
     struct map_cell cell = {.level = (uint8_t)lround(ratio((double)levels, (double)all))};
     for (int tier = 1; tier < MAP_TIERS; tier++)
         if (counts[tier] > counts[cell.tier]) cell.tier = tier;
@@ -92,7 +105,9 @@ static struct map_cell blend(const struct map *map, struct span layers, struct s
 
 static void print_cell(struct map_cell cell, bool colour, FILE *out) {
     static const char marks[MAP_TIERS][2] = {{'=', '#'}, {'-', '+'}, {'.', '!'}};
-    if (colour)
+    if (cell.tier == PRUNED)
+        fputc(' ', out);
+    else if (colour)
         fprintf(out, "\033[48;5;%dm \033[m", map_colour(cell.tier, cell.level));
     else
         fputc(marks[cell.tier][cell.level >= FIRST_HOT_LEVEL], out);

@@ -6,7 +6,8 @@
 #include <jansson.h>
 #include <stdio.h>
 
-enum { MAP_TIERS = DS4P_TIER_DISK + 1 };
+/* PRUNED is the `tier` of the cells past a layer's last expert. */
+enum { MAP_TIERS = DS4P_TIER_DISK + 1, PRUNED = MAP_TIERS };
 
 /* Never used; far below the average expert; about the average; above it; far above. */
 enum { HEAT_LEVELS = 5, FIRST_HOT_LEVEL = 3 };

@@ -39,6 +39,12 @@ double query_share(const json_t *counters, const char *counter) {
     return 100 * ratio(query_number(counters, counter), query_number(counters, "uses"));
 }
 
+double query_total_experts(const json_t *shape) {
+    return query(shape, "total_experts")
+               ? query_number(shape, "total_experts")
+               : query_number(shape, "layers") * query_number(shape, "experts");
+}
+
 bool report_is_of_gpu(const json_t *report) {
     static const char *const paths[] = {"device.id", "settings.device", "chosen"};
     for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)

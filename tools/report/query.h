@@ -17,6 +17,9 @@ double query_sum(const json_t *array, const char *path);
 /* One of the counters of a phase or a layer, as a percentage of its `uses`. */
 double query_share(const json_t *counters, const char *counter);
 
+/* The experts in all the layers, from a report's `model` or `settings`. */
+double query_total_experts(const json_t *shape);
+
 /* Of an engine's report, a pager's or `doctor`'s. One that names no device is taken for a GPU's. */
 bool report_is_of_gpu(const json_t *report);
 

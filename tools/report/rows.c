@@ -50,11 +50,14 @@ struct label format_milliseconds(double seconds) {
 void print_model(const json_t *report, FILE *out) {
     const json_t *model = query(report, "model");
     if (!model) return;
-    print_row(out, "Model", "%s (%s, %s): %s layer%s of %s expert%s, %s used in each",
+    bool is_pruned =
+        query_total_experts(model) < query_number(model, "layers") * query_number(model, "experts");
+    print_row(out, "Model", "%s (%s, %s): %s layer%s of %s%s expert%s, %s used in each",
               query_text(model, "name"), query_text(model, "architecture"),
               size_at(model, "file_bytes").text, count_at(model, "layers").text,
-              plural(query_count(model, "layers")), count_at(model, "experts").text,
-              plural(query_count(model, "experts")), count_at(model, "top_k").text);
+              plural(query_count(model, "layers")), is_pruned ? "up to " : "",
+              count_at(model, "experts").text, plural(query_count(model, "experts")),
+              count_at(model, "top_k").text);
 }
 
 void print_device(const json_t *report, FILE *out) {

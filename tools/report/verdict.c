@@ -108,8 +108,7 @@ void verdict_add(json_t *report, struct upgrades upgrades) {
                       .other_seconds = ratio(query_number(time, "other"), tokens),
                       .vram_slots = query_number(report, "tiers.vram.slots"),
                       .ram_slots = query_number(report, "tiers.ram.slots"),
-                      .all_experts = query_number(report, "settings.layers") *
-                                     query_number(report, "settings.experts")};
+                      .all_experts = query_total_experts(query(report, "settings"))};
     /* Without a card, the same cores would compute those experts wherever they lay. */
     *(report_is_of_gpu(report) ? &run.measured.ram : &run.measured.device) +=
         ratio(query_number(time, "cpu_experts"), tokens);
@@ -203,8 +202,7 @@ struct advice verdict_advice(const json_t *report) {
 static void print_remarks(const json_t *report, FILE *out) {
     double slots =
         query_number(report, "tiers.vram.slots") + query_number(report, "tiers.ram.slots");
-    double experts =
-        query_number(report, "settings.layers") * query_number(report, "settings.experts");
+    double experts = query_total_experts(query(report, "settings"));
     if (query_count(report, "decode.disk_reads") > 0 && slots >= experts)
         print_row(out, "",
                   "Every expert fits in memory, so the disk goes quiet once the tiers have "

@@ -41,21 +41,27 @@ static void plain_name(const char *text, char name[NAME_BYTES]) {
     name[length] = '\0';
 }
 
-/* Quantisations of a model route alike, so they share a list. */
+static bool is_pruned(const ds4p_model_info *model) {
+    return model->total_experts < count_experts(model);
+}
+
+/* Quantisations of a model route alike, so they share a list. Pruning renumbers the experts. */
 static json_t *describe_model(const ds4p_model_info *model) {
     char name[NAME_BYTES], architecture[NAME_BYTES];
     plain_name(model->name, name);
     plain_name(model->architecture, architecture);
-    return json_pack("{ss ss sI sI}", "name", name, "architecture", architecture, "layers",
-                     (json_int_t)model->layers, "experts", (json_int_t)model->experts);
+    return json_pack("{ss ss sI sI so*}", "name", name, "architecture", architecture, "layers",
+                     (json_int_t)model->layers, "experts", (json_int_t)model->experts,
+                     "total_experts", is_pruned(model) ? json_integer(model->total_experts) : NULL);
 }
 
 static bool default_path(const ds4p_model_info *model, char path[PATH_MAX]) {
-    char name[NAME_BYTES], architecture[NAME_BYTES], file[NAME_MAX];
+    char name[NAME_BYTES], architecture[NAME_BYTES], file[NAME_MAX], kept[16] = "";
     plain_name(model->name, name);
     plain_name(model->architecture, architecture);
-    snprintf(file, sizeof file, "ds4-pager/hot-lists/%s.%s.%ux%u.json", *name ? name : "unnamed",
-             architecture, model->layers, model->experts);
+    if (is_pruned(model)) snprintf(kept, sizeof kept, "-%u", model->total_experts);
+    snprintf(file, sizeof file, "ds4-pager/hot-lists/%s.%s.%ux%u%s.json", *name ? name : "unnamed",
+             architecture, model->layers, model->experts, kept);
     return path_in_home(path, "XDG_STATE_HOME", ".local/state", file);
 }
 

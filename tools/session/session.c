@@ -112,7 +112,7 @@ static void print_plan(const struct session *session) {
     const ds4p_model_info *model = ds4p_model_describe(session->model);
     const ds4p_device_info *device = ds4p_device_describe(session->device);
     const ds4p_engine_plan *plan = &session->plan;
-    uint64_t experts = (uint64_t)model->layers * model->experts;
+    uint64_t experts = model->total_experts;
 
     console_note("Model    %s (%s, %s)", model->name, model->architecture,
                  format_size(model->file_bytes).text);

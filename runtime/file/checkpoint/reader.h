@@ -28,7 +28,8 @@ struct reader {
     json_t *keys;       /* GGUF's metadata: scalars, and arrays of one kind */
     bool out_of_memory; /* while adding to those */
     json_t *config;     /* the language model's part of config.json */
-    uint32_t layers, experts;
+    uint32_t layers, most_experts;
+    uint32_t experts;      /* in the layer in hand */
     bool offset_norms;     /* a norm multiplies by its weight plus one */
     bool woven_experts;    /* the rows of gate and up alternate; float experts are transposed */
     const char *moe_norm;  /* GGUF's name for post_attention_layernorm */

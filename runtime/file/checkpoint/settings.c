@@ -269,10 +269,10 @@ ds4p_status read_settings(struct reader *reader, const json_t *whole_config) {
                    member(config, "num_experts") ? "num_experts" : "num_local_experts",
                    ROUTE_MAX_EXPERTS, &experts));
     reader->layers = (uint32_t)layers;
-    reader->experts = (uint32_t)experts;
+    reader->most_experts = (uint32_t)experts;
     reader->moe_norm = "ffn_norm.weight";
     set_key(reader, "general.architecture", json_string(family->architecture));
-    put(reader, "expert_count", json_integer(reader->experts));
+    put(reader, "expert_count", json_integer(reader->most_experts));
     put(reader, "attention.layer_norm_rms_epsilon", json_real(family->epsilon));
     TRY(copy_settings(reader, config, common));
     TRY(read_rope(reader));

@@ -2,6 +2,8 @@
  * What is missing, or has the wrong shape, is left for the architecture to find. */
 #include "runtime/file/checkpoint/stack.h"
 
+#include "base/bounds.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -270,8 +272,20 @@ static ds4p_status add_fused(struct reader *reader, uint32_t layer, const struct
     return settle_experts(reader, tensor, false);
 }
 
+/* A pruned layer has as many as its router has rows. That is among the tensors from `first` on. */
+static uint32_t count_experts(const struct reader *reader, size_t first) {
+    for (size_t i = first; i < reader->file->tensor_count; i++) {
+        const struct file_tensor *tensor = &reader->file->tensors[i];
+        if (strstr(tensor->name, ".ffn_gate_inp.weight"))
+            return smaller(tensor->shape[1], reader->most_experts);
+    }
+    return reader->most_experts;
+}
+
 static ds4p_status add_layer(struct reader *reader, uint32_t layer) {
+    size_t first = reader->file->tensor_count;
     for (size_t i = 0; i < COUNT(INNER); i++) TRY(add_renamed(reader, layer, &INNER[i]));
+    reader->experts = count_experts(reader, first);
     TRY(add_floats(reader, layer,
                    &(struct renaming){"post_attention_layernorm.weight", reader->moe_norm, NORM}));
     bool found = false;

@@ -2,7 +2,7 @@
 #include "kernels/deepseek4_math.h"
 #include "runtime/models/deepseek4/model.h"
 #include "runtime/models/rope.h"
-#include "runtime/network/binder.h"
+#include "runtime/network/bind_experts.h"
 
 #include <stdio.h>
 
@@ -112,7 +112,7 @@ static void bind_connection(struct binder *binder, const struct network *network
     uint32_t rows = layer == NO_LAYER ? streams : (2 + streams) * streams;
     struct name fn = weight_name(stem, "fn");
     const struct file_tensor *tensor = bind_peek(binder, layer, fn.text);
-    if (tensor && type_info(tensor->type)->block_values > 1) {
+    if (tensor && (type_info(tensor->type)->unpack || type_info(tensor->type)->planar)) {
         connection->fn = (struct matrix){.type = TYPE_F32, .rows = rows, .cols = cols};
         bind_floats(binder, &connection->expanded_fn, layer, fn.text, cols, rows);
     } else {
@@ -199,7 +199,10 @@ static void bind_experts(struct binder *binder, const struct network *network, u
     if (layer < bind_count_or(binder, "hash_layer_count", 0))
         bind_token_experts(binder, layer, "ffn_gate_tid2eid.weight");
     else
-        bind_floats(binder, &moe->bias, layer, "exp_probs_b.bias", network->experts, 1);
+        bind_choice_bias(binder, layer, "exp_probs_b.bias");
+    /* Vision-Exp routes images by the second. It has the first even where a table routes text. */
+    bind_ignore(binder, layer, "exp_probs_b.bias");
+    bind_ignore(binder, layer, "exp_probs_b_vl.bias");
 
     uint32_t shared = hidden * read_count(binder, "expert_shared_count", 1, SMALL_COUNT);
     bind_shared_expert(binder, layer, shared);

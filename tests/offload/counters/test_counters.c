@@ -19,7 +19,7 @@ static void compare_with_a_stack(uint32_t layers, uint32_t experts) {
     uint32_t keys = layers * experts, *stack = calloc(keys, sizeof *stack);
     for (uint32_t i = 0; i < keys; i++) stack[i] = i % layers * experts + i / layers;
     struct reuse reuse;
-    assert_true(reuse_init(&reuse, layers, experts));
+    assert_true(reuse_init(&reuse, layers, experts, NULL));
     uint64_t expected[REUSE_BINS] = {0}, random = 1, uses_of_first = 0;
     for (uint32_t use = 0; use < 5 * reuse.stamps; use++) {
         uint32_t key = random_below(&random, 1 + random_below(&random, keys));

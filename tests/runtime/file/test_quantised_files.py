@@ -8,10 +8,10 @@ from gguf import GGMLQuantizationType as Type
 from support.blocks import ALL_TYPES
 from support.checkpoints import random_model, reference_logits, save_checkpoint
 from support.convert.converter import convert
-from support.gguf_files import read_gguf
+from support.gguf_files import read_gguf, write_gguf
 from support.llama_cpp import llama
 from support.measure import relative_error, row_errors
-from support.small_model import Shape, write_small_model
+from support.small_model import Shape, small_metadata, small_tensors
 
 PROMPT = list(b"Forty bytes, for the matrix arithmetic..")
 SHAPE = Shape()
@@ -43,8 +43,8 @@ def unquantised(reference, tmp_path_factory):
     return folder / "f16.gguf"
 
 
-def load_dequantised(reference, path):
-    stored = {name: tensor.values() for name, tensor in read_gguf(path)[1].items()}
+def load_dequantised(reference, tensors):
+    stored = {name: tensor.values() for name, tensor in tensors.items()}
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3MOE, SHAPE.layers)
 
     def take(name):
@@ -57,8 +57,8 @@ def load_dequantised(reference, path):
     assert not stored
 
 
-def assert_matches(program, reference, path):
-    load_dequantised(reference, path)
+def assert_matches(program, reference, path, tensors):
+    load_dequantised(reference, tensors)
     exact = program.evaluate(path, PROMPT, "--no-rounding", generate=8)
     assert relative_error(exact.logits, reference_logits(reference, exact.tokens)) < 1e-4
     # Rounding activations to 8 bits costs about 0.6% in each of the 19 products that lie in
@@ -71,10 +71,12 @@ def assert_matches(program, reference, path):
 @pytest.mark.parametrize("mix", MIXES)
 def test_a_mix_from_llama_quantize_matches(program, reference, unquantised, tmp_path, mix):
     llama("quantize", unquantised, tmp_path / "mix.gguf", mix, 1)
-    assert_matches(program, reference, tmp_path / "mix.gguf")
+    assert_matches(program, reference, tmp_path / "mix.gguf", read_gguf(tmp_path / "mix.gguf")[1])
 
 
 @pytest.mark.parametrize("kind", ALL_TYPES, ids=lambda kind: kind.name)
 def test_random_blocks_of_one_type_match(program, reference, tmp_path, kind):
     shape = Shape(dense_type=kind, expert_types=((kind, kind),))
-    assert_matches(program, reference, write_small_model(tmp_path / "blocks.gguf", shape))
+    tensors = small_tensors(shape)
+    path = write_gguf(tmp_path / "blocks.gguf", small_metadata(shape), tensors)
+    assert_matches(program, reference, path, tensors)

@@ -196,12 +196,7 @@ def test_rounded_state_matches_a_reference_that_rounds_alike(tmp_path, ratio):
 def prompt_tolerance(request, monkeypatch):
     """Chooses the device. A GPU multiplies a prompt in halves, which also tips some roundings."""
     if request.param == "shim":
-        modules = runner.BUILD / "tests/gpu_shim"
-        if not (modules / "libds4pager-hip.so").exists():
-            pytest.skip("this build has no shim")
-        monkeypatch.setattr(runner, "DEVICE", "hip:0")
-        monkeypatch.setenv("DS4P_MODULE_PATH", str(modules))
-        monkeypatch.setenv("DS4P_KERNEL_CHECK", "off")
+        runner.use_shim(monkeypatch)
     return TOLERANCE if runner.DEVICE == "cpu" else 1e-2
 
 

@@ -1,0 +1,73 @@
+#include "runtime/models/dialects.h"
+
+#include "base/error.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define EARLY_FORKS                                                                                \
+    "the dialect of early forks of llama.cpp",                                                     \
+        "Choose a file that current llama.cpp converted, or one of ds4's."
+
+enum { REAP_LAYER_DISABLED = 3 };
+
+/* `architecture` is NULL for any. The sign is the name of a tensor or of a key. */
+static const struct dialect {
+    const char *architecture, *sign, *name, *way_out;
+} DIALECTS[] = {
+    {"deepseek4", "blk.0.attn_kv_latent.weight", EARLY_FORKS},
+    {"deepseek4", "hc_head_base", EARLY_FORKS},
+    {NULL, "blk.0.ffn_gate.0.weight", "llama.cpp's old dialect, with tensors for each expert",
+     "Choose a file that current llama.cpp converted."},
+    {NULL, "prism.hadamard.version", "PrismML's dialect, with Hadamard-rotated weights",
+     "Choose another file, or run this one with llama.cpp."},
+};
+
+static ds4p_status refuse(const struct model_file *file, const char *dialect, const char *way_out,
+                          ds4p_error *error) {
+    return fail(error, DS4P_UNSUPPORTED, "%s is in %s, which is not supported. %s",
+                model_file_path(file), dialect, way_out);
+}
+
+/* Other layouts of ds4's pruning keep experts that the router must not choose. */
+static ds4p_status check_pruning(const struct model_file *file, ds4p_error *error) {
+    if (!model_file_is_reaped(file)) return DS4P_OK;
+    const char *layout = gguf_string(model_file_value(file, "reap.layout"), 0, NULL);
+    if (!layout || strcmp(layout, "ds4-compact-v1") != 0) {
+        char name[160];
+        snprintf(name, sizeof name, "the REAP layout \"%s\"",
+                 gguf_printable(layout ? layout : "").text);
+        return refuse(file, name, "Choose a file in the layout ds4-compact-v1.", error);
+    }
+    int64_t policy;
+    for (size_t i = 0; gguf_integer(model_file_value(file, "reap.layer.policy"), i, &policy); i++)
+        if (policy == REAP_LAYER_DISABLED)
+            return refuse(file, "a REAP layout that switches a layer's experts off",
+                          "Choose a pruning that keeps experts in every layer.", error);
+    return DS4P_OK;
+}
+
+static bool is_draft_head(const struct model_file *file) {
+    bool drafts = false;
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        if (strncmp(file->tensors[i].name, "blk.0.", strlen("blk.0.")) == 0) return false;
+        drafts |= strstr(file->tensors[i].name, ".nextn.") != NULL;
+    }
+    return drafts;
+}
+
+ds4p_status dialect_check(const struct model_file *file, const char *architecture,
+                          ds4p_error *error) {
+    for (size_t i = 0; i < sizeof DIALECTS / sizeof *DIALECTS; i++) {
+        const struct dialect *dialect = &DIALECTS[i];
+        if ((!dialect->architecture || strcmp(dialect->architecture, architecture) == 0) &&
+            (model_file_tensor(file, dialect->sign) || model_file_value(file, dialect->sign)))
+            return refuse(file, dialect->name, dialect->way_out, error);
+    }
+    if (is_draft_head(file))
+        return fail(error, DS4P_UNSUPPORTED,
+                    "%s is a draft head, for speculative decoding, and not a model. Name the "
+                    "model's own file.",
+                    model_file_path(file));
+    return check_pruning(file, error);
+}

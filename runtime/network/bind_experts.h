@@ -1,0 +1,19 @@
+/* Binds a layer's mixture of experts, under its tensors' usual names. */
+#pragma once
+
+#include "runtime/network/binder.h"
+
+/* The router and the routed experts, of which a pruned layer has fewer than the header says. Sets
+ * its moe_layer to softmax scores, with no normalising, scaling or limit. */
+void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden);
+
+/* After bind_moe(), the biases of the router and of every part of every expert. */
+void bind_moe_biases(struct binder *binder, uint32_t layer);
+
+/* After bind_moe(), the bias that sways the choice but not the weights. */
+void bind_choice_bias(struct binder *binder, uint32_t layer, const char *name);
+
+/* The table of the experts that each token takes, into `token_experts`. */
+void bind_token_experts(struct binder *binder, uint32_t layer, const char *name);
+
+void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden);
