@@ -5,8 +5,8 @@ from support.program import Program
 from support.small_model import write_small_model
 
 pytest_plugins = ["support.deadline", "support.skips"]
-# These need the real agents or AMD's toolchain, and run only when they are named.
-collect_ignore = ["agents", "machine_code", "radeon", "toolchains/test_real_rocm.py"]
+# These need real agents, llama.cpp's source or AMD's toolchain, and run only when they are named.
+collect_ignore = ["agents", "converter", "machine_code", "radeon", "toolchains/test_real_rocm.py"]
 
 
 def pytest_configure(config):

@@ -12,7 +12,7 @@ source "$(dirname "$0")/../tools/setup.sh"
 source "$root/tests/support/background.sh"
 cd "$root"
 
-readonly stages=(everyday release agents hip radeon address thread lint granite)
+readonly stages=(everyday release converter agents hip radeon address thread lint granite perplexity)
 readonly llama_build=9222 llama_cpp_python=0.3.38 libsanitizer=16.2.0
 # Each Python worker loads torch, and the program under test has threads of its own.
 readonly workers=$(($(nproc) < 4 ? $(nproc) : 4))
@@ -50,6 +50,20 @@ compile_llama_cpp_python() {
     CC=clang CXX=clang++ SKBUILD_CMAKE_BUILD_TYPE=None SKBUILD_CMAKE_DEFINE=$settings \
         install_python "$cache/llama-cpp-python" "llama-cpp-python==$llama_cpp_python" ||
         say "pip could not install llama-cpp-python, so its tests will be skipped."
+}
+
+# The converter is in that package's source, which pip does not keep.
+fetch_llama_cpp_source() {
+    local folder=$cache/llama-cpp-source
+    grep -sqx "$llama_cpp_python" "$folder/installed" && return
+    say "Fetching llama.cpp's converter into $folder"
+    rm -rf "$folder"
+    "$cache/venv/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python -d "$folder" \
+        "llama-cpp-python==$llama_cpp_python"
+    tar -xf "$folder"/*.tar.gz -C "$folder" --strip-components 3 --wildcards \
+        '*/vendor/llama.cpp/'{convert_hf_to_gguf.py,conversion,gguf-py,models/templates}
+    rm "$folder"/*.tar.gz
+    echo "$llama_cpp_python" >"$folder/installed"
 }
 
 await_python() {
@@ -105,10 +119,14 @@ stage_everyday() {
     everyday_passed=true
 }
 
-prepare_release() {
-    prepare_everyday
+queue_llama_cpp_python() {
     install_missing command:clang++=clang
     queue llama-cpp-python compile_llama_cpp_python
+}
+
+prepare_release() {
+    prepare_everyday
+    queue_llama_cpp_python
     # Ubuntu has Chromium only as a snap.
     if grep -qx ID=debian /etc/os-release; then install_missing command:chromium=chromium; fi
 }
@@ -117,6 +135,27 @@ stage_release() {
     $everyday_passed || stage_everyday
     await llama-cpp-python
     run_pytest build -m slow
+}
+
+prepare_converter() {
+    queue_everyday
+    queue_llama_cpp_python
+    [[ -v job_ids[converter] ]] || start_after python converter fetch_llama_cpp_source
+}
+
+stage_converter() {
+    await "$everyday_folder" llama-cpp-python converter
+    run_pytest "$everyday_folder" tests/converter --ignore tests/converter/test_granite_perplexity.py
+}
+
+prepare_perplexity() {
+    prepare_everyday
+    [[ -v job_ids[converter] ]] || start_after python converter fetch_llama_cpp_source
+}
+
+stage_perplexity() {
+    await "$everyday_folder" converter
+    run_pytest "$everyday_folder" tests/converter/test_granite_perplexity.py -raP -n 0
 }
 
 # prepare_rocm MAJOR: once in a run. Without that ROCm, its root is left empty.

@@ -24,11 +24,12 @@ def tokenizer_files() -> dict[str, str]:
     vocabulary = {text: token for token, text in enumerate([*byte_alphabet(), "ĠĠ"])}
     added = [
         {"id": token, "content": text, "special": True}
+        | dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
         for token, text in enumerate(CONTROL, start=len(vocabulary))
     ]
     tokenizer = {
         "added_tokens": added,
-        "pre_tokenizer": {"type": "ByteLevel"},
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True},
         "model": {"type": "BPE", "vocab": vocabulary, "merges": [["Ġ", "Ġ"]]},
     }
     settings = {"chat_template": CHAT_TEMPLATE, "add_bos_token": False}

@@ -18,6 +18,7 @@ SEARCH_PATH = os.pathsep.join(
     filter(None, [os.environ.get("DS4P_LLAMA_BIN"), str(CACHE / "llama/bin"), os.environ["PATH"]])
 )
 LIBRARY_VENV = CACHE / "llama-cpp-python"
+SOURCE = CACHE / "llama-cpp-source"
 
 
 def llama_path(tool: str) -> str:
@@ -46,6 +47,28 @@ def llama(tool: str, *arguments: object) -> str:
     return _output_of(llama_path(tool), *arguments)
 
 
+def llama_perplexity(model: Path, text: Path, *options: object) -> str:
+    """Its log, on the CPU."""
+    log = text.with_suffix(".log")
+    for _ in range(5):  # it may exit before its logging thread has written the last line
+        llama(
+            "perplexity",
+            "-m",
+            model,
+            "-f",
+            text,
+            "--no-escape",
+            "--log-file",
+            log,
+            "--device",
+            "none",
+            *options,
+        )
+        if "Final estimate" in log.read_text(errors="replace"):
+            break
+    return log.read_text(errors="replace")
+
+
 def llama_logits(model: Path, text: str) -> tuple[list[int], NDArray[np.float32]]:
     """The text's tokens and the logits after each, on the CPU with a float KV cache."""
     with tempfile.TemporaryDirectory() as folder:
@@ -60,12 +83,28 @@ def llama_logits(model: Path, text: str) -> tuple[list[int], NDArray[np.float32]
     return tokens, results["logits"].reshape(len(tokens), -1)
 
 
-def recent_llama_logits(model: Path, tokens: list[int]) -> NDArray[np.float32]:
-    """The same from llama-cpp-python, which is unoptimised. Mark the test as slow."""
+def llama_source() -> Path:
+    """The converter, gguf-py and templates of the llama.cpp in llama-cpp-python."""
+    if not (SOURCE / "installed").exists():
+        pytest.skip("llama.cpp's converter is not installed. `tests/run.sh converter` fetches it")
+    return SOURCE
+
+
+def _run_with_library(script: str, *arguments: object) -> None:
     if not (LIBRARY_VENV / "installed").exists():
         pytest.skip("llama-cpp-python is not installed. `tests/run.sh release` compiles it")
-    script = Path(__file__).with_name("llama_cpp_logits.py")
+    # With -I, the script's `import llama_cpp` does not find this file.
+    _output_of(LIBRARY_VENV / "bin/python", "-I", Path(__file__).with_name(script), *arguments)
+
+
+def recent_llama_logits(model: Path, tokens: list[int]) -> NDArray[np.float32]:
+    """The same from llama-cpp-python, which is unoptimised. Mark the test as slow."""
     with tempfile.NamedTemporaryFile() as output:
-        # With -I, the script's `import llama_cpp` does not find this file.
-        _output_of(LIBRARY_VENV / "bin/python", "-I", script, model, output.name, *tokens)
+        _run_with_library("llama_cpp_logits.py", model, output.name, *tokens)
         return np.fromfile(output.name, "<f4").reshape(len(tokens), -1)
+
+
+def recent_llama_quantise(model: Path, output: Path, mix: str) -> Path:
+    """As llama-quantize --allow-requantize, from llama-cpp-python."""
+    _run_with_library("llama_cpp_quantise.py", model, output, mix)
+    return output

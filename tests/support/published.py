@@ -157,8 +157,8 @@ def shard_bytes(tensors, odd):
     )
 
 
-def publish(model: Any, layout: Layout, folder: Path) -> Pair:
-    """Two shards take the tensors in turn, so a weight and its scales lie in different files."""
+def publish(model: Any, layout: Layout, folder: Path, shards: int = 2) -> Pair:
+    """The shards take the tensors in turn, so a weight and its scales lie in different files."""
     torch.manual_seed(0)
     model, tensors = copy.deepcopy(model), {}
     for name, parameter in model.named_parameters():
@@ -166,12 +166,16 @@ def publish(model: Any, layout: Layout, folder: Path) -> Pair:
             stored, floats = quantiser(view)
             view.copy_(floats)
             tensors |= {stored_name + suffix: value for suffix, value in stored.items()}
-    config = model.config.to_dict()
+    config = model.config.to_dict() | {"architectures": [type(model).__name__]}
     if layout.model_type == "qwen3_5_moe_text":
         config = {"model_type": "qwen3_5_moe", "text_config": config}
+        config["architectures"] = ["Qwen3_5MoeForConditionalGeneration"]
         tensors = {k.replace("model.", "model.language_model."): v for k, v in tensors.items()}
         tensors |= {"model.visual.patch": torch.ones(1, 1, 1, 1, 2), "mtp.fc.weight": torch.ones(2)}
-    places = {name: f"model-0000{i % 2 + 1}-of-00002.safetensors" for i, name in enumerate(tensors)}
+    places = {
+        name: f"model-0000{i % shards + 1}-of-0000{shards}.safetensors"
+        for i, name in enumerate(tensors)
+    }
     for shard in set(places.values()):
         own = {name: value for name, value in tensors.items() if places[name] == shard}
         (folder / shard).write_bytes(shard_bytes(own, layout.odd))

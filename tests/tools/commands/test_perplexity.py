@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support.gguf_files import write_gguf
-from support.llama_cpp import llama
+from support.llama_cpp import llama_perplexity
 from support.processes import only_error
 from support.program import DEVICE
 from support.small_model import Shape, small_metadata, small_tensors
@@ -64,15 +64,11 @@ def test_it_scores_the_second_half_of_each_chunk(program, model, text, bos):
 
 
 def test_it_agrees_with_llama_perplexity(program, model, text):
-    floats = ("-ctk", "f32", "-ctv", "f32", "-fa", "off", "--device", "none", "-t", 1)
-    log = text.with_name("log")
-    options = ("-c", CHUNK, "-b", CHUNK, "--no-escape", "--log-file", log)
-    for _ in range(5):  # it may exit before its logging thread has written the last line
-        llama("perplexity", "-m", model, "-f", text, *options, *floats)
-        if "Final estimate" in log.read_text(errors="replace"):
-            break
-    ours = final_estimate(perplexity(program, model, text).stdout)
-    assert ours == pytest.approx(final_estimate(log.read_text(errors="replace")), rel=1e-4)
+    floats = ("-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 1)
+    theirs = final_estimate(llama_perplexity(model, text, "-c", CHUNK, "-b", CHUNK, *floats))
+    assert final_estimate(perplexity(program, model, text).stdout) == pytest.approx(
+        theirs, rel=1e-4
+    )
 
 
 def test_a_text_shorter_than_a_chunk_is_refused_with_the_numbers(program, small_model, text):
