@@ -256,7 +256,7 @@ static struct candidate *keep_likeliest(struct candidate *all, size_t *count, si
         all[0] = all[--left];
         sift_down(all, left, 0);
         all[left] = best;
-        kept += odds(best.logit);
+        if (isfinite(enough)) kept += odds(best.logit); /* else they may be above the peak */
     }
     *count -= left;
     return all + left;

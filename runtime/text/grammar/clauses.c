@@ -35,12 +35,6 @@ static bool is_among(const char *word, const char *words) {
     return false;
 }
 
-/* Clients in typed languages write null for a keyword that they have not set. */
-static const json_t *given_keyword(const json_t *schema, const char *keyword) {
-    const json_t *value = json_object_get(schema, keyword);
-    return json_is_null(value) ? NULL : value;
-}
-
 /* PHP and Lua write an empty object as an empty list. */
 static bool says_nothing(const json_t *schema) {
     return !schema || json_is_true(schema) || json_is_null(schema) ||
@@ -55,7 +49,7 @@ static const json_t *checked(struct compiler *compiler, const json_t *value, con
 }
 
 static const json_t *list_of(struct compiler *compiler, const json_t *schema, const char *keyword) {
-    return checked(compiler, given_keyword(schema, keyword), keyword, ARRAY_TYPE);
+    return checked(compiler, schema_keyword(schema, keyword), keyword, ARRAY_TYPE);
 }
 
 /* ---- Gathering ---- */
@@ -86,6 +80,7 @@ static void gather_keywords(struct gatherer gatherer, const json_t *schema) {
     const char *keyword;
     json_t *value;
     json_object_foreach((json_t *)schema, keyword, value) {
+        if (json_is_null(value)) continue;
         is_plain = is_plain || is_among(keyword, plain_keywords);
         if (is_among(keyword, unenforced_keywords))
             cannot_enforce(compiler, keyword, "which is not enforced");
@@ -102,7 +97,7 @@ static void gather_keywords(struct gatherer gatherer, const json_t *schema) {
 
 static void gather_parts(struct gatherer gatherer, const struct trail *trail) {
     struct compiler *compiler = gatherer.compiler;
-    const json_t *reference = json_object_get(trail->schema, "$ref");
+    const json_t *reference = schema_keyword(trail->schema, "$ref");
     const json_t *target = json_is_string(reference)
                                ? schema_resolve(compiler->source.root, json_string_value(reference))
                                : NULL;
@@ -157,7 +152,7 @@ struct clauses clauses_but(struct compiler *compiler, const struct clauses *clau
 /* ---- Reading ---- */
 
 const json_t *clause_keyword(const struct clause *clause, const char *keyword) {
-    return clause->aspect == PLAIN_ASPECT ? given_keyword(clause->schema, keyword) : NULL;
+    return clause->aspect == PLAIN_ASPECT ? schema_keyword(clause->schema, keyword) : NULL;
 }
 
 const json_t *typed_keyword(struct compiler *compiler, const struct clause *clause,

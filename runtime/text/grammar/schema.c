@@ -28,8 +28,13 @@ static unsigned named_types(const char *name) {
     return 0;
 }
 
+const json_t *schema_keyword(const json_t *schema, const char *keyword) {
+    const json_t *value = json_object_get(schema, keyword);
+    return json_is_null(value) ? NULL : value;
+}
+
 unsigned declared_types(const json_t *schema) {
-    const json_t *type = json_object_get(schema, "type");
+    const json_t *type = schema_keyword(schema, "type");
     if (!type) return ANY_TYPE;
     unsigned types = named_types(json_string_value(type));
     for (size_t i = 0; i < json_array_size(type); i++)
@@ -46,7 +51,7 @@ static const json_t *referred_to(const json_t *root, const json_t *schema) {
 
 static unsigned listed_types(const json_t *schema) {
     const json_t *constant = json_object_get(schema, "const");
-    const json_t *values = json_object_get(schema, "enum");
+    const json_t *values = schema_keyword(schema, "enum");
     unsigned listed = constant ? value_type(constant) : 0;
     for (size_t i = 0; i < json_array_size(values); i++)
         listed |= value_type(json_array_get(values, i));
@@ -86,7 +91,7 @@ static void find_member(struct member_search *search, const json_t *schema) {
     if (!schema || ++search->steps > MOST_STEPS) return;
     const json_t *properties = json_object_get(schema, "properties");
     const json_t *own = search->key ? json_object_get(properties, search->key) : NULL;
-    const json_t *others = json_object_get(schema, "additionalProperties");
+    const json_t *others = schema_keyword(schema, "additionalProperties");
     if (own) search->declared |= admitted_types(search->root, own, &search->steps);
     if (others) search->others |= admitted_types(search->root, others, &search->steps);
     const char *pattern;

@@ -31,3 +31,6 @@ const json_t *schema_discriminator(const json_t *schema);
 
 /* What a `$ref` such as "#/$defs/Node" points to, or NULL. */
 const json_t *schema_resolve(const json_t *root, const char *reference);
+
+/* NULL if it is unset, as clients in typed languages say with null. Not for `const`. */
+const json_t *schema_keyword(const json_t *schema, const char *keyword);

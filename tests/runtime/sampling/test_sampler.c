@@ -184,6 +184,30 @@ static void top_p_counts_the_allowed_crowd_and_asks_about_it_only_in_doubt(void 
     }
 }
 
+static void large_logits_leave_the_top_k_after_a_refusal_as_they_are(void **state) {
+    (void)state;
+    enum { VOCABULARY = 32, FEW_DRAWS = 2000 };
+    for (int peak = 87; peak <= 90; peak++) {
+        float logits[VOCABULARY];
+        for (int i = 0; i < VOCABULARY; i++)
+            logits[i] = (float)peak - (i % 2 ? -5 : i < 20 ? 9 : 0.1f);
+        logits[0] = (float)peak;
+        logits[20] = logits[22] = (float)peak - 0.05f;
+        ds4p_sampler_options options = {.size = sizeof options, .temperature = 1, .top_k = 3};
+        ds4p_sampler *sampler;
+        assert_int_equal(ds4p_sampler_open(VOCABULARY, &options, &sampler, NULL), DS4P_OK);
+        size_t asked = 0, firsts = 0;
+        for (int i = 0; i < FEW_DRAWS; i++) {
+            ds4p_token token;
+            struct token_filter filter = {even_only, &asked};
+            assert_int_equal(sample_allowed(sampler, logits, filter, &token, NULL), DS4P_OK);
+            firsts += token == 0;
+        }
+        assert_often((double)firsts, FEW_DRAWS, 1 / (1 + 2 * exp(-0.05)));
+        ds4p_sampler_close(sampler);
+    }
+}
+
 /* With top-k the tokens are listed, and without it they are weighed where they are. */
 static void a_top_k_of_all_tokens_changes_no_draw(void **state) {
     (void)state;
@@ -282,6 +306,7 @@ int main(void) {
         cmocka_unit_test(penalties_count_earlier_tokens_within_their_window),
         cmocka_unit_test(a_filter_leaves_the_distribution_of_the_rest),
         cmocka_unit_test(top_p_counts_the_allowed_crowd_and_asks_about_it_only_in_doubt),
+        cmocka_unit_test(large_logits_leave_the_top_k_after_a_refusal_as_they_are),
         cmocka_unit_test(a_top_k_of_all_tokens_changes_no_draw),
         cmocka_unit_test(a_seed_fixes_the_draws),
         cmocka_unit_test(logits_that_are_not_numbers_are_reported),

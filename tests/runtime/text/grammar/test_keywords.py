@@ -328,7 +328,9 @@ def test_what_cannot_be_enforced_is_refused_by_name_or_else_passed_over(model):
 
 def test_keywords_that_are_null_or_an_empty_list_are_unset(model):
     unset = {"type": "array", "items": None, "maxItems": None, "enum": None}
+    unset |= dict.fromkeys(("$ref", "if", "contains", "oneOf"))
     schema = {"properties": {"a": unset, "b": []}, "additionalProperties": None, "required": None}
+    schema["type"] = None
     texts = ['{"a":[1],"b":2}', '{"a":1}', '{"c":1}']
     assert passed(model, schema, texts) == texts[:1]
 
