@@ -142,6 +142,8 @@ static uint32_t cards_named(const char *devices) {
 static void add_conversation(const struct planning *planning, const ds4p_machine *machine) {
     uint64_t cache = conversation_cache_bytes(&planning->settings->conversation);
     ds4p_engine_plan plan = affordable_plan(&planning->session, machine, cache);
+    if (planning->settings->conversation.cache_ram.given)
+        review_cache_room(&planning->session, machine);
     // clang-format off
     json_object_update_new(planning->report, json_pack("{s{sI sI sI sI sI sI} s{sI}}",
         "conversation",

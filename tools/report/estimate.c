@@ -153,7 +153,7 @@ static void print_conversation(const json_t *report, FILE *out) {
                   "`chat` and `serve` keep up to %s of conversations in RAM, beside %s expert%s.",
                   size_at(report, "prompt_cache.budget").text, format_count(ram_slots).text,
                   plural(ram_slots));
-        if (has_fewer)
+        if (has_fewer && query_count(theirs, "ram_budget") < query_count(plan, "ram_budget"))
             cache_option =
                 make_label(" --cache-ram %s",
                            format_size_option(query_number(report, "prompt_cache.budget")).text);

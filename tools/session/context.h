@@ -9,5 +9,5 @@
 ds4p_engine_plan affordable_plan(const struct session *session, const ds4p_machine *machine,
                                  uint64_t cache_bytes);
 
-/* Warns if the session's plan could not leave the cache its room on this machine. */
-void review_cache_room(const struct session *session);
+/* Warns if the session's plan could not leave the cache its room there. */
+void review_cache_room(const struct session *session, const ds4p_machine *machine);

@@ -29,7 +29,7 @@ enum outcome generation_load(struct session *session,
     TRY(session_plan(session, asked->value));
     if (!asked->given)
         TRY(session_plan(session, affordable_plan(session, NULL, session->cache_bytes).context));
-    if (settings->cache_ram.given) review_cache_room(session);
+    if (settings->cache_ram.given) review_cache_room(session, NULL);
     TRY(session_load(session));
     chat_template_review(ds4p_model_tokenizer(session->model));
     return DONE;

@@ -65,6 +65,14 @@ def test_the_cache_gives_way_to_the_model(program, small_model):
     assert "keep up to 2.00 GiB" in page and "For their plan, add --cache-ram 2G." in page
 
 
+def test_a_cache_that_cannot_fit_gets_a_warning_and_is_not_advised(program, small_model):
+    def said(size):
+        return program("plan", "-m", small_model, *DESKTOP, "--cache-ram", size)
+
+    assert "warning: --cache-ram is 100 GiB" in said("100G").stderr
+    assert "warning" not in said("30G").stderr and "--cache-ram" not in said("30G").stdout
+
+
 def test_serve_leaves_that_room_and_warns_if_it_cannot(program, small_model, tmp_path):
     options = ("--device", "cpu", "--vram", "64M", "--vram-slots", 4, "--cache-ram", "9000G")
     with serving(tmp_path / "server", small_model, *options) as server:
