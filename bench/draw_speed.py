@@ -36,7 +36,7 @@ class Point:
 
 def point_of(report: dict[str, Any]) -> Point:
     plan, model, measured = report["plan"], report["model"], "estimate" not in report
-    holds_all = plan["ram_slots"] == model["layers"] * model["experts"]
+    holds_all = plan["ram_slots"] == model.get("total_experts", model["layers"] * model["experts"])
     ceilings = report.get("ceilings", {})
     links = {"VRAM": "vram", "PCIe": "copy", "CPU": "cpu_expert", "disk": "read"}
     rates = [

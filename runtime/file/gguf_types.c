@@ -24,7 +24,6 @@ static const struct meaning {
     {TYPE_Q2_0, 128, 129, .foreign = "F8_E4M3_B128, from early forks for DeepSeek V4"},
     {TYPE_F8_E4M3, 1, 1, .type = TYPE_F8_E4M3},
     {TYPE_F8_E4M3, MXFP8_VALUES, 1 + MXFP8_VALUES, .type = TYPE_MXFP8},
-    {FIRST_MXFP8_ID, .foreign = "the unknown type 67"},
     {FIRST_MXFP8_ID, MXFP8_VALUES, 1 + MXFP8_VALUES, .type = TYPE_MXFP8},
 };
 enum { MEANING_COUNT = sizeof MEANINGS / sizeof *MEANINGS };
@@ -59,7 +58,7 @@ static uint64_t extent_of(const struct survey *survey, const struct file_tensor 
 /* False if the rows are not whole blocks, or there could be no such tensor. */
 static bool measure(const struct file_tensor *tensor, uint32_t block_values, uint32_t block_bytes,
                     uint64_t *bytes) {
-    if (!block_values || tensor->shape[0] % block_values != 0) return false;
+    if (tensor->shape[0] % block_values != 0) return false;
     /* An empty dimension counts as one here, so that no product of dimensions can overflow. */
     int64_t bound = block_bytes;
     for (int i = 0; i < TENSOR_MAX_DIMENSIONS; i++)
@@ -99,13 +98,17 @@ static const struct meaning *meaning_of(const struct survey *survey,
     return best;
 }
 
-/* With too little room it will be found truncated. With too much it could be misread. */
+/* Whether it could be misread. One file may hold both F8_E4M3 and MXFP8, so there the other tensors
+ * prove nothing. The last tensor, with too little room, is left to be found truncated. */
 static bool is_in_doubt(const struct survey *survey, const struct file_tensor *tensor,
                         const struct meaning *meaning) {
     uint64_t bytes;
-    return !survey->header->may_be_cut && !survey->proven[meaning - MEANINGS] &&
-           measure(tensor, meaning->block_values, meaning->block_bytes, &bytes) &&
-           extent_of(survey, tensor) >= bytes + survey->alignment;
+    if (fitting_meanings(survey, tensor) ||
+        !measure(tensor, meaning->block_values, meaning->block_bytes, &bytes))
+        return false;
+    bool is_last = tensor->offset == survey->offsets[survey->header->tensor_count - 1];
+    if (is_last && (survey->header->may_be_cut || extent_of(survey, tensor) < bytes)) return false;
+    return meaning->id == TYPE_F8_E4M3 || !survey->proven[meaning - MEANINGS];
 }
 
 static ds4p_status give_type(const struct survey *survey, struct file_tensor *tensor,
@@ -126,8 +129,8 @@ static ds4p_status give_type(const struct survey *survey, struct file_tensor *te
                         : "");
     if (meaning && is_in_doubt(survey, tensor, meaning))
         return fail(error, DS4P_BAD_FILE,
-                    "%s leaves %.99s more room than its type, %s, takes. It may be in a fork's "
-                    "type and cut short. Download it again, or choose another file.",
+                    "%s gives %.99s another size than its type, %s, takes. It is cut short, or in "
+                    "a fork's type of the same id. Check its SHA-256, or choose another file.",
                     path, tensor->name, type_info(meaning->type)->name);
     tensor->type = meaning ? meaning->type : (enum tensor_type)id;
     const struct type_info *type = type_info(tensor->type);

@@ -97,12 +97,6 @@ bool gguf_number(const struct gguf_value *value, size_t index, double *number);
 /* Ends with a NUL, and may hold others. `length` may be NULL. */
 const char *gguf_string(const struct gguf_value *value, size_t index, size_t *length);
 
-/* Whether ds4's tools have pruned its experts, by REAP. */
-static inline bool model_file_is_reaped(const struct model_file *model_file) {
-    int64_t enabled;
-    return gguf_integer(model_file_value(model_file, "reap.enabled"), 0, &enabled) && enabled;
-}
-
 /* A file's string made fit for a message, short and without escapes: gguf_printable(name).text. */
 struct gguf_printable {
     char text[100];

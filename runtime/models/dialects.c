@@ -31,7 +31,9 @@ static ds4p_status refuse(const struct model_file *file, const char *dialect, co
 
 /* Other layouts of ds4's pruning keep experts that the router must not choose. */
 static ds4p_status check_pruning(const struct model_file *file, ds4p_error *error) {
-    if (!model_file_is_reaped(file)) return DS4P_OK;
+    int64_t is_pruned;
+    if (!gguf_integer(model_file_value(file, "reap.enabled"), 0, &is_pruned) || !is_pruned)
+        return DS4P_OK;
     const char *layout = gguf_string(model_file_value(file, "reap.layout"), 0, NULL);
     if (!layout || strcmp(layout, "ds4-compact-v1") != 0) {
         char name[160];

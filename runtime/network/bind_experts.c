@@ -1,6 +1,7 @@
 #include "runtime/network/bind_experts.h"
 
 #include "base/units.h"
+#include "runtime/file/tensor_floats.h"
 
 #include <math.h>
 
@@ -21,14 +22,21 @@ static uint32_t count_experts(struct binder *binder, uint32_t layer) {
     return kept;
 }
 
-/* Some of ds4's pruned files pad a router to its old size, with rows that can never win. */
-static struct row_range router_rows(const struct binder *binder, uint32_t layer) {
-    const struct network *network = binder->network;
-    const struct file_tensor *router = bind_peek(binder, layer, ROUTER);
-    struct row_range rows = all_rows(network->moe[layer].count);
-    if (router && router->shape[1] == network->experts && model_file_is_reaped(binder->file))
-        rows.of = network->experts;
-    return rows;
+/* Some of ds4's pruned files pad a router to its old size, with biases that can never win. Any
+ * other router of that size is left for the check of shapes to refuse. */
+static struct row_range router_rows(struct binder *binder, uint32_t layer) {
+    uint32_t kept = binder->network->moe[layer].count, all = binder->network->experts;
+    const struct file_tensor *bias = bind_peek(binder, layer, "exp_probs_b.bias");
+    if (kept == all || !bind_ok(binder) || !bias || bias->type != TYPE_F32 || bias->shape[0] != all)
+        return all_rows(kept);
+    float biases[ROUTE_MAX_EXPERTS];
+    /* A file that is cut short is only being looked at. */
+    if (binder->file->files[bias->file].missing_bytes) return (struct row_range){0, kept, all};
+    if (tensor_read_floats(binder->file, bias, 0, all, biases, &binder->error) != DS4P_OK)
+        return all_rows(kept);
+    for (uint32_t id = kept; id < all; id++)
+        if (!(biases[id] < -1e20f)) return all_rows(kept);
+    return (struct row_range){0, kept, all};
 }
 
 static void bind_part(struct binder *binder, uint32_t layer, enum expert_part part,

@@ -23,6 +23,7 @@ TOTAL = sum(KEPT)
 REAP = {"reap.enabled": True, "reap.layout": "ds4-compact-v1", "reap.layer.keep_count": KEPT}
 PROMPT = list(b"Long enough for a prompt to stream every layer of the model whole.")
 PER_EXPERT = re.compile(r"blk\.(\d+)\.(ffn_\w+_exps|ffn_gate_inp\.|exp_probs_b)")
+ONLY_EXPERTS = re.compile(r"blk\.(\d+)\.ffn_\w+_exps")
 TIGHT = ("--vram-slots", 6, "--ram-slots", 4)
 
 
@@ -64,7 +65,7 @@ def test_other_forms_have_the_same_bits(program, model, whole, tmp_path, form):
     metadata, tensors = v4.v4_metadata(SHAPE), prune(whole, KEPT)
     if form == "padded router":
         metadata |= REAP
-        tensors = prune(whole, KEPT, re.compile(r"blk\.(\d+)\.ffn_\w+_exps"))
+        tensors = prune(whole, KEPT, ONLY_EXPERTS)
     else:
         metadata["deepseek4.expert_count"] = KEPT
     other = write_gguf(tmp_path / "other.gguf", metadata, tensors)
@@ -179,6 +180,12 @@ def test_the_hot_list_is_not_the_whole_models(program, model, whole, tmp_path):
     lists = [json.loads(p.read_text()) for p in (tmp_path / "state/ds4-pager/hot-lists").iterdir()]
     tokens = {each["model"].get("total_experts"): np.round(each["tokens"]) for each in lists}
     assert tokens == {None: 1, TOTAL: 2}
+
+
+def test_a_router_that_could_choose_a_pruned_expert_is_refused(program, tmp_path):
+    tensors = prune(v4.v4_tensors(SHAPE, v4.Types()), KEPT, ONLY_EXPERTS)
+    path = write_gguf(tmp_path / "live.gguf", v4.v4_metadata(SHAPE) | REAP, tensors)
+    assert "blk.1.ffn_gate_inp" in only_error(program.run(path, "--tokens", 1, status=1))
 
 
 def test_a_layer_with_fewer_experts_than_a_token_uses_is_refused(program, whole, tmp_path):

@@ -108,8 +108,7 @@ def test_v4_runs_in_the_newer_types(write, logits, kind):
 def test_mxfp8_under_fp8s_id_is_told_by_its_extent(write, logits, which):
     tensors, others = all_in(MXFP8), all_in(F8)
     if which == "the table, last":
-        del others["token_embd.weight"]
-        tensors = others | {"token_embd.weight": tensors["token_embd.weight"]}
+        tensors = with_mxfp8_last(others)
     elif which == "every other":
         tensors |= dict(list(others.items())[::2])
     path = write(tensors)
@@ -117,18 +116,36 @@ def test_mxfp8_under_fp8s_id_is_told_by_its_extent(write, logits, which):
     assert_same_bits(logits(renumber_type(path, tensors, MXFP8, F8)), expected)
 
 
-def test_mxfp8_that_is_cut_short_is_not_taken_for_fp8(program, write):
-    tensors = small_tensors(SHAPE)
-    del tensors["token_embd.weight"]
-    tensors["token_embd.weight"] = all_in(MXFP8)["token_embd.weight"]
+def with_mxfp8_last(others):
+    del others["token_embd.weight"]
+    return others | {"token_embd.weight": all_in(MXFP8)["token_embd.weight"]}
+
+
+@pytest.mark.parametrize("others", [Type.Q8_0, F8], ids=lambda kind: kind.name)
+def test_mxfp8_that_is_cut_short_is_not_taken_for_fp8(program, write, others):
+    tensors = with_mxfp8_last(all_in(others))
     path = renumber_type(write(tensors), tensors, MXFP8, F8)
     path.write_bytes(path.read_bytes()[:-100])
     assert "cut short" in only_error(program.run(path, "--tokens", "1", status=1))
 
 
+@pytest.mark.parametrize("number", [MXFP8, F8])
+def test_a_header_alone_gives_a_plan(program, write, number):
+    tensors = with_mxfp8_last(all_in(F8) | {"blk.0.attn_q.scale": Tensor.of(np.ones(1))})
+    path = renumber_type(write(tensors), tensors, MXFP8, number)
+    path.write_bytes(path.read_bytes()[:20000])
+    program("plan", "-m", path, "--gpu-memory", "24G", "--system-memory", "64G")
+    assert "truncated" in only_error(program.run(path, "--tokens", "1", status=1))
+
+
 @pytest.mark.parametrize(
     ("number", "row_bytes", "name"),
-    [(42, 68, "groups of 128"), (42, 258, "F8_E4M3_B128"), (139, 144, "ik_llama.cpp")],
+    [
+        (42, 68, "groups of 128"),
+        (42, 258, "F8_E4M3_B128"),
+        (139, 144, "ik_llama.cpp"),
+        (43, 112, "fork's type"),
+    ],
 )
 def test_a_forks_type_is_refused_by_name(write, refusal, number, row_bytes, name):
     """Written as bytes, and then given its true width of 256."""
