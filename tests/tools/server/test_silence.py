@@ -79,6 +79,7 @@ def test_a_long_prompt_shows_its_progress(tmp_path, program):
             == count
         )
         assert server.ask("/slots")[0]["is_processing"]
+        wait_for(lambda: server.stats()["counting"]["updates"] > 0)  # the live page is there
         wait_for(
             lambda: "of 100,000 new tokens read" in program("stats", server.process.pid).stdout
         )
