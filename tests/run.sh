@@ -229,7 +229,7 @@ install_agents() {
 prepare_agents() {
     queue_everyday
     install_missing command:bwrap=bubblewrap command:ip=iproute2 file:/usr/bin/python3=python3 \
-        'file:/usr/lib/*/faketime/libfaketime.so.1=libfaketime'
+        'file:/usr/lib/*/faketime/libfaketimeMT.so.1=libfaketime'
     start_after python agents install_agents
 }
 

@@ -15,8 +15,9 @@ from isolation import HOME, MCP_SERVER, PROJECT, started_client
 
 
 def faketime():
-    """Claude Code takes no idle limit under five minutes, so the tests move its clock instead."""
-    found = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)
+    """Claude Code takes no idle limit under five minutes, so the tests move its clock instead.
+    The library's other build now and then shows one thread of several the real time."""
+    found = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
     return found or pytest.skip("Claude Code's timer needs libfaketime")
 
 
