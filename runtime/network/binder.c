@@ -279,16 +279,14 @@ void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, c
 
 void bind_bias_rows(struct binder *binder, const float **floats, uint32_t layer, const char *name,
                     struct row_range rows) {
-    bind_add_weight(binder,
-                    (struct weight){.form = WEIGHT_FLOATS,
-                                    .tensor = bind_tensor(binder, layer, name, rows.of, 1, 1),
-                                    .first = rows.first,
-                                    .bytes = rows.count * sizeof(float),
-                                    .address = (void *)floats});
-    const struct weight *weight = binder->network->weights;
-    if (bind_ok(binder) && rows.count < rows.of &&
-        type_info(weight->tensor->type)->block_values > 1)
-        reject_type(binder, weight->tensor);
+    const struct file_tensor *tensor = bind_tensor(binder, layer, name, rows.of, 1, 1);
+    if (tensor && rows.count < rows.of && type_info(tensor->type)->block_values > 1)
+        reject_type(binder, tensor);
+    bind_add_weight(binder, (struct weight){.form = WEIGHT_FLOATS,
+                                            .tensor = tensor,
+                                            .first = rows.first,
+                                            .bytes = rows.count * sizeof(float),
+                                            .address = (void *)floats});
 }
 
 void bind_floats(struct binder *binder, const float **floats, uint32_t layer, const char *name,

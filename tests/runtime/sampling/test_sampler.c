@@ -163,7 +163,7 @@ static void top_p_counts_the_allowed_crowd_and_asks_about_it_only_in_doubt(void 
     static const struct {
         float top_p;
         double second;
-        size_t most_asked;
+        int most_asked;
     } cases[] = {{0.49f, 0, 2 * VOCABULARY}, {0.51f, 0.375, 2 * VOCABULARY}, {0.79f, 0.375, CROWD}};
     for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
         ds4p_sampler_options options = {

@@ -54,7 +54,7 @@ static json_t *last_piece_of(const struct exchange *exchange, struct cursor *cur
         "truncated", generation->ending == ENDING_CONTEXT,
         "stop_type", choice_is_cut_short(choice) ? "limit" : choice->stop ? "word" : "eos",
         "stopping_word", choice->stop ? choice->stop : "",
-        "tokens_cached", (json_int_t)(generation->prompt_tokens + generation->decoded_tokens),
+        "tokens_cached", (json_int_t)generation->prompt_tokens + (json_int_t)generation->decoded_tokens,
         "timings", timings_of(generation)));
     // clang-format on
     return piece;
