@@ -7,8 +7,8 @@
 #include "kernels/rounded_tile.h"
 
 enum {
-    RUN_ROWS = 32,    /* the most rows in one call of a product */
-    BATCH_INPUTS = 8, /* and the most inputs */
+    RUN_ROWS = 32,     /* the most rows in one call of a product */
+    BATCH_INPUTS = 16, /* and the most inputs; more would push wide rows out of the cache */
 };
 
 /* Rows of floats, or of rounded tiles. */

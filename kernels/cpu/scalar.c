@@ -54,7 +54,8 @@ static void multiply_rounded(const struct matrix *run, const struct batch *batch
     uint32_t units = run->cols / UNIT_VALUES;
     struct unit unit = {0};
     for (uint32_t r = 0; r < run->rows; r++) {
-        float lanes[BATCH_INPUTS][DOT_LANES] = {0};
+        float lanes[BATCH_INPUTS][DOT_LANES];
+        memset(lanes, 0, batch->count * sizeof *lanes);
         for (uint32_t u = 0; u < units; u++) {
             type->unpack(run->data, r * units + u, &unit);
             for (uint32_t i = 0; i < batch->count; i++) {

@@ -19,7 +19,7 @@ PORTABLE struct palette_unit iq1_scales(uint16_t scale, uint32_t front, uint32_t
 }
 
 PORTABLE uint32_t iq1_picks(uint32_t low, uint32_t high, uint32_t shifts_down) {
-    return iq1_entry(low | high << 8) | shifts_down * 0x44444444;
+    return iq1_codebook()[low | high << 8] | shifts_down * 0x44444444;
 }
 
 PORTABLE struct palette_unit iq1_s_palette(const struct block_iq1_s *block, uint32_t u) {

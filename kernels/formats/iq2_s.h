@@ -17,7 +17,7 @@ PORTABLE struct palette_unit iq2_s_palette(const struct block_iq2_s *block, uint
     uint32_t low = word_at(block->low[u]), signs = word_at(block->signs[u]);
     for (uint32_t e = 0; e < 4; e++) {
         uint32_t entry = word_field(low, e, 8) | word_field(block->high[u], e, 2) << 8;
-        unit.picks[e] = iq2_s_entry(entry) | sign_picks(word_field(signs, e, 8));
+        unit.picks[e] = iq2_s_codebook()[entry] | sign_picks(word_field(signs, e, 8));
     }
     return unit;
 }

@@ -22,7 +22,7 @@ PORTABLE struct palette_unit iq2_xs_palette(const struct block_iq2_xs *block, ui
     struct palette_unit unit = iq2_scales(block->scale, block->subs[u]);
     for (uint32_t e = 0; e < 4; e++) {
         uint32_t code = block->codes[u][e];
-        unit.picks[e] = iq2_xs_entry(code & 511) | sign_picks(iq2_xxs_signs(code >> 9));
+        unit.picks[e] = iq2_xs_codebook()[code & 511] | sign_picks(iq2_xxs_signs(code >> 9));
     }
     return unit;
 }

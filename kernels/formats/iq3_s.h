@@ -19,8 +19,8 @@ PORTABLE struct palette_unit iq3_s_palette(const struct block_iq3_s *block, uint
     uint32_t signs = word_at(block->signs[u]);
     for (uint32_t e = 0; e < 4; e++) {
         uint32_t low = block->low[u][e], high = word_field(block->high[u], e, 2);
-        unit.picks[e] = iq3_s_entry((low & 255) | (high & 1) << 8) |
-                        iq3_s_entry(low >> 8 | (high & 2) << 7) << 4 |
+        unit.picks[e] = iq3_s_codebook()[(low & 255) | (high & 1) << 8] |
+                        iq3_s_codebook()[low >> 8 | (high & 2) << 7] << 4 |
                         sign_picks(word_field(signs, e, 8));
     }
     return unit;

@@ -18,7 +18,7 @@ PORTABLE struct palette_unit iq3_xxs_palette(const struct block_iq3_xxs *block, 
     set_magnitudes(&unit, four_levels(4, 12, 20, 28), four_levels(36, 44, 52, 62));
     for (uint32_t e = 0; e < 4; e++) {
         uint32_t pair = block->entries[u][e];
-        unit.picks[e] = iq3_xxs_entry(pair & 255) | iq3_xxs_entry(pair >> 8) << 4 |
+        unit.picks[e] = iq3_xxs_codebook()[pair & 255] | iq3_xxs_codebook()[pair >> 8] << 4 |
                         sign_picks(iq2_xxs_signs(word_field(signs, e, 7)));
     }
     return unit;

@@ -1,6 +1,6 @@
 /* Formats in which each value picks one of 16 levels. Such a format's header gives its block and
- * NAME_palette(), which reads unit `u` of one. That one definition serves every backend, so it must
- * index no local array by a variable. palette_types.h lists the formats. */
+ * NAME_palette(), which reads unit `u` of one. That one definition serves the reference and the
+ * GPU, so it must index no local array by a variable. palette_types.h lists the formats. */
 #pragma once
 
 #include "kernels/formats/unit.h"

@@ -1,5 +1,4 @@
-/* The formats of palette.h. A new one is a header beside this and a row below, for every backend.
- */
+/* The formats of palette.h. A new one is a header beside this and a row below. */
 #pragma once
 
 #include "kernels/formats/iq1_m.h"

@@ -13,7 +13,6 @@
 
 BINARY(dot_byte_pairs, maddubs_epi16)
 BINARY(apply_signs, sign_epi8)
-BINARY(add_bytes, add_epi8)
 
 VECTOR words load_quads(const void *first, struct strides strides) {
     const uint8_t *second = (const uint8_t *)first + strides.quad;
@@ -56,12 +55,37 @@ VECTOR void take_codes_as_signed(struct weight_tile *tile) {
     }
 }
 
+VECTOR void negate_codes(struct weight_tile *tile, words signs) {
+    /* The sum carries a byte's own sign bit to its top, and is never zero. */
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->signs[j] =
+        add_bytes(repeat_byte(signs, j / 2) & 0x08040201u << j % 2 * 4, each_byte(127));
+    tile->has_signs = tile->largest_code > 16;
+    if (tile->has_signs) return;
+    /* Small codes still sum in 16 bits with a bias, which spares each input the signs. */
+    tile->bias = tile->largest_code;
+    tile->largest_code *= 2;
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] =
+        add_bytes(apply_signs(tile->codes[j], tile->signs[j]), each_byte(tile->bias));
+}
+
+/* Broadcasts and blends are as fast as a gather on Zen 3, and faster on most other processors that
+ * stop at AVX2. Without `volatile`, the compiler would extract the indices one by one. */
+VECTOR words gather(const uint32_t *table, words indices) {
+    volatile words stored = indices;
+    const volatile uint32_t *at = (const volatile uint32_t *)&stored;
+    __m256i each[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) each[i] = _mm256_set1_epi32((int)table[at[i]]);
+    UNROLLED for (int i = 0; i < LANES; i += 2) each[i] =
+        _mm256_blend_epi32(each[i], each[i + 1], 0xaa);
+    return (words)_mm256_blend_epi32(_mm256_blend_epi32(each[0], each[2], 0xcc),
+                                     _mm256_blend_epi32(each[4], each[6], 0xcc), 0xf0);
+}
+
 VECTOR void store_first_lanes(floats *to, floats values, uint32_t count) {
     *to = (floats)select_bits((words)(lane_numbers() < count), (words)values, (words)*to);
 }
 
-/* Entry e of units u, u + 1, u + 4 and u + 5. Broadcasts and blends beat a gather on most of the
- * processors that stop at AVX2. */
+/* Entry e of units u, u + 1, u + 4 and u + 5. */
 VECTOR words codebook_entries(const struct block_iq2_xxs *block, int u, int e) {
     __m256i each[4];
     UNROLLED for (int i = 0; i < 4; i++) each[i] = _mm256_set1_epi64x(
@@ -70,32 +94,18 @@ VECTOR words codebook_entries(const struct block_iq2_xxs *block, int u, int e) {
                                      _mm256_blend_epi32(each[2], each[3], 0xcc), 0xf0);
 }
 
-/* iq2_xxs_signs() of each field of a word, a byte each. */
-VECTOR words sign_bytes(words fields) {
-    static const uint8_t PARITY[16] = {0,   128, 128, 0,   128, 0,   0,   128,
-                                       128, 0,   0,   128, 0,   128, 128, 0};
-    words pairs = (fields & 0x3fff) | (fields << 2 & 0x3fff0000);
-    words sevens = pairs + (pairs & each_int16(0x3f80));
-    return sevens | look_up_bytes(load_quads(PARITY, (struct strides){0}),
-                                  (sevens ^ sevens >> 4) & each_byte(15));
-}
-
 VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
     const struct block_iq2_xxs *block = blocks;
-    *tile = (struct weight_tile){.largest_code = 43, .scaling = SCALED_BY_UNIT, .has_signs = true};
+    *tile = (struct weight_tile){.largest_code = 43, .scaling = SCALED_BY_UNIT};
     struct strides strides = {.quad = 4 * sizeof *block->units};
     words fields = SHUFFLE(load_quads(&block->units[0], strides),
                            load_quads(&block->units[2], strides), 1, 3, 1, 3);
-    words signs = sign_bytes(fields);
     UNROLLED for (int j = 0; j < UNIT_WORDS; j += 2) {
         words near = codebook_entries(block, 0, j / 2), far = codebook_entries(block, 2, j / 2);
         tile->codes[j] = SHUFFLE(near, far, 0, 2, 0, 2);
         tile->codes[j + 1] = SHUFFLE(near, far, 1, 3, 1, 3);
-        /* The sum carries a byte's own sign bit to its top, and is never zero. */
-        words eight = look_up_bytes(signs, lane_numbers() % 4 * each_byte(4) + each_byte(j / 2));
-        tile->signs[j] = add_bytes(eight & 0x08040201, each_byte(127));
-        tile->signs[j + 1] = add_bytes(eight & 0x80402010, each_byte(127));
     }
+    negate_codes(tile, sign_bytes(fields));
     tile->sub_scales = fields >> 27 | 1;
     tile->d = load_block_scales(&block->scale, sizeof *block) * 0.125f;
 }

@@ -46,6 +46,22 @@ VECTOR void take_codes_as_signed(struct weight_tile *tile) {
     UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] ^= each_byte(128);
 }
 
+VECTOR void negate_codes(struct weight_tile *tile, words signs) {
+    tile->bias = 64;
+    tile->largest_code += 64;
+    __m512i bias = (__m512i)each_byte(64);
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
+        __m512i codes = (__m512i)tile->codes[j];
+        __mmask64 negated = _mm512_test_epi8_mask((__m512i)repeat_byte(signs, j / 2),
+                                                  (__m512i)each_word(0x08040201u << j % 2 * 4));
+        tile->codes[j] = (words)_mm512_mask_sub_epi8(bias | codes, negated, bias, codes);
+    }
+}
+
+VECTOR words gather(const uint32_t *table, words indices) {
+    return (words)_mm512_i32gather_epi32((__m512i)indices, table, sizeof *table);
+}
+
 VECTOR void store_first_lanes(floats *to, floats values, uint32_t count) {
     *to = _mm512_mask_mov_ps(*to, (__mmask16)((1u << count) - 1), values);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/vector/avx2.h"
-#include "kernels/cpu/vector/palette.h"
+#include "kernels/cpu/vector/unpack_iq.h"
 #include "kernels/formats/iq2_xxs.h"
 
 #include <string.h>
@@ -44,8 +44,11 @@ VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const struc
     return add_scaled(lanes, -(tile->m * dx), dot_int16_pairs(q_sums, tile->sub_minimums));
 }
 
-/* X(type, format, units in a block) for the types with a loop of their own. */
+/* X(type, format, units in a block). Any other type takes the scalar loop. */
 #define VECTOR_FORMATS(X)                                                                          \
+    X(Q2_0, q2_0, 2)                                                                               \
+    X(Q4_1, q4_1, 1)                                                                               \
+    X(Q5_1, q5_1, 1)                                                                               \
     X(Q4_0, q4_0, 1)                                                                               \
     X(Q5_0, q5_0, 1)                                                                               \
     X(Q8_0, q8_0, 1)                                                                               \
@@ -55,22 +58,26 @@ VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const struc
     X(Q4_K, q4_k, SUPER_UNITS)                                                                     \
     X(Q5_K, q5_k, SUPER_UNITS)                                                                     \
     X(Q6_K, q6_k, SUPER_UNITS)                                                                     \
-    X(IQ2_XXS, iq2_xxs, SUPER_UNITS)
-
-#define ANY_PALETTE TYPE_ID_LIMIT
+    X(IQ1_S, iq1_s, SUPER_UNITS)                                                                   \
+    X(IQ1_M, iq1_m, SUPER_UNITS)                                                                   \
+    X(IQ2_XXS, iq2_xxs, SUPER_UNITS)                                                               \
+    X(IQ2_XS, iq2_xs, SUPER_UNITS)                                                                 \
+    X(IQ2_S, iq2_s, SUPER_UNITS)                                                                   \
+    X(IQ3_XXS, iq3_xxs, SUPER_UNITS)                                                               \
+    X(IQ3_S, iq3_s, SUPER_UNITS)                                                                   \
+    X(IQ4_XS, iq4_xs, SUPER_UNITS)                                                                 \
+    X(IQ4_NL, iq4_nl, 1)
 
 /* A constant wherever it is used, so each format gets its own loop. */
 struct format {
     enum tensor_type type;
     size_t tile_bytes;
-    palette_reader *read; /* if the type is ANY_PALETTE */
 };
 
 VECTOR void unpack(struct format format, const void *blocks, struct weight_tile *tile) {
 #define UNPACK(NAME, name, block_units)                                                            \
     if (format.type == TYPE_##NAME) unpack_##name(blocks, tile);
     VECTOR_FORMATS(UNPACK)
-    if (format.type == ANY_PALETTE) unpack_palette(format.read, blocks, tile);
 }
 
 static __attribute__((noinline)) const uint8_t *pad_with_zeros(uint8_t *room, size_t room_bytes,
@@ -108,7 +115,8 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
     const uint8_t *row = run->data, *end = row + run->rows * row_bytes;
     uint32_t units = run->cols / UNIT_VALUES, inputs = batch->count;
     prefetch_start(row, end);
-    floats lanes[BATCH_INPUTS][ROUND_VECTORS] = {0};
+    floats lanes[BATCH_INPUTS][ROUND_VECTORS];
+    memset(lanes, 0, inputs * sizeof *lanes);
     for (uint32_t r = 0; r < run->rows; r++, row += row_bytes) {
         if (inputs == 1)
             multiply_row(format, row, end, units, batch, 1, lanes);
@@ -124,23 +132,15 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
 #define DEFINE_PRODUCT(NAME, name, block_units)                                                    \
     __attribute__((target(TARGET))) static void multiply_##name(                                   \
         const struct matrix *run, const struct batch *batch, float out[][RUN_ROWS]) {              \
-        struct format format = {TYPE_##NAME, sizeof(struct block_##name) * LANES / (block_units),  \
-                                NULL};                                                             \
+        struct format format = {TYPE_##NAME, sizeof(struct block_##name) * LANES / (block_units)}; \
         multiply_run(format, run, batch, out);                                                     \
     }
 VECTOR_FORMATS(DEFINE_PRODUCT)
-
-__attribute__((target(TARGET))) static void
-multiply_palette(const struct matrix *run, const struct batch *batch, float out[][RUN_ROWS]) {
-    struct format format = {ANY_PALETTE, type_bytes(run->type, (size_t)LANES * UNIT_VALUES),
-                            PALETTE_READERS[run->type]};
-    multiply_run(format, run, batch, out);
-}
 
 static void multiply_rounded(const struct matrix *run, const struct batch *batch,
                              float out[][RUN_ROWS]) {
 #define PRODUCT(NAME, name, block_units) [TYPE_##NAME] = multiply_##name,
     static product_kernel *const PRODUCTS[TYPE_ID_LIMIT] = {VECTOR_FORMATS(PRODUCT)};
-    product_kernel *product = PALETTE_READERS[run->type] ? multiply_palette : PRODUCTS[run->type];
+    product_kernel *product = PRODUCTS[run->type];
     (product ? product : SCALAR_KERNELS.multiply_rounded)(run, batch, out);
 }

@@ -50,6 +50,11 @@ VECTOR words dot_half(const struct weight_tile *, int first, const words q[UNIT_
 /* Reinterprets the tile's codes as signed bytes. */
 VECTOR void take_codes_as_signed(struct weight_tile *);
 
+/* Negates code i of a unit where bit i of its word is set. The codes must be below 64. */
+VECTOR void negate_codes(struct weight_tile *, words signs);
+
+VECTOR words gather(const uint32_t *table, words indices);
+
 VECTOR void store_first_lanes(floats *to, floats values, uint32_t count);
 
 VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *);
@@ -58,6 +63,7 @@ VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *);
     VECTOR words name(words a, words b) {                                                          \
         return (words)X86(intrinsic)((native_words)a, (native_words)b);                            \
     }
+BINARY(add_bytes, add_epi8)
 BINARY(add_int16, add_epi16)
 BINARY(subtract_int16, sub_epi16)
 BINARY(multiply_int16, mullo_epi16)
@@ -112,6 +118,11 @@ VECTOR words spread(words a, int word) {
 /* The first eight bytes of each quad, as uint16. */
 VECTOR words widen_bytes(words bytes) {
     return zip_low_bytes(bytes, each_word(0));
+}
+
+/* Byte `byte` of each word, in all four of its bytes. */
+VECTOR words repeat_byte(words source, int byte) {
+    return look_up_bytes(source, lane_numbers() % 4 * each_byte(4) + each_byte(byte));
 }
 
 /* Each bit from a where `mask` has it set, else from b. */

@@ -1,25 +1,27 @@
-/* The formats of kernels/formats/, unpacked a tile at a time. These may read up to OVERREAD_BYTES
- * past the tile's blocks. */
+/* The formats of kernels/formats/ but for the IQ ones, unpacked a tile at a time. These may read up
+ * to OVERREAD_BYTES past the tile's blocks. */
 #pragma once
 
 #include "kernels/cpu/vector/tile.h"
 #include "kernels/formats/mxfp4.h"
+#include "kernels/formats/q2_0.h"
 #include "kernels/formats/q2_k.h"
 #include "kernels/formats/q3_k.h"
 #include "kernels/formats/q4_0.h"
 #include "kernels/formats/q5_0.h"
+#include "kernels/formats/q5_1.h"
 #include "kernels/formats/q5_k.h"
 #include "kernels/formats/q6_k.h"
 #include "kernels/formats/q8_0.h"
 
 enum { OVERREAD_BYTES = 16 };
 
-/* For formats with a block to each unit: out[j] is word j of the 16 bytes at `field`, in each. */
-VECTOR void load_columns(const void *field, size_t block_bytes, words out[4]) {
+/* out[j] is word j of each unit's 16 bytes. Units are `unit_bytes` apart within a run of eight. */
+VECTOR void transpose_units(const void *field, size_t unit_bytes, size_t eight_bytes,
+                            words out[4]) {
     words rows[4];
-    UNROLLED for (size_t i = 0; i < 4; i++) rows[i] =
-        load_quads((const uint8_t *)field + i * block_bytes,
-                   (struct strides){4 * block_bytes, 8 * block_bytes});
+    UNROLLED for (size_t i = 0; i < 4; i++) rows[i] = load_quads(
+        (const uint8_t *)field + i * unit_bytes, (struct strides){4 * unit_bytes, eight_bytes});
     words low01 = zip_low_words(rows[0], rows[1]), high01 = zip_high_words(rows[0], rows[1]);
     words low23 = zip_low_words(rows[2], rows[3]), high23 = zip_high_words(rows[2], rows[3]);
     out[0] = zip_low_pairs(low01, low23);
@@ -28,18 +30,28 @@ VECTOR void load_columns(const void *field, size_t block_bytes, words out[4]) {
     out[3] = zip_high_pairs(high01, high23);
 }
 
+/* The same, for formats with a block to each unit. */
+VECTOR void load_columns(const void *field, size_t block_bytes, words out[4]) {
+    transpose_units(field, block_bytes, 8 * block_bytes, out);
+}
+
 VECTOR words load_column(const void *field, size_t block_bytes) {
     words columns[4];
     load_columns(field, block_bytes, columns);
     return columns[0];
 }
 
-VECTOR void load_nibbles(const uint8_t field[16], size_t block_bytes, words codes[UNIT_WORDS]) {
-    load_columns(field, block_bytes, codes);
+/* The first four words hold the last four in their high nibbles. */
+VECTOR void split_nibbles(words codes[UNIT_WORDS]) {
     UNROLLED for (int j = 0; j < 4; j++) {
         codes[j + 4] = codes[j] >> 4 & each_byte(15);
         codes[j] &= each_byte(15);
     }
+}
+
+VECTOR void load_nibbles(const uint8_t field[16], size_t block_bytes, words codes[UNIT_WORDS]) {
+    load_columns(field, block_bytes, codes);
+    split_nibbles(codes);
 }
 
 /* The product moves bit i of a nibble to bit 4 of byte i. */
@@ -71,6 +83,47 @@ VECTOR void unpack_q5_0(const void *blocks, struct weight_tile *tile) {
     load_columns(block, sizeof *block, header);
     add_fifth_bits(header[0] >> 16 | header[1] << 16, tile->codes);
     tile->d = floats_from_low_halves(header[0]);
+}
+
+/* `header` has the scale, then the minimum. */
+VECTOR void set_scale_and_minimum(words header, struct weight_tile *tile) {
+    tile->d = floats_from_low_halves(header);
+    tile->m = floats_from_low_halves(header >> 16);
+    tile->sub_minimums = each_int16(-1);
+}
+
+VECTOR void unpack_q4_1(const void *blocks, struct weight_tile *tile) {
+    const struct block_q4_1 *block = blocks;
+    *tile = (struct weight_tile){.largest_code = 15, .has_minimum = true};
+    load_nibbles(block->codes, sizeof *block, tile->codes);
+    set_scale_and_minimum(load_column(block, sizeof *block), tile);
+}
+
+VECTOR void unpack_q5_1(const void *blocks, struct weight_tile *tile) {
+    const struct block_q5_1 *block = blocks;
+    *tile = (struct weight_tile){.largest_code = 31, .has_minimum = true};
+    load_nibbles(block->low, sizeof *block, tile->codes);
+    words header[4];
+    load_columns(block, sizeof *block, header);
+    add_fifth_bits(header[1], tile->codes);
+    set_scale_and_minimum(header[0], tile);
+}
+
+VECTOR void unpack_q2_0(const void *blocks, struct weight_tile *tile) {
+    const struct block_q2_0 *block = blocks;
+    *tile = (struct weight_tile){.bias = 1, .largest_code = 3};
+    struct strides strides = {2 * sizeof *block, 4 * sizeof *block};
+    words near = load_quads(block[0].codes, strides), far = load_quads(block[1].codes, strides);
+    words packed[2] = {SHUFFLE(near, far, 0, 2, 0, 2), SHUFFLE(near, far, 1, 3, 1, 3)};
+    /* A code is left in either half of a nibble. */
+    static const uint8_t CODES[16] = {0, 1, 2, 3, [4] = 1, [8] = 2, [12] = 3};
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
+        words fields = repeat_byte(packed[j / 4], j % 4) & 0xc0300c03;
+        tile->codes[j] = look_up_bytes(load_quads(CODES, (struct strides){0}),
+                                       (fields | fields >> 4) & each_byte(15));
+    }
+    tile->d = floats_from_low_halves(
+        spread_pair(load_quads(&block[0], strides), load_quads(&block[1], strides), 0));
 }
 
 VECTOR void unpack_mxfp4(const void *blocks, struct weight_tile *tile) {

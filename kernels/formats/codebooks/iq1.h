@@ -3,7 +3,7 @@
 
 #include "kernels/arithmetic.h"
 
-PORTABLE uint32_t iq1_entry(uint32_t index) {
+PORTABLE const uint32_t *iq1_codebook(void) {
     static const uint32_t codebook[2048] = {
         0x00000000, 0x00000002, 0x00000101, 0x00000200, 0x00000202, 0x00010001, 0x00010101,
         0x00020000, 0x00020002, 0x00020200, 0x00020202, 0x01000101, 0x01010001, 0x01010100,
@@ -299,5 +299,5 @@ PORTABLE uint32_t iq1_entry(uint32_t index) {
         0x21212120, 0x21212122, 0x22202020, 0x22202022, 0x22202220, 0x22202222, 0x22212121,
         0x22222020, 0x22222022, 0x22222220, 0x22222222,
     };
-    return codebook[index];
+    return codebook;
 }

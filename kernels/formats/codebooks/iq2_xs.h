@@ -3,7 +3,7 @@
 
 #include "kernels/arithmetic.h"
 
-PORTABLE uint32_t iq2_xs_entry(uint32_t index) {
+PORTABLE const uint32_t *iq2_xs_codebook(void) {
     static const uint32_t codebook[512] = {
         0x00000000, 0x00000002, 0x00000101, 0x00000200, 0x00000202, 0x00010001, 0x00010100,
         0x00010102, 0x00010201, 0x00020000, 0x00020002, 0x00020101, 0x00020200, 0x01000001,
@@ -80,5 +80,5 @@ PORTABLE uint32_t iq2_xs_entry(uint32_t index) {
         0x22222200, 0x20202110, 0x22202110, 0x22202112, 0x20222220, 0x20222222, 0x22212021,
         0x22222222,
     };
-    return codebook[index];
+    return codebook;
 }

@@ -3,7 +3,7 @@
 
 #include "kernels/arithmetic.h"
 
-PORTABLE uint32_t iq3_s_entry(uint32_t index) {
+PORTABLE const uint32_t *iq3_s_codebook(void) {
     static const uint32_t codebook[512] = {
         0x00000000, 0x00000001, 0x00000002, 0x00000005, 0x00000007, 0x00000100, 0x00000101,
         0x00000102, 0x00000104, 0x00000106, 0x00000200, 0x00000201, 0x00000205, 0x00000303,
@@ -80,5 +80,5 @@ PORTABLE uint32_t iq3_s_entry(uint32_t index) {
         0x07040103, 0x07040200, 0x07040500, 0x07050202, 0x07050402, 0x07060002, 0x07060301,
         0x07070000,
     };
-    return codebook[index];
+    return codebook;
 }

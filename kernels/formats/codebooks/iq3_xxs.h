@@ -3,7 +3,7 @@
 
 #include "kernels/arithmetic.h"
 
-PORTABLE uint32_t iq3_xxs_entry(uint32_t index) {
+PORTABLE const uint32_t *iq3_xxs_codebook(void) {
     static const uint32_t codebook[256] = {
         0x00000000, 0x00000002, 0x00000004, 0x00000101, 0x00000103, 0x00000107, 0x00000200,
         0x00000202, 0x00000301, 0x00000402, 0x00000703, 0x00000705, 0x00010001, 0x00010003,
@@ -43,5 +43,5 @@ PORTABLE uint32_t iq3_xxs_entry(uint32_t index) {
         0x07020502, 0x07030000, 0x07030105, 0x07030303, 0x07030600, 0x07040201, 0x07040401,
         0x07050000, 0x07050002, 0x07050204, 0x07060300,
     };
-    return codebook[index];
+    return codebook;
 }
