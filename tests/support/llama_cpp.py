@@ -48,22 +48,12 @@ def llama(tool: str, *arguments: object) -> str:
 
 
 def llama_perplexity(model: Path, text: Path, *options: object) -> str:
-    """Its log, on the CPU."""
+    """Its log, on the CPU. It does not wait for its logging thread, so its exit is held up."""
     log = text.with_suffix(".log")
-    for _ in range(5):  # it may exit before its logging thread has written the last line
-        llama(
-            "perplexity",
-            "-m",
-            model,
-            "-f",
-            text,
-            "--no-escape",
-            "--log-file",
-            log,
-            "--device",
-            "none",
-            *options,
-        )
+    lingering = ("strace", "-o", os.devnull, "-e", "inject=exit_group:delay_enter=1s")
+    command = (llama_path("perplexity"), "-m", model, "-f", text, "--no-escape", "--device", "none")
+    for _ in range(5):
+        _output_of(*lingering, *command, "--log-file", log, *options)
         if "Final estimate" in log.read_text(errors="replace"):
             break
     return log.read_text(errors="replace")

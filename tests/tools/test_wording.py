@@ -49,7 +49,7 @@ def said(tmp_path_factory):
     with started(program, "chat", *on_cpu, "-n", 2, stdin=PIPE) as chat:
         said["chat"] = b"".join(chat.communicate(b"a\n/stats\n", HANG_SECONDS)).decode()
     with serving(folder, model, "--device", "cpu") as server:
-        server.ask("/v1/completions", {"prompt": "a", "max_tokens": 2})
+        server.ask("/v1/completions", {"prompt": "a", "max_tokens": 2, "ignore_eos": True})
         wait_for(lambda: re.match(r"Process .*Verdict", program("stats").stdout, re.DOTALL))
         with on_terminal(program, "stats", "--watch", columns=160) as (_, screen):
             said["watch"] = read_until(screen, b"unused").decode(errors="replace")
