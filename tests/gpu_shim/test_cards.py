@@ -48,7 +48,7 @@ def run(program, model, monkeypatch):
 @pytest.fixture
 def refusal(program, model):
     def on(script, *options, check="off"):
-        arguments = ("run", "-m", model, "--tokens", 1, "-c", 16, *options)
+        arguments = ("run", "-m", model, "--tokens", 1, "-c", 16, "--ignore-eos", *options)
         return program(*arguments, status=1, env=machine(script, check)).stderr
 
     return on

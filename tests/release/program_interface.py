@@ -58,7 +58,19 @@ def keys_of(outputs):
 def command_keys(program, model):
     stats, trace = program.folder / "stats.json", program.folder / "run.trace"
     on_cpu = ("-m", model, "--device", "cpu", *PAGED)
-    program("run", *on_cpu, "--tokens", "1,2", "-n", 8, "--stats-json", stats, "--trace-out", trace)
+    program(
+        "run",
+        *on_cpu,
+        "--tokens",
+        "1,2",
+        "-n",
+        8,
+        "--ignore-eos",
+        "--stats-json",
+        stats,
+        "--trace-out",
+        trace,
+    )
     commands = {
         "stats": (stats,),
         "plan": on_cpu,
@@ -77,7 +89,7 @@ def card_keys(program, model):
     env = {"DS4P_MODULE_PATH": str(SHIM), "DS4P_KERNEL_CHECK": "off"}
     env["DS4P_SHIM_SCRIPT"] = "gfx1100 gfx1100"
     options = ("--device", "hip:0,hip:1", "--vram-slots", "8,8", *PAGED[2:], "--stats-json", stats)
-    program("run", "-m", model, "--tokens", 1, "-n", 3, *options, env=env)
+    program("run", "-m", model, "--tokens", 1, "-n", 3, "--ignore-eos", *options, env=env)
     return keys_of({"stats": json.loads(stats.read_text())})
 
 

@@ -52,5 +52,7 @@ def test_a_file_that_is_not_ours_is_reported_and_kept(program, small_model, tmp_
 
     same = ("--tokens", 7, "--hot-list", path, "--stats-json", path)
     assert "both name" in program.run(small_model, *same, status=2).stderr
-    errors = program.run(small_model, "--tokens", 7, "-n", 3, "--hot-list", path / "x").stderr
+    errors = program.run(
+        small_model, "--tokens", 7, "-n", 3, "--ignore-eos", "--hot-list", path / "x"
+    ).stderr
     assert "Not a directory" in errors
