@@ -11,7 +11,7 @@
 
 #define OTHER_QUANTISATION "Choose another quantisation of the model, such as Q4_K_M or Q8_0."
 
-enum { FIRST_MXFP8_ID = 67, FIRST_FORK_ID = 128, LAST_FORK_ID = 1023 };
+enum { EARLIER_MXFP8_ID = 67, FIRST_FORK_ID = 128, LAST_FORK_ID = 1023 };
 
 /* What an id may mean. llama.cpp's own meaning is the first for each. */
 static const struct meaning {
@@ -24,7 +24,7 @@ static const struct meaning {
     {TYPE_Q2_0, 128, 129, .foreign = "F8_E4M3_B128, from early forks for DeepSeek V4"},
     {TYPE_F8_E4M3, 1, 1, .type = TYPE_F8_E4M3},
     {TYPE_F8_E4M3, MXFP8_VALUES, 1 + MXFP8_VALUES, .type = TYPE_MXFP8},
-    {FIRST_MXFP8_ID, MXFP8_VALUES, 1 + MXFP8_VALUES, .type = TYPE_MXFP8},
+    {EARLIER_MXFP8_ID, MXFP8_VALUES, 1 + MXFP8_VALUES, .type = TYPE_MXFP8},
 };
 enum { MEANING_COUNT = sizeof MEANINGS / sizeof *MEANINGS };
 

@@ -208,13 +208,13 @@ static const struct file_tensor *as_planar(struct binder *binder, const struct f
     planar->matrices = matrices;
     /* A file that is cut short is only being looked at. */
     bool reads = factors && !binder->file->files[factors->file].missing_bytes;
-    for (uint32_t i = 0; i < planes && bind_ok(binder); i++) {
+    float *values = reads ? bind_alloc(binder, planes, sizeof *values) : NULL;
+    if (values && bind_ok(binder))
+        tensor_read_floats(binder->file, factors, 0, planes, values, &binder->error);
+    for (uint32_t i = 0; i < planes; i++)
         matrices[i] = (struct stored_matrix){
             .values = {stored->file, stored->offset + i * stride, stored->bytes / planes},
-            .factor = 1};
-        if (reads)
-            tensor_read_floats(binder->file, factors, i, 1, &matrices[i].factor, &binder->error);
-    }
+            .factor = values ? values[i] : 1};
     return planar;
 }
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pytest
 from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -18,16 +17,6 @@ EXECUTABLE = BUILD / "ds4-pager"
 DEVICE = os.environ.get("DS4P_TEST_DEVICE", "cpu")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ds4-pager"
 HANG_SECONDS = 600
-
-
-def use_shim(monkeypatch: Any) -> None:
-    """Runs the GPU kernels on the host for the rest of the test, or skips it."""
-    modules = BUILD / "tests/gpu_shim"
-    if not (modules / "libds4pager-hip.so").exists():
-        pytest.skip("this build has no shim")
-    monkeypatch.setitem(globals(), "DEVICE", "hip:0")
-    monkeypatch.setenv("DS4P_MODULE_PATH", str(modules))
-    monkeypatch.setenv("DS4P_KERNEL_CHECK", "off")
 
 
 def run_built(

@@ -68,8 +68,8 @@ VECTOR void negate_codes(struct weight_tile *tile, words signs) {
         add_bytes(apply_signs(tile->codes[j], tile->signs[j]), each_byte(tile->bias));
 }
 
-/* Broadcasts and blends are as fast as a gather on Zen 3, and faster on most other processors that
- * stop at AVX2. Without `volatile`, the compiler would extract the indices one by one. */
+/* Broadcasts and blends are as fast as a gather on Zen 3, and do not depend on a fast one. Without
+ * `volatile`, the compiler would extract the indices one by one. */
 VECTOR words gather(const uint32_t *table, words indices) {
     volatile words stored = indices;
     const volatile uint32_t *at = (const volatile uint32_t *)&stored;

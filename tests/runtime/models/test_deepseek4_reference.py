@@ -16,6 +16,7 @@ from support.deepseek4_reference import Reference, hadamard, round_fp4, round_fp
 from support.gguf_files import Tensor, write_gguf
 from support.measure import relative_error, row_errors
 from support.program import Program
+from support.shim import use_shim
 
 TOLERANCE = 1e-4
 POSITIONS = 300
@@ -196,7 +197,7 @@ def test_rounded_state_matches_a_reference_that_rounds_alike(tmp_path, ratio):
 def prompt_tolerance(request, monkeypatch):
     """Chooses the device. A GPU multiplies a prompt in halves, which also tips some roundings."""
     if request.param == "shim":
-        runner.use_shim(monkeypatch)
+        use_shim(monkeypatch)
     return TOLERANCE if runner.DEVICE == "cpu" else 1e-2
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support import deepseek4_model as v4
-from support import program as runner
 from support.deepseek4_reference import Reference
 from support.gguf_files import Tensor, write_gguf
 from support.measure import relative_error
+from support.shim import use_shim
 from support.small_model import Shape, small_metadata, small_tensors
 
 PROMPT = list(range(2, 14))
@@ -18,7 +18,7 @@ V4 = v4.Shape(ratios=(4,), hashed_layers=1, experts=4, top_k=2)
 @pytest.fixture(params=["tested", "shim"], autouse=True)
 def device(request, monkeypatch):
     if request.param == "shim":
-        runner.use_shim(monkeypatch)
+        use_shim(monkeypatch)
 
 
 def scaled(tensors, name, factor):
