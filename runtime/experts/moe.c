@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "offload/engine_side.h"
-#include "runtime/experts/choice.h"
+#include "runtime/experts/router.h"
 #include "runtime/network/expert_parts.h"
 
 /* ---- Setting up ---- */
@@ -93,76 +93,9 @@ void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_laye
 
 /* ---- Routing ---- */
 
-static void choose(struct step *step, uint32_t index, const float *logits, uint32_t *ids,
-                   float *weights, struct move_op beside) {
-    const struct network *network = step->moe->network;
-    const struct moe_layer *layer = &network->moe[index];
-    step_launch(step, &(struct op){.kind = OP_ROUTE,
-                                   .route = {.logits = logits,
-                                             .bias = layer->bias,
-                                             .forced = forced_choice(&step->moe->forced, index),
-                                             .ids = ids,
-                                             .weights = weights,
-                                             .tokens = step->tokens,
-                                             .experts = layer->count,
-                                             .top_k = network->top_k,
-                                             .scoring = layer->scoring,
-                                             .normalise = layer->normalise,
-                                             .scale = layer->weight_scale,
-                                             .beside = beside}});
-}
-
-/* In decoding the host watches a GPU's choice arrive, which it sees well before the event. */
-static bool watches_choice(const struct step *step) {
-    return step->device && step->device->info.kind != DEVICE_CPU &&
-           step->tokens <= DECODE_MAX_TOKENS;
-}
-
-static void route(struct step *step, uint32_t index, const float *x) {
-    struct moe *moe = step->moe;
-    const struct network *network = moe->network;
-    struct lookahead *lookahead = &moe->lookahead;
-    struct move_op to_host = {0};
-    if (remote_experts_allowed(&moe->remote, step))
-        to_host = (struct move_op){x, moe->remote.x, (size_t)step->tokens * network->width};
-
-    bool guessing = lookahead_wants_guess(lookahead, index);
-    struct op scores = {.kind = OP_MATMUL,
-                        .matmul = {.x = x,
-                                   .tokens = step->tokens,
-                                   .groups = 1,
-                                   .scale = 1,
-                                   .count = 1,
-                                   .products = {{network->moe[index].router, moe->logits}},
-                                   .biases = {network->moe[index].router_bias}}};
-    if (guessing) {
-        scores.matmul.biases[scores.matmul.count] = network->moe[index + 1].router_bias;
-        scores.matmul.products[scores.matmul.count++] =
-            (struct product){network->moe[index + 1].router, lookahead->logits};
-    }
-    if (network->moe[index].shared_gate.rows > 0)
-        scores.matmul.products[scores.matmul.count++] =
-            (struct product){network->moe[index].shared_gate, moe->shared_gates};
-    step_launch(step, &scores);
-    if (watches_choice(step)) choice_expect(moe->chosen, step->tokens * network->top_k);
-    choose(step, index, moe->logits, moe->chosen, moe->weights, to_host);
-    if (guessing)
-        choose(step, index + 1, lookahead->logits, lookahead->predicted, lookahead->weights,
-               (struct move_op){0});
-    if (step->device && step_ok(step))
-        step_check(step,
-                   step->device->backend->event_record(step->device, moe->routed, step->stream));
-}
-
 void moe_await_copies(struct step *step) {
     if (step_ok(step) && pager_await_copies(step->moe->pager, 0))
         timeline_charge(step->timeline, TIME_COPIES);
-}
-
-/* After this, all that route() sends is in shared memory. */
-static void await_routed(struct step *step) {
-    if (step_ok(step))
-        step_check(step, step->device->backend->event_sync(step->device, step->moe->routed));
 }
 
 /* Fills moe->groups, and gives the device its list of uses if it needs one. */
@@ -170,10 +103,7 @@ static const uint32_t *group_uses(struct step *step) {
     struct moe *moe = step->moe;
     uint32_t count = step->tokens * moe->network->top_k;
     moe_await_copies(step);
-    if (step_ok(step) && watches_choice(step))
-        step_check(step, choice_await(moe->chosen, count, step->device, moe->routed));
-    else
-        await_routed(step);
+    router_await_choice(step);
     timeline_charge(step->timeline, TIME_DEVICE);
     if (!step_ok(step)) return NULL;
     expert_groups_make(&moe->groups, moe->chosen, count, moe->network->experts);
@@ -184,36 +114,9 @@ static const uint32_t *group_uses(struct step *step) {
 
 /* ---- Experts ---- */
 
-static void run_shared_expert(struct step *step, const struct moe_layer *layer, const float *x) {
-    const struct matrix *parts = layer->shared;
-    step_launch(step,
-                &(struct op){.kind = OP_EXPERTS,
-                             .experts = {.x = x,
-                                         .out = step->moe->shared_rows,
-                                         .tokens = step->tokens,
-                                         .top_k = 1,
-                                         .width = parts[PART_GATE].cols,
-                                         .hidden = parts[PART_GATE].rows,
-                                         .gate_type = parts[PART_GATE].type,
-                                         .up_type = parts[PART_UP].type,
-                                         .down_type = parts[PART_DOWN].type,
-                                         .gate_planar = parts[PART_GATE].planar,
-                                         .up_planar = parts[PART_UP].planar,
-                                         .down_planar = parts[PART_DOWN].planar,
-                                         .limit = layer->shared_limit,
-                                         .job_count = 1,
-                                         .jobs = {{.gate = parts[PART_GATE].data,
-                                                   .up = parts[PART_UP].data,
-                                                   .down = parts[PART_DOWN].data,
-                                                   .count = step->tokens,
-                                                   .gate_scaling = parts[PART_GATE].scaling,
-                                                   .up_scaling = parts[PART_UP].scaling,
-                                                   .down_scaling = parts[PART_DOWN].scaling}}}});
-}
-
 static void start_at(struct step *step, uint32_t place) {
     if (step->moe->remote.pending[place].experts.job_count == 0) return;
-    await_routed(step);
+    router_await_all(step);
     remote_experts_start(&step->moe->remote, step, place);
 }
 
@@ -278,7 +181,7 @@ static void run_in_one_lease(struct step *step, uint32_t layer, struct op *op) {
                             .on_host = on_host ? moe->on_host : NULL};
     ds4p_lease *lease;
     if (pager_acquire(moe->pager, &request, anywhere, &lease, &step->error) != DS4P_OK) return;
-    if (lookahead_wants_guess(&moe->lookahead, layer)) await_routed(step);
+    if (lookahead_wants_guess(&moe->lookahead, layer)) router_await_all(step);
     lookahead_advance(&moe->lookahead, step, layer, &moe->groups, moe->standings, &conditions);
     timeline_charge(step->timeline, TIME_OTHER);
     run_lease(step, lease, op);
@@ -322,8 +225,7 @@ struct combine_op step_experts(struct step *step, uint32_t layer, const float *x
     bool has_shared = network->moe[layer].shared[PART_GATE].rows > 0;
     float *gates = network->moe[layer].shared_gate.rows > 0 ? moe->shared_gates : NULL;
     if (step->on_layer && step_ok(step)) step->on_layer(step, layer);
-    route(step, layer, x);
-    if (has_shared) run_shared_expert(step, &network->moe[layer], x);
+    router_start(step, layer, x);
     run_routed_experts(step, layer, x);
     return (struct combine_op){.rows = moe->rows,
                                .host_rows = moe->remote.rows,

@@ -15,8 +15,8 @@ struct combine_op step_experts(struct step *step, uint32_t layer, const float *x
 
 /* ---- For the engine ---- */
 
-/* An engine has one, for what it learns outlasts a step. Only moe.c touches its members, and gives
- * each part what it needs. One that is zeroed and laid out serves for dry steps. */
+/* An engine has one, for what it learns outlasts a step. Only moe.c and router.c touch its members,
+ * and give each part what it needs. One that is zeroed and laid out serves for dry steps. */
 struct moe {
     const struct network *network;
     ds4p_pager *pager;
