@@ -92,6 +92,7 @@ struct experts_op {
     float limit; /* INFINITY for none */
     enum activation activation;
     struct expert_biases biases;
+    bool ends_at_hidden; /* out[use] = activation(g, u), of `hidden` values; `down` is not read */
     uint32_t job_count;
     struct expert_job jobs[EXPERTS_MAX_JOBS];
 };

@@ -212,11 +212,13 @@ void cpu_experts(struct pool *pool, const struct cpu_kernels *kernels, const str
     experts.hidden =
         inputs_of(kernels, work, NULL, op->hidden, rounded_row(&experts.x, op->tokens));
     experts.hidden_values = (float *)rounded_row(&experts.hidden, (size_t)op->tokens * op->top_k);
+    if (op->ends_at_hidden) experts.hidden_values = op->out;
     experts.hidden.values = experts.hidden_values;
 
     if (needs_rounding(&experts.x, op->gate_type) || needs_rounding(&experts.x, op->up_type))
         round_rows(pool, &experts.x, op->tokens);
     pool_run(pool, op->job_count * tasks_for(op->hidden, GATED_ROWS), gate_and_up_task, &experts);
+    if (op->ends_at_hidden) return;
     if (needs_rounding(&experts.hidden, op->down_type))
         pool_run(pool, op->job_count, round_hidden_task, &experts);
     pool_run(pool, op->job_count * tasks_for(op->width, RUN_ROWS), down_task, &experts);

@@ -69,12 +69,12 @@ device_fault multiply(const queue &on, mixed_batch &work, arithmetic kind, void 
 
 /* An experts_op's scratch holds the hidden rows, then the rounded input of the current stage. */
 float *hidden_rows(const op &work) {
-    return (float *)work.scratch;
+    return work.experts.ends_at_hidden ? work.experts.out : (float *)work.scratch;
 }
 
 void *stage_scratch(const op &work) {
     const experts_op &experts = work.experts;
-    return hidden_rows(work) + (size_t)experts.tokens * experts.top_k * experts.hidden;
+    return (float *)work.scratch + (size_t)experts.tokens * experts.top_k * experts.hidden;
 }
 
 mixed_batch experts_batch(const experts_op &experts, finish finishing) {
@@ -151,5 +151,5 @@ device_fault launch_experts(const queue &on, const op &work) {
         TRY(to_hidden(on, work, FINISH_STORE));
         TRY(to_hidden(on, work, FINISH_AFTER_GATE));
     }
-    return from_hidden(on, work);
+    return experts.ends_at_hidden ? nullptr : from_hidden(on, work);
 }

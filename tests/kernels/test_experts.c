@@ -264,6 +264,51 @@ static void a_use_gets_the_same_bits_in_any_company(void **state) {
         }
 }
 
+/* One token's first expert, with the last rows of its gate and up and then the first. */
+static float *hidden_in_two_parts(struct op part, uint32_t first_rows) {
+    struct experts_op *op = &part.experts;
+    uint32_t hidden = op->hidden;
+    float *values = op->out = new_output(hidden * sizeof(float));
+    op->ends_at_hidden = true;
+    op->uses = NULL;
+    op->top_k = op->job_count = 1;
+    op->jobs[0].first = 0;
+    op->jobs[0].down = NULL;
+    op->hidden = first_rows;
+    run_tested(&part);
+    op->hidden = hidden - first_rows;
+    op->out += first_rows;
+    op->jobs[0].gate =
+        (const char *)op->jobs[0].gate + first_rows * type_bytes(op->gate_type, op->width);
+    op->jobs[0].up = (const char *)op->jobs[0].up + first_rows * type_bytes(op->up_type, op->width);
+    run_tested(&part);
+    return values;
+}
+
+static void an_expert_split_by_rows_keeps_its_bits(void **state) {
+    (void)state;
+    static const enum tensor_type TYPES[][2] = {
+        {TYPE_F16, TYPE_F16}, {TYPE_IQ2_XXS, TYPE_IQ2_XXS}, {TYPE_Q4_K, TYPE_Q8_0}};
+    for (size_t t = 0; t < COUNT_OF(TYPES); t++) {
+        struct shape shape = shape_of(TYPES[t][0], 1);
+        shape.up = TYPES[t][1];
+        struct op whole = new_experts(ARITHMETIC_DECODE, shape);
+        run_tested(&whole);
+
+        const struct experts_op *op = &whole.experts;
+        float *out = new_output(op->width * sizeof(float));
+        run_tested(&(struct op){.kind = OP_MATMUL,
+                                .matmul = {.x = hidden_in_two_parts(whole, 16),
+                                           .tokens = 1,
+                                           .groups = 1,
+                                           .scale = 1,
+                                           .count = 1,
+                                           .products = {{down_of(op, op->jobs), out}}}});
+        assert_true(isfinite(out[0]));
+        assert_same_bits(out, op->out + (size_t)op->uses[op->jobs[0].first] * op->width, op->width);
+    }
+}
+
 static void fixed_exp_is_within_two_units_of_the_last_place(void **state) {
     (void)state;
     for (size_t i = 0; i < 100000; i++) {
@@ -282,6 +327,7 @@ int main(void) {
         TILE_TEST(every_arithmetic_matches_float64),
         TILE_TEST(biases_and_the_shifted_activation_match),
         TILE_TEST(a_use_gets_the_same_bits_in_any_company),
+        KERNEL_TEST(an_expert_split_by_rows_keeps_its_bits),
         KERNEL_TEST(fixed_exp_is_within_two_units_of_the_last_place),
     };
     return RUN_KERNEL_TESTS(tests);
