@@ -57,7 +57,13 @@ struct device {
     bool portable_tiles;
     /* Likewise keeps decode's products on the general kernel, which changes no bit. */
     bool portable_vectors;
+    uint64_t launches; /* the backend's to write; see device_launches() */
 };
+
+/* Kernels queued since the device was opened. The CPU counts one for each operation. */
+static inline uint64_t device_launches(const struct device *device) {
+    return __atomic_load_n(&device->launches, __ATOMIC_RELAXED);
+}
 
 struct backend {
     uint32_t abi; /* BACKEND_ABI */
@@ -103,7 +109,7 @@ struct backend {
 };
 
 /* Refuses a module left over from another build. Raise the first term when a meaning changes. */
-#define BACKEND_ABI ((uint32_t)(1u << 24 | sizeof(struct backend) << 12 | sizeof(struct op)))
+#define BACKEND_ABI ((uint32_t)(2u << 24 | sizeof(struct backend) << 12 | sizeof(struct op)))
 
 /* The one symbol that a GPU module, libds4pager-hip.so or libds4pager-cuda.so, exports. */
 const struct backend *ds4p_backend(void);

@@ -229,5 +229,6 @@ device_fault cpu_zero(struct device *device, struct stream *stream, void *memory
 }
 
 device_fault cpu_launch(struct device *device, struct stream *stream, const struct op *op) {
+    __atomic_fetch_add(&device->launches, 1, __ATOMIC_RELAXED);
     return submit(device, stream, &(struct command){LAUNCH, .op = *op});
 }

@@ -178,6 +178,7 @@ device_fault gpu_open(uint32_t index, const device_settings *, device **opened) 
     card->backend = ds4p_backend();
     card->info = info;
     card->portable_tiles = card->portable_vectors = false;
+    card->launches = 0;
     card->starts_early = can_start_early(probe);
     *opened = card;
     return nullptr;
@@ -370,7 +371,7 @@ device_fault gpu_zero(device *card, stream *on, void *memory, size_t bytes) {
 device_fault gpu_launch(device *card, stream *on, const op *work) {
     TRY(enter(card));
     return launch_op({native(on), card->info.processors, gpu_of(card).starts_early,
-                      card->portable_tiles, card->portable_vectors},
+                      card->portable_tiles, card->portable_vectors, &card->launches},
                      *work);
 }
 

@@ -177,6 +177,15 @@ static void memory_is_aligned_and_accounted_for(void **state) {
     assert_in_range(after.free_bytes, 1, tested_device()->info.total_bytes);
 }
 
+static void launches_are_counted_and_copies_are_not(void **state) {
+    (void)state;
+    uint64_t before = device_launches(tested_device());
+    move(fixture.streams[0], fixture.source, fixture.result, COUNT);
+    move(fixture.streams[1], fixture.source, fixture.on_device, COUNT / 2);
+    CALL(copy, fixture.streams[1], COPY_TO_DEVICE, fixture.on_device, fixture.source, BYTES);
+    assert_int_equal(device_launches(tested_device()), before + 2);
+}
+
 #define DEVICE_TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
 
 int main(void) {
@@ -188,6 +197,7 @@ int main(void) {
         DEVICE_TEST(an_event_fires_only_after_the_work_before_it),
         DEVICE_TEST(an_event_never_recorded_counts_as_fired),
         DEVICE_TEST(timed_events_measure_forwards_and_backwards),
+        DEVICE_TEST(launches_are_counted_and_copies_are_not),
         KERNEL_TEST(a_move_copies_exactly_its_count),
         KERNEL_TEST(memory_is_aligned_and_accounted_for),
     };

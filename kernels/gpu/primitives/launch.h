@@ -14,6 +14,7 @@ struct queue {
     uint32_t processors;
     bool starts_early;                     /* see await_inputs() */
     bool portable_tiles, portable_vectors; /* as in struct device */
+    uint64_t *launches;                    /* likewise */
 };
 
 /* NULL for hipSuccess, else "`doing` failed: " and the runtime's reason. */
@@ -35,6 +36,7 @@ template <typename... Parameters>
 static device_fault launch(const queue &on, void (*kernel)(Parameters...), dim3 grid, dim3 block,
                            const typename exactly<Parameters>::type &...arguments) {
     if (grid.x == 0 || grid.y == 0 || grid.z == 0) return nullptr;
+    __atomic_fetch_add(on.launches, 1, __ATOMIC_RELAXED);
     return check(start_kernel(kernel, grid, block, on.stream, on.starts_early, arguments...),
                  "launching a kernel");
 }
