@@ -132,6 +132,7 @@ struct combine_op {
     const float *rows;      /* [tokens * top_k][width] */
     const float *host_rows; /* shared memory, the same shape */
     uint64_t host_uses;     /* bit u set: take use u, below 64, from host_rows */
+    const uint8_t *on_host; /* for more uses: shared memory, nonzero for each such use; or NULL */
     const float *weights;   /* [tokens][top_k] */
     const float *shared;    /* [tokens][width], or NULL */
     float *out;

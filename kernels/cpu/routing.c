@@ -61,6 +61,10 @@ void cpu_route(struct pool *pool, const struct op *op) {
 
 enum { COMBINE_COLS = 256 };
 
+static bool is_on_host(const struct combine_op *op, size_t use) {
+    return (use < 64 && op->host_uses >> use & 1) || (op->on_host && op->on_host[use]);
+}
+
 static void combine_cols(const struct combine_op *op, size_t token, uint32_t first,
                          uint32_t count) {
     float sum[COMBINE_COLS] = {0};
@@ -70,8 +74,8 @@ static void combine_cols(const struct combine_op *op, size_t token, uint32_t fir
         for (uint32_t i = 0; i < count; i++) sum[i] *= opening;
     }
     for (size_t use = token * op->top_k; use < (token + 1) * op->top_k; use++) {
-        bool on_host = use < 64 && op->host_uses >> use & 1;
-        const float *row = (on_host ? op->host_rows : op->rows) + use * op->width + first;
+        const float *row =
+            (is_on_host(op, use) ? op->host_rows : op->rows) + use * op->width + first;
         for (uint32_t i = 0; i < count; i++) sum[i] += op->weights[use] * row[i];
     }
     float *out = op->out + token * op->width + first;

@@ -215,6 +215,29 @@ static void a_row_from_the_host_gives_the_same_bits(void **state) {
     assert_same_bits(op.combine.out, expected, (size_t)TOKENS * WIDTH);
 }
 
+static void any_use_may_come_from_the_host(void **state) {
+    (void)state;
+    enum { TOKENS = 13, TOP_K = 11, USES = TOKENS * TOP_K, WIDTH = 40 };
+    struct op op = new_combine(TOKENS, TOP_K, WIDTH);
+    run_tested(&op);
+    const float *expected = op.combine.out;
+
+    float(*rows)[WIDTH] = (float(*)[WIDTH])op.combine.rows;
+    float(*host_rows)[WIDTH] = new_shared(sizeof *host_rows * USES);
+    uint8_t *on_host = new_shared(USES);
+    op.combine.host_rows = *host_rows;
+    op.combine.on_host = on_host;
+    for (int use = 0; use < USES; use++) {
+        on_host[use] = use % 3 == 1 ? (uint8_t)use : 0;
+        if (!on_host[use]) continue;
+        memcpy(host_rows[use], rows[use], sizeof *rows);
+        memset(rows[use], 0, sizeof *rows);
+    }
+    op.combine.out = new_output(sizeof *rows * TOKENS);
+    run_tested(&op);
+    assert_same_bits(op.combine.out, expected, (size_t)TOKENS * WIDTH);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         KERNEL_TEST(routing_matches_float64),
@@ -225,6 +248,7 @@ int main(void) {
         KERNEL_TEST(ids_stay_valid_when_logits_are_not_finite),
         KERNEL_TEST(combining_matches_float64),
         KERNEL_TEST(a_row_from_the_host_gives_the_same_bits),
+        KERNEL_TEST(any_use_may_come_from_the_host),
     };
     return RUN_KERNEL_TESTS(tests);
 }
