@@ -155,7 +155,7 @@ static struct op v4_route(struct bench *b) {
 
 static struct op v4_combine(struct bench *b) {
     return (struct op){.kind = OP_COMBINE,
-                       .combine = {activations(b, (size_t)TOP_EXPERTS * WIDTH), NULL, 0,
+                       .combine = {activations(b, (size_t)TOP_EXPERTS * WIDTH), NULL, 0, NULL,
                                    activations(b, TOP_EXPERTS), activations(b, WIDTH),
                                    activations(b, WIDTH), b->tokens, TOP_EXPERTS, WIDTH, 1.0f,
                                    .accumulate = false}};
