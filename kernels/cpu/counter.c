@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
-#include <stdbool.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -29,6 +28,10 @@ static bool reached(uint32_t value, uint32_t target) {
     return (int32_t)(value - target) >= 0;
 }
 
+bool counter_reached(const struct counter *counter, uint32_t target) {
+    return reached(counter_read(counter), target);
+}
+
 static void sleep_until(struct counter *counter, uint32_t target) {
     atomic_fetch_add(&counter->sleepers, 1);
     for (uint32_t seen; !reached(seen = counter_read(counter), target);)
@@ -43,9 +46,9 @@ static void relax(void) {
 }
 
 void counter_await(struct counter *counter, uint32_t target, struct patience patience) {
-    if (reached(counter_read(counter), target)) return;
+    if (counter_reached(counter, target)) return;
     double start = monotonic_seconds();
-    while (!reached(counter_read(counter), target)) {
+    while (!counter_reached(counter, target)) {
         double waited = monotonic_seconds() - start;
         if (waited < patience.spin_seconds)
             relax();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct counter {
@@ -19,7 +20,8 @@ struct patience {
 uint32_t counter_read(const struct counter *);
 void counter_add(struct counter *, uint32_t amount);
 
-/* Returns once the counter has reached `target`, which must be less than 2^31 away. */
+/* A `target` must be less than 2^31 away. */
+bool counter_reached(const struct counter *, uint32_t target);
 void counter_await(struct counter *, uint32_t target, struct patience);
 
 double monotonic_seconds(void);

@@ -5,12 +5,19 @@
 
 #include <stdatomic.h>
 
+struct errand {
+    const struct op *ops;
+    uint32_t count;
+    double started, ended;
+};
+
 struct cpu_device {
     struct device device; /* first, so that either points to the other */
     struct device_settings settings;
     const struct cpu_kernels *kernels;
     struct pool *pool;
     _Atomic uint64_t allocated_bytes, peak_allocated_bytes;
+    struct errand errand;
 };
 
 device_fault cpu_stream_create(struct device *, struct stream **);

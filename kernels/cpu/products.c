@@ -1,17 +1,18 @@
 /* Matrix products and experts, cut into tasks. With quantised weights, matrix arithmetic is the
  * same as decode's here.
  *
- * A task takes a run of rows small enough to stay in cache, and passes its inputs over them a
- * batch at a time. */
+ * Neighbouring tasks are joined into a run of rows small enough to stay in cache, and the inputs
+ * pass over that a batch at a time. */
 #include "kernels/cpu/operations.h"
 #include "kernels/cpu/planar.h"
 
 #include <string.h>
 
 enum {
-    SPAN_TOKENS = 64,          /* in a task, so that a matrix of few rows still spreads */
-    GATED_ROWS = RUN_ROWS / 2, /* in a task, which reads two matrices */
-    ROUNDING_VALUES = 32768,   /* in a task; sharing fewer costs more than it saves */
+    TASK_TOKENS = 64,                 /* so that a matrix of few rows still spreads */
+    FEW_ROWS = RUN_ROWS / SPAN_TASKS, /* in a task of decoding, so that threads end together */
+    ROUNDING_VALUES = 8192,           /* in a task; sharing fewer costs more than it saves */
+    CACHE_LINE = 64,
 };
 
 struct inputs {
@@ -40,27 +41,44 @@ static void round_row(const struct inputs *inputs, size_t row) {
                            rounded_row(inputs, row));
 }
 
-struct rounding {
-    const struct inputs *inputs;
-    uint32_t rows, rows_per_task;
-};
-
-static void rounding_task(void *context, uint32_t index) {
-    const struct rounding *rounding = context;
-    uint32_t first = index * rounding->rows_per_task;
-    uint32_t count = task_items(rounding->rows, first, rounding->rows_per_task);
-    for (uint32_t i = 0; i < count; i++) round_row(rounding->inputs, first + i);
-}
-
-static void round_rows(struct pool *pool, const struct inputs *inputs, uint32_t rows) {
-    struct rounding rounding = {inputs, rows, tasks_for(ROUNDING_VALUES, inputs->cols)};
-    pool_run(pool, tasks_for(rows, rounding.rows_per_task), rounding_task, &rounding);
-}
-
 struct run {
     struct matrix matrix;
     uint32_t first, rows;
 };
+
+static const uint8_t *weights_of(const struct run *run) {
+    return (const uint8_t *)run->matrix.data +
+           run->first * type_bytes(run->matrix.type, run->matrix.cols);
+}
+
+static void prefetch_run(struct run run) {
+    if (run.matrix.planar.values) return;
+    const uint8_t *weights = weights_of(&run);
+    size_t bytes = type_bytes(run.matrix.type, (size_t)run.rows * run.matrix.cols);
+    for (size_t i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch(weights + i, 0, 2);
+}
+
+/* Matrices of equal height, cut into tasks one after another. */
+struct cutting {
+    uint32_t rows, task_rows, tasks; /* of one matrix */
+};
+
+/* With many inputs, only a whole run repays bringing each into the cache. */
+static struct cutting cutting_of(uint32_t rows, uint32_t inputs) {
+    uint32_t task_rows = inputs > BATCH_INPUTS ? RUN_ROWS : FEW_ROWS;
+    return (struct cutting){rows, task_rows, tasks_for(rows, task_rows)};
+}
+
+struct piece {
+    uint32_t matrix, first, rows, tasks;
+};
+
+/* The run that starts with task `first`, and has as many as it can of the `count` from there. */
+static struct piece piece_at(struct cutting cutting, uint32_t first, uint32_t count) {
+    uint32_t row = first % cutting.tasks * cutting.task_rows, rows = count * cutting.task_rows;
+    rows = task_items(cutting.rows, row, rows < RUN_ROWS ? rows : RUN_ROWS);
+    return (struct piece){first / cutting.tasks, row, rows, tasks_for(rows, cutting.task_rows)};
+}
 
 /* out[i][r] = row r of `run` . input rows[i] */
 static void multiply(const struct run *run, const struct inputs *inputs, const uint32_t *rows,
@@ -76,8 +94,7 @@ static void multiply(const struct run *run, const struct inputs *inputs, const u
         multiply_planar(kernels, &weights, run->first, run->rows, &batch, out);
         return;
     }
-    weights.data =
-        (const uint8_t *)weights.data + run->first * type_bytes(weights.type, weights.cols);
+    weights.data = weights_of(run);
     weights.rows = run->rows;
     (rounds ? kernels->multiply_rounded : kernels->multiply_floats)(&weights, &batch, out);
 }
@@ -90,12 +107,42 @@ static void add_bias(const float *bias, uint32_t first, uint32_t rows, uint32_t 
 
 struct matmul {
     const struct matmul_op *op;
-    struct inputs inputs; /* row token * groups + group */
-    uint32_t runs;        /* of all products */
+    struct inputs inputs;                         /* row token * groups + group */
+    struct cutting cuttings[MATMUL_MAX_PRODUCTS]; /* of each product's groups */
+    uint32_t tasks;                               /* of all products, for TASK_TOKENS */
+    uint32_t rows_to_round;                       /* in a task */
 };
 
-static uint32_t runs_per_group(const struct matmul_op *op, const struct product *product) {
-    return tasks_for(product->weights.rows / op->groups, RUN_ROWS);
+static void round_matmul_inputs(void *context, uint32_t first, uint32_t count) {
+    const struct matmul *matmul = context;
+    uint32_t row = first * matmul->rows_to_round, rows = matmul->op->tokens * matmul->op->groups;
+    for (uint32_t end = row + task_items(rows, row, count * matmul->rows_to_round); row < end;
+         row++)
+        round_row(&matmul->inputs, row);
+}
+
+struct product_piece {
+    struct run run;
+    uint32_t product, group, token, tasks;
+};
+
+static struct product_piece product_piece_at(const struct matmul *matmul, uint32_t first,
+                                             uint32_t count) {
+    const struct matmul_op *op = matmul->op;
+    uint32_t task = first % matmul->tasks, p = 0;
+    for (; task >= matmul->cuttings[p].tasks * op->groups; p++)
+        task -= matmul->cuttings[p].tasks * op->groups;
+    struct piece piece = piece_at(matmul->cuttings[p], task, count);
+    uint32_t row = piece.matrix * matmul->cuttings[p].rows + piece.first;
+    return (struct product_piece){.run = {op->products[p].weights, row, piece.rows},
+                                  .product = p,
+                                  .group = piece.matrix,
+                                  .token = first / matmul->tasks * TASK_TOKENS,
+                                  .tasks = piece.tasks};
+}
+
+static void prefetch_product(void *context, uint32_t task) {
+    prefetch_run(product_piece_at(context, task, 1).run);
 }
 
 static void store_results(const struct matmul_op *op, const float *dots, uint32_t count,
@@ -104,63 +151,101 @@ static void store_results(const struct matmul_op *op, const float *dots, uint32_
         out[r] = op->accumulate ? out[r] + op->scale * dots[r] : op->scale * dots[r];
 }
 
-static void matmul_task(void *context, uint32_t index) {
-    const struct matmul *matmul = context;
+static void multiply_piece(const struct matmul *matmul, const struct product_piece *piece) {
     const struct matmul_op *op = matmul->op;
-    const struct product *product = op->products;
-    uint32_t number = index % matmul->runs, runs;
-    for (; number >= (runs = runs_per_group(op, product)) * op->groups; product++)
-        number -= runs * op->groups;
-
-    uint32_t group = number / runs, group_rows = product->weights.rows / op->groups;
-    uint32_t within = number % runs * RUN_ROWS, first = group * group_rows + within;
-    struct run run = {product->weights, first, task_items(group_rows, within, RUN_ROWS)};
-
-    uint32_t token = index / matmul->runs * SPAN_TOKENS;
-    for (uint32_t end = token + task_items(op->tokens, token, SPAN_TOKENS); token < end;) {
+    const struct run *run = &piece->run;
+    uint32_t token = piece->token;
+    for (uint32_t end = token + task_items(op->tokens, token, TASK_TOKENS); token < end;) {
         uint32_t rows[BATCH_INPUTS], count = task_items(end, token, BATCH_INPUTS);
         float dots[BATCH_INPUTS][RUN_ROWS];
-        for (uint32_t i = 0; i < count; i++) rows[i] = (token + i) * op->groups + group;
-        multiply(&run, &matmul->inputs, rows, count, dots);
-        add_bias(op->biases[product - op->products], first, run.rows, count, dots);
+        for (uint32_t i = 0; i < count; i++) rows[i] = (token + i) * op->groups + piece->group;
+        multiply(run, &matmul->inputs, rows, count, dots);
+        add_bias(op->biases[piece->product], run->first, run->rows, count, dots);
+        float *out = op->products[piece->product].out + run->first;
         for (uint32_t i = 0; i < count; i++, token++)
-            store_results(op, dots[i], run.rows,
-                          product->out + (size_t)token * product->weights.rows + first);
+            store_results(op, dots[i], run->rows, out + (size_t)token * run->matrix.rows);
+    }
+}
+
+static void multiply_products(void *context, uint32_t first, uint32_t count) {
+    for (uint32_t end = first + count; first < end;) {
+        struct product_piece piece = product_piece_at(context, first, end - first);
+        multiply_piece(context, &piece);
+        first += piece.tasks;
     }
 }
 
 void cpu_matmul(struct pool *pool, const struct cpu_kernels *kernels, const struct op *work) {
     const struct matmul_op *op = &work->matmul;
-    struct matmul matmul = {
-        .op = op,
-        .inputs = inputs_of(kernels, work, op->x, op->products[0].weights.cols, work->scratch),
-    };
+    uint32_t cols = op->products[0].weights.cols;
+    struct matmul matmul = {.op = op,
+                            .inputs = inputs_of(kernels, work, op->x, cols, work->scratch),
+                            .rows_to_round = tasks_for(ROUNDING_VALUES, cols)};
     bool rounds = false;
     for (uint32_t p = 0; p < op->count; p++) {
-        matmul.runs += runs_per_group(op, &op->products[p]) * op->groups;
+        matmul.cuttings[p] = cutting_of(op->products[p].weights.rows / op->groups, op->tokens);
+        matmul.tasks += matmul.cuttings[p].tasks * op->groups;
         rounds |= needs_rounding(&matmul.inputs, op->products[p].weights.type);
     }
-    if (rounds) round_rows(pool, &matmul.inputs, op->tokens * op->groups);
-    pool_run(pool, matmul.runs * tasks_for(op->tokens, SPAN_TOKENS), matmul_task, &matmul);
+    const struct stage stages[] = {
+        {rounds ? tasks_for(op->tokens * op->groups, matmul.rows_to_round) : 0, round_matmul_inputs,
+         NULL},
+        {matmul.tasks * tasks_for(op->tokens, TASK_TOKENS), multiply_products, prefetch_product}};
+    pool_run_stages(pool, stages, 2, &matmul);
 }
+
+/* Only tokens that a job uses are rounded; beyond this many, with their neighbours. */
+enum { TOKEN_GROUPS = 256 };
 
 struct experts {
     const struct experts_op *op;
     struct inputs x;      /* a row for each token */
     struct inputs hidden; /* a row for each use */
     float *hidden_values;
+    struct cutting gated, down;
+    uint32_t group_tokens;
+    uint8_t used_groups[TOKEN_GROUPS];
 };
 
 static uint32_t use_of(const struct experts_op *op, const struct expert_job *job, uint32_t i) {
     return op->uses ? op->uses[job->first + i] : job->first + i;
 }
 
-static void gate_and_up_task(void *context, uint32_t index) {
-    const struct experts *experts = context;
+/* Lists the groups that hold a token of some job, and returns their number. */
+static uint32_t find_used_groups(struct experts *experts) {
     const struct experts_op *op = experts->op;
-    uint32_t runs = tasks_for(op->hidden, GATED_ROWS);
-    const struct expert_job *job = &op->jobs[index / runs];
-    uint32_t first = index % runs * GATED_ROWS, rows = task_items(op->hidden, first, GATED_ROWS);
+    bool used[TOKEN_GROUPS] = {0};
+    uint32_t count = 0;
+    for (const struct expert_job *job = op->jobs; job < op->jobs + op->job_count; job++)
+        for (uint32_t i = 0; i < job->count; i++) {
+            uint32_t group = use_of(op, job, i) / (op->top_k * experts->group_tokens);
+            if (!used[group]) experts->used_groups[count++] = (uint8_t)group;
+            used[group] = true;
+        }
+    return count;
+}
+
+static void round_tokens(void *context, uint32_t first, uint32_t count) {
+    const struct experts *experts = context;
+    for (uint32_t task = first; task < first + count; task++) {
+        uint32_t token = experts->used_groups[task] * experts->group_tokens;
+        uint32_t tokens = task_items(experts->op->tokens, token, experts->group_tokens);
+        for (uint32_t i = 0; i < tokens; i++) round_row(&experts->x, token + i);
+    }
+}
+
+static void prefetch_gate_and_up(void *context, uint32_t task) {
+    const struct experts *experts = context;
+    struct piece piece = piece_at(experts->gated, task, 1);
+    const struct expert_job *job = &experts->op->jobs[piece.matrix];
+    prefetch_run((struct run){gate_of(experts->op, job), piece.first, piece.rows});
+    prefetch_run((struct run){up_of(experts->op, job), piece.first, piece.rows});
+}
+
+static void gate_and_up_piece(const struct experts *experts, struct piece piece) {
+    const struct experts_op *op = experts->op;
+    const struct expert_job *job = &op->jobs[piece.matrix];
+    uint32_t first = piece.first, rows = piece.rows;
     struct run gate = {gate_of(op, job), first, rows}, up = {up_of(op, job), first, rows};
 
     for (uint32_t done = 0; done < job->count; done += BATCH_INPUTS) {
@@ -178,29 +263,55 @@ static void gate_and_up_task(void *context, uint32_t index) {
     }
 }
 
-static void round_hidden_task(void *context, uint32_t index) {
+static void gate_and_up(void *context, uint32_t first, uint32_t count) {
     const struct experts *experts = context;
-    const struct expert_job *job = &experts->op->jobs[index];
-    for (uint32_t i = 0; i < job->count; i++)
-        round_row(&experts->hidden, use_of(experts->op, job, i));
+    for (uint32_t end = first + count; first < end;) {
+        struct piece piece = piece_at(experts->gated, first, end - first);
+        gate_and_up_piece(experts, piece);
+        first += piece.tasks;
+    }
 }
 
-static void down_task(void *context, uint32_t index) {
+/* A task for each use, job by job. */
+static void round_hidden(void *context, uint32_t first, uint32_t count) {
     const struct experts *experts = context;
+    const struct expert_job *job = experts->op->jobs;
+    for (uint32_t i = first; count > 0; count--, i++) {
+        for (; i >= job->count; job++) i -= job->count;
+        round_row(&experts->hidden, use_of(experts->op, job, i));
+    }
+}
+
+static void prefetch_down(void *context, uint32_t task) {
+    const struct experts *experts = context;
+    struct piece piece = piece_at(experts->down, task, 1);
+    const struct expert_job *job = &experts->op->jobs[piece.matrix];
+    prefetch_run((struct run){down_of(experts->op, job), piece.first, piece.rows});
+}
+
+static void down_piece(const struct experts *experts, struct piece piece) {
     const struct experts_op *op = experts->op;
-    uint32_t runs = tasks_for(op->width, RUN_ROWS);
-    const struct expert_job *job = &op->jobs[index / runs];
-    uint32_t first = index % runs * RUN_ROWS, rows = task_items(op->width, first, RUN_ROWS);
-    struct run down = {down_of(op, job), first, rows};
+    const struct expert_job *job = &op->jobs[piece.matrix];
+    uint32_t first = piece.first, rows = piece.rows;
+    struct run run = {down_of(op, job), first, rows};
 
     for (uint32_t done = 0; done < job->count; done += BATCH_INPUTS) {
         uint32_t uses[BATCH_INPUTS], count = task_items(job->count, done, BATCH_INPUTS);
         float y[BATCH_INPUTS][RUN_ROWS];
         for (uint32_t i = 0; i < count; i++) uses[i] = use_of(op, job, done + i);
-        multiply(&down, &experts->hidden, uses, count, y);
+        multiply(&run, &experts->hidden, uses, count, y);
         add_bias(bias_row(op->biases.down, job->expert, op->width), first, rows, count, y);
         for (uint32_t i = 0; i < count; i++)
             memcpy(op->out + (size_t)uses[i] * op->width + first, y[i], rows * sizeof(float));
+    }
+}
+
+static void down(void *context, uint32_t first, uint32_t count) {
+    const struct experts *experts = context;
+    for (uint32_t end = first + count; first < end;) {
+        struct piece piece = piece_at(experts->down, first, end - first);
+        down_piece(experts, piece);
+        first += piece.tasks;
     }
 }
 
@@ -215,11 +326,21 @@ void cpu_experts(struct pool *pool, const struct cpu_kernels *kernels, const str
     if (op->ends_at_hidden) experts.hidden_values = op->out;
     experts.hidden.values = experts.hidden_values;
 
-    if (needs_rounding(&experts.x, op->gate_type) || needs_rounding(&experts.x, op->up_type))
-        round_rows(pool, &experts.x, op->tokens);
-    pool_run(pool, op->job_count * tasks_for(op->hidden, GATED_ROWS), gate_and_up_task, &experts);
-    if (op->ends_at_hidden) return;
-    if (needs_rounding(&experts.hidden, op->down_type))
-        pool_run(pool, op->job_count, round_hidden_task, &experts);
-    pool_run(pool, op->job_count * tasks_for(op->width, RUN_ROWS), down_task, &experts);
+    uint32_t uses = 0, most_uses = 0;
+    for (uint32_t j = 0; j < op->job_count; j++) {
+        uses += op->jobs[j].count;
+        if (op->jobs[j].count > most_uses) most_uses = op->jobs[j].count;
+    }
+    experts.gated = cutting_of(op->hidden, most_uses);
+    experts.down = cutting_of(op->width, most_uses);
+    experts.group_tokens = tasks_for(op->tokens, TOKEN_GROUPS);
+    bool rounds =
+        needs_rounding(&experts.x, op->gate_type) || needs_rounding(&experts.x, op->up_type);
+    const struct stage stages[] = {
+        {rounds ? find_used_groups(&experts) : 0, round_tokens, NULL},
+        {op->job_count * experts.gated.tasks, gate_and_up, prefetch_gate_and_up},
+        {!op->ends_at_hidden && needs_rounding(&experts.hidden, op->down_type) ? uses : 0,
+         round_hidden, NULL},
+        {op->job_count * experts.down.tasks, down, prefetch_down}};
+    pool_run_stages(pool, stages, op->ends_at_hidden ? 2 : 4, &experts);
 }

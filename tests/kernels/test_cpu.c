@@ -1,4 +1,5 @@
 /* What is particular to the CPU backend, and the loading of the others. */
+#include "kernels/cpu/errand.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/pool.h"
 #include "kernels/formats/floats.h"
@@ -43,6 +44,53 @@ static void every_task_runs_once_with_two_callers(void **state) {
     pool_destroy(pool);
 }
 
+/* Each task adds up all that the stage before wrote, so one that starts early is short. */
+struct relay {
+    uint32_t counts[POOL_MAX_STAGES];
+    uint32_t values[POOL_MAX_STAGES][MAX_TASKS];
+    atomic_bool strayed;
+};
+
+static void relay_span(struct relay *relay, uint32_t stage, uint32_t first, uint32_t count) {
+    uint32_t sum = 1;
+    for (uint32_t s = 0; s < stage; s++)
+        for (uint32_t i = 0; i < relay->counts[s]; i++) sum += relay->values[s][i];
+    for (uint32_t i = first; i < first + count; i++) relay->values[stage][i] += sum;
+    if (count == 0 || count > SPAN_TASKS) relay->strayed = true;
+}
+
+#define RELAY_STAGE(stage)                                                                         \
+    static void relay_##stage(void *context, uint32_t first, uint32_t count) {                     \
+        relay_span(context, stage, first, count);                                                  \
+    }
+RELAY_STAGE(0)
+RELAY_STAGE(1)
+RELAY_STAGE(2)
+RELAY_STAGE(3)
+
+static void prefetch_last_stage(void *context, uint32_t task) {
+    struct relay *relay = context;
+    if (task >= relay->counts[3]) relay->strayed = true;
+}
+
+static void stages_run_in_order_even_if_some_are_empty(void **state) {
+    (void)state;
+    struct pool *pool = pool_create(&(struct device_settings){.threads = THREADS});
+    for (uint32_t job = 0; job < JOBS; job++) {
+        struct relay relay = {.counts = {job % 3, job % MAX_TASKS, job % 7, job % 41}};
+        const struct stage stages[] = {{relay.counts[0], relay_0, NULL},
+                                       {relay.counts[1], relay_1, NULL},
+                                       {relay.counts[2], relay_2, NULL},
+                                       {relay.counts[3], relay_3, prefetch_last_stage}};
+        pool_run_stages(pool, stages, POOL_MAX_STAGES, &relay);
+        for (uint32_t s = 0, sum = 1; s < POOL_MAX_STAGES; sum += sum * relay.counts[s++])
+            for (uint32_t i = 0; i < MAX_TASKS; i++)
+                assert_int_equal(relay.values[s][i], i < relay.counts[s] ? sum : 0);
+        assert_false(relay.strayed);
+    }
+    pool_destroy(pool);
+}
+
 struct meeting {
     pthread_barrier_t barrier;
     pthread_t threads[THREADS];
@@ -71,6 +119,67 @@ static void sleeping_workers_all_wake_and_the_caller_takes_part(void **state) {
     }
     pool_destroy(pool);
     pthread_barrier_destroy(&meeting.barrier);
+}
+
+struct delegated_meeting {
+    struct pool *pool;
+    struct meeting meeting;
+    sem_t begun;
+};
+
+static void hold_meeting(void *context) {
+    struct delegated_meeting *delegated = context;
+    sem_post(&delegated->begun);
+    pool_run(delegated->pool, THREADS, meet, &delegated->meeting);
+}
+
+/* It hangs unless a worker begins alone, and the meeting needs the thread that joins. */
+static void delegated_work_begins_without_its_caller_who_then_takes_part(void **state) {
+    (void)state;
+    struct delegated_meeting delegated = {
+        .pool = pool_create(&(struct device_settings){.threads = THREADS})};
+    pthread_barrier_init(&delegated.meeting.barrier, NULL, THREADS);
+    sem_init(&delegated.begun, 0, 0);
+    for (useconds_t pause = 0; pause < 2500; pause += 100) {
+        usleep(pause);
+        pool_delegate(delegated.pool, hold_meeting, &delegated);
+        sem_wait(&delegated.begun);
+        pool_join(delegated.pool);
+        assert_int_equal(sem_trywait(&delegated.begun), -1);
+    }
+    pool_destroy(delegated.pool);
+    sem_destroy(&delegated.begun);
+    pthread_barrier_destroy(&delegated.meeting.barrier);
+}
+
+/* The second operation reads what the first wrote, while a stream competes for the threads. */
+static void errands_run_in_order_with_or_without_workers(void **state) {
+    (void)state;
+    const struct backend *backend = cpu_backend();
+    for (uint32_t threads = 0; threads <= THREADS; threads += 2) {
+        struct device *device = NULL;
+        struct stream *stream = NULL;
+        assert_no_fault(backend->open(0, &(struct device_settings){.threads = threads}, &device));
+        assert_no_fault(backend->stream_create(device, &stream));
+        float x[MAX_TASKS], other[MAX_TASKS], two = 2;
+        for (int i = 0; i < MAX_TASKS; i++) x[i] = -4;
+        const struct op rival = {.kind = OP_RMS_NORM,
+                                 .rms_norm = {x, NULL, other, MAX_TASKS, 1, 0}};
+        for (uint32_t errand = 0; errand < JOBS / 10; errand++) {
+            float between[MAX_TASKS] = {0}, out[MAX_TASKS] = {0};
+            const struct op ops[] = {
+                {.kind = OP_RMS_NORM, .rms_norm = {x, NULL, between, MAX_TASKS, 1, 0}},
+                {.kind = OP_RMS_NORM, .rms_norm = {between, &two, out, MAX_TASKS, 1, 0}},
+                {.kind = OP_DELAY, .delay = {20}}};
+            if (errand % 2) assert_no_fault(backend->launch(device, stream, &rival));
+            cpu_errand_start(device, ops, COUNT_OF(ops));
+            if (errand % 3) usleep(errand);
+            assert_true(cpu_errand_join(device) >= 20e-6);
+            for (int i = 0; i < MAX_TASKS; i++) assert_true(out[i] == -2);
+        }
+        backend->stream_destroy(device, stream);
+        backend->close(device);
+    }
 }
 
 struct gate {
@@ -198,7 +307,10 @@ static void an_absent_module_is_told_from_a_broken_one(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_task_runs_once_with_two_callers),
+        cmocka_unit_test(stages_run_in_order_even_if_some_are_empty),
         cmocka_unit_test(sleeping_workers_all_wake_and_the_caller_takes_part),
+        cmocka_unit_test(delegated_work_begins_without_its_caller_who_then_takes_part),
+        cmocka_unit_test(errands_run_in_order_with_or_without_workers),
         cmocka_unit_test(stalled_threads_hold_up_no_caller),
         cmocka_unit_test(products_read_nothing_past_their_weights),
         cmocka_unit_test(halves_round_to_nearest_even),

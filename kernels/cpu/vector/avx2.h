@@ -35,14 +35,12 @@ AVX2_INLINE float sum_tree(const __m256 lanes[DOT_LANES / 8]) {
  * distance covers RAM's latency at the rate of one core. */
 enum { PREFETCH_BYTES = 2048, PREFETCH_LINE = 64, PREFETCH_LOCALITY = 3 };
 
-AVX2_INLINE void prefetch_start(const uint8_t *at, const uint8_t *end) {
-    for (ptrdiff_t i = 0; i < PREFETCH_BYTES && i < end - at; i += PREFETCH_LINE)
+AVX2_INLINE void prefetch(const uint8_t *at, size_t bytes) {
+    for (size_t i = 0; i < bytes; i += PREFETCH_LINE)
         __builtin_prefetch(at + i, 0, PREFETCH_LOCALITY);
 }
 
-/* Stops at `end`, as the rows beyond are likely another core's. */
-AVX2_INLINE void prefetch_ahead(const uint8_t *at, size_t bytes, const uint8_t *end) {
-    if ((size_t)(end - at) < PREFETCH_BYTES + bytes) return;
-    for (size_t i = 0; i < bytes; i += PREFETCH_LINE)
-        __builtin_prefetch(at + PREFETCH_BYTES + i, 0, PREFETCH_LOCALITY);
+/* It goes past a run's end, as the same thread is likely to take the next. */
+AVX2_INLINE void prefetch_ahead(const uint8_t *at, size_t bytes) {
+    prefetch(at + PREFETCH_BYTES, bytes);
 }

@@ -84,7 +84,7 @@ AVX2_INLINE void multiply_as(enum tensor_type loaded, const struct matrix *run,
                              const struct batch *batch, float out[][RUN_ROWS]) {
     size_t row_bytes = type_bytes(run->type, run->cols),
            piece_bytes = type_bytes(run->type, FLOAT_LANES);
-    const uint8_t *row = run->data, *end = row + run->rows * row_bytes;
+    const uint8_t *row = run->data;
     __m256 sums[BATCH_INPUTS][FLOAT_VECTORS];
     float expanded[FLOAT_LANES];
     for (uint32_t r = 0; r < run->rows; r++, row += row_bytes) {
@@ -92,7 +92,7 @@ AVX2_INLINE void multiply_as(enum tensor_type loaded, const struct matrix *run,
         for (uint32_t first = 0; first < run->cols; first += FLOAT_LANES) {
             uint32_t count = run->cols - first < FLOAT_LANES ? run->cols - first : FLOAT_LANES;
             const void *weights = row + first / FLOAT_LANES * piece_bytes;
-            prefetch_ahead(weights, piece_bytes, end);
+            prefetch_ahead(weights, piece_bytes);
             if (loaded != run->type) {
                 type_info(run->type)->dequantise(weights, expanded, count);
                 weights = expanded;

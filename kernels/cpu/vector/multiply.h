@@ -93,7 +93,7 @@ VECTOR void multiply_row(struct format format, const uint8_t *blocks, const uint
     alignas(64) uint8_t padded[LANES * sizeof(struct block_q8_0) + OVERREAD_BYTES];
     for (uint32_t first = 0; first < units; first += LANES) {
         const uint8_t *at = blocks + first / LANES * format.tile_bytes;
-        prefetch_ahead(at, format.tile_bytes, end);
+        prefetch_ahead(at, format.tile_bytes);
         if (__builtin_expect((size_t)(end - at) < format.tile_bytes + OVERREAD_BYTES, 0))
             at = pad_with_zeros(padded, sizeof padded, at, end - at);
         struct weight_tile tile = {0};
@@ -114,7 +114,7 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
     size_t row_bytes = type_bytes(run->type, run->cols);
     const uint8_t *row = run->data, *end = row + run->rows * row_bytes;
     uint32_t units = run->cols / UNIT_VALUES, inputs = batch->count;
-    prefetch_start(row, end);
+    prefetch(row, PREFETCH_BYTES);
     floats lanes[BATCH_INPUTS][ROUND_VECTORS];
     memset(lanes, 0, inputs * sizeof *lanes);
     for (uint32_t r = 0; r < run->rows; r++, row += row_bytes) {
