@@ -2,6 +2,7 @@
  * It is the only header of offload/ that runtime/ includes, and it includes none of the others. */
 #pragma once
 
+#include "base/disk_block.h"
 #include "base/json.h"
 #include "kernels/device.h"
 #include "machine/cards.h"
@@ -41,7 +42,7 @@ struct standing {
 /* Speeds are as observed, and zero until they have been. */
 struct link {
     double bytes_per_second;
-    uint32_t queued_copies;
+    double backlog_seconds; /* that a new copy would wait */
 };
 
 struct conditions {
@@ -54,6 +55,47 @@ struct conditions {
 struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t *ids,
                                uint32_t count, bool any_card, struct standing *standings);
 
+/* ---- Leases in stages ----
+ *
+ * The stages of ds4p_pager_acquire(), so that an engine can put its own work first. Outside a sweep
+ * the experts are placed as decoding's are, whatever phase they are counted under. */
+
+/* Starts no transfer. */
+ds4p_status pager_pin(ds4p_pager *pager, const ds4p_request *request, bool any_card,
+                      ds4p_lease **lease, ds4p_error *error);
+
+/* Hands out, without waiting, those asked for `on_host` that are in RAM. Returns how many. */
+uint32_t lease_take_on_host(ds4p_lease *lease, const ds4p_expert *const **experts);
+
+/* Starts the transfers. Call it before ds4p_lease_next(). */
+void lease_fetch(ds4p_lease *lease);
+
+/* Sleeps until ds4p_lease_next() would not. */
+void lease_await(ds4p_lease *lease);
+
+/* Outside a sweep, once for each layer of a pass: tells the policy what its tokens chose, as
+ * [tokens][top_k]. */
+void lease_teach(ds4p_lease *lease, uint32_t layer, const uint32_t *chosen, uint32_t tokens);
+
+/* As ds4p_lease_release(), with no fence: the kernels that used it must have ended. */
+void lease_release_finished(ds4p_lease *lease);
+
+/* ---- Splitting an expert ----
+ *
+ * The main card may have the tail of each part of one expert that is lent on the host. They go to
+ * a tray: the caller's VRAM, which no queued kernel may be using. If the expert is admitted, its
+ * slot is filled from there, and only the heads cross the bus again. */
+
+static inline uint64_t pager_tray_bytes(uint64_t expert_bytes) {
+    return expert_bytes + (2 * DS4P_MAX_PARTS + 2) * (uint64_t)DISK_BLOCK;
+}
+
+/* Before lease_fetch(). `heads` are the bytes of each part to leave out, and `parts` gets where
+ * each would begin. */
+ds4p_status lease_fill_tray(ds4p_lease *lease, const ds4p_expert *expert, const uint64_t *heads,
+                            void *memory, const void **parts, ds4p_error *error);
+device_fault lease_order_after_tray(ds4p_lease *lease, ds4p_stream stream);
+
 /* ---- Leases that span cards ----
  *
  * With `any_card` each expert may be on any card; a public request brings all to the main one.
@@ -63,9 +105,7 @@ struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t
  * A helper that fails is dropped. What a lease had there, or on its way from there, is fetched
  * again from RAM or the disk, and handed out as any other expert is. */
 
-/* As ds4p_pager_acquire() and ds4p_pager_hint(), which these are unless `any_card`. */
-ds4p_status pager_acquire(ds4p_pager *pager, const ds4p_request *request, bool any_card,
-                          ds4p_lease **lease, ds4p_error *error);
+/* As ds4p_pager_hint(), which this is unless `any_card`. */
 ds4p_status pager_hint(ds4p_pager *pager, const ds4p_request *request, bool any_card,
                        ds4p_error *error);
 
@@ -75,8 +115,8 @@ struct stream *pager_helper_stream(const ds4p_pager *pager, uint32_t card);
 /* Of an expert that was handed out in VRAM. */
 uint32_t lease_card_of(const ds4p_lease *lease, const ds4p_expert *expert);
 
-/* Waits for the copies that ds4p_lease_next() has made a card's streams wait for. False if they had
- * ended already. A fault drops a helper; on the main card it is left for those streams to meet. */
+/* Waits for the copies that a lease has made a card's streams wait for. False if they had ended
+ * already. A fault drops a helper; on the main card it is left for those streams to meet. */
 bool pager_await_copies(ds4p_pager *pager, uint32_t card);
 
 /* Tells how a helper's work on the experts handed out so far has ended: with a fault, or NULL.

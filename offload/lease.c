@@ -8,7 +8,9 @@
  *  (1) A lease pins its slots from acquire to release, so their last writer is the one it needs.
  *  (2) A device address is handed out only with the caller's stream ordered after its upload; a
  *      host address only once its bytes are there.
- *  (3) A slot of the main card that was handed out gets a fence before it is unpinned. */
+ *  (3) A slot of the main card that was handed out gets a fence before it is unpinned, unless the
+ *      caller has seen its kernels end.
+ *  (4) The tray is one lease's, and the copy to it has ended before that lease is unpinned. */
 #include "base/error.h"
 #include "base/units.h"
 #include "offload/state.h"
@@ -26,6 +28,8 @@ enum { LEASES_AT_FIRST = 2 };
 struct ds4p_lease {
     ds4p_pager *pager;
     uint32_t count, remaining;
+    ds4p_phase phase;
+    bool fetching, has_tray;
     /* Each has room for a whole layer. */
     struct placement *placements;
     bool *handed_out;
@@ -138,24 +142,38 @@ static void rate_links(ds4p_pager *pager) {
         residency->slowness[card] = slowness_of(speeds[card], fastest);
 }
 
-static void fetch(ds4p_pager *pager, const struct placement *placements, uint32_t count) {
+static void demand(ds4p_pager *pager, const struct placement *placements, uint32_t count) {
     mover_submit(&pager->mover, &pager->lending.moves);
     for (const struct placement *expert = placements; expert < placements + count; expert++)
         mover_demand(&pager->mover, lending_store(expert), expert->slot[tier_of(expert)]);
-    mover_advance(&pager->mover);
 }
 
-static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
-                                 struct placement *placements, ds4p_error *error) {
+/* Polling is a call to the driver, so it is left for later unless it could change a hit. */
+static bool any_is_being_copied(const ds4p_pager *pager, const struct placement *experts,
+                                uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) {
+        struct location at = residency_find(&pager->residency, experts[i].key);
+        if (at.tier != DS4P_TIER_DISK &&
+            pager->mover.slots[store_of(at.tier, at.card)][at.slot].writer)
+            return true;
+    }
+    return false;
+}
+
+typedef bool pinning(struct residency *, ds4p_phase, struct placement *, uint32_t count,
+                     struct moves *);
+
+/* Residency takes the request for one of `treated_as`. */
+static ds4p_status pin(ds4p_pager *pager, const ds4p_request *request, pinning *take,
+                       ds4p_phase treated_as, struct placement *placements, ds4p_error *error) {
     struct mover *mover = &pager->mover;
-    mover_poll(mover);
+    if (any_is_being_copied(pager, placements, request->count)) mover_poll(mover);
     while (mover->active > MAX_BACKLOG) mover_wait(mover);
     TRY(mover_status(mover, error));
     TRY(mover_reserve(mover, request->count, error));
     if (request->layer == 0) rate_links(pager);
     record_request(&pager->recorder, mover, request);
-    if (!residency_acquire(&pager->residency, request->phase, placements, request->count,
-                           &pager->lending.moves))
+    if (!take(&pager->residency, treated_as, placements, request->count, &pager->lending.moves))
         return fail(
             error, DS4P_INVALID,
             "%u more expert%s would pass layer %u's limit of %u on lease at once. Release a "
@@ -163,33 +181,83 @@ static ds4p_status pin_and_fetch(ds4p_pager *pager, const ds4p_request *request,
             request->count, plural(request->count), request->layer,
             residency_lease_limit(&pager->residency, request->layer));
     counters_note_request(&pager->counters, mover, request, placements);
-    fetch(pager, placements, request->count);
+    demand(pager, placements, request->count);
+    pager->lending.open_leases++;
     return DS4P_OK;
 }
 
-ds4p_status pager_acquire(ds4p_pager *pager, const ds4p_request *request, bool any_card,
-                          ds4p_lease **lease, ds4p_error *error) {
-    *lease = NULL;
-    ds4p_request ours;
-    TRY(struct_import(&ours, sizeof ours, request, error));
+/* Fills in the next unused lease. */
+static ds4p_status draft_lease(ds4p_pager *pager, const ds4p_request *request, bool any_card,
+                               ds4p_error *error) {
     if (!pager->lending.unused_leases) TRY(add_lease(pager, error));
-    ds4p_lease *opened = pager->lending.unused_leases;
-    TRY(read_request(pager, &ours, any_card, opened->placements, error));
-    mover_lock(&pager->mover);
-    ds4p_status status = pin_and_fetch(pager, &ours, opened->placements, error);
-    pager->lending.open_leases += status == DS4P_OK;
-    mover_unlock(&pager->mover);
-    if (status != DS4P_OK) return status;
-    pager->lending.unused_leases = opened->next_unused;
-    opened->count = opened->remaining = ours.count;
-    for (uint32_t i = 0; i < ours.count; i++) opened->handed_out[i] = false;
-    *lease = opened;
+    ds4p_lease *lease = pager->lending.unused_leases;
+    TRY(read_request(pager, request, any_card, lease->placements, error));
+    lease->count = lease->remaining = request->count;
+    lease->phase = request->phase;
+    lease->fetching = lease->has_tray = false;
+    for (uint32_t i = 0; i < request->count; i++) lease->handed_out[i] = false;
     return DS4P_OK;
+}
+
+static ds4p_lease *take_drafted(ds4p_pager *pager) {
+    ds4p_lease *lease = pager->lending.unused_leases;
+    pager->lending.unused_leases = lease->next_unused;
+    return lease;
+}
+
+static void fetch(ds4p_lease *lease) {
+    lease->fetching = true;
+    if (!TAILQ_EMPTY(&lease->pager->mover.waiting)) mover_poll(&lease->pager->mover);
+    mover_advance(&lease->pager->mover);
+}
+
+static void count_reuse(const ds4p_lease *lease) {
+    if (lease->phase == DS4P_PHASE_DECODE)
+        counters_note_reuse(&lease->pager->counters, lease->placements, lease->count);
 }
 
 ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, ds4p_lease **lease,
                                ds4p_error *error) {
-    return pager_acquire(pager, request, false, lease, error);
+    *lease = NULL;
+    ds4p_request ours;
+    TRY(struct_import(&ours, sizeof ours, request, error));
+    TRY(draft_lease(pager, &ours, false, error));
+    mover_lock(&pager->mover);
+    ds4p_status status = pin(pager, &ours, residency_acquire, ours.phase,
+                             pager->lending.unused_leases->placements, error);
+    if (status == DS4P_OK) {
+        *lease = take_drafted(pager);
+        fetch(*lease);
+        count_reuse(*lease);
+    }
+    mover_unlock(&pager->mover);
+    return status;
+}
+
+ds4p_status pager_pin(ds4p_pager *pager, const ds4p_request *request, bool any_card,
+                      ds4p_lease **lease, ds4p_error *error) {
+    *lease = NULL;
+    TRY(draft_lease(pager, request, any_card, error));
+    mover_lock(&pager->mover);
+    ds4p_phase treated_as = pager->residency.sweeping ? DS4P_PHASE_PREFILL : DS4P_PHASE_DECODE;
+    ds4p_status status = pin(pager, request, residency_pin, treated_as,
+                             pager->lending.unused_leases->placements, error);
+    mover_unlock(&pager->mover);
+    if (status == DS4P_OK) *lease = take_drafted(pager);
+    return status;
+}
+
+void lease_fetch(ds4p_lease *lease) {
+    mover_lock(&lease->pager->mover);
+    fetch(lease);
+    mover_unlock(&lease->pager->mover);
+}
+
+void lease_teach(ds4p_lease *lease, uint32_t layer, const uint32_t *chosen, uint32_t tokens) {
+    mover_lock(&lease->pager->mover);
+    residency_learn(&lease->pager->residency, layer, chosen, tokens);
+    count_reuse(lease);
+    mover_unlock(&lease->pager->mover);
 }
 
 ds4p_status pager_hint(ds4p_pager *pager, const ds4p_request *request, bool any_card,
@@ -244,9 +312,8 @@ static struct conditions observe(struct mover *mover) {
         const struct lane *lane = &mover->ports[card].uploads.lane;
         double speed = lane_traffic(lane).bytes_per_second;
         /* Until a helper's link has been timed, the main card's is the best guess. */
-        conditions.links[card] =
-            (struct link){speed > 0 ? speed : conditions.links[0].bytes_per_second,
-                          (uint32_t)(lane->issued - lane->finished)};
+        conditions.links[card] = (struct link){
+            speed > 0 ? speed : conditions.links[0].bytes_per_second, lane_backlog_seconds(lane)};
     }
     return conditions;
 }
@@ -258,7 +325,6 @@ struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t
         experts[i] = (struct placement){.key = layer * pager->catalog.experts + ids[i],
                                         .any_card = any_card};
     mover_lock(&pager->mover);
-    mover_poll(&pager->mover);
     deal(&pager->residency, experts, count);
     for (uint32_t i = 0; i < count; i++)
         standings[i] = (struct standing){
@@ -297,6 +363,13 @@ static enum arrival earliest_arrival(const ds4p_lease *lease) {
     return earliest;
 }
 
+static device_fault order_after_upload(ds4p_pager *pager, uint32_t card, uint64_t ticket,
+                                       ds4p_stream stream) {
+    if (ticket > pager->lending.awaited_uploads[card])
+        pager->lending.awaited_uploads[card] = ticket;
+    return lane_order(&pager->mover.ports[card].uploads.lane, ticket, stream);
+}
+
 /* A card's uploads end in order, so one wait covers them all. */
 static device_fault order_after_uploads(const ds4p_lease *lease, uint32_t card,
                                         ds4p_stream stream) {
@@ -309,9 +382,7 @@ static device_fault order_after_uploads(const ds4p_lease *lease, uint32_t card,
         const struct transfer *upload = slot_of(pager, placement)->writer;
         if (upload->ticket > ticket) ticket = upload->ticket;
     }
-    if (ticket > pager->lending.awaited_uploads[card])
-        pager->lending.awaited_uploads[card] = ticket;
-    return lane_order(&pager->mover.ports[card].uploads.lane, ticket, stream);
+    return order_after_upload(pager, card, ticket, stream);
 }
 
 /* False if a helper was dropped, which changes what has arrived. */
@@ -332,11 +403,13 @@ static void rescue(ds4p_pager *pager, struct placement *expert) {
     residency_release(&pager->residency, expert, 1);
     expert->slot[DS4P_TIER_VRAM] = expert->slot[DS4P_TIER_RAM] = NO_SLOT;
     if (mover_reserve(mover, 1, &mover->failure) != DS4P_OK) return;
-    if (residency_reacquire(&pager->residency, expert, &pager->lending.moves))
-        fetch(pager, expert, 1);
-    else
+    if (residency_reacquire(&pager->residency, expert, &pager->lending.moves)) {
+        demand(pager, expert, 1);
+        mover_advance(mover);
+    } else {
         error_set(&mover->failure, DS4P_DEVICE,
                   "a helper card has failed, and no slot is free for its expert. Try again.");
+    }
 }
 
 /* Returns what can be handed out next, with the helpers' streams ordered after it; or LOST. */
@@ -401,6 +474,51 @@ ds4p_status ds4p_lease_next(ds4p_lease *lease, ds4p_stream stream,
     return status;
 }
 
+void lease_await(ds4p_lease *lease) {
+    mover_lock(&lease->pager->mover);
+    await_arrival(lease);
+    mover_unlock(&lease->pager->mover);
+}
+
+uint32_t lease_take_on_host(ds4p_lease *lease, const ds4p_expert *const **experts) {
+    uint32_t count = 0;
+    *experts = lease->group;
+    mover_lock(&lease->pager->mover);
+    for (uint32_t i = 0; i < lease->count; i++)
+        if (lease->placements[i].on_host && !lease->handed_out[i] &&
+            arrival_of(lease, i) == ARRIVED)
+            lease->group[count++] = hand_out(lease, i);
+    mover_unlock(&lease->pager->mover);
+    return count;
+}
+
+ds4p_status lease_fill_tray(ds4p_lease *lease, const ds4p_expert *expert, const uint64_t *heads,
+                            void *memory, const void **parts, ds4p_error *error) {
+    ds4p_pager *pager = lease->pager;
+    const struct placement *placement = &lease->placements[expert->index];
+    struct image image = catalog_image(&pager->catalog, placement->key);
+    assert(image.end <= pager_tray_bytes(image.expert_bytes));
+    struct tray tray = {.memory = memory, .key = placement->key};
+    for (uint32_t part = 0; part < pager->catalog.parts; part++) {
+        tray.heads[part] = heads[part];
+        parts[part] = tray.memory + image.part_at[part];
+    }
+    mover_lock(&pager->mover);
+    ds4p_status status =
+        mover_fill_tray(&pager->mover, tray, placement->slot[DS4P_TIER_RAM], error);
+    mover_unlock(&pager->mover);
+    lease->has_tray = status == DS4P_OK;
+    return status;
+}
+
+device_fault lease_order_after_tray(ds4p_lease *lease, ds4p_stream stream) {
+    ds4p_pager *pager = lease->pager;
+    mover_lock(&pager->mover);
+    device_fault fault = order_after_upload(pager, 0, pager->mover.tray.ticket, stream);
+    mover_unlock(&pager->mover);
+    return fault;
+}
+
 bool ds4p_lease_would_block(ds4p_lease *lease) {
     if (!lease->remaining) return false;
     mover_lock(&lease->pager->mover);
@@ -419,7 +537,6 @@ struct stream *pager_helper_stream(const ds4p_pager *pager, uint32_t card) {
 
 bool pager_await_copies(ds4p_pager *pager, uint32_t card) {
     uint64_t ticket = pager->lending.awaited_uploads[card];
-    if (!ticket) return false;
     pager->lending.awaited_uploads[card] = 0;
     struct mover *mover = &pager->mover;
     const struct lane *lane = &mover->ports[card].uploads.lane;
@@ -471,15 +588,30 @@ static ds4p_status fence_slots(ds4p_lease *lease, ds4p_stream stream, ds4p_error
     return status;
 }
 
-ds4p_status ds4p_lease_release(ds4p_lease *lease, ds4p_stream stream, ds4p_error *error) {
-    if (!lease) return DS4P_OK;
+static void unpin(ds4p_lease *lease) {
     ds4p_pager *pager = lease->pager;
-    mover_lock(&pager->mover);
-    ds4p_status status = fence_slots(lease, stream, error);
+    if (lease->has_tray) mover_clear_tray(&pager->mover);
+    if (!lease->fetching) fetch(lease); /* residency counts on its moves */
     residency_release(&pager->residency, lease->placements, lease->count);
     pager->lending.open_leases--;
     mover_signal(&pager->mover); /* a fill may be waiting for these slots */
-    mover_unlock(&pager->mover);
     shelve(lease);
+}
+
+ds4p_status ds4p_lease_release(ds4p_lease *lease, ds4p_stream stream, ds4p_error *error) {
+    if (!lease) return DS4P_OK;
+    struct mover *mover = &lease->pager->mover;
+    mover_lock(mover);
+    ds4p_status status = fence_slots(lease, stream, error);
+    unpin(lease);
+    mover_unlock(mover);
     return status;
+}
+
+void lease_release_finished(ds4p_lease *lease) {
+    if (!lease) return;
+    struct mover *mover = &lease->pager->mover;
+    mover_lock(mover);
+    unpin(lease);
+    mover_unlock(mover);
 }

@@ -11,7 +11,7 @@
 #include <pthread.h>
 
 struct phase_counters {
-    uint64_t tokens, cpu_experts;
+    uint64_t tokens, cpu_experts, split_experts, launches;
     struct timeline timeline;
 };
 

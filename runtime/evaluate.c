@@ -8,7 +8,7 @@
 struct evaluation {
     ds4p_engine *engine;
     ds4p_batch batch;
-    enum arithmetic arithmetic;
+    enum arithmetic arithmetic, expert_arithmetic;
     ds4p_phase phase;
     size_t done; /* tokens before this chunk */
     double mark; /* the time so far has been counted */
@@ -69,7 +69,8 @@ static void deliver_logits(const struct evaluation *evaluation, struct step *ste
     }
 }
 
-static void count_chunk(const struct evaluation *evaluation, const struct step *step) {
+static void count_chunk(const struct evaluation *evaluation, const struct step *step,
+                        uint64_t launched_before) {
     ds4p_engine *engine = evaluation->engine;
     struct engine_counters *counters = &engine->counters;
     struct phase_counters *phase = &counters->phases[step->phase];
@@ -81,6 +82,8 @@ static void count_chunk(const struct evaluation *evaluation, const struct step *
     phase->tokens += step->tokens;
     counters->moe = moe_take_counters(&engine->moe);
     phase->cpu_experts += counters->moe.cpu_experts;
+    phase->split_experts += counters->moe.split_experts;
+    phase->launches += device_launches(step->device) - launched_before;
     if (counters->first_token_seconds == 0 && evaluation->done == evaluation->batch.count)
         counters->first_token_seconds = step->timeline->mark - engine->opened_at;
     pthread_mutex_unlock(&engine->counters_lock);
@@ -98,6 +101,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
                         .position = ds4p_engine_position(engine),
                         .embeddings = buffers->embeddings,
                         .arithmetic = evaluation->arithmetic,
+                        .expert_arithmetic = evaluation->expert_arithmetic,
                         .ids = evaluation->batch.tokens + evaluation->done,
                         .phase = evaluation->phase,
                         .device = engine->device,
@@ -107,6 +111,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
                         .on_layer = evaluation->phase == DS4P_PHASE_PREFILL ? tell_progress : NULL,
                         .user = evaluation,
                         .scratch = buffers->op_scratch};
+    uint64_t launched_before = device_launches(engine->device);
     size_t replayed = evaluation->done * batch->routing_layers * network->top_k;
     moe_begin(&step, batch->routing ? batch->routing + replayed : NULL, batch->routing_layers);
     TRY(look_up_embeddings(engine, &step, error));
@@ -115,11 +120,12 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     network->architecture->forward(network, &step);
     deliver_logits(evaluation, &step);
     finish(&step);
+    moe_end(&step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
     TRY(sequence_append(&engine->sequence, step.ids, tokens, error));
     evaluation->done += tokens;
     evaluation->mark = timeline.mark;
-    count_chunk(evaluation, &step);
+    count_chunk(evaluation, &step, launched_before);
     return DS4P_OK;
 }
 
@@ -212,6 +218,12 @@ static ds4p_status check_batch(const ds4p_engine *engine, const ds4p_batch *batc
     return check_routing(engine->network, batch, error);
 }
 
+static enum arithmetic arithmetic_for(const ds4p_engine *engine, size_t tokens,
+                                      size_t most_as_decoding) {
+    if (engine->options.no_rounding) return ARITHMETIC_FLOAT;
+    return tokens > most_as_decoding ? ARITHMETIC_MATRIX : ARITHMETIC_DECODE;
+}
+
 ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_error *error) {
     struct evaluation evaluation = {.engine = engine};
     TRY(struct_import(&evaluation.batch, sizeof evaluation.batch, batch, error));
@@ -219,9 +231,8 @@ ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_
     size_t count = evaluation.batch.count;
     evaluation.phase =
         count > 1 || evaluation.batch.is_prompt ? DS4P_PHASE_PREFILL : DS4P_PHASE_DECODE;
-    evaluation.arithmetic = engine->options.no_rounding ? ARITHMETIC_FLOAT
-                            : count > DECODE_MAX_TOKENS ? ARITHMETIC_MATRIX
-                                                        : ARITHMETIC_DECODE;
+    evaluation.arithmetic = arithmetic_for(engine, count, DECODE_MAX_TOKENS);
+    evaluation.expert_arithmetic = arithmetic_for(engine, count, SHORT_PROMPT_TOKENS);
     ds4p_status status = evaluate(&evaluation, error);
     if (status == DS4P_OK) return status;
     /* Some layers have seen the chunk and some have not. */

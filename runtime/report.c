@@ -17,9 +17,10 @@ static json_t *text(const char *string) {
 
 static json_t *phase_report(const struct phase_counters *phase) {
     double seconds = timeline_total(&phase->timeline);
-    return json_pack("{sI sf sf sI}", "tokens", integer(phase->tokens), "seconds", seconds,
+    return json_pack("{sI sf sf sI sI sI}", "tokens", integer(phase->tokens), "seconds", seconds,
                      "tokens_per_s", seconds > 0 ? (double)phase->tokens / seconds : 0.0,
-                     "cpu_experts", integer(phase->cpu_experts));
+                     "cpu_experts", integer(phase->cpu_experts), "split_experts",
+                     integer(phase->split_experts), "launches", integer(phase->launches));
 }
 
 static json_t *decode_report(const struct engine_counters *counters) {

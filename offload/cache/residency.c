@@ -293,7 +293,9 @@ static void upload(struct residency *residency, struct placement *expert, enum m
                    bool sweeping, struct moves *moves) {
     uint32_t key = expert->key, pool = residency_pool(residency, key);
     uint32_t card = expert->card, store = store_of_card(card);
-    if (expert->on_host && (cause == CAUSE_HINT || !residency_admits(residency, card, key))) return;
+    if (expert->on_host &&
+        (cause == CAUSE_HINT || residency->sweeping || !residency_admits(residency, card, key)))
+        return;
     bool full = !has_free_slot(residency, store, pool);
     if (full) evict_from_card(residency, card, choose_victim(residency, store, pool), moves);
     place(residency, store, key, sweeping, full);
@@ -316,29 +318,53 @@ static bool bring_in(struct residency *residency, struct placement *experts, uin
     return true;
 }
 
-static void note_use(struct residency *residency, uint32_t key) {
-    struct location at = residency_find(residency, key);
-    set_role(residency, store_of(at.tier, at.card), key, ROLE_RANKED, false);
-    for (uint32_t store = 0; store < residency->stores; store++)
-        residency->policy->use(residency->ranking[store], residency_pool(residency, key), key,
-                               residency->token);
+bool residency_pin(struct residency *residency, ds4p_phase phase, struct placement *experts,
+                   uint32_t count, struct moves *moves) {
+    bool sweeping = phase == DS4P_PHASE_PREFILL;
+    if (!bring_in(residency, experts, count, CAUSE_DEMAND, sweeping, moves)) return false;
+    for (uint32_t i = 0; !sweeping && i < count; i++) {
+        struct location at = residency_find(residency, experts[i].key);
+        set_role(residency, store_of(at.tier, at.card), experts[i].key, ROLE_RANKED, false);
+    }
+    assert(!residency_check(residency));
+    return true;
 }
 
-/* Decoding goes up through the layers, so a layer that is not further up begins a token. */
-static void keep_time(struct residency *residency, uint32_t key) {
-    uint32_t layer = key / residency->catalog->experts;
-    residency->token += !residency->token || layer <= residency->layer;
+/* Decoding goes up through the layers, so a layer that is not further up begins a pass. */
+static void keep_time(struct residency *residency, uint32_t layer, uint32_t tokens) {
+    if (!residency->token || layer <= residency->layer) residency->token += tokens;
     residency->layer = layer;
+}
+
+static void note_use(const struct residency *residency, uint32_t key, uint64_t token) {
+    for (uint32_t store = 0; store < residency->stores; store++)
+        residency->policy->use(residency->ranking[store], residency_pool(residency, key), key,
+                               token);
+}
+
+static bool repeats_earlier(const uint32_t *ids, uint32_t index) {
+    for (uint32_t i = 0; i < index; i++)
+        if (ids[i] == ids[index]) return true;
+    return false;
+}
+
+void residency_learn(struct residency *residency, uint32_t layer, const uint32_t *chosen,
+                     uint32_t tokens) {
+    const struct catalog *catalog = residency->catalog;
+    keep_time(residency, layer, tokens);
+    for (uint32_t later = tokens; later-- > 0; chosen += catalog->top_k)
+        for (uint32_t i = 0; i < catalog->top_k; i++)
+            if (!repeats_earlier(chosen, i))
+                note_use(residency, layer * catalog->experts + chosen[i], residency->token - later);
 }
 
 bool residency_acquire(struct residency *residency, ds4p_phase phase, struct placement *experts,
                        uint32_t count, struct moves *moves) {
-    bool sweeping = phase == DS4P_PHASE_PREFILL;
-    if (!bring_in(residency, experts, count, CAUSE_DEMAND, sweeping, moves)) return false;
-    if (!sweeping && count) keep_time(residency, experts[0].key);
+    if (!residency_pin(residency, phase, experts, count, moves)) return false;
     /* A prefill uses nearly every expert, which says nothing of what decoding will want. */
-    for (uint32_t i = 0; !sweeping && i < count; i++) note_use(residency, experts[i].key);
-    assert(!residency_check(residency));
+    if (phase == DS4P_PHASE_PREFILL || !count) return true;
+    keep_time(residency, experts[0].key / residency->catalog->experts, 1);
+    for (uint32_t i = 0; i < count; i++) note_use(residency, experts[i].key, residency->token);
     return true;
 }
 

@@ -152,6 +152,14 @@ uint32_t residency_lease_limit(const struct residency *residency, uint32_t layer
  * another. False, with nothing changed, if too many slots are pinned already. */
 bool residency_acquire(struct residency *residency, ds4p_phase phase, struct placement *experts,
                        uint32_t count, struct moves *moves);
+
+/* The same in two steps, for a pass of any few tokens. `chosen` is their routing in the layer, as
+ * [tokens][top_k]; the policy meets them as if they had been decoded one by one. */
+bool residency_pin(struct residency *residency, ds4p_phase phase, struct placement *experts,
+                   uint32_t count, struct moves *moves);
+void residency_learn(struct residency *residency, uint32_t layer, const uint32_t *chosen,
+                     uint32_t tokens);
+
 void residency_release(struct residency *residency, const struct placement *experts,
                        uint32_t count);
 

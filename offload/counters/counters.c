@@ -68,10 +68,12 @@ static void count_uses(struct counters *counters, const struct mover *mover,
 void counters_note_request(struct counters *counters, const struct mover *mover,
                            const ds4p_request *request, const struct placement *placements) {
     count_uses(counters, mover, request, placements);
-    uint32_t count = request->count;
+    for (uint32_t i = 0; i < request->count; i++) judge_prefetch(counters, mover, &placements[i]);
+}
+
+void counters_note_reuse(struct counters *counters, const struct placement *placements,
+                         uint32_t count) {
     double start = clock_seconds();
-    for (uint32_t i = 0; i < count; i++) judge_prefetch(counters, mover, &placements[i]);
-    if (request->phase != DS4P_PHASE_DECODE) return;
     for (uint32_t i = 0; i < count; i++) reuse_note(&counters->reuse, placements[i].key);
     counters->seconds += clock_seconds() - start;
 }

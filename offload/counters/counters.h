@@ -27,7 +27,7 @@ struct counters {
 
     struct prefetches prefetches;
     uint8_t *awaited_in; /* by key: the tier that a hint is bringing it to, or DISK */
-    double seconds;      /* spent counting decode's requests */
+    double seconds;      /* spent on `reuse` */
 };
 
 /* Free it even if this fails. */
@@ -40,6 +40,10 @@ void counters_note_hint(struct counters *counters, const struct moves *moves);
 /* After residency_acquire(), and before its moves are submitted. */
 void counters_note_request(struct counters *counters, const struct mover *mover,
                            const ds4p_request *request, const struct placement *placements);
+
+/* For each of decoding's requests, at any time before the next. */
+void counters_note_reuse(struct counters *counters, const struct placement *placements,
+                         uint32_t count);
 
 /* Before a report: counts the queued uses, and as wasted the prefetches that have been evicted. */
 void counters_settle(struct counters *counters, const struct residency *residency);

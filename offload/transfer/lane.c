@@ -1,5 +1,9 @@
 #include "offload/transfer/lane.h"
 
+#include "base/clock.h"
+
+#include <math.h>
+
 /* The fewest copies from one sample to the next. A copy that is queued behind another is preferred:
  * on an idle stream the first event fires at once, and the time includes the driver's call. */
 enum { SAMPLE_GAP_BUSY = 8, SAMPLE_GAP_IDLE = 64 };
@@ -58,10 +62,14 @@ device_fault lane_copy(struct lane *lane, const struct span *spans, uint32_t cou
                                            &(struct op){.kind = OP_DELAY, .delay = {delay}}));
     struct stopwatch *stopwatch = &lane->stopwatch;
     bool timed = should_time(lane);
+    double rate = lane_traffic(lane).bytes_per_second;
+    lane->free_at =
+        clock_seconds() + lane_backlog_seconds(lane) + (rate > 0 ? (double)useful_bytes / rate : 0);
     if (timed) TRY_DEVICE(record(lane, stopwatch->start));
     for (const struct span *span = spans; span < spans + count; span++)
-        TRY_DEVICE(device->backend->copy(device, lane->stream, lane->direction, span->to,
-                                         span->from, span->bytes));
+        TRY_DEVICE(device->backend->copy(device, lane->stream,
+                                         span->within_device ? COPY_WITHIN_DEVICE : lane->direction,
+                                         span->to, span->from, span->bytes));
     if (timed) TRY_DEVICE(record(lane, stopwatch->stop));
     TRY_DEVICE(record(lane, event_of(lane, lane->issued + 1)));
     lane->issued++;
@@ -120,4 +128,8 @@ struct traffic lane_traffic(const struct lane *lane) {
     if (stopwatch->total_seconds <= 0) return (struct traffic){.bytes = lane->bytes};
     double rate = (double)stopwatch->total_bytes / stopwatch->total_seconds;
     return (struct traffic){lane->bytes, (double)lane->bytes / rate, rate};
+}
+
+double lane_backlog_seconds(const struct lane *lane) {
+    return lane->finished == lane->issued ? 0 : fmax(lane->free_at - clock_seconds(), 0);
 }

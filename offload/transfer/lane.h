@@ -19,6 +19,7 @@ struct lane {
     struct event *events[LANE_DEPTH];
     uint64_t issued, finished;
     uint64_t bytes;
+    double free_at; /* when the copies should have ended, at the speed seen so far */
     /* Timing every copy would slow them all, so one pair of events samples them. */
     struct stopwatch {
         struct event *start, *stop;
@@ -38,6 +39,7 @@ struct span {
     void *to;
     const void *from;
     size_t bytes;
+    bool within_device; /* else it goes the lane's way */
 };
 
 /* Queues a copy of some spans, whose ticket is then `issued`. `useful_bytes` are those counted.
@@ -59,3 +61,6 @@ device_fault lane_drain(const struct lane *lane);
 void lane_finish(struct lane *lane, uint64_t ticket);
 
 struct traffic lane_traffic(const struct lane *lane);
+
+/* How long a new copy would wait. It asks the device nothing. */
+double lane_backlog_seconds(const struct lane *lane);

@@ -251,9 +251,16 @@ static void *watch(void *argument) {
 
 /* ---- Starting ---- */
 
+static bool starts_from_tray(const struct mover *mover, const struct move *move) {
+    return mover->tray.memory && mover->tray.key == move->key && move->kind == MOVE_UPLOAD &&
+           move->card == 0;
+}
+
+/* An upload from the tray does not yield, since it would soon cost the whole expert. */
 static bool lane_has_room(struct mover *mover, const struct transfer *copy) {
     struct channel *channel = channel_of(mover, copy);
-    bool yields = copy->move.kind == MOVE_UPLOAD && copy->urgency != URGENCY_DEMAND;
+    bool yields = copy->move.kind == MOVE_UPLOAD && copy->urgency != URGENCY_DEMAND &&
+                  !starts_from_tray(mover, &copy->move);
     uint64_t depth = yields ? BACKGROUND_UPLOADS : LANE_DEPTH;
     if (channel->lane.issued - channel->lane.finished < depth) return true;
     want(channel, channel->lane.issued - depth + 1);
@@ -297,22 +304,28 @@ static void start_read(struct mover *mover, struct transfer *transfer) {
 }
 
 /* An image is copied whole, unless its parts go to banks or come from them. */
-static uint32_t list_spans(const struct mover *mover, const struct transfer *copy, ds4p_tier from,
-                           ds4p_tier to, struct span spans[DS4P_MAX_PARTS]) {
+static struct span_list list_spans(const struct mover *mover, const struct transfer *copy,
+                                   ds4p_tier from, ds4p_tier to) {
     const struct catalog *catalog = mover->residency->catalog;
     const struct image *image = &copy->read.image;
     const struct move *move = &copy->move;
+    if (starts_from_tray(mover, move))
+        return tray_completing(&mover->tray, image, catalog->parts, address_in(mover, move, from),
+                               address_in(mover, move, to));
+    struct span_list list = {.useful_bytes = image->expert_bytes};
     if (!catalog_is_banked(catalog, DS4P_TIER_VRAM)) {
-        spans[0] =
-            (struct span){address_in(mover, move, to) + image->begin,
-                          address_in(mover, move, from) + image->begin, image->end - image->begin};
-        return 1;
+        list.spans[list.count++] =
+            (struct span){.to = address_in(mover, move, to) + image->begin,
+                          .from = address_in(mover, move, from) + image->begin,
+                          .bytes = image->end - image->begin};
+        return list;
     }
     for (uint32_t part = 0; part < catalog->parts; part++)
-        spans[part] = (struct span){slabs_part(&mover->slabs[to], move->slot[to], image, part),
-                                    slabs_part(&mover->slabs[from], move->slot[from], image, part),
-                                    image->ranges[part].bytes};
-    return catalog->parts;
+        list.spans[list.count++] =
+            (struct span){.to = slabs_part(&mover->slabs[to], move->slot[to], image, part),
+                          .from = slabs_part(&mover->slabs[from], move->slot[from], image, part),
+                          .bytes = image->ranges[part].bytes};
+    return list;
 }
 
 static device_fault queue_copy(struct mover *mover, const struct transfer *copy, ds4p_tier from,
@@ -325,9 +338,8 @@ static device_fault queue_copy(struct mover *mover, const struct transfer *copy,
             fault = lane_order(&channel_of(mover, before)->lane, before->ticket, lane->stream);
     }
     if (fault) return fault;
-    struct span spans[DS4P_MAX_PARTS];
-    uint32_t count = list_spans(mover, copy, from, to, spans);
-    return lane_copy(lane, spans, count, copy->read.image.expert_bytes);
+    struct span_list list = list_spans(mover, copy, from, to);
+    return lane_copy(lane, list.spans, list.count, list.useful_bytes);
 }
 
 static void start_copy(struct mover *mover, struct transfer *copy) {
@@ -385,6 +397,37 @@ ds4p_tier mover_source(const struct mover *mover, struct location at) {
         return tier;
     const struct transfer *first = tier == DS4P_TIER_RAM ? writer : writer->before[DS4P_TIER_RAM];
     return first && first->move.kind == MOVE_READ ? DS4P_TIER_DISK : DS4P_TIER_RAM;
+}
+
+/* ---- The tray ---- */
+
+ds4p_status mover_fill_tray(struct mover *mover, struct tray tray, uint32_t ram_slot,
+                            ds4p_error *error) {
+    const struct catalog *catalog = mover->residency->catalog;
+    struct channel *uploads = &mover->ports[0].uploads;
+    while (uploads->lane.issued - uploads->lane.finished == LANE_DEPTH) {
+        want(uploads, uploads->lane.finished + 1);
+        mover_wait(mover);
+    }
+    struct image image = catalog_image(catalog, tray.key);
+    struct span_list list = tray_filling(&tray, &image, catalog->parts,
+                                         slabs_address(&mover->slabs[STORE_RAM], ram_slot));
+    device_fault fault = lane_copy(&uploads->lane, list.spans, list.count, list.useful_bytes);
+    if (fault) {
+        ds4p_status status = fail(error, DS4P_DEVICE, "cannot copy an expert: %s", fault);
+        check_waited(uploads, lane_drain(&uploads->lane));
+        return status;
+    }
+    mover->tray = tray;
+    mover->tray.ticket = uploads->lane.issued;
+    return DS4P_OK;
+}
+
+void mover_clear_tray(struct mover *mover) {
+    struct channel *uploads = &mover->ports[0].uploads;
+    if (mover->tray.ticket > uploads->lane.finished)
+        check_waited(uploads, lane_await(&uploads->lane, mover->tray.ticket));
+    mover->tray = (struct tray){0};
 }
 
 /* ---- Checking ---- */

@@ -23,6 +23,7 @@
 #include "offload/transfer/fences.h"
 #include "offload/transfer/lane.h"
 #include "offload/transfer/slabs.h"
+#include "offload/transfer/tray.h"
 
 struct transfer {
     struct disk_read read; /* first, since the disk hands it back; copies use its image */
@@ -77,6 +78,7 @@ struct mover {
     struct fallbacks *fallbacks;
     struct port ports[MAX_CARDS];
     struct fences fences; /* of the main card */
+    struct tray tray;     /* likewise */
     struct slot_traffic *slots[MAX_STORES];
     struct transfer_list waiting, reading, unused;
     uint32_t active, unused_count, dropped_cards;
@@ -128,6 +130,12 @@ void mover_demand(struct mover *mover, uint32_t store, uint32_t slot);
 
 /* Starts every transfer that can start, and signals. Call it after the two above. */
 void mover_advance(struct mover *mover);
+
+/* Copies to a tray at once, from a slot of RAM that holds its expert. Keep that slot pinned until
+ * mover_clear_tray(), which waits for the copy if it has to. */
+ds4p_status mover_fill_tray(struct mover *mover, struct tray tray, uint32_t ram_slot,
+                            ds4p_error *error);
+void mover_clear_tray(struct mover *mover);
 
 /* Takes a helper out of service, as a fallback, unless it is out already; and advances. */
 void mover_drop_card(struct mover *mover, uint32_t card, device_fault fault);

@@ -32,10 +32,3 @@ struct expert_job expert_groups_job(const struct expert_groups *groups,
     job.count = groups->use_count[expert->id];
     return job;
 }
-
-uint64_t experts_op_uses(const struct experts_op *op) {
-    uint64_t uses = 0;
-    for (const struct expert_job *job = op->jobs; job < op->jobs + op->job_count; job++)
-        for (uint32_t i = 0; i < job->count; i++) uses |= UINT64_C(1) << op->uses[job->first + i];
-    return uses;
-}

@@ -21,9 +21,6 @@ void expert_groups_make(struct expert_groups *groups, const uint32_t *chosen, ui
 struct expert_job expert_groups_job(const struct expert_groups *groups,
                                     const struct moe_layer *layer, const ds4p_expert *expert);
 
-/* A bit for each use that the jobs have, as in combine_op. `op->uses` is in host memory. */
-uint64_t experts_op_uses(const struct experts_op *op);
-
 static inline bool ids_contain(const uint32_t *ids, uint32_t count, uint32_t id) {
     for (uint32_t i = 0; i < count; i++)
         if (ids[i] == id) return true;

@@ -1,14 +1,11 @@
 #include "runtime/experts/helper_card.h"
 
+#include "base/bounds.h"
 #include "base/error.h"
-#include "runtime/experts/expert_groups.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* The list of uses takes this many floats of the input, which keeps x aligned. */
-enum { USES_ROOM = EXPERTS_MAX_JOBS };
 
 /* ---- Memory ---- */
 
@@ -30,14 +27,15 @@ static void lay_out_biases(const struct network *network, struct arena *arena,
 }
 
 static struct helper_buffers lay_out_buffers(const struct network *network, struct arena *arena) {
-    float *input = arena_floats(arena, 1, USES_ROOM + (size_t)DECODE_MAX_TOKENS * network->width);
-    return (struct helper_buffers){input, arena_floats(arena, EXPERTS_MAX_JOBS, network->width)};
+    size_t uses = (size_t)SHORT_PROMPT_TOKENS * network->top_k;
+    float *input = arena_floats(arena, SHORT_PROMPT_TOKENS, network->width + network->top_k);
+    return (struct helper_buffers){input, arena_floats(arena, uses, network->width)};
 }
 
 static void lay_out_scratch(struct helper_card *helper, const struct network *network,
                             struct arena *arena) {
     helper->near = lay_out_buffers(network, arena);
-    helper->scratch = arena_take(arena, network_expert_scratch_bytes(network));
+    helper->scratch = arena_take(arena, network_expert_scratch_bytes(network, SHORT_PROMPT_TOKENS));
 }
 
 void helper_card_measure(const struct network *network, ds4p_helper_plan *plan) {
@@ -51,8 +49,9 @@ void helper_card_measure(const struct network *network, ds4p_helper_plan *plan) 
 ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
                              const struct network *network, ds4p_error *error) {
     *helper = (struct helper_card){.device = device, .width = network->width};
-    if (!(helper->biases = calloc(network->layers, sizeof *helper->biases)))
-        return fail_out_of_memory(error);
+    helper->biases = calloc(network->layers, sizeof *helper->biases);
+    helper->uses = calloc((size_t)SHORT_PROMPT_TOKENS * network->top_k, sizeof *helper->uses);
+    if (!helper->biases || !helper->uses) return fail_out_of_memory(error);
     ds4p_helper_plan plan;
     struct arena shared = {0};
     helper_card_measure(network, &plan);
@@ -77,6 +76,7 @@ void helper_card_close(struct helper_card *helper) {
     if (helper->memory) device->backend->free(device, helper->memory);
     if (helper->shared_memory) device->backend->free_shared(device, helper->shared_memory);
     free(helper->biases);
+    free(helper->uses);
 }
 
 /* ---- Work ---- */
@@ -122,39 +122,44 @@ static void move(struct helper_card *helper, const float *from, float *to, size_
 }
 
 static void send_input(struct helper_card *helper, const struct experts_op *work) {
-    size_t values = (size_t)work->tokens * work->width;
-    memcpy(helper->shared.input, work->uses, sizeof *work->uses * work->tokens * work->top_k);
-    memcpy(helper->shared.input + USES_ROOM, work->x, values * sizeof *work->x);
-    move(helper, helper->shared.input, helper->near.input, USES_ROOM + values);
+    size_t values = (size_t)work->tokens * work->width, uses = (size_t)work->tokens * work->top_k;
+    memcpy(helper->shared.input, work->x, values * sizeof *work->x);
+    memcpy(helper->shared.input + values, work->uses, uses * sizeof *work->uses);
+    move(helper, helper->shared.input, helper->near.input, values + uses);
 }
 
 void helper_card_launch(struct helper_card *helper, uint32_t layer, const struct op *work) {
-    if (!helper->uses) send_input(helper, &work->experts);
+    const struct experts_op *experts = &work->experts;
+    if (!helper->use_count) send_input(helper, experts);
     struct op op = *work;
     op.scratch = helper->scratch;
-    op.experts.uses = (const uint32_t *)helper->near.input;
-    op.experts.x = helper->near.input + USES_ROOM;
+    op.experts.x = helper->near.input;
+    op.experts.uses =
+        (const uint32_t *)helper->near.input + (size_t)experts->tokens * experts->width;
     op.experts.out = helper->near.rows;
     op.experts.biases = helper->biases[layer];
     launch(helper, &op);
 
+    size_t first = SIZE_MAX, end = 0;
+    for (const struct expert_job *job = experts->jobs; job < experts->jobs + experts->job_count;
+         job++)
+        for (uint32_t i = 0; i < job->count; i++) {
+            size_t use = helper->uses[helper->use_count++] = experts->uses[job->first + i];
+            first = smaller(first, use);
+            end = larger(end, use + 1);
+        }
     /* One launch for the whole span costs less than one for each row. */
-    uint64_t uses = experts_op_uses(&work->experts);
-    size_t first = __builtin_ctzll(uses), end = 64 - __builtin_clzll(uses);
     move(helper, helper->near.rows + first * helper->width,
          helper->shared.rows + first * helper->width, (end - first) * helper->width);
-    helper->uses |= uses;
 }
 
 device_fault helper_card_finish(struct helper_card *helper) {
     check(helper, helper->device->backend->stream_sync(helper->device, helper->stream));
-    helper->uses = 0;
+    helper->use_count = 0;
     return helper->fault;
 }
 
-void helper_card_copy_rows(const struct helper_card *helper, uint64_t uses, float *rows) {
-    for (; uses; uses &= uses - 1) {
-        size_t at = (size_t)__builtin_ctzll(uses) * helper->width;
-        memcpy(rows + at, helper->shared.rows + at, helper->width * sizeof *rows);
-    }
+void helper_card_copy_row(const struct helper_card *helper, uint32_t use, float *rows) {
+    size_t at = (size_t)use * helper->width;
+    memcpy(rows + at, helper->shared.rows + at, helper->width * sizeof *rows);
 }

@@ -13,13 +13,13 @@ struct helper_card {
     void *memory, *shared_memory;
     struct expert_biases *biases; /* by layer */
     void *scratch;
-    /* On the device, and in shared memory. The input is a list of uses, and then x. */
+    /* On the device, and in shared memory. The input is x, and then a list of uses. */
     struct helper_buffers {
         float *input, *rows;
     } near, shared;
 
     /* The layer in hand. */
-    uint64_t uses; /* launched and not yet collected, as in combine_op */
+    uint32_t *uses, use_count; /* launched and not yet finished */
     device_fault fault;
     char fault_text[256];
 };
@@ -43,5 +43,5 @@ void helper_card_launch(struct helper_card *helper, uint32_t layer, const struct
 /* Waits for what was launched, and ends the layer. */
 device_fault helper_card_finish(struct helper_card *helper);
 
-/* After that, copies the rows of these uses to their places in `rows`. */
-void helper_card_copy_rows(const struct helper_card *helper, uint64_t uses, float *rows);
+/* After that, copies the row of one of those uses to its place in `rows`. */
+void helper_card_copy_row(const struct helper_card *helper, uint32_t use, float *rows);

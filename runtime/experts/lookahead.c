@@ -53,8 +53,11 @@ static struct by_link cpu_share_of_fixed(const struct lookahead *lookahead,
         for (uint32_t i = 0; i < count; i++)
             misses.misses[standings[i].card] += standings[i].tier != DS4P_TIER_VRAM;
     }
-    return steering_cpu_share(&remote->steering, misses, expert_bytes(&network->moe[0]),
-                              &conditions);
+    return steering_cpu_share(
+               &remote->steering,
+               (struct layer_misses){.on = misses, .expert_bytes = expert_bytes(&network->moe[0])},
+               &conditions)
+        .whole;
 }
 
 static void hint_fixed(const struct lookahead *lookahead, struct step *step) {

@@ -1,7 +1,9 @@
 /* A layer's mixture of experts, where the model meets the pager. */
 #pragma once
 
+#include "runtime/experts/assignment.h"
 #include "runtime/experts/lookahead.h"
+#include "runtime/experts/split_expert.h"
 #include "runtime/experts/sweep.h"
 
 /* ---- For architectures ---- */
@@ -15,14 +17,16 @@ struct combine_op step_experts(struct step *step, uint32_t layer, const float *x
 
 /* ---- For the engine ---- */
 
-/* An engine has one, for what it learns outlasts a step. Only moe.c and router.c touch its members,
- * and give each part what it needs. One that is zeroed and laid out serves for dry steps. */
+/* An engine has one, for what it learns outlasts a step. Only moe.c, router.c and dispatch.c touch
+ * its members, and give each part what it needs. One that is zeroed and laid out serves for dry
+ * steps. */
 struct moe {
     const struct network *network;
     ds4p_pager *pager;
     struct event *routed; /* the router's choice, and its input, have reached shared memory */
     struct forced_routing forced;
     struct remote_experts remote;
+    struct split_expert split;
     struct lookahead lookahead;
     struct sweep sweep;
 
@@ -32,11 +36,10 @@ struct moe {
 
     uint32_t *chosen; /* shared memory */
 
-    /* The layer in hand; the arrays follow groups.ids. */
-    const struct moe_layer *layer;
+    /* The layer in hand. */
     struct expert_groups groups;
-    struct standing standings[ROUTE_MAX_EXPERTS];
-    bool on_host[ROUTE_MAX_EXPERTS];
+    struct assignment assignment;
+    ds4p_lease *lease; /* whose kernels may still be running, or NULL */
 };
 
 /* `moe` starts zeroed. Close it even if this fails. */
@@ -61,11 +64,14 @@ void moe_end_sweep(struct moe *moe, struct stream *stream);
 /* Before a step's first layer. `routing` and `routing_layers` are as in ds4p_batch. */
 void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_layers);
 
+/* After the step, however it has fared, once its stream has been waited for. */
+void moe_end(struct step *step);
+
 /* Waits for the experts that queued kernels need, so that the wait is not taken for their work. */
 void moe_await_copies(struct step *step);
 
 struct moe_counters {
-    uint64_t cpu_experts;                                  /* since the last call */
+    uint64_t cpu_experts, split_experts;                   /* since the last call */
     uint64_t right_guesses, wrong_guesses, missed_guesses; /* as in struct guesses */
     uint64_t tokens_prefetching;
     double cpu_bytes_per_second; /* 0 until it has been seen */

@@ -5,10 +5,15 @@
 /* Observations fade by 1/e in this time: long enough to take in a busy machine's rare stalls. */
 static const double MEMORY_SECONDS = 2;
 static const double TRIAL_SHARE = 0.01;
-/* A copied expert has still to be computed. */
-static const double KERNEL_SECONDS = 10e-6;
+/* A copy has to be queued, and its expert has still to be computed. */
+static const double KERNEL_SECONDS = 20e-6;
 /* The next layer's kernels are queued during a copy, but only after the CPU's work. */
-static const double HANDOFF_SECONDS = 30e-6;
+static const double HANDOFF_SECONDS = 15e-6;
+/* A split expert's hidden values go to the card, and rows of gate and up are a copy and a launch.
+ */
+static const double SPLIT_SECONDS = 8e-6, SPLIT_ROWS_SECONDS = 4e-6;
+/* Weights are read and unpacked once for all their uses. */
+static const double FURTHER_USE = 0.4;
 /* Long enough for the workers to be awake for most of it. */
 enum { TRIAL_LAYERS = 12 };
 
@@ -22,17 +27,21 @@ static uint32_t total_of(struct by_link counts) {
     return total;
 }
 
-/* The link that would be the last to finish, and when; 0 seconds if none has a miss. */
-static int last_link(struct by_link counts, double expert_bytes,
+double steering_work(uint32_t uses) {
+    return 1 + FURTHER_USE * (uses - 1);
+}
+
+/* The link that would be the last to finish, and when; 0 seconds if none has a miss. The main
+ * card's is spared `split` of an expert. */
+static int last_link(const struct layer_misses *misses, double split,
                      const struct conditions *conditions, double *seconds) {
     int last = 0;
     *seconds = 0;
     for (int card = 0; card < MAX_CARDS; card++) {
         const struct link *link = &conditions->links[card];
-        if (!counts.misses[card]) continue;
-        /* The first queued copy is half done, on average. */
-        double copies = counts.misses[card] + (link->queued_copies ? link->queued_copies - 0.5 : 0);
-        double end = copies * expert_bytes / link->bytes_per_second + KERNEL_SECONDS;
+        if (!misses->on.misses[card]) continue;
+        double bytes = (misses->on.misses[card] - (card ? 0 : split)) * misses->expert_bytes;
+        double end = link->backlog_seconds + bytes / link->bytes_per_second + KERNEL_SECONDS;
         if (end <= *seconds) continue;
         *seconds = end;
         last = card;
@@ -40,38 +49,72 @@ static int last_link(struct by_link counts, double expert_bytes,
     return last;
 }
 
-struct by_link steering_cpu_share(const struct steering *steering, struct by_link misses,
-                                  double expert_bytes, const struct conditions *conditions) {
-    struct by_link share = {0}, best = {0};
-    if (steering->mode != DS4P_SWITCH_AUTO) return steering->mode == DS4P_SWITCH_ON ? misses : best;
-    if (steering->bytes == 0 || conditions->links[0].bytes_per_second == 0) return best;
-    double cpu = steering_cpu_seconds(steering, expert_bytes), soonest = INFINITY;
+/* Tries shares in turn. The CPU has taken `whole`, which is so much `work`, and the links have the
+ * rest. */
+struct search {
+    const struct conditions *conditions;
+    double cpu_seconds; /* for a unit of work */
+    struct layer_misses rest;
+    struct by_link whole;
+    double work;
+    struct cpu_share best;
+    double soonest;
+};
+
+static void try_share(struct search *search, double split) {
+    double bus, work = search->work + split;
+    last_link(&search->rest, split, search->conditions, &bus);
+    double end = fmax(work > 0 ? work * search->cpu_seconds + HANDOFF_SECONDS : 0, bus);
+    if (split > 0)
+        end += SPLIT_SECONDS + (split < search->rest.splittable ? SPLIT_ROWS_SECONDS : 0);
+    if (end >= search->soonest) return;
+    search->soonest = end;
+    search->best = (struct cpu_share){search->whole, split};
+}
+
+/* The main card's link ends last, at `bus`. */
+static void try_splits(struct search *search, double bus) {
+    double copy = search->rest.expert_bytes / search->conditions->links[0].bytes_per_second;
+    double lead = bus - search->work * search->cpu_seconds - HANDOFF_SECONDS;
+    double even = lead / (copy + search->cpu_seconds);
+    if (even > 0 && even < search->rest.splittable) try_share(search, even);
+    try_share(search, search->rest.splittable);
+}
+
+struct cpu_share steering_cpu_share(const struct steering *steering, struct layer_misses misses,
+                                    const struct conditions *conditions) {
+    if (steering->mode == DS4P_SWITCH_ON) return (struct cpu_share){.whole = misses.on};
+    if (steering->mode == DS4P_SWITCH_OFF || steering->bytes == 0 ||
+        conditions->links[0].bytes_per_second == 0)
+        return (struct cpu_share){0};
+    struct search search = {.conditions = conditions,
+                            .cpu_seconds = steering_cpu_seconds(steering, misses.expert_bytes),
+                            .rest = misses,
+                            .soonest = INFINITY};
     for (uint32_t taken = 0;; taken++) {
+        try_share(&search, 0);
         double bus;
-        int card = last_link(misses, expert_bytes, conditions, &bus);
-        double end = fmax(taken ? taken * cpu + HANDOFF_SECONDS : 0, bus);
-        if (end < soonest) {
-            soonest = end;
-            best = share;
-        }
-        if (!misses.misses[card]) return best;
-        misses.misses[card]--;
-        share.misses[card]++;
+        int card = last_link(&search.rest, 0, conditions, &bus);
+        if (!search.rest.on.misses[card]) return search.best;
+        uint32_t uses = misses.uses ? misses.uses[taken] : 1;
+        if (card == 0 && uses == 1 && misses.splittable > 0) try_splits(&search, bus);
+        search.rest.on.misses[card]--;
+        search.whole.misses[card]++;
+        search.work += steering_work(uses);
     }
 }
 
-struct by_link steering_assign(struct steering *steering, struct by_link misses,
-                               double expert_bytes, const struct conditions *conditions,
-                               double now) {
-    struct by_link share = steering_cpu_share(steering, misses, expert_bytes, conditions);
+struct cpu_share steering_assign(struct steering *steering, struct layer_misses misses,
+                                 const struct conditions *conditions, double now) {
+    struct cpu_share share = steering_cpu_share(steering, misses, conditions);
     if (steering->mode != DS4P_SWITCH_AUTO || conditions->links[0].bytes_per_second == 0 ||
-        total_of(misses) == 0 || total_of(share) > 0)
+        total_of(misses.on) == 0 || total_of(share.whole) > 0 || share.split > 0)
         return share;
     if (steering->trial_layers == 0 && now >= steering->next_trial_at) {
         steering->trial_layers = TRIAL_LAYERS;
         steering->trial_seconds = 0;
     }
-    share.misses[last_link(misses, expert_bytes, conditions, &(double){0})] =
+    share.whole.misses[last_link(&misses, 0, conditions, &(double){0})] =
         steering->trial_layers > 0;
     return share;
 }

@@ -1,4 +1,4 @@
-/* Decides how many of a layer's misses the CPU computes, from times observed while decoding. It is
+/* Decides how much of a layer's misses the CPU computes, from times observed while decoding. It is
  * given the time, and reads no clock.
  *
  * A CPU that is slow, busy or held to a quota shows as a high mean time, stalls included, and is
@@ -26,13 +26,30 @@ struct by_link {
     uint32_t misses[MAX_CARDS];
 };
 
-/* Those that should go to the CPU instead, so that the layer ends soonest. */
-struct by_link steering_cpu_share(const struct steering *steering, struct by_link misses,
-                                  double expert_bytes, const struct conditions *conditions);
+struct layer_misses {
+    struct by_link on;
+    double expert_bytes;
+    /* How many tokens chose each, in the order that the CPU would take them; NULL for one each. */
+    const uint32_t *uses;
+    double splittable; /* the most of an expert's bytes that a split can give the CPU; or 0 */
+};
+
+/* What goes to the CPU instead. */
+struct cpu_share {
+    struct by_link whole;
+    double split; /* of the bytes of one more, which the main card's link would carry; or 0 */
+};
+
+/* The share with which the layer ends soonest. */
+struct cpu_share steering_cpu_share(const struct steering *steering, struct layer_misses misses,
+                                    const struct conditions *conditions);
 
 /* The same, but for real: it may start or continue a trial. */
-struct by_link steering_assign(struct steering *steering, struct by_link misses,
-                               double expert_bytes, const struct conditions *conditions,
-                               double now);
+struct cpu_share steering_assign(struct steering *steering, struct layer_misses misses,
+                                 const struct conditions *conditions, double now);
 
+/* The CPU's work on an expert with so many uses, against one with a single use. */
+double steering_work(uint32_t uses);
+
+/* `bytes` are each expert's, times its work. */
 void steering_observe(struct steering *steering, double bytes, double seconds, double now);

@@ -61,7 +61,7 @@ static bool will_stream(const struct sweep *sweep, const struct step *step, uint
 }
 
 static void plan_following(struct sweep *sweep, struct step *step, uint32_t layer) {
-    sweep->streaming = sweep->active && will_stream(sweep, step, layer);
+    sweep->streaming = will_stream(sweep, step, layer);
     layer %= sweep->network->layers;
     if (sweep->streaming)
         make_backlog(sweep, &sweep->following, layer, NULL, sweep->network->moe[layer].count);
@@ -151,7 +151,7 @@ static void read_ahead(struct sweep *sweep, struct step *step, uint32_t followin
 static void fill_window(struct sweep *sweep, struct step *step, uint32_t following) {
     if (lease_from(sweep, step, &sweep->current) && sweep->streaming)
         lease_from(sweep, step, &sweep->following);
-    if (sweep->active && step_ok(step)) read_ahead(sweep, step, following);
+    if (step_ok(step)) read_ahead(sweep, step, following);
 }
 
 static void release_oldest(struct sweep *sweep, struct stream *stream, ds4p_error *error) {
@@ -190,7 +190,6 @@ static void enter_layer(struct sweep *sweep, struct step *step, uint32_t layer,
     } else {
         make_backlog(sweep, &sweep->current, layer, groups->ids, groups->count);
     }
-    if (!sweep->active) return;
     sweep->offered += sweep->network->moe[layer].count;
     sweep->chosen += groups->count;
     pager_seed(sweep->pager,
@@ -208,7 +207,6 @@ void sweep_run_layer(struct sweep *sweep, struct step *step, uint32_t layer,
         release_oldest(sweep, step->stream, step_ok(step) ? &step->error : NULL);
         sweep->current_leases--;
     }
-    if (!sweep->active) return;
     pager_leave_layer(sweep->pager, layer);
     if (layer + 1 == sweep->network->layers) sweep->tokens_left -= step->tokens;
 }

@@ -40,7 +40,7 @@ void sweep_begin(struct sweep *sweep, size_t tokens, bool may_stream);
 /* Before each of its chunks, so that the first layer loads while the embeddings are looked up. */
 void sweep_start_chunk(struct sweep *sweep, struct step *step);
 
-/* Queues `op` for all the experts in `groups`. It works outside a sweep too. */
+/* Queues `op` for all the experts in `groups`. */
 void sweep_run_layer(struct sweep *sweep, struct step *step, uint32_t layer,
                      const struct expert_groups *groups, struct op *op);
 

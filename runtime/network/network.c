@@ -102,10 +102,10 @@ void network_close(struct network *network) {
     free(network);
 }
 
-size_t network_expert_scratch_bytes(const struct network *network) {
+size_t network_expert_scratch_bytes(const struct network *network, uint32_t tokens) {
     struct op largest = {
         .kind = OP_EXPERTS,
-        .experts = {.tokens = DECODE_MAX_TOKENS, .top_k = network->top_k, .width = network->width}};
+        .experts = {.tokens = tokens, .top_k = network->top_k, .width = network->width}};
     for (uint32_t layer = 0; layer < network->layers; layer++)
         if (network->moe[layer].hidden > largest.experts.hidden)
             largest.experts.hidden = network->moe[layer].hidden;

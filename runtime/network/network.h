@@ -12,6 +12,10 @@ struct step;
 enum expert_part { PART_GATE, PART_UP, PART_DOWN, EXPERT_PARTS };
 
 /* One layer's mixture of experts. */
+/* Up to this many new tokens, routed experts keep decoding's arithmetic, and so may run anywhere.
+ */
+enum { SHORT_PROMPT_TOKENS = 128 };
+
 struct moe_layer {
     const struct file_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
     uint64_t strides[EXPERT_PARTS];                  /* bytes from one expert's part to the next */
@@ -96,7 +100,7 @@ ds4p_status network_open(const struct architecture *architecture, const struct m
 void network_close(struct network *network);
 
 /* The most scratch that a layer's routed experts take in decode arithmetic. */
-size_t network_expert_scratch_bytes(const struct network *network);
+size_t network_expert_scratch_bytes(const struct network *network, uint32_t tokens);
 
 /* The size of one expert's part. */
 static inline uint64_t expert_part_bytes(const struct file_tensor *tensor) {

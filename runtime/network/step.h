@@ -15,6 +15,7 @@ struct step {
     enum arithmetic arithmetic;
 
     /* The rest is the engine's. */
+    enum arithmetic expert_arithmetic; /* of the routed experts */
     const int32_t *ids;
     ds4p_phase phase;
     struct device *device; /* NULL in a dry step */

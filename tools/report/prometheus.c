@@ -44,6 +44,8 @@ static const struct metric metrics[] = {
       USES("decode", "disk", "disk_reads"), USES("prefill", "vram", "vram_hits"),
       USES("prefill", "ram", "ram_hits"), USES("prefill", "disk", "disk_reads")}},
     {"cpu_experts_total", "Misses that the CPU computed.", BY_PHASE("cpu_experts")},
+    {"split_experts_total", "Misses that the CPU and the card shared by rows.", BY_PHASE("split_experts")},
+    {"launches_total", "Kernels launched on the main device.", BY_PHASE("launches")},
     {"prefetches_total", "Experts fetched ahead, by how that turned out.",
      {NAMED("outcome", "prefetches", "useful"), NAMED("outcome", "prefetches", "late"),
       NAMED("outcome", "prefetches", "wasted")}},

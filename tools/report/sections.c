@@ -121,6 +121,8 @@ void print_time(const json_t *report, bool colour, FILE *out) {
         while (cells-- > 0) fputc(colour ? ' ' : '#', out);
         fputs(colour ? "\033[m\n" : "\n", out);
     }
+    double launches = query_number(report, "decode.launches");
+    if (launches > 0) print_row(out, "Launches", "%.0f a token", launches / tokens);
 }
 
 /* ---- Where the experts were ---- */
@@ -199,6 +201,21 @@ static struct label part_in_words(const json_t *prefetches, const char *key) {
                           ratio(query_number(prefetches, key), query_number(prefetches, "issued")));
 }
 
+static void print_cpu_experts(const json_t *report, FILE *out) {
+    uint64_t whole = query_count(report, "decode.cpu_experts"),
+             split = query_count(report, "decode.split_experts");
+    if (whole + split == 0) return;
+    print_row(
+        out, "On the CPU", "%s %s%s%s", count_at(report, "decode.cpu_experts").text,
+        whole == 1 ? "miss" : "misses",
+        split
+            ? make_label(" and part of %s more", count_at(report, "decode.split_experts").text).text
+            : "",
+        rate_in_words(query_number(report, "cpu.bytes_per_s"),
+                      query_number(report, "ceilings.cpu_expert_bytes_per_s"))
+            .text);
+}
+
 void print_traffic(const json_t *report, FILE *out) {
     const json_t *ceilings = query(report, "ceilings"), *prefetches = query(report, "prefetches");
     print_ceilings(report, out);
@@ -208,12 +225,7 @@ void print_traffic(const json_t *report, FILE *out) {
     if (query_count(report, "bytes_written_back") > 0)
         print_row(out, first_tier(report)->outflow, "%s",
                   size_at(report, "bytes_written_back").text);
-    if (query_count(report, "decode.cpu_experts") > 0)
-        print_row(out, "On the CPU", "%s %s%s", count_at(report, "decode.cpu_experts").text,
-                  query_count(report, "decode.cpu_experts") == 1 ? "miss" : "misses",
-                  rate_in_words(query_number(report, "cpu.bytes_per_s"),
-                                query_number(ceilings, "cpu_expert_bytes_per_s"))
-                      .text);
+    print_cpu_experts(report, out);
     if (query_count(prefetches, "issued") > 0)
         print_row(out, "Prefetches", "%s, %s, %s", part_in_words(prefetches, "useful").text,
                   part_in_words(prefetches, "late").text, part_in_words(prefetches, "wasted").text);

@@ -15,7 +15,7 @@ SHAPE = Shape(
 )
 EVERY = SHAPE.layers * SHAPE.experts
 LEAST = SHAPE.top_k * len(SHAPE.expert_types)
-# Up to eight tokens take the decode arithmetic, and more the matrix arithmetic.
+# Up to eight tokens are a pass of decoding, and more a sweep.
 PROMPTS = {"short": list(b"Pager"), "long": list(b"Thirty-seven bytes make a long prompt")}
 GENERATE = 16
 
@@ -100,13 +100,15 @@ def test_biases_hashed_routing_and_shared_experts(program, tmp_path, kind):
     assert min(helper_uses(actual.stats)) > 0
 
 
-@pytest.mark.parametrize("length", [4, 5])
-def test_short_prompts_on_either_side_of_32_uses(program, tmp_path, length):
-    path = write_small_model(tmp_path / "m.gguf", Shape(layers=2, experts=64, top_k=8))
+@pytest.mark.parametrize("length", [4, 8, 9, 128, 129])
+def test_a_helper_computes_what_it_holds_for_up_to_128_tokens(program, tmp_path, length):
+    sizes = {"width": 64, "heads": 1, "kv_heads": 1, "head_width": 32, "expert_width": 64}
+    shape = Shape(2, experts=160, top_k=8, expert_types=((Type.Q8_0, Type.Q8_0),), **sizes)
+    path = write_small_model(tmp_path / "m.gguf", shape)
     expected = program.evaluate(path, range(length))
-    actual = program.evaluate(path, range(length), *cards(64, 128, ram=64), "--wait-fill")
+    actual = program.evaluate(path, range(length), *cards(240, 120, ram=240), "--wait-fill")
     assert_same_bits(actual.logits, expected.logits)
-    assert (actual.stats["prefill"]["ram_hits"] > 0) == (length == 5)
+    assert (actual.stats["prefill"]["ram_hits"] > 0) == (length > 128)
 
 
 def test_unrounded_arithmetic_stays_on_the_first_card(program, model):

@@ -23,7 +23,7 @@ SHAPE = Shape(
 )
 EVERY = SHAPE.layers * SHAPE.experts
 LEAST = SHAPE.top_k * len(SHAPE.expert_types)  # slots of one size do not hold another
-# Up to eight tokens take the decode arithmetic, and more the matrix arithmetic.
+# Up to eight tokens are a pass of decoding, and more a sweep.
 PROMPTS = {"short": list(b"Pager"), "long": list(b"Thirty-seven bytes make a long prompt")}
 GENERATE = 12
 
@@ -112,6 +112,12 @@ def test_the_default_plan(same_bits):
 @pytest.mark.parametrize("batch", [1, 3, 8, 9, 32])
 def test_any_chunk_size(same_bits, batch):
     same_bits(*THREE_TIERS, "-b", batch)
+
+
+@pytest.mark.parametrize("options", [FEWEST, (*THREE_TIERS, "-b", 50)], ids=["fewest", "chunks"])
+def test_a_prompt_whose_experts_take_the_matrix_arithmetic(program, model, options):
+    expected = program.evaluate(model, range(130), *RESIDENT)
+    assert_same_bits(program.evaluate(model, range(130), *options).logits, expected.logits)
 
 
 @pytest.mark.parametrize("io", ["auto", "threads"])

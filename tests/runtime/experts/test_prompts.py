@@ -122,6 +122,15 @@ def test_an_addition_fetches_only_what_it_needs_once(drive, tokens):
 # ---- What is left for decoding ----
 
 
+@pytest.mark.parametrize("policy", ["auto", "lru"])
+@pytest.mark.parametrize("each", [2, 4, 8])
+def test_passes_of_a_few_tokens_miss_no_more_than_single_steps(drive, policy, each):
+    routing = np.concatenate([skewed(80, topic) for topic in (4, 5, 4)])
+    _, singly = drive(routed(routing, decode=True), policy=policy, vram_slots=150)
+    _, together = drive(routed(routing, each=each), policy=policy, vram_slots=150)
+    assert 0 < together["prefill"]["ram_hits"] <= 1.02 * singly["decode"]["ram_hits"]
+
+
 @pytest.mark.parametrize(("policy", "ram"), [("auto", EVERY), ("auto", 300), ("lru", EVERY)])
 def test_the_last_tokens_of_a_prompt_seed_the_cache(drive, policy, ram):
     lead_in, first, rest = np.split(skewed(250, topic=3), [150, 154])

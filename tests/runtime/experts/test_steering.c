@@ -24,12 +24,18 @@ struct cpu {
 
 static const struct conditions IDLE_BUS = {.links = {{50e9, 0}}};
 
-static struct by_link on_one_link(uint32_t misses) {
-    return (struct by_link){{misses}};
+static struct layer_misses on_one_link(uint32_t misses) {
+    return (struct layer_misses){.on = {{misses}}, .expert_bytes = EXPERT_BYTES};
 }
 
 static uint32_t cpu_share(const struct steering *steering, uint32_t misses, struct conditions bus) {
-    return steering_cpu_share(steering, on_one_link(misses), EXPERT_BYTES, &bus).misses[0];
+    return steering_cpu_share(steering, on_one_link(misses), &bus).whole.misses[0];
+}
+
+static struct steering having_seen(double cpu_seconds) {
+    struct steering steering = {.mode = DS4P_SWITCH_AUTO};
+    steering_observe(&steering, EXPERT_BYTES, cpu_seconds, 0);
+    return steering;
 }
 
 /* The time that so many layers take, with none to three misses each. */
@@ -37,9 +43,9 @@ static double decode(struct machine *machine, struct cpu cpu, uint32_t layers) {
     double start = machine->now;
     for (uint32_t layer = 0; layer < layers; layer++) {
         uint32_t misses = layer % 4;
-        uint32_t share = steering_assign(&machine->steering, on_one_link(misses), EXPERT_BYTES,
-                                         &IDLE_BUS, machine->now)
-                             .misses[0];
+        uint32_t share =
+            steering_assign(&machine->steering, on_one_link(misses), &IDLE_BUS, machine->now)
+                .whole.misses[0];
         assert_true(share <= misses);
         double computing = share * cpu.seconds;
         if (share && cpu.layers_between_stalls &&
@@ -92,26 +98,62 @@ static void a_cpu_that_is_free_again_is_used_again(void **state) {
 
 static void a_queue_on_the_bus_sends_more_to_the_cpu(void **state) {
     (void)state;
-    struct steering steering = {.mode = DS4P_SWITCH_AUTO};
-    steering_observe(&steering, EXPERT_BYTES, 2 * COPY_SECONDS, 0);
+    struct steering steering = having_seen(2 * COPY_SECONDS);
     struct conditions queued = IDLE_BUS;
-    queued.links[0].queued_copies = 4;
+    queued.links[0].backlog_seconds = 3.5 * COPY_SECONDS;
     assert_int_equal(cpu_share(&steering, 1, IDLE_BUS), 0);
     assert_int_equal(cpu_share(&steering, 1, queued), 1);
 }
 
 static void the_cpu_takes_from_the_link_that_would_end_last(void **state) {
     (void)state;
-    struct steering steering = {.mode = DS4P_SWITCH_AUTO};
-    steering_observe(&steering, EXPERT_BYTES, 2 * COPY_SECONDS, 0);
-    struct by_link one_each = {{1, 1}};
+    struct steering steering = having_seen(2 * COPY_SECONDS);
+    struct layer_misses one_each = {.on = {{1, 1}}, .expert_bytes = EXPERT_BYTES};
     struct conditions equal = {.links = {{50e9, 0}, {50e9, 0}}},
                       narrow = {.links = {{50e9, 0}, {6e9, 0}}};
-    struct by_link share = steering_cpu_share(&steering, one_each, EXPERT_BYTES, &equal);
+    struct by_link share = steering_cpu_share(&steering, one_each, &equal).whole;
     assert_int_equal(share.misses[0] + share.misses[1], 0);
-    share = steering_cpu_share(&steering, one_each, EXPERT_BYTES, &narrow);
+    share = steering_cpu_share(&steering, one_each, &narrow).whole;
     assert_int_equal(share.misses[0], 0);
     assert_int_equal(share.misses[1], 1);
+}
+
+static struct cpu_share share_of_splittable(double cpu_seconds, uint32_t count,
+                                            const uint32_t *uses) {
+    struct steering steering = having_seen(cpu_seconds);
+    struct layer_misses misses = {{{count}}, EXPERT_BYTES, uses, .splittable = 0.6};
+    return steering_cpu_share(&steering, misses, &IDLE_BUS);
+}
+
+static void a_split_makes_the_bus_and_the_cpu_end_together(void **state) {
+    (void)state;
+    const struct {
+        double cpu_seconds;
+        uint32_t misses;
+    } cases[] = {
+        {COPY_SECONDS, 1}, {COPY_SECONDS, 3}, {2 * COPY_SECONDS, 1}, {3 * COPY_SECONDS, 2}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct cpu_share share = share_of_splittable(cases[i].cpu_seconds, cases[i].misses, NULL);
+        double taken = share.whole.misses[0] + share.split;
+        assert_true(share.split > 0);
+        assert_true(fabs(taken * cases[i].cpu_seconds - (cases[i].misses - taken) * COPY_SECONDS) <
+                    0.2 * COPY_SECONDS);
+    }
+}
+
+static void nothing_is_split_that_would_not_end_sooner(void **state) {
+    (void)state;
+    assert_true(share_of_splittable(COPY_SECONDS, 2, NULL).split == 0);
+    assert_true(share_of_splittable(COPY_SECONDS / 5, 1, NULL).split == 0);
+    assert_true(share_of_splittable(50 * COPY_SECONDS, 1, NULL).split == 0);
+}
+
+static void an_expert_of_many_uses_is_left_whole_to_the_bus(void **state) {
+    (void)state;
+    struct cpu_share share =
+        share_of_splittable(COPY_SECONDS, 4, (const uint32_t[]){1, 20, 20, 20});
+    assert_int_equal(share.whole.misses[0], 1);
+    assert_true(share.split == 0);
 }
 
 int main(void) {
@@ -121,6 +163,9 @@ int main(void) {
         cmocka_unit_test(a_cpu_that_is_free_again_is_used_again),
         cmocka_unit_test(a_queue_on_the_bus_sends_more_to_the_cpu),
         cmocka_unit_test(the_cpu_takes_from_the_link_that_would_end_last),
+        cmocka_unit_test(a_split_makes_the_bus_and_the_cpu_end_together),
+        cmocka_unit_test(nothing_is_split_that_would_not_end_sooner),
+        cmocka_unit_test(an_expert_of_many_uses_is_left_whole_to_the_bus),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -53,6 +53,10 @@ def test_placement_and_instruction_set_change_no_bit(program, published, name):
     options = (*PAGED, "--cpu-experts", "on")
     tight = program.evaluate(path, TOKENS[:4], *options, generate=3, env={"DS4P_CPU_ISA": "scalar"})
     assert_same_bits(tight.logits, roomy.logits)
+    options, env = (*PAGED, "--wait-fill"), {"DS4P_SPLIT_ROWS": "0.5"}
+    split = program.evaluate(path, TOKENS[:4], *options, generate=3, env=env)
+    assert_same_bits(split.logits, roomy.logits)
+    assert split.stats["decode"]["split_experts"] > 0
 
 
 @pytest.mark.skipif(not (SHIM / "libds4pager-hip.so").exists(), reason="this build has no shim")

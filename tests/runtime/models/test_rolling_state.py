@@ -232,7 +232,7 @@ PAGED = ("--vram-slots", 4, "--ram-slots", 12)
 
 
 @both
-@pytest.mark.parametrize("length", [5, 65], ids=["decode", "matrix"])
+@pytest.mark.parametrize("length", [5, 65, 129], ids=["decode", "short", "matrix"])
 def test_placement_changes_no_bit(program, quantised, name, length):
     def run(*options, env=None):
         return program.evaluate(
@@ -242,6 +242,7 @@ def test_placement_changes_no_bit(program, quantised, name, length):
     resident = run("--vram-slots", 30, "--wait-fill")
     for options, env in [
         ((*PAGED, "--cpu-experts", "on", "-b", 63), {"DS4P_CPU_ISA": "avx2"}),
+        ((*PAGED, "--wait-fill"), {"DS4P_SPLIT_ROWS": "0.5"}),
         ((*PAGED, "--cpu-experts", "off", "-b", 3, "-t", 3), {"DS4P_JITTER": "1"}),
         (("--vram-slots", 3, "--ram-slots", 3, "-b", 64), {"DS4P_CPU_ISA": "scalar"}),
     ]:

@@ -1,10 +1,11 @@
 /* Evaluates a script on one engine, for test_prompts.py: schedule_driver MODEL DEVICE < SCRIPT.
  *
  * The script is {"vram_slots", "ram_slots", "batch", "policy", "steps"}. A step appends "tokens",
- * with any "routing" for all layers: one at a time if "decode", to an empty sequence if "reset". It
- * is cancelled at the "cancel_at"-th call for progress, and the device's "fail_at"-th launch or
- * "fail_move_at"-th copy within VRAM fails. The filled engine's report is printed, and then each
- * step's, with its "status", its last "logits", and the "leased" experts at each call for progress.
+ * with any "routing" for all layers: one at a time if "decode", or "each" at a time; to an empty
+ * sequence if "reset". It is cancelled at the "cancel_at"-th call for progress, and the device's
+ * "fail_at"-th launch or "fail_move_at"-th copy within VRAM fails. The filled engine's report is
+ * printed, and then each step's, with its "status", its last "logits", and the "leased" experts at
+ * each call for progress.
  */
 #include "ds4pager/engine.h"
 #include "machine/devices.h"
@@ -82,7 +83,8 @@ static bool on_progress(void *user, ds4p_stage stage, uint64_t done, uint64_t to
 
 static ds4p_status evaluate(const struct driver *driver, const json_t *step) {
     size_t count = json_array_size(json_object_get(step, "tokens"));
-    size_t each = json_is_true(json_object_get(step, "decode")) ? 1 : count;
+    size_t each = json_is_true(json_object_get(step, "decode")) ? 1 : number(step, "each");
+    if (each == 0) each = count;
     uint32_t *tokens = numbers(json_object_get(step, "tokens"));
     uint32_t *routing = numbers(json_object_get(step, "routing"));
     uint32_t layers = json_object_get(step, "routing") ? driver->model->layers : 0;
