@@ -1,6 +1,8 @@
 /* Times the matrix kernels against the device's own ceilings.
  *
- *     bench_kernels [--device hip:0] [--only TEXT] [--json]
+ *     bench_kernels [--device hip:0] [--only TEXT] [--types] [--json]
+ *
+ * With --types it compares the block types instead, by the weights a second that they decode.
  *
  * Each case is launched many times in a row, every time on other weights, so that none come from a
  * cache. A time includes the gap between launches, as in decoding, but not the host's share. */
@@ -74,7 +76,7 @@ static const struct test_case model_cases[] = {
 
 struct bench {
     struct timer timer;
-    const struct test_case *test; /* the one being timed */
+    struct test_case test; /* the one being timed */
     void *host, *pool, *x, *out, *scratch;
     size_t next_weights; /* an offset into the pool */
     double ceiling;      /* VRAM bytes a second */
@@ -183,7 +185,7 @@ static size_t weight_bytes(const struct test_case *test) {
 
 static void launch_case(void *context) {
     struct bench *bench = context;
-    const struct test_case *test = bench->test;
+    const struct test_case *test = &bench->test;
     struct op op = {.kind = test->experts ? OP_EXPERTS : OP_MATMUL, .scratch = bench->scratch};
     op.arithmetic = test->tokens > DECODE_MAX_TOKENS ? ARITHMETIC_MATRIX : ARITHMETIC_DECODE;
     if (test->experts)
@@ -226,13 +228,17 @@ static void time_ceilings(struct bench *bench) {
            timer_seconds(&bench->timer, copy_in, bench, 2));
 }
 
+static double case_seconds(struct bench *bench, struct test_case test) {
+    size_t repeats = 2 * POOL_BYTES / weight_bytes(&test) / at_least_1(test.tokens) + 2;
+    if (repeats > MOST_LAUNCHES) repeats = MOST_LAUNCHES;
+    bench->test = test;
+    return timer_seconds(&bench->timer, launch_case, bench, repeats);
+}
+
 static void time_case(struct bench *bench, const struct test_case *test) {
     size_t bytes = weight_bytes(test);
     if (bytes == 0 || !strstr(test->name, bench->only)) return;
-    size_t repeats = 2 * POOL_BYTES / bytes / at_least_1(test->tokens) + 2;
-    if (repeats > MOST_LAUNCHES) repeats = MOST_LAUNCHES;
-    bench->test = test;
-    report(bench, test->name, bytes, timer_seconds(&bench->timer, launch_case, bench, repeats));
+    report(bench, test->name, bytes, case_seconds(bench, *test));
 }
 
 /* One large matrix of every type that can be multiplied. */
@@ -248,6 +254,58 @@ static void time_types(struct bench *bench) {
     }
 }
 
+/* Weights a second, on six of V4's experts and on a matrix as large as its head. */
+struct type_rates {
+    double experts, matrix;
+};
+
+static struct type_rates time_type(struct bench *bench, enum tensor_type type) {
+    enum { COLS = 4096, HIDDEN = 2048, EXPERTS = 6, ROWS = 131072 };
+    struct test_case experts = {
+        "experts", COLS, {{type, HIDDEN}, {type, HIDDEN}}, .experts = EXPERTS};
+    struct test_case matrix = {.name = "matrix", .cols = COLS, .shapes = {{type, ROWS}}};
+    return (struct type_rates){3.0 * EXPERTS * HIDDEN * COLS / case_seconds(bench, experts),
+                               (double)ROWS * COLS / case_seconds(bench, matrix)};
+}
+
+static void report_type(struct bench *bench, const struct type_info *type, struct type_rates rates,
+                        struct type_rates q4_k) {
+    double bits = 8.0 * type->block_bytes / type->block_values;
+    if (!bench->results) {
+        printf("%-28s %5.2f %10.0f %7.0f%% %10.0f %7.0f%%\n", type->name, bits, rates.experts / 1e9,
+               rates.experts / q4_k.experts * 100, rates.matrix / 1e9,
+               rates.matrix / q4_k.matrix * 100);
+        return;
+    }
+    json_t *row = json_pack("{s:s, s:f, s:f, s:f}", "name", type->name, "bits", bits,
+                            "experts_weights_per_second", rates.experts,
+                            "matrix_weights_per_second", rates.matrix);
+    if (json_array_append_new(bench->results, row) != 0) errx(1, "cannot record %s", type->name);
+}
+
+static void compare_types(struct bench *bench) {
+    if (!bench->results)
+        printf("%-28s %5s %10s %8s %10s %8s\n", "10^9 weights a second", "bits", "6 experts",
+               "of Q4_K", "1 matrix", "of Q4_K");
+    struct type_rates q4_k = time_type(bench, TYPE_Q4_K);
+    for (uint32_t id = 0; id < TYPE_ID_LIMIT; id++) {
+        const struct type_info *type = type_info(id);
+        if (!type || !type->unpack || !strstr(type->name, bench->only)) continue;
+        /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): it can be multiplied. */
+        report_type(bench, type, id == TYPE_Q4_K ? q4_k : time_type(bench, id), q4_k);
+    }
+}
+
+static void time_cases(struct bench *bench) {
+    if (!bench->results)
+        printf("%-28s %9s %10s %8s %8s\n", bench->timer.device->info.name, "MB", "us", "GB/s",
+               "ceiling");
+    time_ceilings(bench);
+    time_types(bench);
+    for (size_t i = 0; i < sizeof model_cases / sizeof *model_cases; i++)
+        time_case(bench, &model_cases[i]);
+}
+
 static void print_json(const struct bench *bench) {
     const struct device_info *info = &bench->timer.device->info;
     json_t *document = json_pack("{s:i, s:s, s:s, s:o}", "version", 1, "device", info->name,
@@ -261,17 +319,20 @@ static void print_json(const struct bench *bench) {
 int main(int argc, char **argv) {
     static const struct option options[] = {{"device", required_argument, NULL, 'd'},
                                             {"only", required_argument, NULL, 'o'},
+                                            {"types", no_argument, NULL, 't'},
                                             {"json", no_argument, NULL, 'j'},
                                             {0}};
-    const char *usage = "usage: bench_kernels [--device hip:0] [--only TEXT] [--json]";
+    const char *usage = "usage: bench_kernels [--device hip:0] [--only TEXT] [--types] [--json]";
     const char *device = "hip:0";
     struct bench bench = {.only = ""};
-    bool json = false;
+    bool json = false, types = false;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 'd')
             device = optarg;
         else if (option == 'o')
             bench.only = optarg;
+        else if (option == 't')
+            types = true;
         else if (option == 'j')
             json = true;
         else
@@ -281,15 +342,11 @@ int main(int argc, char **argv) {
 
     bench.timer = timer_open(device);
     fill_buffers(&bench);
-    if (json)
-        bench.results = json_array();
+    if (json) bench.results = json_array();
+    if (types)
+        compare_types(&bench);
     else
-        printf("%-28s %9s %10s %8s %8s\n", bench.timer.device->info.name, "MB", "us", "GB/s",
-               "ceiling");
-    time_ceilings(&bench);
-    time_types(&bench);
-    for (size_t i = 0; i < sizeof model_cases / sizeof *model_cases; i++)
-        time_case(&bench, &model_cases[i]);
+        time_cases(&bench);
     if (json) print_json(&bench);
     close_device(&bench);
     return 0;
