@@ -16,7 +16,7 @@ struct float_weights {
     };
     static constexpr bool QUANTISED = false, ANY_TYPE = false;
     static constexpr uint32_t BLOCK_VALUES = OCTET_VALUES;
-    static constexpr uint32_t TABLE_WORDS = 0;
+    static constexpr uint32_t TABLE_WORDS = 0, LARGE_TABLE_WORDS = 0;
 };
 
 struct f32_weights : float_weights<float> {

@@ -12,16 +12,13 @@ DEVICE uint32_t mxfp4_word(int first) {
 
 struct mxfp4_weights : quantised_weights<block_mxfp4, 1> {
     template <uint32_t ALIGN>
-    DEVICE packed_unit load(const block *from, uint32_t, const lookup_tables &) {
+    DEVICE packed_unit load(reader<ALIGN> at, const block *from, uint32_t, const lookup_tables &) {
         packed_unit unit;
-        unit.d = mxfp4_scale(load_constant(&from->exponent));
-        words<4> codes = read_words<16, ALIGN>(from->codes);
+        uint8_t exponent;
+        words<4> nibbles = read_headed_words<16>(at, &from->exponent, &exponent);
+        unit.d = mxfp4_scale(exponent);
         uint4 values = make_uint4(mxfp4_word(0), mxfp4_word(4), mxfp4_word(8), mxfp4_word(12));
-        for (uint32_t i = 0; i < 4; i++) {
-            uint2 found = look_up_in_16(values, codes[i]);
-            unit.codes[i] = found.x;
-            unit.codes[i + 4] = found.y;
-        }
+        unit.codes = look_up_nibbles(values, nibbles);
         return unit;
     }
 };

@@ -2,7 +2,12 @@
 #pragma once
 
 #include "kernels/formats/palette_types.h"
-#include "kernels/gpu/weights/unit.h"
+#include "kernels/gpu/weights/iq1.h"
+#include "kernels/gpu/weights/iq2.h"
+#include "kernels/gpu/weights/iq3.h"
+#include "kernels/gpu/weights/iq4.h"
+#include "kernels/gpu/weights/q2_0.h"
+#include "kernels/gpu/weights/q4_1.h"
 
 DEVICE palette_unit read_palette(uint32_t type, const uint8_t *row, uint32_t index) {
     switch (type) {
@@ -50,6 +55,7 @@ struct palette_weights : quantised_weights<uint16_t, 1> {
     }
 };
 
+/* One format by itself, which is quicker if it is in the list below. */
 template <tensor_type TYPE, typename Block, uint32_t UNITS, bool MINIMUM>
 struct one_palette_weights : quantised_weights<Block, UNITS> {
     static constexpr bool SCALES_HALVES = true;
@@ -57,10 +63,30 @@ struct one_palette_weights : quantised_weights<Block, UNITS> {
     static constexpr bool BULKY = true;
 
     template <uint32_t ALIGN>
-    DEVICE packed_unit load(const Block *from, uint32_t u, const lookup_tables &) {
-        return look_up_levels(read_palette(TYPE, (const uint8_t *)from, u));
+    DEVICE packed_unit load(reader<ALIGN> at, const Block *from, uint32_t u,
+                            const lookup_tables &) {
+        return look_up_levels(read_palette(TYPE, (const uint8_t *)from + at.ahead, u));
     }
 };
+
+#define TUNED(NAME, format)                                                                        \
+    template <uint32_t UNITS, bool MINIMUM>                                                        \
+    struct one_palette_weights<TYPE_##NAME, block_##format, UNITS, MINIMUM> : format##_weights {};
+TUNED(Q2_0, q2_0)
+TUNED(Q4_1, q4_1)
+TUNED(Q5_1, q5_1)
+TUNED(IQ1_S, iq1_s)
+TUNED(IQ1_M, iq1_m)
+TUNED(IQ2_XS, iq2_xs)
+TUNED(IQ2_S, iq2_s)
+TUNED(IQ3_XXS, iq3_xxs)
+TUNED(IQ3_S, iq3_s)
+TUNED(IQ4_NL, iq4_nl)
+TUNED(IQ4_XS, iq4_xs)
+#undef TUNED
+
+#define ONE_PALETTE_WEIGHTS(NAME, format, block_values, has_minimum)                               \
+    one_palette_weights<TYPE_##NAME, block_##format, (block_values) / UNIT_VALUES, has_minimum>
 
 /* Calls use(W()) with a struct for `type` alone, for the kernel that is worth a loop for each. */
 template <typename Use>
@@ -68,8 +94,7 @@ DEVICE void with_one_palette(tensor_type type, Use use) {
     switch (type) {
 #define ROW(NAME, format, block_values, has_minimum)                                               \
     case TYPE_##NAME:                                                                              \
-        return use(one_palette_weights<TYPE_##NAME, block_##format, (block_values) / UNIT_VALUES,  \
-                                       has_minimum>());
+        return use(ONE_PALETTE_WEIGHTS(NAME, format, block_values, has_minimum)());
         PALETTE_TYPES(ROW)
 #undef ROW
     default:

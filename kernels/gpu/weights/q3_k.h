@@ -8,17 +8,19 @@ struct q3_k_weights : quantised_weights<block_q3_k, SUPER_UNITS> {
     static constexpr bool BULKY = true;
 
     template <uint32_t ALIGN>
-    DEVICE packed_unit load(const block *from, uint32_t u, const lookup_tables &) {
+    DEVICE packed_unit load(reader<ALIGN> at, const block *from, uint32_t u,
+                            const lookup_tables &) {
         packed_unit unit;
-        unit.d = read_half(&from->scale);
-        uint32_t sub_low = load_constant((const uint16_t *)from->sub_low + u % 4);
-        uint32_t sub_high = load_constant((const uint16_t *)from->sub_high + u % 2);
+        unit.d = read_half(at, &from->scale);
+        uint32_t sub_low = read_value(at, (const uint16_t *)from->sub_low + u % 4);
+        uint32_t sub_high = read_value(at, (const uint16_t *)from->sub_high + u % 2);
         uint32_t subs = fields<4>(sub_low, u / 4) | fields<2>(sub_high, u / 2) << 4;
         for (uint32_t half = 0; half < 2; half++) unit.sub_scales[half] = byte_of(subs, half) - 32;
-        words<8> low = read_words<32, ALIGN>(from->low[u / 4]);
-        words<8> high = read_words<32, ALIGN>(from->high);
+        words<8> low = read_shifted_words<32>(at, from->low[u / 4], u % 4 * 2);
+        words<8> high = read_shifted_words<32>(at, from->high, u);
+        /* Without its high bit, a code is its low two less 4. */
         for (uint32_t i = 0; i < 8; i++)
-            unit.codes[i] = centred<4>(fields<2>(low[i], u % 4) | fields<1>(high[i], u) << 2);
+            unit.codes[i] = fields<2>(low[i], 0) + fields<1>(~high[i], 0) * (uint8_t)-4;
         return unit;
     }
 };

@@ -20,10 +20,11 @@ struct q4_k_weights : quantised_weights<block_q4_k, SUPER_UNITS> {
     static constexpr bool HAS_MINIMUM = true;
 
     template <uint32_t ALIGN>
-    DEVICE packed_unit load(const block *from, uint32_t u, const lookup_tables &) {
+    DEVICE packed_unit load(reader<ALIGN> at, const block *from, uint32_t u,
+                            const lookup_tables &) {
         packed_unit unit;
-        unpack_q4_k_header(read_words<16, ALIGN>(from), u, &unit);
-        words<8> codes = read_words<32, ALIGN>(from->codes[u / 2]);
+        unpack_q4_k_header(read_words<16>(at, from), u, &unit);
+        words<8> codes = read_words<32>(at, from->codes[u / 2]);
         for (uint32_t i = 0; i < 8; i++) unit.codes[i] = fields<4>(codes[i], u % 2);
         return unit;
     }

@@ -5,10 +5,9 @@
 
 struct q5_0_weights : quantised_weights<block_q5_0, 1> {
     template <uint32_t ALIGN>
-    DEVICE packed_unit load(const block *from, uint32_t, const lookup_tables &) {
+    DEVICE packed_unit load(reader<ALIGN> at, const block *from, uint32_t, const lookup_tables &) {
         packed_unit unit;
-        unit.d = read_half(&from->scale);
-        words<5> data = read_words<20, ALIGN>(from->high); /* and `low` behind it */
+        words<5> data = read_scaled_words<20>(at, &from->scale, &unit.d); /* `high`, then `low` */
         for (uint32_t i = 0; i < 8; i++) {
             uint32_t high = bits_to_bytes(data[0] >> 4 * i & 15) << 4;
             unit.codes[i] = centred<16>(fields<4>(data[1 + i % 4], i / 4) | high);

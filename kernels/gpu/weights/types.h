@@ -76,7 +76,9 @@ static inline weight_layout layout_of(tensor_type type) {
 #undef ROW
 #define ROW(NAME, format, block_values, has_minimum)                                               \
     case TYPE_##NAME:                                                                              \
-        return {block_values, sizeof(block_##format), alignof(block_##format), true, true};
+        return {block_values, sizeof(block_##format),                                              \
+                BEST_ALIGN<ONE_PALETTE_WEIGHTS(NAME, format, block_values, has_minimum)>, true,    \
+                true};
         PALETTE_TYPES(ROW)
 #undef ROW
     default:

@@ -1,7 +1,7 @@
 /* The form in which kernels see every quantised type. See docs/arithmetic.md.
  *
- * A type is a struct that derives from quantised_weights and adds load<ALIGN>(block, u, tables),
- * which unpacks unit `u` of a block that starts on a multiple of ALIGN. It must not branch, so that
+ * A type is a struct that derives from quantised_weights and adds load(reader, block, u, tables),
+ * which unpacks unit `u` of a block. It must not branch, so that
  * the compiler can issue the loads of several units together. types.h lists the types. */
 #pragma once
 
@@ -18,12 +18,25 @@ struct packed_unit {
         d = half_to_float((uint16_t)halves);
         m = half_to_float((uint16_t)(halves >> 16));
     }
+
+    __device__ __forceinline__ void set_eight(uint32_t e, uint2 bytes) {
+        codes[2 * e] = bytes.x;
+        codes[2 * e + 1] = bytes.y;
+    }
 };
 
 /* A type's own table, in __shared__ memory. */
 struct lookup_tables {
     uint32_t words[256];
 };
+
+/* The same for the types of with_one_palette(). Only the kernels that reach this have it. */
+constexpr uint32_t LARGE_TABLE_ROOM = 2048;
+
+DEVICE uint32_t *large_table() {
+    __shared__ uint32_t table[LARGE_TABLE_ROOM];
+    return table;
+}
 
 template <typename Block, uint32_t UNITS>
 struct quantised_weights {
@@ -32,9 +45,10 @@ struct quantised_weights {
     static constexpr uint32_t BLOCK_VALUES = UNITS * UNIT_VALUES;
     static constexpr bool SCALES_HALVES = false; /* the two halves' sub-scales may differ */
     static constexpr bool HAS_MINIMUM = false;
-    static constexpr bool BULKY = false;       /* too many registers to load two units at once */
-    static constexpr bool ANY_TYPE = false;    /* see palette.h */
-    static constexpr uint32_t TABLE_WORDS = 0; /* each given by table_word(index) */
+    static constexpr bool BULKY = false;    /* too many registers to load two units at once */
+    static constexpr bool ANY_TYPE = false; /* see palette.h */
+    /* Of lookup_tables, or of large_table(). Each is given by table_word(index). */
+    static constexpr uint32_t TABLE_WORDS = 0, LARGE_TABLE_WORDS = 0;
 };
 
 /* The alignment of every block of a matrix that starts on a 16-byte boundary. */
@@ -51,6 +65,15 @@ template <typename W, uint32_t THREADS>
 DEVICE void fill_tables([[maybe_unused]] tensor_type type, [[maybe_unused]] lookup_tables &tables) {
     if constexpr (W::ANY_TYPE)
         if (threadIdx.x == 0) tables.words[0] = type;
+    if constexpr (W::LARGE_TABLE_WORDS > 0) {
+        static_assert(W::LARGE_TABLE_WORDS <= LARGE_TABLE_ROOM);
+#pragma unroll
+        for (uint32_t first = 0; first < W::LARGE_TABLE_WORDS; first += THREADS) {
+            uint32_t i = first + threadIdx.x;
+            if (first + THREADS <= W::LARGE_TABLE_WORDS || i < W::LARGE_TABLE_WORDS)
+                large_table()[i] = W::table_word(i);
+        }
+    }
     if constexpr (W::TABLE_WORDS > 0) {
         static_assert(W::TABLE_WORDS * sizeof(uint32_t) <= sizeof(lookup_tables));
 #pragma unroll 1
@@ -59,14 +82,16 @@ DEVICE void fill_tables([[maybe_unused]] tensor_type type, [[maybe_unused]] look
     }
 }
 
+/* Unit `index` of the row that starts `ahead` bytes after `row`: see struct reader. */
 template <typename W, uint32_t ALIGN>
-DEVICE packed_unit load_unit(const uint8_t *row, uint32_t index, const lookup_tables &tables) {
+DEVICE packed_unit load_unit(const uint8_t *row, uint32_t index, const lookup_tables &tables,
+                             uint32_t ahead = 0) {
     if constexpr (W::ANY_TYPE) {
-        return W::load(row, index, tables);
+        return W::load(row + ahead, index, tables);
     } else {
         constexpr uint32_t UNITS = W::BLOCK_VALUES / UNIT_VALUES;
-        return W::template load<ALIGN>((const typename W::block *)row + index / UNITS,
-                                       index % UNITS, tables);
+        return W::load(reader<ALIGN>{ahead}, (const typename W::block *)row + index / UNITS,
+                       index % UNITS, tables);
     }
 }
 
@@ -84,6 +109,17 @@ DEVICE uint32_t fields(uint32_t bytes, uint32_t index) {
 template <uint32_t CENTRE>
 DEVICE uint32_t centred(uint32_t bytes) {
     return (bytes + (128 - CENTRE) * 0x01010101) ^ 0x80808080;
+}
+
+/* From 16 bytes with values 0..15 in the low nibbles and 16..31 in the high. */
+DEVICE words<8> look_up_nibbles(uint4 levels, const words<4> &nibbles) {
+    words<8> codes;
+    for (uint32_t i = 0; i < 4; i++) {
+        uint2 found = look_up_in_16(levels, nibbles[i]);
+        codes[i] = found.x;
+        codes[i + 4] = found.y;
+    }
+    return codes;
 }
 
 /* Takes bit n of a nibble to the lowest bit of byte n. */
