@@ -15,10 +15,11 @@ enum {
 struct batch {
     const void *inputs[BATCH_INPUTS];
     uint32_t count;
-    bool eight_sums; /* matrix arithmetic's order for float weights, which batches better */
+    bool eight_sums;        /* matrix arithmetic's order for float weights, which batches better */
+    size_t bytes_after_run; /* that a kernel may read too, which spares it some care */
 };
 
-/* out[i][r] = row r . input i */
+/* out[i][r] = row r . input i. The rest of out[i] may be overwritten. */
 typedef void product_kernel(const struct matrix *run, const struct batch *, float out[][RUN_ROWS]);
 
 /* Rows of F16 or F32 values, `stride` bytes apart; `size` is a multiple of 8. */

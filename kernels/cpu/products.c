@@ -95,6 +95,8 @@ static void multiply(const struct run *run, const struct inputs *inputs, const u
         return;
     }
     weights.data = weights_of(run);
+    batch.bytes_after_run =
+        type_bytes(weights.type, weights.cols) * (weights.rows - run->first - run->rows);
     weights.rows = run->rows;
     (rounds ? kernels->multiply_rounded : kernels->multiply_floats)(&weights, &batch, out);
 }

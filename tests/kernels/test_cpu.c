@@ -245,9 +245,10 @@ static void products_read_nothing_past_their_weights(void **state) {
                 run.data = pages + ROOM - ROWS * type_bytes(run.type, run.cols);
                 float out[1][RUN_ROWS] = {{NAN, NAN}};
                 if (type_info(run.type)->unpack)
-                    levels[level]->multiply_rounded(&run, &(struct batch){{TILES}, 1, false}, out);
+                    levels[level]->multiply_rounded(&run, &(struct batch){{TILES}, .count = 1},
+                                                    out);
                 else
-                    levels[level]->multiply_floats(&run, &(struct batch){{VALUES}, 1, cols > 64},
+                    levels[level]->multiply_floats(&run, &(struct batch){{VALUES}, 1, cols > 64, 0},
                                                    out);
                 assert_true(out[0][0] == 0 && out[0][1] == 0);
             }

@@ -1,4 +1,6 @@
 /* Products with quantised weights in AVX2: eight units at a time. */
+#include "kernels/cpu/vector/tuning.h"
+
 #include "kernels/cpu/kernels.h"
 
 #ifdef __x86_64__
@@ -30,19 +32,22 @@ VECTOR floats floats_from_low_halves(words halves) {
         _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 }
 
-/* Sums in 16 bits for as long as the largest code allows. */
-VECTOR words dot_half(const struct weight_tile *tile, int first, const words q[UNIT_WORDS]) {
+/* Sums in 16 bits for as long as the largest code allows, and scales as it widens. */
+VECTOR words integer_sums(const struct weight_tile *tile, const words q[UNIT_WORDS], words q_sums) {
     int words_that_fit = INT16_MAX / (2 * 127 * tile->largest_code);
-    words sum = {0}, narrow = {0};
-    UNROLLED for (int i = 0; i < 4; i++) {
-        int j = first + i;
+    int words_alike = tile->scaling == SCALED_BY_HALF ? UNIT_WORDS / 2 : UNIT_WORDS;
+    words sum = {0}, narrow = {0}, scales = each_int16(1);
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
         words x = tile->has_signs ? apply_signs(q[j], tile->signs[j]) : q[j];
-        narrow = add_int16(narrow, dot_byte_pairs(tile->codes[j], x));
-        if (i < 3 && (i + 1) % words_that_fit != 0) continue;
-        sum += dot_int16_pairs(narrow, each_int16(1));
-        narrow = each_word(0);
+        words pairs = dot_byte_pairs(tile->codes[j], x);
+        narrow = j % words_alike % words_that_fit ? add_int16(narrow, pairs) : pairs;
+        if (tile->scaling != UNSCALED) scales = repeat_int16(tile->sub_scales, j / words_alike);
+        if ((j + 1) % words_alike % words_that_fit == 0) sum += dot_int16_pairs(narrow, scales);
     }
-    return sum;
+    sum = without_excess(tile, sum);
+    if (!tile->bias) return sum;
+    if (tile->scaling == SCALED_BY_HALF) scales = tile->sub_scales;
+    return sum - dot_int16_pairs(q_sums, multiply_int16(scales, each_int16(tile->bias)));
 }
 
 /* A biased code of up to 255 would saturate dot_byte_pairs(). */
@@ -79,10 +84,6 @@ VECTOR words gather(const uint32_t *table, words indices) {
         _mm256_blend_epi32(each[i], each[i + 1], 0xaa);
     return (words)_mm256_blend_epi32(_mm256_blend_epi32(each[0], each[2], 0xcc),
                                      _mm256_blend_epi32(each[4], each[6], 0xcc), 0xf0);
-}
-
-VECTOR void store_first_lanes(floats *to, floats values, uint32_t count) {
-    *to = (floats)select_bits((words)(lane_numbers() < count), (words)values, (words)*to);
 }
 
 /* Entry e of units u, u + 1, u + 4 and u + 5. */

@@ -27,6 +27,17 @@ AVX2_INLINE float sum_of_eight(__m256 eight) {
     return two[0] + two[1];
 }
 
+/* sum_of_eight() of four vectors. */
+AVX2_INLINE __m128 sums_of_eights(const __m256 eights[4]) {
+    __m256 fours[2];
+    for (int i = 0; i < 2; i++)
+        fours[i] = _mm256_blend_ps(eights[i], eights[i + 2], 0xf0) +
+                   _mm256_permute2f128_ps(eights[i], eights[i + 2], 0x21);
+    __m256 twos =
+        _mm256_shuffle_ps(fours[0], fours[1], 0x44) + _mm256_shuffle_ps(fours[0], fours[1], 0xee);
+    return _mm_hadd_ps(_mm256_castps256_ps128(twos), _mm256_extractf128_ps(twos, 1));
+}
+
 AVX2_INLINE float sum_tree(const __m256 lanes[DOT_LANES / 8]) {
     return sum_of_eight((lanes[0] + lanes[2]) + (lanes[1] + lanes[3]));
 }

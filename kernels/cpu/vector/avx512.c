@@ -1,5 +1,7 @@
 /* Products with quantised weights in AVX-512 with VNNI and VBMI, as on Ice Lake, Zen 4 and later:
  * sixteen units at a time. */
+#include "kernels/cpu/vector/tuning.h"
+
 #include "kernels/cpu/kernels.h"
 
 #ifdef __x86_64__
@@ -33,11 +35,34 @@ VECTOR floats floats_from_low_halves(words halves) {
     return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)halves));
 }
 
-VECTOR words dot_half(const struct weight_tile *tile, int first, const words q[UNIT_WORDS]) {
-    __m512i sum = _mm512_setzero_si512();
-    UNROLLED for (int j = first; j < first + 4; j++) sum =
-        _mm512_dpbusd_epi32(sum, (__m512i)tile->codes[j], (__m512i)q[j]);
-    return (words)sum;
+VECTOR words add_products(words sum, const struct weight_tile *tile, int first, int count,
+                          const words q[UNIT_WORDS]) {
+    UNROLLED for (int j = first; j < first + count; j++) sum =
+        (words)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)tile->codes[j], (__m512i)q[j]);
+    return sum;
+}
+
+VECTOR words integer_sums(const struct weight_tile *tile, const words q[UNIT_WORDS], words q_sums) {
+    words scales = tile->sub_scales, sum = {0};
+    if (tile->scaling != SCALED_BY_HALF) {
+        if (tile->bias) sum = dot_int16_pairs(q_sums, each_int16(-tile->bias));
+        sum = without_excess(tile, add_products(sum, tile, 0, UNIT_WORDS, q));
+        if (tile->scaling == SCALED_BY_UNIT) sum *= scales;
+        return sum;
+    }
+    words low = add_products(sum, tile, 0, 4, q), high = add_products(sum, tile, 4, 4, q);
+    if (16 * tile->largest_code * 127 <= INT16_MAX)
+        sum =
+            dot_int16_pairs((words)_mm512_mask_shuffle_epi8(
+                                (__m512i)low, 0xcccccccccccccccc, (__m512i)high,
+                                (__m512i)(lane_numbers() % 4 * each_byte(4) + each_int16(0x0100))),
+                            scales);
+    else
+        sum = low * (words)((ints)(scales << 16) >> 16) + high * (words)((ints)scales >> 16);
+    sum = without_excess(tile, sum);
+    if (!tile->bias) return sum;
+    return (words)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)q_sums,
+                                      (__m512i)multiply_int16(scales, each_int16(-tile->bias)));
 }
 
 VECTOR void take_codes_as_signed(struct weight_tile *tile) {
@@ -60,10 +85,6 @@ VECTOR void negate_codes(struct weight_tile *tile, words signs) {
 
 VECTOR words gather(const uint32_t *table, words indices) {
     return (words)_mm512_i32gather_epi32((__m512i)indices, table, sizeof *table);
-}
-
-VECTOR void store_first_lanes(floats *to, floats values, uint32_t count) {
-    *to = _mm512_mask_mov_ps(*to, (__mmask16)((1u << count) - 1), values);
 }
 
 enum { IQ2_XXS_BIAS = 64 };

@@ -5,40 +5,25 @@
 #include "kernels/cpu/vector/unpack_iq.h"
 #include "kernels/formats/iq2_xxs.h"
 
+#include <stddef.h>
 #include <string.h>
 
-enum { ROUND_VECTORS = DOT_LANES / LANES };
-
-/* The integer S of docs/arithmetic.md, for each unit. */
-VECTOR words integer_sums(const struct weight_tile *tile, const words q[UNIT_WORDS], words q_sums) {
-    words low = dot_half(tile, 0, q), high = dot_half(tile, 4, q);
-    if (tile->scaling != SCALED_BY_HALF) {
-        words sum = low + high;
-        if (tile->bias) sum -= dot_int16_pairs(q_sums, each_int16(tile->bias));
-        if (tile->scaling == SCALED_BY_UNIT) sum *= tile->sub_scales;
-        return sum;
-    }
-    words scales = tile->sub_scales, sum;
-    if (16 * tile->largest_code * 127 <= INT16_MAX)
-        sum = dot_int16_pairs((low & 0xffff) | high << 16, scales);
-    else
-        sum = low * (words)((ints)(scales << 16) >> 16) + high * (words)((ints)scales >> 16);
-    if (tile->bias) sum -= dot_int16_pairs(q_sums, multiply_int16(scales, each_int16(tile->bias)));
-    return sum;
-}
+enum {
+    ROUND_VECTORS = DOT_LANES / LANES,
+    SUMMED_ROWS = 4, /* whose trees share their shuffles */
+    MOST_TILE_BYTES = LANES * sizeof(struct block_q8_0) + OVERREAD_BYTES,
+};
 
 VECTOR floats add_scaled(floats sums, floats scales, words integers) {
     return X86(fmadd_ps)(scales, __builtin_convertvector((ints)integers, floats), sums);
 }
 
-/* Adds the tile that starts at unit `first` of a row to the lanes that it belongs to. */
-VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const struct rounded_tile *x,
-                       uint32_t first) {
-    x += first / TILE_UNITS;
-    uint32_t u = first % TILE_UNITS / LANES * LANES;
-    words q[UNIT_WORDS], q_sums = *(const words *)x->sums[u];
-    floats dx = *(const floats *)&x->dx[u];
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) q[j] = *(const words *)x->q[j][u];
+/* Adds a tile to the lanes that it belongs to. `x` is its first unit's place in a rounded row. */
+VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const uint8_t *x) {
+    words q[UNIT_WORDS], q_sums = *(const words *)(x + offsetof(struct rounded_tile, sums));
+    floats dx = *(const floats *)(x + offsetof(struct rounded_tile, dx));
+    UNROLLED for (size_t j = 0; j < UNIT_WORDS; j++) q[j] =
+        *(const words *)(x + j * 4 * TILE_UNITS);
     lanes = add_scaled(lanes, tile->d * dx, integer_sums(tile, q, q_sums));
     if (!tile->has_minimum) return lanes;
     return add_scaled(lanes, -(tile->m * dx), dot_int16_pairs(q_sums, tile->sub_minimums));
@@ -72,6 +57,7 @@ VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const struc
 struct format {
     enum tensor_type type;
     size_t tile_bytes;
+    bool may_end_short; /* a row need not be whole tiles */
 };
 
 VECTOR void unpack(struct format format, const void *blocks, struct weight_tile *tile) {
@@ -80,59 +66,104 @@ VECTOR void unpack(struct format format, const void *blocks, struct weight_tile 
     VECTOR_FORMATS(UNPACK)
 }
 
-static __attribute__((noinline)) const uint8_t *pad_with_zeros(uint8_t *room, size_t room_bytes,
-                                                               const uint8_t *from, size_t bytes) {
-    memset(room + bytes, 0, room_bytes - bytes);
-    return memcpy(room, from, bytes);
+/* A tile that starts after `last_whole` would reach past the weights, and is read from here. */
+struct ending {
+    uintptr_t last_whole;
+    uint8_t padded[2 * MOST_TILE_BYTES];
+};
+
+static void copy_ending(struct ending *ending, const uint8_t *weights, size_t bytes, size_t reach) {
+    size_t copied = bytes < reach ? bytes : reach;
+    memcpy(ending->padded + reach - copied, weights + bytes - copied, copied);
+    memset(ending->padded + reach, 0, reach);
 }
 
-/* The last tile of a row may be short. What follows it is unpacked too, but never added. */
-VECTOR void multiply_row(struct format format, const uint8_t *blocks, const uint8_t *end,
-                         uint32_t units, const struct batch *batch, uint32_t inputs,
-                         floats lanes[][ROUND_VECTORS]) {
-    alignas(64) uint8_t padded[LANES * sizeof(struct block_q8_0) + OVERREAD_BYTES];
-    for (uint32_t first = 0; first < units; first += LANES) {
-        const uint8_t *at = blocks + first / LANES * format.tile_bytes;
-        prefetch_ahead(at, format.tile_bytes);
-        if (__builtin_expect((size_t)(end - at) < format.tile_bytes + OVERREAD_BYTES, 0))
-            at = pad_with_zeros(padded, sizeof padded, at, end - at);
+/* Past a row's end the inputs are zero, so with these scales a unit adds zero. No lane is -0. */
+VECTOR void keep_first_units(struct weight_tile *tile, int units) {
+    words kept = (words)((ints)lane_numbers() < units);
+    tile->d = (floats)((words)tile->d & kept);
+    tile->m = (floats)((words)tile->m & kept);
+}
+
+/* `lanes` is [inputs][ROUND_VECTORS]. */
+VECTOR void multiply_row(struct format format, const uint8_t *blocks, const struct ending *ending,
+                         int units, const void *const *inputs, size_t count, floats *lanes) {
+    size_t place = 0, step = LANES == TILE_UNITS ? sizeof(struct rounded_tile) : sizeof(words);
+    for (size_t v = 0; units > 0; units -= LANES, blocks += format.tile_bytes) {
+        prefetch_ahead(blocks, format.tile_bytes);
+        const uint8_t *at = blocks;
+        if (__builtin_expect((uintptr_t)at > ending->last_whole, 0))
+            at = ending->padded + ((uintptr_t)at - ending->last_whole);
         struct weight_tile tile = {0};
         unpack(format, at, &tile);
-        ROLLED for (uint32_t i = 0; i < inputs; i++) {
-            floats *own = &lanes[i][first / LANES % ROUND_VECTORS];
-            floats sums = add_tile(*own, &tile, batch->inputs[i], first);
-            if (__builtin_expect(units - first >= LANES, 1))
-                *own = sums;
-            else
-                store_first_lanes(own, sums, units - first);
+        if (format.may_end_short && __builtin_expect(units < LANES, 0))
+            keep_first_units(&tile, units);
+        ROLLED for (size_t i = 0; i < count; i++) {
+            floats *own = &lanes[i * ROUND_VECTORS + v];
+            *own = add_tile(*own, &tile, (const uint8_t *)inputs[i] + place);
+        }
+        v = (v + 1) % ROUND_VECTORS;
+        place += step;
+        if (LANES < TILE_UNITS) step = sizeof(struct rounded_tile) - step;
+    }
+}
+
+/* The tree's first two steps. It leaves the lanes zero. */
+VECTOR __m256 fold_lanes(floats lanes[ROUND_VECTORS]) {
+    floats sixteen[ROUND_VECTORS / 2];
+    UNROLLED for (int v = 0; v < ROUND_VECTORS / 2; v++) {
+        sixteen[v] = lanes[v] + lanes[v + ROUND_VECTORS / 2];
+        lanes[v] = lanes[v + ROUND_VECTORS / 2] = (floats){0};
+    }
+    __m256 eights[2];
+    memcpy(eights, sixteen, sizeof eights);
+    return eights[0] + eights[1];
+}
+
+VECTOR void multiply_rows(struct format format, const struct matrix *run,
+                          const struct ending *ending, const void *const *inputs, size_t count,
+                          floats *lanes, float out[][RUN_ROWS]) {
+    int units = (int)(run->cols / UNIT_VALUES);
+    size_t row_bytes = format.tile_bytes * units / LANES, row_vectors = count * ROUND_VECTORS;
+    const uint8_t *row = run->data;
+    for (size_t r = 0, rows = run->rows; r < rows; r++, row += row_bytes) {
+        multiply_row(format, row, ending, units, inputs, count,
+                     lanes + r % SUMMED_ROWS * row_vectors);
+        if ((r + 1) % SUMMED_ROWS != 0 && r + 1 < rows) continue;
+        ROLLED for (size_t i = 0; i < count; i++) {
+            __m256 eights[SUMMED_ROWS];
+            UNROLLED for (size_t k = 0; k < SUMMED_ROWS; k++) eights[k] =
+                fold_lanes(lanes + k * row_vectors + i * ROUND_VECTORS);
+            _mm_storeu_ps(&out[i][r - r % SUMMED_ROWS], sums_of_eights(eights));
         }
     }
 }
 
 VECTOR void multiply_run(struct format format, const struct matrix *run, const struct batch *batch,
                          float out[][RUN_ROWS]) {
-    size_t row_bytes = type_bytes(run->type, run->cols);
-    const uint8_t *row = run->data, *end = row + run->rows * row_bytes;
-    uint32_t units = run->cols / UNIT_VALUES, inputs = batch->count;
-    prefetch(row, PREFETCH_BYTES);
-    floats lanes[BATCH_INPUTS][ROUND_VECTORS];
-    memset(lanes, 0, inputs * sizeof *lanes);
-    for (uint32_t r = 0; r < run->rows; r++, row += row_bytes) {
-        if (inputs == 1)
-            multiply_row(format, row, end, units, batch, 1, lanes);
-        else
-            multiply_row(format, row, end, units, batch, inputs, lanes);
-        ROLLED for (uint32_t i = 0; i < inputs; i++) {
-            out[i][r] = sum_tree((const __m256 *)lanes[i]);
-            UNROLLED for (int v = 0; v < ROUND_VECTORS; v++) lanes[i][v] = (floats){0};
-        }
+    prefetch(run->data, PREFETCH_BYTES);
+    size_t bytes = format.tile_bytes * (run->cols / UNIT_VALUES) / LANES * run->rows;
+    size_t reach = format.tile_bytes + OVERREAD_BYTES;
+    struct ending ending;
+    ending.last_whole = UINTPTR_MAX;
+    if (batch->bytes_after_run < reach) {
+        ending.last_whole = (uintptr_t)run->data + bytes - reach;
+        copy_ending(&ending, run->data, bytes, reach);
     }
+    floats lanes[SUMMED_ROWS * BATCH_INPUTS * ROUND_VECTORS];
+    memset(lanes, 0, sizeof *lanes * SUMMED_ROWS * ROUND_VECTORS * batch->count);
+    const void *first = batch->inputs[0];
+    if (batch->count == 1)
+        multiply_rows(format, run, &ending, &first, 1, lanes, out);
+    else
+        multiply_rows(format, run, &ending, batch->inputs, batch->count, lanes, out);
 }
 
 #define DEFINE_PRODUCT(NAME, name, block_units)                                                    \
     __attribute__((target(TARGET))) static void multiply_##name(                                   \
         const struct matrix *run, const struct batch *batch, float out[][RUN_ROWS]) {              \
-        struct format format = {TYPE_##NAME, sizeof(struct block_##name) * LANES / (block_units)}; \
+        struct format format = {TYPE_##NAME, sizeof(struct block_##name) * LANES / (block_units),  \
+                                (block_units) < LANES};                                            \
         multiply_run(format, run, batch, out);                                                     \
     }
 VECTOR_FORMATS(DEFINE_PRODUCT)

@@ -24,12 +24,13 @@ struct weight_tile {
     words signs[UNIT_WORDS]; /* if has_signs: a code is negated where this byte is negative */
     words sub_scales;        /* one int32, or an int16 for each half */
     words sub_minimums;      /* an int16 for each half */
+    words excess;            /* if has_excess: how far left the codes are shifted */
     floats d, m;
 
     /* These are constants of a format, so the branches on them vanish. */
     int bias, largest_code;
     enum { UNSCALED, SCALED_BY_UNIT, SCALED_BY_HALF } scaling;
-    bool has_signs, has_minimum;
+    bool has_signs, has_minimum, has_excess;
 };
 
 /* Where the quads of a vector come from: two to each run of eight units. */
@@ -44,8 +45,8 @@ VECTOR floats load_block_scales(const void *first, size_t stride);
 
 VECTOR floats floats_from_low_halves(words);
 
-/* The sum of code * q over words first..first + 3, the half of a unit. */
-VECTOR words dot_half(const struct weight_tile *, int first, const words q[UNIT_WORDS]);
+/* The integer S of docs/arithmetic.md, for each unit. */
+VECTOR words integer_sums(const struct weight_tile *, const words q[UNIT_WORDS], words q_sums);
 
 /* Reinterprets the tile's codes as signed bytes. */
 VECTOR void take_codes_as_signed(struct weight_tile *);
@@ -54,8 +55,6 @@ VECTOR void take_codes_as_signed(struct weight_tile *);
 VECTOR void negate_codes(struct weight_tile *, words signs);
 
 VECTOR words gather(const uint32_t *table, words indices);
-
-VECTOR void store_first_lanes(floats *to, floats values, uint32_t count);
 
 VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *);
 
@@ -123,6 +122,16 @@ VECTOR words widen_bytes(words bytes) {
 /* Byte `byte` of each word, in all four of its bytes. */
 VECTOR words repeat_byte(words source, int byte) {
     return look_up_bytes(source, lane_numbers() % 4 * each_byte(4) + each_byte(byte));
+}
+
+/* Halfword `half` of each word, in both of its halves. */
+VECTOR words repeat_int16(words source, int half) {
+    return look_up_bytes(source,
+                         lane_numbers() % 4 * each_byte(4) + each_int16(0x0100 + half * 0x0202));
+}
+
+VECTOR words without_excess(const struct weight_tile *tile, words sums) {
+    return tile->has_excess ? (words)((ints)sums >> (ints)tile->excess) : sums;
 }
 
 /* Each bit from a where `mask` has it set, else from b. */

@@ -16,18 +16,23 @@
 
 enum { OVERREAD_BYTES = 16 };
 
-/* out[j] is word j of each unit's 16 bytes. Units are `unit_bytes` apart within a run of eight. */
-VECTOR void transpose_units(const void *field, size_t unit_bytes, size_t eight_bytes,
-                            words out[4]) {
-    words rows[4];
-    UNROLLED for (size_t i = 0; i < 4; i++) rows[i] = load_quads(
-        (const uint8_t *)field + i * unit_bytes, (struct strides){4 * unit_bytes, eight_bytes});
+/* In each quad, out[j] is word j of each of the four rows. */
+VECTOR void transpose(const words rows[4], words out[4]) {
     words low01 = zip_low_words(rows[0], rows[1]), high01 = zip_high_words(rows[0], rows[1]);
     words low23 = zip_low_words(rows[2], rows[3]), high23 = zip_high_words(rows[2], rows[3]);
     out[0] = zip_low_pairs(low01, low23);
     out[1] = zip_high_pairs(low01, low23);
     out[2] = zip_low_pairs(high01, high23);
     out[3] = zip_high_pairs(high01, high23);
+}
+
+/* out[j] is word j of each unit's 16 bytes. Units are `unit_bytes` apart within a run of eight. */
+VECTOR void transpose_units(const void *field, size_t unit_bytes, size_t eight_bytes,
+                            words out[4]) {
+    words rows[4];
+    UNROLLED for (size_t i = 0; i < 4; i++) rows[i] = load_quads(
+        (const uint8_t *)field + i * unit_bytes, (struct strides){4 * unit_bytes, eight_bytes});
+    transpose(rows, out);
 }
 
 /* The same, for formats with a block to each unit. */
@@ -143,34 +148,31 @@ VECTOR words unit_in_block(void) {
     return lane_numbers() % SUPER_UNITS;
 }
 
-/* Word j of each unit, from rows of 32 bytes that each hold 2 bits of four units. */
-VECTOR words two_bit_codes(const uint8_t rows[2][32], size_t block_bytes, int j) {
-    words packed = load_quads(&rows[0][j / 4 * 16L], (struct strides){32, block_bytes});
-    return spread(packed, j % 4) >> lane_numbers() % 4 * 2 & each_byte(3);
+/* Moves the `width` bits at bit `from` of each byte to bit `to`, and clears the others. */
+VECTOR words move_bits(words bytes, int from, int width, int to) {
+    return (from > to ? bytes >> (from - to) : bytes << (to - from)) &
+           each_byte(((1 << width) - 1) << to);
 }
 
-/* The same from one row that holds 1 bit of all eight. */
-VECTOR words one_bit_codes(const uint8_t row[32], size_t block_bytes, int j) {
-    words packed = load_quads(&row[j / 4 * 16L], (struct strides){0, block_bytes});
-    return spread(packed, j % 4) >> unit_in_block() & each_byte(1);
+/* Half of each quad's row, where rows of 32 bytes are `stride` apart. */
+VECTOR words half_rows(const uint8_t row[32], size_t stride, size_t block_bytes, size_t half) {
+    return load_quads(row + 16 * half, (struct strides){stride, block_bytes});
 }
 
-/* Word j of a quad's two rows of nibbles: the first row's twice, then the second's. */
-VECTOR words nibble_rows(const uint8_t rows[][32], size_t block_bytes, int j) {
-    struct strides strides = {64, block_bytes};
-    return spread_pair(load_quads(&rows[0][j / 4 * 16L], strides),
-                       load_quads(&rows[1][j / 4 * 16L], strides), j % 4);
-}
-
-VECTOR words four_bit_codes(const uint8_t rows[4][32], size_t block_bytes, int j) {
-    return nibble_rows(rows, block_bytes, j) >> lane_numbers() % 2 * 4 & each_byte(15);
+/* Half of a row that holds 1 bit of all eight units, with a quad's own in the low nibbles. */
+VECTOR words half_row_of_bits(const uint8_t row[32], size_t block_bytes, size_t half) {
+    return half_rows(row, 0, block_bytes, half) >> unit_in_block() / 4 * 4;
 }
 
 VECTOR void unpack_q2_k(const void *blocks, struct weight_tile *tile) {
     const struct block_q2_k *block = blocks;
-    *tile = (struct weight_tile){.largest_code = 3, .scaling = SCALED_BY_HALF, .has_minimum = true};
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] =
-        two_bit_codes(block->codes, sizeof *block, j);
+    *tile = (struct weight_tile){
+        .largest_code = 12, .scaling = SCALED_BY_HALF, .has_minimum = true, .has_excess = true};
+    tile->excess = lane_numbers() % 2 * 2;
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
+        words packed = half_rows(block->codes[0], 32, sizeof *block, j / 4);
+        tile->codes[j] = spread_pair(packed, packed >> 4, j % 4) & each_byte(3) << tile->excess;
+    }
     words subs = widen_bytes(load_quads(block->subs, (struct strides){8, sizeof *block}));
     tile->sub_scales = subs & each_int16(15);
     tile->sub_minimums = subs >> 4 & each_int16(15);
@@ -181,9 +183,13 @@ VECTOR void unpack_q2_k(const void *blocks, struct weight_tile *tile) {
 VECTOR void unpack_q3_k(const void *blocks, struct weight_tile *tile) {
     const struct block_q3_k *block = blocks;
     *tile = (struct weight_tile){.bias = 4, .largest_code = 7, .scaling = SCALED_BY_HALF};
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] =
-        two_bit_codes(block->low, sizeof *block, j) | one_bit_codes(block->high, sizeof *block, j)
-                                                          << 2;
+    UNROLLED for (size_t half = 0; half < 2; half++) {
+        words low = half_rows(block->low[0], 32, sizeof *block, half);
+        words high = half_row_of_bits(block->high, sizeof *block, half), units[4];
+        UNROLLED for (int u = 0; u < 4; u++) units[u] =
+            move_bits(low, 2 * u, 2, 0) | move_bits(high, u, 1, 2);
+        transpose(units, tile->codes + 4 * half);
+    }
     words subs = load_quads(block->sub_low, (struct strides){0, sizeof *block});
     words low = widen_bytes(subs) >> unit_in_block() / 4 * 4 & each_int16(15);
     words high = widen_bytes(spread(subs, 2)) >> unit_in_block() / 2 * 2 & each_int16(3);
@@ -191,20 +197,25 @@ VECTOR void unpack_q3_k(const void *blocks, struct weight_tile *tile) {
     tile->d = load_block_scales(&block->scale, sizeof *block);
 }
 
-VECTOR words q4_k_subs(words header, int which) {
-    words byte = lane_numbers() % 4 * 8;
-    words own = spread(header, 1 + which) >> byte, shared = spread(header, 3) >> byte;
-    return select_bits((words)(unit_in_block() < 4), own & 63,
-                       (shared >> 4 * which & 15) | (own >> 2 & 48));
+/* A unit's sub-scale in byte 1 of its word, and its sub-minimum in byte 3. Their bytes are first
+ * put in bytes 0 and 2; an index of 0x80 gives zero. */
+VECTOR words q4_k_subs(words header) {
+    words late = (words)(unit_in_block() >= 4), column = lane_numbers() % 4 * each_int16(1);
+    words own = column + 0x80088004, shared = column + 0x800c800c;
+    words low = multiply_int16(look_up_bytes(header, select_bits(late, shared, own)),
+                               select_bits(late, each_word(0x00100100), each_int16(0x100)));
+    words high = look_up_bytes(header, own) << 6;
+    return (low & select_bits(late, each_int16(0x0f00), each_int16(0x3f00))) |
+           (high & (late & each_int16(0x3000)));
 }
 
 /* The first 16 bytes, which Q4_K and Q5_K have in common. */
 VECTOR void unpack_q4_k_header(const void *blocks, size_t block_bytes, struct weight_tile *tile) {
     *tile = (struct weight_tile){.scaling = SCALED_BY_UNIT, .has_minimum = true};
-    words header = load_quads(blocks, (struct strides){0, block_bytes});
-    words minimums = q4_k_subs(header, SUB_MINIMUM);
-    tile->sub_scales = q4_k_subs(header, SUB_SCALE);
-    tile->sub_minimums = minimums | minimums << 16;
+    words subs = q4_k_subs(load_quads(blocks, (struct strides){0, block_bytes}));
+    words word = lane_numbers() % 4 * each_int16(4);
+    tile->sub_scales = look_up_bytes(subs, word + 0x80808001);
+    tile->sub_minimums = look_up_bytes(subs, word + 0x80038003);
     tile->d = load_block_scales(blocks, block_bytes);
     tile->m = load_block_scales((const uint16_t *)blocks + 1, block_bytes);
 }
@@ -213,26 +224,39 @@ VECTOR void unpack_q4_k(const void *blocks, struct weight_tile *tile) {
     const struct block_q4_k *block = blocks;
     unpack_q4_k_header(block, sizeof *block, tile);
     tile->largest_code = 15;
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] =
-        four_bit_codes(block->codes, sizeof *block, j);
+    UNROLLED for (size_t half = 0; half < 2; half++) {
+        words rows[2] = {half_rows(block->codes[0], 64, sizeof *block, half),
+                         half_rows(block->codes[1], 64, sizeof *block, half)};
+        words units[4];
+        UNROLLED for (int u = 0; u < 4; u++) units[u] = move_bits(rows[u / 2], u % 2 * 4, 4, 0);
+        transpose(units, tile->codes + 4 * half);
+    }
 }
 
 VECTOR void unpack_q5_k(const void *blocks, struct weight_tile *tile) {
     const struct block_q5_k *block = blocks;
     unpack_q4_k_header(block, sizeof *block, tile);
     tile->largest_code = 31;
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] =
-        four_bit_codes(block->low, sizeof *block, j) | one_bit_codes(block->high, sizeof *block, j)
-                                                           << 4;
+    UNROLLED for (size_t half = 0; half < 2; half++) {
+        words low[2] = {half_rows(block->low[0], 64, sizeof *block, half),
+                        half_rows(block->low[1], 64, sizeof *block, half)};
+        words high = half_row_of_bits(block->high, sizeof *block, half), units[4];
+        UNROLLED for (int u = 0; u < 4; u++) units[u] =
+            move_bits(low[u / 2], u % 2 * 4, 4, 0) | move_bits(high, u, 1, 4);
+        transpose(units, tile->codes + 4 * half);
+    }
 }
 
 VECTOR void unpack_q6_k(const void *blocks, struct weight_tile *tile) {
     const struct block_q6_k *block = blocks;
     *tile = (struct weight_tile){.bias = 32, .largest_code = 63, .scaling = SCALED_BY_HALF};
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
-        words rows = nibble_rows(block->low[0], sizeof *block, j);
-        words low = SHUFFLE(rows, rows, 0, 2, 0, 2) >> lane_numbers() % 4 / 2 * 4 & each_byte(15);
-        tile->codes[j] = low | two_bit_codes(block->high, sizeof *block, j) << 4;
+    UNROLLED for (size_t half = 0; half < 2; half++) {
+        words low[2] = {half_rows(block->low[0][0], 64, sizeof *block, half),
+                        half_rows(block->low[0][1], 64, sizeof *block, half)};
+        words high = half_rows(block->high[0], 32, sizeof *block, half), units[4];
+        UNROLLED for (int u = 0; u < 4; u++) units[u] =
+            move_bits(low[u % 2], u / 2 * 4, 4, 0) | move_bits(high, 2 * u, 2, 4);
+        transpose(units, tile->codes + 4 * half);
     }
     words subs = widen_bytes(load_quads(block->subs, (struct strides){8, sizeof *block}));
     tile->sub_scales = subtract_int16(subs ^ each_int16(128), each_int16(128));
