@@ -105,9 +105,7 @@ static struct v4_compressor compressor(struct bench *b, enum v4_row_format forma
 
 static struct op v4_store(struct bench *b) {
     return (struct op){.kind = OP_V4_STORE,
-                       .v4_store = {activations(b, 1024),
-                                    floats(b, 1, 1024),
-                                    activations(b, HEAD_SIZE),
+                       .v4_store = {activations(b, HEAD_SIZE),
                                     floats(b, 1, HEAD_SIZE),
                                     floats(b, 1, ROTARY),
                                     rows(b, V4_ROWS_FP8, SPAN + b->tokens),
@@ -115,7 +113,6 @@ static struct op v4_store(struct bench *b) {
                                     2,
                                     b->tokens,
                                     b->position,
-                                    1024,
                                     1e-6f}};
 }
 
@@ -150,7 +147,7 @@ static struct op v4_route(struct bench *b) {
                                  SCORING_SQRT_SOFTPLUS,
                                  true,
                                  1.5f,
-                                 {0}}};
+ {0}, NULL}};
 }
 
 static struct op v4_combine(struct bench *b) {
@@ -190,7 +187,7 @@ static const struct {
 static const struct {
     uint32_t tokens, context;
 } steps[] = {
-    {1, 128}, {1, 2048}, {1, 32768}, {1, 131072}, {PROMPT_TOKENS, 4096}, {PROMPT_TOKENS, 32768}};
+    {1, 128}, {1, 2048}, {4, 2048}, {8, 2048}, {1, 32768}, {1, 131072}, {PROMPT_TOKENS, 4096}, {PROMPT_TOKENS, 32768}};
 
 static void launch_case(void *context) {
     struct bench *b = context;
@@ -228,7 +225,7 @@ static void time_step(struct bench *b, uint32_t tokens, uint32_t context) {
     printf("%6u %8u", tokens, context);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         b->make = cases[i].make;
-        size_t repeats = tokens == 1 ? DECODE_REPEATS : PROMPT_REPEATS;
+        size_t repeats = tokens <= DECODE_MAX_TOKENS ? DECODE_REPEATS : PROMPT_REPEATS;
         printf(" %*.1f", (int)strlen(cases[i].name) + 1,
                timer_seconds(&b->timer, launch_case, b, repeats) * 1e6);
     }

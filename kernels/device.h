@@ -106,7 +106,24 @@ struct backend {
                          const void *from, size_t bytes);
     device_fault (*zero)(struct device *, struct stream *, void *memory, size_t bytes);
     device_fault (*launch)(struct device *, struct stream *, const struct op *);
+    /* NULL if the backend fuses nothing. See device_launch_chain(). */
+    device_fault (*launch_chain)(struct device *, struct stream *, const struct op *,
+                                 uint32_t count);
 };
+
+/* Has the effect, to the bit, of launching each operation in turn, and may take fewer launches.
+ * Scratch apart, no operation may write what an earlier one of the chain reads or writes, and one
+ * that reads an earlier one's output must name it by the same address. */
+static inline device_fault device_launch_chain(struct device *device, struct stream *stream,
+                                               const struct op *chain, uint32_t count) {
+    const struct backend *backend = device->backend;
+    if (count > 1 && backend->launch_chain)
+        return backend->launch_chain(device, stream, chain, count);
+    device_fault fault = NULL;
+    for (uint32_t i = 0; i < count && !fault; i++)
+        fault = backend->launch(device, stream, chain + i);
+    return fault;
+}
 
 /* Refuses a module left over from another build. Raise the first term when a meaning changes. */
 #define BACKEND_ABI ((uint32_t)(2u << 24 | sizeof(struct backend) << 12 | sizeof(struct op)))

@@ -37,7 +37,8 @@ static size_t split_bytes(size_t tokens, size_t heads, size_t splits, size_t hea
 
 static size_t v4_mix_scratch_bytes(const struct v4_mix_op *op) {
     size_t slices = (op->width + V4_MIX_SLICE - 1) / V4_MIX_SLICE;
-    return op->tokens * slices * V4_MIX_SUMS * sizeof(float);
+    size_t pieces = op->tokens > V4_MIX_STRIPS ? op->tokens : V4_MIX_STRIPS;
+    return pieces * slices * V4_MIX_SUMS * sizeof(float);
 }
 
 size_t op_scratch_bytes(const struct op *op) {

@@ -124,6 +124,9 @@ struct route_op {
     bool normalise;
     float scale;
     struct move_op beside; /* made in the same launch; it may be empty */
+    /* Shared memory, [tokens], or NULL. The words become zero, and once a watching host has seen
+     * them all do so, it sees what `beside` has moved. */
+    uint32_t *moved;
 };
 
 /* out = scale * (shared + the sum of weight * row, in the router's order), added to what `out`
@@ -142,7 +145,8 @@ struct combine_op {
     const float *shared_gates; /* [tokens], or NULL */
 };
 
-/* out = x / sqrt(mean(x * x) + epsilon) * weight, row by row. `out` may be `x`. */
+/* out = x / sqrt(mean(x * x) + epsilon) * weight, row by row. `out` may be `x`. On a GPU,
+ * `cols` is a multiple of 8. */
 struct rms_norm_op {
     const float *x;
     const float *weight; /* [cols], or NULL */

@@ -12,6 +12,7 @@ enum {
     V4_MAX_INDEX_HEADS = 64,
     /* What op_scratch_bytes() allows for. */
     V4_MIX_SLICE = 128,       /* columns of the streams that share partial sums */
+    V4_MIX_STRIPS = 8,        /* parts of a slice, which for one token may have sums of their own */
     V4_MIX_SUMS = 25,         /* for each slice of each token */
     V4_INDEX_TILE = 128,      /* tokens whose scores are held at once */
     V4_ATTENTION_SPLITS = 12, /* partial results for each head, under ARITHMETIC_DECODE */
@@ -82,22 +83,16 @@ struct v4_compressor {
     bool overlap;
 };
 
-/* Everything between a layer's first products and its queries. For the token at position p:
- *
- *   latent        = N(latent) * latent_norm
- *   window row p  = R(p, N(kv) * kv_norm)
- *
- * and each compressor advances. `tokens` is at most window.capacity. */
+/* What a layer keeps of its tokens. For the token at position p, window row p becomes
+ * R(p, N(kv) * kv_norm), and each compressor advances. `tokens` is at most window.capacity. */
 struct v4_store_op {
-    float *latent;            /* [tokens][latent_size] */
-    const float *latent_norm; /* [latent_size] */
     const float *kv;          /* [tokens][window.size] */
     const float *kv_norm;     /* [window.size] */
     const float *frequencies; /* [rotary / 2] */
     struct v4_rows window;    /* floats or FP8 */
     struct v4_compressor compressors[2];
     uint32_t compressor_count;
-    uint32_t tokens, position, latent_size;
+    uint32_t tokens, position;
     float epsilon;
 };
 

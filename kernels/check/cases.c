@@ -217,6 +217,7 @@ static void delta_net(struct specimen *s, struct op *op, uint32_t tokens, enum t
 
 /* ---- DeepSeek V4 ---- */
 
+enum { V4_WIDTH = 256 };
 enum { V4_SIZE = 512, V4_INDEX_SIZE = 128, V4_ROTARY = 64, V4_RATIO = 4, V4_POSITION = 47 };
 
 static struct v4_rows key_rows(const struct op *op, uint32_t capacity) {
@@ -230,7 +231,8 @@ static struct v4_rows index_rows(const struct op *op, uint32_t capacity) {
 }
 
 static void v4_mix(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
-    const size_t width = 256, n = V4_MAX_STREAMS, rows = (2 + n) * n, gates = tokens * (n + n * n);
+    const size_t width = V4_WIDTH, n = V4_MAX_STREAMS, rows = (2 + n) * n,
+                 gates = tokens * (n + n * n);
     struct v4_mix_op *mix = &op->v4_mix;
     *mix = (struct v4_mix_op){.tokens = tokens,
                               .width = width,
@@ -264,15 +266,10 @@ static struct v4_compressor compressor(struct specimen *s, struct v4_rows like, 
 /* Its first token finishes a row. */
 static void v4_store(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
     (void)type;
-    const size_t latent = 264, position = V4_RATIO - 1, rows = (position + tokens) / V4_RATIO;
+    const size_t position = V4_RATIO - 1, rows = (position + tokens) / V4_RATIO;
     struct v4_store_op *store = &op->v4_store;
-    *store = (struct v4_store_op){.compressor_count = 2,
-                                  .tokens = tokens,
-                                  .position = position,
-                                  .latent_size = latent,
-                                  .epsilon = EPSILON};
-    store->latent = changed_in_place(s, tokens * latent);
-    store->latent_norm = gains(s, latent);
+    *store = (struct v4_store_op){
+        .compressor_count = 2, .tokens = tokens, .position = position, .epsilon = EPSILON};
     store->kv = inputs(s, (size_t)tokens * V4_SIZE);
     store->kv_norm = gains(s, V4_SIZE);
     store->frequencies = frequencies(s, V4_ROTARY);
@@ -315,6 +312,43 @@ static void v4_attention(struct specimen *s, struct op *op, uint32_t tokens,
     step->compressed = specimen_rows(s, key_rows(op, (V4_POSITION + tokens) / V4_RATIO));
 }
 
+/* ---- Chains ---- */
+
+static void chained_matmul(struct specimen *s, struct op *op, const float *x, enum tensor_type type,
+                           uint32_t rows, uint32_t cols) {
+    op->kind = OP_MATMUL;
+    op->matmul = (struct matmul_op){.x = x, .tokens = 1, .groups = 1, .scale = 1, .count = 1};
+    op->matmul.products[0].weights = specimen_matrix(s, type, rows, cols);
+    op->matmul.products[0].out = specimen_output(s, rows);
+}
+
+static void fused_queries(struct specimen *s, struct op *ops, uint32_t tokens,
+                          enum tensor_type type) {
+    v4_store(s, &ops[0], tokens, type);
+    ops[1].kind = OP_RMS_NORM;
+    rms_norm(s, &ops[1], tokens, type);
+    chained_matmul(s, &ops[2], ops[1].rms_norm.out, TYPE_F16, 19, ops[1].rms_norm.cols);
+}
+
+static void fused_router(struct specimen *s, struct op *ops, uint32_t tokens,
+                         enum tensor_type type) {
+    const size_t count = 40, top_k = 3;
+    chained_matmul(s, &ops[0], specimen_floats(s, 64, -0.25f, 0.25f), TYPE_Q8_0, V4_WIDTH, 64);
+    ops[1].kind = OP_V4_MIX;
+    v4_mix(s, &ops[1], tokens, type);
+    ops[1].v4_mix.y = ops[0].matmul.products[0].out;
+    chained_matmul(s, &ops[2], ops[1].v4_mix.x, TYPE_F16, count, V4_WIDTH);
+    ops[3].kind = OP_ROUTE;
+    ops[3].route = (struct route_op){.logits = ops[2].matmul.products[0].out,
+                                     .tokens = tokens,
+                                     .experts = count,
+                                     .top_k = top_k,
+                                     .scoring = SCORING_SQRT_SOFTPLUS,
+                                     .scale = 1};
+    ops[3].route.ids = specimen_expect(s, specimen_ids(s, top_k, 0, 0), OUTPUT_IDS, top_k);
+    ops[3].route.weights = specimen_output(s, top_k);
+}
+
 #define CASE(function, op_kind) .name = #function, .kind = (op_kind), .build = (function)
 
 const struct check_case CHECK_CASES[] = {
@@ -336,6 +370,8 @@ const struct check_case CHECK_CASES[] = {
     {CASE(v4_store, OP_V4_STORE), .rounds_rows = true},
     {CASE(v4_index, OP_V4_INDEX), .uses_tiles = true},
     {CASE(v4_attention, OP_V4_ATTENTION), .uses_tiles = true},
+    {CASE(fused_queries, OP_V4_STORE), .chain = 3, .rounds_rows = true},
+    {CASE(fused_router, OP_MATMUL), .chain = 4},
 };
 
 const size_t CHECK_CASE_COUNT = sizeof CHECK_CASES / sizeof *CHECK_CASES;

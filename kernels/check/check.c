@@ -31,22 +31,29 @@ struct checker {
     uint8_t *images[2];
 };
 
-static struct op build(const struct check_case *sample, const struct pass *pass,
-                       enum tensor_type type, struct specimen *specimen) {
-    struct op op = {.kind = sample->kind, .arithmetic = pass->arithmetic};
-    sample->build(specimen, &op, pass->tokens, type);
-    op.scratch = specimen_scratch(specimen, op_scratch_bytes(&op));
-    return op;
+/* Returns the number of operations. */
+static uint32_t build(const struct check_case *sample, const struct pass *pass,
+                      enum tensor_type type, struct specimen *specimen, struct op *ops) {
+    uint32_t count = sample->chain ? sample->chain : 1;
+    for (uint32_t i = 0; i < count; i++)
+        ops[i] = (struct op){.kind = sample->kind, .arithmetic = pass->arithmetic};
+    sample->build(specimen, ops, pass->tokens, type);
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < count; i++)
+        if (op_scratch_bytes(ops + i) > bytes) bytes = op_scratch_bytes(ops + i);
+    void *scratch = specimen_scratch(specimen, bytes);
+    for (uint32_t i = 0; i < count; i++) ops[i].scratch = scratch;
+    return count;
 }
 
-static device_fault run_on_device(const struct checker *checker, const struct op *op,
-                                  const struct specimen *specimen) {
+static device_fault run_on_device(const struct checker *checker, const struct op *ops,
+                                  uint32_t count, const struct specimen *specimen) {
     struct device *device = checker->device;
     const struct backend *backend = device->backend;
     struct stream *stream = checker->stream;
     device_fault fault = backend->copy(device, stream, COPY_TO_DEVICE, specimen->base,
                                        specimen->image, specimen->used);
-    if (!fault) fault = backend->launch(device, stream, op);
+    if (!fault) fault = device_launch_chain(device, stream, ops, count);
     if (!fault)
         fault = backend->copy(device, stream, COPY_TO_HOST, specimen->image, specimen->base,
                               specimen->used);
@@ -61,7 +68,8 @@ static double tolerance_of(const struct check_case *sample, const struct pass *p
 
 static enum substitute substitute_for(const struct check_case *sample, const struct pass *pass) {
     if (pass->arithmetic == ARITHMETIC_MATRIX && sample->uses_tiles) return SUBSTITUTE_TILES;
-    if (pass->arithmetic == ARITHMETIC_DECODE && sample->is_product) return SUBSTITUTE_VECTORS;
+    if (pass->arithmetic == ARITHMETIC_DECODE && (sample->is_product || sample->chain))
+        return SUBSTITUTE_VECTORS;
     return SUBSTITUTE_NONE;
 }
 
@@ -77,10 +85,11 @@ static void check_one(const struct checker *checker, const struct check_case *sa
              pass->name);
     struct specimen reference = {.image = checker->images[0], .base = checker->images[0]};
     struct specimen tested = {.image = checker->images[1], .base = checker->memory};
-    struct op op = build(sample, pass, type, &reference);
-    cpu_execute(checker->pool, &SCALAR_KERNELS, &op);
-    op = build(sample, pass, type, &tested);
-    device_fault fault = run_on_device(checker, &op, &tested);
+    struct op ops[CHECK_MAX_CHAIN];
+    uint32_t count = build(sample, pass, type, &reference, ops);
+    for (uint32_t i = 0; i < count; i++) cpu_execute(checker->pool, &SCALAR_KERNELS, ops + i);
+    build(sample, pass, type, &tested, ops);
+    device_fault fault = run_on_device(checker, ops, count, &tested);
     double distance = specimen_distance(&tested, &reference);
     result.passed = !fault && distance <= tolerance_of(sample, pass);
     if (fault) {
@@ -95,6 +104,7 @@ static void check_one(const struct checker *checker, const struct check_case *sa
 
 static bool is_left_out(const struct check_scope *scope, const struct check_case *sample,
                         const struct pass *pass) {
+    if (sample->chain && pass->tokens > 1) return true;
     if (!scope->quick) return false;
     if (!pass->in_quick || (sample->is_planar && !scope->planar)) return true;
     /* A prompt's experts take the scalar reference long, and use the kernel of matmul. */

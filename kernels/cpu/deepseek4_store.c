@@ -13,8 +13,6 @@ static void store_key(const struct v4_store_op *op, const struct v4_rows *rows, 
 }
 
 static void store_token(const struct v4_store_op *op, size_t token) {
-    float *latent = op->latent + token * op->latent_size;
-    normalise_row(latent, op->latent_norm, op->latent_size, op->epsilon, latent);
     uint32_t position = op->position + token;
     store_key(op, &op->window, position, position, op->kv + token * op->window.size, op->kv_norm);
 }

@@ -56,6 +56,8 @@ static void route_token(void *context, uint32_t token) {
 void cpu_route(struct pool *pool, const struct op *op) {
     const struct move_op *beside = &op->route.beside;
     if (beside->count > 0) memmove(beside->to, beside->from, beside->count * sizeof(float));
+    for (uint32_t i = 0; op->route.moved && i < op->route.tokens; i++)
+        __atomic_store_n(&op->route.moved[i], 0, __ATOMIC_RELEASE);
     pool_run(pool, op->route.tokens, route_token, (void *)&op->route);
 }
 

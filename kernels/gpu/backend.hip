@@ -4,7 +4,8 @@
  *  (1) The runtime's current device belongs to the thread, so every entry point selects its own.
  *  (2) A status comes from the call that it describes, never from the runtime's "last error",
  *      which check() clears: one failure cannot be mistaken for a later call's.
- *  (3) `allocated` and `spilled` are sums over `blocks`. All, and `peak`, are guarded by `lock`. */
+ *  (3) `allocated` and `spilled` are sums over `blocks`. All, `peak` and `counters` are guarded by
+ *      `lock`. */
 #include "kernels/gpu/amd_cards.h"
 #include "kernels/gpu/primitives/launch.h"
 
@@ -50,6 +51,7 @@ struct gpu : device {
     bool starts_early = false;
     std::mutex lock;
     std::unordered_map<void *, allocation> blocks;
+    std::unordered_map<stream *, uint32_t *> counters; /* as in struct queue */
     uint64_t allocated = 0, spilled = 0, peak = 0;
 };
 
@@ -276,18 +278,48 @@ void gpu_unpin(device *card, void *memory) {
     if (memory && !enter(card)) discard(hipHostUnregister(memory));
 }
 
-device_fault gpu_stream_create(device *card, stream **created) {
-    TRY(enter(card));
-    hipStream_t handle;
-    TRY(check(hipStreamCreateWithFlags(&handle, hipStreamNonBlocking), "creating a stream"));
-    *created = reinterpret_cast<stream *>(handle);
-    return nullptr;
+uint32_t *counters_of(gpu &self, stream *handle) {
+    std::lock_guard<std::mutex> held(self.lock);
+    auto found = self.counters.find(handle);
+    return found == self.counters.end() ? nullptr : found->second;
+}
+
+device_fault add_counters(gpu &self, stream *handle) {
+    constexpr size_t BYTES = QUEUE_COUNTERS * sizeof(uint32_t);
+    std::lock_guard<std::mutex> held(self.lock);
+    uint32_t **counters = nullptr;
+    try {
+        counters = &self.counters[handle];
+    } catch (const std::bad_alloc &) {
+        return "out of host memory while creating a stream";
+    }
+    TRY(check(hipMalloc((void **)counters, BYTES), "allocating a stream's VRAM"));
+    return check(hipMemsetAsync(*counters, 0, BYTES, native(handle)), "clearing VRAM");
 }
 
 void gpu_stream_destroy(device *card, stream *handle) {
     if (!handle || enter(card)) return;
+    gpu &self = gpu_of(card);
     discard(hipStreamSynchronize(native(handle)));
+    if (uint32_t *counters = counters_of(self, handle)) discard(hipFree(counters));
+    {
+        std::lock_guard<std::mutex> held(self.lock);
+        self.counters.erase(handle);
+    }
     discard(hipStreamDestroy(native(handle)));
+}
+
+device_fault gpu_stream_create(device *card, stream **created) {
+    TRY(enter(card));
+    hipStream_t handle;
+    TRY(check(hipStreamCreateWithFlags(&handle, hipStreamNonBlocking), "creating a stream"));
+    stream *made = reinterpret_cast<stream *>(handle);
+    device_fault failure = add_counters(gpu_of(card), made);
+    if (failure)
+        gpu_stream_destroy(card, made);
+    else
+        *created = made;
+    return failure;
 }
 
 device_fault gpu_stream_wait(device *card, stream *waiter, event *fence) {
@@ -368,11 +400,24 @@ device_fault gpu_zero(device *card, stream *on, void *memory, size_t bytes) {
     return check(hipMemsetAsync(memory, 0, bytes, native(on)), "clearing VRAM");
 }
 
+queue queue_of(device *card, stream *on) {
+    return {native(on),
+            card->info.processors,
+            gpu_of(card).starts_early,
+            card->portable_tiles,
+            card->portable_vectors,
+            &card->launches,
+            counters_of(gpu_of(card), on)};
+}
+
 device_fault gpu_launch(device *card, stream *on, const op *work) {
     TRY(enter(card));
-    return launch_op({native(on), card->info.processors, gpu_of(card).starts_early,
-                      card->portable_tiles, card->portable_vectors, &card->launches},
-                     *work);
+    return launch_op(queue_of(card, on), *work);
+}
+
+device_fault gpu_launch_chain(device *card, stream *on, const op *chain, uint32_t count) {
+    TRY(enter(card));
+    return launch_chain(queue_of(card, on), chain, count);
 }
 
 backend make_backend() {
@@ -402,6 +447,7 @@ backend make_backend() {
     table.copy = gpu_copy;
     table.zero = gpu_zero;
     table.launch = gpu_launch;
+    table.launch_chain = gpu_launch_chain;
     return table;
 }
 

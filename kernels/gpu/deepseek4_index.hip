@@ -1,15 +1,17 @@
-/* DeepSeek V4's indexer: prepares the queries, scores every row, and selects the best.
+/* DeepSeek V4's indexer: prepares the queries, scores every row, and selects the best. Decoding
+ * does all three in one kernel.
  *
  * Twice an FP4 value is a small integer, so rounded rows are scored with integer dot products. */
 #include "kernels/gpu/deepseek4_rows.h"
 #include "kernels/gpu/deepseek4_scores.h"
+#include "kernels/gpu/primitives/arrival.h"
 #include "kernels/gpu/weights/mxfp4.h"
 
 namespace {
 
 constexpr uint32_t WARPS = 4, THREADS = WARPS * WARP;
 constexpr uint32_t GROUPS = V4_MAX_INDEX_SIZE / V4_FP4_GROUP, GROUP_WORDS = V4_FP4_GROUP / 4;
-constexpr uint32_t LANE_ROWS = 2, BLOCK_ROWS = LANE_ROWS * WARP, BLOCK_TOKENS = 8;
+constexpr uint32_t RUN_ROWS = 64;
 constexpr uint32_t SELECT_THREADS = 1024, DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS;
 static_assert(DIGITS == 2 * SELECT_THREADS);
 
@@ -53,12 +55,20 @@ struct alignas(16) doubled_row {
     float scales[GROUPS];
 };
 
-/* Leaves a group's values in another order, the same for rows and heads. */
-DEVICE void load_group(const v4_rows &rows, const uint8_t *row, uint32_t group, doubled_row &to) {
+struct coded_group {
+    uint4 codes;
+    uint8_t scale;
+};
+
+/* A group past the row's end repeats the last. */
+DEVICE coded_group load_group(const v4_rows &rows, const uint8_t *row, uint32_t group) {
     uint32_t source = min(group, rows.size / V4_FP4_GROUP - 1);
-    uint4 quad = reinterpret_cast<const uint4 *>(row)[source];
-    float scale = v4_scale_value(row[v4_scales_offset(&rows) + source]);
-    uint32_t codes[] = {quad.x, quad.y, quad.z, quad.w};
+    return {reinterpret_cast<const uint4 *>(row)[source], row[v4_scales_offset(&rows) + source]};
+}
+
+/* Leaves a group's values in another order, the same for rows and heads. */
+DEVICE void double_group(const v4_rows &rows, coded_group from, uint32_t group, doubled_row &to) {
+    uint32_t codes[] = {from.codes.x, from.codes.y, from.codes.z, from.codes.w};
     /* MXFP4's codes are these. */
     uint4 values = make_uint4(mxfp4_word(0), mxfp4_word(4), mxfp4_word(8), mxfp4_word(12));
 #pragma unroll
@@ -67,20 +77,7 @@ DEVICE void load_group(const v4_rows &rows, const uint8_t *row, uint32_t group, 
         to.words[group][2 * i] = bytes.x;
         to.words[group][2 * i + 1] = bytes.y;
     }
-    to.scales[group] = source == group ? scale * 0.5f : 0.0f;
-}
-
-/* Two threads for each head. */
-DEVICE void stage_heads(const v4_index_op &op, uint32_t token, doubled_row *heads, float *weights) {
-    static_assert(THREADS == 2 * V4_MAX_INDEX_HEADS);
-    uint32_t head = threadIdx.x / 2;
-    if (head >= op.heads) return;
-    const uint8_t *q = reinterpret_cast<const uint8_t *>(find_head(op, token, head));
-    float weight = op.weights[(size_t)token * op.heads + head];
-#pragma unroll
-    for (uint32_t g = 0; g < GROUPS; g += 2)
-        load_group(op.rows, q, g + threadIdx.x % 2, heads[head]);
-    if (threadIdx.x % 2 == 0) weights[head] = weight;
+    to.scales[group] = group < rows.size / V4_FP4_GROUP ? v4_scale_value(from.scale) * 0.5f : 0.0f;
 }
 
 DEVICE float dot_rows(const doubled_row &a, const doubled_row &b) {
@@ -96,46 +93,6 @@ DEVICE float dot_rows(const doubled_row &a, const doubled_row &b) {
         dot = fmaf(float_from_bits((uint32_t)sum) - OFFSET, a.scales[g] * b.scales[g], dot);
     }
     return dot;
-}
-
-/* The grid is (runs of rows, runs of tokens). Every warp holds all the block's rows in registers,
- * and scores them against its share of the heads. */
-__global__ void __launch_bounds__(THREADS) score_fp4_kernel(v4_index_op op, rank_tile tile) {
-    fetch_arguments(op, tile);
-    __shared__ doubled_row heads[V4_MAX_INDEX_HEADS];
-    __shared__ float weights[V4_MAX_INDEX_HEADS], shares[WARPS][BLOCK_ROWS];
-    await_inputs();
-    uint32_t warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    uint32_t begin = blockIdx.y * BLOCK_TOKENS, end = min(begin + BLOCK_TOKENS, tile.tokens);
-    uint32_t first_row = blockIdx.x * BLOCK_ROWS;
-    uint32_t visible = visible_rows(op, tile.first_token + end - 1);
-    if (first_row >= visible) return;
-    doubled_row rows[LANE_ROWS];
-#pragma unroll
-    for (uint32_t r = 0; r < LANE_ROWS; r++) {
-        const uint8_t *row = v4_row(&op.rows, min(first_row + r * WARP + lane, visible - 1));
-#pragma unroll
-        for (uint32_t g = 0; g < GROUPS; g++) load_group(op.rows, row, g, rows[r]);
-    }
-
-    for (uint32_t t = begin; t < end; t++) {
-        stage_heads(op, tile.first_token + t, heads, weights);
-        __syncthreads();
-        float scores[LANE_ROWS] = {};
-        for (uint32_t head = warp; head < op.heads; head += WARPS) {
-#pragma unroll
-            for (uint32_t r = 0; r < LANE_ROWS; r++)
-                scores[r] =
-                    fmaf(weights[head], fmaxf(dot_rows(heads[head], rows[r]), 0.0f), scores[r]);
-        }
-#pragma unroll
-        for (uint32_t r = 0; r < LANE_ROWS; r++) shares[warp][r * WARP + lane] = scores[r];
-        __syncthreads();
-        if (threadIdx.x >= BLOCK_ROWS) continue;
-        float score = 0.0f;
-        for (uint32_t w = 0; w < WARPS; w++) score += shares[w][threadIdx.x];
-        tile.ranks[(size_t)t * tile.stride + first_row + threadIdx.x] = v4_score_rank(score);
-    }
 }
 
 /* The rows to keep are those above `rank`, and the first `ties` of those that equal it. */
@@ -185,17 +142,15 @@ DEVICE threshold find_threshold(const uint32_t *ranks, uint32_t count, uint32_t 
     return bound;
 }
 
-/* A block for each token. */
-__global__ void __launch_bounds__(SELECT_THREADS) select_kernel(v4_index_op op, rank_tile tile) {
-    fetch_arguments(op, tile);
-    await_inputs();
-    uint32_t token = tile.first_token + blockIdx.x, count = visible_rows(op, token);
+/* By a whole block, for the tile's `index`-th token. */
+DEVICE void select_rows(const v4_index_op &op, const rank_tile &tile, uint32_t index) {
+    uint32_t token = tile.first_token + index, count = visible_rows(op, token);
     uint32_t *chosen = op.chosen + (size_t)token * op.top_k;
     if (count <= op.top_k) {
         for (uint32_t row = threadIdx.x; row < count; row += SELECT_THREADS) chosen[row] = row;
         return;
     }
-    const uint32_t *ranks = tile.ranks + (size_t)blockIdx.x * tile.stride;
+    const uint32_t *ranks = tile.ranks + (size_t)index * tile.stride;
     threshold bound = find_threshold(ranks, count, op.top_k);
     uint32_t all_above = 0, all_equal = 0;
     for (uint32_t first = 0; first < count; first += SELECT_THREADS * 4) {
@@ -216,28 +171,124 @@ __global__ void __launch_bounds__(SELECT_THREADS) select_kernel(v4_index_op op, 
     }
 }
 
-device_fault score_tile(const queue &on, const op &work, const rank_tile &tile) {
-    const v4_index_op &op = work.v4_index;
-    if (op.rows.format == V4_ROWS_FLOAT)
-        return launch(on, score_floats_kernel, dim3(divide_up(tile.stride, THREADS), tile.tokens),
-                      THREADS, op, tile);
-    if (work.arithmetic == ARITHMETIC_MATRIX) return score_by_matrices(on, op, tile);
-    dim3 grid(tile.stride / BLOCK_ROWS, divide_up(tile.tokens, BLOCK_TOKENS));
-    return launch(on, score_fp4_kernel, grid, THREADS, op, tile);
+/* A block for each token. */
+__global__ void __launch_bounds__(SELECT_THREADS) select_kernel(v4_index_op op, rank_tile tile) {
+    fetch_arguments(op, tile);
+    await_inputs();
+    select_rows(op, tile, blockIdx.x);
+}
+
+/* The block rounds all the token's heads, and each lane gets one: half of the warps have the first
+ * 32. Heads that do not exist repeat the last. */
+DEVICE doubled_row round_heads(const v4_index_op &op, uint32_t token, quad_turns turns) {
+    constexpr uint32_t ROW_QUADS = GROUPS + 1, EACH = V4_MAX_INDEX_HEADS * WARP / SELECT_THREADS;
+    __shared__ uint4 coded[V4_MAX_INDEX_HEADS][ROW_QUADS];
+    __shared__ doubled_row doubled[V4_MAX_INDEX_HEADS];
+    uint32_t first = threadIdx.x / WARP * EACH, column = threadIdx.x % WARP * 4;
+    float4 quads[EACH];
+#pragma unroll
+    for (uint32_t i = 0; i < EACH; i++) {
+        const float *q = find_head(op, token, min(first + i, op.heads - 1));
+        quads[i] = column < op.rows.size ? load_quad(q + column) : zero_quad();
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < EACH; i++)
+        write_fp4(op.rows, reinterpret_cast<uint8_t *>(coded[first + i]), column,
+                  turned(quads[i], turns));
+    __syncthreads();
+    uint32_t head = threadIdx.x / GROUPS, group = threadIdx.x % GROUPS;
+    if (head < V4_MAX_INDEX_HEADS)
+        double_group(op.rows, load_group(op.rows, reinterpret_cast<uint8_t *>(coded[head]), group),
+                     group, doubled[head]);
+    __syncthreads();
+    return doubled[threadIdx.x % V4_MAX_INDEX_HEADS];
+}
+
+/* Scores every `step`-th run of rows, from the block's own on. Each pair of warps takes four rows
+ * of a run, while the next run is on its way. */
+DEVICE void score_runs(const v4_index_op &op, uint32_t token, quad_turns turns, uint32_t step,
+                       uint32_t *ranks) {
+    constexpr uint32_t HALVES = V4_MAX_INDEX_HEADS / WARP;
+    constexpr uint32_t EACH = RUN_ROWS * V4_MAX_INDEX_HEADS / SELECT_THREADS;
+    __shared__ doubled_row rows[RUN_ROWS];
+    __shared__ float shares[HALVES][RUN_ROWS];
+    uint32_t visible = visible_rows(op, token), head = threadIdx.x % V4_MAX_INDEX_HEADS;
+    uint32_t staged = threadIdx.x / GROUPS, group = threadIdx.x % GROUPS;
+    auto fetch = [&](uint32_t first) {
+        if (staged >= RUN_ROWS) return coded_group{};
+        return load_group(op.rows, v4_row(&op.rows, min(first + staged, visible - 1)), group);
+    };
+    coded_group next = fetch(blockIdx.x * RUN_ROWS);
+    float weight = head < op.heads ? op.weights[(size_t)token * op.heads + head] : 0.0f;
+    doubled_row query = round_heads(op, token, turns);
+#pragma unroll 1
+    for (uint32_t first = blockIdx.x * RUN_ROWS; first < visible; first += step * RUN_ROWS) {
+        if (staged < RUN_ROWS) double_group(op.rows, next, group, rows[staged]);
+        next = fetch(first + step * RUN_ROWS);
+        __syncthreads();
+        uint32_t own = threadIdx.x / V4_MAX_INDEX_HEADS * EACH;
+        float terms[EACH];
+#pragma unroll
+        for (uint32_t i = 0; i < EACH; i++) {
+            float term = weight * fmaxf(dot_rows(query, rows[own + i]), 0.0f);
+            terms[i] = head < op.heads ? term : 0.0f;
+        }
+        float share = lanes_sums<WARP, EACH>(terms);
+        if (threadIdx.x % (WARP / EACH) == 0)
+            shares[head / WARP][own + threadIdx.x % WARP / (WARP / EACH)] = share;
+        __syncthreads();
+        static_assert(HALVES == 2);
+        if (threadIdx.x < RUN_ROWS)
+            ranks[first + threadIdx.x] =
+                v4_score_rank(shares[0][threadIdx.x] + shares[1][threadIdx.x]);
+    }
+}
+
+/* For FP4 rows. The grid is (blocks, tokens), and a token's last block selects. */
+__global__ void __launch_bounds__(SELECT_THREADS)
+    index_kernel(v4_index_op op, rank_tile tile, uint32_t *counters, uint32_t blocks) {
+    fetch_arguments(op, tile, counters, blocks);
+    uint32_t token = tile.first_token + blockIdx.y;
+    quad_turns turns =
+        turns_at(threadIdx.x % WARP * 4, op.rows, op.frequencies, (float)(op.position + token));
+    await_inputs();
+    if (visible_rows(op, token) > op.top_k)
+        score_runs(op, token, turns, blocks, tile.ranks + (size_t)blockIdx.y * tile.stride);
+    if (arrives_last(counters + blockIdx.y, blocks)) select_rows(op, tile, blockIdx.y);
+}
+
+device_fault index_at_once(const queue &on, const v4_index_op &op, const rank_tile &tile) {
+    static_assert(+V4_INDEX_TILE <= +QUEUE_COUNTERS);
+    if (!on.counters) return "the indexer needs a stream that its device created";
+    uint32_t blocks = std::max(std::min(tile.stride / RUN_ROWS, on.processors / tile.tokens), 1u);
+    return launch(on, index_kernel, dim3(blocks, tile.tokens), SELECT_THREADS, op, tile,
+                  on.counters, blocks);
+}
+
+/* The heads are prepared. */
+device_fault index_in_steps(const queue &on, const v4_index_op &op, const rank_tile &tile) {
+    if (visible_rows(op, tile.first_token + tile.tokens - 1) > op.top_k) {
+        dim3 grid(divide_up(tile.stride, THREADS), tile.tokens);
+        TRY(op.rows.format == V4_ROWS_FLOAT
+                ? launch(on, score_floats_kernel, grid, THREADS, op, tile)
+                : score_by_matrices(on, op, tile));
+    }
+    return launch(on, select_kernel, tile.tokens, SELECT_THREADS, op, tile);
 }
 
 } // namespace
 
 device_fault launch_v4_index(const queue &on, const op &work) {
     const v4_index_op &op = work.v4_index;
-    TRY(launch(on, prepare_kernel, dim3(op.tokens, divide_up(op.heads, WARPS)), THREADS, op));
+    bool at_once = op.rows.format == V4_ROWS_FP4 && work.arithmetic != ARITHMETIC_MATRIX;
+    if (!at_once)
+        TRY(launch(on, prepare_kernel, dim3(op.tokens, divide_up(op.heads, WARPS)), THREADS, op));
     for (uint32_t first = 0; first < op.tokens; first += V4_INDEX_TILE) {
         uint32_t tokens = std::min(op.tokens - first, (uint32_t)V4_INDEX_TILE);
         uint32_t rows = visible_rows(op, first + tokens - 1);
         rank_tile tile = {static_cast<uint32_t *>(work.scratch), first, tokens,
-                          divide_up(rows, BLOCK_ROWS) * BLOCK_ROWS};
-        if (rows > op.top_k) TRY(score_tile(on, work, tile));
-        TRY(launch(on, select_kernel, tokens, SELECT_THREADS, op, tile));
+                          divide_up(rows, RUN_ROWS) * RUN_ROWS};
+        TRY(at_once ? index_at_once(on, op, tile) : index_in_steps(on, op, tile));
     }
     return nullptr;
 }

@@ -1,153 +1,19 @@
-/* What DeepSeek V4 keeps of each token: its window row and its share of the compressed rows. */
-#include "kernels/gpu/deepseek4_rows.h"
+/* A v4_store_op in a launch of its own. */
+#include "kernels/gpu/deepseek4_store.h"
 
 namespace {
 
 constexpr uint32_t THREADS = V4_MAX_HEAD_SIZE / 4;
 
-/* Along the grid's y. */
-enum job { JOB_LATENT, JOB_WINDOW, JOB_FIRST_COMPRESSOR };
-
-DEVICE void write_fp8(const v4_rows &rows, uint8_t *row, uint32_t column, float4 quad) {
-    uint32_t plain = rows.size - rows.rotary;
-    uint8_t scale = v4_fp8_scale(lanes_max<V4_FP8_GROUP / 4>(largest_magnitude(quad)));
-    if (column < plain) {
-        quad = scaled(quad, v4_scale_inverse(scale));
-        *reinterpret_cast<uint32_t *>(row + column) =
-            v4_fp8_code(quad.x) | v4_fp8_code(quad.y) << 8 | v4_fp8_code(quad.z) << 16 |
-            (uint32_t)v4_fp8_code(quad.w) << 24;
-        if (column % V4_FP8_GROUP == 0)
-            row[v4_scales_offset(&rows) + column / V4_FP8_GROUP] = scale;
-    } else if (column < rows.size) {
-        *reinterpret_cast<uint2 *>(row + (2 * column - plain)) =
-            make_uint2(v4_half_code(quad.x) | (uint32_t)v4_half_code(quad.y) << 16,
-                       v4_half_code(quad.z) | (uint32_t)v4_half_code(quad.w) << 16);
-    }
-}
-
-/* What a block needs to store R(position, N(u) * norm), for the thread's quad of u. */
-struct row_writer {
-    v4_rows rows;
-    uint8_t *row;
-    float4 norm;
-    quad_turns turns;
-};
-
-/* It reads only weights. */
-DEVICE row_writer writer_of(const v4_store_op &op, v4_rows rows, uint32_t index, uint32_t position,
-                            const float *norm) {
-    uint32_t column = threadIdx.x * 4;
-    return {rows, v4_row(&rows, index),
-            column < rows.size ? load_weight_quad(norm + column) : zero_quad(),
-            turns_at(column, rows, op.frequencies, (float)position)};
-}
-
-/* Threads past the end of the row bring zeros. */
-DEVICE void write_row(const row_writer &to, float epsilon, float4 u) {
-    uint32_t column = threadIdx.x * 4;
-    float factor = inverse_rms(block_sum(add_dot(0.0f, u, u), THREADS), to.rows.size, epsilon);
-    u = turned(scaled(scaled(u, factor), to.norm), to.turns);
-    if (to.rows.format == V4_ROWS_FP8)
-        write_fp8(to.rows, to.row, column, u);
-    else if (to.rows.format == V4_ROWS_FP4)
-        write_fp4(to.rows, to.row, column, u);
-    else if (column < to.rows.size)
-        store_quad(reinterpret_cast<float *>(to.row) + column, u);
-}
-
-DEVICE void normalise_latent(const v4_store_op &op, uint32_t token) {
-    constexpr uint32_t HELD = 2, STEP = THREADS * 4; /* quads kept in registers, and their stride */
-    uint32_t first = threadIdx.x * 4, size = op.latent_size;
-    float4 norms[HELD] = {}, quads[HELD] = {};
-    for (uint32_t k = 0; k < HELD; k++)
-        if (first + k * STEP < size) norms[k] = load_weight_quad(op.latent_norm + first + k * STEP);
-    await_inputs();
-    if (token >= op.tokens) return;
-    float *latent = op.latent + (size_t)token * size, squares = 0.0f;
-    for (uint32_t k = 0; k < HELD; k++)
-        if (first + k * STEP < size) quads[k] = load_quad(latent + first + k * STEP);
-    for (float4 quad : quads) squares = add_dot(squares, quad, quad);
-#pragma unroll 1
-    for (uint32_t i = first + HELD * STEP; i < size; i += STEP)
-        squares = add_dot(squares, load_quad(latent + i), load_quad(latent + i));
-
-    float factor = inverse_rms(block_sum(squares, THREADS), size, op.epsilon);
-    for (uint32_t k = 0; k < HELD; k++)
-        if (first + k * STEP < size)
-            store_quad(latent + first + k * STEP, scaled(scaled(quads[k], factor), norms[k]));
-#pragma unroll 1
-    for (uint32_t i = first + HELD * STEP; i < size; i += STEP)
-        store_quad(latent + i, scaled(scaled(load_quad(latent + i), factor),
-                                      load_weight_quad(op.latent_norm + i)));
-}
-
-/* Takes this step's share of a row, for the thread's four channels. Gives their means if that
- * finishes the row, and otherwise leaves them in their pools. */
-DEVICE float4 pool_channels(const v4_store_op &op, const v4_compressor &c, uint32_t row) {
-    uint32_t size = c.rows.size, column = threadIdx.x * 4, width = c.overlap ? 2 * size : size;
-    uint32_t own = row * c.ratio, begin = c.overlap && row > 0 ? own - c.ratio : own;
-    uint32_t end = min(own + c.ratio, op.position + op.tokens);
-    if (column >= size || begin >= end) return zero_quad();
-    v4_pool *kept = c.pools + row % 2 * size + column, pools[4];
-#pragma unroll
-    for (uint32_t i = 0; i < 4; i++) {
-        pools[i] = v4_pool_empty();
-        if (begin < op.position) pools[i] = kept[i];
-    }
-#pragma unroll 1
-    for (uint32_t t = max(begin, op.position); t < end; t++) {
-        uint32_t channel = c.overlap && t >= own ? size + column : column;
-        size_t at = (size_t)(t - op.position) * width + channel;
-        float4 values = load_quad(c.values + at), gates = load_quad(c.gates + at);
-        float4 bias = load_weight_quad(c.bias + t % c.ratio * width + channel);
-        v4_pool_add(&pools[0], values.x, gates.x + bias.x);
-        v4_pool_add(&pools[1], values.y, gates.y + bias.y);
-        v4_pool_add(&pools[2], values.z, gates.z + bias.z);
-        v4_pool_add(&pools[3], values.w, gates.w + bias.w);
-    }
-    if (end == own + c.ratio)
-        return make_float4(v4_pool_mean(&pools[0]), v4_pool_mean(&pools[1]),
-                           v4_pool_mean(&pools[2]), v4_pool_mean(&pools[3]));
-#pragma unroll
-    for (uint32_t i = 0; i < 4; i++) kept[i] = pools[i];
-    return zero_quad();
-}
-
-/* A block for each row that the step touches. Only the first two rows can be waiting in a pool, so
- * their blocks also take the unfinished rows, each the one that will wait in the same pool. */
-DEVICE float4 compress(const v4_store_op &op, const v4_compressor &c, uint32_t row,
-                       uint32_t finished) {
-    float4 means = zero_quad();
-#pragma unroll 1
-    for (uint32_t pass = row < finished ? 0 : 1; pass < (blockIdx.x < 2 ? 2 : 1); pass++) {
-        float4 given = pool_channels(op, c, pass == 0 ? row : finished + (finished + row) % 2);
-        if (pass == 0) means = given;
-    }
-    return means;
-}
-
 __global__ void __launch_bounds__(THREADS) store_kernel(v4_store_op op) {
     fetch_arguments(op);
-    if (blockIdx.y == JOB_LATENT) return normalise_latent(op, blockIdx.x);
-    bool compresses = blockIdx.y >= JOB_FIRST_COMPRESSOR;
-    v4_compressor c = blockIdx.y > JOB_FIRST_COMPRESSOR ? op.compressors[1] : op.compressors[0];
-    uint32_t ratio = compresses ? c.ratio : 1, column = threadIdx.x * 4;
-    uint32_t row = op.position / ratio + blockIdx.x, finished = (op.position + op.tokens) / ratio;
-    row_writer writer = writer_of(op, compresses ? c.rows : op.window, row, row * ratio,
-                                  compresses ? c.norm : op.kv_norm);
-    await_inputs();
-    float4 u = zero_quad();
-    if (compresses)
-        u = compress(op, c, row, finished);
-    else if (row < finished && column < op.window.size)
-        u = load_quad(op.kv + (size_t)blockIdx.x * op.window.size + column);
-    if (row < finished) write_row(writer, op.epsilon, u);
+    v4_store::store_row(op, blockIdx.y, blockIdx.x, THREADS);
 }
 
 } // namespace
 
 device_fault launch_v4_store(const queue &on, const op &work) {
     const v4_store_op &store = work.v4_store;
-    dim3 grid(std::max(store.tokens, 2u), JOB_FIRST_COMPRESSOR + store.compressor_count);
+    dim3 grid(std::max(store.tokens, 2u), 1 + store.compressor_count);
     return launch(on, store_kernel, grid, THREADS, store);
 }

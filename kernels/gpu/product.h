@@ -45,9 +45,18 @@ struct batch {
 template <>
 inline constexpr size_t FETCHED_BYTES<batch> = offsetof(batch, parts) + sizeof(batch_part);
 
-/* For parts of one use each: a single launch that also rounds the input. */
+/* For parts of one use each: a single launch that also rounds the input. If there is a
+ * `guest_x`, the first part reads that instead. */
 bool suits_vector_kernel(const batch &work);
-device_fault multiply_vectors(const queue &on, batch &work);
+device_fault multiply_vectors(const queue &on, batch &work, const float *guest_x = nullptr);
+
+/* Whether an OP_MATMUL, or the first stage of an OP_EXPERTS, is one batch for the vector kernel
+ * with a single use. */
+bool as_single_batch(const op &work, batch &made);
+
+/* A product like the experts' `down` can go in that launch, as its guest. */
+bool can_join_experts(const queue &on, const op &guest, const op &experts);
+device_fault launch_experts_with(const queue &on, const op &experts, const op &guest);
 
 /* For any batch. `scratch` holds the rounded input, if `rounds`. */
 device_fault multiply_tiles(const queue &on, const batch &work, bool rounds, void *scratch);
@@ -126,19 +135,24 @@ DEVICE task find_task(const place &at, uint32_t index) {
 }
 
 /* Turns a row's sum into its output. `up` counts only for FINISH_GATE_UP. */
-DEVICE void finish_row(const batch &work, const place &at, uint32_t row, uint32_t use, float sum,
-                       float up) {
+DEVICE void finish_row(const batch &work, finish finishing, const place &at, uint32_t row,
+                       uint32_t use, float sum, float up) {
     if (at.part.bias) sum += at.part.bias[at.group * at.part.rows + row];
     if (at.part.up_bias) up += at.part.up_bias[row];
     float *out = at.part.out + ((size_t)use * work.groups + at.group) * at.part.rows + row;
-    if (work.finishing == FINISH_STORE)
+    if (finishing == FINISH_STORE)
         *out = work.scale * sum;
-    else if (work.finishing == FINISH_ADD)
+    else if (finishing == FINISH_ADD)
         *out += work.scale * sum;
     else {
-        bool both = work.finishing == FINISH_GATE_UP;
+        bool both = finishing == FINISH_GATE_UP;
         *out = activated(work.activating, both ? sum : *out, both ? up : sum, work.limit);
     }
+}
+
+DEVICE void finish_row(const batch &work, const place &at, uint32_t row, uint32_t use, float sum,
+                       float up) {
+    finish_row(work, work.finishing, at, row, use, sum, up);
 }
 
 /* The whole warp calls this with its lanes of a task's two rows. */

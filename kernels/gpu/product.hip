@@ -36,12 +36,17 @@ void add_part(mixed_batch &work, const affine &map, const affine &up, float *out
     part.task_rows = part.up ? 1 : 2;
 }
 
-device_fault multiply_blocks(const queue &on, batch &work, arithmetic kind, void *scratch) {
+device_fault measure_rows(batch &work) {
     for (uint32_t i = 0; i < work.count; i++) {
         weight_layout layout = layout_of(work.parts[i].type);
         if (layout.block_values == 0) return "the GPU backend cannot multiply weights of this type";
         work.parts[i].row_bytes = work.cols / layout.block_values * layout.block_bytes;
     }
+    return nullptr;
+}
+
+device_fault multiply_blocks(const queue &on, batch &work, arithmetic kind, void *scratch) {
+    TRY(measure_rows(work));
     if (work.count == 0) return nullptr;
     if (kind == ARITHMETIC_MATRIX) return multiply_matrices(on, work, scratch);
     if (kind == ARITHMETIC_DECODE && !on.portable_vectors && suits_vector_kernel(work))
@@ -88,7 +93,7 @@ mixed_batch experts_batch(const experts_op &experts, finish finishing) {
     return stage;
 }
 
-device_fault to_hidden(const queue &on, const op &work, finish finishing) {
+mixed_batch hidden_batch(const op &work, finish finishing) {
     const experts_op &experts = work.experts;
     mixed_batch stage = experts_batch(experts, finishing);
     stage.x = experts.x;
@@ -105,10 +110,10 @@ device_fault to_hidden(const queue &on, const op &work, finish finishing) {
                  finishing == FINISH_GATE_UP ? up : affine{}, hidden_rows(work), job.first,
                  job.count);
     }
-    return multiply(on, stage, work.arithmetic, stage_scratch(work));
+    return stage;
 }
 
-device_fault from_hidden(const queue &on, const op &work) {
+mixed_batch down_batch(const op &work) {
     const experts_op &experts = work.experts;
     mixed_batch stage = experts_batch(experts, FINISH_STORE);
     stage.x = hidden_rows(work);
@@ -121,13 +126,10 @@ device_fault from_hidden(const queue &on, const op &work) {
                        bias_row(experts.biases.down, job.expert, experts.width)};
         add_part(stage, down, {}, experts.out, job.first, job.count);
     }
-    return multiply(on, stage, work.arithmetic, stage_scratch(work));
+    return stage;
 }
 
-} // namespace
-
-device_fault launch_matmul(const queue &on, const op &work) {
-    const matmul_op &matmul = work.matmul;
+mixed_batch matmul_batch(const matmul_op &matmul) {
     mixed_batch products = {};
     products.x = matmul.x;
     products.inputs = matmul.tokens;
@@ -139,17 +141,77 @@ device_fault launch_matmul(const queue &on, const op &work) {
     for (uint32_t i = 0; i < matmul.count; i++)
         add_part(products, {matmul.products[i].weights, matmul.biases[i]}, {},
                  matmul.products[i].out, 0, matmul.tokens);
+    return products;
+}
+
+device_fault run_stage(const queue &on, const op &work, mixed_batch stage) {
+    return multiply(on, stage, work.arithmetic, stage_scratch(work));
+}
+
+bool pairs_gate_and_up(const experts_op &experts) {
+    return experts.gate_type == experts.up_type &&
+           memcmp(&experts.gate_planar, &experts.up_planar, sizeof(planar)) == 0;
+}
+
+device_fault to_hidden(const queue &on, const op &work) {
+    if (pairs_gate_and_up(work.experts))
+        return run_stage(on, work, hidden_batch(work, FINISH_GATE_UP));
+    TRY(run_stage(on, work, hidden_batch(work, FINISH_STORE)));
+    return run_stage(on, work, hidden_batch(work, FINISH_AFTER_GATE));
+}
+
+/* Whether multiply() would give all of it to the vector kernel. */
+bool is_for_vectors(mixed_batch &work, arithmetic kind) {
+    for (uint32_t i = 0; i < work.count; i++)
+        if (work.planes.at[i].form.values) return false;
+    return kind == ARITHMETIC_DECODE && work.count > 0 && !measure_rows(work) &&
+           suits_vector_kernel(work);
+}
+
+} // namespace
+
+device_fault launch_matmul(const queue &on, const op &work) {
+    mixed_batch products = matmul_batch(work.matmul);
     return multiply(on, products, work.arithmetic, work.scratch);
 }
 
 device_fault launch_experts(const queue &on, const op &work) {
+    TRY(to_hidden(on, work));
+    return work.experts.ends_at_hidden ? nullptr : run_stage(on, work, down_batch(work));
+}
+
+bool as_single_batch(const op &work, batch &made) {
+    bool is_matmul = work.kind == OP_MATMUL;
     const experts_op &experts = work.experts;
-    if (experts.gate_type == experts.up_type &&
-        memcmp(&experts.gate_planar, &experts.up_planar, sizeof(planar)) == 0) {
-        TRY(to_hidden(on, work, FINISH_GATE_UP));
-    } else {
-        TRY(to_hidden(on, work, FINISH_STORE));
-        TRY(to_hidden(on, work, FINISH_AFTER_GATE));
-    }
-    return experts.ends_at_hidden ? nullptr : from_hidden(on, work);
+    if (is_matmul
+            ? work.matmul.tokens != 1
+            : experts.tokens * experts.top_k != 1 || experts.uses || !pairs_gate_and_up(experts))
+        return false;
+    mixed_batch whole = is_matmul ? matmul_batch(work.matmul) : hidden_batch(work, FINISH_GATE_UP);
+    if (!is_for_vectors(whole, work.arithmetic)) return false;
+    made = whole;
+    return true;
+}
+
+bool can_join_experts(const queue &on, const op &guest, const op &work) {
+    const experts_op &experts = work.experts;
+    batch own;
+    if (on.portable_vectors || guest.kind != OP_MATMUL || experts.ends_at_hidden || experts.uses ||
+        !as_single_batch(guest, own))
+        return false;
+    mixed_batch down = down_batch(work);
+    return own.count == 1 && own.groups == 1 && own.cols == down.cols &&
+           own.finishing == down.finishing && own.scale == down.scale &&
+           own.parts[0].out != experts.x && down.count < EXPERTS_MAX_JOBS &&
+           is_for_vectors(down, work.arithmetic);
+}
+
+device_fault launch_experts_with(const queue &on, const op &work, const op &guest) {
+    TRY(to_hidden(on, work));
+    batch down = down_batch(work);
+    std::copy_backward(down.parts, down.parts + down.count, down.parts + down.count + 1);
+    down.parts[0] = matmul_batch(guest.matmul).parts[0];
+    down.count++;
+    TRY(measure_rows(down));
+    return multiply_vectors(on, down, guest.matmul.x);
 }

@@ -1,40 +1,31 @@
 /* Operations that treat each row by itself: norms, rotary embedding and moves. */
 #include "kernels/formats/floats.h"
 #include "kernels/gpu/move.h"
-#include "kernels/gpu/primitives/collective.h"
+#include "kernels/gpu/norm.h"
 
 namespace {
 
-constexpr uint32_t NORM_BATCH = 8, NORM_MAX_THREADS = 512;
 constexpr uint32_t ROPE_WARPS = 4, LANE_PAIRS = ATTENTION_MAX_HEAD_SIZE / 2 / WARP;
 constexpr uint32_t MOVE_THREADS = 256;
 
 /* A block for each row. */
-__global__ void __launch_bounds__(NORM_MAX_THREADS)
-    rms_norm_kernel(rms_norm_op op, uint32_t threads) {
+__global__ void __launch_bounds__(NORM_THREADS) rms_norm_kernel(rms_norm_op op, uint32_t threads) {
     fetch_arguments(op, threads);
+    octet weights = norm_weights(op.weight, threadIdx.x, op.cols);
     await_inputs();
     const float *x = op.x + (size_t)blockIdx.x * op.cols;
     float *out = op.out + (size_t)blockIdx.x * op.cols;
-    float squares = 0.0f;
-#pragma unroll 4
-    for (uint32_t i = threadIdx.x; i < op.cols; i += threads) squares = fmaf(x[i], x[i], squares);
+    uint32_t octets = op.cols / OCTET_VALUES;
+    octet first = octet_within(x, threadIdx.x, op.cols);
+    float squares = add_squares(0.0f, first);
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x + threads; i < octets; i += threads)
+        squares = add_squares(squares, read_octet(x, i));
     float factor = inverse_rms(block_sum(squares, threads), op.cols, op.epsilon);
-    /* `out` may be `x`, so the compiler would not move a load above a store by itself. */
-    for (uint32_t first = threadIdx.x; first < op.cols; first += NORM_BATCH * threads) {
-        float values[NORM_BATCH], weights[NORM_BATCH];
-#pragma unroll
-        for (uint32_t k = 0; k < NORM_BATCH; k++) {
-            uint32_t i = first + k * threads;
-            values[k] = i < op.cols ? x[i] : 0.0f;
-            weights[k] = i < op.cols && op.weight ? op.weight[i] : 1.0f;
-        }
-#pragma unroll
-        for (uint32_t k = 0; k < NORM_BATCH; k++) {
-            uint32_t i = first + k * threads;
-            if (i < op.cols) out[i] = values[k] * factor * weights[k];
-        }
-    }
+    if (threadIdx.x < octets) write_octet(out, threadIdx.x, normalised(first, factor, weights));
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x + threads; i < octets; i += threads)
+        write_octet(out, i, normalised(read_octet(x, i), factor, norm_weights(op.weight, i, op.cols)));
 }
 
 /* One head's way through rope_store_kernel. */
@@ -128,7 +119,7 @@ __global__ void delay_kernel(delay_op op) {
 } // namespace
 
 device_fault launch_rms_norm(const queue &on, const op &work) {
-    uint32_t threads = std::min(divide_up(work.rms_norm.cols, 4 * WARP) * WARP, NORM_MAX_THREADS);
+    uint32_t threads = norm_threads(work.rms_norm.cols);
     return launch(on, rms_norm_kernel, work.rms_norm.rows, threads, work.rms_norm, threads);
 }
 

@@ -33,10 +33,12 @@ void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
     moe->logits = arena_floats(device, batch, network->experts);
     moe->weights = arena_floats(device, batch, network->top_k);
     moe->rows = arena_floats(device, uses, network->width);
+    moe->shared_hidden = arena_floats(device, batch, router_shared_hidden(network));
     moe->shared_rows = arena_floats(device, batch, network->width);
     moe->uses = arena_take(device, uses * sizeof *moe->uses);
     moe->shared_gates = arena_floats(device, batch, 1);
     moe->chosen = arena_take(shared, list_bytes);
+    moe->moved = arena_take(shared, DECODE_MAX_TOKENS * sizeof *moe->moved);
     moe->groups.uses = arena_take(shared, list_bytes);
     forced_routing_lay_out(&moe->forced, network, largest_batch, shared);
     remote_experts_lay_out(&moe->remote, network, largest_batch, shared);

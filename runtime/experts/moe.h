@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/experts/assignment.h"
+#include "runtime/experts/choice.h"
 #include "runtime/experts/lookahead.h"
 #include "runtime/experts/split_expert.h"
 #include "runtime/experts/sweep.h"
@@ -31,10 +32,11 @@ struct moe {
     struct sweep sweep;
 
     /* Device memory. */
-    float *logits, *weights, *rows, *shared_rows, *shared_gates;
+    float *logits, *weights, *rows, *shared_hidden, *shared_rows, *shared_gates;
     uint32_t *uses;
 
-    uint32_t *chosen; /* shared memory */
+    uint32_t *chosen, *moved; /* shared memory */
+    struct awaited awaited;
 
     /* The layer in hand. */
     struct expert_groups groups;

@@ -4,7 +4,10 @@
 
 #include "runtime/network/step.h"
 
-/* Queues both. */
+/* The most hidden values that a shared expert has. */
+uint32_t router_shared_hidden(const struct network *network);
+
+/* Queues both, but may leave the shared expert's last product held. */
 void router_start(struct step *step, uint32_t layer, const float *x);
 
 /* After this, moe->chosen holds the choice. */

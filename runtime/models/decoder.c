@@ -43,13 +43,11 @@ void decoder_lay_out(struct network *network, struct workspace *workspace) {
 
 void step_rms_norm(struct step *step, const float *x, const float *weight, float *out,
                    uint32_t rows, uint32_t cols, float epsilon) {
-    step_launch(step, &(struct op){.kind = OP_RMS_NORM,
-                                   .rms_norm = {.x = x,
-                                                .weight = weight,
-                                                .out = out,
-                                                .rows = rows,
-                                                .cols = cols,
-                                                .epsilon = epsilon}});
+    struct op op = {
+        .kind = OP_RMS_NORM,
+        .rms_norm = {
+            .x = x, .weight = weight, .out = out, .rows = rows, .cols = cols, .epsilon = epsilon}};
+    (out == x ? step_launch : step_hold)(step, &op);
 }
 
 static void add_mixed(const struct decoder *decoder, const struct mixer *mixer, struct step *step,

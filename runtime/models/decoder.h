@@ -53,6 +53,7 @@ void decoder_head(const struct network *, struct step *, uint32_t first, uint32_
      .forward = decoder_forward,                                                                   \
      .head = decoder_head}
 
-/* Queues out = norm(x) * weight, row by row. */
+/* Queues out = norm(x) * weight, row by row. Unless it works in place, it is held for the
+ * products that read `out`. */
 void step_rms_norm(struct step *step, const float *x, const float *weight, float *out,
                    uint32_t rows, uint32_t cols, float epsilon);

@@ -8,6 +8,8 @@
 #include "runtime/network/network.h"
 #include "runtime/network/timeline.h"
 
+enum { STEP_MAX_CHAIN = 6 };
+
 struct step {
     uint32_t tokens;
     uint32_t position; /* of the first token */
@@ -29,6 +31,8 @@ struct step {
     size_t scratch_needed; /* the most that an operation has asked for */
     uint32_t operations;   /* that a dry step would have launched */
     ds4p_error error;
+    uint32_t held; /* the first of `chain` */
+    struct op chain[STEP_MAX_CHAIN];
 };
 
 static inline bool step_ok(const struct step *step) {
@@ -43,8 +47,15 @@ static inline float *step_at(float *buffer, size_t offset) {
     return buffer ? buffer + offset : NULL;
 }
 
-/* Queues an operation, having set its arithmetic and scratch. */
+/* Queues an operation, having set its arithmetic and scratch, after any that are held. */
 void step_launch(struct step *step, struct op *op);
+
+/* The same, but the operation waits for the next step_launch(), so that the backend can fuse the
+ * two. device_launch_chain() says what such neighbours must not do. */
+void step_hold(struct step *step, struct op *op);
+
+/* Queues those that are held. */
+void step_release(struct step *step);
 
 /* out = weights . x */
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,

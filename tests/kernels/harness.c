@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { POISON = 0xff, GUARD_BYTES = 256, MAX_BUFFERS = 1024 };
+enum { POISON = 0xff, GUARD_BYTES = 256, MAX_BUFFERS = 1024, MAX_CHAIN = 6 };
 enum { DEVICE_ARENA, SHARED_ARENA, ARENAS };
 
 struct buffer {
@@ -23,6 +23,12 @@ struct arena {
     uint8_t *before; /* `host` as the last operation found it */
     struct buffer buffers[MAX_BUFFERS];
     size_t count;
+};
+
+/* Operations that are handed over together. */
+struct chain {
+    struct op ops[MAX_CHAIN];
+    uint32_t count;
 };
 
 static struct arena arenas[ARENAS] = {{.capacity = 48 << 20}, {.capacity = 4 << 20}};
@@ -99,8 +105,9 @@ static void assert_only_outputs_changed(const struct arena *arena) {
 }
 
 /* Any word of an operation that points into a buffer is one of its pointers. */
-static void point_at_mirrors(struct op *op, const struct arena *arena) {
-    for (uint8_t *at = (uint8_t *)op; at < (uint8_t *)(op + 1); at += sizeof(uintptr_t)) {
+static void point_at_mirrors(struct chain *chain, const struct arena *arena) {
+    uint8_t *end = (uint8_t *)(chain->ops + chain->count);
+    for (uint8_t *at = (uint8_t *)chain->ops; at < end; at += sizeof(uintptr_t)) {
         uintptr_t word;
         memcpy(&word, at, sizeof word);
         for (const struct buffer *in = arena->buffers; in < arena->buffers + arena->count; in++) {
@@ -119,17 +126,17 @@ static void find_mirrors(struct arena *arena) {
         arena->buffers[i].mirror = arena->mirror + arena->buffers[i].start;
 }
 
-static void launch_between_guards(struct op *op, struct arena *own) {
+static void launch_between_guards(struct chain *chain, struct arena *own) {
     find_mirrors(own);
-    point_at_mirrors(op, own);
+    point_at_mirrors(chain, own);
     copy(COPY_TO_DEVICE, own->mirror, own->host, own->used);
-    assert_no_fault(tested->backend->launch(tested, stream, op));
+    assert_no_fault(device_launch_chain(tested, stream, chain->ops, chain->count));
     copy(COPY_TO_HOST, own->host, own->mirror, own->used);
     assert_no_fault(tested->backend->stream_sync(tested, stream));
 }
 
 /* The Radeon interpreter stops at any byte outside an allocation, and so sees stray reads too. */
-static void launch_on_exact_allocations(struct op *op, struct arena *own) {
+static void launch_on_exact_allocations(struct chain *chain, struct arena *own) {
     const struct backend *backend = tested->backend;
     struct buffer *end = own->buffers + own->count;
     for (struct buffer *each = own->buffers; each < end; each++) {
@@ -137,8 +144,8 @@ static void launch_on_exact_allocations(struct op *op, struct arena *own) {
         assert_no_fault(backend->alloc(tested, bytes, (void **)&each->mirror));
         copy(COPY_TO_DEVICE, each->mirror, own->host + each->start, each->bytes);
     }
-    point_at_mirrors(op, own);
-    assert_no_fault(backend->launch(tested, stream, op));
+    point_at_mirrors(chain, own);
+    assert_no_fault(device_launch_chain(tested, stream, chain->ops, chain->count));
     for (struct buffer *each = own->buffers; each < end; each++) {
         copy(COPY_TO_HOST, own->host + each->start, each->mirror, each->bytes);
         assert_no_fault(backend->stream_sync(tested, stream));
@@ -146,58 +153,99 @@ static void launch_on_exact_allocations(struct op *op, struct arena *own) {
     }
 }
 
-static void launch_on_mirrors(struct op *op) {
+static void launch_on_mirrors(struct chain *chain) {
     struct arena *shared = &arenas[SHARED_ARENA];
     find_mirrors(shared);
-    point_at_mirrors(op, shared);
+    point_at_mirrors(chain, shared);
     memcpy(shared->mirror, shared->host, shared->used);
     if (strstr(tested->info.name, "Interpreted"))
-        launch_on_exact_allocations(op, &arenas[DEVICE_ARENA]);
+        launch_on_exact_allocations(chain, &arenas[DEVICE_ARENA]);
     else
-        launch_between_guards(op, &arenas[DEVICE_ARENA]);
+        launch_between_guards(chain, &arenas[DEVICE_ARENA]);
     memcpy(shared->host, shared->mirror, shared->used);
 }
 
-static void launch_on_reference(struct op *op) {
-    assert_no_fault(reference->backend->launch(reference, NULL, op));
+static void launch_on_reference(struct chain *chain) {
+    assert_no_fault(device_launch_chain(reference, NULL, chain->ops, chain->count));
 }
 
-static void run_guarded(struct op op, void (*launch)(struct op *)) {
+static void run_guarded(const struct op *ops, uint32_t count, void (*launch)(struct chain *)) {
     struct arena *own = &arenas[DEVICE_ARENA];
-    size_t used = own->used;
-    op.scratch = new_output(op_scratch_bytes(&op));
+    size_t used = own->used, bytes = 0;
+    struct chain chain = {.count = count};
+    assert_in_range(count, 1, MAX_CHAIN);
+    for (uint32_t i = 0; i < count; i++)
+        if (op_scratch_bytes(ops + i) > bytes) bytes = op_scratch_bytes(ops + i);
+    void *scratch = new_output(bytes);
+    for (uint32_t i = 0; i < count; i++) {
+        chain.ops[i] = ops[i];
+        chain.ops[i].scratch = scratch;
+    }
     for (int a = 0; a < ARENAS; a++) memcpy(arenas[a].before, arenas[a].host, arenas[a].used);
-    launch(&op);
+    launch(&chain);
     for (int a = 0; a < ARENAS; a++) assert_only_outputs_changed(&arenas[a]);
     own->used = used;
     own->count--;
 }
 
 void run_tested(const struct op *op) {
-    run_guarded(*op, launch_on_mirrors);
+    run_guarded(op, 1, launch_on_mirrors);
 }
 
 void run_reference(const struct op *op) {
-    run_guarded(*op, launch_on_reference);
+    run_guarded(op, 1, launch_on_reference);
 }
 
-void assert_matches_reference(const struct op *op) {
-    uint8_t *expected[ARENAS];
-    run_reference(op);
+/* A copy of every buffer. */
+struct snapshot {
+    uint8_t *of[ARENAS];
+};
+
+static struct snapshot take_snapshot(void) {
+    struct snapshot taken;
+    for (int a = 0; a < ARENAS; a++)
+        taken.of[a] = memcpy(test_malloc(arenas[a].used + 1), arenas[a].host, arenas[a].used);
+    return taken;
+}
+
+/* These two free the snapshot. */
+static void restore(struct snapshot taken) {
     for (int a = 0; a < ARENAS; a++) {
-        expected[a] = memcpy(test_malloc(arenas[a].used + 1), arenas[a].host, arenas[a].used);
-        memcpy(arenas[a].host, arenas[a].before, arenas[a].used);
+        memcpy(arenas[a].host, taken.of[a], arenas[a].used);
+        test_free(taken.of[a]);
     }
-    run_tested(op);
+}
+
+static void assert_same_outputs(struct snapshot expected) {
     for (int a = 0; a < ARENAS; a++) {
         for (size_t i = 0; i < arenas[a].count; i++) {
             struct buffer each = arenas[a].buffers[i];
             if (!each.output) continue;
             assert_same_bits((float *)(arenas[a].host + each.start),
-                             (float *)(expected[a] + each.start), each.bytes / sizeof(float));
+                             (float *)(expected.of[a] + each.start), each.bytes / sizeof(float));
         }
-        test_free(expected[a]);
+        test_free(expected.of[a]);
     }
+}
+
+void assert_matches_reference(const struct op *op) {
+    struct snapshot start = take_snapshot();
+    run_reference(op);
+    struct snapshot expected = take_snapshot();
+    restore(start);
+    run_tested(op);
+    assert_same_outputs(expected);
+}
+
+uint64_t assert_chain_matches_its_operations(const struct op *chain, uint32_t count) {
+    struct snapshot start = take_snapshot();
+    for (uint32_t i = 0; i < count; i++) run_tested(chain + i);
+    struct snapshot expected = take_snapshot();
+    restore(start);
+    uint64_t before = device_launches(tested);
+    run_guarded(chain, count, launch_on_mirrors);
+    assert_same_outputs(expected);
+    return device_launches(tested) - before;
 }
 
 void assert_same_bits(const float *actual, const float *expected, size_t count) {

@@ -57,6 +57,9 @@ void run_reference(const struct op *);
 /* Runs both from the same state, and compares all outputs as assert_same_bits() does. */
 void assert_matches_reference(const struct op *);
 
+/* Likewise runs them one by one, and then as a chain. Returns the chain's count of launches. */
+uint64_t assert_chain_matches_its_operations(const struct op *chain, uint32_t count);
+
 /* Any NaN equals any other. */
 void assert_same_bits(const float *actual, const float *expected, size_t count);
 

@@ -20,7 +20,7 @@ static void exact_norm(const float *x, const float *weight, uint32_t cols, doubl
 
 static void norms_match_float64(void **state) {
     (void)state;
-    static const uint32_t SHAPES[][2] = {{1, 8}, {37, 72}, {3, 2880}, {1, MAX_COLS}};
+    static const uint32_t SHAPES[][2] = {{1, 8}, {37, 72}, {31, 1024}, {3, 2880}, {1, MAX_COLS}};
     for (size_t s = 0; s < COUNT_OF(SHAPES); s++)
         for (int variant = 0; variant < 4; variant++) {
             uint32_t rows = SHAPES[s][0], cols = SHAPES[s][1];

@@ -47,6 +47,7 @@ static void every_case_notices_a_kernel_that_does_nothing(void **state) {
     const struct backend *real = device->backend;
     struct backend idle = *real;
     idle.launch = do_nothing;
+    idle.launch_chain = NULL;
     device->backend = &idle;
     struct count count = check(device, 1U << TYPE_Q8_0, false, false);
     device->backend = real;

@@ -7,12 +7,12 @@
 static const double TOLERANCE = 1e-5;
 
 struct shape {
-    uint32_t tokens, size, index_size, rotary, latent_size, ratio;
+    uint32_t tokens, size, index_size, rotary, ratio;
 };
 
 static const struct shape SHAPES[] = {
-    {31, 512, 128, 64, 1024, 4}, {150, 96, 32, 32, 8, 4}, {140, 512, 0, 64, 40, 128},
-    {390, 96, 0, 32, 8, 128},    {9, 128, 0, 64, 264, 0},
+    {31, 512, 128, 64, 4}, {150, 96, 32, 32, 4}, {140, 512, 0, 64, 128},
+    {390, 96, 0, 32, 128},    {9, 128, 0, 64, 0},
 };
 
 static struct v4_compressor random_compressor(struct shape shape, enum v4_row_format format,
@@ -35,16 +35,11 @@ static struct v4_store_op random_store(struct shape shape, bool rounded) {
     describe_case("%u tokens of %u, ratio %u, rounded %d", shape.tokens, shape.size, shape.ratio,
                   rounded);
     enum v4_row_format keys = rounded ? V4_ROWS_FP8 : V4_ROWS_FLOAT;
-    size_t latents = (size_t)shape.tokens * shape.latent_size;
-    struct v4_store_op op = {.latent =
-                                 output_from(random_floats(latents, 1), latents * sizeof(float)),
-                             .latent_norm = random_floats(shape.latent_size, 2),
-                             .kv = random_floats((size_t)shape.tokens * shape.size, 1),
+    struct v4_store_op op = {.kv = random_floats((size_t)shape.tokens * shape.size, 1),
                              .kv_norm = random_floats(shape.size, 2),
                              .frequencies = v4_test_frequencies(shape.rotary),
                              .window = v4_new_rows(keys, shape.size, shape.rotary, shape.tokens),
                              .tokens = shape.tokens,
-                             .latent_size = shape.latent_size,
                              .epsilon = V4_TEST_EPSILON};
     if (shape.ratio)
         op.compressors[op.compressor_count++] = random_compressor(shape, keys, shape.size);
@@ -58,7 +53,6 @@ static void run_part(struct v4_store_op op, size_t first, uint32_t count) {
     enum arithmetic arithmetic = v4_arithmetic(op.window.format, op.tokens);
     op.tokens = count;
     op.position += first;
-    op.latent += first * op.latent_size;
     op.kv += first * op.window.size;
     for (struct v4_compressor *c = op.compressors; c < op.compressors + op.compressor_count; c++) {
         c->values += first * (1 + c->overlap) * c->rows.size;
@@ -123,24 +117,12 @@ static void check_compressor(const struct v4_store_op *op, const struct v4_compr
     }
 }
 
-static void check_latents(const struct v4_store_op *op, const float *inputs) {
-    for (size_t first = 0; first < (size_t)op->tokens * op->latent_size; first += op->latent_size) {
-        double x[1024];
-        for (size_t i = 0; i < op->latent_size; i++) x[i] = inputs[first + i];
-        v4_exact_norm(x, op->latent_norm, op->latent_size);
-        for (size_t i = 0; i < op->latent_size; i++)
-            assert_near(op->latent[first + i], x[i], TOLERANCE, first + i);
-    }
-}
-
 static void rows_match_float64(void **state) {
     (void)state;
     for (size_t i = 0; i < 2 * COUNT_OF(SHAPES); i++) {
         release_buffers();
         struct v4_store_op op = random_store(SHAPES[i / 2], i % 2);
-        const float *latents = output_from(op.latent, sizeof(float) * op.tokens * op.latent_size);
         run_part(op, 0, op.tokens);
-        check_latents(&op, latents);
         check_window(&op);
         for (uint32_t c = 0; c < op.compressor_count; c++)
             check_compressor(&op, &op.compressors[c]);
@@ -165,7 +147,6 @@ static void steps_may_end_anywhere(void **state) {
         struct v4_store_op pieces = random_store(SHAPES[i / 2], i % 2);
         for (uint32_t n = 0, first = 0, count; first < pieces.tokens; n++, first += count)
             run_part(pieces, first, count = v4_piece(n, pieces.tokens - first));
-        assert_same_bits(pieces.latent, whole.latent, (size_t)whole.tokens * whole.latent_size);
         assert_same_rows(&pieces.window, &whole.window);
         for (uint32_t c = 0; c < whole.compressor_count; c++)
             assert_same_rows(&pieces.compressors[c].rows, &whole.compressors[c].rows);
@@ -175,7 +156,7 @@ static void steps_may_end_anywhere(void **state) {
 static void the_window_wraps_at_distant_positions(void **state) {
     (void)state;
     for (int rounded = 0; rounded < 2; rounded++) {
-        struct v4_store_op op = random_store((struct shape){7, 512, 0, 64, 8, 0}, rounded);
+        struct v4_store_op op = random_store((struct shape){7, 512, 0, 64, 0}, rounded);
         op.position = 1000003;
         run_part(op, 0, op.tokens);
         check_window(&op);
@@ -194,7 +175,7 @@ static void rounding_has_the_bits_of_the_reference(void **state) {
     (void)state;
     for (int exponent = -40; exponent <= 8; exponent += 3) {
         release_buffers();
-        struct v4_store_op op = random_store((struct shape){4, 512, 128, 64, 8, 4}, true);
+        struct v4_store_op op = random_store((struct shape){4, 512, 128, 64, 4}, true);
         describe_case("values near 2^%d", exponent);
         struct v4_compressor *indexer = &op.compressors[1];
         float *kv = (float *)op.kv, *kv_norm = (float *)op.kv_norm, key[V4_MAX_HEAD_SIZE];

@@ -105,11 +105,13 @@ static void forced_experts_keep_their_own_scores(void **state) {
 
 static void the_move_beside_is_made(void **state) {
     (void)state;
-    enum { COUNT = 1003 };
+    enum { COUNT = 9003 };
     struct op op = new_route(2, 40, 4, SCORING_SOFTMAX);
     struct move_op move = {random_floats(COUNT, 1), new_shared(COUNT * sizeof(float)), COUNT};
     op.route.beside = move;
+    op.route.moved = new_shared(2 * sizeof *op.route.moved);
     assert_routes_exactly(&op);
+    assert_true(op.route.moved[0] == 0 && op.route.moved[1] == 0);
     assert_same_bits(move.to, move.from, COUNT);
 }
 

@@ -12,6 +12,10 @@ def in_rows(old, new):
     return Mutation("rows.hip", "rows.hip", old, new)
 
 
+def in_norm(old, new):
+    return Mutation("rows.hip", "norm.h", old, new)
+
+
 def in_collective(old, new):
     return Mutation("rows.hip", "primitives/collective.h", old, new)
 
@@ -31,19 +35,21 @@ def run_mutant(tmp_path):
 
 
 def test_a_harmless_change_passes(run_mutant):
-    done = run_mutant(in_rows("NORM_BATCH = 8", "NORM_BATCH = 4"), "gfx1100", "attention")
+    done = run_mutant(in_rows("ROPE_WARPS = 4", "ROPE_WARPS = 2"), "gfx1100", "attention")
     assert done.returncode == 0, done.stdout
 
 
 FAULTS = {
     "write past the end": (
-        in_rows("if (i < op.cols) out[i]", "if (i <= op.cols) out[i]"),
-        "a write of 4 bytes at offset 10656 of the nearest allocation, which has 10656",
+        in_rows("if (threadIdx.x < octets) write_octet", "if (threadIdx.x <= octets) write_octet"),
+        "a write of 16 bytes at offset 10656 of the nearest allocation, which has 10656",
     ),
     # The value is never used, so no comparison of results could see this.
     "read past the end": (
-        in_rows("values[k] = i < op.cols ?", "values[k] = i <= op.cols ?"),
-        "out of bounds: a read of 4 bytes",
+        in_norm(
+            "min(index * OCTET_VALUES, cols - OCTET_VALUES)", "min(index * OCTET_VALUES, cols)"
+        ),
+        "out of bounds: a read of 16 bytes",
     ),
     "overrun of the LDS": (
         in_collective("values[MAX_BLOCK_THREADS / WARP]", "values[8]"),
@@ -61,7 +67,7 @@ FAULTS = {
     ),
     "unknown instruction": (
         in_rows(
-            "float squares = 0.0f;\n", "float squares = __builtin_amdgcn_cubeid(x[0], 1, 2);\n"
+            "add_squares(0.0f, first)", "add_squares(__builtin_amdgcn_cubeid(x[0], 1, 2), first)"
         ),
         "unknown instruction v_cubeid_f32",
     ),

@@ -1,9 +1,10 @@
 /* Attention for a few tokens. A head's keys are split among blocks, so that a long context fills
- * the card, and a second kernel merges what they leave in scratch. Where the splits fall depends
+ * the card, and the last to finish merges what they leave in scratch. Where the splits fall depends
  * only on the token's own count of keys. */
 #pragma once
 
 #include "kernels/gpu/attention/problem.h"
+#include "kernels/gpu/primitives/arrival.h"
 
 namespace split_attention {
 
@@ -200,17 +201,43 @@ DEVICE float *find_part(const Problem &p, float *parts, uint32_t token, uint32_t
     return parts + index * (PART_HEADER + p.size);
 }
 
-/* The grid is (sets of heads, splits, tokens). */
+/* A thread for each quad of each head, as many heads at a time as there are threads for. */
 template <typename Problem, typename Team>
-__global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p, float *parts) {
-    fetch_arguments(p, parts);
+DEVICE void merge_splits(const Problem &p, float *parts, uint32_t token, uint32_t first_head,
+                         uint32_t heads, uint32_t splits, [[maybe_unused]] const quad_turns *turns) {
+    constexpr uint32_t AT_ONCE = Problem::MAX_SPLITS < 12 ? Problem::MAX_SPLITS : 12;
+    constexpr uint32_t TOGETHER = THREADS / Team::HEAD_QUADS, PASSES = Team::HEADS / TOGETHER;
+    uint32_t column = threadIdx.x % Team::HEAD_QUADS * 4;
+    if (column >= p.size) return;
+#pragma unroll 1
+    for (uint32_t pass = 0; pass < PASSES; pass++) {
+        uint32_t h = pass * TOGETHER + threadIdx.x / Team::HEAD_QUADS, head = first_head + h;
+        if (h >= heads) return;
+        partial all = merge_parts<AT_ONCE>({p.sink(head), 1.0f, zero_quad()},
+                                           find_part(p, parts, token, head, 0),
+                                           PART_HEADER + p.size, splits, column);
+        float4 result = scaled(all.sum, 1.0f / all.total);
+        if constexpr (Problem::PREPARES_QUERIES)
+            result = turned(result, reversed(turns[column / 4]));
+        store_quad(p.out + head_index(p, token, head) * p.size + column, result);
+    }
+}
+
+/* A launch has a counter for each token of each of its sets of heads. */
+constexpr uint32_t LAUNCH_SETS = QUEUE_COUNTERS / DECODE_MAX_TOKENS;
+
+/* The grid is (sets of heads from `first_set` on, splits, tokens). */
+template <typename Problem, typename Team>
+__global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p, float *parts, uint32_t *counters, uint32_t first_set) {
+    fetch_arguments(p, parts, counters, first_set);
     __shared__ vram_address rows[THREADS];
     [[maybe_unused]] __shared__ quad_turns turns[THREADS];
     alignas(16) __shared__ float team_parts[Team::COUNT][Team::HEADS][Team::PART_FLOATS];
     uint32_t token = blockIdx.z, keys = p.key_count(token), span = Team::span(keys);
     uint32_t begin = blockIdx.y * span, end = min(begin + span, keys);
-    uint32_t sets = divide_up(p.sharing, Team::HEADS), group = blockIdx.x / sets;
-    uint32_t skipped = blockIdx.x % sets * Team::HEADS, first_head = group * p.sharing + skipped;
+    uint32_t sets = divide_up(p.sharing, Team::HEADS), set = first_set + blockIdx.x;
+    uint32_t group = set / sets;
+    uint32_t skipped = set % sets * Team::HEADS, first_head = group * p.sharing + skipped;
     uint32_t heads = min(p.sharing - skipped, Team::HEADS);
     uint32_t member_of = threadIdx.x / (THREADS / Team::COUNT);
     if constexpr (Problem::PREPARES_QUERIES) {
@@ -246,24 +273,9 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p
         if (h < heads && column < p.size)
             store_part(find_part(p, parts, token, first_head + h, blockIdx.y), column, all);
     }
-}
-
-/* The grid is (heads, tokens), with a thread for each quad. */
-template <typename Problem, typename Team>
-__global__ void __launch_bounds__(THREADS) merge_kernel(Problem p, float *parts) {
-    fetch_arguments(p, parts);
-    constexpr uint32_t AT_ONCE = Problem::MAX_SPLITS < 16 ? Problem::MAX_SPLITS : 16;
-    uint32_t head = blockIdx.x, token = blockIdx.y, column = threadIdx.x * 4;
-    uint32_t keys = p.key_count(token), splits = divide_up(keys, Team::span(keys));
-    partial sink = {p.sink(head), 1.0f, zero_quad()};
-    [[maybe_unused]] quad_turns turns;
-    if constexpr (Problem::PREPARES_QUERIES) turns = p.turns(token, column);
-    await_inputs();
-    partial all = merge_parts<AT_ONCE>(sink, find_part(p, parts, token, head, 0),
-                                       PART_HEADER + p.size, splits, column);
-    float4 result = scaled(all.sum, 1.0f / all.total);
-    if constexpr (Problem::PREPARES_QUERIES) result = turned(result, reversed(turns));
-    store_quad(p.out + head_index(p, token, head) * p.size + column, result);
+    uint32_t splits = divide_up(keys, span);
+    if (arrives_last(counters + token * LAUNCH_SETS + blockIdx.x, splits))
+        merge_splits<Problem, Team>(p, parts, token, first_head, heads, splits, turns);
 }
 
 } // namespace split_attention
@@ -276,7 +288,11 @@ static device_fault attend_in_splits(const queue &on, const Problem &p, void *sc
     float *parts = static_cast<float *>(scratch);
     uint32_t splits =
         std::min(divide_up(p.key_count(p.tokens - 1), Team::STEP), Problem::MAX_SPLITS);
-    dim3 grid(p.heads / p.sharing * divide_up(p.sharing, Team::HEADS), splits, p.tokens);
-    TRY(launch(on, attend_kernel<Problem, Team>, grid, THREADS, p, parts));
-    return launch(on, merge_kernel<Problem, Team>, dim3(p.heads, p.tokens), p.size / 4, p, parts);
+    uint32_t sets = p.heads / p.sharing * divide_up(p.sharing, Team::HEADS);
+    if (!on.counters) return "attention needs a stream that its device created";
+    for (uint32_t first = 0; first < sets; first += LAUNCH_SETS) {
+        dim3 grid(std::min(sets - first, LAUNCH_SETS), splits, p.tokens);
+        TRY(launch(on, attend_kernel<Problem, Team>, grid, THREADS, p, parts, on.counters, first));
+    }
+    return nullptr;
 }

@@ -56,6 +56,15 @@ DEVICE void fetch_argument_lines(std::index_sequence<LINES...>) {
 #endif
 }
 
+/* first ? one : other, for parts of the arguments. That expression would read from the chosen
+ * address, which the inspection cannot follow. */
+template <typename Part>
+DEVICE Part either(bool first, const Part &one, const Part &other) {
+    Part chosen = one;
+    if (!first) chosen = other;
+    return chosen;
+}
+
 /* How much of an argument to fetch at the start. */
 template <typename Argument>
 constexpr size_t FETCHED_BYTES = sizeof(Argument);

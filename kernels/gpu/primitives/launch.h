@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-enum { WARP = 32 };
+enum { WARP = 32, QUEUE_COUNTERS = 1024 };
 
 /* A stream, and what a launcher may know of its card. */
 struct queue {
@@ -15,6 +15,7 @@ struct queue {
     bool starts_early;                     /* see await_inputs() */
     bool portable_tiles, portable_vectors; /* as in struct device */
     uint64_t *launches;                    /* likewise */
+    uint32_t *counters; /* QUEUE_COUNTERS in VRAM, for arrives_last(); zero between launches */
 };
 
 /* NULL for hipSuccess, else "`doing` failed: " and the runtime's reason. */
@@ -49,6 +50,7 @@ static __host__ __device__ constexpr uint32_t divide_up(uint32_t count, uint32_t
 const void *sample_kernel();
 
 device_fault launch_op(const queue &on, const op &work);
+device_fault launch_chain(const queue &on, const op *chain, uint32_t count);
 device_fault launch_matmul(const queue &on, const op &work);
 device_fault launch_experts(const queue &on, const op &work);
 device_fault launch_route(const queue &on, const op &work);

@@ -267,6 +267,31 @@ DEVICE T shuffle_xor(T value, uint32_t mask) {
 #endif
 }
 
+/* Adds one to a counter in VRAM, and returns what it held. Each caller sees what the earlier ones
+ * wrote before their calls. */
+DEVICE uint32_t count_in_order(uint32_t *counter) {
+#if defined(__CUDACC__)
+    uint32_t before;
+    asm volatile("atom.acq_rel.gpu.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
+    return before;
+#elif defined(__HIP_DEVICE_COMPILE__)
+    return __hip_atomic_fetch_add(counter, 1u, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
+#else
+    return (*counter)++;
+#endif
+}
+
+/* What was written before this reaches the host before what is written after. */
+DEVICE void release_to_host() {
+#if defined(__CUDACC__)
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+#elif defined(__HIP_DEVICE_COMPILE__)
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+#else
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+#endif
+}
+
 /* Roughly. */
 DEVICE void sleep_microsecond() {
 #if defined(__CUDACC__)

@@ -41,7 +41,7 @@ static void mix(const struct network *network, struct step *step,
                                .gate_epsilon = model->shape.gate_epsilon}};
     if (mixture) op.v4_mix.mixture = *mixture;
     if (connection->expanded_fn) op.v4_mix.fn.data = connection->expanded_fn;
-    step_launch(step, &op);
+    (stage == V4_MIX_LAST ? step_launch : step_hold)(step, &op);
 }
 
 /* The indexer has no choice to make while it may keep every row. */
@@ -76,16 +76,13 @@ static void project_input(const struct tile *tile, const float *x) {
 static void store_rows(const struct tile *tile) {
     const struct v4_layer *layer = tile->layer;
     struct op op = {.kind = OP_V4_STORE,
-                    .v4_store = {.latent = tile->buffers->latent,
-                                 .latent_norm = layer->latent_norm,
-                                 .kv = tile->buffers->kv,
+                    .v4_store = {.kv = tile->buffers->kv,
                                  .kv_norm = layer->kv_norm,
                                  .frequencies = tile->frequencies,
                                  .window = tile->window,
                                  .compressor_count = layer->compressor_count,
                                  .tokens = tile->tokens,
                                  .position = tile->position,
-                                 .latent_size = tile->shape->latent_size,
                                  .epsilon = tile->shape->epsilon}};
     for (uint32_t i = 0; i < layer->compressor_count; i++) {
         struct v4_compressor *compressor = &op.v4_store.compressors[i];
@@ -93,14 +90,22 @@ static void store_rows(const struct tile *tile) {
         compressor->values = tile->buffers->pool_values[i];
         compressor->gates = tile->buffers->pool_gates[i];
     }
-    step_launch(tile->step, &op);
+    step_hold(tile->step, &op);
 }
 
 static void project_queries(const struct tile *tile) {
-    struct op op = products_of(tile, tile->buffers->latent);
-    add_product(&op, &tile->layer->to_queries, tile->buffers->queries);
+    const struct v4_buffers *buffers = tile->buffers;
+    step_hold(tile->step, &(struct op){.kind = OP_RMS_NORM,
+                                       .rms_norm = {.x = buffers->latent,
+                                                    .weight = tile->layer->latent_norm,
+                                                    .out = buffers->normed_latent,
+                                                    .rows = tile->tokens,
+                                                    .cols = tile->shape->latent_size,
+                                                    .epsilon = tile->shape->epsilon}});
+    struct op op = products_of(tile, buffers->normed_latent);
+    add_product(&op, &tile->layer->to_queries, buffers->queries);
     if (needs_indexer(tile))
-        add_product(&op, &tile->layer->to_index_queries, tile->buffers->index_queries);
+        add_product(&op, &tile->layer->to_index_queries, buffers->index_queries);
     step_launch(tile->step, &op);
 }
 
@@ -143,7 +148,9 @@ static void project_output(const struct tile *tile, float *y) {
     op.matmul.groups = tile->shape->groups;
     add_product(&op, &tile->layer->to_groups, tile->buffers->groups);
     step_launch(tile->step, &op);
-    step_matmul(tile->step, &tile->layer->to_output, tile->buffers->groups, y, tile->tokens);
+    op = products_of(tile, tile->buffers->groups);
+    add_product(&op, &tile->layer->to_output, y);
+    (tile->step->tokens == 1 ? step_hold : step_launch)(tile->step, &op);
 }
 
 static void run_tile(const struct tile *tile, const float *x, float *y) {

@@ -55,7 +55,7 @@ struct v4_buffers {
     /* For a whole step. */
     float *streams, *gates, *x;
     /* For a tile. */
-    float *latent, *kv, *queries, *groups;
+    float *latent, *normed_latent, *kv, *queries, *groups;
     float *pool_values[V4_COMPRESSORS], *pool_gates[V4_COMPRESSORS];
     float *index_queries, *index_weights;
     uint32_t *chosen;

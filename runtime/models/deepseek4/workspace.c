@@ -38,6 +38,7 @@ static void place_tile_buffers(struct v4_model *model, struct arena *arena, size
     const struct v4_shape *shape = &model->shape;
     struct v4_buffers *buffers = &model->buffers;
     buffers->latent = arena_floats(arena, tokens, shape->latent_size);
+    buffers->normed_latent = arena_floats(arena, tokens, shape->latent_size);
     buffers->kv = arena_floats(arena, tokens, shape->head_size);
     buffers->queries = arena_floats(arena, tokens * shape->heads, shape->head_size);
     for (uint32_t i = 0; i < V4_COMPRESSORS; i++) {

@@ -48,10 +48,9 @@ constexpr u32 LOW = 0x0000ffff, HIGH = 0xffff0000;
 /* Calls visit(lane, contents) for each active lane. `base` is absent or "off" unless the address is
  * an offset from it. */
 template <typename Visit>
-void for_global_spans(wave &own, const step &now, const operand &address, u32 bytes, access kind,
-                      Visit visit) {
+void for_global_spans(wave &own, const step &now, const operand &address, const operand &base,
+                      u32 bytes, access kind, Visit visit) {
     if (own.exec() == 0) return;
-    const operand &base = now.operands[2];
     u64 start = (base.kind == operand::SCALAR ? read_scalar<u64>(own, base) : 0) + now.offsets[0];
     const lanes &low = own.vgpr[address.index], &high = own.vgpr[address.index + 1];
     u64 addresses[LANES], least = UINT64_MAX, greatest = 0;
@@ -74,15 +73,27 @@ void for_global_spans(wave &own, const step &now, const operand &address, u32 by
 template <typename Format>
 void load_global(wave &own, const step &now) {
     lanes *to = &own.vgpr[now.operands[0].index];
-    for_global_spans(own, now, now.operands[1], Format::BYTES, access::READ,
+    for_global_spans(own, now, now.operands[1], now.operands[2], Format::BYTES, access::READ,
                      [to](u32 lane, const uint8_t *from) { Format::load(to, lane, from); });
 }
 
 template <typename Format>
 void store_global(wave &own, const step &now) {
     const lanes *from = &own.vgpr[now.operands[1].index];
-    for_global_spans(own, now, now.operands[0], Format::BYTES, access::WRITE,
+    for_global_spans(own, now, now.operands[0], now.operands[2], Format::BYTES, access::WRITE,
                      [from](u32 lane, uint8_t *to) { Format::store(from, lane, to); });
+}
+
+/* The form that returns what the word held. */
+void add_global(wave &own, const step &now) {
+    const lanes values = own.vgpr[now.operands[2].index];
+    lanes &before = own.vgpr[now.operands[0].index];
+    for_global_spans(own, now, now.operands[1], now.operands[3], sizeof(u32), access::WRITE,
+                     [&](u32 lane, uint8_t *word) {
+                         memcpy(&before[lane], word, sizeof(u32));
+                         u32 sum = before[lane] + values[lane];
+                         memcpy(word, &sum, sizeof sum);
+                     });
 }
 
 local_data_share &lds_of(const wave &own) {
@@ -222,6 +233,8 @@ void define_memory(table &known) {
     define_two_addresses<2, 1>(known, "2addr_b64", "2_b64");
     define_two_addresses<1, 64>(known, "2addr_stride64_b32", "2st64_b32");
     define_two_addresses<2, 64>(known, "2addr_stride64_b64", "2st64_b64");
+    known.add("global_atomic_add_u32 global_atomic_add",
+              {add_global, {B32, B32, B32, B64}, CACHE_HINTS_AND_OFFSET});
     known.add("ds_add_u32", {add_local, {B32, B32}, "offset"});
 
     define_scalar_load(known,

@@ -1,0 +1,302 @@
+/* A chain of operations has the bits of the same operations launched one by one, and on a GPU takes
+ * the launches that chain.hip promises. */
+#include "tests/kernels/deepseek4_cases.h"
+
+#include <string.h>
+
+static const enum tensor_type FLOAT_TYPES[] = {TYPE_F16, TYPE_BF16, TYPE_F32};
+static const enum tensor_type FUSED_TYPES[] = {TYPE_Q8_0, TYPE_F16, TYPE_Q4_K, TYPE_BF16,
+                                               TYPE_Q5_K, TYPE_F32, TYPE_Q6_K};
+
+static float *new_floats(size_t count) {
+    return new_output(count * sizeof(float));
+}
+
+static float *changed_floats(size_t count) {
+    return output_from(random_floats(count, 1), count * sizeof(float));
+}
+
+static struct op matmul_of(const float *x, enum tensor_type type, uint32_t rows, uint32_t cols) {
+    return (struct op){
+        .kind = OP_MATMUL,
+        .matmul = {.x = x,
+                   .tokens = 1,
+                   .groups = 1,
+                   .scale = 1,
+                   .count = 1,
+                   .products = {{random_matrix(type, rows, cols, false), new_floats(rows)}}}};
+}
+
+static void add_product(struct op *op, enum tensor_type type, uint32_t rows) {
+    struct matmul_op *matmul = &op->matmul;
+    matmul->biases[matmul->count] = random_floats(rows, 1);
+    matmul->products[matmul->count++] = (struct product){
+        random_matrix(type, rows, matmul->products[0].weights.cols, false), new_floats(rows)};
+}
+
+static struct op norm_of(uint32_t cols, bool weighted) {
+    return (struct op){.kind = OP_RMS_NORM,
+                       .rms_norm = {random_floats(cols, 3),
+                                    weighted ? random_floats(cols, 2) : NULL, new_floats(cols), 1,
+                                    cols, V4_TEST_EPSILON}};
+}
+
+static struct op mix_of(const float *y, uint32_t width, uint32_t n, enum tensor_type type,
+                        enum v4_mix_stage stage) {
+    uint32_t rows = stage == V4_MIX_LAST ? n : (2 + n) * n;
+    return (struct op){.kind = OP_V4_MIX,
+                       .v4_mix = {.y = y,
+                                  .streams = changed_floats((size_t)n * width),
+                                  .gates = changed_floats((size_t)(1 + n) * n),
+                                  .x = new_floats(width),
+                                  .fn = random_matrix(type, rows, n * width, false),
+                                  .base = random_floats(rows, 2),
+                                  .scale = random_floats(stage == V4_MIX_LAST ? 1 : 3, 0.3f),
+                                  .norm = random_floats(width, 1),
+                                  .tokens = 1,
+                                  .width = width,
+                                  .count = n,
+                                  .sinkhorn_iterations = 3,
+                                  .stage = stage,
+                                  .epsilon = V4_TEST_EPSILON,
+                                  .gate_epsilon = 1e-3f}};
+}
+
+static struct op route_of(const struct product *scores, uint32_t top_k,
+                          enum route_scoring scoring) {
+    return (struct op){.kind = OP_ROUTE,
+                       .route = {.logits = scores->out,
+                                 .bias = random_floats(scores->weights.rows, 0.1f),
+                                 .ids = new_shared(top_k * sizeof(uint32_t)),
+                                 .weights = new_floats(top_k),
+                                 .tokens = 1,
+                                 .experts = scores->weights.rows,
+                                 .top_k = top_k,
+                                 .scoring = scoring,
+                                 .normalise = true,
+                                 .scale = 1.5f}};
+}
+
+static void send_to_host(struct op *route, const float *x, uint32_t count) {
+    route->route.beside = (struct move_op){x, new_shared(count * sizeof *x), count};
+    route->route.moved = new_shared(sizeof(uint32_t));
+}
+
+/* With a job for each use. */
+static struct op experts_of(const float *x, enum tensor_type type, uint32_t width, uint32_t hidden,
+                            uint32_t top_k, bool ends_at_hidden) {
+    struct op op = {
+        .kind = OP_EXPERTS,
+        .experts = {.x = x,
+                    .out = new_floats((size_t)top_k * (ends_at_hidden ? hidden : width)),
+                    .tokens = 1,
+                    .top_k = top_k,
+                    .width = width,
+                    .hidden = hidden,
+                    .gate_type = type,
+                    .up_type = type,
+                    .down_type = type,
+                    .limit = 2,
+                    .ends_at_hidden = ends_at_hidden,
+                    .job_count = top_k}};
+    for (uint32_t k = 0; k < top_k; k++)
+        op.experts.jobs[k] = (struct expert_job){
+            .gate = random_matrix(type, hidden, width, false).data,
+            .up = random_matrix(type, hidden, width, false).data,
+            .down = ends_at_hidden ? NULL : random_matrix(type, width, hidden, false).data,
+            .first = top_k - 1 - k,
+            .count = 1};
+    return op;
+}
+
+static struct v4_compressor compressor_of(enum v4_row_format format, uint32_t size) {
+    enum { RATIO = 4 };
+    size_t channels = (size_t)2 * size;
+    struct v4_pool *pools = new_output(channels * sizeof *pools);
+    for (size_t i = 0; i < channels; i++)
+        pools[i] = (struct v4_pool){random_between(-1, 1), 1.5f, random_between(-1, 1)};
+    return (struct v4_compressor){.values = random_floats(channels, 2),
+                                  .gates = random_floats(channels, 2),
+                                  .bias = random_floats(RATIO * channels, 2),
+                                  .norm = random_floats(size, 2),
+                                  .pools = pools,
+                                  .rows = v4_new_rows(format, size, 32, 4),
+                                  .ratio = RATIO,
+                                  .overlap = true};
+}
+
+static struct op store_of(uint32_t position, uint32_t size, uint32_t compressors, bool rounded) {
+    enum v4_row_format keys = rounded ? V4_ROWS_FP8 : V4_ROWS_FLOAT;
+    return (struct op){
+        .kind = OP_V4_STORE,
+        .v4_store = {.kv = random_floats(size, 1),
+                     .kv_norm = random_floats(size, 2),
+                     .frequencies = v4_test_frequencies(32),
+                     .window = v4_new_rows(keys, size, 32, 3),
+                     .compressors = {compressor_of(keys, size),
+                                     compressor_of(rounded ? V4_ROWS_FP4 : V4_ROWS_FLOAT, 64)},
+                     .compressor_count = compressors,
+                     .tokens = 1,
+                     .position = position,
+                     .epsilon = V4_TEST_EPSILON}};
+}
+
+static void assert_chain(const struct op *chain, uint32_t count, uint32_t gpu_launches) {
+    uint64_t launches = assert_chain_matches_its_operations(chain, count);
+    assert_int_equal(launches, tested_device()->info.kind == DEVICE_CPU ? count : gpu_launches);
+    release_buffers();
+}
+
+#define ASSERT_CHAIN(gpu_launches, ...)                                                            \
+    assert_chain((struct op[]){__VA_ARGS__}, COUNT_OF(((struct op[]){__VA_ARGS__})), gpu_launches)
+
+static void a_norm_joins_its_products(void **state) {
+    (void)state;
+    static const uint32_t COLS[] = {96, 4096, 256, 72, 2816, 1000, 1280};
+    for (size_t i = 0; i < COUNT_OF(FUSED_TYPES); i++) {
+        describe_case("%s", type_info(FUSED_TYPES[i])->name);
+        struct op norm = norm_of(COLS[i], i % 3 > 0);
+        struct op matmul = matmul_of(norm.rms_norm.out, FUSED_TYPES[i], 37, COLS[i]);
+        add_product(&matmul, TYPE_F16, 5);
+        matmul.matmul.scale = 0.5f;
+        ASSERT_CHAIN(1, norm, matmul);
+    }
+}
+
+static void a_store_goes_beside_products(void **state) {
+    (void)state;
+    for (uint32_t i = 0; i < 6; i++) {
+        describe_case("case %u", i);
+        struct op store = store_of(6 + i % 4, i % 2 ? 512 : 96, i < 4 ? 2 : i - 4, i != 1);
+        struct op norm = norm_of(64, true), matmul = matmul_of(norm.rms_norm.out, TYPE_Q8_0, 9, 64);
+        ASSERT_CHAIN(1, store, norm, matmul);
+    }
+}
+
+static void a_mix_ends_in_the_products_after_it(void **state) {
+    (void)state;
+    static const uint32_t SHAPES[][2] = {{4096, 4}, {72, 3}, {1000, 1}};
+    for (enum v4_mix_stage stage = V4_MIX_FIRST; stage <= V4_MIX_LAST; stage++) {
+        uint32_t width = SHAPES[stage][0];
+        describe_case("stage %d", stage);
+        struct op mix = mix_of(random_floats(width, 1), width, SHAPES[stage][1], TYPE_F16, stage);
+        struct op matmul = matmul_of(mix.v4_mix.x, stage ? TYPE_BF16 : TYPE_Q8_0, 21, width);
+        ASSERT_CHAIN(2, mix, matmul);
+    }
+}
+
+static void a_mix_begins_in_the_product_before_it(void **state) {
+    (void)state;
+    static const uint32_t SHAPES[][2] = {{128, 2}, {384, 4}, {256, 3}};
+    for (enum v4_mix_stage stage = V4_MIX_FIRST; stage <= V4_MIX_LAST; stage++) {
+        uint32_t width = SHAPES[stage][0], cols = stage ? 96 : 4352;
+        describe_case("stage %d", stage);
+        struct op matmul = matmul_of(random_floats(cols, 1),
+                                     stage == V4_MIX_LAST ? TYPE_F16 : TYPE_Q8_0, width, cols);
+        struct op mix = mix_of(matmul.matmul.products[0].out, width, SHAPES[stage][1],
+                               FLOAT_TYPES[stage], stage);
+        ASSERT_CHAIN(2, matmul, mix);
+    }
+}
+
+static void routes_join_their_scores(void **state) {
+    (void)state;
+    static const uint32_t SHAPES[][2] = {{3, 3}, {200, 6}, {512, 32}, {33, 4}};
+    for (uint32_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        describe_case("%u experts", SHAPES[i][0]);
+        struct op norm = norm_of(136, true);
+        struct op scores = matmul_of(norm.rms_norm.out, TYPE_F32, SHAPES[i][0], 136);
+        add_product(&scores, TYPE_F16, 40);
+        struct op route = route_of(&scores.matmul.products[0], SHAPES[i][1], i % 2);
+        struct op guess = route_of(&scores.matmul.products[1], 5, SCORING_SOFTMAX);
+        if (i < 2) send_to_host(&route, norm.rms_norm.out, 136);
+        if (i == 3) route.route.forced = memcpy(new_shared(16), (uint32_t[]){32, 0, 7, 9}, 16);
+        ASSERT_CHAIN(1, norm, scores, route, guess);
+    }
+}
+
+static void a_v4_layer_goes_from_attention_to_experts_in_two_launches(void **state) {
+    (void)state;
+    enum { WIDTH = 256, COLS = 160 };
+    struct op output = matmul_of(random_floats(COLS, 1), TYPE_Q8_0, WIDTH, COLS);
+    struct op mix = mix_of(output.matmul.products[0].out, WIDTH, 4, TYPE_F16, V4_MIX_MIDDLE);
+    struct op scores = matmul_of(mix.v4_mix.x, TYPE_F16, 64, WIDTH);
+    struct op route = route_of(&scores.matmul.products[0], 6, SCORING_SQRT_SOFTPLUS);
+    send_to_host(&route, mix.v4_mix.x, WIDTH);
+    struct op hidden = experts_of(mix.v4_mix.x, TYPE_Q8_0, WIDTH, 72, 1, true);
+    ASSERT_CHAIN(2, output, mix, scores, route, hidden);
+}
+
+static void experts_take_a_product_along(void **state) {
+    (void)state;
+    /* The guest's type, and the experts'. Palette formats have a launch of their own. */
+    static const struct {
+        enum tensor_type guest, experts;
+        uint32_t launches;
+    } CASES[] = {{TYPE_Q8_0, TYPE_Q2_K, 2},
+                 {TYPE_BF16, TYPE_Q8_0, 2},
+                 {TYPE_Q8_0, TYPE_IQ3_S, 3},
+                 {TYPE_IQ3_S, TYPE_Q8_0, 3}};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        describe_case("case %zu", i);
+        struct op guest = matmul_of(random_floats(256, 1), CASES[i].guest, 75, 256);
+        struct op experts = experts_of(random_floats(256, 1), CASES[i].experts, 256, 256, 2, false);
+        ASSERT_CHAIN(CASES[i].launches, guest, experts);
+    }
+}
+
+static void what_cannot_be_fused_is_launched_apart(void **state) {
+    (void)state;
+    describe_case("a norm that is too wide");
+    struct op norm = norm_of(4128, true), matmul = matmul_of(norm.rms_norm.out, TYPE_Q8_0, 3, 4128);
+    ASSERT_CHAIN(2, norm, matmul);
+
+    describe_case("a norm of something else");
+    norm = norm_of(64, true), matmul = matmul_of(random_floats(64, 1), TYPE_Q8_0, 3, 64);
+    ASSERT_CHAIN(2, norm, matmul);
+
+    describe_case("a norm in place");
+    norm = norm_of(64, true);
+    norm.rms_norm.x = norm.rms_norm.out = changed_floats(64);
+    matmul = matmul_of(norm.rms_norm.out, TYPE_Q8_0, 70, 64);
+    ASSERT_CHAIN(2, norm, matmul);
+
+    describe_case("a type without fused loops");
+    norm = norm_of(256, true), matmul = matmul_of(norm.rms_norm.out, TYPE_Q3_K, 3, 256);
+    ASSERT_CHAIN(2, norm, matmul);
+
+    describe_case("too many experts");
+    matmul = matmul_of(random_floats(8, 1), TYPE_F32, 520, 8);
+    struct op route = route_of(&matmul.matmul.products[0], 2, SCORING_SOFTMAX);
+    ASSERT_CHAIN(2, matmul, route);
+
+    describe_case("a move of an input that is only read");
+    matmul = matmul_of(random_floats(8, 1), TYPE_F32, 20, 8);
+    route = route_of(&matmul.matmul.products[0], 2, SCORING_SOFTMAX);
+    send_to_host(&route, matmul.matmul.x, 8);
+    ASSERT_CHAIN(2, matmul, route);
+
+    describe_case("streams that end within a slice");
+    matmul = matmul_of(random_floats(32, 1), TYPE_Q8_0, 72, 32);
+    struct op mix = mix_of(matmul.matmul.products[0].out, 72, 4, TYPE_F16, V4_MIX_MIDDLE);
+    ASSERT_CHAIN(3, matmul, mix);
+
+    describe_case("experts that read the product");
+    matmul = matmul_of(random_floats(64, 1), TYPE_Q8_0, 64, 64);
+    struct op experts = experts_of(matmul.matmul.products[0].out, TYPE_Q8_0, 64, 64, 2, false);
+    ASSERT_CHAIN(3, matmul, experts);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        KERNEL_TEST(a_norm_joins_its_products),
+        KERNEL_TEST(a_store_goes_beside_products),
+        KERNEL_TEST(a_mix_ends_in_the_products_after_it),
+        KERNEL_TEST(a_mix_begins_in_the_product_before_it),
+        KERNEL_TEST(routes_join_their_scores),
+        KERNEL_TEST(a_v4_layer_goes_from_attention_to_experts_in_two_launches),
+        KERNEL_TEST(experts_take_a_product_along),
+        KERNEL_TEST(what_cannot_be_fused_is_launched_apart),
+    };
+    return RUN_KERNEL_TESTS(tests);
+}
