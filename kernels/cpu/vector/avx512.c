@@ -139,6 +139,12 @@ VECTOR words cut_into_bytes(words source, int first, int step) {
     return (words)_mm512_multishift_epi64_epi8((__m512i)starts, (__m512i)source);
 }
 
+/* Sixteen bits from each pair of bytes: pairs 0 and 2 of a word, then 1 and 3. */
+VECTOR void join_bytes(words low, words high, words joined[2]) {
+    joined[0] = select_bits(each_int16(255), low, high << 8);
+    joined[1] = select_bits(each_int16(255), low >> 8, high);
+}
+
 VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
     const struct block_iq2_xxs *block = blocks;
     *tile = (struct weight_tile){
@@ -148,11 +154,9 @@ VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
     words fields = (words)_mm512_permutex2var_epi32(near, (__m512i)(lane_numbers() * 2 + 1), far);
 
     words signs = look_up_128(pairs.signs, cut_into_bytes(fields, 0, 7));
-    words low = look_up_256(pairs.magnitudes[0], entries),
-          high = look_up_256(pairs.magnitudes[1], entries);
-    /* Sixteen bits to an entry: entries 0 and 2, then 1 and 3. */
-    words magnitudes[2] = {select_bits(each_int16(255), low, high << 8),
-                           select_bits(each_int16(255), low >> 8, high)};
+    words magnitudes[2];
+    join_bytes(look_up_256(pairs.magnitudes[0], entries), look_up_256(pairs.magnitudes[1], entries),
+               magnitudes);
     UNROLLED for (int j = 0; j < UNIT_WORDS; j += 2) {
         int e = j / 2;
         words indices = select_bits(each_byte(15), cut_into_bytes(magnitudes[e % 2], e / 2 * 16, 4),
@@ -164,6 +168,80 @@ VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
     tile->d = load_block_scales(&block->scale, sizeof *block) * 0.125f;
 }
 
+enum { IQ3_BIAS = 64 };
+
+/* An IQ3 codebook recast likewise. */
+struct iq3_tables {
+    alignas(64) uint8_t picks[2][IQ3_S_ENTRIES]; /* of values 0 and 1, and of 2 and 3 */
+    uint8_t values[64];                          /* biased, by sign << 3 | pick */
+};
+
+static struct iq3_tables iq3_s_tables, iq3_xxs_tables;
+
+static void tabulate_iq3(const uint32_t *codebook, int entries, struct palette_unit unit,
+                         struct iq3_tables *tables) {
+    for (int entry = 0; entry < entries; entry++)
+        for (uint32_t i = 0; i < 4; i++)
+            tables->picks[i / 2][entry] |= word_field(codebook[entry], i, 8) << i % 2 * 4;
+    for (uint32_t index = 0; index < 64; index++)
+        tables->values[index] =
+            (uint8_t)(IQ3_BIAS + word_field(unit.levels[index / 4 % 4], index % 4, 8));
+}
+
+static void tabulate(void) {
+    tabulate_pairs();
+    tabulate_iq3(iq3_s_codebook(), IQ3_S_ENTRIES, iq3_s_palette(&(struct block_iq3_s){0}, 0),
+                 &iq3_s_tables);
+    tabulate_iq3(iq3_xxs_codebook(), IQ3_XXS_ENTRIES,
+                 iq3_xxs_palette(&(struct block_iq3_xxs){0}, 0), &iq3_xxs_tables);
+}
+
+/* From 64 bytes in each block: the first four of each unit's eight, or the last four. */
+VECTOR words entries_of_half(const void *field, size_t block_bytes, int half) {
+    return (words)_mm512_permutex2var_epi32(
+        _mm512_loadu_si512(field), (__m512i)(lane_numbers() * 2 + half),
+        _mm512_loadu_si512((const uint8_t *)field + block_bytes));
+}
+
+/* Byte e of picks[0] and picks[1] is entry e's of that half of a unit. */
+VECTOR void set_iq3_half(struct weight_tile *tile, const struct iq3_tables *tables, int half,
+                         const words picks[2], words signs) {
+    tile->bias = IQ3_BIAS;
+    tile->largest_code = 2 * IQ3_BIAS;
+    words joined[2];
+    join_bytes(picks[0], picks[1], joined);
+    UNROLLED for (int e = 0; e < 4; e++) {
+        int j = 4 * half + e;
+        tile->codes[j] = look_up_64(
+            tables->values, select_bits(each_byte(7), cut_into_bytes(joined[e % 2], e / 2 * 16, 4),
+                                        cut_into_bytes(signs, 4 * j - 3, 1)));
+    }
+}
+
+VECTOR void set_iq3_s_codes(struct weight_tile *tile, const struct block_iq3_s *block,
+                            words signs) {
+    words high = repeat_byte(unit_bytes(block->high, sizeof *block), 0);
+    UNROLLED for (int half = 0; half < 2; half++) {
+        words low = entries_of_half(block->low, sizeof *block, half), picks[2];
+        __mmask64 is_high =
+            _mm512_test_epi8_mask((__m512i)high, (__m512i)each_word(0x08040201u << 4 * half));
+        UNROLLED for (int i = 0; i < 2; i++) picks[i] =
+            (words)_mm512_mask_blend_epi8(is_high, (__m512i)look_up_256(iq3_s_tables.picks[i], low),
+                                          (__m512i)look_up_256(iq3_s_tables.picks[i] + 256, low));
+        set_iq3_half(tile, &iq3_s_tables, half, picks, signs);
+    }
+}
+
+VECTOR void set_iq3_xxs_codes(struct weight_tile *tile, const struct block_iq3_xxs *block,
+                              words signs) {
+    UNROLLED for (int half = 0; half < 2; half++) {
+        words entries = entries_of_half(block->entries, sizeof *block, half), picks[2];
+        UNROLLED for (int i = 0; i < 2; i++) picks[i] =
+            look_up_256(iq3_xxs_tables.picks[i], entries);
+        set_iq3_half(tile, &iq3_xxs_tables, half, picks, signs);
+    }
+}
+
 const struct cpu_kernels *avx512_kernels(void) {
     static const struct cpu_kernels kernels = {"avx512", .multiply_rounded = multiply_rounded,
                                                AVX2_FLOAT_KERNELS};
@@ -172,7 +250,7 @@ const struct cpu_kernels *avx512_kernels(void) {
         !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512vnni") ||
         !__builtin_cpu_supports("avx512vbmi"))
         return NULL;
-    pthread_once(&tabulated, tabulate_pairs);
+    pthread_once(&tabulated, tabulate);
     return &kernels;
 }
 #else

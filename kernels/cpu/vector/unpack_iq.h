@@ -1,5 +1,5 @@
 /* The IQ formats, unpacked a tile at a time as in unpack.h. Each instruction set has its own way
- * with IQ2_XXS. */
+ * with IQ2_XXS and with the codebooks of three bits. */
 #pragma once
 
 #include "kernels/cpu/vector/unpack.h"
@@ -99,30 +99,24 @@ VECTOR void unpack_iq4_xs(const void *blocks, struct weight_tile *tile) {
 
 /* ---- Three ---- */
 
+enum { IQ3_S_ENTRIES = 512, IQ3_XXS_ENTRIES = 256 };
+
+VECTOR void set_iq3_s_codes(struct weight_tile *, const struct block_iq3_s *, words signs);
+VECTOR void set_iq3_xxs_codes(struct weight_tile *, const struct block_iq3_xxs *, words signs);
+
 VECTOR void unpack_iq3_s(const void *blocks, struct weight_tile *tile) {
     const struct block_iq3_s *block = blocks;
-    *tile = (struct weight_tile){.largest_code = 15, .scaling = SCALED_BY_UNIT};
-    words levels = levels_of(iq3_s_palette(block, 0));
-    words low[2], high = unit_bytes(block->high, sizeof *block);
-    unit_word_pairs(block->low, sizeof *block, low);
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
-        words entries = field_of(low[j / 4], j % 4, 8) | (high << (8 - j) & 256);
-        tile->codes[j] = look_up_bytes(levels, gather(iq3_s_codebook(), entries));
-    }
-    negate_codes(tile, unit_words(block->signs, sizeof *block));
+    *tile = (struct weight_tile){.scaling = SCALED_BY_UNIT};
+    set_iq3_s_codes(tile, block, unit_words(block->signs, sizeof *block));
     tile->sub_scales = (block_word(block->subs, sizeof *block) >> unit_in_block() * 4 & 15) * 2 + 1;
     tile->d = load_block_scales(&block->scale, sizeof *block);
 }
 
 VECTOR void unpack_iq3_xxs(const void *blocks, struct weight_tile *tile) {
     const struct block_iq3_xxs *block = blocks;
-    *tile = (struct weight_tile){.largest_code = 62, .scaling = SCALED_BY_UNIT};
-    words levels = levels_of(iq3_xxs_palette(block, 0));
-    words entries[2], fields = unit_words(block->signs, sizeof *block);
-    unit_word_pairs(block->entries, sizeof *block, entries);
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] =
-        look_up_bytes(levels, gather(iq3_xxs_codebook(), field_of(entries[j / 4], j % 4, 8)));
-    negate_codes(tile, sign_bytes(fields));
+    *tile = (struct weight_tile){.scaling = SCALED_BY_UNIT};
+    words fields = unit_words(block->signs, sizeof *block);
+    set_iq3_xxs_codes(tile, block, sign_bytes(fields));
     tile->sub_scales = fields >> 27 | 1;
     tile->d = load_block_scales(&block->scale, sizeof *block) * 0.25f;
 }
