@@ -255,6 +255,40 @@ static void products_read_nothing_past_their_weights(void **state) {
     munmap(pages, 2L * ROOM);
 }
 
+/* Ordinary values of every size, among the special ones. */
+static float awkward_value(uint32_t *state, uint32_t rarity) {
+    static const float SPECIAL[] = {0, -0.0f, INFINITY, -INFINITY, NAN, 7, -7, 87, -88, 0x1p-140f};
+    *state = *state * 1664525 + 1013904223;
+    if ((*state >> 8) % rarity == 0) return SPECIAL[(*state >> 20) % COUNT_OF(SPECIAL)];
+    return ldexpf((float)(int32_t)*state, (int)(*state >> 4 & 15) - 38);
+}
+
+static void rounding_and_activation_have_the_scalar_bits_on_any_values(void **state) {
+    (void)state;
+    enum { TILES = 3, COLS = TILES * TILE_VALUES };
+    const struct cpu_kernels *levels[] = {&SCALAR_KERNELS, avx2_kernels()};
+    if (!levels[1]) skip();
+    uint32_t random = 1;
+    for (uint32_t trial = 0; trial < 960; trial++) {
+        float x[COLS], up[COLS], hidden[2][COLS] = {0};
+        for (size_t i = 0; i < COLS; i++) {
+            x[i] = awkward_value(&random, 100) * (i / UNIT_VALUES % 5 ? 1 : 0x1p-108f);
+            up[i] = awkward_value(&random, 10);
+        }
+        struct rounded_tile tiles[2][TILES];
+        memset(tiles, 1, sizeof tiles);
+        for (size_t l = 0; l < 2; l++) {
+            levels[l]->round(x, (trial % (COLS / UNIT_VALUES) + 1) * UNIT_VALUES, tiles[l]);
+            levels[l]->activate(trial % 2 ? ACTIVATION_SWIGLU : ACTIVATION_SHIFTED_GEGLU, x, up,
+                                trial % 3 ? 7 : INFINITY, COLS - trial % 11, hidden[l]);
+        }
+        assert_memory_equal(tiles[0], tiles[1], sizeof tiles[0]);
+        for (size_t i = 0; i < COLS; i++)
+            assert_true(isnan(hidden[0][i]) ? isnan(hidden[1][i])
+                                            : float_bits(hidden[0][i]) == float_bits(hidden[1][i]));
+    }
+}
+
 static void halves_round_to_nearest_even(void **state) {
     (void)state;
     for (uint16_t half = 0; half < 0x7c00; half++) {
@@ -314,6 +348,7 @@ int main(void) {
         cmocka_unit_test(errands_run_in_order_with_or_without_workers),
         cmocka_unit_test(stalled_threads_hold_up_no_caller),
         cmocka_unit_test(products_read_nothing_past_their_weights),
+        cmocka_unit_test(rounding_and_activation_have_the_scalar_bits_on_any_values),
         cmocka_unit_test(halves_round_to_nearest_even),
         cmocka_unit_test(bad_requests_are_refused_by_name),
         cmocka_unit_test(an_absent_module_is_told_from_a_broken_one),

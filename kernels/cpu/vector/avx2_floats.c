@@ -1,4 +1,4 @@
-/* Rounding, products with float weights, and attention's inner loops, in AVX2. */
+/* Products with float weights, and attention's inner loops, in AVX2. */
 #include "kernels/cpu/kernels.h"
 
 #ifdef __x86_64__
@@ -6,50 +6,7 @@
 
 #include <string.h>
 
-enum { UNIT_VECTORS = UNIT_VALUES / 8, FLOAT_VECTORS = FLOAT_LANES / 8 };
-
-/* Magnitudes order as their bits do, with NaN above infinity. */
-AVX2_INLINE float largest_magnitude(const float *x) {
-    __m256i eight = _mm256_setzero_si256();
-    for (size_t v = 0; v < UNIT_VECTORS; v++)
-        eight = _mm256_max_epi32(eight, (__m256i)_mm256_loadu_ps(x + 8 * v) &
-                                            _mm256_set1_epi32(INT32_MAX));
-    __m128i four = _mm_max_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
-    __m128i two = _mm_max_epi32(four, _mm_srli_si128(four, 8));
-    return float_from_bits(_mm_cvtsi128_si32(_mm_max_epi32(two, _mm_srli_si128(two, 4))));
-}
-
-AVX2_INLINE void round_unit(const float *x, struct rounded_tile *tile, uint32_t u) {
-    float peak = largest_magnitude(x);
-    if (!isfinite(peak) || peak < UNIT_SMALLEST_PEAK) {
-        tile->dx[u] = isfinite(peak) ? 0 : NAN;
-        return;
-    }
-    tile->dx[u] = peak / 127;
-    __m256i q[UNIT_VECTORS];
-    for (size_t v = 0; v < UNIT_VECTORS; v++)
-        q[v] = _mm256_cvtps_epi32(_mm256_loadu_ps(x + 8 * v) * (127 / peak));
-
-    /* Packing leaves the even words in the low half and the odd in the high. */
-    int8_t packed[2][UNIT_WORDS / 2][4];
-    __m256i low = _mm256_packs_epi32(q[0], q[1]), high = _mm256_packs_epi32(q[2], q[3]);
-    _mm256_storeu_si256((__m256i *)packed, _mm256_packs_epi16(low, high));
-    for (int word = 0; word < UNIT_WORDS; word++)
-        memcpy(tile->q[word][u], packed[word % 2][word / 2], 4);
-
-    __m256i halves = _mm256_hadd_epi16(low, high);
-    __m128i sums =
-        _mm_add_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
-    sums = _mm_hadd_epi16(sums, sums);
-    memcpy(tile->sums[u], &(int32_t){_mm_cvtsi128_si32(_mm_hadd_epi16(sums, sums))}, 4);
-}
-
-AVX2 void avx2_round(const float *x, uint32_t cols, struct rounded_tile *tiles) {
-    for (uint32_t u = 0; u < cols / UNIT_VALUES; u++, x += UNIT_VALUES) {
-        if (u % TILE_UNITS == 0) memset(&tiles[u / TILE_UNITS], 0, sizeof *tiles);
-        round_unit(x, &tiles[u / TILE_UNITS], u % TILE_UNITS);
-    }
-}
+enum { FLOAT_VECTORS = FLOAT_LANES / 8 };
 
 /* Values 8 * v onward. */
 AVX2_INLINE __m256 load_floats(enum tensor_type type, const void *values, size_t v) {
@@ -162,21 +119,23 @@ AVX2 void avx2_multiply_floats(const struct matrix *run, const struct batch *bat
         multiply_either_way(TYPE_F32, run, batch, out);
 }
 
-/* The scalar loop, but here fmaf and rintf are instructions rather than calls. */
-__attribute__((flatten)) AVX2 void avx2_activate(enum activation activation, const float *gate,
-                                                 const float *up, float limit, uint32_t count,
-                                                 float *out) {
-    for (uint32_t i = 0; i < count; i++) out[i] = activated(activation, gate[i], up[i], limit);
-}
-
 AVX2_INLINE void score_as(enum tensor_type type, struct cache_rows rows, const float *query,
                           float *scores) {
-    for (size_t r = 0; r < rows.count; r++) {
-        const uint8_t *row = (const uint8_t *)rows.data + r * rows.stride;
-        __m256 sum = _mm256_setzero_ps();
+    enum { TOGETHER = 4 };
+    for (uint32_t r = 0; r < rows.count; r += TOGETHER) {
+        const uint8_t *row[TOGETHER];
+        __m256 sums[TOGETHER] = {0};
+        for (uint32_t k = 0; k < TOGETHER; k++)
+            row[k] = (const uint8_t *)rows.data + within(r + k, rows.count) * rows.stride;
         for (size_t v = 0; v < rows.size / 8; v++)
-            sum = _mm256_fmadd_ps(load_floats(type, row, v), _mm256_loadu_ps(query + 8 * v), sum);
-        scores[r] = sum_of_eight(sum);
+            for (size_t k = 0; k < TOGETHER; k++)
+                sums[k] = _mm256_fmadd_ps(load_floats(type, row[k], v),
+                                          _mm256_loadu_ps(query + 8 * v), sums[k]);
+        __m128 four = sums_of_eights(sums);
+        if (rows.count - r >= TOGETHER)
+            _mm_storeu_ps(scores + r, four);
+        else
+            for (uint32_t k = 0; k < rows.count - r; k++) scores[r + k] = four[k];
     }
 }
 
