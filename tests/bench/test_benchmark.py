@@ -176,3 +176,9 @@ def test_the_comparison_needs_the_planted_text(tiny, tokens, status):
     arguments = (llama_path("completion"), tiny, "--program", EXECUTABLE, "--vram", "2G")
     table = script("compare_llama_cpp.py", *arguments, "-n", tokens, status=status)
     assert ("| llama.cpp | --n-cpu-moe 0 " in table) == (status == 0)
+
+
+def test_the_cpu_comparison_has_a_row_for_prompts_and_for_decoding(tiny):
+    arguments = (llama_path("bench"), tiny, "--program", EXECUTABLE, "-t", 1, "-r", 1)
+    table = script("compare_cpu.py", *arguments, "-p", 9, "-n", 2)
+    assert [line.split("|")[2].strip() for line in table.splitlines()[2:]] == ["Prompt", "Decode"]
