@@ -27,6 +27,16 @@ VECTOR floats load_block_scales(const void *first, size_t stride) {
     return _mm256_cvtph_ps(_mm_set1_epi16(*(const int16_t *)first));
 }
 
+VECTOR void load_scales_and_minimums(const void *first, size_t stride, struct weight_tile *tile) {
+    tile->d = load_block_scales(first, stride);
+    tile->m = load_block_scales((const uint16_t *)first + 1, stride);
+}
+
+VECTOR words load_widened(const void *first, size_t stride) {
+    (void)stride;
+    return (words)_mm256_cvtepu8_epi16(_mm_loadu_si128(first));
+}
+
 VECTOR floats floats_from_low_halves(words halves) {
     __m256i low = (__m256i)(halves & 0xffff);
     return _mm256_cvtph_ps(
@@ -34,7 +44,7 @@ VECTOR floats floats_from_low_halves(words halves) {
 }
 
 /* Sums in 16 bits for as long as the largest code allows, and scales as it widens. */
-VECTOR words integer_sums(const struct weight_tile *tile, const words q[UNIT_WORDS], words q_sums) {
+VECTOR floats unit_sums(const struct weight_tile *tile, const words q[UNIT_WORDS], words q_sums) {
     int words_that_fit = INT16_MAX / (2 * 127 * tile->largest_code);
     int words_alike = tile->scaling == SCALED_BY_HALF ? UNIT_WORDS / 2 : UNIT_WORDS;
     words sum = {0}, narrow = {0}, scales = each_int16(1);
@@ -46,9 +56,9 @@ VECTOR words integer_sums(const struct weight_tile *tile, const words q[UNIT_WOR
         if ((j + 1) % words_alike % words_that_fit == 0) sum += dot_int16_pairs(narrow, scales);
     }
     sum = without_excess(tile, sum);
-    if (!tile->bias) return sum;
+    if (!tile->bias) return to_floats(sum);
     if (tile->scaling == SCALED_BY_HALF) scales = tile->sub_scales;
-    return sum - dot_int16_pairs(q_sums, multiply_int16(scales, each_int16(tile->bias)));
+    return to_floats(sum - dot_int16_pairs(q_sums, multiply_int16(scales, each_int16(tile->bias))));
 }
 
 /* A biased code of up to 255 would saturate dot_byte_pairs(). */
@@ -66,6 +76,18 @@ VECTOR void negate_codes(struct weight_tile *tile, words signs) {
     UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->signs[j] =
         add_bytes(repeat_byte(signs, j / 2) & 0x08040201u << j % 2 * 4, each_byte(127));
     tile->has_signs = true;
+}
+
+/* Odd units keep their codes two bits up, which spares most shifts. */
+VECTOR void set_two_bit_codes(struct weight_tile *tile, const uint8_t rows[2][32],
+                              size_t block_bytes) {
+    tile->has_excess = true;
+    tile->excess = lane_numbers() % 2 * 2;
+    tile->largest_code = 12;
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
+        words packed = half_rows(rows[0], 32, block_bytes, j / 4);
+        tile->codes[j] = spread_pair(packed, packed >> 4, j % 4) & each_byte(3) << tile->excess;
+    }
 }
 
 /* Broadcasts and blends are as fast as a gather on Zen 3, and do not depend on a fast one. Without

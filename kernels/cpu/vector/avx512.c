@@ -1,12 +1,12 @@
-/* Products with quantised weights in AVX-512 with VNNI and VBMI, as on Ice Lake, Zen 4 and later:
- * sixteen units at a time. */
+/* Products with quantised weights in AVX-512 with VNNI, VBMI and GFNI, as on Ice Lake, Zen 4 and
+ * later: sixteen units at a time. */
 #include "kernels/cpu/vector/tuning.h"
 
 #include "kernels/cpu/kernels.h"
 
 #ifdef __x86_64__
 #define LANES 16
-#define TARGET AVX2_TARGET ",avx512f,avx512bw,avx512vl,avx512vnni,avx512vbmi"
+#define TARGET AVX2_TARGET ",avx512f,avx512bw,avx512vl,avx512vnni,avx512vbmi,gfni"
 #define X86(intrinsic) _mm512_##intrinsic
 #define native_words __m512i
 #define native_floats __m512
@@ -25,10 +25,26 @@ VECTOR words load_quads(const void *first, struct strides strides) {
                                      3);
 }
 
+/* A word is broadcast as it is loaded, and a halfword is not. */
+VECTOR floats load_pairs_of_halves(const void *first, size_t stride) {
+    return _mm512_cvtph_ps(
+        _mm256_blend_epi32(_mm256_set1_epi32((int)word_at(first)),
+                           _mm256_set1_epi32((int)word_at((const uint8_t *)first + stride)), 0xf0));
+}
+
 VECTOR floats load_block_scales(const void *first, size_t stride) {
-    const int16_t *halves = first;
-    return _mm512_cvtph_ps(_mm256_blend_epi32(_mm256_set1_epi16(halves[0]),
-                                              _mm256_set1_epi16(halves[stride / 2]), 0xf0));
+    return _mm512_moveldup_ps(load_pairs_of_halves(first, stride));
+}
+
+VECTOR void load_scales_and_minimums(const void *first, size_t stride, struct weight_tile *tile) {
+    floats pairs = load_pairs_of_halves(first, stride);
+    tile->d = _mm512_moveldup_ps(pairs);
+    tile->m = _mm512_movehdup_ps(pairs);
+}
+
+VECTOR words load_widened(const void *first, size_t stride) {
+    return (words)_mm512_cvtepu8_epi16(
+        _mm256_loadu2_m128i((const void *)((const uint8_t *)first + stride), first));
 }
 
 VECTOR floats floats_from_low_halves(words halves) {
@@ -42,27 +58,42 @@ VECTOR words add_products(words sum, const struct weight_tile *tile, int first, 
     return sum;
 }
 
-VECTOR words integer_sums(const struct weight_tile *tile, const words q[UNIT_WORDS], words q_sums) {
-    words scales = tile->sub_scales, sum = {0};
-    if (tile->scaling != SCALED_BY_HALF) {
-        if (tile->bias) sum = dot_int16_pairs(q_sums, each_int16(-tile->bias));
-        sum = without_excess(tile, add_products(sum, tile, 0, UNIT_WORDS, q));
-        if (tile->scaling == SCALED_BY_UNIT) sum *= scales;
-        return sum;
+VECTOR words scaled_halves(const struct weight_tile *tile, const words q[UNIT_WORDS]) {
+    words low = without_excess(tile, add_products(each_word(0), tile, 0, 4, q));
+    words high = without_excess(tile, add_products(each_word(0), tile, 4, 4, q));
+    words scales = tile->sub_scales;
+    if (16 * tile->largest_code * 127 > INT16_MAX)
+        return low * (words)((ints)(scales << 16) >> 16) + high * (words)((ints)scales >> 16);
+    return dot_int16_pairs(select_bits(each_word(0xffff), low, high << 16), scales);
+}
+
+VECTOR floats unit_sums(const struct weight_tile *tile, const words q[UNIT_WORDS], words q_sums) {
+    words biases = each_int16(-tile->bias), sum = {0};
+    if (tile->scaling == SCALED_BY_HALF) {
+        sum = scaled_halves(tile, q);
+        if (tile->bias)
+            sum = (words)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)q_sums,
+                                             (__m512i)multiply_int16(tile->sub_scales, biases));
+        return to_floats(sum);
     }
-    words low = add_products(sum, tile, 0, 4, q), high = add_products(sum, tile, 4, 4, q);
-    if (16 * tile->largest_code * 127 <= INT16_MAX)
-        sum =
-            dot_int16_pairs((words)_mm512_mask_shuffle_epi8(
-                                (__m512i)low, 0xcccccccccccccccc, (__m512i)high,
-                                (__m512i)(lane_numbers() % 4 * each_byte(4) + each_int16(0x0100))),
-                            scales);
-    else
-        sum = low * (words)((ints)(scales << 16) >> 16) + high * (words)((ints)scales >> 16);
-    sum = without_excess(tile, sum);
-    if (!tile->bias) return sum;
-    return (words)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)q_sums,
-                                      (__m512i)multiply_int16(scales, each_int16(-tile->bias)));
+    if (tile->bias) sum = dot_int16_pairs(q_sums, biases);
+    floats unscaled = to_floats(add_products(sum, tile, 0, UNIT_WORDS, q));
+    if (tile->scaling == UNSCALED) return unscaled;
+    /* Both factors are exact, so this rounds as the integer product would. */
+    return unscaled * to_floats(tile->sub_scales);
+}
+
+/* The codes stay where they are in their bytes; only their sums are shifted down. */
+VECTOR void set_two_bit_codes(struct weight_tile *tile, const uint8_t rows[2][32],
+                              size_t block_bytes) {
+    tile->has_excess = true;
+    tile->excess = lane_numbers() % 4 * 2;
+    tile->largest_code = 3;
+    __m512i near = _mm512_loadu_si512(rows),
+            far = _mm512_loadu_si512((const uint8_t *)rows + block_bytes);
+    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] =
+        (words)_mm512_permutex2var_epi32(near, (__m512i)(lane_numbers() / 4 * 8 + j), far) &
+        each_byte(3) << tile->excess;
 }
 
 VECTOR void take_codes_as_signed(struct weight_tile *tile) {
@@ -89,12 +120,15 @@ VECTOR words gather(const uint32_t *table, words indices) {
 
 enum { IQ2_XXS_BIAS = 64 };
 
+/* A matrix of bits that takes a field of seven signs to those of values 0, 4, 1, 5, 2, 6, 3 and 7.
+ * The last is the field's parity. */
+#define SIGNS_BY_PAIR 0x011002200440087f
+
 /* IQ2_XXS recast for byte permutes, which look up 64 values at once without touching memory.
  * Values i and i + 4 of an entry travel together as pair i: 2 bits for each magnitude, and a bit
  * for each sign. */
 static struct {
     alignas(64) uint8_t magnitudes[2][IQ2_XXS_ENTRIES]; /* of pairs 0 and 1, and of 2 and 3 */
-    uint8_t signs[128];                                 /* of the four pairs, by sign field */
     uint8_t values[2][64]; /* the biased first and second of a pair, by signs << 4 | magnitudes */
 } pairs;
 
@@ -106,8 +140,6 @@ static void tabulate_pairs(void) {
             int rank = (uint8_t)(iq2_xxs_codebook()[entry] >> 8 * i) / 16;
             pairs.magnitudes[pair / 2][entry] |= rank << (pair % 2 * 4 + second * 2);
         }
-        for (uint32_t field = 0; field < 128; field++)
-            pairs.signs[field] |= (iq2_xxs_signs(field) >> i & 1) << (pair * 2 + second);
     }
     for (int second = 0; second < 2; second++)
         for (int index = 0; index < 64; index++) {
@@ -122,15 +154,15 @@ VECTOR words look_up_64(const uint8_t *table, words indices) {
     return (words)_mm512_permutexvar_epi8((__m512i)indices, _mm512_load_si512(table));
 }
 
-VECTOR words look_up_128(const uint8_t *table, words indices) {
-    return (words)_mm512_permutex2var_epi8(_mm512_load_si512(table), (__m512i)indices,
-                                           _mm512_load_si512(table + 64));
-}
-
+/* Masked permutes from one vector cost Intel's processors less than permutes from two. */
 VECTOR words look_up_256(const uint8_t *table, words indices) {
-    return (words)_mm512_mask_blend_epi8(_mm512_movepi8_mask((__m512i)indices),
-                                         (__m512i)look_up_128(table, indices),
-                                         (__m512i)look_up_128(table + 128, indices));
+    __mmask64 upper = _mm512_movepi8_mask((__m512i)indices),
+              odd = _mm512_movepi8_mask((__m512i)add_bytes(indices, indices));
+    __mmask64 masks[] = {odd, upper, _kand_mask64(odd, upper)};
+    __m512i values = (__m512i)look_up_64(table, indices);
+    UNROLLED for (size_t i = 0; i < 3; i++) values = _mm512_mask_permutexvar_epi8(
+        values, masks[i], (__m512i)indices, _mm512_load_si512(table + 64 * (i + 1)));
+    return (words)values;
 }
 
 /* Byte i of each word starts at bit first + i * step of that word. */
@@ -153,7 +185,8 @@ VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
     words entries = (words)_mm512_permutex2var_epi32(near, (__m512i)(lane_numbers() * 2), far);
     words fields = (words)_mm512_permutex2var_epi32(near, (__m512i)(lane_numbers() * 2 + 1), far);
 
-    words signs = look_up_128(pairs.signs, cut_into_bytes(fields, 0, 7));
+    words signs = (words)_mm512_gf2p8affine_epi64_epi8((__m512i)cut_into_bytes(fields, 0, 7),
+                                                       _mm512_set1_epi64(SIGNS_BY_PAIR), 0);
     words magnitudes[2];
     join_bytes(look_up_256(pairs.magnitudes[0], entries), look_up_256(pairs.magnitudes[1], entries),
                magnitudes);
@@ -248,7 +281,7 @@ const struct cpu_kernels *avx512_kernels(void) {
     static pthread_once_t tabulated = PTHREAD_ONCE_INIT;
     if (!avx2_kernels() || !__builtin_cpu_supports("avx512bw") ||
         !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512vnni") ||
-        !__builtin_cpu_supports("avx512vbmi"))
+        !__builtin_cpu_supports("avx512vbmi") || !__builtin_cpu_supports("gfni"))
         return NULL;
     pthread_once(&tabulated, tabulate);
     return &kernels;

@@ -7,16 +7,15 @@
 
 #include <stddef.h>
 #include <string.h>
+#ifndef ONE_TOGETHER
+#define ONE_TOGETHER 1
+#endif
 
 enum {
     ROUND_VECTORS = DOT_LANES / LANES,
-    SUMMED_ROWS = 4, /* whose trees share their shuffles */
+    GROUP_ROWS = 4, /* whose trees share their shuffles */
     MOST_TILE_BYTES = LANES * sizeof(struct block_q8_0) + OVERREAD_BYTES,
 };
-
-VECTOR floats add_scaled(floats sums, floats scales, words integers) {
-    return X86(fmadd_ps)(scales, __builtin_convertvector((ints)integers, floats), sums);
-}
 
 /* Adds a tile to the lanes that it belongs to. `x` is its first unit's place in a rounded row. */
 VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const uint8_t *x) {
@@ -24,9 +23,10 @@ VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const uint8
     floats dx = *(const floats *)(x + offsetof(struct rounded_tile, dx));
     UNROLLED for (size_t j = 0; j < UNIT_WORDS; j++) q[j] =
         *(const words *)(x + j * 4 * TILE_UNITS);
-    lanes = add_scaled(lanes, tile->d * dx, integer_sums(tile, q, q_sums));
+    lanes = X86(fmadd_ps)(tile->d * dx, unit_sums(tile, q, q_sums), lanes);
     if (!tile->has_minimum) return lanes;
-    return add_scaled(lanes, -(tile->m * dx), dot_int16_pairs(q_sums, tile->sub_minimums));
+    return X86(fnmadd_ps)(tile->m * dx, to_floats(dot_int16_pairs(q_sums, tile->sub_minimums)),
+                          lanes);
 }
 
 /* X(type, format, units in a block). Any other type takes the scalar loop. */
@@ -85,22 +85,31 @@ VECTOR void keep_first_units(struct weight_tile *tile, int units) {
     tile->m = (floats)((words)tile->m & kept);
 }
 
-/* `lanes` is [inputs][ROUND_VECTORS]. */
-VECTOR void multiply_row(struct format format, const uint8_t *blocks, const struct ending *ending,
-                         int units, const void *const *inputs, size_t count, floats *lanes) {
+struct rows {
+    const uint8_t *first;
+    size_t count, bytes; /* of each */
+    int units;
+};
+
+/* The rows meet a tile of the inputs in turn, while that is in the nearest cache. `lanes` is
+ * [rows][count][ROUND_VECTORS]. */
+VECTOR void add_rows(struct format format, struct rows rows, const struct ending *ending,
+                     const void *const *inputs, size_t count, floats *lanes) {
+    const uint8_t *blocks = rows.first, *ahead = blocks + (rows.count - 1) * rows.bytes;
     size_t place = 0, step = LANES == TILE_UNITS ? sizeof(struct rounded_tile) : sizeof(words);
-    for (size_t v = 0; units > 0; units -= LANES, blocks += format.tile_bytes) {
-        prefetch_ahead(blocks, format.tile_bytes);
-        const uint8_t *at = blocks;
-        if (__builtin_expect((uintptr_t)at > ending->last_whole, 0))
-            at = ending->padded + ((uintptr_t)at - ending->last_whole);
-        struct weight_tile tile = {0};
-        unpack(format, at, &tile);
-        if (format.may_end_short && __builtin_expect(units < LANES, 0))
-            keep_first_units(&tile, units);
-        ROLLED for (size_t i = 0; i < count; i++) {
-            floats *own = &lanes[i * ROUND_VECTORS + v];
-            *own = add_tile(*own, &tile, (const uint8_t *)inputs[i] + place);
+    for (size_t v = 0; rows.units > 0; rows.units -= LANES, blocks += format.tile_bytes) {
+        floats *own = lanes + v;
+        ROLLED for (size_t r = 0; r < rows.count; r++, ahead += format.tile_bytes) {
+            prefetch_ahead(ahead, format.tile_bytes);
+            const uint8_t *at = blocks + r * rows.bytes;
+            if (__builtin_expect((uintptr_t)at > ending->last_whole, 0))
+                at = ending->padded + ((uintptr_t)at - ending->last_whole);
+            struct weight_tile tile = {0};
+            unpack(format, at, &tile);
+            if (format.may_end_short && __builtin_expect(rows.units < LANES, 0))
+                keep_first_units(&tile, rows.units);
+            ROLLED for (size_t i = 0; i < count; i++, own += ROUND_VECTORS) *own =
+                add_tile(*own, &tile, (const uint8_t *)inputs[i] + place);
         }
         v = (v + 1) % ROUND_VECTORS;
         place += step;
@@ -120,28 +129,30 @@ VECTOR __m256 fold_lanes(floats lanes[ROUND_VECTORS]) {
     return eights[0] + eights[1];
 }
 
-VECTOR void multiply_rows(struct format format, const struct matrix *run,
+/* `together` is 1 or GROUP_ROWS. */
+VECTOR void multiply_rows(struct format format, const struct matrix *run, size_t together,
                           const struct ending *ending, const void *const *inputs, size_t count,
                           floats *lanes, float out[][RUN_ROWS]) {
-    int units = (int)(run->cols / UNIT_VALUES);
-    size_t row_bytes = format.tile_bytes * units / LANES, row_vectors = count * ROUND_VECTORS;
-    const uint8_t *row = run->data;
-    for (size_t r = 0, rows = run->rows; r < rows; r++, row += row_bytes) {
-        multiply_row(format, row, ending, units, inputs, count,
-                     lanes + r % SUMMED_ROWS * row_vectors);
-        if ((r + 1) % SUMMED_ROWS != 0 && r + 1 < rows) continue;
+    struct rows rows = {.first = run->data, .units = (int)(run->cols / UNIT_VALUES)};
+    rows.bytes = format.tile_bytes * rows.units / LANES;
+    prefetch(run->data, (together - 1) * rows.bytes + PREFETCH_BYTES);
+    for (size_t r = 0, end = run->rows; r < end;
+         r += together, rows.first += together * rows.bytes) {
+        rows.count = together == 1 || end - r >= together ? together : end - r;
+        add_rows(format, rows, ending, inputs, count,
+                 lanes + r % GROUP_ROWS * count * ROUND_VECTORS);
+        if ((r + together) % GROUP_ROWS != 0 && r + together < end) continue;
         ROLLED for (size_t i = 0; i < count; i++) {
-            __m256 eights[SUMMED_ROWS];
-            UNROLLED for (size_t k = 0; k < SUMMED_ROWS; k++) eights[k] =
-                fold_lanes(lanes + k * row_vectors + i * ROUND_VECTORS);
-            _mm_storeu_ps(&out[i][r - r % SUMMED_ROWS], sums_of_eights(eights));
+            __m256 eights[GROUP_ROWS];
+            UNROLLED for (size_t k = 0; k < GROUP_ROWS; k++) eights[k] =
+                fold_lanes(lanes + (k * count + i) * ROUND_VECTORS);
+            _mm_storeu_ps(&out[i][r - r % GROUP_ROWS], sums_of_eights(eights));
         }
     }
 }
 
 VECTOR void multiply_run(struct format format, const struct matrix *run, const struct batch *batch,
                          float out[][RUN_ROWS]) {
-    prefetch(run->data, PREFETCH_BYTES);
     size_t bytes = format.tile_bytes * (run->cols / UNIT_VALUES) / LANES * run->rows;
     size_t reach = format.tile_bytes + OVERREAD_BYTES;
     struct ending ending;
@@ -150,13 +161,13 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
         ending.last_whole = (uintptr_t)run->data + bytes - reach;
         copy_ending(&ending, run->data, bytes, reach);
     }
-    floats lanes[SUMMED_ROWS * BATCH_INPUTS * ROUND_VECTORS];
-    memset(lanes, 0, sizeof *lanes * SUMMED_ROWS * ROUND_VECTORS * batch->count);
+    floats lanes[GROUP_ROWS * BATCH_INPUTS * ROUND_VECTORS];
+    memset(lanes, 0, sizeof *lanes * GROUP_ROWS * ROUND_VECTORS * batch->count);
     const void *first = batch->inputs[0];
     if (batch->count == 1)
-        multiply_rows(format, run, &ending, &first, 1, lanes, out);
+        multiply_rows(format, run, ONE_TOGETHER, &ending, &first, 1, lanes, out);
     else
-        multiply_rows(format, run, &ending, batch->inputs, batch->count, lanes, out);
+        multiply_rows(format, run, GROUP_ROWS, &ending, batch->inputs, batch->count, lanes, out);
 }
 
 #define DEFINE_PRODUCT(NAME, name, block_units)                                                    \

@@ -40,13 +40,19 @@ struct strides {
 
 VECTOR words load_quads(const void *first, struct strides);
 
+/* Sixteen bytes of each block, as uint16. */
+VECTOR words load_widened(const void *first, size_t stride);
+
 /* The half at `first` in eight lanes, that `stride` bytes on in the next eight. */
 VECTOR floats load_block_scales(const void *first, size_t stride);
 
+/* The same of two halves side by side: the tile's d, then its m. */
+VECTOR void load_scales_and_minimums(const void *first, size_t stride, struct weight_tile *);
+
 VECTOR floats floats_from_low_halves(words);
 
-/* The integer S of docs/arithmetic.md, for each unit. */
-VECTOR words integer_sums(const struct weight_tile *, const words q[UNIT_WORDS], words q_sums);
+/* The integer S of docs/arithmetic.md as a float, for each unit. */
+VECTOR floats unit_sums(const struct weight_tile *, const words q[UNIT_WORDS], words q_sums);
 
 /* Reinterprets the tile's codes as signed bytes. */
 VECTOR void take_codes_as_signed(struct weight_tile *);
@@ -55,6 +61,9 @@ VECTOR void take_codes_as_signed(struct weight_tile *);
 VECTOR void negate_codes(struct weight_tile *, words signs);
 
 VECTOR words gather(const uint32_t *table, words indices);
+
+/* From two rows of 32 bytes in each block, each with 2 bits of four units. */
+VECTOR void set_two_bit_codes(struct weight_tile *, const uint8_t rows[2][32], size_t block_bytes);
 
 VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *);
 
@@ -88,6 +97,10 @@ VECTOR words each_int16(int value) {
 
 VECTOR words each_byte(int value) {
     return each_word((uint8_t)value * 0x01010101u);
+}
+
+VECTOR floats to_floats(words integers) {
+    return __builtin_convertvector((ints)integers, floats);
 }
 
 VECTOR words lane_numbers(void) {

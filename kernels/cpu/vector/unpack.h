@@ -166,18 +166,12 @@ VECTOR words half_row_of_bits(const uint8_t row[32], size_t block_bytes, size_t 
 
 VECTOR void unpack_q2_k(const void *blocks, struct weight_tile *tile) {
     const struct block_q2_k *block = blocks;
-    *tile = (struct weight_tile){
-        .largest_code = 12, .scaling = SCALED_BY_HALF, .has_minimum = true, .has_excess = true};
-    tile->excess = lane_numbers() % 2 * 2;
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
-        words packed = half_rows(block->codes[0], 32, sizeof *block, j / 4);
-        tile->codes[j] = spread_pair(packed, packed >> 4, j % 4) & each_byte(3) << tile->excess;
-    }
-    words subs = widen_bytes(load_quads(block->subs, (struct strides){8, sizeof *block}));
+    *tile = (struct weight_tile){.scaling = SCALED_BY_HALF, .has_minimum = true};
+    set_two_bit_codes(tile, block->codes, sizeof *block);
+    words subs = load_widened(block->subs, sizeof *block);
     tile->sub_scales = subs & each_int16(15);
     tile->sub_minimums = subs >> 4 & each_int16(15);
-    tile->d = load_block_scales(&block->scale, sizeof *block);
-    tile->m = load_block_scales(&block->minimum, sizeof *block);
+    load_scales_and_minimums(&block->scale, sizeof *block, tile);
 }
 
 VECTOR void unpack_q3_k(const void *blocks, struct weight_tile *tile) {
@@ -216,8 +210,7 @@ VECTOR void unpack_q4_k_header(const void *blocks, size_t block_bytes, struct we
     words word = lane_numbers() % 4 * each_int16(4);
     tile->sub_scales = look_up_bytes(subs, word + 0x80808001);
     tile->sub_minimums = look_up_bytes(subs, word + 0x80038003);
-    tile->d = load_block_scales(blocks, block_bytes);
-    tile->m = load_block_scales((const uint16_t *)blocks + 1, block_bytes);
+    load_scales_and_minimums(blocks, block_bytes, tile);
 }
 
 VECTOR void unpack_q4_k(const void *blocks, struct weight_tile *tile) {
@@ -258,7 +251,7 @@ VECTOR void unpack_q6_k(const void *blocks, struct weight_tile *tile) {
             move_bits(low[u % 2], u / 2 * 4, 4, 0) | move_bits(high, 2 * u, 2, 4);
         transpose(units, tile->codes + 4 * half);
     }
-    words subs = widen_bytes(load_quads(block->subs, (struct strides){8, sizeof *block}));
+    words subs = load_widened(block->subs, sizeof *block);
     tile->sub_scales = subtract_int16(subs ^ each_int16(128), each_int16(128));
     tile->d = load_block_scales(&block->scale, sizeof *block);
 }
