@@ -147,7 +147,8 @@ static struct op v4_route(struct bench *b) {
                                  SCORING_SQRT_SOFTPLUS,
                                  true,
                                  1.5f,
- {0}, NULL}};
+                                 {0},
+                                 .moved = NULL}};
 }
 
 static struct op v4_combine(struct bench *b) {
@@ -186,8 +187,14 @@ static const struct {
 
 static const struct {
     uint32_t tokens, context;
-} steps[] = {
-    {1, 128}, {1, 2048}, {4, 2048}, {8, 2048}, {1, 32768}, {1, 131072}, {PROMPT_TOKENS, 4096}, {PROMPT_TOKENS, 32768}};
+} steps[] = {{1, 128},
+             {1, 2048},
+             {4, 2048},
+             {8, 2048},
+             {1, 32768},
+             {1, 131072},
+             {PROMPT_TOKENS, 4096},
+             {PROMPT_TOKENS, 32768}};
 
 static void launch_case(void *context) {
     struct bench *b = context;

@@ -69,6 +69,14 @@ struct expert_job {
     struct scaling gate_scaling, up_scaling, down_scaling; /* if they are planar */
 };
 
+/* An expert's matrices, and its row of the biases, as data that a route can choose from. */
+struct expert_place {
+    const void *gate, *up, *down; /* not planar, and on multiples of PLACED_ALIGNMENT */
+    uint64_t expert;
+};
+
+enum { PLACED_ALIGNMENT = 16, PLACED_MAX_COLS = 5120 };
+
 enum activation {
     ACTIVATION_SWIGLU,        /* g * sigmoid(g) * u */
     ACTIVATION_SHIFTED_GEGLU, /* g * sigmoid(1.702 * g) * (u + 1) */
@@ -93,6 +101,10 @@ struct experts_op {
     enum activation activation;
     struct expert_biases biases;
     bool ends_at_hidden; /* out[use] = activation(g, u), of `hidden` values; `down` is not read */
+    /* [top_k], or NULL. Each job then has one use, and only says which; the rest is that use's
+     * place. This needs one token of decode arithmetic, no `uses`, no matrix wider than
+     * PLACED_MAX_COLS, and a device without `portable_vectors`. */
+    const struct expert_place *places;
     uint32_t job_count;
     struct expert_job jobs[EXPERTS_MAX_JOBS];
 };
@@ -127,6 +139,8 @@ struct route_op {
     /* Shared memory, [tokens], or NULL. The words become zero, and once a watching host has seen
      * them all do so, it sees what `beside` has moved. */
     uint32_t *moved;
+    const struct expert_place *places;  /* [experts], or NULL */
+    struct expert_place *chosen_places; /* [tokens][top_k]: theirs, in the order of the ids */
 };
 
 /* out = scale * (shared + the sum of weight * row, in the router's order), added to what `out`

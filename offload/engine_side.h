@@ -80,6 +80,16 @@ void lease_teach(ds4p_lease *lease, uint32_t layer, const uint32_t *chosen, uint
 /* As ds4p_lease_release(), with no fence: the kernels that used it must have ended. */
 void lease_release_finished(ds4p_lease *lease);
 
+/* ---- Layers that need no paging ---- */
+
+typedef void resident_visitor(void *user, uint32_t id, const void *const *parts);
+
+/* Zero, unless the main card has room for every expert of the layer's size, and all of the layer's
+ * have arrived there. Two calls that give the same stamp show that none has left its slot between
+ * them. This pins nothing. If the stamp is not zero, a `visit` is told where each expert lies. */
+uint64_t pager_resident_stamp(ds4p_pager *pager, uint32_t layer, resident_visitor *visit,
+                              void *user);
+
 /* ---- Splitting an expert ----
  *
  * The main card may have the tail of each part of one expert that is lent on the host. They go to

@@ -336,6 +336,38 @@ struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t
     return conditions;
 }
 
+static bool is_resident(const ds4p_pager *pager, uint32_t layer) {
+    const struct catalog *catalog = &pager->catalog;
+    if (!residency_holds_all(&pager->residency, STORE_MAIN, catalog->class_of_layer[layer]))
+        return false;
+    const uint32_t *slots =
+        pager->residency.tables[STORE_MAIN].slot_of + (size_t)layer * catalog->experts;
+    for (uint32_t id = 0; id < catalog->experts_of_layer[layer]; id++) {
+        if (slots[id] == NO_SLOT) return false;
+        const struct slot_traffic *slot = &pager->mover.slots[STORE_MAIN][slots[id]];
+        if (slot->writer || slot->spoiled) return false;
+    }
+    return true;
+}
+
+uint64_t pager_resident_stamp(ds4p_pager *pager, uint32_t layer, resident_visitor *visit,
+                              void *user) {
+    const struct catalog *catalog = &pager->catalog;
+    const struct slot_table *table = &pager->residency.tables[STORE_MAIN];
+    mover_lock(&pager->mover);
+    uint64_t stamp = is_resident(pager, layer) ? 1 + table->departures : 0;
+    for (uint32_t id = 0; stamp && visit && id < catalog->experts_of_layer[layer]; id++) {
+        uint32_t key = layer * catalog->experts + id;
+        struct image image = catalog_image(catalog, key);
+        const void *parts[DS4P_MAX_PARTS];
+        for (uint32_t part = 0; part < catalog->parts; part++)
+            parts[part] = slabs_part(&pager->slabs[STORE_MAIN], table->slot_of[key], &image, part);
+        visit(user, id, parts);
+    }
+    mover_unlock(&pager->mover);
+    return stamp;
+}
+
 /* ---- Handing out ---- */
 
 /* In the order in which experts are seen to. */

@@ -10,13 +10,28 @@ static void delay(uint32_t microseconds) {
     }
 }
 
+static void run_placed_experts(struct pool *pool, const struct cpu_kernels *kernels, struct op op) {
+    for (struct expert_job *job = op.experts.jobs; job < op.experts.jobs + op.experts.job_count;
+         job++) {
+        struct expert_place place = op.experts.places[job->first];
+        job->gate = place.gate;
+        job->up = place.up;
+        job->down = place.down;
+        job->expert = (uint32_t)place.expert;
+    }
+    cpu_experts(pool, kernels, &op);
+}
+
 void cpu_execute(struct pool *pool, const struct cpu_kernels *kernels, const struct op *op) {
     switch (op->kind) {
     case OP_MATMUL:
         cpu_matmul(pool, kernels, op);
         break;
     case OP_EXPERTS:
-        cpu_experts(pool, kernels, op);
+        if (op->experts.places)
+            run_placed_experts(pool, kernels, *op);
+        else
+            cpu_experts(pool, kernels, op);
         break;
     case OP_ROUTE:
         cpu_route(pool, op);

@@ -46,6 +46,9 @@ static void route_token(void *context, uint32_t token) {
     else
         choose(op, scores, ids);
 
+    for (uint32_t k = 0; op->places && k < op->top_k; k++)
+        op->chosen_places[first + k] = op->places[ids[k]];
+
     float total = 0;
     for (uint32_t k = 0; k < op->top_k; k++) total += weights[k] = scores[ids[k]];
     for (uint32_t k = 0; k < op->top_k; k++)

@@ -45,10 +45,19 @@ struct batch {
 template <>
 inline constexpr size_t FETCHED_BYTES<batch> = offsetof(batch, parts) + sizeof(batch_part);
 
-/* For parts of one use each: a single launch that also rounds the input. If there is a
- * `guest_x`, the first part reads that instead. */
+/* Which matrix of an expert_place a part's `weights` are. */
+enum placed_matrix { PLACED_GATE, PLACED_UP, PLACED_DOWN };
+
+/* What the vector kernel finds elsewhere than the batch says. */
+struct detours {
+    const float *guest_x;       /* the first part's input, or NULL */
+    const expert_place *places; /* by use, for parts other than the guest; or NULL */
+    placed_matrix matrix;
+};
+
+/* For parts of one use each: a single launch that also rounds the input. */
 bool suits_vector_kernel(const batch &work);
-device_fault multiply_vectors(const queue &on, batch &work, const float *guest_x = nullptr);
+device_fault multiply_vectors(const queue &on, batch &work, detours elsewhere = {});
 
 /* Whether an OP_MATMUL, or the first stage of an OP_EXPERTS, is one batch for the vector kernel
  * with a single use. */

@@ -93,6 +93,15 @@ mixed_batch experts_batch(const experts_op &experts, finish finishing) {
     return stage;
 }
 
+/* A placed job's matrices are not known here, so any address that is as aligned stands for them. */
+expert_job job_of(const experts_op &experts, uint32_t index) {
+    expert_job job = experts.jobs[index];
+    if (!experts.places) return job;
+    job.gate = job.up = job.down = experts.x;
+    job.expert = 0;
+    return job;
+}
+
 mixed_batch hidden_batch(const op &work, finish finishing) {
     const experts_op &experts = work.experts;
     mixed_batch stage = experts_batch(experts, finishing);
@@ -101,7 +110,7 @@ mixed_batch hidden_batch(const op &work, finish finishing) {
     stage.uses_per_input = experts.top_k;
     stage.cols = experts.width;
     for (uint32_t i = 0; i < experts.job_count; i++) {
-        const expert_job &job = experts.jobs[i];
+        expert_job job = job_of(experts, i);
         affine gate = {gate_of(&experts, &job),
                        bias_row(experts.biases.gate, job.expert, experts.hidden)};
         affine up = {up_of(&experts, &job),
@@ -121,7 +130,7 @@ mixed_batch down_batch(const op &work) {
     stage.uses_per_input = 1;
     stage.cols = experts.hidden;
     for (uint32_t i = 0; i < experts.job_count; i++) {
-        const expert_job &job = experts.jobs[i];
+        expert_job job = job_of(experts, i);
         affine down = {down_of(&experts, &job),
                        bias_row(experts.biases.down, job.expert, experts.width)};
         add_part(stage, down, {}, experts.out, job.first, job.count);
@@ -144,8 +153,20 @@ mixed_batch matmul_batch(const matmul_op &matmul) {
     return products;
 }
 
-device_fault run_stage(const queue &on, const op &work, mixed_batch stage) {
-    return multiply(on, stage, work.arithmetic, stage_scratch(work));
+/* Whether multiply() would give all of it to the vector kernel. */
+bool is_for_vectors(mixed_batch &work, arithmetic kind) {
+    for (uint32_t i = 0; i < work.count; i++)
+        if (work.planes.at[i].form.values) return false;
+    return kind == ARITHMETIC_DECODE && work.count > 0 && !measure_rows(work) &&
+           suits_vector_kernel(work);
+}
+
+device_fault run_stage(const queue &on, const op &work, mixed_batch stage, placed_matrix matrix) {
+    const expert_place *places = work.experts.places;
+    if (!places) return multiply(on, stage, work.arithmetic, stage_scratch(work));
+    if (on.portable_vectors || stage.uses || !is_for_vectors(stage, work.arithmetic))
+        return "the GPU backend cannot take these experts from their places";
+    return multiply_vectors(on, stage, {nullptr, places, matrix});
 }
 
 bool pairs_gate_and_up(const experts_op &experts) {
@@ -155,17 +176,9 @@ bool pairs_gate_and_up(const experts_op &experts) {
 
 device_fault to_hidden(const queue &on, const op &work) {
     if (pairs_gate_and_up(work.experts))
-        return run_stage(on, work, hidden_batch(work, FINISH_GATE_UP));
-    TRY(run_stage(on, work, hidden_batch(work, FINISH_STORE)));
-    return run_stage(on, work, hidden_batch(work, FINISH_AFTER_GATE));
-}
-
-/* Whether multiply() would give all of it to the vector kernel. */
-bool is_for_vectors(mixed_batch &work, arithmetic kind) {
-    for (uint32_t i = 0; i < work.count; i++)
-        if (work.planes.at[i].form.values) return false;
-    return kind == ARITHMETIC_DECODE && work.count > 0 && !measure_rows(work) &&
-           suits_vector_kernel(work);
+        return run_stage(on, work, hidden_batch(work, FINISH_GATE_UP), PLACED_GATE);
+    TRY(run_stage(on, work, hidden_batch(work, FINISH_STORE), PLACED_GATE));
+    return run_stage(on, work, hidden_batch(work, FINISH_AFTER_GATE), PLACED_UP);
 }
 
 } // namespace
@@ -177,15 +190,16 @@ device_fault launch_matmul(const queue &on, const op &work) {
 
 device_fault launch_experts(const queue &on, const op &work) {
     TRY(to_hidden(on, work));
-    return work.experts.ends_at_hidden ? nullptr : run_stage(on, work, down_batch(work));
+    return work.experts.ends_at_hidden ? nullptr
+                                       : run_stage(on, work, down_batch(work), PLACED_DOWN);
 }
 
 bool as_single_batch(const op &work, batch &made) {
     bool is_matmul = work.kind == OP_MATMUL;
     const experts_op &experts = work.experts;
-    if (is_matmul
-            ? work.matmul.tokens != 1
-            : experts.tokens * experts.top_k != 1 || experts.uses || !pairs_gate_and_up(experts))
+    if (is_matmul ? work.matmul.tokens != 1
+                  : experts.tokens * experts.top_k != 1 || experts.uses || experts.places ||
+                        !pairs_gate_and_up(experts))
         return false;
     mixed_batch whole = is_matmul ? matmul_batch(work.matmul) : hidden_batch(work, FINISH_GATE_UP);
     if (!is_for_vectors(whole, work.arithmetic)) return false;
@@ -207,11 +221,12 @@ bool can_join_experts(const queue &on, const op &guest, const op &work) {
 }
 
 device_fault launch_experts_with(const queue &on, const op &work, const op &guest) {
+    const experts_op &experts = work.experts;
     TRY(to_hidden(on, work));
     batch down = down_batch(work);
     std::copy_backward(down.parts, down.parts + down.count, down.parts + down.count + 1);
     down.parts[0] = matmul_batch(guest.matmul).parts[0];
     down.count++;
     TRY(measure_rows(down));
-    return multiply_vectors(on, down, guest.matmul.x);
+    return multiply_vectors(on, down, {guest.matmul.x, experts.places, PLACED_DOWN});
 }

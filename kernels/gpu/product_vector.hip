@@ -27,24 +27,40 @@ DEVICE void fill_own_tables(tensor_type type, lookup_tables &tables) {
         type, [&](auto weights) { fill_tables<decltype(weights), THREADS>(type, tables); });
 }
 
-/* If there is a `guest_x`, the first part reads that. */
+/* Only the first of an operation's launches can be running beside the route. */
+DEVICE void follow_place(batch_part &part, const detours &elsewhere) {
+    if (elsewhere.matrix == PLACED_GATE) await_inputs();
+    static_assert(offsetof(expert_place, down) == PLACED_DOWN * sizeof(uint64_t));
+    const expert_place *place = elsewhere.places + part.first;
+    auto matrix = [&](placed_matrix which) {
+        return vram_address{load_settled((const uint64_t *)place + which)}.get();
+    };
+    const uint8_t *weights = matrix(elsewhere.matrix), *up = matrix(PLACED_UP);
+    auto expert = (uint32_t)load_settled(&place->expert);
+    part.weights = weights;
+    if (part.up) part.up = up;
+    part.bias = bias_row(part.bias, expert, part.rows);
+    part.up_bias = bias_row(part.up_bias, expert, part.rows);
+}
+
 template <bool PALETTE>
 __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
-    vector_kernel(uint32_t early_bytes, const float *guest_x, const batch work) {
-    fetch_arguments(early_bytes, guest_x, work);
+    vector_kernel(uint32_t early_bytes, detours elsewhere, const batch work) {
+    fetch_arguments(early_bytes, elsewhere, work);
     __shared__ staged_input staged;
     [[maybe_unused]] __shared__ lookup_tables tables;
     place at = find_place(work);
+    bool is_guest = elsewhere.guest_x && at.part.first_block == 0;
+    if (!PREFETCHES_BY_LOADING) fill_own_tables<PALETTE>(at.part.type, tables);
+    if (elsewhere.places && !is_guest) follow_place(at.part, elsewhere);
     share mine = find_share(at);
     prefetch_share(mine, at.part.row_bytes, early_bytes);
-    if (!PREFETCHES_BY_LOADING) fill_own_tables<PALETTE>(at.part.type, tables);
     bool quantised = PALETTE || is_quantised(at.part.type);
 
     await_inputs();
     uint32_t use = use_of(work, at.part, 0);
-    const float *x = guest_x && at.part.first_block == 0
-                         ? guest_x
-                         : work.x + (size_t)stretch_of(work, at, use) * work.cols;
+    const float *x =
+        is_guest ? elsewhere.guest_x : work.x + (size_t)stretch_of(work, at, use) * work.cols;
     uint32_t touched = stage_input(x, work.cols / OCTET_VALUES, quantised, staged, mine,
                                    at.part.row_bytes, early_bytes);
     if (PREFETCHES_BY_LOADING) fill_own_tables<PALETTE>(at.part.type, tables);
@@ -69,16 +85,16 @@ size_t task_cost(const batch &work, const batch_part &part) {
 
 /* Multiplies the parts in a PALETTE format, or the others. */
 template <bool PALETTE>
-device_fault multiply_some(const queue &on, const batch &all, const float *guest_x) {
+device_fault multiply_some(const queue &on, const batch &all, detours elsewhere) {
     batch work = all;
     work.count = 0;
     for (uint32_t i = 0; i < all.count; i++)
         if (layout_of(all.parts[i].type).palette == PALETTE)
             work.parts[work.count++] = all.parts[i];
     if (work.count == 0) return nullptr;
-    if (layout_of(all.parts[0].type).palette != PALETTE) guest_x = nullptr;
+    if (layout_of(all.parts[0].type).palette != PALETTE) elsewhere.guest_x = nullptr;
     uint32_t blocks = deal_tasks(on, work, 0);
-    return launch(on, vector_kernel<PALETTE>, blocks, THREADS, early_bytes(on, work), guest_x,
+    return launch(on, vector_kernel<PALETTE>, blocks, THREADS, early_bytes(on, work), elsewhere,
                   work);
 }
 
@@ -137,7 +153,7 @@ bool suits_vector_kernel(const batch &work) {
     return true;
 }
 
-device_fault multiply_vectors(const queue &on, batch &work, const float *guest_x) {
-    TRY(multiply_some<false>(on, work, guest_x));
-    return multiply_some<true>(on, work, guest_x);
+device_fault multiply_vectors(const queue &on, batch &work, detours elsewhere) {
+    TRY(multiply_some<false>(on, work, elsewhere));
+    return multiply_some<true>(on, work, elsewhere);
 }

@@ -59,6 +59,7 @@ DEVICE void choose_experts(const route_op &op, uint32_t token, float bias, uint3
     if (threadIdx.x >= op.top_k) return;
 
     op.ids[use] = chosen[threadIdx.x];
+    if (op.places) op.chosen_places[use] = op.places[chosen[threadIdx.x]];
     float total = 0.0f;
     for (uint32_t k = 0; k < op.top_k; k++) total += scores[chosen[k]];
     float weight = op.scale * scores[chosen[threadIdx.x]];

@@ -57,6 +57,7 @@ uint32_t slot_table_place(struct slot_table *table, uint32_t pool, uint32_t key)
 void slot_table_remove(struct slot_table *table, uint32_t pool, uint32_t key) {
     uint32_t slot = table->slot_of[key];
     table->slot_of[key] = NO_SLOT;
+    table->departures++;
     table->pinned[key] = false;
     table->key_of[slot] = NO_KEY;
     if (!table->pins[slot]) enqueue(table, pool, slot);

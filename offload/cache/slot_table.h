@@ -31,11 +31,12 @@ struct slot_range {
 struct slot_table {
     uint32_t keys, slots, pool_count;
     struct pool *pools;
-    uint32_t *slot_of; /* by key */
-    bool *pinned;      /* by key */
-    uint32_t *key_of;  /* by slot */
-    uint32_t *pins;    /* by slot */
-    uint32_t *queues;  /* a ring for each pool */
+    uint32_t *slot_of;   /* by key */
+    bool *pinned;        /* by key */
+    uint32_t *key_of;    /* by slot */
+    uint32_t *pins;      /* by slot */
+    uint32_t *queues;    /* a ring for each pool */
+    uint64_t departures; /* of experts from their slots, so far */
 };
 
 /* Free it even if this fails. */

@@ -20,6 +20,7 @@ struct service {
     uint32_t layer;
     struct op *op;
     ds4p_lease *lease;
+    bool is_computed; /* see resident_layers.h */
 };
 
 /* While the CPU computes, the layer is waiting for that, whatever else this thread does. */
@@ -57,7 +58,8 @@ static void start_host_experts(const struct service *service) {
 }
 
 static void launch_jobs(const struct service *service) {
-    if (service->op->experts.job_count > 0) step_launch(service->step, service->op);
+    if (service->op->experts.job_count > 0 && !service->is_computed)
+        step_launch(service->step, service->op);
     service->op->experts.job_count = 0;
 }
 
@@ -182,6 +184,7 @@ static void run_pass(struct service *service) {
         const uint32_t *ids = moe->groups.ids + first;
         assign(service, ids, count, remote_experts_allowed(&moe->remote, service->step));
         if (pin(service, ids, count, &service->step->error) != DS4P_OK) return;
+        service->is_computed = resident_has_computed(service->step, service->layer);
         bool is_last = first + count == moe->groups.count;
         start_lease(service);
         if (is_last) look_ahead(service);

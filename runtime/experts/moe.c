@@ -43,6 +43,7 @@ void moe_lay_out(struct moe *moe, const struct network *network, uint32_t batch,
     forced_routing_lay_out(&moe->forced, network, largest_batch, shared);
     remote_experts_lay_out(&moe->remote, network, largest_batch, shared);
     split_expert_lay_out(&moe->split, network, device, shared);
+    resident_lay_out(&moe->resident, network, device, shared);
     lookahead_lay_out(&moe->lookahead, network, device, shared);
 }
 
@@ -143,6 +144,7 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
         step_launch(step, &op);
         return;
     }
+    resident_launch(step, &op);
     op.experts.uses = group_uses(step);
     if (!step_ok(step)) return;
     if (step->phase == DS4P_PHASE_PREFILL)

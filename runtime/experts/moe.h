@@ -4,6 +4,7 @@
 #include "runtime/experts/assignment.h"
 #include "runtime/experts/choice.h"
 #include "runtime/experts/lookahead.h"
+#include "runtime/experts/resident_layers.h"
 #include "runtime/experts/split_expert.h"
 #include "runtime/experts/sweep.h"
 
@@ -28,6 +29,7 @@ struct moe {
     struct forced_routing forced;
     struct remote_experts remote;
     struct split_expert split;
+    struct resident_layers resident;
     struct lookahead lookahead;
     struct sweep sweep;
 

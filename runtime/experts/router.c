@@ -63,6 +63,7 @@ static void hold_choices(struct step *step, uint32_t index, const float *x, bool
             (struct move_op){x, moe->remote.x, (size_t)step->tokens * moe->network->width};
         op.route.moved = watches ? moe->moved : NULL;
     }
+    resident_prepare(step, index, &op.route);
     if (op.route.moved) choice_expect(&moe->awaited, op.route.moved, step->tokens);
     step_hold(step, &op);
     if (!guessing) return;

@@ -12,7 +12,7 @@ enum { DEVICE_ARENA, SHARED_ARENA, ARENAS };
 
 struct buffer {
     size_t start, bytes;
-    bool output;
+    bool output, holds_addresses;
     uint8_t *mirror; /* while an operation runs */
 };
 
@@ -63,7 +63,7 @@ static void *take(struct arena *arena, size_t bytes, bool output) {
     assert_true(end <= arena->capacity && arena->count < MAX_BUFFERS);
     memset(arena->host + arena->used, POISON, end - arena->used);
     arena->used = end;
-    arena->buffers[arena->count++] = (struct buffer){start, bytes, output, NULL};
+    arena->buffers[arena->count++] = (struct buffer){start, bytes, output, false, NULL};
     return arena->host + start;
 }
 
@@ -77,6 +77,13 @@ void *new_output(size_t bytes) {
 
 void *new_shared(size_t bytes) {
     return take(&arenas[SHARED_ARENA], bytes, true);
+}
+
+void *new_addresses(size_t bytes) {
+    struct arena *own = &arenas[DEVICE_ARENA];
+    void *memory = take(own, bytes, true);
+    own->buffers[own->count - 1].holds_addresses = true;
+    return memory;
 }
 
 void *output_from(const void *content, size_t bytes) {
@@ -104,17 +111,30 @@ static void assert_only_outputs_changed(const struct arena *arena) {
     }
 }
 
-/* Any word of an operation that points into a buffer is one of its pointers. */
-static void point_at_mirrors(struct chain *chain, const struct arena *arena) {
-    uint8_t *end = (uint8_t *)(chain->ops + chain->count);
-    for (uint8_t *at = (uint8_t *)chain->ops; at < end; at += sizeof(uintptr_t)) {
+enum direction { TO_MIRRORS, TO_HOST };
+
+/* Any word that points into a buffer is taken for a pointer. */
+static void translate(void *words, size_t bytes, const struct arena *arena, enum direction way) {
+    for (uint8_t *at = words; at < (uint8_t *)words + bytes; at += sizeof(uintptr_t)) {
         uintptr_t word;
         memcpy(&word, at, sizeof word);
         for (const struct buffer *in = arena->buffers; in < arena->buffers + arena->count; in++) {
-            size_t offset = word - (uintptr_t)(arena->host + in->start);
-            if (offset <= in->bytes) memcpy(at, &(uint8_t *){in->mirror + offset}, sizeof word);
+            uint8_t *host = arena->host + in->start;
+            size_t offset = word - (uintptr_t)(way == TO_HOST ? in->mirror : host);
+            uint8_t *other = way == TO_HOST ? host : in->mirror;
+            if (offset <= in->bytes) memcpy(at, &(uint8_t *){other + offset}, sizeof word);
         }
     }
+}
+
+static void translate_tables(const struct arena *arena, enum direction way) {
+    for (const struct buffer *in = arena->buffers; in < arena->buffers + arena->count; in++)
+        if (in->holds_addresses) translate(arena->host + in->start, in->bytes, arena, way);
+}
+
+static void point_at_mirrors(struct chain *chain, const struct arena *arena) {
+    translate(chain->ops, chain->count * sizeof *chain->ops, arena, TO_MIRRORS);
+    translate_tables(arena, TO_MIRRORS);
 }
 
 static void copy(enum copy_direction direction, void *to, const void *from, size_t bytes) {
@@ -142,9 +162,10 @@ static void launch_on_exact_allocations(struct chain *chain, struct arena *own) 
     for (struct buffer *each = own->buffers; each < end; each++) {
         size_t bytes = each->bytes ? each->bytes : 1;
         assert_no_fault(backend->alloc(tested, bytes, (void **)&each->mirror));
-        copy(COPY_TO_DEVICE, each->mirror, own->host + each->start, each->bytes);
     }
     point_at_mirrors(chain, own);
+    for (struct buffer *each = own->buffers; each < end; each++)
+        copy(COPY_TO_DEVICE, each->mirror, own->host + each->start, each->bytes);
     assert_no_fault(device_launch_chain(tested, stream, chain->ops, chain->count));
     for (struct buffer *each = own->buffers; each < end; each++) {
         copy(COPY_TO_HOST, own->host + each->start, each->mirror, each->bytes);
@@ -162,6 +183,7 @@ static void launch_on_mirrors(struct chain *chain) {
         launch_on_exact_allocations(chain, &arenas[DEVICE_ARENA]);
     else
         launch_between_guards(chain, &arenas[DEVICE_ARENA]);
+    translate_tables(&arenas[DEVICE_ARENA], TO_HOST);
     memcpy(shared->host, shared->mirror, shared->used);
 }
 

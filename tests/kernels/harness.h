@@ -40,7 +40,8 @@ void check_no_fault(device_fault fault, const char *file, int line);
  * until the next test or release_buffers(). */
 void *new_input(size_t bytes);
 void *new_output(size_t bytes);
-void *new_shared(size_t bytes); /* an output or input in shared memory */
+void *new_shared(size_t bytes);    /* an output or input in shared memory */
+void *new_addresses(size_t bytes); /* likewise in device memory, with pointers to other buffers */
 void release_buffers(void);
 
 /* An output that starts with the given content. */

@@ -141,9 +141,13 @@ static struct op store_of(uint32_t position, uint32_t size, uint32_t compressors
                      .epsilon = V4_TEST_EPSILON}};
 }
 
-static void assert_chain(const struct op *chain, uint32_t count, uint32_t gpu_launches) {
+static void assert_launches(const struct op *chain, uint32_t count, uint32_t gpu_launches) {
     uint64_t launches = assert_chain_matches_its_operations(chain, count);
     assert_int_equal(launches, tested_device()->info.kind == DEVICE_CPU ? count : gpu_launches);
+}
+
+static void assert_chain(const struct op *chain, uint32_t count, uint32_t gpu_launches) {
+    assert_launches(chain, count, gpu_launches);
     release_buffers();
 }
 
@@ -245,6 +249,51 @@ static void experts_take_a_product_along(void **state) {
     }
 }
 
+/* The chain's result must be that of jobs which name the chosen experts. */
+static void assert_experts_follow_their_route(enum tensor_type gate, enum tensor_type up,
+                                              uint32_t launches) {
+    enum { EXPERTS = 5, TOP_K = 3, WIDTH = 256, HIDDEN = 256 };
+    describe_case("%s and %s", type_info(gate)->name, type_info(up)->name);
+    struct op scores = matmul_of(random_floats(WIDTH, 1), TYPE_F16, EXPERTS, WIDTH);
+    struct op route = route_of(&scores.matmul.products[0], TOP_K, SCORING_SOFTMAX);
+    struct expert_place *places = new_addresses(EXPERTS * sizeof *places);
+    for (uint32_t id = 0; id < EXPERTS; id++)
+        places[id] = (struct expert_place){random_matrix(gate, HIDDEN, WIDTH, false).data,
+                                           random_matrix(up, HIDDEN, WIDTH, false).data,
+                                           random_matrix(gate, WIDTH, HIDDEN, false).data, id};
+    route.route.places = places;
+    route.route.chosen_places = new_addresses(TOP_K * sizeof *places);
+    struct op guest = matmul_of(random_floats(HIDDEN, 1), gate, 19, HIDDEN);
+    struct op named = experts_of(scores.matmul.x, gate, WIDTH, HIDDEN, TOP_K, false);
+    named.experts.up_type = up;
+    named.experts.biases = (struct expert_biases){random_floats((size_t)EXPERTS * HIDDEN, 1),
+                                                  random_floats((size_t)EXPERTS * HIDDEN, 1),
+                                                  random_floats((size_t)EXPERTS * WIDTH, 1)};
+    struct op placed = named;
+    placed.experts.out = new_floats((size_t)TOP_K * WIDTH);
+    placed.experts.places = route.route.chosen_places;
+    assert_launches((struct op[]){scores, route, guest, placed}, 4, launches);
+
+    for (struct expert_job *job = named.experts.jobs; job < named.experts.jobs + TOP_K; job++) {
+        uint32_t id = route.route.ids[job->first];
+        *job = (struct expert_job){.gate = places[id].gate,
+                                   .up = places[id].up,
+                                   .down = places[id].down,
+                                   .first = job->first,
+                                   .count = 1,
+                                   .expert = id};
+    }
+    run_reference(&named);
+    assert_same_bits(placed.experts.out, named.experts.out, (size_t)TOP_K * WIDTH);
+    release_buffers();
+}
+
+static void experts_follow_a_route_without_the_host(void **state) {
+    (void)state;
+    assert_experts_follow_their_route(TYPE_Q8_0, TYPE_Q8_0, 3);
+    assert_experts_follow_their_route(TYPE_IQ3_S, TYPE_Q2_K, 4);
+}
+
 static void what_cannot_be_fused_is_launched_apart(void **state) {
     (void)state;
     describe_case("a norm that is too wide");
@@ -296,6 +345,7 @@ int main(void) {
         KERNEL_TEST(routes_join_their_scores),
         KERNEL_TEST(a_v4_layer_goes_from_attention_to_experts_in_two_launches),
         KERNEL_TEST(experts_take_a_product_along),
+        KERNEL_TEST(experts_follow_a_route_without_the_host),
         KERNEL_TEST(what_cannot_be_fused_is_launched_apart),
     };
     return RUN_KERNEL_TESTS(tests);

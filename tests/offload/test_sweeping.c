@@ -35,6 +35,44 @@ static void a_loan_evicts_the_coldest_wherever_they_lie(void **state) {
     assert_reported(rig, "tiers.vram.used_slots", VRAM_SLOTS);
 }
 
+static void note_first_part(void *user, uint32_t id, const void *const *parts) {
+    ((const void **)user)[id] = parts[0];
+}
+
+static void a_resident_layers_stamp_lasts_until_an_expert_leaves(void **state) {
+    struct rig *rig = *state;
+    ds4p_error error;
+    rig_open(rig, SLOTS(ALL - 1, 4));
+    assert_ok(rig_try_fill(rig, &error));
+    for (uint32_t layer = 0; layer < SMALL_MODEL.layers; layer++)
+        assert_int_equal(pager_resident_stamp(rig->pager, layer, NULL, NULL), 0);
+
+    rig_open(rig, SLOTS(ALL, 4));
+    assert_ok(rig_try_fill(rig, &error));
+    const void *places[12] = {0};
+    uint64_t stamp = pager_resident_stamp(rig->pager, 2, note_first_part, places);
+    assert_int_not_equal(stamp, 0);
+    rig_decode(rig, 3);
+    ds4p_lease *lease = rig_acquire(rig, REQUEST(2, 7));
+    const ds4p_expert *const *group;
+    uint32_t count;
+    assert_ok(rig_take(rig, lease, 2, &group, &count, &error));
+    assert_ptr_equal(group[0]->parts[0], places[7]);
+    assert_ok(rig_finish(rig, lease, 2, 0, &error));
+    assert_int_equal(pager_resident_stamp(rig->pager, 2, NULL, NULL), stamp);
+
+    void *memory;
+    rig_verify(rig);
+    pager_begin_sweep(rig->pager);
+    assert_ok(pager_take_loan(rig->pager, 2 * slot_bytes(rig), &memory, &error));
+    assert_int_equal(pager_resident_stamp(rig->pager, 2, NULL, NULL), 0);
+    pager_return_loan(rig->pager);
+    pager_end_sweep(rig->pager);
+    for (uint32_t key = 0; key < ALL; key++) rig_use(rig, REQUEST(key / 12, key % 12));
+    assert_ok(rig_try_fill(rig, &error));
+    assert_true(pager_resident_stamp(rig->pager, 2, NULL, NULL) > stamp);
+}
+
 static void reading_ahead_is_bounded_and_reads_nothing_twice(void **state) {
     struct rig *rig = *state;
     rig_open(rig, SLOTS(3, 12));
@@ -57,6 +95,7 @@ static void reading_ahead_is_bounded_and_reads_nothing_twice(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIGGED(a_loan_evicts_the_coldest_wherever_they_lie),
+        RIGGED(a_resident_layers_stamp_lasts_until_an_expert_leaves),
         RIGGED(reading_ahead_is_bounded_and_reads_nothing_twice),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

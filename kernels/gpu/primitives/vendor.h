@@ -175,6 +175,18 @@ DEVICE T load_constant(const T *from) {
 #endif
 }
 
+/* Loads, before await_inputs(), what a kernel before the predecessor wrote. The processor's own
+ * cache may hold an older value. */
+DEVICE uint64_t load_settled(const uint64_t *from) {
+#if defined(__CUDACC__)
+    uint64_t value;
+    asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+    return value;
+#else
+    return *from;
+#endif
+}
+
 /* An address in VRAM, to keep in __shared__ memory. A plain pointer would come back as one that may
  * lead anywhere, and on AMD every read of shared memory would then wait for the loads through it.
  */
@@ -302,8 +314,9 @@ DEVICE void sleep_microsecond() {
 }
 
 /* Where the hardware allows, a kernel starts before its predecessor has finished. So every thread
- * of every kernel calls this first; until then it may read weights and touch nothing else. Pointers
- * to activations must not be __restrict__, or their loads may be moved above the call. */
+ * of every kernel calls this first; until then it may read weights, and use load_settled(), and
+ * touch nothing else. Pointers to activations must not be __restrict__, or their loads may be moved
+ * above the call. */
 DEVICE void await_inputs() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
