@@ -12,7 +12,7 @@ enum {
     V4_MAX_INDEX_HEADS = 64,
     /* What op_scratch_bytes() allows for. */
     V4_MIX_SLICE = 128,       /* columns of the streams that share partial sums */
-    V4_MIX_STRIPS = 8,        /* parts of a slice, which for one token may have sums of their own */
+    V4_MIX_STRIPS = 4,        /* parts of a slice, which for one token may have sums of their own */
     V4_MIX_SUMS = 25,         /* for each slice of each token */
     V4_INDEX_TILE = 128,      /* tokens whose scores are held at once */
     V4_ATTENTION_SPLITS = 12, /* partial results for each head, under ARITHMETIC_DECODE */

@@ -50,6 +50,16 @@ struct causal : attention_shape {
         return values + (key - keys);
     }
 
+    __device__ bool knows_rows() const {
+        return true;
+    }
+
+    __device__ void prefetch_key(const uint8_t *key) const {
+        uint32_t bytes = size / 8 * sizeof(typename Format::raw);
+        prefetch(key, bytes);
+        prefetch(value_row(key), bytes);
+    }
+
     __device__ float sink(uint32_t head) const {
         return sinks ? sinks[head] : -INFINITY;
     }

@@ -77,6 +77,14 @@ struct windowed : attention_shape {
         return v4_row(&op.compressed, op.chosen ? op.chosen[(size_t)token * op.top_k + key] : key);
     }
 
+    __device__ bool knows_rows() const {
+        return !op.chosen;
+    }
+
+    __device__ void prefetch_key(const uint8_t *key) const {
+        prefetch(key, v4_row_bytes(&op.window));
+    }
+
     __device__ quad_turns turns(uint32_t token, uint32_t column) const {
         return turns_at(column, op.window, op.frequencies, (float)(op.position + token));
     }

@@ -5,7 +5,6 @@
 
 #include "kernels/deepseek4_math.h"
 #include "kernels/formats/floats.h"
-#include "kernels/gpu/dot.h"
 #include "kernels/gpu/norm.h"
 
 namespace v4_mix {
@@ -140,8 +139,10 @@ DEVICE float piece_sum(const stream_quads &a, const stream_quads &b) {
 /* ---- The gate ---- */
 
 DEVICE float slice_sum(const partial_sums &sums, const float *pieces, uint32_t slice) {
-    static_assert(+V4_MIX_STRIPS == +OCTET_VALUES);
-    return sums.slice_pieces == 1 ? pieces[slice] : lane_of(read_octet(pieces, slice));
+    static_assert(V4_MIX_STRIPS == 4);
+    if (sums.slice_pieces == 1) return pieces[slice];
+    float4 strips = load_quad(pieces + slice * V4_MIX_STRIPS);
+    return (strips.x + strips.y) + (strips.z + strips.w);
 }
 
 /* How one of the products becomes a gate's logit. */
@@ -151,7 +152,7 @@ struct logit_source {
 };
 
 DEVICE logit_source find_source(const v4_mix_op &op, uint32_t product) {
-    return {product, op.scale[min(product / op.count, 2u)], op.base[product]};
+    return {product, op.scale[(product >= op.count) + (product >= 2 * op.count)], op.base[product]};
 }
 
 /* The whole block calls this, for any of the first COUNT products. */

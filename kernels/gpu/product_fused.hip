@@ -55,47 +55,52 @@ DEVICE void write_input(const fusion &with, const batch &work) {
 
 /* ---- After them ---- */
 
-/* A block's rows are a strip of the streams. The warps that have no task do its merge, a thread for
- * each quad of each sum, and load all but y while the others multiply. */
-struct strip_merge {
-    static constexpr uint32_t TASKS = v4_mix::STRIP_COLS / 2, QUADS = v4_mix::STRIP_COLS / 4;
-    static constexpr uint32_t FIRST_THREAD = TASKS * WARP;
-    static constexpr uint32_t END_THREAD =
-        FIRST_THREAD + divide_up(V4_MIX_SUMS * QUADS, WARP) * WARP;
+/* The block's rows are a strip of y, a task for each warp, and `sum` is from multiply_share(). A
+ * thread takes each quad of each of the strip's sums. */
+DEVICE void merge_strip(const fusion &with, float sum) {
+    constexpr uint32_t COLS = v4_mix::STRIP_COLS, QUADS = COLS / 4;
+    static_assert(COLS == 2 * WARPS);
+    alignas(16) __shared__ float y[COLS];
+    if (threadIdx.x % WARP_TASKS == 0) y[threadIdx.x / WARP_TASKS] = sum;
+    const v4_mix_op &op = with.mix;
+    bool takes_part = threadIdx.x / WARP < divide_up(V4_MIX_SUMS * QUADS, WARP);
+    uint32_t index = threadIdx.x / QUADS, within = threadIdx.x % QUADS * 4;
+    uint32_t column = blockIdx.x * COLS + within;
+    v4_mix::stream_quads weights = {};
+    v4_mix::awaiting_y streams = {};
+    if (takes_part) {
+        v4_mix::old_streams old(op, 0, column);
+        weights = op.fn.type == TYPE_F16    ? v4_mix::load_fn<TYPE_F16>(op, index - 1, column)
+                  : op.fn.type == TYPE_BF16 ? v4_mix::load_fn<TYPE_BF16>(op, index - 1, column)
+                                            : v4_mix::load_fn<TYPE_F32>(op, index - 1, column);
+        streams = old.carry();
+    }
+    __syncthreads();
+    if (!takes_part) return;
+    v4_mix::stream_quads merged = streams.with(load_quad(y + within));
+    if (index == 0) {
+        v4_mix::store_streams(op, 0, column, merged);
+        weights = merged;
+    }
+    float total = v4_mix::piece_sum<COLS>(weights, merged);
+    if (within == 0 && index < V4_MIX_SUMS) with.sums.of(0, index)[blockIdx.x] = total;
+}
 
-    v4_mix::awaiting_y streams;
-    v4_mix::stream_quads weights;
-
-    DEVICE bool takes_part() {
-        return threadIdx.x >= FIRST_THREAD && threadIdx.x < END_THREAD;
+/* Sends for the weights that the steps after the products will need. */
+DEVICE void prefetch_for_later(const fusion &with) {
+    if (PREFETCHES_BY_LOADING || threadIdx.x != THREADS - 1) return;
+    const matrix &fn = with.mix.fn;
+    const route_op &route = with.routes[0];
+    if (with.merges) {
+        uint32_t bytes =
+            fn.rows * with.mix.count * v4_mix::STRIP_COLS * (fn.type == TYPE_F32 ? 4 : 2);
+        prefetch((const uint8_t *)fn.data + (size_t)blockIdx.x * bytes, bytes);
+    } else if (with.route_count && blockIdx.x == 0) {
+        if (route.bias) prefetch((const uint8_t *)route.bias, route.experts * sizeof *route.bias);
+        if (route.places)
+            prefetch((const uint8_t *)route.places, route.experts * sizeof *route.places);
     }
-    DEVICE uint32_t sum() {
-        return (threadIdx.x - FIRST_THREAD) / QUADS;
-    }
-    DEVICE uint32_t column() {
-        return blockIdx.x * v4_mix::STRIP_COLS + threadIdx.x % QUADS * 4;
-    }
-
-    __device__ __forceinline__ void load(const v4_mix_op &op) {
-        streams = v4_mix::old_streams(op, 0, column()).carry();
-        uint32_t product = sum() - 1;
-        weights = op.fn.type == TYPE_F16    ? v4_mix::load_fn<TYPE_F16>(op, product, column())
-                  : op.fn.type == TYPE_BF16 ? v4_mix::load_fn<TYPE_BF16>(op, product, column())
-                                            : v4_mix::load_fn<TYPE_F32>(op, product, column());
-    }
-
-    /* `y` is the strip's. */
-    __device__ __forceinline__ void finish(const fusion &with, const float *y) {
-        v4_mix::stream_quads merged = streams.with(load_quad(y + threadIdx.x % QUADS * 4));
-        if (sum() == 0) {
-            v4_mix::store_streams(with.mix, 0, column(), merged);
-            weights = merged;
-        }
-        float total = v4_mix::piece_sum<v4_mix::STRIP_COLS>(weights, merged);
-        if (threadIdx.x % QUADS == 0 && sum() < V4_MIX_SUMS)
-            with.sums.of(0, sum())[blockIdx.x] = total;
-    }
-};
+}
 
 DEVICE void choose_all(const fusion &with) {
 #pragma unroll 1
@@ -125,13 +130,13 @@ DEVICE float multiply(const place &at, const share &mine, uint32_t cols, staged_
 DEVICE void run_products(const fusion &with, const batch &work, roles ends, uint32_t early_bytes,
                          uint32_t *counter) {
     __shared__ staged_input staged;
-    alignas(16) __shared__ float y[v4_mix::STRIP_COLS];
     place at = find_place(work);
     share mine = find_share(at);
     bool routes = blockIdx.x < ends.routers, quantised = is_quantised(at.part.type);
     /* The host is waiting for a router. */
     if (routes) early_bytes = 2 * at.part.row_bytes;
     prefetch_share(mine, at.part.row_bytes, early_bytes);
+    prefetch_for_later(with);
     uint32_t touched = 0, octets = work.cols / OCTET_VALUES;
     if (with.input == INPUT_READ) {
         await_inputs();
@@ -144,21 +149,12 @@ DEVICE void run_products(const fusion &with, const batch &work, roles ends, uint
     __syncthreads();
     keep_load(touched);
 
-    strip_merge merge = {};
-    if (with.merges && strip_merge::takes_part()) {
-        merge.load(with.mix);
-    } else {
-        float sum = multiply(at, mine, work.cols, staged);
-        finish_share(work, at, mine, 0, sum);
-        if (with.merges && threadIdx.x < strip_merge::FIRST_THREAD && threadIdx.x % WARP_TASKS == 0)
-            y[threadIdx.x / WARP_TASKS] = sum;
-    }
-    if (with.merges) {
-        __syncthreads();
-        if (strip_merge::takes_part()) merge.finish(with, y);
-    } else if (routes && arrives_last(counter, ends.routers)) {
+    float sum = multiply(at, mine, work.cols, staged);
+    finish_share(work, at, mine, 0, sum);
+    if (with.merges)
+        merge_strip(with, sum);
+    else if (routes && arrives_last(counter, ends.routers))
         choose_all(with);
-    }
 }
 
 __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
@@ -196,7 +192,7 @@ device_fault multiply_fused(const queue &on, batch &work, const fusion &with) {
         with.merges
             ? assign_blocks(work,
                             [](const batch_part &part) { return part.rows / v4_mix::STRIP_COLS; })
-            : deal_tasks(on, work, others);
+            : deal_tasks(on, work, others, with.route_count ? with.router_parts : 0);
     roles ends = {with.route_count ? work.end_blocks[with.router_parts - 1] : 0, blocks,
                   blocks + writes_input, blocks + writes_input + writes_gates};
     return launch(on, fused_kernel, blocks + others, THREADS, ends, early_bytes(on, work),

@@ -10,6 +10,8 @@ constexpr uint32_t EARLY_BYTES = 32 * 1024;
 /* With less than this for each processor, a second block costs more than it brings. */
 constexpr size_t SLIGHT_BYTES = 80 * 1024;
 
+constexpr size_t URGENCY = 2;
+
 /* The palette formats have a kernel to themselves, since the others' has no register to spare. */
 template <bool PALETTE, typename Use>
 DEVICE void with_own_weights(tensor_type type, Use use) {
@@ -57,10 +59,11 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
     prefetch_share(mine, at.part.row_bytes, early_bytes);
     bool quantised = PALETTE || is_quantised(at.part.type);
 
-    await_inputs();
+    if (work.uses) await_inputs();
     uint32_t use = use_of(work, at.part, 0);
     const float *x =
         is_guest ? elsewhere.guest_x : work.x + (size_t)stretch_of(work, at, use) * work.cols;
+    await_inputs();
     uint32_t touched = stage_input(x, work.cols / OCTET_VALUES, quantised, staged, mine,
                                    at.part.row_bytes, early_bytes);
     if (PREFETCHES_BY_LOADING) fill_own_tables<PALETTE>(at.part.type, tables);
@@ -78,9 +81,10 @@ uint32_t rows_in_task(const batch_part &part) {
     return part.up ? 2 : part.task_rows;
 }
 
-/* Roughly its time: unpacking two weights takes as long as reading a byte. */
-size_t task_cost(const batch &work, const batch_part &part) {
-    return (size_t)rows_in_task(part) * (part.row_bytes + work.cols / 2);
+/* Roughly its time, counted in bytes read. A weight costs two more, or four against floats. */
+size_t task_cost(const batch &work, const batch_part &part, bool is_urgent) {
+    size_t row = part.row_bytes + (size_t)work.cols * (layout_of(part.type).quantised ? 2 : 4);
+    return rows_in_task(part) * row * (is_urgent ? URGENCY : 1);
 }
 
 /* Multiplies the parts in a PALETTE format, or the others. */
@@ -93,22 +97,23 @@ device_fault multiply_some(const queue &on, const batch &all, detours elsewhere)
             work.parts[work.count++] = all.parts[i];
     if (work.count == 0) return nullptr;
     if (layout_of(all.parts[0].type).palette != PALETTE) elsewhere.guest_x = nullptr;
-    uint32_t blocks = deal_tasks(on, work, 0);
+    uint32_t blocks = deal_tasks(on, work, 0, 0);
     return launch(on, vector_kernel<PALETTE>, blocks, THREADS, early_bytes(on, work), elsewhere,
                   work);
 }
 
 } // namespace
 
-uint32_t vector_block::deal_tasks(const queue &on, batch &work, uint32_t others) {
+uint32_t vector_block::deal_tasks(const queue &on, batch &work, uint32_t others, uint32_t urgent) {
     constexpr uint32_t MOST_TASKS = WARPS * WARP_TASKS;
     uint32_t tasks = 0;
-    size_t bytes = 0, cost = 0, least = SIZE_MAX, greatest = 0;
+    size_t costs[EXPERTS_MAX_JOBS], bytes = 0, cost = 0, least = SIZE_MAX, greatest = 0;
     for (uint32_t i = 0; i < work.count; i++) {
         batch_part &part = work.parts[i];
         /* One row of floats is as much to read as two of bytes. */
         if (!layout_of(part.type).quantised) part.task_rows = 1;
-        size_t own = (size_t)tasks_of(part) * work.groups, each = task_cost(work, part);
+        size_t own = (size_t)tasks_of(part) * work.groups;
+        size_t each = costs[i] = task_cost(work, part, i < urgent);
         tasks += own;
         bytes += own * rows_in_task(part) * part.row_bytes;
         cost += own * each;
@@ -124,7 +129,7 @@ uint32_t vector_block::deal_tasks(const queue &on, batch &work, uint32_t others)
     /* A block's cost rises by a task of the cheapest part, until the blocks fit. */
     for (size_t budget = (cost + room * least - 1) / (room * least) * least;; budget += least) {
         uint32_t blocks = assign_blocks(work, [&](const batch_part &part) {
-            size_t each = task_cost(work, part);
+            size_t each = costs[&part - work.parts];
             return divide_up(tasks_of(part),
                              std::clamp<size_t>((budget + each / 2) / each, 1, MOST_TASKS));
         });

@@ -93,9 +93,10 @@ struct share {
 
 DEVICE share find_share(const place &at) {
     const batch_part &part = at.part;
-    uint32_t block_tasks = divide_up(tasks_of(part), part.group_blocks);
+    uint32_t tasks = part.task_rows == 2 ? divide_up(part.rows, 2) : part.rows;
+    uint32_t block_tasks = divide_up(tasks, part.group_blocks);
     uint32_t first = at.block * block_tasks;
-    return {first, min(block_tasks, tasks_of(part) - first), find_task(at, first),
+    return {first, min(block_tasks, tasks - first), find_task(at, first),
             part.task_rows * part.row_bytes,
             (part.task_rows == 2 ? part.rows / 2 : part.rows) - first};
 }
@@ -198,8 +199,9 @@ DEVICE uint32_t stage_input(const float *x, uint32_t octets, bool quantised, sta
     return touched;
 }
 
-/* Gives each part its blocks, leaving room for `others`, and returns their number. */
-uint32_t deal_tasks(const queue &on, batch &work, uint32_t others);
+/* Gives each part its blocks, leaving room for `others`, and returns their number. The first
+ * `urgent` parts get enough to finish well before the rest. */
+uint32_t deal_tasks(const queue &on, batch &work, uint32_t others, uint32_t urgent);
 
 /* What a warp prefetches of its first task, once the blocks are dealt. */
 uint32_t early_bytes(const queue &on, const batch &work);

@@ -49,3 +49,18 @@ def test_waves_budgets_and_chunks_change_no_bit(evaluate, length):
     assert_same_bits(tight.logits, roomy.logits)
     exact = evaluate(None, roomy.tokens, "--no-rounding")
     assert np.median(row_errors(roomy.logits, exact.logits)) < 0.1
+
+
+def test_a_token_takes_few_launches_and_has_the_bits_of_a_pass(evaluate, model):
+    """With every expert in VRAM, the first token sends each layer's table of their addresses."""
+    alone = evaluate(32, PROMPT[:1], "--wait-fill", generate=20)
+    tokens, layers = alone.stats["decode"]["tokens"], alone.stats["model"]["layers"]
+    if model.name == "v4.gguf":
+        each, indexed = 9 * layers + 5, tokens - 14  # a fourth row is finished at position 15
+    else:
+        each, indexed = 8 * layers + 3, 0
+    assert alone.stats["decode"]["launches"] == tokens * each + indexed
+    assert alone.stats["prefill"]["launches"] >= each + layers
+
+    together = evaluate(32, alone.tokens[:8])
+    assert_same_bits(together.logits[:8], alone.logits[:8])

@@ -12,6 +12,8 @@
  *                             turns the result back
  *   key_count(token)          at least one, and no fewer than an earlier token's
  *   key_row(token, group, k)  an address
+ *   knows_rows()              whether key_row() reads no input
+ *   prefetch_key(key_row)     sends for a key, and for its value
  *   sink(head)                a score without a value, or -INFINITY
  *   finished(quad, token, column)    the result's last step */
 #pragma once

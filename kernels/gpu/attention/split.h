@@ -21,31 +21,37 @@ struct partial {
     float4 sum;
 };
 
-/* Adds `count` parts to `all`, with AT_ONCE of them in flight. */
+/* Adds to `all` the AT_ONCE parts from `first` on, or as many as there are of `count`. */
+template <uint32_t AT_ONCE>
+DEVICE partial merge_batch(partial all, const float *parts, uint32_t stride, uint32_t first,
+                           uint32_t count, uint32_t column) {
+    float2 headers[AT_ONCE];
+    float4 sums[AT_ONCE];
+    float peak = all.peak;
+#pragma unroll
+    for (uint32_t i = 0; i < AT_ONCE; i++) {
+        const float *part = parts + min(first + i, count - 1) * stride;
+        headers[i] = *reinterpret_cast<const float2 *>(part);
+        sums[i] = load_quad(part + PART_HEADER + column);
+        peak = fmaxf(peak, headers[i].x);
+    }
+    float kept = rough_exp(all.peak - peak);
+    all = {peak, all.total * kept, scaled(all.sum, kept)};
+#pragma unroll
+    for (uint32_t i = 0; i < AT_ONCE; i++) {
+        float weight = rough_exp(first + i < count ? headers[i].x - peak : -INFINITY);
+        all.total = fmaf(weight, headers[i].y, all.total);
+        all.sum = add_scaled(all.sum, weight, sums[i]);
+    }
+    return all;
+}
+
 template <uint32_t AT_ONCE>
 DEVICE partial merge_parts(partial all, const float *parts, uint32_t stride, uint32_t count,
                            uint32_t column) {
 #pragma unroll 1
-    for (uint32_t first = 0; first < count; first += AT_ONCE) {
-        float2 headers[AT_ONCE];
-        float4 sums[AT_ONCE];
-        float peak = all.peak;
-#pragma unroll
-        for (uint32_t i = 0; i < AT_ONCE; i++) {
-            const float *part = parts + min(first + i, count - 1) * stride;
-            headers[i] = *reinterpret_cast<const float2 *>(part);
-            sums[i] = load_quad(part + PART_HEADER + column);
-            peak = fmaxf(peak, headers[i].x);
-        }
-        float kept = expf(all.peak - peak);
-        all = {peak, all.total * kept, scaled(all.sum, kept)};
-#pragma unroll
-        for (uint32_t i = 0; i < AT_ONCE; i++) {
-            float weight = expf(first + i < count ? headers[i].x - peak : -INFINITY);
-            all.total = fmaf(weight, headers[i].y, all.total);
-            all.sum = add_scaled(all.sum, weight, sums[i]);
-        }
-    }
+    for (uint32_t first = 0; first < count; first += AT_ONCE)
+        all = merge_batch<AT_ONCE>(all, parts, stride, first, count, column);
     return all;
 }
 
@@ -163,7 +169,7 @@ struct team {
 #pragma unroll
         for (uint32_t step = PAIR_LANES; step < HEAD_LANES; step *= 2)
             peak = fmaxf(peak, shuffle_xor(peak, step));
-        float kept = expf(before - peak), weight = expf(score - peak);
+        float kept = rough_exp(before - peak), weight = rough_exp(score - peak);
         total = fmaf(total, kept, weight);
 #pragma unroll
         for (uint32_t h = 0; h < HEADS; h++) {
@@ -204,22 +210,32 @@ DEVICE float *find_part(const Problem &p, float *parts, uint32_t token, uint32_t
 /* A thread for each quad of each head, as many heads at a time as there are threads for. */
 template <typename Problem, typename Team>
 DEVICE void merge_splits(const Problem &p, float *parts, uint32_t token, uint32_t first_head,
-                         uint32_t heads, uint32_t splits, [[maybe_unused]] const quad_turns *turns) {
-    constexpr uint32_t AT_ONCE = Problem::MAX_SPLITS < 12 ? Problem::MAX_SPLITS : 12;
+                         uint32_t heads, uint32_t splits, const float *sinks,
+                         [[maybe_unused]] const quad_turns *turns) {
     constexpr uint32_t TOGETHER = THREADS / Team::HEAD_QUADS, PASSES = Team::HEADS / TOGETHER;
-    uint32_t column = threadIdx.x % Team::HEAD_QUADS * 4;
+    constexpr uint32_t AT_ONCE = Problem::MAX_SPLITS < 12 ? Problem::MAX_SPLITS : 12;
+    uint32_t column = threadIdx.x % Team::HEAD_QUADS * 4, first = threadIdx.x / Team::HEAD_QUADS;
     if (column >= p.size) return;
-#pragma unroll 1
+    partial all[PASSES];
+#pragma unroll
     for (uint32_t pass = 0; pass < PASSES; pass++) {
-        uint32_t h = pass * TOGETHER + threadIdx.x / Team::HEAD_QUADS, head = first_head + h;
-        if (h >= heads) return;
-        partial all = merge_parts<AT_ONCE>({p.sink(head), 1.0f, zero_quad()},
-                                           find_part(p, parts, token, head, 0),
-                                           PART_HEADER + p.size, splits, column);
-        float4 result = scaled(all.sum, 1.0f / all.total);
+        uint32_t h = min(first + pass * TOGETHER, heads - 1);
+        all[pass] = {sinks[h], 1.0f, zero_quad()};
+        const float *own = find_part(p, parts, token, first_head + h, 0);
+        /* Without a loop, all the passes' loads can be in flight at once. */
+        all[pass] =
+            AT_ONCE == Problem::MAX_SPLITS
+                ? merge_batch<AT_ONCE>(all[pass], own, PART_HEADER + p.size, 0, splits, column)
+                : merge_parts<AT_ONCE>(all[pass], own, PART_HEADER + p.size, splits, column);
+    }
+#pragma unroll
+    for (uint32_t pass = 0; pass < PASSES; pass++) {
+        uint32_t h = first + pass * TOGETHER;
+        float4 result = scaled(all[pass].sum, 1.0f / all[pass].total);
         if constexpr (Problem::PREPARES_QUERIES)
             result = turned(result, reversed(turns[column / 4]));
-        store_quad(p.out + head_index(p, token, head) * p.size + column, result);
+        if (h < heads)
+            store_quad(p.out + head_index(p, token, first_head + h) * p.size + column, result);
     }
 }
 
@@ -228,7 +244,8 @@ constexpr uint32_t LAUNCH_SETS = QUEUE_COUNTERS / DECODE_MAX_TOKENS;
 
 /* The grid is (sets of heads from `first_set` on, splits, tokens). */
 template <typename Problem, typename Team>
-__global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p, float *parts, uint32_t *counters, uint32_t first_set) {
+__global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS)
+    attend_kernel(Problem p, float *parts, uint32_t *counters, uint32_t first_set) {
     fetch_arguments(p, parts, counters, first_set);
     __shared__ vram_address rows[THREADS];
     [[maybe_unused]] __shared__ quad_turns turns[THREADS];
@@ -240,6 +257,13 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p
     uint32_t skipped = set % sets * Team::HEADS, first_head = group * p.sharing + skipped;
     uint32_t heads = min(p.sharing - skipped, Team::HEADS);
     uint32_t member_of = threadIdx.x / (THREADS / Team::COUNT);
+    __shared__ float sinks[Team::HEADS];
+    if (threadIdx.x < heads) sinks[threadIdx.x] = p.sink(first_head + threadIdx.x);
+    auto find_row = [&] { return p.key_row(token, group, min(begin + threadIdx.x, end - 1)); };
+    /* Nearly all of the keys are old, and the rest do no harm. */
+    if (!PREFETCHES_BY_LOADING && p.knows_rows() && blockIdx.x % sets == 0 &&
+        begin + threadIdx.x < end)
+        p.prefetch_key(find_row());
     if constexpr (Problem::PREPARES_QUERIES) {
         turns[threadIdx.x] = p.turns(token, threadIdx.x * 4);
         __syncthreads();
@@ -249,7 +273,7 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p
 
     Team mine;
     mine.start(p, token, first_head, heads);
-    rows[threadIdx.x] = {(uintptr_t)p.key_row(token, group, min(begin + threadIdx.x, end - 1))};
+    rows[threadIdx.x] = {(uintptr_t)find_row()};
     if constexpr (Problem::PREPARES_QUERIES) mine.prepare(p, turns);
     for (;;) {
         __syncthreads();
@@ -259,7 +283,7 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p
             mine.attend(p, rows, first + member_of * BATCH, count);
         if ((begin += THREADS) >= end) break;
         __syncthreads();
-        rows[threadIdx.x] = {(uintptr_t)p.key_row(token, group, min(begin + threadIdx.x, end - 1))};
+        rows[threadIdx.x] = {(uintptr_t)find_row()};
     }
     mine.store(team_parts[member_of]);
     __syncthreads();
@@ -275,7 +299,7 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS) attend_kernel(Problem p
     }
     uint32_t splits = divide_up(keys, span);
     if (arrives_last(counters + token * LAUNCH_SETS + blockIdx.x, splits))
-        merge_splits<Problem, Team>(p, parts, token, first_head, heads, splits, turns);
+        merge_splits<Problem, Team>(p, parts, token, first_head, heads, splits, sinks, turns);
 }
 
 } // namespace split_attention

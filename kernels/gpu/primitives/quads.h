@@ -50,7 +50,7 @@ DEVICE float largest_magnitude(float4 a) {
 
 /* What RMS normalisation multiplies by, given the sum of `count` squares. */
 DEVICE float inverse_rms(float squares, uint32_t count, float epsilon) {
-    return 1.0f / sqrtf(squares / (float)count + epsilon);
+    return rough_inverse_root(fmaf(squares, rough_inverse((float)count), epsilon));
 }
 
 /* The cosine and the sine. */

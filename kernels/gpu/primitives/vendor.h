@@ -251,6 +251,32 @@ DEVICE float rough_inverse(float value) {
 #endif
 }
 
+/* 1 / sqrt(value) within two units in the last place, for a normal value. */
+DEVICE float rough_inverse_root(float value) {
+#if defined(__CUDACC__)
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#elif defined(__HIP_DEVICE_COMPILE__)
+    return __builtin_amdgcn_rsqf(value);
+#else
+    return 1.0f / sqrtf(value);
+#endif
+}
+
+/* exp(value), for a value of at most 0, within 2^-22. Small results are less exact in proportion.
+ */
+DEVICE float rough_exp(float value) {
+    value *= 0x1.715476p+0f;
+#if defined(__CUDACC__)
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#elif defined(__HIP_DEVICE_COMPILE__)
+    return __builtin_amdgcn_exp2f(value);
+#else
+    return exp2f(value);
+#endif
+}
+
 DEVICE float half_to_float(uint16_t bits) {
     return __half2float(__ushort_as_half(bits));
 }
