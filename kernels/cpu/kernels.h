@@ -7,8 +7,9 @@
 #include "kernels/rounded_tile.h"
 
 enum {
-    RUN_ROWS = 32,     /* the most rows in one call of a product */
-    BATCH_INPUTS = 16, /* and the most inputs; more would push wide rows out of the cache */
+    RUN_ROWS = 32,           /* the most rows in one call of a product */
+    BATCH_INPUTS = 32,       /* and the most inputs; more would push their tiles out of the cache */
+    FLOAT_BATCH_INPUTS = 16, /* or if they are not rounded */
 };
 
 /* Rows of floats, or of rounded tiles. */
@@ -44,6 +45,11 @@ struct cpu_kernels {
 };
 
 extern const struct cpu_kernels SCALAR_KERNELS;
+
+/* Its functions for rounded inputs, with the strips of any instruction set. */
+void scalar_round(size_t strip_units, const float *x, uint32_t cols, struct rounded_tile *tiles);
+void scalar_multiply_rounded(size_t strip_units, const struct matrix *run, const struct batch *,
+                             float out[][RUN_ROWS]);
 
 /* NULL if this processor cannot run them. */
 const struct cpu_kernels *avx2_kernels(void);

@@ -65,7 +65,7 @@ struct cutting {
 
 /* With many inputs, only a whole run repays bringing each into the cache. */
 static struct cutting cutting_of(uint32_t rows, uint32_t inputs) {
-    uint32_t task_rows = inputs > BATCH_INPUTS ? RUN_ROWS : FEW_ROWS;
+    uint32_t task_rows = inputs > 2 * DECODE_MAX_TOKENS ? RUN_ROWS : FEW_ROWS;
     return (struct cutting){rows, task_rows, tasks_for(rows, task_rows)};
 }
 
@@ -80,25 +80,50 @@ static struct piece piece_at(struct cutting cutting, uint32_t first, uint32_t co
     return (struct piece){first / cutting.tasks, row, rows, tasks_for(rows, cutting.task_rows)};
 }
 
-/* out[i][r] = row r of `run` . input rows[i] */
-static void multiply(const struct run *run, const struct inputs *inputs, const uint32_t *rows,
-                     uint32_t count, float out[][RUN_ROWS]) {
-    const struct cpu_kernels *kernels = inputs->kernels;
+static void multiply_rounded(const struct run *run, const struct inputs *inputs,
+                             const uint32_t *rows, uint32_t count, float out[][RUN_ROWS]) {
+    struct matrix weights = run->matrix;
+    size_t row_bytes = type_bytes(weights.type, weights.cols);
+    struct batch batch; /* clearing it would take as long as a short row's product */
+    batch.count = count;
+    batch.bytes_after_run = row_bytes * (weights.rows - run->first - run->rows);
+    for (uint32_t i = 0; i < count; i++) batch.inputs[i] = rounded_row(inputs, rows[i]);
+    weights.data = (const uint8_t *)weights.data + run->first * row_bytes;
+    weights.rows = run->rows;
+    inputs->kernels->multiply_rounded(&weights, &batch, out);
+}
+
+static void multiply_floats(const struct run *run, const struct inputs *inputs,
+                            const uint32_t *rows, uint32_t count, float out[][RUN_ROWS]) {
     struct matrix weights = run->matrix;
     struct batch batch = {.count = count, .eight_sums = inputs->arithmetic == ARITHMETIC_MATRIX};
-    bool rounds = needs_rounding(inputs, weights.type);
     for (uint32_t i = 0; i < count; i++)
-        batch.inputs[i] = rounds ? (const void *)rounded_row(inputs, rows[i])
-                                 : inputs->values + (size_t)rows[i] * inputs->cols;
+        batch.inputs[i] = inputs->values + (size_t)rows[i] * inputs->cols;
     if (weights.planar.values) {
-        multiply_planar(kernels, &weights, run->first, run->rows, &batch, out);
+        multiply_planar(inputs->kernels, &weights, run->first, run->rows, &batch, out);
         return;
     }
     weights.data = weights_of(run);
-    batch.bytes_after_run =
-        type_bytes(weights.type, weights.cols) * (weights.rows - run->first - run->rows);
     weights.rows = run->rows;
-    (rounds ? kernels->multiply_rounded : kernels->multiply_floats)(&weights, &batch, out);
+    inputs->kernels->multiply_floats(&weights, &batch, out);
+}
+
+/* out[i][r] = row r of `run` . input rows[i] */
+static void multiply(const struct run *run, const struct inputs *inputs, const uint32_t *rows,
+                     uint32_t count, float out[][RUN_ROWS]) {
+    if (needs_rounding(inputs, run->matrix.type))
+        multiply_rounded(run, inputs, rows, count, out);
+    else
+        for (uint32_t i = 0; i < count; i += FLOAT_BATCH_INPUTS)
+            multiply_floats(run, inputs, rows + i, task_items(count, i, FLOAT_BATCH_INPUTS),
+                            out + i);
+}
+
+/* Results go to lines that are in RAM or in another core's cache. */
+static void prefetch_results(const float *first, uint32_t count) {
+    __builtin_prefetch(first, 1);
+    __builtin_prefetch(first + count / 2, 1);
+    __builtin_prefetch(first + count - 1, 1);
 }
 
 static void add_bias(const float *bias, uint32_t first, uint32_t rows, uint32_t count,
@@ -156,14 +181,17 @@ static void store_results(const struct matmul_op *op, const float *dots, uint32_
 static void multiply_piece(const struct matmul *matmul, const struct product_piece *piece) {
     const struct matmul_op *op = matmul->op;
     const struct run *run = &piece->run;
+    float *out = op->products[piece->product].out + run->first;
     uint32_t token = piece->token;
     for (uint32_t end = token + task_items(op->tokens, token, TASK_TOKENS); token < end;) {
         uint32_t rows[BATCH_INPUTS], count = task_items(end, token, BATCH_INPUTS);
         float dots[BATCH_INPUTS][RUN_ROWS];
-        for (uint32_t i = 0; i < count; i++) rows[i] = (token + i) * op->groups + piece->group;
+        for (uint32_t i = 0; i < count; i++) {
+            rows[i] = (token + i) * op->groups + piece->group;
+            prefetch_results(out + (size_t)(token + i) * run->matrix.rows, run->rows);
+        }
         multiply(run, &matmul->inputs, rows, count, dots);
         add_bias(op->biases[piece->product], run->first, run->rows, count, dots);
-        float *out = op->products[piece->product].out + run->first;
         for (uint32_t i = 0; i < count; i++, token++)
             store_results(op, dots[i], run->rows, out + (size_t)token * run->matrix.rows);
     }
@@ -252,16 +280,19 @@ static void gate_and_up_piece(const struct experts *experts, struct piece piece)
 
     for (uint32_t done = 0; done < job->count; done += BATCH_INPUTS) {
         uint32_t tokens[BATCH_INPUTS], count = task_items(job->count, done, BATCH_INPUTS);
-        float g[BATCH_INPUTS][RUN_ROWS], u[BATCH_INPUTS][RUN_ROWS];
-        for (uint32_t i = 0; i < count; i++) tokens[i] = use_of(op, job, done + i) / op->top_k;
+        float g[BATCH_INPUTS][RUN_ROWS], u[BATCH_INPUTS][RUN_ROWS], *h[BATCH_INPUTS];
+        for (uint32_t i = 0; i < count; i++) {
+            uint32_t use = use_of(op, job, done + i);
+            tokens[i] = use / op->top_k;
+            h[i] = experts->hidden_values + (size_t)use * op->hidden + first;
+            prefetch_results(h[i], rows);
+        }
         multiply(&gate, &experts->x, tokens, count, g);
         multiply(&up, &experts->x, tokens, count, u);
         add_bias(bias_row(op->biases.gate, job->expert, op->hidden), first, rows, count, g);
         add_bias(bias_row(op->biases.up, job->expert, op->hidden), first, rows, count, u);
-        for (uint32_t i = 0; i < count; i++) {
-            float *h = experts->hidden_values + (size_t)use_of(op, job, done + i) * op->hidden;
-            experts->x.kernels->activate(op->activation, g[i], u[i], op->limit, rows, h + first);
-        }
+        for (uint32_t i = 0; i < count; i++)
+            experts->x.kernels->activate(op->activation, g[i], u[i], op->limit, rows, h[i]);
     }
 }
 
@@ -300,7 +331,10 @@ static void down_piece(const struct experts *experts, struct piece piece) {
     for (uint32_t done = 0; done < job->count; done += BATCH_INPUTS) {
         uint32_t uses[BATCH_INPUTS], count = task_items(job->count, done, BATCH_INPUTS);
         float y[BATCH_INPUTS][RUN_ROWS];
-        for (uint32_t i = 0; i < count; i++) uses[i] = use_of(op, job, done + i);
+        for (uint32_t i = 0; i < count; i++) {
+            uses[i] = use_of(op, job, done + i);
+            prefetch_results(op->out + (size_t)uses[i] * op->width + first, rows);
+        }
         multiply(&run, &experts->hidden, uses, count, y);
         add_bias(bias_row(op->biases.down, job->expert, op->width), first, rows, count, y);
         for (uint32_t i = 0; i < count; i++)

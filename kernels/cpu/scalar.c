@@ -4,29 +4,43 @@
 
 #include <string.h>
 
-static void round_unit(const float *x, struct rounded_tile *tile, uint32_t u) {
+struct rounded_unit {
+    int8_t q[UNIT_VALUES];
+    float dx;
+    int16_t sums[2];
+};
+
+_Static_assert(sizeof(struct rounded_unit) == sizeof(uint32_t) * ROUNDED_WORDS,
+               "it is those words");
+
+static struct rounded_unit round_unit(const float *x) {
+    struct rounded_unit unit = {0};
     float peak = 0;
     for (int i = 0; i < UNIT_VALUES; i++) {
-        if (!isfinite(x[i])) {
-            tile->dx[u] = NAN;
-            return;
-        }
+        if (!isfinite(x[i])) return (struct rounded_unit){.dx = NAN};
         peak = fabsf(x[i]) > peak ? fabsf(x[i]) : peak;
     }
-    if (peak < UNIT_SMALLEST_PEAK) return;
-    tile->dx[u] = peak / 127;
+    if (peak < UNIT_SMALLEST_PEAK) return unit;
+    unit.dx = peak / 127;
     for (int i = 0; i < UNIT_VALUES; i++) {
-        int8_t q = (int8_t)rintf(x[i] * (127 / peak));
-        tile->q[i / 4][u][i % 4] = q;
-        tile->sums[u][i / 16] += q;
+        unit.q[i] = (int8_t)rintf(x[i] * (127 / peak));
+        unit.sums[i / 16] += unit.q[i];
+    }
+    return unit;
+}
+
+void scalar_round(size_t strip_units, const float *x, uint32_t cols, struct rounded_tile *tiles) {
+    memset(tiles, 0, (cols + TILE_VALUES - 1) / TILE_VALUES * sizeof *tiles);
+    for (size_t u = 0; u < cols / UNIT_VALUES; u++, x += UNIT_VALUES) {
+        struct rounded_unit unit = round_unit(x);
+        for (size_t word = 0; word < ROUNDED_WORDS; word++)
+            memcpy((uint32_t *)tiles + rounded_place(strip_units, u, word),
+                   (uint8_t *)&unit + 4 * word, 4);
     }
 }
 
 static void round_row(const float *x, uint32_t cols, struct rounded_tile *tiles) {
-    for (uint32_t u = 0; u < cols / UNIT_VALUES; u++, x += UNIT_VALUES) {
-        if (u % TILE_UNITS == 0) memset(&tiles[u / TILE_UNITS], 0, sizeof *tiles);
-        round_unit(x, &tiles[u / TILE_UNITS], u % TILE_UNITS);
-    }
+    scalar_round(TILE_UNITS, x, cols, tiles);
 }
 
 static float sum_tree(float lanes[DOT_LANES]) {
@@ -35,21 +49,23 @@ static float sum_tree(float lanes[DOT_LANES]) {
     return lanes[0];
 }
 
-static float add_unit(float lane, const struct unit *unit, bool has_minimum,
-                      const struct rounded_tile *tile, uint32_t u) {
-    int8_t q[UNIT_VALUES];
-    for (size_t word = 0; word < UNIT_WORDS; word++) memcpy(q + 4 * word, tile->q[word][u], 4);
+/* `first` is the rounded unit's first word. */
+static float add_unit(float lane, const struct unit *unit, bool has_minimum, const uint32_t *first,
+                      size_t strip_units) {
+    struct rounded_unit x;
+    for (size_t word = 0; word < ROUNDED_SUMS; word++)
+        memcpy((uint8_t *)&x + 4 * word, first + word * strip_units, 4);
     int32_t s = 0, b = 0;
     for (int i = 0; i < UNIT_VALUES; i++) {
-        s += unit->w[i] * q[i];
-        b += unit->b[i] * q[i];
+        s += unit->w[i] * x.q[i];
+        b += unit->b[i] * x.q[i];
     }
-    lane = fmaf(unit->d * tile->dx[u], (float)s, lane);
-    return has_minimum ? fmaf(-(unit->m * tile->dx[u]), (float)b, lane) : lane;
+    lane = fmaf(unit->d * x.dx, (float)s, lane);
+    return has_minimum ? fmaf(-(unit->m * x.dx), (float)b, lane) : lane;
 }
 
-static void multiply_rounded(const struct matrix *run, const struct batch *batch,
-                             float out[][RUN_ROWS]) {
+void scalar_multiply_rounded(size_t strip_units, const struct matrix *run,
+                             const struct batch *batch, float out[][RUN_ROWS]) {
     const struct type_info *type = type_info(run->type);
     uint32_t units = run->cols / UNIT_VALUES;
     struct unit unit = {0};
@@ -58,15 +74,20 @@ static void multiply_rounded(const struct matrix *run, const struct batch *batch
         memset(lanes, 0, batch->count * sizeof *lanes);
         for (uint32_t u = 0; u < units; u++) {
             type->unpack(run->data, r * units + u, &unit);
+            size_t place = rounded_place(strip_units, u, 0);
             for (uint32_t i = 0; i < batch->count; i++) {
-                const struct rounded_tile *tiles = batch->inputs[i];
                 float *lane = &lanes[i][u % DOT_LANES];
-                *lane = add_unit(*lane, &unit, type->has_minimum, &tiles[u / TILE_UNITS],
-                                 u % TILE_UNITS);
+                *lane = add_unit(*lane, &unit, type->has_minimum,
+                                 (const uint32_t *)batch->inputs[i] + place, strip_units);
             }
         }
         for (uint32_t i = 0; i < batch->count; i++) out[i][r] = sum_tree(lanes[i]);
     }
+}
+
+static void multiply_rounded(const struct matrix *run, const struct batch *batch,
+                             float out[][RUN_ROWS]) {
+    scalar_multiply_rounded(TILE_UNITS, run, batch, out);
 }
 
 static float sum_accumulators(const float *a) {
@@ -83,7 +104,7 @@ static float sum_eight(const float *a) {
 static void multiply_floats(const struct matrix *run, const struct batch *batch,
                             float out[][RUN_ROWS]) {
     const uint8_t *blocks = run->data;
-    float sums[BATCH_INPUTS][FLOAT_LANES], weights[FLOAT_LANES];
+    float sums[FLOAT_BATCH_INPUTS][FLOAT_LANES], weights[FLOAT_LANES];
     uint32_t mask = (batch->eight_sums ? 8 : FLOAT_LANES) - 1;
     for (uint32_t r = 0; r < run->rows; r++) {
         memset(sums, 0, batch->count * sizeof sums[0]);

@@ -266,8 +266,8 @@ static float awkward_value(uint32_t *state, uint32_t rarity) {
 static void rounding_and_activation_have_the_scalar_bits_on_any_values(void **state) {
     (void)state;
     enum { TILES = 3, COLS = TILES * TILE_VALUES };
-    const struct cpu_kernels *levels[] = {&SCALAR_KERNELS, avx2_kernels()};
-    if (!levels[1]) skip();
+    const struct cpu_kernels *vectors[] = {avx2_kernels(), avx512_kernels()};
+    if (!vectors[0]) skip();
     uint32_t random = 1;
     for (uint32_t trial = 0; trial < 960; trial++) {
         float x[COLS], up[COLS], hidden[2][COLS] = {0};
@@ -276,17 +276,38 @@ static void rounding_and_activation_have_the_scalar_bits_on_any_values(void **st
             up[i] = awkward_value(&random, 10);
         }
         struct rounded_tile tiles[2][TILES];
-        memset(tiles, 1, sizeof tiles);
-        for (size_t l = 0; l < 2; l++) {
-            levels[l]->round(x, (trial % (COLS / UNIT_VALUES) + 1) * UNIT_VALUES, tiles[l]);
-            levels[l]->activate(trial % 2 ? ACTIVATION_SWIGLU : ACTIVATION_SHIFTED_GEGLU, x, up,
-                                trial % 3 ? 7 : INFINITY, COLS - trial % 11, hidden[l]);
+        uint32_t cols = (trial % (COLS / UNIT_VALUES) + 1) * UNIT_VALUES;
+        for (size_t l = 0; l < COUNT_OF(vectors) && vectors[l]; l++) {
+            memset(tiles, 1, sizeof tiles);
+            scalar_round(8 << l, x, cols, tiles[0]);
+            vectors[l]->round(x, cols, tiles[1]);
+            assert_memory_equal(tiles[0], tiles[1], sizeof tiles[0]);
         }
-        assert_memory_equal(tiles[0], tiles[1], sizeof tiles[0]);
+        for (size_t l = 0; l < 2; l++)
+            (l ? vectors[0] : &SCALAR_KERNELS)
+                ->activate(trial % 2 ? ACTIVATION_SWIGLU : ACTIVATION_SHIFTED_GEGLU, x, up,
+                           trial % 3 ? 7 : INFINITY, COLS - trial % 11, hidden[l]);
         for (size_t i = 0; i < COLS; i++)
             assert_true(isnan(hidden[0][i]) ? isnan(hidden[1][i])
                                             : float_bits(hidden[0][i]) == float_bits(hidden[1][i]));
     }
+}
+
+/* A type without a vector loop would take that one. */
+static void the_scalar_loop_reads_the_strips_of_avx2(void **state) {
+    (void)state;
+    enum { COLS = 2 * TILE_VALUES + 9 * UNIT_VALUES, BLOCK_BYTES = 2 + UNIT_VALUES };
+    uint8_t weights[COLS / UNIT_VALUES * BLOCK_BYTES];
+    float x[COLS], out[2][RUN_ROWS];
+    for (size_t i = 0; i < sizeof weights; i++) weights[i] = (uint8_t)(i * i % 61);
+    for (size_t i = 0; i < COLS; i++) x[i] = sinf((float)i);
+    for (size_t l = 0; l < 2; l++) {
+        struct rounded_tile tiles[3];
+        scalar_round(8 << l, x, COLS, tiles);
+        scalar_multiply_rounded(8 << l, &(struct matrix){weights, TYPE_Q8_0, 1, .cols = COLS},
+                                &(struct batch){{tiles}, .count = 1}, &out[l]);
+    }
+    assert_true(out[0][0] == out[1][0] && out[0][0] != 0);
 }
 
 static void halves_round_to_nearest_even(void **state) {
@@ -349,6 +370,7 @@ int main(void) {
         cmocka_unit_test(stalled_threads_hold_up_no_caller),
         cmocka_unit_test(products_read_nothing_past_their_weights),
         cmocka_unit_test(rounding_and_activation_have_the_scalar_bits_on_any_values),
+        cmocka_unit_test(the_scalar_loop_reads_the_strips_of_avx2),
         cmocka_unit_test(halves_round_to_nearest_even),
         cmocka_unit_test(bad_requests_are_refused_by_name),
         cmocka_unit_test(an_absent_module_is_told_from_a_broken_one),

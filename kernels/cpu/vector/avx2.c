@@ -208,8 +208,8 @@ VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
 }
 
 const struct cpu_kernels *avx2_kernels(void) {
-    static const struct cpu_kernels kernels = {"avx2", .multiply_rounded = multiply_rounded,
-                                               AVX2_FLOAT_KERNELS};
+    static const struct cpu_kernels kernels = {
+        "avx2", avx2_round_in_eights, .multiply_rounded = multiply_rounded, AVX2_FLOAT_KERNELS};
     static pthread_once_t tabulated = PTHREAD_ONCE_INIT;
     unsigned eax, ebx, ecx, edx;
     bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;

@@ -10,7 +10,8 @@
 #define AVX2_INLINE static inline __attribute__((always_inline)) AVX2
 
 /* The kernels that work on floats, which wider vectors would speed little. */
-void avx2_round(const float *x, uint32_t cols, struct rounded_tile *tiles);
+void avx2_round_in_eights(const float *x, uint32_t cols, struct rounded_tile *tiles);
+void avx2_round_in_sixteens(const float *x, uint32_t cols, struct rounded_tile *tiles);
 product_kernel avx2_multiply_floats;
 void avx2_activate(enum activation, const float *gate, const float *up, float limit, uint32_t count,
                    float *out);
@@ -18,8 +19,8 @@ void avx2_score(const struct cache_rows *, const float *query, float *scores);
 void avx2_blend(const struct cache_rows *, const float *weights, float *sum);
 
 #define AVX2_FLOAT_KERNELS                                                                         \
-    .round = avx2_round, .multiply_floats = avx2_multiply_floats, .activate = avx2_activate,       \
-    .score = avx2_score, .blend = avx2_blend
+    .multiply_floats = avx2_multiply_floats, .activate = avx2_activate, .score = avx2_score,       \
+    .blend = avx2_blend
 
 AVX2_INLINE float sum_of_eight(__m256 eight) {
     __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);

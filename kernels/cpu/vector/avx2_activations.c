@@ -56,11 +56,12 @@ AVX2_INLINE __m256i sum_of_half(const __m256i words[4]) {
     return _mm256_madd_epi16(sum, _mm256_set1_epi16(1));
 }
 
-AVX2 static void round_eight_units(const float *x, struct rounded_tile *tile, size_t u) {
+/* Their words go `step` vectors apart. */
+AVX2 static void round_eight_units(const float *x, __m256i *to, size_t step) {
     __m256 peaks = (__m256)largest_magnitudes(x);
     __m256i finite = (__m256i)(peaks < INFINITY),
             kept = finite & (__m256i)(peaks >= UNIT_SMALLEST_PEAK);
-    _mm256_store_si256((__m256i *)&tile->dx[u],
+    _mm256_store_si256(to + ROUNDED_DX * step,
                        ((__m256i)(peaks / 127) & kept) | ((__m256i)_mm256_set1_ps(NAN) & ~finite));
     float factors[8];
     _mm256_storeu_ps(factors, 127 / peaks);
@@ -71,21 +72,30 @@ AVX2 static void round_eight_units(const float *x, struct rounded_tile *tile, si
         words[2 * k] = _mm256_permute2x128_si256(front[k], back[k], 0x20) & kept;
         words[2 * k + 1] = _mm256_permute2x128_si256(front[k], back[k], 0x31) & kept;
     }
-    for (size_t j = 0; j < UNIT_WORDS; j++) _mm256_store_si256((__m256i *)tile->q[j][u], words[j]);
-    _mm256_store_si256((__m256i *)tile->sums[u],
+    for (size_t j = 0; j < UNIT_WORDS; j++) _mm256_store_si256(to + j * step, words[j]);
+    _mm256_store_si256(to + ROUNDED_SUMS * step,
                        _mm256_blend_epi16(sum_of_half(words),
                                           _mm256_slli_epi32(sum_of_half(words + 4), 16), 0xaa));
 }
 
-AVX2 void avx2_round(const float *x, uint32_t cols, struct rounded_tile *tiles) {
+AVX2_INLINE void round_strips(size_t strip_units, const float *x, uint32_t cols,
+                              struct rounded_tile *tiles) {
     for (size_t first = 0; first < cols || first % TILE_VALUES; first += EIGHT_UNITS) {
         float padded[EIGHT_UNITS];
         bool is_short = first + EIGHT_UNITS > cols;
         if (is_short) memset(padded, 0, sizeof padded);
         if (is_short && first < cols) memcpy(padded, x + first, (cols - first) * sizeof *x);
-        round_eight_units(is_short ? padded : x + first, &tiles[first / TILE_VALUES],
-                          first % TILE_VALUES / UNIT_VALUES);
+        uint32_t *to = (uint32_t *)tiles + rounded_place(strip_units, first / UNIT_VALUES, 0);
+        round_eight_units(is_short ? padded : x + first, (__m256i *)to, strip_units / 8);
     }
+}
+
+AVX2 void avx2_round_in_eights(const float *x, uint32_t cols, struct rounded_tile *tiles) {
+    round_strips(8, x, cols, tiles);
+}
+
+AVX2 void avx2_round_in_sixteens(const float *x, uint32_t cols, struct rounded_tile *tiles) {
+    round_strips(16, x, cols, tiles);
 }
 
 AVX2_INLINE __m256 fused(__m256 a, __m256 b, float c) {

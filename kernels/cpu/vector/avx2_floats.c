@@ -42,7 +42,7 @@ AVX2_INLINE void multiply_as(enum tensor_type loaded, const struct matrix *run,
     size_t row_bytes = type_bytes(run->type, run->cols),
            piece_bytes = type_bytes(run->type, FLOAT_LANES);
     const uint8_t *row = run->data;
-    __m256 sums[BATCH_INPUTS][FLOAT_VECTORS];
+    __m256 sums[FLOAT_BATCH_INPUTS][FLOAT_VECTORS];
     float expanded[FLOAT_LANES];
     for (uint32_t r = 0; r < run->rows; r++, row += row_bytes) {
         memset(sums, 0, batch->count * sizeof sums[0]);

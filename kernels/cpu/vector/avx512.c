@@ -276,8 +276,8 @@ VECTOR void set_iq3_xxs_codes(struct weight_tile *tile, const struct block_iq3_x
 }
 
 const struct cpu_kernels *avx512_kernels(void) {
-    static const struct cpu_kernels kernels = {"avx512", .multiply_rounded = multiply_rounded,
-                                               AVX2_FLOAT_KERNELS};
+    static const struct cpu_kernels kernels = {
+        "avx512", avx2_round_in_sixteens, .multiply_rounded = multiply_rounded, AVX2_FLOAT_KERNELS};
     static pthread_once_t tabulated = PTHREAD_ONCE_INIT;
     if (!avx2_kernels() || !__builtin_cpu_supports("avx512bw") ||
         !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512vnni") ||

@@ -5,7 +5,6 @@
 #include "kernels/cpu/vector/unpack_iq.h"
 #include "kernels/formats/iq2_xxs.h"
 
-#include <stddef.h>
 #include <string.h>
 #ifndef ONE_TOGETHER
 #define ONE_TOGETHER 1
@@ -17,13 +16,11 @@ enum {
     MOST_TILE_BYTES = LANES * sizeof(struct block_q8_0) + OVERREAD_BYTES,
 };
 
-/* Adds a tile to the lanes that it belongs to. `x` is its first unit's place in a rounded row. */
-VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const uint8_t *x) {
-    words q[UNIT_WORDS], q_sums = *(const words *)(x + offsetof(struct rounded_tile, sums));
-    floats dx = *(const floats *)(x + offsetof(struct rounded_tile, dx));
-    UNROLLED for (size_t j = 0; j < UNIT_WORDS; j++) q[j] =
-        *(const words *)(x + j * 4 * TILE_UNITS);
-    lanes = X86(fmadd_ps)(tile->d * dx, unit_sums(tile, q, q_sums), lanes);
+/* Adds a tile's products with a strip of rounded inputs to the lanes that they belong to. */
+VECTOR floats add_tile(floats lanes, const struct weight_tile *tile, const words x[ROUNDED_WORDS]) {
+    words q_sums = x[ROUNDED_SUMS];
+    floats dx = (floats)x[ROUNDED_DX];
+    lanes = X86(fmadd_ps)(tile->d * dx, unit_sums(tile, x, q_sums), lanes);
     if (!tile->has_minimum) return lanes;
     return X86(fnmadd_ps)(tile->m * dx, to_floats(dot_int16_pairs(q_sums, tile->sub_minimums)),
                           lanes);
@@ -91,14 +88,14 @@ struct rows {
     int units;
 };
 
-/* The rows meet a tile of the inputs in turn, while that is in the nearest cache. `lanes` is
- * [rows][count][ROUND_VECTORS]. */
+/* The rows meet a strip of the inputs in turn, while that is in the nearest cache. `lanes` is
+ * [ROUND_VECTORS][GROUP_ROWS][count]. */
 VECTOR void add_rows(struct format format, struct rows rows, const struct ending *ending,
                      const void *const *inputs, size_t count, floats *lanes) {
     const uint8_t *blocks = rows.first, *ahead = blocks + (rows.count - 1) * rows.bytes;
-    size_t place = 0, step = LANES == TILE_UNITS ? sizeof(struct rounded_tile) : sizeof(words);
+    size_t place = 0;
     for (size_t v = 0; rows.units > 0; rows.units -= LANES, blocks += format.tile_bytes) {
-        floats *own = lanes + v;
+        floats *own = lanes + v * GROUP_ROWS * count;
         ROLLED for (size_t r = 0; r < rows.count; r++, ahead += format.tile_bytes) {
             prefetch_ahead(ahead, format.tile_bytes);
             const uint8_t *at = blocks + r * rows.bytes;
@@ -108,21 +105,21 @@ VECTOR void add_rows(struct format format, struct rows rows, const struct ending
             unpack(format, at, &tile);
             if (format.may_end_short && __builtin_expect(rows.units < LANES, 0))
                 keep_first_units(&tile, rows.units);
-            ROLLED for (size_t i = 0; i < count; i++, own += ROUND_VECTORS) *own =
-                add_tile(*own, &tile, (const uint8_t *)inputs[i] + place);
+            ROLLED for (size_t i = 0; i < count; i++, own++) *own =
+                add_tile(*own, &tile, (const words *)inputs[i] + place);
         }
         v = (v + 1) % ROUND_VECTORS;
-        place += step;
-        if (LANES < TILE_UNITS) step = sizeof(struct rounded_tile) - step;
+        place += ROUNDED_WORDS;
     }
 }
 
 /* The tree's first two steps. It leaves the lanes zero. */
-VECTOR __m256 fold_lanes(floats lanes[ROUND_VECTORS]) {
+VECTOR __m256 fold_lanes(floats *lanes, size_t step) {
     floats sixteen[ROUND_VECTORS / 2];
-    UNROLLED for (int v = 0; v < ROUND_VECTORS / 2; v++) {
-        sixteen[v] = lanes[v] + lanes[v + ROUND_VECTORS / 2];
-        lanes[v] = lanes[v + ROUND_VECTORS / 2] = (floats){0};
+    UNROLLED for (size_t v = 0; v < ROUND_VECTORS / 2; v++) {
+        floats *low = lanes + v * step, *high = low + ROUND_VECTORS / 2 * step;
+        sixteen[v] = *low + *high;
+        *low = *high = (floats){0};
     }
     __m256 eights[2];
     memcpy(eights, sixteen, sizeof eights);
@@ -136,19 +133,26 @@ VECTOR void multiply_rows(struct format format, const struct matrix *run, size_t
     struct rows rows = {.first = run->data, .units = (int)(run->cols / UNIT_VALUES)};
     rows.bytes = format.tile_bytes * rows.units / LANES;
     prefetch(run->data, (together - 1) * rows.bytes + PREFETCH_BYTES);
+    memset(lanes, 0, sizeof *lanes * ROUND_VECTORS * GROUP_ROWS * count);
     for (size_t r = 0, end = run->rows; r < end;
          r += together, rows.first += together * rows.bytes) {
         rows.count = together == 1 || end - r >= together ? together : end - r;
-        add_rows(format, rows, ending, inputs, count,
-                 lanes + r % GROUP_ROWS * count * ROUND_VECTORS);
+        add_rows(format, rows, ending, inputs, count, lanes + r % GROUP_ROWS * count);
         if ((r + together) % GROUP_ROWS != 0 && r + together < end) continue;
         ROLLED for (size_t i = 0; i < count; i++) {
             __m256 eights[GROUP_ROWS];
             UNROLLED for (size_t k = 0; k < GROUP_ROWS; k++) eights[k] =
-                fold_lanes(lanes + (k * count + i) * ROUND_VECTORS);
+                fold_lanes(lanes + k * count + i, GROUP_ROWS * count);
             _mm_storeu_ps(&out[i][r - r % GROUP_ROWS], sums_of_eights(eights));
         }
     }
+}
+
+/* A whole batch strains the nearest cache, which only the large codebooks repay. */
+VECTOR size_t inputs_per_unpacking(enum tensor_type type) {
+    bool is_costly = type == TYPE_IQ1_S || type == TYPE_IQ1_M || type == TYPE_IQ2_XS ||
+                     type == TYPE_IQ2_S || type == TYPE_IQ3_XXS || type == TYPE_IQ3_S;
+    return is_costly ? BATCH_INPUTS : BATCH_INPUTS / 2;
 }
 
 VECTOR void multiply_run(struct format format, const struct matrix *run, const struct batch *batch,
@@ -162,12 +166,15 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
         copy_ending(&ending, run->data, bytes, reach);
     }
     floats lanes[GROUP_ROWS * BATCH_INPUTS * ROUND_VECTORS];
-    memset(lanes, 0, sizeof *lanes * GROUP_ROWS * ROUND_VECTORS * batch->count);
     const void *first = batch->inputs[0];
-    if (batch->count == 1)
+    if (batch->count == 1) {
         multiply_rows(format, run, ONE_TOGETHER, &ending, &first, 1, lanes, out);
-    else
-        multiply_rows(format, run, GROUP_ROWS, &ending, batch->inputs, batch->count, lanes, out);
+        return;
+    }
+    size_t most = inputs_per_unpacking(format.type);
+    for (size_t i = 0, count = batch->count; i < count; i += most)
+        multiply_rows(format, run, GROUP_ROWS, &ending, batch->inputs + i,
+                      count - i < most ? count - i : most, lanes, out + i);
 }
 
 #define DEFINE_PRODUCT(NAME, name, block_units)                                                    \
@@ -183,6 +190,8 @@ static void multiply_rounded(const struct matrix *run, const struct batch *batch
                              float out[][RUN_ROWS]) {
 #define PRODUCT(NAME, name, block_units) [TYPE_##NAME] = multiply_##name,
     static product_kernel *const PRODUCTS[TYPE_ID_LIMIT] = {VECTOR_FORMATS(PRODUCT)};
-    product_kernel *product = PRODUCTS[run->type];
-    (product ? product : SCALAR_KERNELS.multiply_rounded)(run, batch, out);
+    if (PRODUCTS[run->type])
+        PRODUCTS[run->type](run, batch, out);
+    else
+        scalar_multiply_rounded(LANES, run, batch, out);
 }

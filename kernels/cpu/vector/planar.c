@@ -76,7 +76,7 @@ void multiply_planar(const struct cpu_kernels *kernels, const struct matrix *mat
         expanded.rows = rows - done < EXPANDED_ROWS ? rows - done : EXPANDED_ROWS;
         for (uint32_t r = 0; r < expanded.rows; r++)
             expand_row(matrix, first + done + r, weights + (size_t)r * matrix->cols);
-        float dots[BATCH_INPUTS][RUN_ROWS];
+        float dots[FLOAT_BATCH_INPUTS][RUN_ROWS];
         kernels->multiply_floats(&expanded, batch, dots);
         for (uint32_t i = 0; i < batch->count; i++)
             memcpy(&out[i][done], dots[i], expanded.rows * sizeof(float));

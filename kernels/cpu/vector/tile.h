@@ -20,7 +20,7 @@ typedef float floats __attribute__((vector_size(LANES * 4), may_alias));
 /* The weights of LANES units. Weight i of a unit is
  * d * sub-scale * (code i - bias) - m * sub-minimum. */
 struct weight_tile {
-    words codes[UNIT_WORDS]; /* four unsigned bytes of each unit, as in a rounded_tile */
+    words codes[UNIT_WORDS]; /* four unsigned bytes of each unit, as in a strip of inputs */
     words signs[UNIT_WORDS]; /* if has_signs: a code is negated where this byte is negative */
     words sub_scales;        /* one int32, or an int16 for each half */
     words sub_minimums;      /* an int16 for each half */
