@@ -10,6 +10,7 @@ enum {
     RUN_ROWS = 32,           /* the most rows in one call of a product */
     BATCH_INPUTS = 32,       /* and the most inputs; more would push their tiles out of the cache */
     FLOAT_BATCH_INPUTS = 16, /* or if they are not rounded */
+    GROUP_ROWS = 4, /* a run is best a multiple of these, whose trees share their shuffles */
 };
 
 /* Rows of floats, or of rounded tiles. */
@@ -31,11 +32,21 @@ struct cache_rows {
     uint32_t count, size;
 };
 
+typedef void rounding_kernel(const float *x, uint32_t cols, struct rounded_tile *tiles);
+
+/* A faster product for inputs that only weights of one type read, with its own way to round. */
+struct tailored_product {
+    enum tensor_type type;
+    rounding_kernel *round; /* NULL if there is none */
+    product_kernel *multiply;
+};
+
 struct cpu_kernels {
     const char *name;
-    void (*round)(const float *x, uint32_t cols, struct rounded_tile *tiles);
+    rounding_kernel *round;
     product_kernel *multiply_rounded; /* quantised weights */
     product_kernel *multiply_floats;  /* any weights, expanded */
+    struct tailored_product tailored;
     void (*activate)(enum activation, const float *gate, const float *up, float limit,
                      uint32_t count, float *out);
     /* scores[r] = row r . query */

@@ -50,7 +50,7 @@ struct job {
 struct pool {
     alignas(APART) struct counter posted; /* jobs, and the starts and ends of delegated work */
     _Atomic uint32_t stage_count;
-    atomic_bool stopping;
+    atomic_bool stopping, joined;
     _Atomic int32_t delegate; /* a worker's number, NOBODY or OFFERED */
     void (*delegated)(void *context);
     void *delegated_context;
@@ -133,12 +133,14 @@ static void *work(void *argument) {
     }
 }
 
-/* The first shares are the larger, so a lone task is the caller's. */
-static void deal_out(struct pool *pool, uint32_t stage, uint32_t tasks) {
-    uint32_t threads = pool->settings.threads, first = 0;
-    for (uint32_t thread = 0; first < tasks; thread++) {
-        struct span span = {first, tasks / threads + (thread < tasks % threads)};
-        atomic_store_explicit(&share_of(pool, stage, thread)->left, span, memory_order_release);
+/* The first shares are the larger, so a lone task is the caller's. `absent` gets none, unless it is
+ * NOBODY. */
+static void deal_out(struct pool *pool, uint32_t stage, uint32_t tasks, uint32_t absent) {
+    uint32_t present = pool->settings.threads - (absent != NOBODY), first = 0;
+    for (uint32_t i = 0; first < tasks; i++) {
+        struct span span = {first, tasks / present + (i < tasks % present)};
+        struct share *share = share_of(pool, stage, absent != NOBODY && i >= absent ? i + 1 : i);
+        atomic_store_explicit(&share->left, span, memory_order_release);
         first += span.count;
     }
 }
@@ -161,7 +163,9 @@ void pool_run_stages(struct pool *pool, const struct stage *stages, uint32_t cou
         pool->job.stages[s] = stages[s];
         pool->job.starts[s] = target;
     }
-    for (uint32_t s = 0; s < count; s++) deal_out(pool, s, stages[s].tasks);
+    int32_t delegate = atomic_load(&pool->delegate);
+    uint32_t absent = delegate > 0 && !atomic_load(&pool->joined) ? (uint32_t)delegate : NOBODY;
+    for (uint32_t s = 0; s < count; s++) deal_out(pool, s, stages[s].tasks, absent);
     atomic_store_explicit(&pool->stage_count, count, memory_order_relaxed);
     counter_add(&pool->posted, 1);
     take_part(pool, 0);
@@ -187,12 +191,14 @@ void pool_run(struct pool *pool, uint32_t count, pool_task *task, void *context)
 void pool_delegate(struct pool *pool, void (*function)(void *context), void *context) {
     pool->delegated = function;
     pool->delegated_context = context;
+    atomic_store_explicit(&pool->joined, false, memory_order_relaxed);
     atomic_store(&pool->delegate, OFFERED);
     counter_add(&pool->posted, 1);
 }
 
 void pool_join(struct pool *pool) {
     if (accept_offer(pool, NOBODY)) return;
+    atomic_store(&pool->joined, true);
     for (;;) {
         uint32_t seen = counter_read(&pool->posted);
         int32_t delegate = atomic_load(&pool->delegate);

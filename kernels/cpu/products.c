@@ -9,9 +9,9 @@
 #include <string.h>
 
 enum {
-    TASK_TOKENS = 64,                 /* so that a matrix of few rows still spreads */
-    FEW_ROWS = RUN_ROWS / SPAN_TASKS, /* in a task of decoding, so that threads end together */
-    ROUNDING_VALUES = 8192,           /* in a task; sharing fewer costs more than it saves */
+    TASK_TOKENS = 64,       /* so that a matrix of few rows still spreads */
+    TASK_BYTES = 8192,      /* of weights, about a microsecond: threads end that close */
+    ROUNDING_VALUES = 8192, /* in a task; sharing fewer costs more than it saves */
     CACHE_LINE = 64,
 };
 
@@ -21,15 +21,24 @@ struct inputs {
     uint32_t cols;
     struct rounded_tile *tiles; /* the same rows rounded, if any weights need that */
     enum arithmetic arithmetic;
+    bool tailored; /* for kernels->tailored */
 };
 
 static struct inputs inputs_of(const struct cpu_kernels *kernels, const struct op *op,
                                const float *values, uint32_t cols, void *room) {
-    return (struct inputs){kernels, values, cols, room, op->arithmetic};
+    return (struct inputs){kernels, values,         cols,
+                           room,    op->arithmetic, kernels->tailored.round != NULL};
 }
 
 static bool needs_rounding(const struct inputs *inputs, enum tensor_type weights) {
     return inputs->arithmetic != ARITHMETIC_FLOAT && type_info(weights)->unpack;
+}
+
+/* Notes that such weights read the inputs, and returns whether they need them rounded. */
+static bool add_reader(struct inputs *inputs, enum tensor_type weights) {
+    bool rounds = needs_rounding(inputs, weights);
+    if (rounds && weights != inputs->kernels->tailored.type) inputs->tailored = false;
+    return rounds;
 }
 
 static struct rounded_tile *rounded_row(const struct inputs *inputs, size_t row) {
@@ -37,8 +46,9 @@ static struct rounded_tile *rounded_row(const struct inputs *inputs, size_t row)
 }
 
 static void round_row(const struct inputs *inputs, size_t row) {
-    inputs->kernels->round(inputs->values + row * inputs->cols, inputs->cols,
-                           rounded_row(inputs, row));
+    rounding_kernel *kernel =
+        inputs->tailored ? inputs->kernels->tailored.round : inputs->kernels->round;
+    kernel(inputs->values + row * inputs->cols, inputs->cols, rounded_row(inputs, row));
 }
 
 struct run {
@@ -64,8 +74,9 @@ struct cutting {
 };
 
 /* With many inputs, only a whole run repays bringing each into the cache. */
-static struct cutting cutting_of(uint32_t rows, uint32_t inputs) {
-    uint32_t task_rows = inputs > 2 * DECODE_MAX_TOKENS ? RUN_ROWS : FEW_ROWS;
+static struct cutting cutting_of(uint32_t rows, size_t row_bytes, uint32_t inputs) {
+    uint32_t task_rows = inputs > 2 * DECODE_MAX_TOKENS ? RUN_ROWS : GROUP_ROWS;
+    while (task_rows < RUN_ROWS && task_rows * row_bytes < TASK_BYTES) task_rows *= 2;
     return (struct cutting){rows, task_rows, tasks_for(rows, task_rows)};
 }
 
@@ -90,7 +101,9 @@ static void multiply_rounded(const struct run *run, const struct inputs *inputs,
     for (uint32_t i = 0; i < count; i++) batch.inputs[i] = rounded_row(inputs, rows[i]);
     weights.data = (const uint8_t *)weights.data + run->first * row_bytes;
     weights.rows = run->rows;
-    inputs->kernels->multiply_rounded(&weights, &batch, out);
+    const struct cpu_kernels *kernels = inputs->kernels;
+    (inputs->tailored ? kernels->tailored.multiply : kernels->multiply_rounded)(&weights, &batch,
+                                                                                out);
 }
 
 static void multiply_floats(const struct run *run, const struct inputs *inputs,
@@ -213,9 +226,11 @@ void cpu_matmul(struct pool *pool, const struct cpu_kernels *kernels, const stru
                             .rows_to_round = tasks_for(ROUNDING_VALUES, cols)};
     bool rounds = false;
     for (uint32_t p = 0; p < op->count; p++) {
-        matmul.cuttings[p] = cutting_of(op->products[p].weights.rows / op->groups, op->tokens);
+        const struct matrix *weights = &op->products[p].weights;
+        matmul.cuttings[p] =
+            cutting_of(weights->rows / op->groups, type_bytes(weights->type, cols), op->tokens);
         matmul.tasks += matmul.cuttings[p].tasks * op->groups;
-        rounds |= needs_rounding(&matmul.inputs, op->products[p].weights.type);
+        rounds |= add_reader(&matmul.inputs, weights->type);
     }
     const struct stage stages[] = {
         {rounds ? tasks_for(op->tokens * op->groups, matmul.rows_to_round) : 0, round_matmul_inputs,
@@ -367,16 +382,16 @@ void cpu_experts(struct pool *pool, const struct cpu_kernels *kernels, const str
         uses += op->jobs[j].count;
         if (op->jobs[j].count > most_uses) most_uses = op->jobs[j].count;
     }
-    experts.gated = cutting_of(op->hidden, most_uses);
-    experts.down = cutting_of(op->width, most_uses);
+    experts.gated = cutting_of(op->hidden, 2 * type_bytes(op->gate_type, op->width), most_uses);
+    experts.down = cutting_of(op->width, type_bytes(op->down_type, op->hidden), most_uses);
     experts.group_tokens = tasks_for(op->tokens, TOKEN_GROUPS);
-    bool rounds =
-        needs_rounding(&experts.x, op->gate_type) || needs_rounding(&experts.x, op->up_type);
+    bool rounds = add_reader(&experts.x, op->gate_type);
+    rounds |= add_reader(&experts.x, op->up_type);
     const struct stage stages[] = {
         {rounds ? find_used_groups(&experts) : 0, round_tokens, NULL},
         {op->job_count * experts.gated.tasks, gate_and_up, prefetch_gate_and_up},
-        {!op->ends_at_hidden && needs_rounding(&experts.hidden, op->down_type) ? uses : 0,
-         round_hidden, NULL},
+        {!op->ends_at_hidden && add_reader(&experts.hidden, op->down_type) ? uses : 0, round_hidden,
+         NULL},
         {op->job_count * experts.down.tasks, down, prefetch_down}};
     pool_run_stages(pool, stages, op->ends_at_hidden ? 2 : 4, &experts);
 }

@@ -251,6 +251,9 @@ static void products_read_nothing_past_their_weights(void **state) {
                     levels[level]->multiply_floats(&run, &(struct batch){{VALUES}, 1, cols > 64, 0},
                                                    out);
                 assert_true(out[0][0] == 0 && out[0][1] == 0);
+                const struct tailored_product *tailored = &levels[level]->tailored;
+                if (tailored->round && tailored->type == run.type)
+                    tailored->multiply(&run, &(struct batch){{TILES}, .count = 1}, out);
             }
     munmap(pages, 2L * ROOM);
 }

@@ -99,6 +99,7 @@ static void decode_matches_the_reference_with_mixed_types(void **state) {
     (void)state;
     static const struct shape SHAPES[] = {
         {TYPE_IQ2_XXS, TYPE_IQ2_XXS, TYPE_Q2_K, 1, 2, 3, 1280, 256, 10, false},
+        {TYPE_IQ2_XXS, TYPE_IQ2_XS, TYPE_IQ2_XXS, 3, 1, 2, 768, 256, 10, false},
         {TYPE_Q4_K, TYPE_Q4_K, TYPE_Q6_K, 2, 1, 2, 256, 768, INFINITY, false},
         {TYPE_Q8_0, TYPE_F16, TYPE_MXFP4, 8, 2, 2, 96, 1056, 1, true},
         {TYPE_F32, TYPE_Q4_0, TYPE_BF16, 3, 2, 3, 2880, 24, 2, false},

@@ -43,6 +43,17 @@ VECTOR floats floats_from_low_halves(words halves) {
         _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 }
 
+/* The two smallest are denormal, where the first formula gives less than the second. */
+VECTOR floats load_powers_of_two(const void *blocks) {
+    words exponent = load_column(blocks, sizeof(struct block_mxfp4)) & 255;
+    return (floats)_mm256_max_epi32((__m256i)((exponent - 1) << 23),
+                                    (__m256i)((exponent + 1) << 21));
+}
+
+VECTOR words look_up_nibbles(words table, words bytes) {
+    return look_up_bytes(table, bytes & each_byte(15));
+}
+
 /* Sums in 16 bits for as long as the largest code allows, and scales as it widens. */
 VECTOR floats unit_sums(const struct weight_tile *tile, const words q[UNIT_WORDS], words q_sums) {
     int words_that_fit = INT16_MAX / (2 * 127 * tile->largest_code);

@@ -10,8 +10,7 @@
 #define AVX2_INLINE static inline __attribute__((always_inline)) AVX2
 
 /* The kernels that work on floats, which wider vectors would speed little. */
-void avx2_round_in_eights(const float *x, uint32_t cols, struct rounded_tile *tiles);
-void avx2_round_in_sixteens(const float *x, uint32_t cols, struct rounded_tile *tiles);
+rounding_kernel avx2_round_in_eights, avx2_round_in_sixteens;
 product_kernel avx2_multiply_floats;
 void avx2_activate(enum activation, const float *gate, const float *up, float limit, uint32_t count,
                    float *out);
@@ -45,7 +44,7 @@ AVX2_INLINE float sum_tree(const __m256 lanes[DOT_LANES / 8]) {
 
 /* Weights are read once, from RAM, and the hardware's prefetcher starts afresh on every page. This
  * distance covers RAM's latency at the rate of one core. */
-enum { PREFETCH_BYTES = 2048, PREFETCH_LINE = 64, PREFETCH_LOCALITY = 3 };
+enum { PREFETCH_BYTES = 4096, PREFETCH_LINE = 64, PREFETCH_LOCALITY = 3 };
 
 AVX2_INLINE void prefetch(const uint8_t *at, size_t bytes) {
     for (size_t i = 0; i < bytes; i += PREFETCH_LINE)

@@ -10,6 +10,7 @@
 #define X86(intrinsic) _mm512_##intrinsic
 #define native_words __m512i
 #define native_floats __m512
+#define TAILORED_UNPACK unpack_iq2_xxs_by_value
 #include "kernels/cpu/vector/multiply.h"
 
 #include <pthread.h>
@@ -51,6 +52,23 @@ VECTOR floats floats_from_low_halves(words halves) {
     return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)halves));
 }
 
+/* Four vectors hold the sixteen exponents, each in another word. */
+VECTOR floats load_powers_of_two(const void *blocks) {
+    const __m512i_u *vectors = blocks;
+    __m512i merged = vectors[0];
+    UNROLLED for (int i = 1; i < 4; i++) merged =
+        _mm512_mask_mov_epi32(merged, (__mmask16)(0x1111 << i), vectors[i]);
+    words places = lane_numbers() * (uint32_t)sizeof(struct block_mxfp4);
+    words exponents =
+        (words)_mm512_maskz_permutexvar_epi8(0x1111111111111111, (__m512i)places, merged);
+    return _mm512_scalef_ps(_mm512_set1_ps(1), to_floats(exponents - 128));
+}
+
+/* The quads of a table are alike, so the bits that choose among them do no harm. */
+VECTOR words look_up_nibbles(words table, words bytes) {
+    return (words)_mm512_permutexvar_epi8((__m512i)bytes, (__m512i)table);
+}
+
 VECTOR words add_products(words sum, const struct weight_tile *tile, int first, int count,
                           const words q[UNIT_WORDS]) {
     UNROLLED for (int j = first; j < first + count; j++) sum =
@@ -60,11 +78,13 @@ VECTOR words add_products(words sum, const struct weight_tile *tile, int first, 
 
 VECTOR words scaled_halves(const struct weight_tile *tile, const words q[UNIT_WORDS]) {
     words low = without_excess(tile, add_products(each_word(0), tile, 0, 4, q));
-    words high = without_excess(tile, add_products(each_word(0), tile, 4, 4, q));
+    words high = add_products(each_word(0), tile, 4, 4, q);
     words scales = tile->sub_scales;
     if (16 * tile->largest_code * 127 > INT16_MAX)
-        return low * (words)((ints)(scales << 16) >> 16) + high * (words)((ints)scales >> 16);
-    return dot_int16_pairs(select_bits(each_word(0xffff), low, high << 16), scales);
+        return low * (words)((ints)(scales << 16) >> 16) +
+               without_excess(tile, high) * (words)((ints)scales >> 16);
+    return dot_int16_pairs(select_bits(each_word(0xffff), low, high << (16 - tile->excess)),
+                           scales);
 }
 
 VECTOR floats unit_sums(const struct weight_tile *tile, const words q[UNIT_WORDS], words q_sums) {
@@ -76,7 +96,7 @@ VECTOR floats unit_sums(const struct weight_tile *tile, const words q[UNIT_WORDS
                                              (__m512i)multiply_int16(tile->sub_scales, biases));
         return to_floats(sum);
     }
-    if (tile->bias) sum = dot_int16_pairs(q_sums, biases);
+    if (tile->bias) sum = tile->bias_is_in_sums ? q_sums : dot_int16_pairs(q_sums, biases);
     floats unscaled = to_floats(add_products(sum, tile, 0, UNIT_WORDS, q));
     if (tile->scaling == UNSCALED) return unscaled;
     /* Both factors are exact, so this rounds as the integer product would. */
@@ -120,16 +140,13 @@ VECTOR words gather(const uint32_t *table, words indices) {
 
 enum { IQ2_XXS_BIAS = 64 };
 
-/* A matrix of bits that takes a field of seven signs to those of values 0, 4, 1, 5, 2, 6, 3 and 7.
- * The last is the field's parity. */
-#define SIGNS_BY_PAIR 0x011002200440087f
-
 /* IQ2_XXS recast for byte permutes, which look up 64 values at once without touching memory.
  * Values i and i + 4 of an entry travel together as pair i: 2 bits for each magnitude, and a bit
  * for each sign. */
 static struct {
     alignas(64) uint8_t magnitudes[2][IQ2_XXS_ENTRIES]; /* of pairs 0 and 1, and of 2 and 3 */
     uint8_t values[2][64]; /* the biased first and second of a pair, by signs << 4 | magnitudes */
+    uint8_t values_by_signs_last[2][64]; /* the same by magnitudes << 2 | signs */
 } pairs;
 
 static void tabulate_pairs(void) {
@@ -146,6 +163,8 @@ static void tabulate_pairs(void) {
             int sign = 1 - 2 * bit_field(index, 4 + second, 1);
             pairs.values[second][index] =
                 IQ2_XXS_BIAS + sign * MAGNITUDES[bit_field(index, second, 2)];
+            pairs.values_by_signs_last[second][index % 16 * 4 + index / 16] =
+                pairs.values[second][index];
         }
 }
 
@@ -177,28 +196,96 @@ VECTOR void join_bytes(words low, words high, words joined[2]) {
     joined[1] = select_bits(each_int16(255), low >> 8, high);
 }
 
-VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
-    const struct block_iq2_xxs *block = blocks;
+/* From 64 bytes in each block: the first word of each unit's two, or the second. */
+VECTOR words every_other_word(const void *field, size_t block_bytes, int half) {
+    return (words)_mm512_permutex2var_epi32(
+        _mm512_loadu_si512(field), (__m512i)(lane_numbers() * 2 + half),
+        _mm512_loadu_si512((const uint8_t *)field + block_bytes));
+}
+
+/* A byte for each entry of a unit. */
+struct iq2_xxs_entries {
+    words magnitudes[2], seven_signs;
+};
+
+VECTOR struct iq2_xxs_entries start_iq2_xxs(const struct block_iq2_xxs *block,
+                                            struct weight_tile *tile) {
     *tile = (struct weight_tile){
         .bias = IQ2_XXS_BIAS, .largest_code = IQ2_XXS_BIAS + 43, .scaling = SCALED_BY_UNIT};
-    __m512i near = _mm512_loadu_si512(block[0].units), far = _mm512_loadu_si512(block[1].units);
-    words entries = (words)_mm512_permutex2var_epi32(near, (__m512i)(lane_numbers() * 2), far);
-    words fields = (words)_mm512_permutex2var_epi32(near, (__m512i)(lane_numbers() * 2 + 1), far);
+    words entries = every_other_word(block->units, sizeof *block, 0);
+    words fields = every_other_word(block->units, sizeof *block, 1);
+    tile->sub_scales = fields >> 27 | 1;
+    tile->d = load_block_scales(&block->scale, sizeof *block);
+    return (struct iq2_xxs_entries){
+        {look_up_256(pairs.magnitudes[0], entries), look_up_256(pairs.magnitudes[1], entries)},
+        cut_into_bytes(fields, 0, 7)};
+}
 
-    words signs = (words)_mm512_gf2p8affine_epi64_epi8((__m512i)cut_into_bytes(fields, 0, 7),
-                                                       _mm512_set1_epi64(SIGNS_BY_PAIR), 0);
-    words magnitudes[2];
-    join_bytes(look_up_256(pairs.magnitudes[0], entries), look_up_256(pairs.magnitudes[1], entries),
-               magnitudes);
+/* Bit i of each byte becomes the parity of the bits that byte 7 - i of `matrix` selects. So 0x7f
+ * gives the eighth sign. */
+VECTOR words mix_bits(words bytes, uint64_t matrix) {
+    return (words)_mm512_gf2p8affine_epi64_epi8((__m512i)bytes, _mm512_set1_epi64((int64_t)matrix),
+                                                0);
+}
+
+VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *tile) {
+    struct iq2_xxs_entries entries = start_iq2_xxs(blocks, tile);
+    words signs_by_pair = mix_bits(entries.seven_signs, 0x011002200440087f), magnitudes[2];
+    join_bytes(entries.magnitudes[0], entries.magnitudes[1], magnitudes);
     UNROLLED for (int j = 0; j < UNIT_WORDS; j += 2) {
         int e = j / 2;
         words indices = select_bits(each_byte(15), cut_into_bytes(magnitudes[e % 2], e / 2 * 16, 4),
-                                    cut_into_bytes(signs, 8 * e - 4, 2));
+                                    cut_into_bytes(signs_by_pair, 8 * e - 4, 2));
         tile->codes[j] = look_up_64(pairs.values[0], indices);
         tile->codes[j + 1] = look_up_64(pairs.values[1], indices);
     }
-    tile->sub_scales = fields >> 27 | 1;
-    tile->d = load_block_scales(&block->scale, sizeof *block) * 0.125f;
+    tile->d *= 0.125f;
+}
+
+/* The tailored product has value j of each of a unit's four entries in word j, so that no byte of
+ * the weights changes its place. The inputs also take over the bias and the eighth. */
+__attribute__((target(TARGET))) static void round_by_value(const float *x, uint32_t cols,
+                                                           struct rounded_tile *tiles) {
+    avx2_round_in_sixteens(x, cols, tiles);
+    for (uint32_t first = 0; first < cols; first += TILE_VALUES, tiles++) {
+        words *strip = (words *)tiles, joined[2][2][2];
+        UNROLLED for (int half = 0; half < 2; half++) {
+            join_bytes(strip[half], strip[2 + half], joined[half][0]);
+            join_bytes(strip[4 + half], strip[6 + half], joined[half][1]);
+        }
+        UNROLLED for (int j = 0; j < UNIT_WORDS; j++) {
+            words front = joined[j / 4][0][j % 2], back = joined[j / 4][1][j % 2];
+            strip[j] =
+                j % 4 < 2 ? (front & 0xffff) | back << 16 : front >> 16 | (back & 0xffff0000);
+        }
+        /* No dx is small enough for this to round. */
+        strip[ROUNDED_DX] = (words)((floats)strip[ROUNDED_DX] * 0.125f);
+        strip[ROUNDED_SUMS] = dot_int16_pairs(strip[ROUNDED_SUMS], each_int16(-IQ2_XXS_BIAS));
+    }
+}
+
+VECTOR void unpack_iq2_xxs_by_value(const void *blocks, struct weight_tile *tile) {
+    struct iq2_xxs_entries entries = start_iq2_xxs(blocks, tile);
+    tile->bias_is_in_sums = true;
+    UNROLLED for (int i = 0; i < 2; i++) {
+        /* Those of the even pair go to bits 4 and 5, and of the odd to bits 0 and 1. */
+        words signs = mix_bits(entries.seven_signs, i ? 0x087f000004400000 : 0x0220000001100000);
+        words even = select_bits(each_byte(15), entries.magnitudes[i], signs);
+        words odd = select_bits(each_byte(3), signs, entries.magnitudes[i] >> 2);
+        UNROLLED for (int second = 0; second < 2; second++) {
+            tile->codes[4 * second + 2 * i] = look_up_64(pairs.values[second], even);
+            tile->codes[4 * second + 2 * i + 1] =
+                look_up_64(pairs.values_by_signs_last[second], odd);
+        }
+    }
+}
+
+__attribute__((target(TARGET))) static void multiply_iq2_xxs_by_value(const struct matrix *run,
+                                                                      const struct batch *batch,
+                                                                      float out[][RUN_ROWS]) {
+    struct format format = {TYPE_IQ2_XXS, 2 * sizeof(struct block_iq2_xxs), .may_end_short = true,
+                            .is_tailored = true};
+    multiply_run(format, run, batch, out);
 }
 
 enum { IQ3_BIAS = 64 };
@@ -229,13 +316,6 @@ static void tabulate(void) {
                  iq3_xxs_palette(&(struct block_iq3_xxs){0}, 0), &iq3_xxs_tables);
 }
 
-/* From 64 bytes in each block: the first four of each unit's eight, or the last four. */
-VECTOR words entries_of_half(const void *field, size_t block_bytes, int half) {
-    return (words)_mm512_permutex2var_epi32(
-        _mm512_loadu_si512(field), (__m512i)(lane_numbers() * 2 + half),
-        _mm512_loadu_si512((const uint8_t *)field + block_bytes));
-}
-
 /* Byte e of picks[0] and picks[1] is entry e's of that half of a unit. */
 VECTOR void set_iq3_half(struct weight_tile *tile, const struct iq3_tables *tables, int half,
                          const words picks[2], words signs) {
@@ -255,7 +335,7 @@ VECTOR void set_iq3_s_codes(struct weight_tile *tile, const struct block_iq3_s *
                             words signs) {
     words high = repeat_byte(unit_bytes(block->high, sizeof *block), 0);
     UNROLLED for (int half = 0; half < 2; half++) {
-        words low = entries_of_half(block->low, sizeof *block, half), picks[2];
+        words low = every_other_word(block->low, sizeof *block, half), picks[2];
         __mmask64 is_high =
             _mm512_test_epi8_mask((__m512i)high, (__m512i)each_word(0x08040201u << 4 * half));
         UNROLLED for (int i = 0; i < 2; i++) picks[i] =
@@ -268,7 +348,7 @@ VECTOR void set_iq3_s_codes(struct weight_tile *tile, const struct block_iq3_s *
 VECTOR void set_iq3_xxs_codes(struct weight_tile *tile, const struct block_iq3_xxs *block,
                               words signs) {
     UNROLLED for (int half = 0; half < 2; half++) {
-        words entries = entries_of_half(block->entries, sizeof *block, half), picks[2];
+        words entries = every_other_word(block->entries, sizeof *block, half), picks[2];
         UNROLLED for (int i = 0; i < 2; i++) picks[i] =
             look_up_256(iq3_xxs_tables.picks[i], entries);
         set_iq3_half(tile, &iq3_xxs_tables, half, picks, signs);
@@ -277,7 +357,9 @@ VECTOR void set_iq3_xxs_codes(struct weight_tile *tile, const struct block_iq3_x
 
 const struct cpu_kernels *avx512_kernels(void) {
     static const struct cpu_kernels kernels = {
-        "avx512", avx2_round_in_sixteens, .multiply_rounded = multiply_rounded, AVX2_FLOAT_KERNELS};
+        "avx512", avx2_round_in_sixteens,
+        .tailored = {TYPE_IQ2_XXS, round_by_value, multiply_iq2_xxs_by_value},
+        .multiply_rounded = multiply_rounded, AVX2_FLOAT_KERNELS};
     static pthread_once_t tabulated = PTHREAD_ONCE_INIT;
     if (!avx2_kernels() || !__builtin_cpu_supports("avx512bw") ||
         !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512vnni") ||

@@ -6,13 +6,9 @@
 #include "kernels/formats/iq2_xxs.h"
 
 #include <string.h>
-#ifndef ONE_TOGETHER
-#define ONE_TOGETHER 1
-#endif
 
 enum {
     ROUND_VECTORS = DOT_LANES / LANES,
-    GROUP_ROWS = 4, /* whose trees share their shuffles */
     MOST_TILE_BYTES = LANES * sizeof(struct block_q8_0) + OVERREAD_BYTES,
 };
 
@@ -55,9 +51,16 @@ struct format {
     enum tensor_type type;
     size_t tile_bytes;
     bool may_end_short; /* a row need not be whole tiles */
+    bool is_tailored;
 };
 
 VECTOR void unpack(struct format format, const void *blocks, struct weight_tile *tile) {
+#ifdef TAILORED_UNPACK
+    if (format.is_tailored) {
+        TAILORED_UNPACK(blocks, tile);
+        return;
+    }
+#endif
 #define UNPACK(NAME, name, block_units)                                                            \
     if (format.type == TYPE_##NAME) unpack_##name(blocks, tile);
     VECTOR_FORMATS(UNPACK)
@@ -168,7 +171,7 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
     floats lanes[GROUP_ROWS * BATCH_INPUTS * ROUND_VECTORS];
     const void *first = batch->inputs[0];
     if (batch->count == 1) {
-        multiply_rows(format, run, ONE_TOGETHER, &ending, &first, 1, lanes, out);
+        multiply_rows(format, run, 1, &ending, &first, 1, lanes, out);
         return;
     }
     size_t most = inputs_per_unpacking(format.type);
@@ -181,7 +184,7 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
     __attribute__((target(TARGET))) static void multiply_##name(                                   \
         const struct matrix *run, const struct batch *batch, float out[][RUN_ROWS]) {              \
         struct format format = {TYPE_##NAME, sizeof(struct block_##name) * LANES / (block_units),  \
-                                (block_units) < LANES};                                            \
+                                (block_units) < LANES, false};                                     \
         multiply_run(format, run, batch, out);                                                     \
     }
 VECTOR_FORMATS(DEFINE_PRODUCT)

@@ -31,6 +31,7 @@ struct weight_tile {
     int bias, largest_code;
     enum { UNSCALED, SCALED_BY_UNIT, SCALED_BY_HALF } scaling;
     bool has_signs, has_minimum, has_excess;
+    bool bias_is_in_sums; /* the inputs' word of sums is the whole unit's, times -bias */
 };
 
 /* Where the quads of a vector come from: two to each run of eight units. */
@@ -65,7 +66,18 @@ VECTOR words gather(const uint32_t *table, words indices);
 /* From two rows of 32 bytes in each block, each with 2 bits of four units. */
 VECTOR void set_two_bit_codes(struct weight_tile *, const uint8_t rows[2][32], size_t block_bytes);
 
+/* The scales of MXFP4 blocks. */
+VECTOR floats load_powers_of_two(const void *blocks);
+
+/* Chooses from each quad's 16 bytes of `table` by the low nibble of each byte. */
+VECTOR words look_up_nibbles(words table, words bytes);
+
 VECTOR void unpack_iq2_xxs(const void *blocks, struct weight_tile *);
+
+/* The including file may name a second way to unpack, for its tailored product. */
+#ifdef TAILORED_UNPACK
+VECTOR void TAILORED_UNPACK(const void *blocks, struct weight_tile *);
+#endif
 
 #define BINARY(name, intrinsic)                                                                    \
     VECTOR words name(words a, words b) {                                                          \
@@ -130,6 +142,10 @@ VECTOR words spread(words a, int word) {
 /* The first eight bytes of each quad, as uint16. */
 VECTOR words widen_bytes(words bytes) {
     return zip_low_bytes(bytes, each_word(0));
+}
+
+VECTOR words shift_int16_right(words source, int bits) {
+    return (words)X86(srli_epi16)((native_words)source, bits);
 }
 
 /* Byte `byte` of each word, in all four of its bytes. */

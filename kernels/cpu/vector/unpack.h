@@ -54,6 +54,14 @@ VECTOR void split_nibbles(words codes[UNIT_WORDS]) {
     }
 }
 
+/* The same, but each nibble chooses one of 16 levels. */
+VECTOR void look_up_levels(words levels, words codes[UNIT_WORDS]) {
+    UNROLLED for (int j = 0; j < 4; j++) {
+        codes[j + 4] = look_up_nibbles(levels, codes[j] >> 4);
+        codes[j] = look_up_nibbles(levels, codes[j]);
+    }
+}
+
 VECTOR void load_nibbles(const uint8_t field[16], size_t block_bytes, words codes[UNIT_WORDS]) {
     load_columns(field, block_bytes, codes);
     split_nibbles(codes);
@@ -135,13 +143,9 @@ VECTOR void unpack_mxfp4(const void *blocks, struct weight_tile *tile) {
     const struct block_mxfp4 *block = blocks;
     *tile = (struct weight_tile){.bias = 12, .largest_code = 24};
     static const uint8_t BIASED[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
-    words biased = load_quads(BIASED, (struct strides){0});
-    load_nibbles(block->codes, sizeof *block, tile->codes);
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] =
-        look_up_bytes(biased, tile->codes[j]);
-    words exponent = load_column(block, sizeof *block) & 255;
-    tile->d = (floats)select_bits((words)((ints)exponent < 2), (exponent + 1) << 21,
-                                  (exponent - 1) << 23);
+    load_columns(block->codes, sizeof *block, tile->codes);
+    look_up_levels(load_quads(BIASED, (struct strides){0}), tile->codes);
+    tile->d = load_powers_of_two(block);
 }
 
 VECTOR words unit_in_block(void) {
@@ -170,7 +174,7 @@ VECTOR void unpack_q2_k(const void *blocks, struct weight_tile *tile) {
     set_two_bit_codes(tile, block->codes, sizeof *block);
     words subs = load_widened(block->subs, sizeof *block);
     tile->sub_scales = subs & each_int16(15);
-    tile->sub_minimums = subs >> 4 & each_int16(15);
+    tile->sub_minimums = shift_int16_right(subs, 4);
     load_scales_and_minimums(&block->scale, sizeof *block, tile);
 }
 

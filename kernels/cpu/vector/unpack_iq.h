@@ -60,8 +60,8 @@ VECTOR words sign_bytes(words fields) {
 /* Values 8 * e to 8 * e + 7 of each unit, from a word of picks. */
 VECTOR void set_eight(struct weight_tile *tile, int e, words levels, words picks) {
     int j = 2 * e;
-    tile->codes[j] = look_up_bytes(levels, picks & each_byte(15));
-    tile->codes[j + 1] = look_up_bytes(levels, picks >> 4 & each_byte(15));
+    tile->codes[j] = look_up_nibbles(levels, picks);
+    tile->codes[j + 1] = look_up_nibbles(levels, picks >> 4);
 }
 
 /* odd_scale() for each half of a unit. */
@@ -72,10 +72,7 @@ VECTOR words odd_scales(words front, words back) {
 /* ---- Four bits ---- */
 
 VECTOR void look_up_iq4(const uint8_t codes[16], struct weight_tile *tile) {
-    words levels = levels_of(iq4_nibbles(0, 1, codes));
-    split_nibbles(tile->codes);
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j++) tile->codes[j] =
-        look_up_bytes(levels, tile->codes[j]);
+    look_up_levels(levels_of(iq4_nibbles(0, 1, codes)), tile->codes);
     take_codes_as_signed(tile);
 }
 
