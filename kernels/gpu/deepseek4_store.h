@@ -54,6 +54,7 @@ DEVICE void write_row(const row_writer &to, float epsilon, float4 u, uint32_t th
 
 /* Takes this step's share of a row, for the thread's four channels. Gives their means if that
  * finishes the row, and otherwise leaves them in their pools. */
+template <uint32_t AT_ONCE>
 DEVICE float4 pool_channels(const v4_store_op &op, const v4_compressor &c, uint32_t row) {
     uint32_t size = c.rows.size, column = threadIdx.x * 4, width = c.overlap ? 2 * size : size;
     uint32_t own = row * c.ratio, begin = c.overlap && row > 0 ? own - c.ratio : own;
@@ -66,15 +67,26 @@ DEVICE float4 pool_channels(const v4_store_op &op, const v4_compressor &c, uint3
         if (begin < op.position) pools[i] = kept[i];
     }
 #pragma unroll 1
-    for (uint32_t t = max(begin, op.position); t < end; t++) {
-        uint32_t channel = c.overlap && t >= own ? size + column : column;
-        size_t at = (size_t)(t - op.position) * width + channel;
-        float4 values = load_quad(c.values + at), gates = load_quad(c.gates + at);
-        float4 bias = load_weight_quad(c.bias + t % c.ratio * width + channel);
-        v4_pool_add(&pools[0], values.x, gates.x + bias.x);
-        v4_pool_add(&pools[1], values.y, gates.y + bias.y);
-        v4_pool_add(&pools[2], values.z, gates.z + bias.z);
-        v4_pool_add(&pools[3], values.w, gates.w + bias.w);
+    for (uint32_t first = max(begin, op.position); first < end; first += AT_ONCE) {
+        float4 values[AT_ONCE], scores[AT_ONCE];
+#pragma unroll
+        for (uint32_t i = 0; i < AT_ONCE; i++) {
+            uint32_t t = min(first + i, end - 1);
+            uint32_t channel = c.overlap && t >= own ? size + column : column;
+            size_t at = (size_t)(t - op.position) * width + channel;
+            uint32_t within = t - (t >= own ? own : own - c.ratio);
+            values[i] = load_quad(c.values + at);
+            scores[i] = add_scaled(load_quad(c.gates + at), 1.0f,
+                                   load_weight_quad(c.bias + within * width + channel));
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < AT_ONCE; i++) {
+            if (first + i >= end) break;
+            v4_pool_add(&pools[0], values[i].x, scores[i].x);
+            v4_pool_add(&pools[1], values[i].y, scores[i].y);
+            v4_pool_add(&pools[2], values[i].z, scores[i].z);
+            v4_pool_add(&pools[3], values[i].w, scores[i].w);
+        }
     }
     if (end == own + c.ratio)
         return make_float4(v4_pool_mean(&pools[0]), v4_pool_mean(&pools[1]),
@@ -86,19 +98,21 @@ DEVICE float4 pool_channels(const v4_store_op &op, const v4_compressor &c, uint3
 
 /* A block for each row that the step touches. Only the first two rows can be waiting in a pool, so
  * their blocks also take the unfinished rows, each the one that will wait in the same pool. */
+template <uint32_t AT_ONCE>
 DEVICE float4 compress(const v4_store_op &op, const v4_compressor &c, uint32_t row,
                        uint32_t finished, bool may_wait) {
     float4 means = zero_quad();
 #pragma unroll 1
     for (uint32_t pass = row < finished ? 0 : 1; pass < (may_wait ? 2 : 1); pass++) {
-        float4 given = pool_channels(op, c, pass == 0 ? row : finished + (finished + row) % 2);
+        float4 given = pool_channels<AT_ONCE>(op, c, pass == 0 ? row : finished + (finished + row) % 2);
         if (pass == 0) means = given;
     }
     return means;
 }
 
 /* A block's work, with a thread for each quad of a row, or more: the `index`-th row that the step
- * touches, of the window if `place` is 0, and else of a compressor. It awaits the inputs. */
+ * touches, of the window if `place` is 0, and else of a compressor. It awaits the inputs, and has AT_ONCE positions in flight. */
+template <uint32_t AT_ONCE>
 DEVICE void store_row(const v4_store_op &op, uint32_t place, uint32_t index, uint32_t threads) {
     bool compresses = place > 0;
     v4_compressor c = either(place > 1, op.compressors[1], op.compressors[0]);
@@ -109,7 +123,7 @@ DEVICE void store_row(const v4_store_op &op, uint32_t place, uint32_t index, uin
     await_inputs();
     float4 u = zero_quad();
     if (compresses)
-        u = compress(op, c, row, finished, index < 2);
+        u = compress<AT_ONCE>(op, c, row, finished, index < 2);
     else if (row < finished && column < op.window.size)
         u = load_quad(op.kv + (size_t)index * op.window.size + column);
     if (row < finished) write_row(writer, op.epsilon, u, threads);

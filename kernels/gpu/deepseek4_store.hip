@@ -7,7 +7,7 @@ constexpr uint32_t THREADS = V4_MAX_HEAD_SIZE / 4;
 
 __global__ void __launch_bounds__(THREADS) store_kernel(v4_store_op op) {
     fetch_arguments(op);
-    v4_store::store_row(op, blockIdx.y, blockIdx.x, THREADS);
+    v4_store::store_row<4>(op, blockIdx.y, blockIdx.x, THREADS);
 }
 
 } // namespace

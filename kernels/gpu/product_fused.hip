@@ -166,7 +166,7 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
     if (blockIdx.x < ends.gate_writer) return v4_mix::write_gates(with.mix, with.sums, 0, THREADS);
     /* The window has one block, and each compressor two. */
     uint32_t block = blockIdx.x - ends.gate_writer + 1;
-    v4_store::store_row(with.store, block / 2, block > 1 ? block % 2 : 0, THREADS);
+    v4_store::store_row<1>(with.store, block / 2, block > 1 ? block % 2 : 0, THREADS);
 }
 
 bool is_fused_type(tensor_type type) {
