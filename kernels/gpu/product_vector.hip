@@ -32,15 +32,13 @@ DEVICE void fill_own_tables(tensor_type type, lookup_tables &tables) {
 /* Only the first of an operation's launches can be running beside the route. */
 DEVICE void follow_place(batch_part &part, const detours &elsewhere) {
     if (elsewhere.matrix == PLACED_GATE) await_inputs();
-    static_assert(offsetof(expert_place, down) == PLACED_DOWN * sizeof(uint64_t));
-    const expert_place *place = elsewhere.places + part.first;
-    auto matrix = [&](placed_matrix which) {
-        return vram_address{load_settled((const uint64_t *)place + which)}.get();
-    };
-    const uint8_t *weights = matrix(elsewhere.matrix), *up = matrix(PLACED_UP);
-    auto expert = (uint32_t)load_settled(&place->expert);
-    part.weights = weights;
-    if (part.up) part.up = up;
+    expert_place place = load_settled(elsewhere.places + part.first);
+    const void *own = elsewhere.matrix == PLACED_GATE ? +place.gate
+                      : elsewhere.matrix == PLACED_UP ? +place.up
+                                                      : +place.down;
+    auto expert = (uint32_t)place.expert;
+    part.weights = vram_address{(uintptr_t)own}.get();
+    if (part.up) part.up = vram_address{(uintptr_t)place.up}.get();
     part.bias = bias_row(part.bias, expert, part.rows);
     part.up_bias = bias_row(part.up_bias, expert, part.rows);
 }

@@ -175,13 +175,22 @@ DEVICE T load_constant(const T *from) {
 #endif
 }
 
-/* Loads, before await_inputs(), what a kernel before the predecessor wrote. The processor's own
- * cache may hold an older value. */
-DEVICE uint64_t load_settled(const uint64_t *from) {
+/* Loads, before await_inputs(), what a kernel before the predecessor wrote. The whole block calls
+ * this. The processor's own cache may hold an older value, and if every warp went past it, they
+ * would queue for microseconds at one line of the next. */
+template <typename Record>
+DEVICE Record load_settled(const Record *from) {
 #if defined(__CUDACC__)
-    uint64_t value;
-    asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
-    return value;
+    __shared__ Record copy;
+    if (threadIdx.x < sizeof copy / sizeof(uint64_t)) {
+        uint64_t *word = (uint64_t *)&copy + threadIdx.x;
+        asm volatile("ld.global.cg.u64 %0, [%1];"
+                     : "=l"(*word)
+                     : "l"((const uint64_t *)from + threadIdx.x)
+                     : "memory");
+    }
+    __syncthreads();
+    return copy;
 #else
     return *from;
 #endif
