@@ -34,6 +34,7 @@ struct test_case {
     uint32_t cols;
     struct shape shapes[MATMUL_MAX_PRODUCTS];
     uint32_t groups, experts, tokens; /* 0 for the usual */
+    struct planar form;               /* of planar products, without its steps */
 };
 
 static const struct test_case model_cases[] = {
@@ -64,6 +65,16 @@ static const struct test_case model_cases[] = {
     {.name = "Qwen3 router", .cols = 2048, .shapes = {{TYPE_F32, 128}}},
     {"Qwen3 8 experts", 2048, {{TYPE_Q4_K, 768}, {TYPE_Q6_K, 768}}, .experts = 8},
     {.name = "Qwen3 head", .cols = 2048, .shapes = {{TYPE_Q6_K, 151936}}},
+    {"FP8 by tensor", 4096, {{TYPE_F8_E4M3, 16384}}, .form = {.values = NUMBER_E4M3}},
+    {"FP8 in blocks",
+     4096,
+     {{TYPE_F8_E4M3, 16384}},
+     .form = {NUMBER_E4M3, NUMBER_F32, .row_shift = 7, .col_shift = 7}},
+    {"MXFP8", 4096, {{TYPE_MXFP8, 16384}}, .form = {.values = NUMBER_MXFP8}},
+    {"planar MXFP4",
+     4096,
+     {{TYPE_MXFP4, 16384}},
+     .form = {NUMBER_E2M1, NUMBER_E8M0, .col_shift = 5}},
     {"V4 output, 4 tokens", 8192, {{TYPE_Q8_0, 4096}}, .tokens = 4},
     {"V4 output, 512 tokens", 8192, {{TYPE_Q8_0, 4096}}, .tokens = 512},
     {"V4 compressor, 512 tokens", 4096, {{TYPE_F16, 1024}}, .tokens = 512},
@@ -133,6 +144,19 @@ static uint32_t at_least_1(uint32_t count) {
     return count ? count : 1;
 }
 
+/* Any scales take the last of its bytes. */
+static void make_planar(struct matrix *weights, struct planar form) {
+    size_t bytes = type_bytes(weights->type, (size_t)weights->rows * weights->cols);
+    form.row_step = weights->cols;
+    form.col_step = 1;
+    form.scale_step = form.scales ? weights->cols >> form.col_shift : 0;
+    bytes -= (size_t)(weights->rows >> form.row_shift) * form.scale_step *
+             (form.scales == NUMBER_F32 ? 4 : 1);
+    weights->type = TYPE_F32;
+    weights->planar = form;
+    weights->scaling = (struct scaling){(const char *)weights->data + bytes, 1};
+}
+
 static struct matmul_op make_matmul(struct bench *bench, const struct test_case *test) {
     struct matmul_op op = {.x = bench->x,
                            .tokens = at_least_1(test->tokens),
@@ -145,6 +169,7 @@ static struct matmul_op make_matmul(struct bench *bench, const struct test_case 
                                  .type = shape.type,
                                  .rows = shape.rows,
                                  .cols = test->cols};
+        if (test->form.values) make_planar(&weights, test->form);
         op.products[op.count] = (struct product){weights, out};
         out += (size_t)op.tokens * shape.rows;
     }
