@@ -3,6 +3,7 @@
 
 #include "kernels/gpu/primitives/collective.h"
 #include "kernels/gpu/rounding.h"
+#include "kernels/gpu/weights/nibbles.h"
 
 static_assert(+WARP == +DOT_LANES && WARP * +OCTET_VALUES == FLOAT_LANES);
 
@@ -26,6 +27,15 @@ DEVICE float add_unit(float lane, const packed_unit &w, const rounded_unit &x) {
     }
     lane = fmaf(w.d * x.header.scale, (float)scaled, lane);
     return W::HAS_MINIMUM ? fmaf(-(w.m * x.header.scale), (float)offset, lane) : lane;
+}
+
+template <typename W, typename Levels>
+DEVICE float add_unit(float lane, const nibble_unit<Levels> &w, const rounded_unit &x) {
+    int32_t sum = dot_nibbles(W::levels(), w.nibbles[0], x.halves[0].x, x.halves[1].x, 0);
+    sum = dot_nibbles(W::levels(), w.nibbles[1], x.halves[0].y, x.halves[1].y, sum);
+    sum = dot_nibbles(W::levels(), w.nibbles[2], x.halves[0].z, x.halves[1].z, sum);
+    sum = dot_nibbles(W::levels(), w.nibbles[3], x.halves[0].w, x.halves[1].w, sum);
+    return fmaf(w.d * x.header.scale, (float)(w.sub_scale * sum), lane);
 }
 
 DEVICE void add_octet(octet &sums, const octet &w, const octet &x) {

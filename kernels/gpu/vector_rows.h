@@ -23,11 +23,11 @@ constexpr uint32_t ROUND_BYTES = WARP * sizeof(typename W::block) *
 template <typename W, uint32_t ROUNDS>
 DEVICE void add_units(float2 &lanes, task &rows, uint32_t &unit, staged_input &staged,
                       const lookup_tables &tables) {
-    packed_unit weights[ROUNDS][2];
+    decltype(load_stored_unit<W, BEST_ALIGN<W>>(nullptr, 0, tables)) weights[ROUNDS][2];
 #pragma unroll
     for (uint32_t i = 0; i < 2 * ROUNDS; i++)
-        weights[i / 2][i % 2] = load_unit<W, BEST_ALIGN<W>>(rows.rows[i % 2], threadIdx.x % WARP,
-                                                            tables, i / 2 * ROUND_BYTES<W>);
+        weights[i / 2][i % 2] = load_stored_unit<W, BEST_ALIGN<W>>(
+            rows.rows[i % 2], threadIdx.x % WARP, tables, i / 2 * ROUND_BYTES<W>);
 #pragma unroll
     for (uint32_t i = 0; i < ROUNDS; i++, unit += WARP) {
         rounded_unit x = rounded_units{staged.rounded, MAX_UNITS}[unit];

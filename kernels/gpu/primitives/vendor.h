@@ -157,6 +157,10 @@ DEVICE T load_constant(const T *from) {
         asm("ld.global.nc.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
             : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
             : "l"(from), "l"(EVICT_FIRST));
+    else if constexpr (sizeof(T) == 8)
+        asm("ld.global.nc.L2::cache_hint.v2.u32 {%0, %1}, [%2], %3;"
+            : "=r"(value.x), "=r"(value.y)
+            : "l"(from), "l"(EVICT_FIRST));
     else if constexpr (sizeof(T) == 4)
         asm("ld.global.nc.L2::cache_hint.u32 %0, [%1], %2;"
             : "=r"(value)

@@ -37,24 +37,3 @@ DEVICE void set_iq2_codes(packed_unit &unit, uint32_t e, uint32_t picks, uint32_
     uint2 levels = make_uint2(0x002b1908 + (threadIdx.x << 24), 0x00d5e7f8);
     unit.set_eight(e, look_up_in_8(levels, picks | (spread_signs & 0x44444444)));
 }
-
-/* All ones in each byte whose top bit is set, and zero in the others. */
-DEVICE uint32_t top_bit_masks(uint32_t bytes) {
-#if defined(__CUDACC__)
-    return permute(bytes, 0, 0xba98);
-#else
-    uint32_t tops = bytes & 0x80808080;
-    return tops | (tops - (tops >> 7));
-#endif
-}
-
-/* Eight values of an IQ3 type, from two entries of four magnitudes. None is zero, so negating a
- * word borrows from every byte. */
-DEVICE void set_iq3_codes(packed_unit &unit, uint32_t e, uint2 magnitudes, uint32_t spread_signs) {
-    auto with_signs = [](uint32_t four, uint32_t top_bits) {
-        uint32_t negative = top_bit_masks(top_bits);
-        return (four & ~negative) | ((0x01010100 - four) & negative);
-    };
-    unit.set_eight(e, make_uint2(with_signs(magnitudes.x, spread_signs << 5),
-                                 with_signs(magnitudes.y, spread_signs << 1)));
-}

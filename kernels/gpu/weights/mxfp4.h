@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/formats/mxfp4.h"
-#include "kernels/gpu/weights/unit.h"
+#include "kernels/gpu/weights/nibbles.h"
 
 /* The values of four consecutive codes, a byte each. */
 DEVICE uint32_t mxfp4_word(int first) {
@@ -11,14 +11,16 @@ DEVICE uint32_t mxfp4_word(int first) {
 }
 
 struct mxfp4_weights : quantised_weights<block_mxfp4, 1> {
+    DEVICE uint4 levels() {
+        return make_uint4(mxfp4_word(0), mxfp4_word(4), mxfp4_word(8), mxfp4_word(12));
+    }
+
     template <uint32_t ALIGN>
-    DEVICE packed_unit load(reader<ALIGN> at, const block *from, uint32_t, const lookup_tables &) {
-        packed_unit unit;
+    DEVICE auto load(reader<ALIGN> at, const block *from, uint32_t, const lookup_tables &) {
+        nibble_unit<mxfp4_weights> unit;
         uint8_t exponent;
-        words<4> nibbles = read_headed_words<16>(at, &from->exponent, &exponent);
+        unit.nibbles = read_headed_words<16>(at, &from->exponent, &exponent);
         unit.d = mxfp4_scale(exponent);
-        uint4 values = make_uint4(mxfp4_word(0), mxfp4_word(4), mxfp4_word(8), mxfp4_word(12));
-        unit.codes = look_up_nibbles(values, nibbles);
         return unit;
     }
 };

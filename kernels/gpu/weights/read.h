@@ -83,9 +83,7 @@ DEVICE auto read_around(reader<ALIGN> at, const void *from) {
 
 /* Aligned words need no sorting out afterwards, which makes up for their number. */
 template <uint32_t BYTES, uint32_t ALIGN>
-constexpr uint32_t PIECE_BYTES = ALIGN == 8 && BYTES % 8 == 0 ? 8
-                                 : BYTES < 16 || ALIGN == 4   ? 4
-                                                              : 16;
+constexpr uint32_t PIECE_BYTES = ALIGN > 4 && BYTES % ALIGN == 0 ? ALIGN : 4;
 
 /* Reads BYTES bytes, and shifts each word right by `bits`, below 8. What enters at the top is not
  * defined, so one instruction can also piece the word together. It may touch the 16-byte pieces on
@@ -142,7 +140,7 @@ DEVICE words<BYTES / 4> read_headed_words(reader<ALIGN> at, const Head *from, He
         *head = read_value(at, from);
         return read_words<BYTES>(at, from + 1);
     } else {
-        auto read = read_around<ALIGN + BYTES, 16>(at, from);
+        auto read = read_around < ALIGN + BYTES, BYTES<32 ? 4 : 16>(at, from);
         uint32_t skipped = read.skipped % 32;
         *head = (Head)(read[0] >> skipped);
         words<BYTES / 4> wanted;

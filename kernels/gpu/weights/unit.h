@@ -82,9 +82,10 @@ DEVICE void fill_tables([[maybe_unused]] tensor_type type, [[maybe_unused]] look
     }
 }
 
-/* Unit `index` of the row that starts `ahead` bytes after `row`: see struct reader. */
+/* Unit `index` of the row that starts `ahead` bytes after `row`: see struct reader. It comes as
+ * the type's loader leaves it, for add_unit() to multiply by one input. */
 template <typename W, uint32_t ALIGN>
-DEVICE packed_unit load_unit(const uint8_t *row, uint32_t index, const lookup_tables &tables,
+DEVICE auto load_stored_unit(const uint8_t *row, uint32_t index, const lookup_tables &tables,
                              uint32_t ahead = 0) {
     if constexpr (W::ANY_TYPE) {
         return W::load(row + ahead, index, tables);
@@ -93,6 +94,12 @@ DEVICE packed_unit load_unit(const uint8_t *row, uint32_t index, const lookup_ta
         return W::load(reader<ALIGN>{ahead}, (const typename W::block *)row + index / UNITS,
                        index % UNITS, tables);
     }
+}
+
+template <typename W, uint32_t ALIGN>
+DEVICE packed_unit load_unit(const uint8_t *row, uint32_t index, const lookup_tables &tables,
+                             uint32_t ahead = 0) {
+    return load_stored_unit<W, ALIGN>(row, index, tables, ahead);
 }
 
 DEVICE int32_t byte_of(uint32_t word, uint32_t index) {
@@ -109,17 +116,6 @@ DEVICE uint32_t fields(uint32_t bytes, uint32_t index) {
 template <uint32_t CENTRE>
 DEVICE uint32_t centred(uint32_t bytes) {
     return (bytes + (128 - CENTRE) * 0x01010101) ^ 0x80808080;
-}
-
-/* From 16 bytes with values 0..15 in the low nibbles and 16..31 in the high. */
-DEVICE words<8> look_up_nibbles(uint4 levels, const words<4> &nibbles) {
-    words<8> codes;
-    for (uint32_t i = 0; i < 4; i++) {
-        uint2 found = look_up_in_16(levels, nibbles[i]);
-        codes[i] = found.x;
-        codes[i + 4] = found.y;
-    }
-    return codes;
 }
 
 /* Takes bit n of a nibble to the lowest bit of byte n. */
