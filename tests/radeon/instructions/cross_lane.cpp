@@ -22,6 +22,21 @@ void shuffle(wave &own, const step &now) {
     write_word(own, now.operands[0], 0, taken);
 }
 
+/* Each lane reads one of the other row of 16, which its nibble of two scalars names. */
+void permute_across_rows(wave &own, const step &now) {
+    constexpr u32 ROW = 16;
+    source<u32> values(own, now.operands[1]);
+    u64 picks = scalar_word(own, now.operands[2]) | u64{scalar_word(own, now.operands[3])} << 32;
+    lanes taken = {};
+    own.for_active_lanes([&](u32 lane) {
+        u32 other = (~lane & ROW) + (picks >> lane % ROW * 4) % ROW;
+        if (!(own.exec() >> other & 1))
+            fail("a permutation: lane %u reads lane %u, which is idle", lane, other);
+        taken[lane] = values[other];
+    });
+    write_word(own, now.operands[0], 0, taken);
+}
+
 void read_first_lane(wave &own, const step &now) {
     u32 lane = std::countr_zero(own.exec()) % LANES;
     write_scalar(own, now.operands[0], source<u32>(own, now.operands[1])[lane]);
@@ -50,6 +65,7 @@ void count_lower_lanes(wave &own, const step &now) {
 
 void define_cross_lane(table &known) {
     known.add("ds_bpermute_b32", {shuffle, {B32, B32, B32}, "offset"});
+    known.add("v_permlanex16_b32", {permute_across_rows, {B32, B32, B32, B32}});
     known.add("v_readfirstlane_b32", {read_first_lane, {B32, B32}});
     known.add("v_readlane_b32", {read_lane, {B32, B32, B32}});
     known.add("v_writelane_b32", {write_lane, {B32, B32, B32}});

@@ -77,6 +77,7 @@ void define_bits(table &known) {
     known.scalar("s_ashr_i32", [](i32 a, u32 n) { return nonzero(a >> n % 32); });
     known.scalar("s_lshl_b64", [](u64 a, u32 n) { return nonzero(a << n % 64); });
     known.scalar("s_lshr_b64", [](u64 a, u32 n) { return nonzero(a >> n % 64); });
+    known.scalar("s_bfm_b32", [](u32 width, u32 n) { return ((1u << width % 32) - 1) << n % 32; });
     known.scalar("s_bfe_u32",
                  [](u32 a, u32 b) { return nonzero(bit_field(a, b % 32, b >> 16 & 127)); });
     known.scalar("s_bfe_i32",
