@@ -12,3 +12,6 @@ target_link_libraries(bench_prompts PRIVATE ds4p_runtime PkgConfig::jansson)
 
 add_executable(bench_schemas schemas.c timer.c)
 target_link_libraries(bench_schemas PRIVATE ds4p_runtime PkgConfig::jansson)
+
+add_executable(bench_rows rows.c timer.c)
+target_link_libraries(bench_rows PRIVATE ds4p_kernels)
