@@ -36,6 +36,7 @@ PROCESSORS = {
 PLANNED_BLOCKS = {
     "vector_kernel": {LARGE_RDNA: 2},
     "fused_kernel": {LARGE_RDNA: 2},
+    "rows_kernel": {LARGE_RDNA: 2},
     "matrix_kernel": {LARGE_RDNA: 3},
     "tile_kernel": {LARGE_RDNA: 4, CDNA3: 2},
     "split_attention::attend_kernel": {LARGE_RDNA: 6, SMALL_RDNA: 5, CDNA3: 3},

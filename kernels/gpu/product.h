@@ -67,6 +67,21 @@ bool as_single_batch(const op &work, batch &made);
 bool can_join_experts(const queue &on, const op &guest, const op &experts);
 device_fault launch_experts_with(const queue &on, const op &experts, const op &guest);
 
+/* Whether all its weights start on their type's BEST_ALIGN. */
+static inline bool is_well_aligned(const batch &work) {
+    for (const batch_part *part = work.parts; part < work.parts + work.count; part++)
+        if (((uintptr_t)part->weights | (uintptr_t)part->up) % layout_of(part->type).best_align)
+            return false;
+    return true;
+}
+
+/* For parts of any number of uses, under ARITHMETIC_DECODE. */
+bool suits_rows_kernel(const batch &work);
+device_fault multiply_rows(const queue &on, const batch &work, void *scratch);
+
+/* Rounds the batch's inputs into `scratch`, which `to` then describes. */
+device_fault round_inputs(const queue &on, batch work, void *scratch, rounded_units &to);
+
 /* For any batch. `scratch` holds the rounded input, if `rounds`. */
 device_fault multiply_tiles(const queue &on, const batch &work, bool rounds, void *scratch);
 

@@ -51,6 +51,8 @@ device_fault multiply_blocks(const queue &on, batch &work, arithmetic kind, void
     if (kind == ARITHMETIC_MATRIX) return multiply_matrices(on, work, scratch);
     if (kind == ARITHMETIC_DECODE && !on.portable_vectors && suits_vector_kernel(work))
         return multiply_vectors(on, work);
+    if (kind == ARITHMETIC_DECODE && !on.portable_vectors && suits_rows_kernel(work))
+        return multiply_rows(on, work, scratch);
     return multiply_tiles(on, work, kind != ARITHMETIC_FLOAT, scratch);
 }
 

@@ -1,5 +1,6 @@
-/* Products of any shape, alignment and arithmetic. A warp applies its two rows to a tile of several
- * uses, each summed in the order of decode arithmetic, so no result depends on its neighbours. */
+/* Products of any shape, alignment and arithmetic, for what the quicker kernels leave. A warp
+ * applies its two rows to a tile of several uses, each summed in the order of decode arithmetic, so
+ * no result depends on its neighbours. */
 #include "kernels/gpu/product.h"
 
 namespace {
@@ -17,17 +18,17 @@ struct tile {
     float lanes[USES][2];
 };
 
-/* Rounds the input of use blockIdx.x of part blockIdx.y. */
+/* Rounds piece blockIdx.z of the input of use blockIdx.x of part blockIdx.y. */
 __global__ void __launch_bounds__(THREADS) round_kernel(rounded_units to, const batch work) {
     fetch_arguments(to, work);
     await_inputs();
     batch_part part = work.parts[blockIdx.y];
     read_together(part.first, part.count);
     if (blockIdx.x >= part.count) return;
-    uint32_t octets = work.groups * work.cols / OCTET_VALUES, lane = threadIdx.x % WARP;
+    uint32_t octets = work.groups * work.cols / OCTET_VALUES,
+             i = blockIdx.z * THREADS + threadIdx.x;
     size_t start = (size_t)use_of(work, part, blockIdx.x) * octets;
-    for (uint32_t i = threadIdx.x; i - lane < octets; i += THREADS)
-        round_octet(read_octet(work.x, start + min(i, octets - 1)), start + i, i < octets, to);
+    round_octet(read_octet(work.x, start + min(i, octets - 1)), start + i, i < octets, to);
 }
 
 template <typename W, uint32_t USES>
@@ -112,20 +113,6 @@ __global__ void RESIDENT(THREADS, ROUNDED ? 2 : 1)
                         uses.lanes[i][1]);
 }
 
-/* Rows that one use each reads are rounded only if that use is in the batch. */
-device_fault round_inputs(const queue &on, batch work, rounded_units to) {
-    if (work.uses_per_input > 1 || work.uses == nullptr) {
-        work.uses = nullptr;
-        work.count = 1;
-        work.parts[0].first = 0;
-        work.parts[0].count = work.inputs;
-    }
-    uint32_t most = 0;
-    for (uint32_t i = 0; i < work.count; i++)
-        if (work.parts[i].count > most) most = work.parts[i].count;
-    return launch(on, round_kernel, dim3(most, work.count), THREADS, to, work);
-}
-
 /* Multiplies the parts whose input is ROUNDED, or the others. */
 template <bool ROUNDED>
 device_fault multiply_some(const queue &on, const batch &work, bool rounds, void *scratch) {
@@ -138,13 +125,28 @@ device_fault multiply_some(const queue &on, const batch &work, bool rounds, void
         return divide_up(tasks_of(part), WARPS) * divide_up(part.count, TILE<ROUNDED>);
     });
     if (blocks == 0) return nullptr;
-    rounded_units rounded = {(uint4 *)scratch,
-                             (size_t)work.inputs * work.groups * work.cols / UNIT_VALUES};
-    if (ROUNDED) TRY(round_inputs(on, some, rounded));
+    rounded_units rounded = {};
+    if (ROUNDED) TRY(round_inputs(on, some, scratch, rounded));
     return launch(on, tile_kernel<ROUNDED>, blocks, THREADS, rounded, some);
 }
 
 } // namespace
+
+/* Rows that one use each reads are rounded only if that use is in the batch. */
+device_fault round_inputs(const queue &on, batch work, void *scratch, rounded_units &to) {
+    to = {(uint4 *)scratch, (size_t)work.inputs * work.groups * work.cols / UNIT_VALUES};
+    if (work.uses_per_input > 1 || work.uses == nullptr) {
+        work.uses = nullptr;
+        work.count = 1;
+        work.parts[0].first = 0;
+        work.parts[0].count = work.inputs;
+    }
+    uint32_t most = 0;
+    for (uint32_t i = 0; i < work.count; i++)
+        if (work.parts[i].count > most) most = work.parts[i].count;
+    uint32_t pieces = divide_up(work.groups * work.cols / OCTET_VALUES, THREADS);
+    return launch(on, round_kernel, dim3(most, work.count, pieces), THREADS, to, work);
+}
 
 device_fault multiply_tiles(const queue &on, const batch &work, bool rounds, void *scratch) {
     TRY(multiply_some<true>(on, work, rounds, scratch));

@@ -29,6 +29,11 @@ struct rounded_units {
     __device__ __forceinline__ rounded_unit operator[](size_t unit) const {
         return {{halves(0)[unit], halves(1)[unit]}, headers()[unit]};
     }
+    __device__ __forceinline__ void set(size_t unit, const rounded_unit &to) const {
+        halves(0)[unit] = to.halves[0];
+        halves(1)[unit] = to.halves[1];
+        headers()[unit] = to.header;
+    }
 };
 
 DEVICE octet octet_of(float4 front, float4 back) {

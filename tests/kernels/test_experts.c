@@ -88,7 +88,7 @@ static void decode_matches_the_reference_for_every_type(void **state) {
         assert_matches_reference(&op);
 
         shape.tokens = 2 + t % 7;
-        shape.misaligned = true;
+        shape.misaligned = t % 3 == 0;
         shape.limit = 0.75f;
         op = new_experts(ARITHMETIC_DECODE, shape);
         assert_matches_reference(&op);
@@ -127,6 +127,23 @@ static void decode_matches_the_reference_with_the_most_jobs(void **state) {
                                               24, MAX_EXPERTS, 32, 32, 3, false});
     assert_int_equal(op.experts.job_count, EXPERTS_MAX_JOBS);
     assert_matches_reference(&op);
+}
+
+/* A short prompt: first jobs of a use or two, then of more than a GPU's block takes. */
+static void decode_matches_the_reference_with_many_tokens(void **state) {
+    (void)state;
+    static const struct shape SHAPES[] = {
+        {TYPE_IQ2_XXS, TYPE_IQ2_XXS, TYPE_Q8_0, 20, 2, MAX_EXPERTS, 256, 32, 10, false},
+        {TYPE_Q8_0, TYPE_Q8_0, TYPE_MXFP4, 128, 2, 2, 32, 32, INFINITY, false},
+        {TYPE_Q4_K, TYPE_Q4_K, TYPE_IQ4_NL, 37, 2, 7, 256, 32, 2, false},
+        {TYPE_BF16, TYPE_BF16, TYPE_F32, 67, 2, 9, 40, 24, 2, false},
+        {TYPE_Q4_0, TYPE_F16, TYPE_Q8_0, 19, 1, 2, 32, 32, 2, false},
+        {TYPE_Q8_0, TYPE_Q8_0, TYPE_F16, 19, 1, 2, 32, 24, 2, true},
+    };
+    for (size_t s = 0; s < COUNT_OF(SHAPES); s++) {
+        struct op op = new_experts(ARITHMETIC_DECODE, SHAPES[s]);
+        assert_matches_reference(&op);
+    }
 }
 
 static void decode_matches_the_reference_on_extreme_activations(void **state) {
@@ -265,6 +282,31 @@ static void a_use_gets_the_same_bits_in_any_company(void **state) {
         }
 }
 
+/* Enough rows and jobs to fill a GPU, with few uses each and with many. A job alone does not. */
+static void a_job_gets_the_same_bits_among_many(void **state) {
+    (void)state;
+    uint32_t processors = tested_device()->info.processors;
+    uint32_t jobs = processors < EXPERTS_MAX_JOBS ? processors : EXPERTS_MAX_JOBS;
+    uint32_t hidden = (processors + jobs - 1) / jobs * 64 - 32;
+    for (uint32_t tokens = 3; tokens < 40; tokens += 32) {
+        struct shape shape = {TYPE_Q4_0, TYPE_Q4_0, TYPE_Q8_0, tokens, jobs + 1,
+                              jobs + 1,  32,        hidden,    2,      false};
+        struct op many = new_experts(ARITHMETIC_MATRIX, shape), alone = many;
+        run_tested(&many);
+
+        struct experts_op *op = &alone.experts;
+        op->out = new_output(out_count(op) * sizeof(float));
+        op->jobs[0] = op->jobs[op->job_count - 1];
+        op->job_count = 1;
+        run_tested(&alone);
+        for (uint32_t i = 0; i < op->jobs[0].count; i++) {
+            size_t at = (size_t)op->uses[op->jobs[0].first + i] * op->width;
+            assert_true(isfinite(op->out[at]));
+            assert_same_bits(op->out + at, many.experts.out + at, op->width);
+        }
+    }
+}
+
 /* One token's first expert, with the last rows of its gate and up and then the first. */
 static float *hidden_in_two_parts(struct op part, uint32_t first_rows) {
     struct experts_op *op = &part.experts;
@@ -324,10 +366,12 @@ int main(void) {
         KERNEL_TEST(decode_matches_the_reference_with_mixed_types),
         KERNEL_TEST(decode_matches_the_reference_at_a_real_size),
         KERNEL_TEST(decode_matches_the_reference_with_the_most_jobs),
+        KERNEL_TEST(decode_matches_the_reference_with_many_tokens),
         KERNEL_TEST(decode_matches_the_reference_on_extreme_activations),
         TILE_TEST(every_arithmetic_matches_float64),
         TILE_TEST(biases_and_the_shifted_activation_match),
         TILE_TEST(a_use_gets_the_same_bits_in_any_company),
+        TILE_TEST(a_job_gets_the_same_bits_among_many),
         KERNEL_TEST(an_expert_split_by_rows_keeps_its_bits),
         KERNEL_TEST(fixed_exp_is_within_two_units_of_the_last_place),
     };

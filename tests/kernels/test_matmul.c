@@ -48,10 +48,30 @@ static void decode_matches_the_reference_at_every_token_count(void **state) {
     (void)state;
     for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++)
         for (uint32_t tokens = 1; tokens <= DECODE_MAX_TOKENS; tokens++) {
-            struct op op =
-                single_product(ARITHMETIC_DECODE, weight_type(t), tokens, 5, 1280, tokens % 2);
+            struct op op = single_product(ARITHMETIC_DECODE, weight_type(t), tokens, 5, 1280,
+                                          tokens == 1 || tokens == 7);
             assert_matches_reference(&op);
         }
+}
+
+/* The longer the rows, the fewer tokens a GPU's block can hold, down to none. */
+static void decode_matches_the_reference_on_long_rows(void **state) {
+    (void)state;
+    static const struct {
+        enum tensor_type type;
+        uint32_t tokens, cols;
+    } CASES[] = {{TYPE_Q8_0, 8, 4096},  {TYPE_Q8_0, 7, 8224}, {TYPE_IQ4_NL, 5, 10272},
+                 {TYPE_Q4_0, 2, 32800}, {TYPE_F16, 3, 5120},  {TYPE_F32, 2, 10248}};
+    for (size_t c = 0; c < COUNT_OF(CASES); c++) {
+        struct op op = single_product(ARITHMETIC_DECODE, CASES[c].type, CASES[c].tokens, 7,
+                                      CASES[c].cols, false);
+        assert_matches_reference(&op);
+    }
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t++) {
+        uint32_t cols = type_info(weight_type(t))->unpack ? 16640 : 5128;
+        struct op op = single_product(ARITHMETIC_DECODE, weight_type(t), 2, 3, cols, false);
+        assert_matches_reference(&op);
+    }
 }
 
 static void decode_matches_the_reference_on_awkward_shapes(void **state) {
@@ -90,18 +110,21 @@ static void decode_matches_the_reference_on_a_vocabulary_of_rows(void **state) {
             struct op op = single_product(ARITHMETIC_DECODE, TYPES[t], 1, rows, 32, false);
             assert_matches_reference(&op);
         }
+    uint32_t rows = 200 * tested_device()->info.processors | 1;
+    struct op op = single_product(ARITHMETIC_DECODE, TYPE_Q8_0, 5, rows, 32, false);
+    assert_matches_reference(&op);
 }
 
 /* Three groups of rows in as many products as fit, each of another type, some biased. */
 static struct op mixed_products(enum arithmetic arithmetic, uint32_t tokens, uint32_t first_type,
-                                bool accumulate) {
+                                bool accumulate, bool aligned) {
     release_buffers();
     struct op op = new_matmul(arithmetic, tokens, 3, 512);
     op.matmul.scale = 0.3f;
     op.matmul.accumulate = accumulate;
     for (uint32_t p = 0; p < MATMUL_MAX_PRODUCTS; p++)
-        add_product(
-            &op, random_matrix(weight_type(first_type + p), 3 * (p == 2 ? 35 : p + 1), 512, p % 2));
+        add_product(&op, random_matrix(weight_type(first_type + p), 3 * (p == 2 ? 35 : p + 1), 512,
+                                       p % 2 && !aligned));
     for (uint32_t p = 2; p < MATMUL_MAX_PRODUCTS; p += 3)
         op.matmul.biases[p] = random_floats(op.matmul.products[p].weights.rows, 1);
     return op;
@@ -110,7 +133,9 @@ static struct op mixed_products(enum arithmetic arithmetic, uint32_t tokens, uin
 static void decode_matches_the_reference_with_groups_and_mixed_types(void **state) {
     (void)state;
     for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t += 3) {
-        struct op op = mixed_products(ARITHMETIC_DECODE, 1 + t % 4, t, t % 2);
+        struct op op = mixed_products(ARITHMETIC_DECODE, 1 + t % 4, t, t % 2, false);
+        assert_matches_reference(&op);
+        op = mixed_products(ARITHMETIC_DECODE, 2 + t % 7, t, t % 2, true);
         assert_matches_reference(&op);
     }
 }
@@ -208,7 +233,8 @@ static void check_arithmetic(enum arithmetic arithmetic, uint32_t few_tokens,
         assert_matches_float64(&op);
     }
     for (uint32_t accumulate = 0; accumulate < 2; accumulate++) {
-        struct op op = mixed_products(arithmetic, few_tokens, 7 * accumulate, accumulate);
+        struct op op =
+            mixed_products(arithmetic, few_tokens, 7 * accumulate, accumulate, accumulate);
         assert_matches_float64(&op);
     }
 }
@@ -263,17 +289,21 @@ static void float_arithmetic_matches_float64(void **state) {
     check_arithmetic(ARITHMETIC_FLOAT, 2, 67);
 }
 
-/* Runs the last `count` tokens of a product by themselves. */
+/* Runs the last `count` tokens by themselves, and compares every product. */
 static void assert_last_are_alike(const struct op *whole, size_t count) {
-    const struct product *all = &whole->matmul.products[0];
-    size_t skipped = whole->matmul.tokens - count, rows = all->weights.rows;
+    const struct matmul_op *all = &whole->matmul;
+    size_t skipped = all->tokens - count;
     struct op part = *whole;
     part.matmul.tokens = count;
-    part.matmul.x += skipped * all->weights.cols;
+    part.matmul.x += skipped * all->groups * all->products[0].weights.cols;
     part.matmul.count = 0;
-    float *out = add_product(&part, all->weights);
+    for (uint32_t p = 0; p < all->count; p++) add_product(&part, all->products[p].weights);
     run_tested(&part);
-    assert_same_bits(out, all->out + skipped * rows, count * rows);
+    for (uint32_t p = 0; p < all->count; p++) {
+        size_t rows = all->products[p].weights.rows;
+        assert_same_bits(part.matmul.products[p].out, all->products[p].out + skipped * rows,
+                         count * rows);
+    }
 }
 
 static void a_token_gets_the_same_bits_in_any_company(void **state) {
@@ -289,8 +319,43 @@ static void a_token_gets_the_same_bits_in_any_company(void **state) {
         }
 }
 
+/* A product's first group, for the last token, from a copy of the weights at another alignment. */
+static void assert_first_group_is_alike(const struct op *whole, uint32_t index, bool misaligned) {
+    const struct matmul_op *all = &whole->matmul;
+    const struct product *product = &all->products[index];
+    struct matrix weights =
+        random_matrix(product->weights.type, product->weights.rows / all->groups,
+                      product->weights.cols, misaligned);
+    memcpy((void *)weights.data, product->weights.data,
+           type_bytes(weights.type, (size_t)weights.rows * weights.cols));
+    size_t last = all->tokens - 1;
+    struct op part = {.kind = OP_MATMUL, .arithmetic = whole->arithmetic};
+    part.matmul = (struct matmul_op){all->x + last * all->groups * weights.cols, 1, 1, .scale = 1};
+    float *out = add_product(&part, weights);
+    run_tested(&part);
+    assert_same_bits(out, product->out + last * product->weights.rows, weights.rows);
+}
+
+/* A GPU shapes its blocks by the count of tokens, by whether they fill the card, and by the
+ * alignment of the weights. There are just enough groups to fill it. */
+static void the_shape_of_a_block_changes_no_bit(void **state) {
+    (void)state;
+    enum { TOKENS = 51, SOME_TOKENS = 19, ROWS = 3, COLS = 256 };
+    uint32_t groups = tested_device()->info.processors / MATMUL_MAX_PRODUCTS + 1;
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t += MATMUL_MAX_PRODUCTS) {
+        release_buffers();
+        struct op whole = new_matmul(ARITHMETIC_MATRIX, TOKENS, groups, COLS);
+        for (uint32_t p = 0; p < MATMUL_MAX_PRODUCTS; p++)
+            add_product(&whole, random_matrix(weight_type(t + p), groups * ROWS, COLS, false));
+        assert_matches_float64(&whole);
+        assert_last_are_alike(&whole, SOME_TOKENS);
+        for (uint32_t i = 0; i < 2 * MATMUL_MAX_PRODUCTS; i++)
+            assert_first_group_is_alike(&whole, i / 2, i % 2);
+    }
+}
+
 /* A GPU pads a row to whole steps, which are longer the fewer the tokens. There are just enough
- * rows for these counts of tokens to get three lengths. */
+ * rows for these counts of tokens to get both lengths. */
 static void padded_columns_change_no_bit(void **state) {
     (void)state;
     enum { TOKENS = 130, SOME_TOKENS = 40, PROCESSOR_ROWS = 64 };
@@ -308,10 +373,28 @@ static void padded_columns_change_no_bit(void **state) {
     }
 }
 
+/* Planar weights have a kernel of their own on a GPU, whose steps have three lengths. */
+static void planar_weights_give_the_same_bits_in_any_company(void **state) {
+    (void)state;
+    enum { TOKENS = 130, SOME_TOKENS = 40, PROCESSOR_ROWS = 64, COLS = 72 };
+    uint32_t rows = PROCESSOR_ROWS * tested_device()->info.processors;
+    struct matrix weights = random_matrix(TYPE_F16, rows, COLS, false);
+    weights.type = TYPE_F32;
+    weights.planar = (struct planar){.values = NUMBER_F16, .row_step = 1, .col_step = rows};
+    weights.scaling.factor = 1;
+    struct op whole = new_matmul(ARITHMETIC_MATRIX, TOKENS, 1, COLS);
+    float *out = add_product(&whole, weights);
+    run_tested(&whole);
+    assert_true(isfinite(out[0]) && out[0] != 0);
+    assert_last_are_alike(&whole, SOME_TOKENS);
+    assert_last_are_alike(&whole, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         KERNEL_TEST(decode_matches_the_reference_at_every_token_count),
         KERNEL_TEST(decode_matches_the_reference_on_awkward_shapes),
+        KERNEL_TEST(decode_matches_the_reference_on_long_rows),
         KERNEL_TEST(decode_matches_the_reference_on_tall_matrices),
         KERNEL_TEST(decode_matches_the_reference_on_a_vocabulary_of_rows),
         KERNEL_TEST(decode_matches_the_reference_with_groups_and_mixed_types),
@@ -323,7 +406,9 @@ int main(void) {
         KERNEL_TEST(matrix_arithmetic_has_the_same_bits_on_every_cpu),
         KERNEL_TEST(float_arithmetic_matches_float64),
         TILE_TEST(a_token_gets_the_same_bits_in_any_company),
+        TILE_TEST(the_shape_of_a_block_changes_no_bit),
         TILE_TEST(padded_columns_change_no_bit),
+        TILE_TEST(planar_weights_give_the_same_bits_in_any_company),
     };
     return RUN_KERNEL_TESTS(tests);
 }

@@ -27,31 +27,74 @@ DEVICE half_octet round_quads(float4 a, float4 b) {
         {round_pair(a.x, a.y), round_pair(a.z, a.w), round_pair(b.x, b.y), round_pair(b.z, b.w)}};
 }
 
+DEVICE half_octet round_to_halves(const float (&values)[8]) {
+    return {{round_pair(values[0], values[1]), round_pair(values[2], values[3]),
+             round_pair(values[4], values[5]), round_pair(values[6], values[7])}};
+}
+
 /* a * b + c, rounded once. */
 DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
     return bits_of(__hfma2(pair_of(a), pair_of(b), pair_of(c)));
 }
 
-/* Signed bytes 2 * which and 2 * which + 1 of a word, exactly. Under an exponent of 2^10, a byte
- * is a half's own low bits. */
-DEVICE uint32_t pair_from_codes(uint32_t codes, uint32_t which) {
-    uint32_t raised = codes ^ 0x80808080, exponents = 0x64646464;
+/* Four bytes of high:low, in the order of the nibbles of PICKS, each below 8. */
+template <uint32_t PICKS>
+DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high) {
 #if defined(__CUDACC__)
-    uint32_t pair = permute(exponents, raised, which ? 0x0706 : 0x0504);
+    return permute(low, high, PICKS);
 #else
-    uint32_t pair = __builtin_amdgcn_perm(exponents, raised, which ? 0x04030402 : 0x04010400);
+    return __builtin_amdgcn_perm(high, low,
+                                 (PICKS & 7) | (PICKS >> 4 & 7) << 8 | (PICKS >> 8 & 7) << 16 |
+                                     PICKS >> 12 << 24);
 #endif
-    return bits_of(__hsub2(pair_of(pair), pair_of(0x64806480))); /* 1024 + 128 */
 }
 
-/* scale * code + offset, for eight signed bytes. `scale` and `offset` are pairs. */
-DEVICE half_octet scale_codes(uint32_t front, uint32_t back, uint32_t scale, uint32_t offset) {
-    half_octet scaled;
-#pragma unroll
-    for (uint32_t i = 0; i < 4; i++)
-        scaled[i] = fma_pairs(pair_from_codes(i < 2 ? front : back, i % 2), scale, offset);
-    return scaled;
+/* Adds 128 to each of four signed bytes. */
+DEVICE uint32_t raise_codes(uint32_t codes) {
+    return codes ^ 0x80808080;
 }
+
+/* scale * code + offset, for eight raised codes. `scale` and `offset` are pairs. Under an exponent
+ * of 2^10, a byte is a half's own low bits. */
+DEVICE half_octet scale_raised_codes(uint32_t front, uint32_t back, uint32_t scale,
+                                     uint32_t offset) {
+    constexpr uint32_t EXPONENTS = 0x64646464, RAISE = 0x64806480; /* 1024 + 128 */
+    half_octet pairs = {{pick_bytes<0x0504>(EXPONENTS, front), pick_bytes<0x0706>(EXPONENTS, front),
+                         pick_bytes<0x0504>(EXPONENTS, back), pick_bytes<0x0706>(EXPONENTS, back)}};
+#pragma unroll
+    for (uint32_t &pair : pairs.at)
+        pair = fma_pairs(bits_of(__hsub2(pair_of(pair), pair_of(RAISE))), scale, offset);
+    return pairs;
+}
+
+DEVICE half_octet scale_codes(uint32_t front, uint32_t back, uint32_t scale, uint32_t offset) {
+    return scale_raised_codes(raise_codes(front), raise_codes(back), scale, offset);
+}
+
+/* Four halves and then their negatives, as tables of their low and their high bytes. */
+struct signed_levels {
+    uint2 low, high;
+
+    __device__ __forceinline__ void set(uint32_t front, uint32_t back) {
+        low.x = low.y = pick_bytes<0x6420>(front, back);
+        high.x = pick_bytes<0x7531>(front, back);
+        high.y = high.x ^ 0x80808080;
+    }
+
+    /* In the order of look_up_in_8(). */
+    __device__ __forceinline__ half_octet look_up(uint32_t picks) const {
+#if defined(__CUDACC__)
+        uint2 l = make_uint2(permute(low.x, low.y, picks), permute(low.x, low.y, picks >> 16));
+        uint2 h = make_uint2(permute(high.x, high.y, picks), permute(high.x, high.y, picks >> 16));
+        return {{pick_bytes<0x6240>(l.x, h.x), pick_bytes<0x6240>(l.y, h.y),
+                 pick_bytes<0x7351>(l.x, h.x), pick_bytes<0x7351>(l.y, h.y)}};
+#else
+        uint2 l = look_up_in_8(low, picks), h = look_up_in_8(high, picks);
+        return {{pick_bytes<0x5140>(l.x, h.x), pick_bytes<0x7362>(l.x, h.x),
+                 pick_bytes<0x5140>(l.y, h.y), pick_bytes<0x7362>(l.y, h.y)}};
+#endif
+    }
+};
 
 /* Whether the sign of a zero product can change how the other product of its pair is rounded. It
  * does in RDNA3's dot products and matrix units. RDNA4's are known to ignore it, and AMD's others

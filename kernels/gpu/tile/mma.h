@@ -39,3 +39,7 @@ DEVICE void multiply_fragments(tile &sums, const fragment &left, const fragment 
                        "r"(right[2 * half + 1]));
     }
 }
+
+DEVICE fragment held_fragment(const words<4> &step) {
+    return step;
+}

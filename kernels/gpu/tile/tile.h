@@ -62,6 +62,20 @@ DEVICE void for_lane_columns(Visit visit) {
     for (uint32_t i = 0; i < N * LANE_COLUMNS; i++) visit(i / LANE_COLUMNS, i % LANE_COLUMNS);
 }
 
+/* Four columns of the portable form. `others` are those of the right operand's lines. */
+template <uint32_t M, uint32_t N, typename Left>
+DEVICE void add_dots(tile (&sums)[M][N], Left left, const words<2> (&others)[N][LANE_COLUMNS],
+                     uint32_t wanted) {
+    for_lane_rows<M>([&](uint32_t m, uint32_t r) {
+        if (m >= wanted) return;
+        auto line = left.template read<4>(m * TILE + tile_row(r), 0);
+        for_lane_columns<N>([&](uint32_t n, uint32_t c) {
+            float &sum = sums[m][n].at[r][c];
+            sum = dot_pairs(line[1], others[n][c][1], dot_pairs(line[0], others[n][c][0], sum));
+        });
+    });
+}
+
 template <uint32_t DEPTH, uint32_t M, uint32_t N, typename Left, typename Right>
 DEVICE void multiply_by_dots(tile (&sums)[M][N], Left left, Right right, uint32_t wanted) {
     constexpr uint32_t STEP = 4;
@@ -71,14 +85,7 @@ DEVICE void multiply_by_dots(tile (&sums)[M][N], Left left, Right right, uint32_
         for_lane_columns<N>([&](uint32_t n, uint32_t c) {
             others[n][c] = right.template read<STEP>(n * TILE + tile_column(c), depth);
         });
-        for_lane_rows<M>([&](uint32_t m, uint32_t r) {
-            if (m >= wanted) return;
-            auto line = left.template read<STEP>(m * TILE + tile_row(r), depth);
-            for_lane_columns<N>([&](uint32_t n, uint32_t c) {
-                float &sum = sums[m][n].at[r][c];
-                sum = dot_pairs(line[1], others[n][c][1], dot_pairs(line[0], others[n][c][0], sum));
-            });
-        });
+        add_dots(sums, left.from(0, depth), others, wanted);
     }
 }
 

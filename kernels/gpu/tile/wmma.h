@@ -37,6 +37,20 @@ DEVICE fragment load_fragment(Operand from) {
     return __builtin_bit_cast(fragment, both);
 }
 
+DEVICE fragment held_fragment(const words<4> &step) {
+    constexpr uint32_t SAME_LANES[] = {0x76543210, 0xfedcba98};
+    words<8> both;
+    bool upper = lane_index() >= TILE;
+#pragma unroll
+    for (uint32_t i = 0; i < 4; i++) {
+        uint32_t other = __builtin_amdgcn_permlanex16(step[i], step[i], SAME_LANES[0],
+                                                      SAME_LANES[1], false, false);
+        both[i] = upper ? other : step[i];
+        both[4 + i] = upper ? step[i] : other;
+    }
+    return __builtin_bit_cast(fragment, both);
+}
+
 DEVICE lane_sums wmma(fragment first, fragment second, lane_sums sums) {
     return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(first, second, sums);
 }
@@ -55,6 +69,10 @@ DEVICE fragment load_fragment(Operand from) {
                               from.template read<8>(tile_row(0), lane_index() / TILE * 8));
 }
 
+DEVICE fragment held_fragment(const words<4> &step) {
+    return __builtin_bit_cast(fragment, step);
+}
+
 DEVICE lane_sums wmma(fragment first, fragment second, lane_sums sums) {
     return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(first, second, sums);
 }
@@ -66,4 +84,25 @@ DEVICE void multiply_fragments(tile &sums, fragment left, fragment right) {
     /* Or else the compiler sinks the product past later branches, and its operands spill. */
     asm volatile("" : "+v"(added));
     sums = __builtin_bit_cast(tile, added);
+}
+
+/* See held.h. Two lanes share a line, and a step takes eight values from each. */
+DEVICE uint32_t held_line(uint32_t) {
+    return lane_index() % TILE;
+}
+
+DEVICE uint32_t held_unit(uint32_t p) {
+    return 2 * p + lane_index() / TILE;
+}
+
+DEVICE uint32_t held_pair(uint32_t step, uint32_t i) {
+    return step * 4 + i;
+}
+
+DEVICE uint32_t pair_at_depth(uint32_t word) {
+    return word / 32 * 32 + word / 4 % 2 * 16 + word / 8 % 4 * 4 + word % 4;
+}
+
+DEVICE uint32_t fetch_pair(const words<4> &step, uint32_t c, uint32_t word) {
+    return shuffle(step[word % 4], word / 4 * TILE + tile_column(c));
 }
