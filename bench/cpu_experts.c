@@ -204,18 +204,20 @@ static void time_experts(struct bench *bench) {
 /* The best of many short trials, which other programs seldom all disturb. */
 static double products_a_second(struct bench *bench, struct matrix run, uint32_t inputs) {
     const struct cpu_kernels *kernels = bench->cpu->kernels;
+    bool tailored = kernels->tailored.round && kernels->tailored.type == run.type;
     struct batch batch = {.count = inputs};
     for (size_t i = 0; i < inputs; i++) {
         struct rounded_tile *row =
             (struct rounded_tile *)bench->scratch + i * run.cols / TILE_VALUES;
-        kernels->round(bench->x + i * run.cols, run.cols, row);
+        (tailored ? kernels->tailored.round : kernels->round)(bench->x + i * run.cols, run.cols,
+                                                              row);
         batch.inputs[i] = row;
     }
     double least = INFINITY;
     for (int i = 0; i < MOST_TRIALS; i++) {
         float out[BATCH_INPUTS][RUN_ROWS];
         double start = monotonic_seconds();
-        kernels->multiply_rounded(&run, &batch, out);
+        (tailored ? kernels->tailored.multiply : kernels->multiply_rounded)(&run, &batch, out);
         least = fmin(least, monotonic_seconds() - start);
     }
     return (double)run.rows * run.cols * inputs / least;

@@ -10,7 +10,7 @@
 
 enum {
     TASK_TOKENS = 64,       /* so that a matrix of few rows still spreads */
-    TASK_BYTES = 8192,      /* of weights, about a microsecond: threads end that close */
+    TASK_BYTES = 16384,     /* of weights, about two microseconds: threads end that close */
     ROUNDING_VALUES = 8192, /* in a task; sharing fewer costs more than it saves */
     CACHE_LINE = 64,
 };

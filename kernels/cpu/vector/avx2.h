@@ -44,7 +44,7 @@ AVX2_INLINE float sum_tree(const __m256 lanes[DOT_LANES / 8]) {
 
 /* Weights are read once, from RAM, and the hardware's prefetcher starts afresh on every page. This
  * distance covers RAM's latency at the rate of one core. */
-enum { PREFETCH_BYTES = 4096, PREFETCH_LINE = 64, PREFETCH_LOCALITY = 3 };
+enum { PREFETCH_BYTES = 3072, PREFETCH_LINE = 64, PREFETCH_LOCALITY = 3 };
 
 AVX2_INLINE void prefetch(const uint8_t *at, size_t bytes) {
     for (size_t i = 0; i < bytes; i += PREFETCH_LINE)

@@ -58,9 +58,6 @@ VECTOR floats unit_sums(const struct weight_tile *, const words q[UNIT_WORDS], w
 /* Reinterprets the tile's codes as signed bytes. */
 VECTOR void take_codes_as_signed(struct weight_tile *);
 
-/* Negates code i of a unit where bit i of its word is set. The codes must be below 64. */
-VECTOR void negate_codes(struct weight_tile *, words signs);
-
 VECTOR words gather(const uint32_t *table, words indices);
 
 /* From two rows of 32 bytes in each block, each with 2 bits of four units. */

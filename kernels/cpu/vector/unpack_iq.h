@@ -1,5 +1,5 @@
 /* The IQ formats, unpacked a tile at a time as in unpack.h. Each instruction set has its own way
- * with IQ2_XXS and with the codebooks of three bits. */
+ * with the codebooks of two and three bits. */
 #pragma once
 
 #include "kernels/cpu/vector/unpack.h"
@@ -120,6 +120,9 @@ VECTOR void unpack_iq3_xxs(const void *blocks, struct weight_tile *tile) {
 
 /* ---- Two ---- */
 
+VECTOR void set_iq2_xs_codes(struct weight_tile *, const struct block_iq2_xs *);
+VECTOR void set_iq2_s_codes(struct weight_tile *, const struct block_iq2_s *);
+
 VECTOR void start_iq2(const void *blocks, const uint8_t *subs, size_t block_bytes,
                       struct weight_tile *tile) {
     *tile = (struct weight_tile){.largest_code = 43, .scaling = SCALED_BY_HALF};
@@ -131,26 +134,13 @@ VECTOR void start_iq2(const void *blocks, const uint8_t *subs, size_t block_byte
 VECTOR void unpack_iq2_xs(const void *blocks, struct weight_tile *tile) {
     const struct block_iq2_xs *block = blocks;
     start_iq2(block, block->subs, sizeof *block, tile);
-    words codes[2], sevens = {0};
-    unit_word_pairs(block->codes, sizeof *block, codes);
-    UNROLLED for (int e = 0; e < 4; e++) {
-        words code = field_of(codes[e / 2], e % 2, 16);
-        set_eight(tile, e, levels_of(iq2_scales(0, 0)), gather(iq2_xs_codebook(), code & 511));
-        sevens |= code >> 9 << 8 * e;
-    }
-    negate_codes(tile, add_eighth_signs(sevens));
+    set_iq2_xs_codes(tile, block);
 }
 
 VECTOR void unpack_iq2_s(const void *blocks, struct weight_tile *tile) {
     const struct block_iq2_s *block = blocks;
     start_iq2(block, block->subs, sizeof *block, tile);
-    words low = unit_words(block->low, sizeof *block),
-          high = unit_bytes(block->high, sizeof *block);
-    UNROLLED for (int e = 0; e < 4; e++) {
-        words entries = field_of(low, e, 8) | field_of(high, e, 2) << 8;
-        set_eight(tile, e, levels_of(iq2_scales(0, 0)), gather(iq2_s_codebook(), entries));
-    }
-    negate_codes(tile, unit_words(block->signs, sizeof *block));
+    set_iq2_s_codes(tile, block);
 }
 
 /* ---- One ---- */
