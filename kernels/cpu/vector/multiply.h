@@ -158,6 +158,13 @@ VECTOR size_t inputs_per_unpacking(enum tensor_type type) {
     return is_costly ? BATCH_INPUTS : BATCH_INPUTS / 2;
 }
 
+/* A second loop doubles the time to compile, which is long under a sanitizer. */
+#if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#define ONE_INPUT_HAS_ITS_OWN_LOOP true
+#else
+#define ONE_INPUT_HAS_ITS_OWN_LOOP false
+#endif
+
 VECTOR void multiply_run(struct format format, const struct matrix *run, const struct batch *batch,
                          float out[][RUN_ROWS]) {
     size_t bytes = format.tile_bytes * (run->cols / UNIT_VALUES) / LANES * run->rows;
@@ -170,7 +177,7 @@ VECTOR void multiply_run(struct format format, const struct matrix *run, const s
     }
     floats lanes[GROUP_ROWS * BATCH_INPUTS * ROUND_VECTORS];
     const void *first = batch->inputs[0];
-    if (batch->count == 1) {
+    if (ONE_INPUT_HAS_ITS_OWN_LOOP && batch->count == 1) {
         multiply_rows(format, run, 1, &ending, &first, 1, lanes, out);
         return;
     }
