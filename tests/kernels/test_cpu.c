@@ -313,6 +313,40 @@ static void the_scalar_loop_reads_the_strips_of_avx2(void **state) {
     assert_true(out[0][0] == out[1][0] && out[0][0] != 0);
 }
 
+/* Only the tokens that jobs use are rounded, and with this many they are found in groups. */
+static void an_expert_finds_its_few_tokens_among_many(void **state) {
+    (void)state;
+    enum { TOKENS = 700, TOP_K = 2, SIZE = UNIT_VALUES, USES = 4 };
+    static const uint32_t CHOSEN[USES] = {TOKENS * TOP_K - 1, 0, 5, 771};
+    static float x[TOKENS][SIZE], out[TOKENS * TOP_K][SIZE];
+    uint8_t weights[SIZE * (2 + SIZE)];
+    for (size_t i = 0; i < sizeof weights; i++) weights[i] = (uint8_t)(i * i % 31);
+    for (size_t t = 0; t < TOKENS; t++)
+        for (size_t i = 0; i < SIZE; i++) x[t][i] = sinf((float)(t * SIZE + i));
+    struct op op = {.kind = OP_EXPERTS,
+                    .experts = {x[0], out[0], CHOSEN, TOKENS, TOP_K, SIZE, SIZE, TYPE_Q8_0,
+                                TYPE_Q8_0, TYPE_Q8_0, .limit = INFINITY, .job_count = 1,
+                                .jobs = {{weights, weights, weights, .count = USES}}}};
+    struct device *device = NULL;
+    const struct backend *backend = cpu_backend();
+    assert_no_fault(backend->open(0, &(struct device_settings){.threads = 3}, &device));
+    assert_no_fault(backend->alloc(device, op_scratch_bytes(&op), &op.scratch));
+    memset(op.scratch, 0xff, op_scratch_bytes(&op));
+    assert_no_fault(backend->launch(device, NULL, &op));
+    op.experts.uses = NULL;
+    op.experts.tokens = op.experts.top_k = op.experts.jobs[0].count = 1;
+    for (size_t i = 0; i < USES; i++) {
+        alignas(16) float alone[SIZE];
+        op.experts.x = x[CHOSEN[i] / TOP_K];
+        op.experts.out = alone;
+        assert_no_fault(backend->launch(device, NULL, &op));
+        assert_true(isnormal(alone[0]));
+        assert_memory_equal(out[CHOSEN[i]], alone, sizeof alone);
+    }
+    backend->free(device, op.scratch);
+    backend->close(device);
+}
+
 static void halves_round_to_nearest_even(void **state) {
     (void)state;
     for (uint16_t half = 0; half < 0x7c00; half++) {
@@ -374,6 +408,7 @@ int main(void) {
         cmocka_unit_test(products_read_nothing_past_their_weights),
         cmocka_unit_test(rounding_and_activation_have_the_scalar_bits_on_any_values),
         cmocka_unit_test(the_scalar_loop_reads_the_strips_of_avx2),
+        cmocka_unit_test(an_expert_finds_its_few_tokens_among_many),
         cmocka_unit_test(halves_round_to_nearest_even),
         cmocka_unit_test(bad_requests_are_refused_by_name),
         cmocka_unit_test(an_absent_module_is_told_from_a_broken_one),
