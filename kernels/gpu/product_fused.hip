@@ -105,7 +105,7 @@ DEVICE void prefetch_for_later(const fusion &with) {
 DEVICE void choose_all(const fusion &with) {
 #pragma unroll 1
     for (uint32_t i = 0; i < with.route_count; i++) {
-        route_op op = either(i == 0, with.routes[0], with.routes[1]);
+        const route_op &op = either(i == 0, with.routes[0], with.routes[1]);
         choose_experts<FUSED_MAX_EXPERTS>(op, 0, bias_of(op), THREADS);
         __syncthreads();
     }
@@ -157,7 +157,8 @@ DEVICE void run_products(const fusion &with, const batch &work, roles ends, uint
         choose_all(with);
 }
 
-__global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
+template <uint32_t BLOCKS>
+__global__ void RESIDENT(THREADS, BLOCKS)
     fused_kernel(roles ends, uint32_t early_bytes, uint32_t *counter, const fusion with,
                  const batch work) {
     fetch_arguments(ends, early_bytes, counter, with, work);
@@ -188,13 +189,18 @@ device_fault multiply_fused(const queue &on, batch &work, const fusion &with) {
     uint32_t writes_gates = with.input == INPUT_MIXED && with.mix.stage != V4_MIX_LAST;
     uint32_t stores = with.store.tokens ? 1 + 2 * with.store.compressor_count : 0;
     uint32_t others = writes_input + writes_gates + stores;
+    /* A hyper-connection needs many registers, and each block of a processor would repeat its gate.
+     */
+    bool mixes = with.input == INPUT_MIXED || with.merges;
+    auto *kernel = mixes ? fused_kernel<UNLIMITED_BLOCKS> : fused_kernel<RESIDENT_BLOCKS>;
+    uint32_t resident = mixes ? UNLIMITED_BLOCKS : RESIDENT_BLOCKS;
     uint32_t blocks =
         with.merges
             ? assign_blocks(work,
                             [](const batch_part &part) { return part.rows / v4_mix::STRIP_COLS; })
-            : deal_tasks(on, work, others, with.route_count ? with.router_parts : 0);
+            : deal_tasks(on, work, resident, others, with.route_count ? with.router_parts : 0);
     roles ends = {with.route_count ? work.end_blocks[with.router_parts - 1] : 0, blocks,
                   blocks + writes_input, blocks + writes_input + writes_gates};
-    return launch(on, fused_kernel, blocks + others, THREADS, ends, early_bytes(on, work),
-                  on.counters, with, work);
+    return launch(on, kernel, blocks + others, THREADS, ends, early_bytes(on, work), on.counters,
+                  with, work);
 }

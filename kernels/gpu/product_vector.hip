@@ -10,7 +10,8 @@ constexpr uint32_t EARLY_BYTES = 32 * 1024;
 /* With less than this for each processor, a second block costs more than it brings. */
 constexpr size_t SLIGHT_BYTES = 80 * 1024;
 
-constexpr size_t URGENCY = 2;
+/* An urgent part gets this many times its share of the blocks. */
+constexpr size_t URGENCY = 4;
 
 /* The palette formats have a kernel to themselves, since the others' has no register to spare. */
 template <bool PALETTE, typename Use>
@@ -95,14 +96,15 @@ device_fault multiply_some(const queue &on, const batch &all, detours elsewhere)
             work.parts[work.count++] = all.parts[i];
     if (work.count == 0) return nullptr;
     if (layout_of(all.parts[0].type).palette != PALETTE) elsewhere.guest_x = nullptr;
-    uint32_t blocks = deal_tasks(on, work, 0, 0);
+    uint32_t blocks = deal_tasks(on, work, RESIDENT_BLOCKS, 0, 0);
     return launch(on, vector_kernel<PALETTE>, blocks, THREADS, early_bytes(on, work), elsewhere,
                   work);
 }
 
 } // namespace
 
-uint32_t vector_block::deal_tasks(const queue &on, batch &work, uint32_t others, uint32_t urgent) {
+uint32_t vector_block::deal_tasks(const queue &on, batch &work, uint32_t resident, uint32_t others,
+                                  uint32_t urgent) {
     constexpr uint32_t MOST_TASKS = WARPS * WARP_TASKS;
     uint32_t tasks = 0;
     size_t costs[EXPERTS_MAX_JOBS], bytes = 0, cost = 0, least = SIZE_MAX, greatest = 0;
@@ -121,7 +123,7 @@ uint32_t vector_block::deal_tasks(const queue &on, batch &work, uint32_t others,
     /* Every processor gets the same number of blocks, and if it can, all at once. Only filling
      * every place makes sure of that, since a block that starts early takes any that is free. */
     bool slight = tasks <= on.processors * WARPS && bytes < on.processors * SLIGHT_BYTES;
-    uint32_t room = on.processors * (slight ? 1 : RESIDENT_BLOCKS);
+    uint32_t room = on.processors * (slight ? 1 : resident);
     room *= divide_up(tasks, room * MOST_TASKS);
     if (room > 2 * others) room -= others;
     /* A block's cost rises by a task of the cheapest part, until the blocks fit. */

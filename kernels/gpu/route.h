@@ -14,10 +14,13 @@ DEVICE float score_of(route_scoring scoring, float logit, uint32_t threads) {
     return weight / block_sum(weight, threads);
 }
 
+/* `count` is a multiple of four. The code is kept short, since one block runs it, and finds little
+ * of it in any cache. */
 DEVICE uint32_t count_above(const uint64_t *rivals, uint32_t count, uint64_t rank) {
     uint32_t above = 0;
-#pragma unroll 8
-    for (uint32_t i = 0; i < count; i++) above += rivals[i] > rank;
+#pragma unroll 1
+    for (const uint64_t *end = rivals + count; rivals < end; rivals += 4)
+        above += (rivals[0] > rank) + (rivals[1] > rank) + (rivals[2] > rank) + (rivals[3] > rank);
     return above;
 }
 
@@ -25,14 +28,15 @@ DEVICE uint32_t count_above(const uint64_t *rivals, uint32_t count, uint64_t ran
  * each warp go on to meet the others. */
 template <uint32_t MAX_THREADS>
 DEVICE uint32_t place_of(uint32_t key, uint32_t top_k, uint32_t warps) {
-    __shared__ uint64_t ranks[MAX_THREADS], finalists[MAX_THREADS];
-    uint32_t warp = threadIdx.x / WARP;
+    alignas(16) __shared__ uint64_t ranks[MAX_THREADS];
+    alignas(16) __shared__ uint64_t finalists[MAX_THREADS];
+    uint32_t warp = threadIdx.x / WARP, best = divide_up(top_k, 4) * 4;
     uint64_t rank = ranks[threadIdx.x] = (uint64_t)key << 32 | ~threadIdx.x;
     __syncthreads();
-    uint32_t place = warp < warps ? count_above(&ranks[warp * WARP], WARP, rank) : top_k;
-    if (place < top_k) finalists[warp * top_k + place] = rank;
+    uint32_t place = warp < warps ? count_above(&ranks[warp * WARP], WARP, rank) : best;
+    if (place < best) finalists[warp * best + place] = rank;
     __syncthreads();
-    return place < top_k ? count_above(finalists, warps * top_k, rank) : top_k;
+    return place < top_k ? count_above(finalists, warps * best, rank) : top_k;
 }
 
 /* It reads only weights. */
@@ -46,22 +50,29 @@ DEVICE void choose_experts(const route_op &op, uint32_t token, float bias, uint3
     __shared__ uint32_t chosen[ROUTE_MAX_TOP_K];
     uint32_t expert = threadIdx.x;
     bool exists = expert < op.experts;
-    size_t use = (size_t)token * op.top_k + threadIdx.x;
+    size_t first = (size_t)token * op.top_k;
     float logit = exists ? op.logits[(size_t)token * op.experts + expert] : -INFINITY;
-    if (op.forced && threadIdx.x < op.top_k) chosen[threadIdx.x] = op.forced[use];
+    /* Read before it is known to be needed, which saves waiting for memory again. */
+    expert_place own = {};
+    if (exists && op.places) own = op.places[expert];
+    if (op.forced && threadIdx.x < op.top_k) {
+        uint32_t id = chosen[threadIdx.x] = op.forced[first + threadIdx.x];
+        if (op.places) op.chosen_places[first + threadIdx.x] = op.places[id];
+    }
     float score = scores[expert] = score_of(op.scoring, logit, threads);
     if (!op.forced) {
         uint32_t place = place_of<MAX_THREADS>(exists ? v4_score_rank(score + bias) : 0, op.top_k,
                                                divide_up(op.experts, WARP));
         if (place < op.top_k) chosen[place] = expert;
+        if (place < op.top_k && op.places) op.chosen_places[first + place] = own;
     }
     __syncthreads();
-    if (threadIdx.x >= op.top_k) return;
+    if (threadIdx.x >= WARP) return;
 
-    op.ids[use] = chosen[threadIdx.x];
-    if (op.places) op.chosen_places[use] = op.places[chosen[threadIdx.x]];
-    float total = 0.0f;
-    for (uint32_t k = 0; k < op.top_k; k++) total += scores[chosen[k]];
-    float weight = op.scale * scores[chosen[threadIdx.x]];
-    op.weights[use] = op.normalise ? weight / (total + ROUTE_EPSILON) : weight;
+    bool has_choice = threadIdx.x < op.top_k;
+    uint32_t id = chosen[has_choice ? threadIdx.x : 0];
+    if (has_choice) op.ids[first + threadIdx.x] = id;
+    float total = lanes_sum(has_choice ? scores[id] : 0.0f), weight = op.scale * scores[id];
+    if (has_choice)
+        op.weights[first + threadIdx.x] = op.normalise ? weight / (total + ROUTE_EPSILON) : weight;
 }

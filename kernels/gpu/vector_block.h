@@ -199,9 +199,10 @@ DEVICE uint32_t stage_input(const float *x, uint32_t octets, bool quantised, sta
     return touched;
 }
 
-/* Gives each part its blocks, leaving room for `others`, and returns their number. The first
- * `urgent` parts get enough to finish well before the rest. */
-uint32_t deal_tasks(const queue &on, batch &work, uint32_t others, uint32_t urgent);
+/* Gives each part its blocks, of which a processor holds `resident`, leaving room for `others`, and
+ * returns their number. The first `urgent` parts get enough to finish well before the rest. */
+uint32_t deal_tasks(const queue &on, batch &work, uint32_t resident, uint32_t others,
+                    uint32_t urgent);
 
 /* What a warp prefetches of its first task, once the blocks are dealt. */
 uint32_t early_bytes(const queue &on, const batch &work);

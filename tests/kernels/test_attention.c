@@ -204,7 +204,8 @@ static void attention_matches_float64(void **state) {
                                           {70, 0, 2, 1, 64},
                                           {19, 250, 3, 3, 40},
                                           {9, 190, 5, 1, 200},
-                                          {2, 130, 70, 1, 24}};
+                                          {2, 130, 70, 1, 24},
+                                          {2, 40, 131, 131, 8}};
     for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
          arithmetic++)
         for (size_t s = 0; s < 2 * COUNT_OF(SHAPES); s++) {

@@ -261,6 +261,7 @@ static void assert_experts_follow_their_route(enum tensor_type gate, enum tensor
         places[id] = (struct expert_place){random_matrix(gate, HIDDEN, WIDTH, false).data,
                                            random_matrix(up, HIDDEN, WIDTH, false).data,
                                            random_matrix(gate, WIDTH, HIDDEN, false).data, id};
+    if (up != gate) route.route.forced = memcpy(new_shared(12), (uint32_t[]){4, 0, 3}, 12);
     route.route.places = places;
     route.route.chosen_places = new_addresses(TOP_K * sizeof *places);
     struct op guest = matmul_of(random_floats(HIDDEN, 1), gate, 19, HIDDEN);

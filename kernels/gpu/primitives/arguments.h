@@ -9,6 +9,7 @@
 
 #include "kernels/gpu/primitives/vendor.h"
 
+#include <type_traits>
 #include <utility>
 
 #if defined(__CUDACC__)
@@ -56,13 +57,18 @@ DEVICE void fetch_argument_lines(std::index_sequence<LINES...>) {
 #endif
 }
 
-/* first ? one : other, for parts of the arguments. That expression would read from the chosen
+/* first ? one : other, for parts of the arguments. On a Radeon that would read from the chosen
  * address, which the inspection cannot follow. */
 template <typename Part>
-DEVICE Part either(bool first, const Part &one, const Part &other) {
-    Part chosen = one;
-    if (!first) chosen = other;
-    return chosen;
+DEVICE std::conditional_t<ARGUMENTS_ARE_REMOTE, Part, const Part &>
+either(bool first, const Part &one, const Part &other) {
+    if constexpr (ARGUMENTS_ARE_REMOTE) {
+        Part chosen = one;
+        if (!first) chosen = other;
+        return chosen;
+    } else {
+        return first ? one : other;
+    }
 }
 
 /* How much of an argument to fetch at the start. */

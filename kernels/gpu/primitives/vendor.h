@@ -89,6 +89,14 @@ constexpr bool LOADS_UNALIGNED = false;
 #define RESIDENT(threads, blocks) __launch_bounds__(threads)
 #endif
 
+/* How many blocks of 512 threads share a processor if they take all the registers that they like.
+ */
+#if defined(__CUDACC__)
+constexpr uint32_t UNLIMITED_BLOCKS = 1;
+#else
+constexpr uint32_t UNLIMITED_BLOCKS = 2;
+#endif
+
 /* sum + the dot product of four signed bytes with four signed bytes. */
 DEVICE int32_t dot4(uint32_t a, uint32_t b, int32_t sum) {
 #if defined(__CUDACC__)
