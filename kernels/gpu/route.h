@@ -53,8 +53,12 @@ DEVICE void choose_experts(const route_op &op, uint32_t token, float bias, uint3
     size_t first = (size_t)token * op.top_k;
     float logit = exists ? op.logits[(size_t)token * op.experts + expert] : -INFINITY;
     /* Read before it is known to be needed, which saves waiting for memory again. */
-    expert_place own = {};
-    if (exists && op.places) own = op.places[expert];
+    const void *gate = nullptr, *up = nullptr, *down = nullptr;
+    uint64_t row = 0;
+    if (exists && op.places) {
+        const expert_place &own = op.places[expert];
+        gate = own.gate, up = own.up, down = own.down, row = own.expert;
+    }
     if (op.forced && threadIdx.x < op.top_k) {
         uint32_t id = chosen[threadIdx.x] = op.forced[first + threadIdx.x];
         if (op.places) op.chosen_places[first + threadIdx.x] = op.places[id];
@@ -64,7 +68,7 @@ DEVICE void choose_experts(const route_op &op, uint32_t token, float bias, uint3
         uint32_t place = place_of<MAX_THREADS>(exists ? v4_score_rank(score + bias) : 0, op.top_k,
                                                divide_up(op.experts, WARP));
         if (place < op.top_k) chosen[place] = expert;
-        if (place < op.top_k && op.places) op.chosen_places[first + place] = own;
+        if (place < op.top_k && op.places) op.chosen_places[first + place] = {gate, up, down, row};
     }
     __syncthreads();
     if (threadIdx.x >= WARP) return;

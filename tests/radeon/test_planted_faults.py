@@ -42,7 +42,7 @@ def test_a_harmless_change_passes(run_mutant):
 FAULTS = {
     "write past the end": (
         in_rows("if (threadIdx.x < octets) write_octet", "if (threadIdx.x <= octets) write_octet"),
-        "a write of 16 bytes at offset 10656 of the nearest allocation, which has 10656",
+        "a write of 16 bytes at offset 32 of the nearest allocation, which has 32",
     ),
     # The value is never used, so no comparison of results could see this.
     "read past the end": (
