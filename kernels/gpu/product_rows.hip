@@ -89,15 +89,17 @@ DEVICE void stage_tile(const batch &work, const place &at, const share &mine, bo
                        rounded_units rounded, staged_tile &staged) {
     uint32_t use = use_of(work, at.part, mine.first_use + min(threadIdx.x % WARP, mine.uses - 1));
     uint32_t stretch = stretch_of(work, at, use);
+    /* Captured by reference, the pointers would give AMD flat loads. */
     if (quantised && rounded.capacity > 0)
         return stage(
-            mine.uses, stretch, work.cols / UNIT_VALUES, [&](size_t unit) { return rounded[unit]; },
+            mine.uses, stretch, work.cols / UNIT_VALUES,
+            [rounded](size_t unit) { return rounded[unit]; },
             [&](uint32_t index, const rounded_unit &unit, bool wanted) {
                 if (wanted) staged.units().set(index, unit);
             });
     stage(
         mine.uses, stretch, work.cols / OCTET_VALUES,
-        [&](size_t index) { return read_octet(work.x, index); },
+        [inputs = work.x](size_t index) { return read_octet(inputs, index); },
         [&](uint32_t index, const octet &x, bool wanted) {
             if (quantised) return round_octet(x, index, wanted, staged.units());
             if (!wanted) return;
@@ -116,11 +118,13 @@ struct tile_inputs {
 template <typename W, uint32_t ROUNDS, uint32_t USES>
 DEVICE void add_units(float (&lanes)[2][USES], task &rows, uint32_t &unit, const tile_inputs &x,
                       const lookup_tables &tables) {
-    packed_unit weights[ROUNDS][2];
+    /* Some types multiply one input sooner than they unpack. */
+    using stored_unit = decltype(load_stored_unit<W, BEST_ALIGN<W>>(nullptr, 0, tables));
+    std::conditional_t<USES == 1, stored_unit, packed_unit> weights[ROUNDS][2];
 #pragma unroll
     for (uint32_t i = 0; i < 2 * ROUNDS; i++)
-        weights[i / 2][i % 2] =
-            load_unit<W, BEST_ALIGN<W>>(rows.rows[i % 2], x.lane, tables, i / 2 * ROUND_BYTES<W>);
+        weights[i / 2][i % 2] = load_stored_unit<W, BEST_ALIGN<W>>(rows.rows[i % 2], x.lane, tables,
+                                                                   i / 2 * ROUND_BYTES<W>);
 #pragma unroll
     for (uint32_t use = 0; use < USES; use++) {
         if (use > 0 && use >= x.uses) break;
