@@ -16,7 +16,12 @@ struct half_inputs {
 /* No kernel's step is longer than this. */
 constexpr uint32_t HALVES_PADDING = 256;
 
-enum column_order { RISING_ORDER, HELD_ORDER /* see tile/held.h */ };
+/* Of the columns within each run of 128. */
+enum column_order {
+    RISING_ORDER,
+    HELD_ORDER,   /* see tile/held.h */
+    SLICED_ORDER, /* the same, after octet i of unit j has changed places with octet j of unit i */
+};
 
 /* Rounds the batch's inputs into `scratch`, which `to` then describes. */
 device_fault halve_inputs(const queue &on, batch work, column_order order, void *scratch,

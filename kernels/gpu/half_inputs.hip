@@ -12,6 +12,13 @@ DEVICE uint32_t scale_exponent(float peak) {
     return max(float_bits(peak) >> 23, 15u) - 14;
 }
 
+/* Which of a run's pairs of columns is stored as its word `word`. */
+DEVICE uint32_t pair_in_order(column_order order, uint32_t word) {
+    if (order == RISING_ORDER) return word;
+    uint32_t pair = pair_at_depth(word);
+    return order == HELD_ORDER ? pair : pair / 4 % 4 * 16 + pair / 16 * 4 + pair % 4;
+}
+
 /* The grid is (uses, parts, groups). Uses of one input write the same bits to the same place. */
 __global__ void __launch_bounds__(THREADS)
     halve_kernel(half_inputs to, uint32_t threads, column_order order, const batch work) {
@@ -32,9 +39,8 @@ __global__ void __launch_bounds__(THREADS)
         half_octet halves;
 #pragma unroll
         for (uint32_t k = 0; k < 4; k++) {
-            uint32_t word = i % RUN_COLUMNS / 2 + k;
             uint32_t column =
-                i - i % RUN_COLUMNS + 2 * (order == HELD_ORDER ? pair_at_depth(word) : word);
+                i - i % RUN_COLUMNS + 2 * pair_in_order(order, i % RUN_COLUMNS / 2 + k);
             float2 pair = *(const float2 *)(x + min(column, work.cols - 2));
             halves[k] = column < work.cols ? round_pair(pair.x * factor, pair.y * factor) : 0;
         }

@@ -121,10 +121,59 @@ struct iq2_xxs_family {
     }
 };
 
+/* Four units of Q2_K lie in the same 32 bytes. In place of the n-th, a lane takes the n-th octet of
+ * each, and so loads only eight of the bytes. The inputs must be in SLICED_ORDER. */
+struct q2_k_family {
+    words<2> codes;
+    uint32_t scalings[UNIT_OCTETS]; /* the pair of each octet's scale and offset */
+
+    /* From the pair of the block's d and m, and a byte of sub-scale and sub-minimum in both halves.
+     * Under an exponent of 2^10 those two are s and 16 b. */
+    DEVICE uint32_t scaling_of(uint32_t block_scales, uint32_t subs) {
+        uint32_t gained = fma_pairs((subs & 0x00f0000f) | 0x64006400, round_pair(GAIN, -GAIN / 16),
+                                    round_pair(-1024 * GAIN, 1024 * GAIN / 16));
+        return fma_pairs(block_scales, gained, 0);
+    }
+
+    template <bool ALIGNED, uint32_t COUNT, typename Places>
+    DEVICE void load(q2_k_family (&units)[COUNT], tensor_type, Places places,
+                     const lookup_tables &) {
+        constexpr uint32_t ALIGN = ALIGN_OF<q2_k_weights, ALIGNED>;
+#pragma unroll
+        for (uint32_t i = 0; i < COUNT; i++) {
+            unit_place at = places(i);
+            const block_q2_k *block = (const block_q2_k *)at.row + at.unit() / SUPER_UNITS;
+            uint32_t u = at.unit() % SUPER_UNITS;
+            uint32_t block_scales = read_words<4, ALIGN>(&block->scale)[0];
+            words<2> subs = read_words<8, ALIGN>(&block->subs[u / 4 * 8]);
+            units[i].codes = read_words<8, ALIGN>(&block->codes[u / 4][u % 4 * 8]);
+#pragma unroll
+            for (uint32_t k = 0; k < 2; k++) {
+                uint32_t own = subs[k] >> u % 4 / 2 * 8;
+                units[i].scalings[2 * k] = scaling_of(block_scales, pick_bytes<0x0000>(own, 0));
+                units[i].scalings[2 * k + 1] = scaling_of(block_scales, pick_bytes<0x2222>(own, 0));
+            }
+        }
+    }
+
+    /* Under the right exponent, a code is the whole part of a half where it lies. */
+    __device__ __forceinline__ half_octet halves(uint32_t octet) const {
+        uint32_t mask = 0x00030003 << 2 * octet, exponents = 0x64006400 - octet * 0x08000800;
+        half_octet pairs = {{pick_bytes<0x1100>(codes[0], 0), pick_bytes<0x3322>(codes[0], 0),
+                             pick_bytes<0x1100>(codes[1], 0), pick_bytes<0x3322>(codes[1], 0)}};
+#pragma unroll
+        for (uint32_t &pair : pairs.at)
+            pair = fma_pairs(subtract_pairs((pair & mask) | exponents, exponents),
+                             twice(scalings[octet], 0), twice(scalings[octet], 1));
+        return pairs;
+    }
+};
+
 /* Every other quantised type. */
 struct codes_family {
     template <typename W>
-    static constexpr bool HAS = W::QUANTISED && !std::is_same_v<W, iq2_xxs_weights>;
+    static constexpr bool HAS =
+        W::QUANTISED && !std::is_same_v<W, iq2_xxs_weights> && !std::is_same_v<W, q2_k_weights>;
 
     words<8> raised;
     uint32_t scales[2], offsets[2]; /* a pair for each half of the unit */
@@ -154,12 +203,16 @@ struct codes_family {
     }
 };
 
+static inline column_order order_of(tensor_type type) {
+    return type == TYPE_Q2_K ? SLICED_ORDER : HELD_ORDER;
+}
+
 /* As fill_tables(). */
 template <uint32_t THREADS>
 DEVICE void fill_family_tables(tensor_type type, lookup_tables &tables) {
     if (type == TYPE_IQ2_XXS)
         fill_tables<iq2_xxs_weights, THREADS>(type, tables);
-    else if (is_quantised(type))
+    else if (is_quantised(type) && type != TYPE_Q2_K)
         with_member<codes_family>(
             type, [&](auto weights) { fill_tables<decltype(weights), THREADS>(type, tables); });
 }
@@ -168,6 +221,8 @@ template <typename Use>
 DEVICE void with_family(tensor_type type, Use use) {
     if (type == TYPE_IQ2_XXS)
         use(iq2_xxs_family());
+    else if (type == TYPE_Q2_K)
+        use(q2_k_family());
     else if (is_quantised(type))
         use(codes_family());
     else

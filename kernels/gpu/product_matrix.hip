@@ -233,15 +233,26 @@ device_fault multiply(const queue &on, batch &work, half_inputs x) {
                   work);
 }
 
-} // namespace
-
-device_fault multiply_matrices(const queue &on, batch &work, void *scratch) {
+/* Multiplies the parts whose inputs are in `order`. */
+device_fault multiply_some(const queue &on, const batch &all, column_order order, void *scratch) {
+    batch work = all;
+    work.count = 0;
+    for (uint32_t i = 0; i < all.count; i++)
+        if (order_of(all.parts[i].type) == order) work.parts[work.count++] = all.parts[i];
+    if (work.count == 0) return nullptr;
     half_inputs x;
-    TRY(halve_inputs(on, work, HELD_ORDER, scratch, x));
+    TRY(halve_inputs(on, work, order, scratch, x));
     if (on.portable_tiles || !is_well_aligned(work)) return multiply<plain, false>(on, work, x);
     uint32_t wide_blocks = cut_blocks<wide>(work), narrow_blocks = cut_blocks<narrow>(work);
     if (wide_blocks < on.processors) return multiply<shallow>(on, work, x);
     /* A narrow block takes about four fifths of the time. */
     if (narrow_blocks * 4 <= wide_blocks * 5) return multiply<narrow>(on, work, x);
     return multiply<wide>(on, work, x);
+}
+
+} // namespace
+
+device_fault multiply_matrices(const queue &on, batch &work, void *scratch) {
+    TRY(multiply_some(on, work, HELD_ORDER, scratch));
+    return multiply_some(on, work, SLICED_ORDER, scratch);
 }

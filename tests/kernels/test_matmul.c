@@ -337,16 +337,19 @@ static void assert_first_group_is_alike(const struct op *whole, uint32_t index, 
 }
 
 /* A GPU shapes its blocks by the count of tokens, by whether they fill the card, and by the
- * alignment of the weights. There are just enough groups to fill it. */
+ * alignment of the weights. There are just enough groups to fill it, even without Q2_K, which
+ * has a launch to itself, and so a last batch to itself here. */
 static void the_shape_of_a_block_changes_no_bit(void **state) {
     (void)state;
     enum { TOKENS = 51, SOME_TOKENS = 19, ROWS = 3, COLS = 256 };
-    uint32_t groups = tested_device()->info.processors / MATMUL_MAX_PRODUCTS + 1;
-    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT; t += MATMUL_MAX_PRODUCTS) {
+    uint32_t groups = tested_device()->info.processors / (MATMUL_MAX_PRODUCTS - 1) + 1;
+    for (uint32_t t = 0; t < WEIGHT_TYPE_COUNT + MATMUL_MAX_PRODUCTS; t += MATMUL_MAX_PRODUCTS) {
         release_buffers();
         struct op whole = new_matmul(ARITHMETIC_MATRIX, TOKENS, groups, COLS);
         for (uint32_t p = 0; p < MATMUL_MAX_PRODUCTS; p++)
-            add_product(&whole, random_matrix(weight_type(t + p), groups * ROWS, COLS, false));
+            add_product(&whole,
+                        random_matrix(t < WEIGHT_TYPE_COUNT ? weight_type(t + p) : TYPE_Q2_K,
+                                      groups * ROWS, COLS, false));
         assert_matches_float64(&whole);
         assert_last_are_alike(&whole, SOME_TOKENS);
         for (uint32_t i = 0; i < 2 * MATMUL_MAX_PRODUCTS; i++)

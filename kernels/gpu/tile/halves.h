@@ -32,6 +32,16 @@ DEVICE half_octet round_to_halves(const float (&values)[8]) {
              round_pair(values[4], values[5]), round_pair(values[6], values[7])}};
 }
 
+/* The first half of a pair, or the second, in both places. */
+DEVICE uint32_t twice(uint32_t pair, uint32_t which) {
+    __half half = __ushort_as_half((uint16_t)(pair >> 16 * which));
+    return bits_of(__halves2half2(half, half));
+}
+
+DEVICE uint32_t subtract_pairs(uint32_t a, uint32_t b) {
+    return bits_of(__hsub2(pair_of(a), pair_of(b)));
+}
+
 /* a * b + c, rounded once. */
 DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
     return bits_of(__hfma2(pair_of(a), pair_of(b), pair_of(c)));
@@ -62,8 +72,7 @@ DEVICE half_octet scale_raised_codes(uint32_t front, uint32_t back, uint32_t sca
     half_octet pairs = {{pick_bytes<0x0504>(EXPONENTS, front), pick_bytes<0x0706>(EXPONENTS, front),
                          pick_bytes<0x0504>(EXPONENTS, back), pick_bytes<0x0706>(EXPONENTS, back)}};
 #pragma unroll
-    for (uint32_t &pair : pairs.at)
-        pair = fma_pairs(bits_of(__hsub2(pair_of(pair), pair_of(RAISE))), scale, offset);
+    for (uint32_t &pair : pairs.at) pair = fma_pairs(subtract_pairs(pair, RAISE), scale, offset);
     return pairs;
 }
 
