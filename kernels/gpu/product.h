@@ -63,9 +63,9 @@ device_fault multiply_vectors(const queue &on, batch &work, detours elsewhere = 
  * with a single use. */
 bool as_single_batch(const op &work, batch &made);
 
-/* A product like the experts' `down` can go in that launch, as its guest. */
-bool can_join_experts(const queue &on, const op &guest, const op &experts);
-device_fault launch_experts_with(const queue &on, const op &experts, const op &guest);
+/* A product like the `down` of `work`, an OP_EXPERTS, can go in that launch, as its guest. */
+bool can_join_experts(const queue &on, const op &guest, const op &work);
+device_fault launch_experts_with(const queue &on, const op &work, const op &guest);
 
 /* Whether all its weights start on their type's BEST_ALIGN. */
 static inline bool is_well_aligned(const batch &work) {

@@ -192,8 +192,10 @@ device_fault multiply_fused(const queue &on, batch &work, const fusion &with) {
     /* A hyper-connection needs many registers, and each block of a processor would repeat its gate.
      */
     bool mixes = with.input == INPUT_MIXED || with.merges;
+    /* NOLINTBEGIN(misc-redundant-expression): on a Radeon the two are the same */
     auto *kernel = mixes ? fused_kernel<UNLIMITED_BLOCKS> : fused_kernel<RESIDENT_BLOCKS>;
     uint32_t resident = mixes ? UNLIMITED_BLOCKS : RESIDENT_BLOCKS;
+    /* NOLINTEND(misc-redundant-expression) */
     uint32_t blocks =
         with.merges
             ? assign_blocks(work,
