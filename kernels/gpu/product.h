@@ -70,7 +70,8 @@ device_fault launch_experts_with(const queue &on, const op &work, const op &gues
 /* Whether all its weights start on their type's BEST_ALIGN. */
 static inline bool is_well_aligned(const batch &work) {
     for (const batch_part *part = work.parts; part < work.parts + work.count; part++)
-        if (((uintptr_t)part->weights | (uintptr_t)part->up) % layout_of(part->type).best_align)
+        if (((uintptr_t)part->weights | (uintptr_t)part->up) &
+            (layout_of(part->type).best_align - 1))
             return false;
     return true;
 }
