@@ -104,14 +104,16 @@ DEVICE float4 compress(const v4_store_op &op, const v4_compressor &c, uint32_t r
     float4 means = zero_quad();
 #pragma unroll 1
     for (uint32_t pass = row < finished ? 0 : 1; pass < (may_wait ? 2 : 1); pass++) {
-        float4 given = pool_channels<AT_ONCE>(op, c, pass == 0 ? row : finished + (finished + row) % 2);
+        float4 given =
+            pool_channels<AT_ONCE>(op, c, pass == 0 ? row : finished + (finished + row) % 2);
         if (pass == 0) means = given;
     }
     return means;
 }
 
 /* A block's work, with a thread for each quad of a row, or more: the `index`-th row that the step
- * touches, of the window if `place` is 0, and else of a compressor. It awaits the inputs, and has AT_ONCE positions in flight. */
+ * touches, of the window if `place` is 0, and else of a compressor. It awaits the inputs, and has
+ * AT_ONCE positions in flight. */
 template <uint32_t AT_ONCE>
 DEVICE void store_row(const v4_store_op &op, uint32_t place, uint32_t index, uint32_t threads) {
     bool compresses = place > 0;

@@ -16,7 +16,8 @@ __global__ void __launch_bounds__(ROUTE_MAX_EXPERTS)
     fetch_arguments(op, threads, move_rounds);
     float bias = bias_of(op);
     await_inputs();
-    if (blockIdx.x < op.tokens) return choose_experts<ROUTE_MAX_EXPERTS>(op, blockIdx.x, bias, threads);
+    if (blockIdx.x < op.tokens)
+        return choose_experts<ROUTE_MAX_EXPERTS>(op, blockIdx.x, bias, threads);
     uint32_t share = blockIdx.x - op.tokens;
 #pragma unroll 1
     for (uint32_t round = 0; round < move_rounds; round++)

@@ -25,7 +25,8 @@ __global__ void __launch_bounds__(NORM_THREADS) rms_norm_kernel(rms_norm_op op, 
     if (threadIdx.x < octets) write_octet(out, threadIdx.x, normalised(first, factor, weights));
 #pragma unroll 1
     for (uint32_t i = threadIdx.x + threads; i < octets; i += threads)
-        write_octet(out, i, normalised(read_octet(x, i), factor, norm_weights(op.weight, i, op.cols)));
+        write_octet(out, i,
+                    normalised(read_octet(x, i), factor, norm_weights(op.weight, i, op.cols)));
 }
 
 /* One head's way through rope_store_kernel. */

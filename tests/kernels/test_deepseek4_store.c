@@ -12,7 +12,7 @@ struct shape {
 
 static const struct shape SHAPES[] = {
     {31, 512, 128, 64, 4}, {150, 96, 32, 32, 4}, {140, 512, 0, 64, 128},
-    {390, 96, 0, 32, 128},    {9, 128, 0, 64, 0},
+    {390, 96, 0, 32, 128}, {9, 128, 0, 64, 0},
 };
 
 static struct v4_compressor random_compressor(struct shape shape, enum v4_row_format format,
