@@ -22,7 +22,7 @@ DEVICE stream_quads merge_streams(const v4_mix_op &op, uint32_t token, uint32_t 
  * tokens by its own rows of fn. */
 template <tensor_type TYPE>
 __global__ void __launch_bounds__(WARPS *WARP) merge_kernel(v4_mix_op op, partial_sums sums) {
-    fetch_arguments(op, sums);
+    fetch_arguments<ALONE>(op, sums);
     __shared__ float4 slices[WARPS][STREAMS][WARP];
     uint32_t warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     uint32_t column = blockIdx.x * V4_MIX_SLICE + lane * 4;
