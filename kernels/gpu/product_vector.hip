@@ -1,4 +1,5 @@
 /* Products with one input row for each matrix: the kernel that decoding spends its time in. */
+#include "kernels/gpu/banked_weights.h"
 #include "kernels/gpu/vector_block.h"
 
 using namespace vector_block;
@@ -13,22 +14,59 @@ constexpr size_t SLIGHT_BYTES = 80 * 1024;
 /* An urgent part gets this many times its share of the blocks. */
 constexpr size_t URGENCY = 4;
 
-/* The palette formats have a kernel to themselves, since the others' has no register to spare. */
-template <bool PALETTE, typename Use>
-DEVICE void with_own_weights(tensor_type type, Use use) {
-    if constexpr (PALETTE)
-        with_one_palette(type, use);
-    else
-        with_weights(type, [&](auto weights) {
-            if constexpr (!decltype(weights)::ANY_TYPE) use(weights);
-        });
-}
-
+/* The types that one build of the kernel takes. The palette formats have one to themselves, since
+ * the others' has no register to spare. */
 template <bool PALETTE>
-DEVICE void fill_own_tables(tensor_type type, lookup_tables &tables) {
-    with_own_weights<PALETTE>(
-        type, [&](auto weights) { fill_tables<decltype(weights), THREADS>(type, tables); });
-}
+struct many_types {
+    using input = staged_input;
+    static constexpr bool ALL_QUANTISED = PALETTE;
+
+    template <typename Use>
+    DEVICE void with(tensor_type type, Use use) {
+        if constexpr (PALETTE)
+            with_one_palette(type, use);
+        else
+            with_weights(type, [&](auto weights) {
+                if constexpr (!decltype(weights)::ANY_TYPE) use(weights);
+            });
+    }
+
+    DEVICE void fill(tensor_type type, lookup_tables &tables) {
+        with(type, [&](auto weights) { fill_tables<decltype(weights), THREADS>(type, tables); });
+    }
+};
+
+template <typename W>
+struct banked_type {
+    using input = banked_input<W>;
+    static constexpr bool ALL_QUANTISED = true;
+
+    template <typename Use>
+    DEVICE void with(tensor_type, Use use) {
+        use(W());
+    }
+
+    DEVICE void fill(tensor_type, lookup_tables &) {
+        fill_banked_table<W, THREADS>();
+    }
+};
+
+/* V4's dense weights and its experts' `down`. A launch is some tenths of a microsecond shorter
+ * without the other types' code around theirs. */
+struct commonest_types {
+    using input = staged_input;
+    static constexpr bool ALL_QUANTISED = true;
+
+    template <typename Use>
+    DEVICE void with(tensor_type type, Use use) {
+        if (type == TYPE_Q2_K)
+            use(q2_k_weights());
+        else
+            use(q8_0_weights());
+    }
+
+    DEVICE void fill(tensor_type, lookup_tables &) {}
+};
 
 /* Only the first of an operation's launches can be running beside the route. */
 DEVICE void follow_place(batch_part &part, const detours &elsewhere) {
@@ -44,19 +82,19 @@ DEVICE void follow_place(batch_part &part, const detours &elsewhere) {
     part.up_bias = bias_row(part.up_bias, expert, part.rows);
 }
 
-template <bool PALETTE>
+template <typename Types>
 __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
     vector_kernel(uint32_t early_bytes, detours elsewhere, const batch work) {
     fetch_arguments(early_bytes, elsewhere, work);
-    __shared__ staged_input staged;
+    __shared__ typename Types::input staged;
     [[maybe_unused]] __shared__ lookup_tables tables;
     place at = find_place(work);
     bool is_guest = elsewhere.guest_x && at.part.first_block == 0;
-    if (!PREFETCHES_BY_LOADING) fill_own_tables<PALETTE>(at.part.type, tables);
+    if (!PREFETCHES_BY_LOADING) Types::fill(at.part.type, tables);
     if (elsewhere.places && !is_guest) follow_place(at.part, elsewhere);
     share mine = find_share(at);
     prefetch_share(mine, at.part.row_bytes, early_bytes);
-    bool quantised = PALETTE || is_quantised(at.part.type);
+    bool quantised = Types::ALL_QUANTISED || is_quantised(at.part.type);
 
     if (work.uses) await_inputs();
     uint32_t use = use_of(work, at.part, 0);
@@ -65,12 +103,12 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
     await_inputs();
     uint32_t touched = stage_input(x, work.cols / OCTET_VALUES, quantised, staged, mine,
                                    at.part.row_bytes, early_bytes);
-    if (PREFETCHES_BY_LOADING) fill_own_tables<PALETTE>(at.part.type, tables);
+    if (PREFETCHES_BY_LOADING) Types::fill(at.part.type, tables);
     __syncthreads();
     keep_load(touched);
 
     float sum = 0;
-    with_own_weights<PALETTE>(at.part.type, [&](auto type) {
+    Types::with(at.part.type, [&](auto type) {
         sum = multiply_share<decltype(type)>(mine, work.cols, staged, tables);
     });
     finish_share(work, at, mine, use, sum);
@@ -86,6 +124,21 @@ size_t task_cost(const batch &work, const batch_part &part, bool is_urgent) {
     return rows_in_task(part) * row * (is_urgent ? URGENCY : 1);
 }
 
+template <bool PALETTE>
+auto kernel_for(const batch &work) {
+    auto all_are = [&](auto... types) {
+        return std::all_of(work.parts, work.parts + work.count,
+                           [&](const batch_part &part) { return ((part.type == types) || ...); });
+    };
+    if (work.cols <= BANKED_MAX_UNITS * UNIT_VALUES) {
+        if (all_are(TYPE_IQ2_XXS)) return vector_kernel<banked_type<banked_iq2_xxs_weights>>;
+        if (all_are(TYPE_IQ3_XXS)) return vector_kernel<banked_type<banked_iq3_xxs_weights>>;
+        if (all_are(TYPE_IQ3_S)) return vector_kernel<banked_type<banked_iq3_s_weights>>;
+    }
+    if (all_are(TYPE_Q8_0, TYPE_Q2_K)) return vector_kernel<commonest_types>;
+    return vector_kernel<many_types<PALETTE>>;
+}
+
 /* Multiplies the parts in a PALETTE format, or the others. */
 template <bool PALETTE>
 device_fault multiply_some(const queue &on, const batch &all, detours elsewhere) {
@@ -97,7 +150,7 @@ device_fault multiply_some(const queue &on, const batch &all, detours elsewhere)
     if (work.count == 0) return nullptr;
     if (layout_of(all.parts[0].type).palette != PALETTE) elsewhere.guest_x = nullptr;
     uint32_t blocks = deal_tasks(on, work, RESIDENT_BLOCKS, 0, 0);
-    return launch(on, vector_kernel<PALETTE>, blocks, THREADS, early_bytes(on, work), elsewhere,
+    return launch(on, kernel_for<PALETTE>(work), blocks, THREADS, early_bytes(on, work), elsewhere,
                   work);
 }
 

@@ -19,7 +19,7 @@ constexpr uint32_t WARP_TASKS = WARP / 2;
 DEVICE void stage_octet(const octet &x, uint32_t index, uint32_t octets, bool quantised,
                         staged_input &staged) {
     if (quantised) {
-        round_octet(x, index, index < octets, {staged.rounded, MAX_UNITS});
+        staged.round(x, index, index < octets);
     } else if (index < octets) {
         staged.floats[0][index] = make_float4(x.at[0], x.at[1], x.at[2], x.at[3]);
         staged.floats[1][index] = make_float4(x.at[4], x.at[5], x.at[6], x.at[7]);
@@ -40,13 +40,12 @@ struct input_share {
             values[i] = read_octet(x, min(index_of(start, i), octets - 1));
     }
 
-    __device__ __forceinline__ void round(uint32_t start, uint32_t octets,
-                                          staged_input &staged) const {
+    template <typename Staged>
+    __device__ __forceinline__ void round(uint32_t start, uint32_t octets, Staged &staged) const {
 #pragma unroll
         for (uint32_t i = 0; i < AT_ONCE; i++) {
             uint32_t index = index_of(start, i);
-            if (start + i * THREADS < octets)
-                round_octet(values[i], index, index < octets, {staged.rounded, MAX_UNITS});
+            if (start + i * THREADS < octets) staged.round(values[i], index, index < octets);
         }
     }
 
@@ -63,7 +62,8 @@ DEVICE uint32_t warp_start() {
 }
 
 /* These two stage the octets from `first` on. */
-DEVICE void stage_rounded(const float *x, uint32_t first, uint32_t octets, staged_input &staged) {
+template <typename Staged>
+DEVICE void stage_rounded(const float *x, uint32_t first, uint32_t octets, Staged &staged) {
     for (uint32_t start = first + warp_start(); start < octets;
          start += input_share::BLOCK_OCTETS) {
         input_share mine;
@@ -104,16 +104,26 @@ DEVICE share find_share(const place &at) {
 /* Lane i gets the sum of the first row of the warp's i-th task, and lane WARP_TASKS + i that of its
  * second. */
 template <typename W>
-DEVICE float multiply_share(const share &mine, uint32_t cols, staged_input &staged,
+DEVICE float multiply_quantised(share mine, uint32_t cols, rounded_units x,
+                                const lookup_tables &tables) {
+    float kept = 0;
+    for (const uint8_t *&row : mine.rows.rows) row += unit_pair<W>::offset();
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x / WARP; i < mine.count; i += WARPS) {
+        float2 lanes = multiply_rounded<W>(mine[i], cols, x, tables);
+        float sum = sum_two_rows(lanes.x, lanes.y);
+        if (threadIdx.x % WARP_TASKS == i / WARPS) kept = sum;
+    }
+    return kept;
+}
+
+/* The same for any type. */
+template <typename W, typename Staged>
+DEVICE float multiply_share(const share &mine, uint32_t cols, Staged &staged,
                             const lookup_tables &tables) {
     float kept = 0;
     if constexpr (W::QUANTISED) {
-#pragma unroll 1
-        for (uint32_t i = threadIdx.x / WARP; i < mine.count; i += WARPS) {
-            float2 lanes = multiply_rounded<W>(mine[i], cols, staged, tables);
-            float sum = sum_two_rows(lanes.x, lanes.y);
-            if (threadIdx.x % WARP_TASKS == i / WARPS) kept = sum;
-        }
+        kept = multiply_quantised<W>(mine, cols, staged.units(), tables);
     } else {
 #pragma unroll 1
         for (uint32_t which = 0; which < (mine.rows.rows[0] == mine.rows.rows[1] ? 1 : 2);
@@ -178,7 +188,8 @@ DEVICE uint32_t touch_share(const share &mine, uint32_t row_bytes, uint32_t budg
 }
 
 /* Returns what touch_share() does. A barrier must follow. */
-DEVICE uint32_t stage_input(const float *x, uint32_t octets, bool quantised, staged_input &staged,
+template <typename Staged>
+DEVICE uint32_t stage_input(const float *x, uint32_t octets, bool quantised, Staged &staged,
                             const share &mine, uint32_t row_bytes, uint32_t budget) {
     uint32_t staged_octets = 0, touched = 0;
     if (PREFETCHES_BY_LOADING) {
@@ -188,13 +199,13 @@ DEVICE uint32_t stage_input(const float *x, uint32_t octets, bool quantised, sta
         touched = touch_share(mine, row_bytes, budget);
         if (quantised)
             first.round(warp_start(), octets, staged);
-        else
+        else if constexpr (Staged::TAKES_FLOATS)
             first.store(warp_start(), octets, staged);
         staged_octets = input_share::BLOCK_OCTETS;
     }
     if (quantised)
         stage_rounded(x, staged_octets, octets, staged);
-    else
+    else if constexpr (Staged::TAKES_FLOATS)
         stage_floats(x, staged_octets, octets, staged);
     return touched;
 }

@@ -11,6 +11,15 @@ constexpr uint32_t MAX_OCTETS = STAGED_BYTES / sizeof(octet);
 union staged_input {
     uint4 rounded[STAGED_BYTES / sizeof(uint4)];
     float4 floats[2][MAX_OCTETS];
+
+    static constexpr bool TAKES_FLOATS = true;
+
+    __device__ __forceinline__ rounded_units units() {
+        return {rounded, MAX_UNITS};
+    }
+    __device__ __forceinline__ void round(const octet &x, uint32_t index, bool wanted) {
+        round_octet(x, index, wanted, units());
+    }
 };
 
 /* What a warp reads of a row at a time: a unit, or an octet, for each lane. */
@@ -18,23 +27,70 @@ template <typename W>
 constexpr uint32_t ROUND_BYTES = WARP * sizeof(typename W::block) *
                                  (W::QUANTISED ? +UNIT_VALUES : +OCTET_VALUES) / W::BLOCK_VALUES;
 
-/* Each of these loads all its weights before it uses any. `rows` point at the round of `unit`, so
+/* What a thread multiplies in a round: its own unit of both rows. Or, where twin units share their
+ * bytes, both twins of one row, to read those once; the twin's thread then takes the other row. */
+template <typename W>
+struct unit_pair {
+    static constexpr uint32_t BLOCK_UNITS = W::BLOCK_VALUES / UNIT_VALUES;
+
+    /* Twins' threads read the same input together, and the next eight from other banks. */
+    DEVICE uint32_t first_unit() {
+        return (threadIdx.x % WARP & ~W::TWIN) | (threadIdx.x & 8 ? W::TWIN : 0);
+    }
+
+    /* Of the thread's block within a round. */
+    DEVICE uint32_t offset() {
+        return first_unit() / BLOCK_UNITS * (uint32_t)sizeof(typename W::block);
+    }
+
+    /* Member `which` of the pair, from the rows' blocks `ahead` bytes on. */
+    DEVICE auto load(const task &blocks, uint32_t which, uint32_t ahead,
+                     const lookup_tables &tables) {
+        reader<BEST_ALIGN<W>> at = {ahead};
+        auto *from = (const typename W::block *)blocks.rows[W::TWIN ? 0 : which];
+        if constexpr (W::TWIN)
+            return W::load(at, from, first_unit() % BLOCK_UNITS, tables, which * W::TWIN);
+        else
+            return W::load(at, from, first_unit() % BLOCK_UNITS, tables);
+    }
+
+    /* The thread's lane of each row, from the sums of the pair. */
+    DEVICE float2 lanes(float2 sums) {
+        if constexpr (W::TWIN == 0) return sums;
+        bool own_first = first_unit() == threadIdx.x % WARP;
+        float own = own_first ? sums.x : sums.y;
+        float other = shuffle_xor(own_first ? sums.y : sums.x, W::TWIN);
+        return threadIdx.x & W::TWIN ? make_float2(other, own) : make_float2(own, other);
+    }
+};
+
+template <typename Unit, size_t COUNT>
+struct loaded_units {
+    Unit at[COUNT];
+};
+
+template <typename W, size_t... I>
+DEVICE auto load_pairs(const task &blocks, const lookup_tables &tables, std::index_sequence<I...>) {
+    using unit = decltype(unit_pair<W>::load(blocks, 0, 0, tables));
+    return loaded_units<unit, sizeof...(I)>{
+        {unit_pair<W>::load(blocks, I % 2, I / 2 * ROUND_BYTES<W>, tables)...}};
+}
+
+/* Each of these loads all its weights before it uses any. The pointers move on to each round, so
  * that where a lane's weights lie within a round is worked out only once. */
 template <typename W, uint32_t ROUNDS>
-DEVICE void add_units(float2 &lanes, task &rows, uint32_t &unit, staged_input &staged,
+DEVICE void add_units(float2 &sums, task &blocks, rounded_units x, uint32_t start,
                       const lookup_tables &tables) {
-    decltype(load_stored_unit<W, BEST_ALIGN<W>>(nullptr, 0, tables)) weights[ROUNDS][2];
+    using pair = unit_pair<W>;
+    auto weights = load_pairs<W>(blocks, tables, std::make_index_sequence<size_t{2} * ROUNDS>());
 #pragma unroll
-    for (uint32_t i = 0; i < 2 * ROUNDS; i++)
-        weights[i / 2][i % 2] = load_stored_unit<W, BEST_ALIGN<W>>(
-            rows.rows[i % 2], threadIdx.x % WARP, tables, i / 2 * ROUND_BYTES<W>);
-#pragma unroll
-    for (uint32_t i = 0; i < ROUNDS; i++, unit += WARP) {
-        rounded_unit x = rounded_units{staged.rounded, MAX_UNITS}[unit];
-        lanes.x = add_unit<W>(lanes.x, weights[i][0], x);
-        lanes.y = add_unit<W>(lanes.y, weights[i][1], x);
+    for (size_t i = 0; i < ROUNDS; i++) {
+        sums.x = add_unit<W>(sums.x, weights.at[2 * i], x[start + pair::first_unit() + i * WARP]);
+        sums.y = add_unit<W>(sums.y, weights.at[2 * i + 1],
+                             x[start + (pair::first_unit() ^ W::TWIN) + i * WARP]);
+        hold_order(); /* or AMD's compiler unpacks every round at once, in too many registers */
     }
-    for (const uint8_t *&row : rows.rows) row += ROUNDS * ROUND_BYTES<W>;
+    for (const uint8_t *&block : blocks.rows) block += ROUNDS * ROUND_BYTES<W>;
 }
 
 template <typename W, uint32_t ROUNDS>
@@ -49,18 +105,32 @@ DEVICE void add_octets(octet &sums, const uint8_t *row, uint32_t index, const st
         add_octet(sums, weights[i], octet_of(staged.floats[0][index], staged.floats[1][index]));
 }
 
+/* The rows come with unit_pair's offset. */
 template <typename W>
-DEVICE float2 multiply_rounded(task rows, uint32_t cols, staged_input &staged,
+DEVICE float2 multiply_rounded(task blocks, uint32_t cols, rounded_units x,
                                const lookup_tables &tables) {
-    float2 lanes = make_float2(0, 0);
-    uint32_t units = cols / UNIT_VALUES, unit = threadIdx.x % WARP;
-    constexpr uint32_t ROUNDS = W::BULKY ? 1 : 2;
+    constexpr uint32_t ROUNDS = W::BULKY ? 1 : W::ROUNDS;
+    if (threadIdx.x & W::TWIN) blocks.rows[0] = blocks.rows[1];
+    float2 sums = make_float2(0, 0);
+    uint32_t units = cols / UNIT_VALUES, start = 0;
+    if constexpr (ROUNDS > 1) {
 #pragma unroll 1
-    while (unit + (ROUNDS - 1) * WARP < units)
-        add_units<W, ROUNDS>(lanes, rows, unit, staged, tables);
-    if constexpr (ROUNDS > 1)
-        if (unit < units) add_units<W, 1>(lanes, rows, unit, staged, tables);
-    return lanes;
+        for (; start + ROUNDS * WARP <= units; start += ROUNDS * WARP)
+            add_units<W, ROUNDS>(sums, blocks, x, start, tables);
+    }
+    if constexpr (ROUNDS > 2) {
+        if (start + 2 * WARP <= units) {
+            add_units<W, 2>(sums, blocks, x, start, tables);
+            start += 2 * WARP;
+        }
+    }
+    /* The first test is the same for all threads, and so costs the usual widths next to nothing. */
+    if (ROUNDS == 1 || units % (2 * WARP)) {
+#pragma unroll 1
+        for (; start + threadIdx.x % WARP < units; start += WARP)
+            add_units<W, 1>(sums, blocks, x, start, tables);
+    }
+    return unit_pair<W>::lanes(sums);
 }
 
 template <typename W>

@@ -18,14 +18,18 @@ DEVICE void unpack_q4_k_header(const words<4> &header, uint32_t u, packed_unit *
 
 struct q4_k_weights : quantised_weights<block_q4_k, SUPER_UNITS> {
     static constexpr bool HAS_MINIMUM = true;
+    static constexpr uint32_t TWIN = 1;
 
     template <uint32_t ALIGN>
-    DEVICE packed_unit load(reader<ALIGN> at, const block *from, uint32_t u,
-                            const lookup_tables &) {
-        packed_unit unit;
-        unpack_q4_k_header(read_words<16>(at, from), u, &unit);
-        words<8> codes = read_words<32>(at, from->codes[u / 2]);
-        for (uint32_t i = 0; i < 8; i++) unit.codes[i] = fields<4>(codes[i], u % 2);
-        return unit;
+    DEVICE auto load(reader<ALIGN> at, const block *from, uint32_t first, const lookup_tables &,
+                     uint32_t twin = 0) {
+        words<4> header = read_words<16>(at, from);
+        words<8> codes = read_words<32>(at, from->codes[first / 2]);
+        return unpacked_later([=, u = first ^ twin] {
+            packed_unit unit;
+            unpack_q4_k_header(header, u, &unit);
+            for (uint32_t i = 0; i < 8; i++) unit.codes[i] = fields<4>(codes[i], u % 2);
+            return unit;
+        });
     }
 };

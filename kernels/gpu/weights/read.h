@@ -46,7 +46,7 @@ DEVICE void drop_words_if(bool drop, words<COUNT> &read) {
 template <uint32_t BITS>
 DEVICE const uint8_t *cleared(const uint8_t *address) {
 #if defined(__CUDACC__)
-    asm("and.b64 %0, %0, %1;" : "+l"(address) : "n"(~uint64_t{BITS}));
+    if constexpr (BITS != 0) asm("and.b64 %0, %0, %1;" : "+l"(address) : "n"(~uint64_t{BITS}));
     return address;
 #else
     return address - ((uintptr_t)address & BITS);
@@ -81,14 +81,16 @@ DEVICE auto read_around(reader<ALIGN> at, const void *from) {
     return pieces<COUNT>{read, offset * 8};
 }
 
-/* Aligned words need no sorting out afterwards, which makes up for their number. */
-template <uint32_t BYTES, uint32_t ALIGN>
-constexpr uint32_t PIECE_BYTES = ALIGN > 4 && BYTES % ALIGN == 0 ? ALIGN : 4;
+template <uint32_t BYTES, uint32_t WIDTH, uint32_t ALIGN>
+constexpr uint32_t PIECE_BYTES = std::max(BYTES % ALIGN == 0 ? ALIGN : 1, WIDTH);
 
 /* Reads BYTES bytes, and shifts each word right by `bits`, below 8. What enters at the top is not
  * defined, so one instruction can also piece the word together. It may touch the 16-byte pieces on
- * either side. */
-template <uint32_t BYTES, uint32_t ALIGN>
+ * either side.
+ *
+ * Pieces are at least WIDTH bytes. Words need no sorting out afterwards, which makes up for their
+ * number, unless a warp's lie in more than four cache lines. */
+template <uint32_t BYTES, uint32_t WIDTH = 4, uint32_t ALIGN>
 DEVICE words<BYTES / 4> read_shifted_words(reader<ALIGN> at, const void *from, uint32_t bits) {
     words<BYTES / 4> wanted;
     if constexpr (LOADS_UNALIGNED) {
@@ -96,7 +98,7 @@ DEVICE words<BYTES / 4> read_shifted_words(reader<ALIGN> at, const void *from, u
         __builtin_memcpy(&wanted, __builtin_assume_aligned(start, ALIGN), BYTES);
         for (uint32_t &word : wanted.at) word >>= bits;
     } else {
-        auto read = read_around<BYTES, PIECE_BYTES<BYTES, ALIGN>>(at, from);
+        auto read = read_around<BYTES, PIECE_BYTES<BYTES, WIDTH, ALIGN>>(at, from);
         for (uint32_t i = 0; i < BYTES / 4; i++) {
             if constexpr (ALIGN < 4)
                 wanted[i] = funnel_shift(read[i], read[i + 1], read.skipped + bits);
@@ -140,7 +142,8 @@ DEVICE words<BYTES / 4> read_headed_words(reader<ALIGN> at, const Head *from, He
         *head = read_value(at, from);
         return read_words<BYTES>(at, from + 1);
     } else {
-        auto read = read_around < ALIGN + BYTES, BYTES<32 ? 4 : 16>(at, from);
+        constexpr uint32_t WIDTH = BYTES < 32 ? 4 : 16;
+        auto read = read_around<ALIGN + BYTES, WIDTH>(at, from);
         uint32_t skipped = read.skipped % 32;
         *head = (Head)(read[0] >> skipped);
         words<BYTES / 4> wanted;

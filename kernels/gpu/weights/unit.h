@@ -8,6 +8,8 @@
 #include "kernels/formats/unit.h"
 #include "kernels/gpu/weights/read.h"
 
+#include <type_traits>
+
 /* Weight i, in half h = i / 16, is d * sub_scales[h] * code i - m * sub_minimums[h]. */
 struct packed_unit {
     words<8> codes; /* signed bytes, in order */
@@ -24,6 +26,23 @@ struct packed_unit {
         codes[2 * e + 1] = bytes.y;
     }
 };
+
+/* A loader may also return any type that converts to that. It then only reads, and the vector
+ * kernel has more units in flight for the same registers. add_unit() may have a quicker way with
+ * it. */
+template <typename Unpack>
+struct later_unit {
+    Unpack unpack;
+
+    __device__ __forceinline__ operator packed_unit() const {
+        return unpack();
+    }
+};
+
+template <typename Unpack>
+DEVICE later_unit<Unpack> unpacked_later(Unpack unpack) {
+    return {unpack};
+}
 
 /* A type's own table, in __shared__ memory. */
 struct lookup_tables {
@@ -45,7 +64,11 @@ struct quantised_weights {
     static constexpr uint32_t BLOCK_VALUES = UNITS * UNIT_VALUES;
     static constexpr bool SCALES_HALVES = false; /* the two halves' sub-scales may differ */
     static constexpr bool HAS_MINIMUM = false;
-    static constexpr bool BULKY = false;    /* too many registers to load two units at once */
+    static constexpr bool BULKY = false;  /* too many registers to load two units at once */
+    static constexpr uint32_t ROUNDS = 2; /* that the vector kernel has in flight, unless BULKY */
+    /* Set if units u and u ^ TWIN share their bytes. load() then takes a last argument, 0 or TWIN,
+     * and gives unit `u ^ that` from the same addresses. */
+    static constexpr uint32_t TWIN = 0;
     static constexpr bool ANY_TYPE = false; /* see palette.h */
     /* Of lookup_tables, or of large_table(). Each is given by table_word(index). */
     static constexpr uint32_t TABLE_WORDS = 0, LARGE_TABLE_WORDS = 0;
@@ -83,7 +106,8 @@ DEVICE void fill_tables([[maybe_unused]] tensor_type type, [[maybe_unused]] look
 }
 
 /* Unit `index` of the row that starts `ahead` bytes after `row`: see struct reader. It comes as
- * the type's loader leaves it, for add_unit() to multiply by one input. */
+ * the type's loader leaves it, if a variable can hold that, for add_unit() to multiply by one
+ * input. */
 template <typename W, uint32_t ALIGN>
 DEVICE auto load_stored_unit(const uint8_t *row, uint32_t index, const lookup_tables &tables,
                              uint32_t ahead = 0) {
@@ -91,8 +115,10 @@ DEVICE auto load_stored_unit(const uint8_t *row, uint32_t index, const lookup_ta
         return W::load(row + ahead, index, tables);
     } else {
         constexpr uint32_t UNITS = W::BLOCK_VALUES / UNIT_VALUES;
-        return W::load(reader<ALIGN>{ahead}, (const typename W::block *)row + index / UNITS,
-                       index % UNITS, tables);
+        auto unit = W::load(reader<ALIGN>{ahead}, (const typename W::block *)row + index / UNITS,
+                            index % UNITS, tables);
+        return std::conditional_t<std::is_default_constructible_v<decltype(unit)>, decltype(unit),
+                                  packed_unit>(unit);
     }
 }
 
