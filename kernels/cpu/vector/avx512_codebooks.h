@@ -68,7 +68,8 @@ enum { IQ2_BIAS = 64, IQ2_XS_ENTRIES = 512, IQ2_S_ENTRIES = 1024 };
  * for each sign. A codebook has the magnitudes of pairs 0 and 1, and then of 2 and 3. */
 static struct {
     alignas(64) uint8_t xxs[2][IQ2_XXS_ENTRIES];
-    uint8_t xs[2][IQ2_XS_ENTRIES], s[2][IQ2_S_ENTRIES];
+    uint8_t xs[2][IQ2_XS_ENTRIES];
+    uint32_t s[IQ2_S_ENTRIES]; /* but here each pair has a byte */
     uint8_t values[2][64]; /* the biased first and second of a pair, by signs << 4 | magnitudes */
     uint8_t values_by_signs_last[2][64]; /* the same by magnitudes << 2 | signs */
 } pairs;
@@ -82,7 +83,8 @@ static void tabulate_pairs(void) {
         for (int entry = 0; entry < IQ2_XS_ENTRIES; entry++)
             pairs.xs[pair / 2][entry] |= word_field(iq2_xs_codebook()[entry], pick, 4) << to;
         for (int entry = 0; entry < IQ2_S_ENTRIES; entry++)
-            pairs.s[pair / 2][entry] |= word_field(iq2_s_codebook()[entry], pick, 4) << to;
+            pairs.s[entry] |= word_field(iq2_s_codebook()[entry], pick, 4)
+                              << (8 * pair + 2 * second);
     }
     for (int second = 0; second < 2; second++)
         for (int index = 0; index < 64; index++) {
@@ -93,20 +95,23 @@ static void tabulate_pairs(void) {
         }
 }
 
+/* Entry e of each unit, with a pair's magnitudes in the low nibble of each byte. */
+VECTOR void set_iq2_entry(struct weight_tile *tile, int e, words magnitudes, words signs_by_pair) {
+    tile->bias = IQ2_BIAS;
+    tile->largest_code = IQ2_BIAS + 43;
+    words indices =
+        select_bits(each_byte(15), magnitudes, cut_into_bytes(signs_by_pair, 8 * e - 4, 2));
+    UNROLLED for (int second = 0; second < 2; second++) tile->codes[2 * e + second] =
+        look_up_64(pairs.values[second], indices);
+}
+
 /* Byte e of each word is entry e's. */
 VECTOR void set_iq2_codes(struct weight_tile *tile, const words magnitudes[2],
                           words signs_by_pair) {
-    tile->bias = IQ2_BIAS;
-    tile->largest_code = IQ2_BIAS + 43;
     words joined[2];
     join_bytes(magnitudes[0], magnitudes[1], joined);
-    UNROLLED for (int j = 0; j < UNIT_WORDS; j += 2) {
-        int e = j / 2;
-        words indices = select_bits(each_byte(15), cut_into_bytes(joined[e % 2], e / 2 * 16, 4),
-                                    cut_into_bytes(signs_by_pair, 8 * e - 4, 2));
-        tile->codes[j] = look_up_64(pairs.values[0], indices);
-        tile->codes[j + 1] = look_up_64(pairs.values[1], indices);
-    }
+    UNROLLED for (int e = 0; e < 4; e++)
+        set_iq2_entry(tile, e, cut_into_bytes(joined[e % 2], e / 2 * 16, 4), signs_by_pair);
 }
 
 VECTOR void set_iq2_xs_codes(struct weight_tile *tile, const struct block_iq2_xs *block) {
@@ -121,17 +126,14 @@ VECTOR void set_iq2_xs_codes(struct weight_tile *tile, const struct block_iq2_xs
     set_iq2_codes(tile, magnitudes, mix_bits(bytes[1], SIGNS_BY_PAIR << 1));
 }
 
+/* This codebook is too large for permutes to pay. */
 VECTOR void set_iq2_s_codes(struct weight_tile *tile, const struct block_iq2_s *block) {
-    words low = unit_words(block->low, sizeof *block), magnitudes[2];
-    words high = repeat_byte(unit_bytes(block->high, sizeof *block), 0);
-    __mmask64 ninth = has_bits(high, each_word(0x40100401)),
-              tenth = has_bits(high, each_word(0x80200802));
-    UNROLLED for (int i = 0; i < 2; i++) magnitudes[i] =
-        (words)_mm512_mask_blend_epi8(tenth, (__m512i)look_up_512(pairs.s[i], low, ninth),
-                                      (__m512i)look_up_512(pairs.s[i] + 512, low, ninth));
+    words low = unit_words(block->low, sizeof *block),
+          high = unit_bytes(block->high, sizeof *block);
     /* The eighth sign is stored. */
-    set_iq2_codes(tile, magnitudes,
-                  mix_bits(unit_words(block->signs, sizeof *block), SIGNS_BY_PAIR ^ 0xff));
+    words signs = mix_bits(unit_words(block->signs, sizeof *block), SIGNS_BY_PAIR ^ 0xff);
+    UNROLLED for (int e = 0; e < 4; e++) set_iq2_entry(
+        tile, e, gather(pairs.s, field_of(low, e, 8) | field_of(high, e, 2) << 8), signs);
 }
 
 /* A byte for each entry of a unit. */
