@@ -82,7 +82,8 @@ static ds4p_status open_helpers(ds4p_engine *engine, ds4p_error *error) {
     for (uint32_t i = 0; i < engine->plan.helper_count; i++) {
         ds4p_device *card = ds4p_device_helper(engine->handle, i);
         TRY(kernels_vouch_for(card, engine->model->file, error));
-        TRY(helper_card_open(&engine->helpers[i], device_of(card), engine->network, error));
+        TRY(helper_card_open(&engine->helpers[i], device_of(card), engine->network,
+                             &engine->plan.helpers[i], error));
     }
     return DS4P_OK;
 }

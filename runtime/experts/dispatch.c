@@ -134,11 +134,11 @@ void dispatch_release(struct step *step) {
 
 /* ---- Who computes what ---- */
 
-static void assign(const struct service *service, const uint32_t *ids, uint32_t count,
-                   bool any_card) {
+static void assign(const struct service *service, const uint32_t *ids, uint32_t count) {
     struct moe *moe = service->moe;
     struct step *step = service->step;
-    assignment_survey(&moe->assignment, moe->pager, service->layer, ids, count, any_card);
+    assignment_survey(&moe->assignment, moe->pager, service->layer, ids, count,
+                      remote_experts_on_any_card(&moe->remote, step));
     if (!moe->remote.cpu || !remote_experts_allowed(&moe->remote, step)) return;
     const struct moe_layer *layer = &moe->network->moe[service->layer];
     /* There is one tray. And where the CPU is the device, the same cores would do both parts. */
@@ -160,7 +160,7 @@ static ds4p_status pin(struct service *service, const uint32_t *ids, uint32_t co
                             .count = count,
                             .phase = service->step->phase,
                             .on_host = moe->assignment.on_host};
-    return pager_pin(moe->pager, &request, remote_experts_allowed(&moe->remote, service->step),
+    return pager_pin(moe->pager, &request, remote_experts_on_any_card(&moe->remote, service->step),
                      &service->lease, error);
 }
 
@@ -182,7 +182,7 @@ static void run_pass(struct service *service) {
     for (uint32_t first = 0; first < moe->groups.count && step_ok(service->step); first += room) {
         uint32_t count = smaller(moe->groups.count - first, room);
         const uint32_t *ids = moe->groups.ids + first;
-        assign(service, ids, count, remote_experts_allowed(&moe->remote, service->step));
+        assign(service, ids, count);
         if (pin(service, ids, count, &service->step->error) != DS4P_OK) return;
         service->is_computed = resident_has_computed(service->step, service->layer);
         bool is_last = first + count == moe->groups.count;
@@ -204,7 +204,7 @@ static void pin_remote(struct service *service) {
     struct moe *moe = service->moe;
     struct expert_groups *groups = &moe->groups;
     struct assignment *assignment = &moe->assignment;
-    assign(service, groups->ids, groups->count, true);
+    assign(service, groups->ids, groups->count);
     uint32_t room = ds4p_pager_lease_limit(moe->pager, service->layer) / 2;
     uint32_t remote[ROUTE_MAX_EXPERTS], count = 0, kept = 0;
     for (uint32_t i = 0; i < groups->count; i++) {

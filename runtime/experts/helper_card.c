@@ -7,6 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Room for short prompts takes at most this part of a helper's budget. */
+enum { PROMPT_SHARE = 16 };
+
 /* ---- Memory ---- */
 
 static const float *take_bias(struct arena *arena, const float *hosts, size_t rows, size_t cols) {
@@ -26,38 +29,49 @@ static void lay_out_biases(const struct network *network, struct arena *arena,
     }
 }
 
-static struct helper_buffers lay_out_buffers(const struct network *network, struct arena *arena) {
-    size_t uses = (size_t)SHORT_PROMPT_TOKENS * network->top_k;
-    float *input = arena_floats(arena, SHORT_PROMPT_TOKENS, network->width + network->top_k);
+static struct helper_buffers lay_out_buffers(const struct helper_card *helper,
+                                             const struct network *network, struct arena *arena) {
+    size_t uses = (size_t)helper->most_tokens * network->top_k;
+    float *input = arena_floats(arena, helper->most_tokens, network->width + network->top_k);
     return (struct helper_buffers){input, arena_floats(arena, uses, network->width)};
 }
 
 static void lay_out_scratch(struct helper_card *helper, const struct network *network,
                             struct arena *arena) {
-    helper->near = lay_out_buffers(network, arena);
-    helper->scratch = arena_take(arena, network_expert_scratch_bytes(network, SHORT_PROMPT_TOKENS));
+    helper->near = lay_out_buffers(helper, network, arena);
+    helper->scratch = arena_take(arena, network_expert_scratch_bytes(network, helper->most_tokens));
+}
+
+static size_t scratch_bytes(const struct network *network, uint32_t most_tokens) {
+    struct arena scratch = {0};
+    lay_out_scratch(&(struct helper_card){.most_tokens = most_tokens}, network, &scratch);
+    return scratch.used;
+}
+
+static uint32_t affordable_tokens(const struct network *network, const ds4p_helper_plan *plan) {
+    bool has_room = scratch_bytes(network, SHORT_PROMPT_TOKENS) <= plan->vram_budget / PROMPT_SHARE;
+    return has_room ? SHORT_PROMPT_TOKENS : DECODE_MAX_TOKENS;
 }
 
 void helper_card_measure(const struct network *network, ds4p_helper_plan *plan) {
-    struct arena weights = {0}, scratch = {0};
+    struct arena weights = {0};
     lay_out_biases(network, &weights, NULL);
-    lay_out_scratch(&(struct helper_card){0}, network, &scratch);
     plan->weight_bytes = weights.used;
-    plan->scratch_bytes = scratch.used;
+    plan->scratch_bytes = scratch_bytes(network, affordable_tokens(network, plan));
 }
 
 ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
-                             const struct network *network, ds4p_error *error) {
-    *helper = (struct helper_card){.device = device, .width = network->width};
+                             const struct network *network, const ds4p_helper_plan *plan,
+                             ds4p_error *error) {
+    *helper = (struct helper_card){
+        .device = device, .width = network->width, .most_tokens = affordable_tokens(network, plan)};
     helper->biases = calloc(network->layers, sizeof *helper->biases);
-    helper->uses = calloc((size_t)SHORT_PROMPT_TOKENS * network->top_k, sizeof *helper->uses);
+    helper->uses = calloc((size_t)helper->most_tokens * network->top_k, sizeof *helper->uses);
     if (!helper->biases || !helper->uses) return fail_out_of_memory(error);
-    ds4p_helper_plan plan;
     struct arena shared = {0};
-    helper_card_measure(network, &plan);
-    lay_out_buffers(network, &shared);
+    lay_out_buffers(helper, network, &shared);
     device_fault fault =
-        device->backend->alloc(device, plan.weight_bytes + plan.scratch_bytes, &helper->memory);
+        device->backend->alloc(device, plan->weight_bytes + plan->scratch_bytes, &helper->memory);
     if (!fault) fault = device->backend->alloc_shared(device, shared.used, &helper->shared_memory);
     if (fault)
         return fail(error, DS4P_NO_MEMORY,
@@ -67,7 +81,8 @@ ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
     struct arena memory = {.base = helper->memory};
     lay_out_biases(network, &memory, helper->biases);
     lay_out_scratch(helper, network, &memory);
-    helper->shared = lay_out_buffers(network, &(struct arena){.base = helper->shared_memory});
+    helper->shared =
+        lay_out_buffers(helper, network, &(struct arena){.base = helper->shared_memory});
     return DS4P_OK;
 }
 
@@ -118,7 +133,7 @@ static void launch(struct helper_card *helper, const struct op *op) {
 }
 
 static void move(struct helper_card *helper, const float *from, float *to, size_t count) {
-    launch(helper, &(struct op){.kind = OP_MOVE, .move = {from, to, count}});
+    launch(helper, &(struct op){.kind = OP_MOVE, .move = {.from = from, .to = to, .count = count}});
 }
 
 static void send_input(struct helper_card *helper, const struct experts_op *work) {

@@ -10,6 +10,7 @@ struct helper_card {
     struct device *device;
     struct stream *stream; /* the pager's */
     uint32_t width;
+    uint32_t most_tokens; /* in a step that it takes part in */
     void *memory, *shared_memory;
     struct expert_biases *biases; /* by layer */
     void *scratch;
@@ -24,12 +25,13 @@ struct helper_card {
     char fault_text[256];
 };
 
-/* Fills in `weight_bytes` and `scratch_bytes`. */
+/* Fills in `weight_bytes` and `scratch_bytes`, given `vram_budget`. */
 void helper_card_measure(const struct network *network, ds4p_helper_plan *plan);
 
 /* Allocates its memory. Close it even if this fails. */
 ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
-                             const struct network *network, ds4p_error *error);
+                             const struct network *network, const ds4p_helper_plan *plan,
+                             ds4p_error *error);
 void helper_card_close(struct helper_card *helper);
 
 /* Once the network's weights have been loaded, and `stream` set. */

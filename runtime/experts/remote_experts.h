@@ -49,6 +49,14 @@ static inline bool remote_experts_allowed(const struct remote_experts *remote,
     return (remote->cpu || remote->helper_count) && step->expert_arithmetic == ARITHMETIC_DECODE;
 }
 
+/* Whether they may be on any card. */
+static inline bool remote_experts_on_any_card(const struct remote_experts *remote,
+                                              const struct step *step) {
+    for (uint32_t i = 0; i < remote->helper_count; i++)
+        if (step->tokens > remote->helpers[i].most_tokens) return false;
+    return remote_experts_allowed(remote, step);
+}
+
 /* Once a layer's choice has come. `work` is its operation for the main card, and `uses` the host's
  * copy of its list of uses. */
 void remote_experts_begin(struct remote_experts *remote, const struct network *network,
