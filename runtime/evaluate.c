@@ -33,7 +33,8 @@ static ds4p_status look_up_embeddings(const ds4p_engine *engine, const struct st
     for (uint32_t i = 0; i < step->tokens; i++)
         TRY(tensor_read_floats(file, network->embedding, step->ids[i] * width, width,
                                rows + i * width, error));
-    for (size_t i = 0; i < step->tokens * width; i++) rows[i] *= network->embedding_scale;
+    float scale = network->embedding_scale;
+    for (size_t i = 0; scale != 1 && i < step->tokens * width; i++) rows[i] *= scale;
     return DS4P_OK;
 }
 

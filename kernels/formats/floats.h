@@ -6,9 +6,12 @@
 PORTABLE float float_from_half(uint16_t half) {
     uint32_t sign = (uint32_t)(half & 0x8000) << 16;
     uint32_t magnitude = half & 0x7fff;
-    if (magnitude < 0x0400) return float_from_bits(sign | float_bits((float)magnitude * 0x1p-24f));
     uint32_t rebias = magnitude < 0x7c00 ? 127 - 15 : 255 - 31;
-    return float_from_bits(sign | ((magnitude << 13) + (rebias << 23)));
+    uint32_t normal = (magnitude << 13) + (rebias << 23);
+    uint32_t subnormal = float_bits((float)(int32_t)magnitude * 0x1p-24f);
+    /* A mask, where a branch would keep a loop from being vectorised. */
+    uint32_t is_small = -(uint32_t)(magnitude < 0x0400);
+    return float_from_bits(sign | (subnormal & is_small) | (normal & ~is_small));
 }
 
 /* A NaN stays one, so that damaged weights are still noticed. */
