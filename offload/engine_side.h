@@ -60,6 +60,9 @@ struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t
  * The stages of ds4p_pager_acquire(), so that an engine can put its own work first. Outside a sweep
  * the experts are placed as decoding's are, whatever phase they are counted under. */
 
+/* While the engine has nothing to do: readies what a layer's survey and lease will need. */
+void pager_get_ready(ds4p_pager *pager, uint32_t layer);
+
 /* Starts no transfer. */
 ds4p_status pager_pin(ds4p_pager *pager, const ds4p_request *request, bool any_card,
                       ds4p_lease **lease, ds4p_error *error);

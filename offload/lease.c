@@ -234,6 +234,12 @@ ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, d
     return status;
 }
 
+void pager_get_ready(ds4p_pager *pager, uint32_t layer) {
+    mover_lock(&pager->mover);
+    residency_get_ready(&pager->residency, layer);
+    mover_unlock(&pager->mover);
+}
+
 ds4p_status pager_pin(ds4p_pager *pager, const ds4p_request *request, bool any_card,
                       ds4p_lease **lease, ds4p_error *error) {
     *lease = NULL;
@@ -310,7 +316,7 @@ static struct conditions observe(struct mover *mover) {
                                         disk_traffic(mover->disk).bytes_per_second};
     for (uint32_t card = 0; card < mover->residency->cards; card++) {
         const struct lane *lane = &mover->ports[card].uploads.lane;
-        double speed = lane_traffic(lane).bytes_per_second;
+        double speed = lane_recent_speed(lane);
         /* Until a helper's link has been timed, the main card's is the best guess. */
         conditions.links[card] = (struct link){
             speed > 0 ? speed : conditions.links[0].bytes_per_second, lane_backlog_seconds(lane)};

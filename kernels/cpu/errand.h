@@ -5,8 +5,8 @@
 #include "kernels/device.h"
 
 /* The operations run in order. `ops` must last until cpu_errand_join(). */
-void cpu_errand_start(struct device *cpu, const struct op *ops, uint32_t count);
+void cpu_errand_start(struct device *device, const struct op *ops, uint32_t count);
 
 /* Takes part in what is left, which is all of it if no worker has begun. Returns the seconds from
  * the start to the end of the work. */
-double cpu_errand_join(struct device *cpu);
+double cpu_errand_join(struct device *device);

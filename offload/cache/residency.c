@@ -158,6 +158,26 @@ bool residency_admits(const struct residency *residency, uint32_t card, uint32_t
                                 residency->policy->admits(residency->ranking[store], key, victim));
 }
 
+static void prefetch_array(const void *values, size_t first, size_t count, size_t each) {
+    enum { CACHE_LINE = 64 };
+    for (size_t at = first * each; at < (first + count) * each; at += CACHE_LINE)
+        __builtin_prefetch((const char *)values + at);
+}
+
+/* The policy keeps its search for a victim. And computing experts has emptied the CPU's caches. */
+void residency_get_ready(const struct residency *residency, uint32_t layer) {
+    size_t experts = residency->catalog->experts, first = layer * experts;
+    uint32_t pool = residency->catalog->class_of_layer[layer];
+    for (uint32_t store = 0; store < residency->stores; store++) {
+        const struct slot_table *table = &residency->tables[store];
+        prefetch_array(table->slot_of, first, experts, sizeof *table->slot_of);
+        prefetch_array(table->pinned, first, experts, sizeof *table->pinned);
+        prefetch_array(residency->roles[store], first, experts, sizeof **residency->roles);
+        if (store != RAM && !residency_holds_all(residency, store, pool))
+            choose_victim(residency, store, pool);
+    }
+}
+
 /* ---- Entering and leaving ---- */
 
 static void refile(struct residency *residency, uint32_t store, uint32_t key, enum role role,

@@ -141,6 +141,9 @@ bool residency_ranks_on_a_card(const struct residency *residency, uint32_t key);
 /* Whether an expert that is used on the host would be copied to this card as well. */
 bool residency_admits(const struct residency *residency, uint32_t card, uint32_t key);
 
+/* Changes nothing, but makes the layer's next request quicker. */
+void residency_get_ready(const struct residency *residency, uint32_t layer);
+
 /* How many experts of a size class a store holds when it is full. */
 uint32_t residency_capacity(const struct residency *residency, uint32_t store, uint32_t pool);
 bool residency_holds_all(const struct residency *residency, uint32_t store, uint32_t pool);

@@ -7,6 +7,7 @@
 /* The fewest copies from one sample to the next. A copy that is queued behind another is preferred:
  * on an idle stream the first event fires at once, and the time includes the driver's call. */
 enum { SAMPLE_GAP_BUSY = 8, SAMPLE_GAP_IDLE = 64 };
+static const double SAMPLE_KEEP = 1 - 1.0 / 32;
 
 #define TRY_DEVICE(call)                                                                           \
     do {                                                                                           \
@@ -53,31 +54,30 @@ static bool should_time(const struct lane *lane) {
            (!stopwatch->ticket || lane->issued + 1 >= stopwatch->ticket + gap);
 }
 
-device_fault lane_copy(struct lane *lane, const struct span *spans, uint32_t count,
-                       uint64_t useful_bytes) {
+device_fault lane_copy(struct lane *lane, const struct span_list *list) {
     struct device *device = lane->device;
     uint32_t delay = jitter_microseconds(lane->jitter);
     if (delay)
         TRY_DEVICE(device->backend->launch(device, lane->stream,
                                            &(struct op){.kind = OP_DELAY, .delay = {delay}}));
     struct stopwatch *stopwatch = &lane->stopwatch;
-    bool timed = should_time(lane);
-    double rate = lane_traffic(lane).bytes_per_second;
-    lane->free_at =
-        clock_seconds() + lane_backlog_seconds(lane) + (rate > 0 ? (double)useful_bytes / rate : 0);
+    bool timed = !list->is_partial && should_time(lane);
+    double rate = lane_recent_speed(lane);
+    lane->free_at = clock_seconds() + lane_backlog_seconds(lane) +
+                    (rate > 0 ? (double)list->useful_bytes / rate : 0);
     if (timed) TRY_DEVICE(record(lane, stopwatch->start));
-    for (const struct span *span = spans; span < spans + count; span++)
+    for (const struct span *span = list->spans; span < list->spans + list->count; span++)
         TRY_DEVICE(device->backend->copy(device, lane->stream,
                                          span->within_device ? COPY_WITHIN_DEVICE : lane->direction,
                                          span->to, span->from, span->bytes));
     if (timed) TRY_DEVICE(record(lane, stopwatch->stop));
     TRY_DEVICE(record(lane, event_of(lane, lane->issued + 1)));
     lane->issued++;
-    lane->bytes += useful_bytes;
+    lane->bytes += list->useful_bytes;
     if (timed) {
         stopwatch->running = true;
         stopwatch->ticket = lane->issued;
-        stopwatch->bytes = useful_bytes;
+        stopwatch->bytes = list->useful_bytes;
     }
     return NULL;
 }
@@ -98,6 +98,8 @@ void lane_finish(struct lane *lane, uint64_t ticket) {
         return;
     stopwatch->total_bytes += stopwatch->bytes;
     stopwatch->total_seconds += seconds;
+    stopwatch->recent_bytes = stopwatch->recent_bytes * SAMPLE_KEEP + (double)stopwatch->bytes;
+    stopwatch->recent_seconds = stopwatch->recent_seconds * SAMPLE_KEEP + seconds;
 }
 
 /* A fault reads as "not yet". Whoever needs that copy waits for it, and meets the fault there. */
@@ -128,6 +130,11 @@ struct traffic lane_traffic(const struct lane *lane) {
     if (stopwatch->total_seconds <= 0) return (struct traffic){.bytes = lane->bytes};
     double rate = (double)stopwatch->total_bytes / stopwatch->total_seconds;
     return (struct traffic){lane->bytes, (double)lane->bytes / rate, rate};
+}
+
+double lane_recent_speed(const struct lane *lane) {
+    const struct stopwatch *stopwatch = &lane->stopwatch;
+    return stopwatch->recent_seconds > 0 ? stopwatch->recent_bytes / stopwatch->recent_seconds : 0;
 }
 
 double lane_backlog_seconds(const struct lane *lane) {

@@ -27,6 +27,7 @@ struct lane {
         uint64_t ticket, bytes; /* of the latest copy timed */
         uint64_t total_bytes;
         double total_seconds;
+        double recent_bytes, recent_seconds; /* both fading */
     } stopwatch;
 };
 
@@ -42,10 +43,16 @@ struct span {
     bool within_device; /* else it goes the lane's way */
 };
 
-/* Queues a copy of some spans, whose ticket is then `issued`. `useful_bytes` are those counted.
- * After a fault, the copy may be running without a ticket: call lane_drain(). */
-device_fault lane_copy(struct lane *lane, const struct span *spans, uint32_t count,
-                       uint64_t useful_bytes);
+struct span_list {
+    struct span spans[DS4P_MAX_PARTS + 1];
+    uint32_t count;
+    uint64_t useful_bytes; /* that cross the bus */
+    bool is_partial;       /* of an expert: its time would say little of the link's speed */
+};
+
+/* Queues a copy, whose ticket is then `issued`. After a fault, it may be running without a ticket:
+ * call lane_drain(). */
+device_fault lane_copy(struct lane *lane, const struct span_list *list);
 
 /* Makes later work on `stream` wait for a copy. */
 device_fault lane_order(const struct lane *lane, uint64_t ticket, struct stream *stream);
@@ -61,6 +68,9 @@ device_fault lane_drain(const struct lane *lane);
 void lane_finish(struct lane *lane, uint64_t ticket);
 
 struct traffic lane_traffic(const struct lane *lane);
+
+/* Of the latest few dozen samples, or 0. The CPU's experts slow copies down. */
+double lane_recent_speed(const struct lane *lane);
 
 /* How long a new copy would wait. It asks the device nothing. */
 double lane_backlog_seconds(const struct lane *lane);

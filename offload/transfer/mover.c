@@ -339,7 +339,7 @@ static device_fault queue_copy(struct mover *mover, const struct transfer *copy,
     }
     if (fault) return fault;
     struct span_list list = list_spans(mover, copy, from, to);
-    return lane_copy(lane, list.spans, list.count, list.useful_bytes);
+    return lane_copy(lane, &list);
 }
 
 static void start_copy(struct mover *mover, struct transfer *copy) {
@@ -412,7 +412,7 @@ ds4p_status mover_fill_tray(struct mover *mover, struct tray tray, uint32_t ram_
     struct image image = catalog_image(catalog, tray.key);
     struct span_list list = tray_filling(&tray, &image, catalog->parts,
                                          slabs_address(&mover->slabs[STORE_RAM], ram_slot));
-    device_fault fault = lane_copy(&uploads->lane, list.spans, list.count, list.useful_bytes);
+    device_fault fault = lane_copy(&uploads->lane, &list);
     if (fault) {
         ds4p_status status = fail(error, DS4P_DEVICE, "cannot copy an expert: %s", fault);
         check_waited(uploads, lane_drain(&uploads->lane));

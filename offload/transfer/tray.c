@@ -19,7 +19,7 @@ static void add_blocks(struct span_list *list, char *to, const char *from, uint6
 
 struct span_list tray_filling(const struct tray *tray, const struct image *image, uint32_t parts,
                               const char *ram_slot) {
-    struct span_list list = {0};
+    struct span_list list = {.is_partial = true};
     for (uint32_t part = 0; part < parts; part++)
         add_blocks(&list, tray->memory, ram_slot, image->part_at[part] + tray->heads[part],
                    image->part_at[part] + image->ranges[part].bytes);
@@ -30,7 +30,8 @@ struct span_list tray_completing(const struct tray *tray, const struct image *im
                                  const char *ram_slot, char *vram_slot) {
     struct span_list list = {.spans = {{vram_slot + image->begin, tray->memory + image->begin,
                                         image->end - image->begin, true}},
-                             .count = 1};
+                             .count = 1,
+                             .is_partial = true};
     for (uint32_t part = 0; part < parts; part++)
         add_blocks(&list, vram_slot, ram_slot, image->part_at[part],
                    image->part_at[part] + tray->heads[part]);

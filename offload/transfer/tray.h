@@ -12,14 +12,6 @@ struct tray {
     uint64_t ticket;                /* of the copy that fills it */
 };
 
-enum { TRAY_MAX_SPANS = DS4P_MAX_PARTS + 1 };
-
-struct span_list {
-    struct span spans[TRAY_MAX_SPANS];
-    uint32_t count;
-    uint64_t useful_bytes; /* that cross the bus */
-};
-
 /* To fill it from the expert's slot in RAM. */
 struct span_list tray_filling(const struct tray *tray, const struct image *image, uint32_t parts,
                               const char *ram_slot);

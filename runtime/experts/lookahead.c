@@ -45,14 +45,18 @@ static struct by_link cpu_share_of_fixed(const struct lookahead *lookahead,
     struct by_link misses = {0};
     if (!remote->cpu || !remote_experts_allowed(remote, step)) return misses;
     struct conditions conditions = {0};
+    double lead = 0;
     for (uint32_t layer = 0; layer < network->layers; layer++) {
         if (!network->moe[layer].token_experts) continue;
+        lead = (layer + 1) * lookahead->layer_device_seconds;
         uint32_t ids[MOST_FIXED], count = list_fixed(lookahead, step, layer, ids);
         struct standing standings[MOST_FIXED];
         conditions = pager_survey(lookahead->pager, layer, ids, count, true, standings);
         for (uint32_t i = 0; i < count; i++)
             misses.misses[standings[i].card] += standings[i].tier != DS4P_TIER_VRAM;
     }
+    /* The links work during attention too, and the CPU cannot. */
+    for (int card = 0; card < MAX_CARDS; card++) conditions.links[card].backlog_seconds -= lead;
     return steering_cpu_share(
                &remote->steering,
                (struct layer_misses){.on = misses, .expert_bytes = expert_bytes(&network->moe[0])},
@@ -115,11 +119,21 @@ static void review(struct lookahead *lookahead, const struct step *step) {
     lookahead->seen = *step->timeline;
 }
 
+/* A pass that seems slow has mostly met a hiccup, so the estimate rises only a little at a time. */
+static void time_layers(struct lookahead *lookahead, const struct step *step) {
+    if (step->phase != DS4P_PHASE_DECODE) return;
+    double total = step->timeline->seconds[TIME_DEVICE];
+    double latest = (total - lookahead->device_seconds) / lookahead->network->layers;
+    lookahead->layer_device_seconds = fmin(latest, 2 * lookahead->layer_device_seconds + 10e-6);
+    lookahead->device_seconds = total;
+}
+
 void lookahead_begin(struct lookahead *lookahead, struct step *step) {
     lookahead->guessing = false;
     lookahead->guessed_layer = 0;
     /* A long prompt's hints would push out what is resident, for experts that are used once. */
     if (lookahead->mode == DS4P_PREFETCH_OFF || step->tokens > DECODE_MAX_TOKENS) return;
+    time_layers(lookahead, step);
     hint_fixed(lookahead, step);
     if (lookahead->mode != DS4P_PREFETCH_AUTO || step->phase != DS4P_PHASE_DECODE) return;
     bool reviewing = lookahead->tokens++ % REVIEW_TOKENS == 0;

@@ -23,7 +23,8 @@ struct lookahead {
     uint32_t most[DS4P_TIER_DISK + 1]; /* guesses a layer to act on, by tier */
     uint64_t tokens, tokens_acting;
     struct conditions conditions;
-    struct timeline seen; /* the decode timeline at the last review */
+    double device_seconds, layer_device_seconds; /* of all decoding, and lately of one layer */
+    struct timeline seen;                        /* the decode timeline at the last review */
     struct degradation degradation;
 };
 

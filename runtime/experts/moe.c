@@ -110,10 +110,11 @@ void moe_await_copies(struct step *step) {
 }
 
 /* Fills moe->groups, and gives the device its list of uses if it needs one. */
-static const uint32_t *group_uses(struct step *step) {
+static const uint32_t *group_uses(struct step *step, uint32_t layer) {
     struct moe *moe = step->moe;
     uint32_t count = step->tokens * moe->network->top_k;
     moe_await_copies(step);
+    pager_get_ready(moe->pager, layer);
     router_await_choice(step);
     timeline_charge(step->timeline, TIME_DEVICE);
     dispatch_release(step); /* the layer before has ended, or this one would not have chosen */
@@ -145,7 +146,7 @@ static void run_routed_experts(struct step *step, uint32_t index, const float *x
         return;
     }
     resident_launch(step, &op);
-    op.experts.uses = group_uses(step);
+    op.experts.uses = group_uses(step, index);
     if (!step_ok(step)) return;
     if (step->phase == DS4P_PHASE_PREFILL)
         pager_record_prompt(step->moe->pager, index, step->moe->chosen, step->tokens);

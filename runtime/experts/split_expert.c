@@ -111,6 +111,7 @@ void split_expert_send(struct split_expert *split, struct step *step, ds4p_lease
 void split_expert_start(const struct split_expert *split, struct step *step, ds4p_lease *lease,
                         const struct experts_op *work) {
     if (!split->cpu_rows || !step_ok(step)) return;
+    step_release(step);
     step_check(step, lease_order_after_tray(lease, step->stream));
     if (split->cpu_rows == work->hidden) return;
     struct op op = some_rows(split, work, split->job, split->cpu_rows, work->hidden, split->hidden);

@@ -6,14 +6,13 @@
 static const double MEMORY_SECONDS = 2;
 static const double TRIAL_SHARE = 0.01;
 /* A copy has to be queued, and its expert has still to be computed. */
-static const double KERNEL_SECONDS = 20e-6;
+static const double KERNEL_SECONDS = 10e-6;
 /* The next layer's kernels are queued during a copy, but only after the CPU's work. */
 static const double HANDOFF_SECONDS = 15e-6;
-/* A split expert's hidden values go to the card, and rows of gate and up are a copy and a launch.
- */
+/* Moving a split expert's hidden values; and a copy and a launch for rows of gate and up. */
 static const double SPLIT_SECONDS = 8e-6, SPLIT_ROWS_SECONDS = 4e-6;
 /* Weights are read and unpacked once for all their uses. */
-static const double FURTHER_USE = 0.4;
+static const double FURTHER_USE = 0.25;
 /* Long enough for the workers to be awake for most of it. */
 enum { TRIAL_LAYERS = 12 };
 

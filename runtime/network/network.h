@@ -11,11 +11,10 @@ struct step;
 
 enum expert_part { PART_GATE, PART_UP, PART_DOWN, EXPERT_PARTS };
 
-/* One layer's mixture of experts. */
-/* Up to this many new tokens, routed experts keep decoding's arithmetic, and so may run anywhere.
- */
+/* Up to this many new tokens, routed experts keep decoding's arithmetic and may run anywhere. */
 enum { SHORT_PROMPT_TOKENS = 128 };
 
+/* One layer's mixture of experts. */
 struct moe_layer {
     const struct file_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
     uint64_t strides[EXPERT_PARTS];                  /* bytes from one expert's part to the next */
