@@ -12,6 +12,10 @@ static const double VRAM_EFFICIENCY = 0.8;
 static const double LAUNCHES_PER_OPERATION = 1.5;
 /* One expert's reads do not keep a disk's queue full. */
 static const double READ_EFFICIENCY = 0.85;
+/* The bus and the CPU slow each other down. */
+static const double SHARING_EFFICIENCY = 0.8;
+/* Of a split expert, the least that crosses the bus. */
+static const double DOWN_SHARE = 1.0 / 3;
 /* The cache that halves the misses of the rest holds about this many tokens' experts. */
 static const double HALVING_TOKENS = 3;
 
@@ -121,7 +125,7 @@ static double device_seconds(const struct costs *costs) {
 
 /* A layer's misses go whole to the CPU or to a card's link, whichever way ends the layer soonest.
  * All draw on the same RAM. */
-static double shared_seconds(const struct costs *costs, int misses) {
+static double whole_seconds(const struct costs *costs, int misses) {
     if (misses_are_free(costs)) return 0;
     double soonest = INFINITY, links = 1 + costs->helpers,
            link_rate = all_links_rate(costs) / links;
@@ -131,6 +135,18 @@ static double shared_seconds(const struct costs *costs, int misses) {
                        fmax(on_cpu / costs->cpu_rate, ceil((misses - on_cpu) / links) / link_rate));
     double ram_rate = fmax(costs->ram_rate, fmax(costs->cpu_rate, costs->copy_rate));
     return costs->expert_bytes * fmax(soonest, misses / ram_rate);
+}
+
+/* The same for misses that are in RAM from the start. One is split, so that all finish together. */
+static double shared_seconds(const struct costs *costs, int misses) {
+    double whole = whole_seconds(costs, misses);
+    if (!misses || !costs->is_gpu || !costs->bus_takes_misses || !costs->cpu_takes_misses)
+        return whole;
+    double together =
+        fmin(SHARING_EFFICIENCY * (costs->cpu_rate + all_links_rate(costs)), costs->ram_rate);
+    double split = costs->expert_bytes * fmax(misses / together, DOWN_SHARE / costs->copy_rate);
+    double alone = costs->expert_bytes * misses / fmax(costs->cpu_rate, all_links_rate(costs));
+    return fmin(split + costs->round_trip_seconds, fmax(whole, alone));
 }
 
 static double binomial(int trials, int successes, double chance) {
@@ -151,7 +167,7 @@ struct token_time cost_estimate(const struct costs *costs, struct misses misses)
                             binomial(top_k - on_disk, in_ram, ram_chance);
             /* Misses in RAM are served during the reads, and the last read after its end. */
             double ram = shared_seconds(costs, in_ram);
-            time.ram += layers * (ram + (on_disk ? shared_seconds(costs, 1) : 0));
+            time.ram += layers * (ram + (on_disk ? whole_seconds(costs, 1) : 0));
             time.disk += layers * fmax(on_disk * read - ram, 0);
         }
     return time;
