@@ -20,13 +20,25 @@ enum {
     ADDITION = 32,
     LEAD_IN = 900,
     SAMPLE = 100,
+    PASSES_TEXT = 1000,
     LEAST_CONTEXT = 8192,
 };
 
-enum part { PART_PREFILL, PART_SEEDING, PART_ADDITION, PART_DECODE, PART_LONG, PART_TURN, PARTS };
+enum { MOST_ROWS = 8 };
 
-static const char *const part_names[PARTS] = {"prefill", "seeding", "addition",
-                                              "decode",  "long",    "turn"};
+enum part {
+    PART_PREFILL,
+    PART_SEEDING,
+    PART_ADDITION,
+    PART_DECODE,
+    PART_LONG,
+    PART_TURN,
+    PART_PASSES,
+    PARTS
+};
+
+static const char *const part_names[PARTS] = {"prefill", "seeding", "addition", "decode",
+                                              "long",    "turn",    "passes"};
 
 struct bench {
     bool wanted[PARTS];
@@ -43,7 +55,7 @@ struct bench {
 };
 
 struct counters {
-    double seconds, copied, read, uses, hits, peak;
+    double seconds, copied, read, uses, hits, misses, peak;
 };
 
 static void check(ds4p_status status, const ds4p_error *error) {
@@ -62,6 +74,10 @@ static double number_at(const json_t *object, const char *key) {
     return json_number_value(json_object_get(object, key));
 }
 
+static double misses_in(const json_t *phase) {
+    return number_at(phase, "uses") - number_at(phase, "vram_hits");
+}
+
 static struct counters read_counters(const struct bench *bench) {
     char *text;
     ds4p_error error;
@@ -75,6 +91,8 @@ static struct counters read_counters(const struct bench *bench) {
                                 .read = number_at(report, "bytes_read"),
                                 .uses = number_at(decode, "uses"),
                                 .hits = number_at(decode, "vram_hits"),
+                                .misses = misses_in(decode) +
+                                          misses_in(json_object_get(report, "prefill")),
                                 .peak = ours > driver ? ours : driver};
     json_decref(report);
     ds4p_free(text);
@@ -186,6 +204,38 @@ static void take_turn(struct bench *bench) {
     time_prompt(bench, "turn", scaled(bench, TURN), 0, 0);
 }
 
+static void ignore_logits(void *user, size_t index, const float *logits) {
+    (void)user, (void)index, (void)logits;
+}
+
+/* Returns the seconds of one pass. Every row gives its logits, as it would to check a draft. */
+static double time_passes(struct bench *bench, uint32_t rows, double single) {
+    uint32_t count = scaled(bench, PASSES_TEXT) / MOST_ROWS * MOST_ROWS;
+    for (uint32_t i = 0; i < count; i++) bench->tokens[i] = (ds4p_token)(FIRST_PLANTED + i);
+    if (ds4p_engine_describe(bench->engine)->vram_slots <
+        ds4p_model_describe(bench->model)->total_experts)
+        load_afresh(bench);
+    ds4p_engine_reset(bench->engine);
+    ds4p_batch batch = {.size = sizeof batch, .count = rows, .on_logits = ignore_logits};
+    ds4p_error error;
+    struct counters before = read_counters(bench);
+    for (batch.tokens = bench->tokens; batch.tokens < bench->tokens + count; batch.tokens += rows)
+        check(ds4p_engine_eval(bench->engine, &batch, &error), &error);
+    struct counters after = read_counters(bench);
+    bench->knows_text = true;
+    double seconds = (after.seconds - before.seconds) * rows / count;
+    printf("passes of %u: %.3f ms each, %.2f times one row's; %.2f misses a token\n", rows,
+           1e3 * seconds, single > 0 ? seconds / single : 1,
+           (after.misses - before.misses) / count);
+    fflush(stdout);
+    return seconds;
+}
+
+static void compare_passes(struct bench *bench) {
+    double single = time_passes(bench, 1, 0);
+    for (uint32_t rows = 2; rows <= MOST_ROWS; rows *= 2) time_passes(bench, rows, single);
+}
+
 static void run_parts(struct bench *bench) {
     load_afresh(bench);
     if (bench->wanted[PART_PREFILL]) time_prompt(bench, "prefill", scaled(bench, PREFILL), 0, 0);
@@ -193,6 +243,7 @@ static void run_parts(struct bench *bench) {
     if (bench->wanted[PART_ADDITION] || bench->wanted[PART_DECODE]) add_and_decode(bench);
     if (bench->wanted[PART_LONG]) prompt_and_decode(bench, "long", LONG);
     if (bench->wanted[PART_TURN]) take_turn(bench);
+    if (bench->wanted[PART_PASSES]) compare_passes(bench);
     unload(bench);
 }
 
@@ -206,10 +257,12 @@ static uint32_t context_needed(const struct bench *bench) {
 /* ---- The command line ---- */
 
 static _Noreturn void usage(void) {
-    fprintf(stderr, "usage: bench_prompts [--device NAME] [--vram SIZE] [--ram SIZE] "
-                    "[--vram-slots N] [--batch N] [--threads N]\n"
-                    "       [--policy NAME] [--strict] [--history N] [--shrink N] MODEL [PART...]\n"
-                    "parts: prefill seeding addition decode long turn; by default, all\n");
+    fprintf(
+        stderr,
+        "usage: bench_prompts [--device NAME] [--vram SIZE] [--ram SIZE] "
+        "[--vram-slots N] [--batch N] [--threads N]\n"
+        "       [--policy NAME] [--strict] [--history N] [--shrink N] MODEL [PART...]\n"
+        "parts: prefill seeding addition decode long turn passes; by default, all but the last\n");
     exit(2);
 }
 
@@ -268,7 +321,8 @@ static void read_options(struct bench *bench, int argc, char **argv) {
 }
 
 static void read_parts(struct bench *bench, int count, char **names) {
-    for (int part = 0; part < PARTS; part++) bench->wanted[part] = count == 0;
+    for (int part = 0; part < PARTS; part++)
+        bench->wanted[part] = count == 0 && part != PART_PASSES;
     for (int i = 0; i < count; i++) {
         int part = 0;
         while (part < PARTS && strcmp(names[i], part_names[part]) != 0) part++;
