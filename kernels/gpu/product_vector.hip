@@ -78,8 +78,13 @@ DEVICE void follow_place(batch_part &part, const detours &elsewhere) {
     auto expert = (uint32_t)place.expert;
     part.weights = vram_address{(uintptr_t)own}.get();
     if (part.up) part.up = vram_address{(uintptr_t)place.up}.get();
-    part.bias = bias_row(part.bias, expert, part.rows);
-    part.up_bias = bias_row(part.up_bias, expert, part.rows);
+    /* ROCm 6 would lose sight of where these point. */
+    auto row_of = [&](const float *table) {
+        size_t offset = table ? sizeof *table * expert * part.rows : 0;
+        return (const float *)vram_address{(uintptr_t)table + offset}.get();
+    };
+    part.bias = row_of(part.bias);
+    part.up_bias = row_of(part.up_bias);
 }
 
 template <typename Types>
