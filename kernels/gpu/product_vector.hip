@@ -68,6 +68,13 @@ struct commonest_types {
     DEVICE void fill(tensor_type, lookup_tables &) {}
 };
 
+struct only_q4_k : commonest_types {
+    template <typename Use>
+    DEVICE void with(tensor_type, Use use) {
+        use(q4_k_weights());
+    }
+};
+
 /* Only the first of an operation's launches can be running beside the route. */
 DEVICE void follow_place(batch_part &part, const detours &elsewhere) {
     if (elsewhere.matrix == PLACED_GATE) await_inputs();
@@ -140,6 +147,7 @@ auto kernel_for(const batch &work) {
         if (all_are(TYPE_IQ3_XXS)) return vector_kernel<banked_type<banked_iq3_xxs_weights>>;
         if (all_are(TYPE_IQ3_S)) return vector_kernel<banked_type<banked_iq3_s_weights>>;
     }
+    if (all_are(TYPE_Q4_K)) return vector_kernel<only_q4_k>;
     if (all_are(TYPE_Q8_0, TYPE_Q2_K)) return vector_kernel<commonest_types>;
     return vector_kernel<many_types<PALETTE>>;
 }

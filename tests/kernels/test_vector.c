@@ -31,7 +31,7 @@ static void types_share_a_launch_with_their_like_and_with_others(void **state) {
     static const enum tensor_type PAIRS[][2] = {
         {TYPE_IQ2_XXS, TYPE_IQ2_XXS}, {TYPE_IQ2_XXS, TYPE_Q2_K}, {TYPE_IQ3_S, TYPE_IQ3_XXS},
         {TYPE_IQ3_XXS, TYPE_IQ1_S},   {TYPE_Q6_K, TYPE_IQ3_S},   {TYPE_Q8_0, TYPE_Q2_K},
-        {TYPE_Q8_0, TYPE_Q3_K}};
+        {TYPE_Q8_0, TYPE_Q3_K},       {TYPE_Q4_K, TYPE_Q6_K}};
     for (size_t p = 0; p < COUNT_OF(PAIRS); p++)
         assert_products_match(PAIRS[p], 2, 7 * 1024 + SUPER_VALUES);
 }
