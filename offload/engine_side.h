@@ -63,8 +63,13 @@ struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t
 /* While the engine has nothing to do: readies what a layer's survey and lease will need. */
 void pager_get_ready(ds4p_pager *pager, uint32_t layer);
 
+struct lease_terms {
+    bool any_card;
+    uint32_t drafted; /* the last so many experts are wanted only by drafts */
+};
+
 /* Starts no transfer. */
-ds4p_status pager_pin(ds4p_pager *pager, const ds4p_request *request, bool any_card,
+ds4p_status pager_pin(ds4p_pager *pager, const ds4p_request *request, struct lease_terms terms,
                       ds4p_lease **lease, ds4p_error *error);
 
 /* Hands out, without waiting, those asked for `on_host` that are in RAM. Returns how many. */
@@ -92,6 +97,17 @@ typedef void resident_visitor(void *user, uint32_t id, const void *const *parts)
  * them. This pins nothing. If the stamp is not zero, a `visit` is told where each expert lies. */
 uint64_t pager_resident_stamp(ds4p_pager *pager, uint32_t layer, resident_visitor *visit,
                               void *user);
+
+/* ---- Drafts ----
+ *
+ * The rows of a pass after its first may be drafts. Until one is kept, it is not counted or traced,
+ * and the policy learns nothing from it. */
+
+/* Before lease_teach(), for each layer: what the drafts chose, as [drafts][top_k]. */
+void pager_hold_drafts(ds4p_pager *pager, uint32_t layer, const uint32_t *chosen, uint32_t drafts);
+
+/* After the pass, for each in turn. */
+void pager_keep_draft(ds4p_pager *pager, uint32_t index);
 
 /* ---- Splitting an expert ----
  *

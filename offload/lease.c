@@ -28,6 +28,7 @@ enum { LEASES_AT_FIRST = 2 };
 struct ds4p_lease {
     ds4p_pager *pager;
     uint32_t count, remaining;
+    uint32_t drafted; /* as in struct lease_terms */
     ds4p_phase phase;
     bool fetching, has_tray;
     /* Each has room for a whole layer. */
@@ -88,7 +89,9 @@ ds4p_status lending_open(ds4p_pager *pager, ds4p_error *error) {
     lending->moves.list = calloc(experts * MOVES_PER_EXPERT, sizeof *lending->moves.list);
     lending->named = calloc(experts, sizeof *lending->named);
     lending->unleased = calloc(experts, sizeof *lending->unleased);
-    if (!lending->moves.list || !lending->named || !lending->unleased)
+    lending->drafted = calloc((size_t)DECODE_MAX_TOKENS * pager->catalog.layers,
+                              pager->catalog.top_k * sizeof *lending->drafted);
+    if (!lending->drafted || !lending->moves.list || !lending->named || !lending->unleased)
         return fail_out_of_memory(error);
     for (int i = 0; i < LEASES_AT_FIRST; i++) TRY(add_lease(pager, error));
     return DS4P_OK;
@@ -102,6 +105,7 @@ void lending_close(struct lending *lending) {
     }
     free(lending->moves.list);
     free(lending->named);
+    free(lending->drafted);
     free(lending->unleased);
 }
 
@@ -163,16 +167,21 @@ static bool any_is_being_copied(const ds4p_pager *pager, const struct placement 
 typedef bool pinning(struct residency *, ds4p_phase, struct placement *, uint32_t count,
                      struct moves *);
 
-/* Residency takes the request for one of `treated_as`. */
+/* For the lease that has just been filled in. Residency takes the request for one of `treated_as`.
+ */
 static ds4p_status pin(ds4p_pager *pager, const ds4p_request *request, pinning *take,
-                       ds4p_phase treated_as, struct placement *placements, ds4p_error *error) {
+                       ds4p_phase treated_as, ds4p_error *error) {
     struct mover *mover = &pager->mover;
+    const ds4p_lease *lease = pager->lending.unused_leases;
+    struct placement *placements = lease->placements;
+    ds4p_request certain = *request;
+    certain.count -= lease->drafted;
     if (any_is_being_copied(pager, placements, request->count)) mover_poll(mover);
     while (mover->active > MAX_BACKLOG) mover_wait(mover);
     TRY(mover_status(mover, error));
     TRY(mover_reserve(mover, request->count, error));
     if (request->layer == 0) rate_links(pager);
-    record_request(&pager->recorder, mover, request);
+    record_request(&pager->recorder, mover, &certain);
     if (!take(&pager->residency, treated_as, placements, request->count, &pager->lending.moves))
         return fail(
             error, DS4P_INVALID,
@@ -180,18 +189,19 @@ static ds4p_status pin(ds4p_pager *pager, const ds4p_request *request, pinning *
             "lease, or ask for fewer.",
             request->count, plural(request->count), request->layer,
             residency_lease_limit(&pager->residency, request->layer));
-    counters_note_request(&pager->counters, mover, request, placements);
+    counters_note_request(&pager->counters, mover, request, placements, lease->drafted);
     demand(pager, placements, request->count);
     pager->lending.open_leases++;
     return DS4P_OK;
 }
 
 /* Fills in the next unused lease. */
-static ds4p_status draft_lease(ds4p_pager *pager, const ds4p_request *request, bool any_card,
-                               ds4p_error *error) {
+static ds4p_status fill_in_lease(ds4p_pager *pager, const ds4p_request *request,
+                                 struct lease_terms terms, ds4p_error *error) {
     if (!pager->lending.unused_leases) TRY(add_lease(pager, error));
     ds4p_lease *lease = pager->lending.unused_leases;
-    TRY(read_request(pager, request, any_card, lease->placements, error));
+    TRY(read_request(pager, request, terms.any_card, lease->placements, error));
+    lease->drafted = terms.drafted;
     lease->count = lease->remaining = request->count;
     lease->phase = request->phase;
     lease->fetching = lease->has_tray = false;
@@ -199,7 +209,7 @@ static ds4p_status draft_lease(ds4p_pager *pager, const ds4p_request *request, b
     return DS4P_OK;
 }
 
-static ds4p_lease *take_drafted(ds4p_pager *pager) {
+static ds4p_lease *take_filled_in(ds4p_pager *pager) {
     ds4p_lease *lease = pager->lending.unused_leases;
     pager->lending.unused_leases = lease->next_unused;
     return lease;
@@ -213,7 +223,8 @@ static void fetch(ds4p_lease *lease) {
 
 static void count_reuse(const ds4p_lease *lease) {
     if (lease->phase == DS4P_PHASE_DECODE)
-        counters_note_reuse(&lease->pager->counters, lease->placements, lease->count);
+        counters_note_reuse(&lease->pager->counters, lease->placements,
+                            lease->count - lease->drafted);
 }
 
 ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, ds4p_lease **lease,
@@ -221,12 +232,11 @@ ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, d
     *lease = NULL;
     ds4p_request ours;
     TRY(struct_import(&ours, sizeof ours, request, error));
-    TRY(draft_lease(pager, &ours, false, error));
+    TRY(fill_in_lease(pager, &ours, (struct lease_terms){0}, error));
     mover_lock(&pager->mover);
-    ds4p_status status = pin(pager, &ours, residency_acquire, ours.phase,
-                             pager->lending.unused_leases->placements, error);
+    ds4p_status status = pin(pager, &ours, residency_acquire, ours.phase, error);
     if (status == DS4P_OK) {
-        *lease = take_drafted(pager);
+        *lease = take_filled_in(pager);
         fetch(*lease);
         count_reuse(*lease);
     }
@@ -240,16 +250,15 @@ void pager_get_ready(ds4p_pager *pager, uint32_t layer) {
     mover_unlock(&pager->mover);
 }
 
-ds4p_status pager_pin(ds4p_pager *pager, const ds4p_request *request, bool any_card,
+ds4p_status pager_pin(ds4p_pager *pager, const ds4p_request *request, struct lease_terms terms,
                       ds4p_lease **lease, ds4p_error *error) {
     *lease = NULL;
-    TRY(draft_lease(pager, request, any_card, error));
+    TRY(fill_in_lease(pager, request, terms, error));
     mover_lock(&pager->mover);
     ds4p_phase treated_as = pager->residency.sweeping ? DS4P_PHASE_PREFILL : DS4P_PHASE_DECODE;
-    ds4p_status status = pin(pager, request, residency_pin, treated_as,
-                             pager->lending.unused_leases->placements, error);
+    ds4p_status status = pin(pager, request, residency_pin, treated_as, error);
     mover_unlock(&pager->mover);
-    if (status == DS4P_OK) *lease = take_drafted(pager);
+    if (status == DS4P_OK) *lease = take_filled_in(pager);
     return status;
 }
 

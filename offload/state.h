@@ -1,8 +1,9 @@
-/* The parts of a pager. Only the four files beside this one see it:
+/* The parts of a pager. Only the five files beside this one see it:
  *
  *   pager.c      plans, opens and closes, and starts the fill and traces
  *   lease.c      requests, hints and leases
  *   sweeping.c   prompts
+ *   drafts.c     tokens that may not be kept
  *   report.c     the counters as JSON
  *
  * They implement ds4pager/pager.h and engine_side.h, take the mover's lock, and give each part what
@@ -29,6 +30,7 @@ struct lending {
     bool *named;                /* by id; all false between calls */
     struct placement *unleased; /* of a hint or a survey */
     struct moves moves;
+    uint32_t *drafted; /* [DECODE_MAX_TOKENS][layers][top_k]: what the latest drafts chose */
     uint64_t awaited_uploads[MAX_CARDS]; /* the last ticket that a stream waits for, or 0 */
 };
 

@@ -8,11 +8,17 @@ enum { MOST_LOGIT_ROWS = OWN_BATCH };
 void buffers_place(struct buffers *buffers, struct network *network, struct moe *moe, void *state,
                    void *scratch, void *shared) {
     struct workspace *workspace = &buffers->workspace;
-    workspace->state = (struct state_layout){{.base = state}, workspace->state.regions, 0};
+    workspace->state =
+        (struct state_layout){.arena.base = state, .regions = workspace->state.regions};
     workspace->scratch = (struct arena){.base = scratch};
     buffers->shared = (struct arena){.base = shared};
 
+    workspace->journal =
+        (struct arena){.base = arena_take(&workspace->scratch, buffers->journal_bytes)};
     network->architecture->lay_out(network, workspace);
+    buffers->journal_bytes = workspace->journal.used;
+    buffers->undo =
+        workspace->drafts ? arena_take(&workspace->scratch, workspace->state.undo_bytes) : NULL;
     moe_lay_out(moe, network, workspace->batch, buffers->largest_batch, &workspace->scratch,
                 &buffers->shared);
     buffers->embeddings = arena_floats(&workspace->scratch, workspace->batch, network->width);
@@ -35,17 +41,16 @@ static struct step dry_run(const struct buffers *buffers, const struct network *
     return step;
 }
 
-void buffers_measure(struct buffers *buffers, struct network *network, uint32_t context,
-                     uint32_t batch, bool no_rounding) {
-    buffers->workspace =
-        (struct workspace){.context = context, .batch = batch, .no_rounding = no_rounding};
+void buffers_measure(struct buffers *buffers, struct network *network, struct workspace wanted) {
+    uint32_t batch = wanted.batch;
+    buffers->workspace = wanted;
     buffers->largest_batch = batch;
     buffers->logit_rows = smaller(batch, MOST_LOGIT_ROWS);
     struct moe moe = {0};
     buffers_place(buffers, network, &moe, NULL, NULL, NULL);
 
-    struct step prompt =
-        dry_run(buffers, network, &moe, batch, no_rounding ? ARITHMETIC_FLOAT : ARITHMETIC_MATRIX);
+    struct step prompt = dry_run(buffers, network, &moe, batch,
+                                 wanted.no_rounding ? ARITHMETIC_FLOAT : ARITHMETIC_MATRIX);
     struct step decode =
         dry_run(buffers, network, &moe, smaller(batch, DECODE_MAX_TOKENS), ARITHMETIC_DECODE);
     buffers->op_scratch_bytes = larger(prompt.scratch_needed, decode.scratch_needed);
@@ -56,7 +61,11 @@ void buffers_measure(struct buffers *buffers, struct network *network, uint32_t 
 size_t buffers_resize(struct buffers *buffers, struct network *network, uint32_t batch) {
     struct workspace *workspace = &buffers->workspace;
     struct buffers sized = {0};
-    buffers_measure(&sized, network, workspace->context, batch, workspace->no_rounding);
+    buffers_measure(&sized, network,
+                    (struct workspace){.context = workspace->context,
+                                       .batch = batch,
+                                       .no_rounding = workspace->no_rounding,
+                                       .drafts = workspace->drafts});
     workspace->batch = batch;
     buffers->op_scratch_bytes = sized.op_scratch_bytes;
     return sized.workspace.scratch.used;

@@ -12,18 +12,19 @@ struct buffers {
     struct workspace workspace;
     uint32_t largest_batch; /* which `shared` is laid out for */
     struct arena shared;
-    size_t op_scratch_bytes;
+    size_t op_scratch_bytes, journal_bytes;
     uint32_t logit_rows;        /* computed together */
     uint32_t decode_operations; /* launched by a step in decode arithmetic */
 
     float *embeddings, *logits;
     void *op_scratch;
+    void *undo; /* for state.undo_bytes; NULL without drafts */
     float *host_embeddings, *host_logits;
 };
 
-/* Sets the sizes: afterwards the three arenas' `used` are the bytes to allocate. */
-void buffers_measure(struct buffers *buffers, struct network *network, uint32_t context,
-                     uint32_t batch, bool no_rounding);
+/* `wanted` has no arenas yet. Sets the sizes: afterwards the three arenas' `used` are the bytes to
+ * allocate. */
+void buffers_measure(struct buffers *buffers, struct network *network, struct workspace wanted);
 
 /* Sizes the scratch alone for another batch, up to that one, and returns its bytes. The buffers
  * must then be placed again. */

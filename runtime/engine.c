@@ -27,8 +27,8 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
     const ds4p_engine_plan *plan = &engine->plan;
     struct buffers *buffers = &engine->buffers;
     struct device *device = engine->device;
-    buffers_measure(buffers, engine->network, plan->context, plan->batch,
-                    engine->options.no_rounding);
+    buffers_measure(buffers, engine->network,
+                    plan_workspace(&engine->options, plan->context, plan->batch));
     if (plan->borrowed_bytes) buffers_resize(buffers, engine->network, OWN_BATCH);
     TRY(allocate(engine, plan->weight_bytes, "weights", &engine->weight_memory, error));
     TRY(allocate(engine, plan->state_bytes, "the context", &engine->state_memory, error));
@@ -116,6 +116,9 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     ds4p_engine_options *options = &engine->options;
     TRY(struct_import(options, sizeof *options, given, error));
     TRY(check_tuning(options->prefetch, options->cpu_experts, error));
+    if ((unsigned)options->draft > DS4P_SWITCH_OFF)
+        return fail(error, DS4P_INVALID, "%d is not a ds4p_switch.", (int)options->draft);
+    drafting_init(&engine->drafting, options->draft);
     TRY(moe_open(&engine->moe, engine->device, error));
     engine->progress = (struct progress){.callback = options->on_progress, .user = options->user};
     TRY(network_open(model->architecture, model->file, &engine->network, error));
@@ -178,10 +181,13 @@ void ds4p_engine_count_uses(ds4p_engine *engine, uint64_t *uses) {
 }
 
 ds4p_status ds4p_engine_start_trace(ds4p_engine *engine, const char *path, ds4p_error *error) {
-    return pager_start_trace(engine->pager, path, ds4p_model_describe(engine->model)->name, error);
+    TRY(pager_start_trace(engine->pager, path, ds4p_model_describe(engine->model)->name, error));
+    engine->drafting.is_traced = true;
+    return DS4P_OK;
 }
 
 ds4p_status ds4p_engine_end_trace(ds4p_engine *engine, ds4p_error *error) {
+    engine->drafting.is_traced = false;
     return pager_end_trace(engine->pager, error);
 }
 

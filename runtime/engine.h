@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/buffers.h"
+#include "runtime/drafting/drafting.h"
 #include "runtime/latency.h"
 #include "runtime/model.h"
 #include "runtime/network/progress.h"
@@ -20,6 +21,7 @@ struct engine_counters {
     struct phase_counters phases[2]; /* by ds4p_phase */
     struct latencies latencies;      /* of decoded tokens */
     struct moe_counters moe;
+    struct draft_counters draft;
     struct sequence_counters sequence; /* as of the latest prompt */
     double load_seconds, first_token_seconds;
 };
@@ -42,8 +44,9 @@ struct ds4p_engine {
     struct buffers buffers;
     struct moe moe;
 
-    struct sequence sequence;
-    const float *logits; /* NULL while the sequence is empty */
+    struct drafting drafting;
+    struct sequence sequence; /* without the drafts that have not been kept */
+    const float *logits;      /* NULL while the sequence is empty */
 
     double opened_at;
     pthread_mutex_t counters_lock; /* held to write them, and by other threads to read them */
@@ -53,6 +56,10 @@ struct ds4p_engine {
 /* Checks that these are tokens of the model, and fit in the context after `position` others. */
 ds4p_status engine_check_tokens(const ds4p_engine *engine, const ds4p_token *tokens, size_t count,
                                 uint32_t position, ds4p_error *error);
+
+/* Takes back any drafts that have not been kept, so that the device has the sequence's state. After
+ * a failure the sequence is empty. */
+ds4p_status engine_reject_drafts(ds4p_engine *engine, ds4p_error *error);
 
 /* The engine's part of the pager's report. Any thread may call it. */
 json_t *engine_report(void *handle);

@@ -1,17 +1,22 @@
 /* Appends tokens to an engine's sequence, a chunk at a time. The device is idle between chunks. */
+#include "base/bounds.h"
 #include "base/units.h"
 #include "runtime/engine.h"
 
 #include "offload/engine_side.h"
 #include "runtime/file/tensor_floats.h"
+#include "runtime/rollback.h"
+
+#include <string.h>
 
 struct evaluation {
     ds4p_engine *engine;
     ds4p_batch batch;
     enum arithmetic arithmetic, expert_arithmetic;
     ds4p_phase phase;
-    size_t done; /* tokens before this chunk */
-    double mark; /* the time so far has been counted */
+    uint32_t drafts; /* that follow the batch's one token */
+    size_t done;     /* tokens before this chunk */
+    double mark;     /* the time so far has been counted */
 };
 
 static void finish(struct step *step) {
@@ -62,6 +67,7 @@ static void deliver_logits(const struct evaluation *evaluation, struct step *ste
         step_move(step, buffers->logits, buffers->host_logits, rows * network->vocabulary);
         finish(step);
         for (size_t row = 0; row < rows && step_ok(step); row++, from++) {
+            if (from >= batch->count) continue; /* a draft's wait until it is kept */
             engine->logits = buffers->host_logits + row * network->vocabulary;
             if (batch->on_logits && from >= batch->logits_from)
                 batch->on_logits(batch->user, from, engine->logits);
@@ -80,7 +86,8 @@ static void count_chunk(const struct evaluation *evaluation, const struct step *
         latencies_add(&counters->latencies,
                       timeline_total(step->timeline) - timeline_total(&phase->timeline));
     phase->timeline = *step->timeline;
-    phase->tokens += step->tokens;
+    phase->tokens += step->tokens - step->drafts;
+    counters->draft = engine->drafting.counters;
     counters->moe = moe_take_counters(&engine->moe);
     phase->cpu_experts += counters->moe.cpu_experts;
     phase->split_experts += counters->moe.split_experts;
@@ -90,18 +97,25 @@ static void count_chunk(const struct evaluation *evaluation, const struct step *
     pthread_mutex_unlock(&engine->counters_lock);
 }
 
+/* The phase's time so far, to go on from. */
+static struct timeline timeline_of(const struct evaluation *evaluation) {
+    struct timeline timeline = evaluation->engine->counters.phases[evaluation->phase].timeline;
+    timeline.mark = evaluation->mark;
+    return timeline;
+}
+
 static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens,
                                   ds4p_error *error) {
     ds4p_engine *engine = evaluation->engine;
     const struct network *network = engine->network;
     struct buffers *buffers = &engine->buffers;
     const ds4p_batch *batch = &evaluation->batch;
-    struct timeline timeline = engine->counters.phases[evaluation->phase].timeline;
-    timeline.mark = evaluation->mark;
-    struct step step = {.tokens = tokens,
+    struct timeline timeline = timeline_of(evaluation);
+    struct step step = {.tokens = tokens + evaluation->drafts,
                         .position = ds4p_engine_position(engine),
                         .embeddings = buffers->embeddings,
                         .arithmetic = evaluation->arithmetic,
+                        .drafts = evaluation->drafts,
                         .expert_arithmetic = evaluation->expert_arithmetic,
                         .ids = evaluation->batch.tokens + evaluation->done,
                         .phase = evaluation->phase,
@@ -117,7 +131,9 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     moe_begin(&step, batch->routing ? batch->routing + replayed : NULL, batch->routing_layers);
     TRY(look_up_embeddings(engine, &step, error));
     timeline_charge(&timeline, TIME_OTHER);
-    step_move(&step, buffers->host_embeddings, step.embeddings, (size_t)tokens * network->width);
+    step_move(&step, buffers->host_embeddings, step.embeddings,
+              (size_t)step.tokens * network->width);
+    if (step.drafts) rollback_prepare(buffers, &step);
     network->architecture->forward(network, &step);
     deliver_logits(evaluation, &step);
     finish(&step);
@@ -125,6 +141,8 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     if (!step_ok(&step)) return fail_as(error, &step.error);
     TRY(sequence_append(&engine->sequence, step.ids, tokens, error));
     evaluation->done += tokens;
+    if (step.phase == DS4P_PHASE_DECODE)
+        drafting_note_pass(&engine->drafting, timeline.mark - evaluation->mark);
     evaluation->mark = timeline.mark;
     count_chunk(evaluation, &step, launched_before);
     return DS4P_OK;
@@ -170,10 +188,72 @@ static ds4p_status evaluate_in_sweep(struct evaluation *evaluation, ds4p_error *
     return status;
 }
 
-static ds4p_status evaluate(struct evaluation *evaluation, ds4p_error *error) {
+/* ---- Drafts ---- */
+
+ds4p_status engine_reject_drafts(ds4p_engine *engine, ds4p_error *error) {
+    uint32_t tokens = 1 + engine->drafting.kept;
+    if (!drafting_reject_rest(&engine->drafting)) return DS4P_OK;
+    struct step step = {.tokens = tokens,
+                        .position = ds4p_engine_position(engine) - tokens,
+                        .arithmetic =
+                            engine->options.no_rounding ? ARITHMETIC_FLOAT : ARITHMETIC_DECODE,
+                        .device = engine->device,
+                        .stream = engine->stream,
+                        .scratch = engine->buffers.op_scratch};
+    rollback(&engine->buffers, engine->network, &step);
+    if (step_ok(&step)) return DS4P_OK;
+    ds4p_engine_reset(engine);
+    return fail_as(error, &step.error);
+}
+
+/* The token is the latest pass's next draft, so its logits are there already. */
+static ds4p_status keep_draft(struct evaluation *evaluation, ds4p_error *error) {
+    ds4p_engine *engine = evaluation->engine;
+    const ds4p_batch *batch = &evaluation->batch;
+    struct timeline timeline = timeline_of(evaluation);
+    size_t row = engine->drafting.kept;
+    pager_keep_draft(engine->pager, row - 1);
+    TRY(sequence_append(&engine->sequence, batch->tokens, 1, error));
+    engine->logits = engine->buffers.host_logits + row * engine->network->vocabulary;
+    if (batch->on_logits && batch->logits_from == 0)
+        batch->on_logits(batch->user, 0, engine->logits);
+    timeline_charge(&timeline, TIME_OTHER);
+    struct step step = {
+        .tokens = 1, .phase = DS4P_PHASE_DECODE, .device = engine->device, .timeline = &timeline};
+    count_chunk(evaluation, &step, device_launches(engine->device));
+    return DS4P_OK;
+}
+
+/* Puts the token and its drafts in `rows`, and has the evaluation take them from there. */
+static void choose_drafts(struct evaluation *evaluation, ds4p_token rows[DECODE_MAX_TOKENS]) {
+    ds4p_engine *engine = evaluation->engine;
+    struct drafting *drafting = &engine->drafting;
+    ds4p_batch *batch = &evaluation->batch;
+    struct history *text = &engine->sequence.live;
+    uint32_t room = smaller(smaller(engine->plan.batch, engine->plan.context - text->length),
+                            DECODE_MAX_TOKENS) -
+                    1;
+    rows[0] = text->tokens[text->length] = batch->tokens[0]; /* where it will be appended */
+    evaluation->drafts = batch->draft_count
+                             ? drafting_adopt(drafting, batch->drafts, batch->draft_count, room)
+                             : drafting_propose(drafting, text->tokens, text->length + 1, room);
+    memcpy(rows + 1, drafting->draft.tokens, evaluation->drafts * sizeof *rows);
+    batch->tokens = rows;
+}
+
+/* ---- A request ---- */
+
+static ds4p_status evaluate(struct evaluation *evaluation, ds4p_token rows[DECODE_MAX_TOKENS],
+                            ds4p_error *error) {
     ds4p_engine *engine = evaluation->engine;
     size_t count = evaluation->batch.count;
     evaluation->mark = clock_seconds();
+    bool may_draft = evaluation->phase == DS4P_PHASE_DECODE && !evaluation->batch.routing_layers &&
+                     engine->drafting.mode != DS4P_SWITCH_OFF;
+    if (may_draft && drafting_keeps(&engine->drafting, evaluation->batch.tokens[0]))
+        return keep_draft(evaluation, error);
+    TRY(engine_reject_drafts(engine, error));
+    if (may_draft) choose_drafts(evaluation, rows);
     TRY(count > DECODE_MAX_TOKENS ? evaluate_in_sweep(evaluation, error)
                                   : evaluate_chunks(evaluation, engine->plan.batch, error));
     if (evaluation->phase == DS4P_PHASE_DECODE) return DS4P_OK;
@@ -216,6 +296,10 @@ static ds4p_status check_batch(const ds4p_engine *engine, const ds4p_batch *batc
                                ds4p_error *error) {
     TRY(engine_check_tokens(engine, batch->tokens, batch->count, ds4p_engine_position(engine),
                             error));
+    if (batch->draft_count)
+        TRY(engine_check_tokens(
+            engine, batch->drafts,
+            smaller(batch->draft_count, smaller(MOST_DRAFTS, engine->plan.context)), 0, error));
     return check_routing(engine->network, batch, error);
 }
 
@@ -234,7 +318,8 @@ ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_
         count > 1 || evaluation.batch.is_prompt ? DS4P_PHASE_PREFILL : DS4P_PHASE_DECODE;
     evaluation.arithmetic = arithmetic_for(engine, count, DECODE_MAX_TOKENS);
     evaluation.expert_arithmetic = arithmetic_for(engine, count, SHORT_PROMPT_TOKENS);
-    ds4p_status status = evaluate(&evaluation, error);
+    ds4p_token rows[DECODE_MAX_TOKENS];
+    ds4p_status status = evaluate(&evaluation, rows, error);
     if (status == DS4P_OK) return status;
     /* Some layers have seen the chunk and some have not. */
     engine->logits = NULL;
@@ -254,6 +339,7 @@ uint32_t ds4p_engine_position(const ds4p_engine *engine) {
 }
 
 void ds4p_engine_reset(ds4p_engine *engine) {
+    drafting_reject_rest(&engine->drafting);
     history_truncate(&engine->sequence.live, 0);
     engine->logits = NULL;
 }

@@ -116,12 +116,20 @@ static uint64_t fixed_bytes(const ds4p_engine_plan *plan) {
     return plan->weight_bytes + plan->state_bytes + plan->scratch_bytes + plan->driver_bytes;
 }
 
+struct workspace plan_workspace(const ds4p_engine_options *options, uint32_t context,
+                                uint32_t batch) {
+    return (struct workspace){.context = context,
+                              .batch = batch,
+                              .no_rounding = options->no_rounding,
+                              .drafts = options->draft != DS4P_SWITCH_OFF};
+}
+
 /* With scratch of its own for so many tokens. */
 static void measure(struct planner *planner, uint32_t batch) {
     ds4p_engine_plan *plan = &planner->plan;
     struct buffers buffers = {0};
-    buffers_measure(&buffers, planner->network, plan->context, batch,
-                    planner->options->no_rounding);
+    buffers_measure(&buffers, planner->network,
+                    plan_workspace(planner->options, plan->context, batch));
     plan->state_bytes = buffers.workspace.state.arena.used;
     plan->scratch_bytes = buffers.workspace.scratch.used;
 }

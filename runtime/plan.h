@@ -15,3 +15,7 @@ ds4p_pager_options plan_pager_options(const ds4p_engine_plan *plan,
                                       const ds4p_engine_options *options);
 void plan_helper_budgets(const ds4p_engine_plan *plan, const ds4p_engine_options *options,
                          struct helper_budget *budgets);
+
+/* What lay_out() is asked for, with scratch for so many tokens. */
+struct workspace plan_workspace(const ds4p_engine_options *options, uint32_t context,
+                                uint32_t batch);

@@ -72,6 +72,7 @@ ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *prom
     if (ours.settled == 0 || ours.settled > last) ours.settled = last;
 
     engine->logits = NULL;
+    TRY(engine_reject_drafts(engine, error));
     TRY(sequence_resume(sequence, ours.tokens, ours.count, ours.fresh ? 0 : last, &shared, error));
     struct reading reading = {
         .engine = engine, .prompt = &ours, .reused = ds4p_engine_position(engine)};

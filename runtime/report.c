@@ -51,6 +51,12 @@ static json_t *guesses_report(const struct moe_counters *counters) {
                      "tokens_acted_on", integer(counters->tokens_prefetching));
 }
 
+static json_t *draft_report(const struct draft_counters *counters) {
+    return json_pack("{sI sI sI sf}", "proposed", integer(counters->proposed), "kept",
+                     integer(counters->kept), "passes", integer(counters->passes), "saved_s",
+                     counters->saved_seconds);
+}
+
 static json_t *cache_report(const ds4p_engine *engine, const struct sequence_counters *counters) {
     return json_pack("{sI si sI sI}", "reused_tokens", integer(counters->reused_tokens),
                      "conversations", counters->held, "bytes", integer(counters->bytes), "budget",
@@ -136,7 +142,8 @@ static json_t *settings_report(const ds4p_engine *engine, const ds4p_engine_opti
     static const char *const prefetch_names[] = {"auto", "exact", "off"};
     static const char *const switch_names[] = {"auto", "on", "off"};
     json_t *report =
-        json_pack("{ss ss sb sb si}", "prefetch", prefetch_names[options->prefetch], "cpu_experts",
+        json_pack("{ss ss ss sb sb si}", "draft", switch_names[options->draft], "prefetch",
+                  prefetch_names[options->prefetch], "cpu_experts",
                   switch_names[options->cpu_experts], "strict", options->strict, "no_rounding",
                   options->no_rounding, "threads", engine->device_info->threads);
     const struct degradation *degradation = moe_degradation(&engine->moe);
@@ -154,12 +161,13 @@ json_t *engine_report(void *handle) {
     ds4p_engine_options options = engine->options;
     pthread_mutex_unlock(&engine->counters_lock);
     // clang-format off
-    return json_pack("{so so sf sf so s{sf} so so so so so}",
+    return json_pack("{so so sf sf so so s{sf} so so so so so}",
         "decode", decode_report(&counters),
         "prefill", phase_report(&counters.phases[DS4P_PHASE_PREFILL]),
         "load_s", counters.load_seconds,
         "first_token_s", counters.first_token_seconds,
         "guesses", guesses_report(&counters.moe),
+        "draft", draft_report(&counters.draft),
         "cpu", "bytes_per_s", counters.moe.cpu_bytes_per_second,
         "prompt_cache", cache_report(engine, &counters.sequence),
         "model", model_report(&engine->model->info),

@@ -10,7 +10,7 @@ static uint64_t values_in(const struct file_tensor *tensor) {
 
 static uint32_t count_operations(struct network *network) {
     struct buffers buffers = {0};
-    buffers_measure(&buffers, network, 1, 1, false);
+    buffers_measure(&buffers, network, (struct workspace){.context = 1, .batch = 1});
     return buffers.decode_operations;
 }
 

@@ -213,6 +213,10 @@ typedef struct ds4p_engine_options {
     /* NULL, or for each of the device's helpers what `vram_bytes` and `vram_slots` are for it. */
     const uint64_t *helper_vram_bytes;
     const uint32_t *helper_vram_slots;
+    /* Whether decoding tries the tokens that are likely to follow in the same pass, which changes
+     * no logit. Auto: while that is quicker; on: whenever it has a guess. */
+    ds4p_switch draft;
+    uint8_t reserved[4];
 } ds4p_engine_options;
 
 typedef struct ds4p_helper_plan {
@@ -293,6 +297,11 @@ typedef struct ds4p_batch {
     const uint32_t *routing;
     uint32_t routing_layers;
     uint8_t reserved[4];
+    /* For a single token, unless the engine's `draft` is off: what you expect to follow it, in
+     * place of the engine's own guess. Up to 7 are tried in its pass, and stay out of the sequence.
+     * Each that is then evaluated in its turn costs nothing; anything else rolls the rest back. */
+    const ds4p_token *drafts;
+    size_t draft_count;
 } ds4p_batch;
 
 /* Appends tokens to the sequence. After DS4P_INVALID or DS4P_CONTEXT_FULL the sequence is as it

@@ -378,6 +378,13 @@ void residency_learn(struct residency *residency, uint32_t layer, const uint32_t
                 note_use(residency, layer * catalog->experts + chosen[i], residency->token - later);
 }
 
+void residency_shelter(const struct residency *residency, uint32_t layer, const uint32_t *ids,
+                       uint32_t count) {
+    for (uint32_t i = 0; residency->policy->shelter && i < count; i++)
+        residency->policy->shelter(residency->ranking[MAIN],
+                                   layer * residency->catalog->experts + ids[i]);
+}
+
 bool residency_acquire(struct residency *residency, ds4p_phase phase, struct placement *experts,
                        uint32_t count, struct moves *moves) {
     if (!residency_pin(residency, phase, experts, count, moves)) return false;

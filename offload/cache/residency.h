@@ -163,6 +163,10 @@ bool residency_pin(struct residency *residency, ds4p_phase phase, struct placeme
 void residency_learn(struct residency *residency, uint32_t layer, const uint32_t *chosen,
                      uint32_t tokens);
 
+/* Has the policy spare these experts of a layer until the pass ends, and learn nothing from it. */
+void residency_shelter(const struct residency *residency, uint32_t layer, const uint32_t *ids,
+                       uint32_t count);
+
 void residency_release(struct residency *residency, const struct placement *experts,
                        uint32_t count);
 

@@ -13,6 +13,7 @@ bool counters_init(struct counters *counters, const struct catalog *catalog) {
                     catalog->experts_of_layer) ||
         !(counters->layers = calloc(catalog->layers, sizeof *counters->layers)) ||
         !(counters->uses = calloc(counters->reuse.keys, sizeof *counters->uses)) ||
+        !(counters->findings = calloc(counters->reuse.keys, sizeof *counters->findings)) ||
         !(counters->awaited_in = malloc(counters->reuse.keys)))
         return false;
     memset(counters->awaited_in, NOT_AWAITED, counters->reuse.keys);
@@ -23,6 +24,7 @@ void counters_free(struct counters *counters) {
     reuse_free(&counters->reuse);
     free(counters->layers);
     free(counters->uses);
+    free(counters->findings);
     free(counters->awaited_in);
 }
 
@@ -52,23 +54,39 @@ static void judge_prefetch(struct counters *counters, const struct mover *mover,
         counters->prefetches.useful++;
 }
 
-static void count_uses(struct counters *counters, const struct mover *mover,
-                       const ds4p_request *request, const struct placement *placements) {
-    bool decoding = request->phase == DS4P_PHASE_DECODE;
-    struct tally *tally = decoding ? &counters->layers[request->layer] : &counters->prefill;
-    for (uint32_t i = 0; i < request->count; i++) {
-        ds4p_tier tier = mover_source(mover, placement_found_at(&placements[i]));
-        tally->found[tier]++;
-        if (!decoding) continue;
-        counters->uses[placements[i].key]++;
-        card_tally_add(counters->cards, &placements[i], tier);
-    }
+static void count_decoded(struct counters *counters, uint32_t layer, uint32_t key) {
+    struct finding *finding = &counters->findings[key];
+    counters->layers[layer].found[finding->tier]++;
+    counters->uses[key]++;
+    card_tally_add(counters->cards,
+                   &(struct placement){.card = finding->card, .on_host = finding->on_host},
+                   finding->tier);
+    finding->tier = DS4P_TIER_VRAM;
 }
 
 void counters_note_request(struct counters *counters, const struct mover *mover,
-                           const ds4p_request *request, const struct placement *placements) {
-    count_uses(counters, mover, request, placements);
-    for (uint32_t i = 0; i < request->count; i++) judge_prefetch(counters, mover, &placements[i]);
+                           const ds4p_request *request, const struct placement *placements,
+                           uint32_t drafted) {
+    for (uint32_t i = 0; i < request->count; i++) {
+        const struct placement *expert = &placements[i];
+        ds4p_tier tier = mover_source(mover, placement_found_at(expert));
+        judge_prefetch(counters, mover, expert);
+        if (request->phase == DS4P_PHASE_PREFILL) {
+            counters->prefill.found[tier]++;
+            continue;
+        }
+        counters->findings[expert->key] = (struct finding){tier, expert->card, expert->on_host};
+        if (i + drafted < request->count) count_decoded(counters, request->layer, expert->key);
+    }
+}
+
+void counters_note_kept(struct counters *counters, const struct catalog *catalog,
+                        const ds4p_request *request) {
+    for (uint32_t i = 0; i < request->count; i++) {
+        uint32_t key = request->layer * catalog->experts + request->ids[i];
+        count_decoded(counters, request->layer, key);
+        reuse_note(&counters->reuse, key);
+    }
 }
 
 void counters_note_reuse(struct counters *counters, const struct placement *placements,

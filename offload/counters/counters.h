@@ -24,6 +24,11 @@ struct counters {
     struct card_tally cards[MAX_CARDS];
     uint64_t *uses; /* by key */
     struct reuse reuse;
+    /* By key: how its next use in the latest pass counts, should a draft that chose it be kept. */
+    struct finding {
+        uint8_t tier, card;
+        bool on_host;
+    } *findings;
 
     struct prefetches prefetches;
     uint8_t *awaited_in; /* by key: the tier that a hint is bringing it to, or DISK */
@@ -37,9 +42,15 @@ void counters_free(struct counters *counters);
 /* After residency_hint(). */
 void counters_note_hint(struct counters *counters, const struct moves *moves);
 
-/* After residency_acquire(), and before its moves are submitted. */
+/* After residency_acquire(), and before its moves are submitted. The last `drafted` are not
+ * counted. */
 void counters_note_request(struct counters *counters, const struct mover *mover,
-                           const ds4p_request *request, const struct placement *placements);
+                           const ds4p_request *request, const struct placement *placements,
+                           uint32_t drafted);
+
+/* A layer's experts for a draft that has been kept. One that an earlier row used is a hit. */
+void counters_note_kept(struct counters *counters, const struct catalog *catalog,
+                        const ds4p_request *request);
 
 /* For each of decoding's requests, at any time before the next. */
 void counters_note_reuse(struct counters *counters, const struct placement *placements,

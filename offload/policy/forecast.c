@@ -219,6 +219,13 @@ static void expect(void *state, uint32_t key, float chance) {
     add_up(forecast, key, 1);
 }
 
+/* As much as a use would add. The next prediction, at the token's last layer, takes it away. */
+static void shelter(void *state, uint32_t key) {
+    struct forecast *forecast = ((const struct tier *)state)->forecast;
+    forecast->recalled[key] += forecast->gain[0];
+    add_up(forecast, key, 1);
+}
+
 static double worth(void *state, uint32_t key) {
     const struct tier *tier = state;
     return tier->forecast->chances[key];
@@ -265,6 +272,7 @@ const struct policy forecast_policy = {.name = "forecast",
                                        .leave = leave,
                                        .use = use,
                                        .expect = expect,
+                                       .shelter = shelter,
                                        .worth = worth,
                                        .victim = victim,
                                        .admits = admits};

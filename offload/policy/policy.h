@@ -31,6 +31,9 @@ struct policy {
 
     /* Optional. Before anything has entered: this share of earlier runs' tokens used the expert. */
     void (*expect)(void *state, uint32_t key, float chance);
+    /* Optional, and told to the first instance alone. The expert may prove to have been used by the
+     * token after the one in hand, whose use of its layer is told next. */
+    void (*shelter)(void *state, uint32_t key);
     /* For a policy that keeps each pool in order, the first to give way first. Entering them again
      * in that order restores it. */
     const struct key_lists *(*order)(void *state);

@@ -160,15 +160,22 @@ static ds4p_status pin(struct service *service, const uint32_t *ids, uint32_t co
                             .count = count,
                             .phase = service->step->phase,
                             .on_host = moe->assignment.on_host};
-    return pager_pin(moe->pager, &request, remote_experts_on_any_card(&moe->remote, service->step),
-                     &service->lease, error);
+    struct lease_terms terms = {.any_card =
+                                    remote_experts_on_any_card(&moe->remote, service->step)};
+    for (uint32_t i = 0; service->step->drafts && i < count; i++)
+        terms.drafted += !ids_contain(moe->chosen, moe->network->top_k, ids[i]);
+    return pager_pin(moe->pager, &request, terms, &service->lease, error);
 }
 
 /* ---- A pass of a few tokens ---- */
 
 static void look_ahead(const struct service *service) {
     struct moe *moe = service->moe;
-    lease_teach(service->lease, service->layer, moe->chosen, service->step->tokens);
+    uint32_t drafts = service->step->drafts, certain = service->step->tokens - drafts;
+    if (drafts)
+        pager_hold_drafts(moe->pager, service->layer,
+                          moe->chosen + (size_t)certain * moe->network->top_k, drafts);
+    lease_teach(service->lease, service->layer, moe->chosen, certain);
     if (lookahead_wants_guess(&moe->lookahead, service->layer)) router_await_all(service->step);
     lookahead_advance(&moe->lookahead, service->step, service->layer, &moe->groups,
                       moe->assignment.standings, &moe->assignment.conditions);
@@ -187,7 +194,7 @@ static void run_pass(struct service *service) {
         service->is_computed = resident_has_computed(service->step, service->layer);
         bool is_last = first + count == moe->groups.count;
         start_lease(service);
-        if (is_last) look_ahead(service);
+        if (first == 0) look_ahead(service);
         finish_lease(service);
         if (is_last)
             moe->lease = service->lease;

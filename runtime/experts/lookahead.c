@@ -135,7 +135,8 @@ void lookahead_begin(struct lookahead *lookahead, struct step *step) {
     if (lookahead->mode == DS4P_PREFETCH_OFF || step->tokens > DECODE_MAX_TOKENS) return;
     time_layers(lookahead, step);
     hint_fixed(lookahead, step);
-    if (lookahead->mode != DS4P_PREFETCH_AUTO || step->phase != DS4P_PHASE_DECODE) return;
+    if (lookahead->mode != DS4P_PREFETCH_AUTO || step->phase != DS4P_PHASE_DECODE || step->drafts)
+        return;
     bool reviewing = lookahead->tokens++ % REVIEW_TOKENS == 0;
     if (reviewing) review(lookahead, step);
     bool acting = lookahead->most[DS4P_TIER_RAM] > 0 || lookahead->most[DS4P_TIER_DISK] > 0;

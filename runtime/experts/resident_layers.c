@@ -27,27 +27,28 @@ static bool suits(const struct step *step, const struct moe_layer *layer) {
     return step->moe->network->width <= PLACED_MAX_COLS && layer->hidden <= PLACED_MAX_COLS;
 }
 
-struct drafting {
+struct tabling {
     const struct moe_layer *layer;
     struct expert_place *table;
     uintptr_t low_bits;
 };
 
-static void draft_place(void *user, uint32_t id, const void *const *parts) {
-    struct drafting *draft = user;
-    struct expert_job job = expert_job_of(draft->layer, id, parts);
-    draft->table[id] = (struct expert_place){job.gate, job.up, job.down, id};
-    draft->low_bits |= (uintptr_t)job.gate | (uintptr_t)job.up | (uintptr_t)job.down;
+static void enter_place(void *user, uint32_t id, const void *const *parts) {
+    struct tabling *tabling = user;
+    struct expert_job job = expert_job_of(tabling->layer, id, parts);
+    tabling->table[id] = (struct expert_place){job.gate, job.up, job.down, id};
+    tabling->low_bits |= (uintptr_t)job.gate | (uintptr_t)job.up | (uintptr_t)job.down;
 }
 
 /* The staging is free again once this layer's choice arrives. */
 static struct sent_table send_table(struct step *step, uint32_t index, struct expert_place *table) {
     struct moe *moe = step->moe;
-    struct drafting draft = {&moe->network->moe[index], moe->resident.staging, 0};
-    uint64_t stamp = pager_resident_stamp(moe->pager, index, draft_place, &draft);
-    if (!stamp || draft.low_bits % PLACED_ALIGNMENT != 0) return (struct sent_table){stamp, false};
-    step_move(step, (const float *)draft.table, (float *)table,
-              draft.layer->count * sizeof *table / sizeof(float));
+    struct tabling tabling = {&moe->network->moe[index], moe->resident.staging, 0};
+    uint64_t stamp = pager_resident_stamp(moe->pager, index, enter_place, &tabling);
+    if (!stamp || tabling.low_bits % PLACED_ALIGNMENT != 0)
+        return (struct sent_table){stamp, false};
+    step_move(step, (const float *)tabling.table, (float *)table,
+              tabling.layer->count * sizeof *table / sizeof(float));
     return (struct sent_table){stamp, true};
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/models/attention.h"
 
+#include "base/bounds.h"
 #include "base/units.h"
 #include "runtime/models/rope.h"
 
@@ -22,14 +23,16 @@ struct attention {
 
 static void *take_rows(const struct kv_cache *cache, struct workspace *workspace) {
     size_t row_bytes = type_bytes(cache->type, (size_t)cache->kv_heads * cache->head_size);
-    if (cache->ring) return state_rolling(&workspace->state, cache->ring * row_bytes);
+    if (cache->ring) return state_ring(&workspace->state, cache->ring * row_bytes);
     return state_growing(&workspace->state, workspace->context, row_bytes, 1);
 }
 
 static void lay_out(struct mixer *mixer, struct workspace *workspace) {
     struct attention *layer = (struct attention *)mixer;
     const struct attention_shape *shape = layer->shape;
-    uint32_t ring = RING_WINDOWS * layer->window;
+    uint32_t ring = layer->window
+                        ? larger((size_t)RING_WINDOWS * layer->window, layer->window + MOST_DRAFTS)
+                        : 0;
     struct kv_cache *cache = &layer->cache;
     *cache = (struct kv_cache){.type = workspace->no_rounding ? TYPE_F32 : TYPE_F16,
                                .kv_heads = shape->kv_heads,

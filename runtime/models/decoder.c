@@ -91,3 +91,11 @@ void decoder_head(const struct network *network, struct step *step, uint32_t fir
                                               .count = 1,
                                               .products = {{decoder->output, logits}}}});
 }
+
+void decoder_replay(const struct network *network, struct step *step) {
+    const struct decoder *decoder = network->body;
+    for (uint32_t i = 0; i < network->layers; i++) {
+        const struct mixer *mixer = decoder->layers[i].mixer;
+        if (mixer->replay) mixer->replay(mixer, step, decoder->mixed);
+    }
+}

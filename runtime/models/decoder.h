@@ -16,6 +16,8 @@ struct mixer {
     void (*lay_out)(struct mixer *, struct workspace *);
     /* From x, [tokens][width], to `mixed`, [tokens][output.cols]. */
     void (*mix)(const struct mixer *, struct step *, const float *x, float *mixed);
+    /* As in struct architecture; NULL if it has no state_rolling() memory. */
+    void (*replay)(const struct mixer *, struct step *, float *mixed);
     struct matrix output;     /* o_proj */
     const float *output_bias; /* or NULL */
 };
@@ -45,13 +47,15 @@ void decoder_lay_out(struct network *, struct workspace *);
 void decoder_forward(const struct network *, struct step *);
 void decoder_head(const struct network *, struct step *, uint32_t first, uint32_t count,
                   float *logits);
+void decoder_replay(const struct network *, struct step *);
 
 #define DECODER_ARCHITECTURE(gguf_name, describe_function)                                         \
     {.name = (gguf_name),                                                                          \
      .describe = (describe_function),                                                              \
      .lay_out = decoder_lay_out,                                                                   \
      .forward = decoder_forward,                                                                   \
-     .head = decoder_head}
+     .head = decoder_head,                                                                         \
+     .replay = decoder_replay}
 
 /* Queues out = norm(x) * weight, row by row. Unless it works in place, it is held for the
  * products that read `out`. */

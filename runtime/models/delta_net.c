@@ -3,13 +3,18 @@
 #include "base/units.h"
 #include "kernels/delta_net_math.h"
 
+struct inputs {
+    float *projected, *alphas, *betas;
+};
+
 struct delta_net {
     struct mixer mixer;
     struct matrix qkv, gate, alpha, beta; /* in_proj_qkv, in_proj_z, in_proj_a and in_proj_b */
     struct delta_net_op op;               /* its shape, weights and state */
     const float *norm;
     float epsilon;
-    float *projected, *gates, *alphas, *betas;
+    struct inputs scratch, journal;
+    float *gates;
 };
 
 static void lay_out(struct mixer *mixer, struct workspace *workspace) {
@@ -21,39 +26,53 @@ static void lay_out(struct mixer *mixer, struct workspace *workspace) {
         state_rolling(&workspace->state, sizeof(float) * op->value_heads * op->size * op->size);
 
     struct arena *scratch = &workspace->scratch;
-    layer->projected = arena_floats(scratch, workspace->batch, layer->qkv.rows);
+    layer->scratch.projected = arena_floats(scratch, workspace->batch, layer->qkv.rows);
     layer->gates = arena_floats(scratch, workspace->batch, layer->gate.rows);
-    layer->alphas = arena_floats(scratch, workspace->batch, op->value_heads);
-    layer->betas = arena_floats(scratch, workspace->batch, op->value_heads);
+    layer->scratch.alphas = arena_floats(scratch, workspace->batch, op->value_heads);
+    layer->scratch.betas = arena_floats(scratch, workspace->batch, op->value_heads);
+    layer->journal.projected = workspace_journal(workspace, layer->qkv.rows);
+    layer->journal.alphas = workspace_journal(workspace, op->value_heads);
+    layer->journal.betas = workspace_journal(workspace, op->value_heads);
+}
+
+static void advance(const struct delta_net *layer, struct step *step, const struct inputs *inputs,
+                    float *mixed) {
+    struct delta_net_op op = layer->op;
+    op.mixed = inputs->projected;
+    op.alpha = inputs->alphas;
+    op.beta = inputs->betas;
+    op.out = mixed;
+    op.tokens = step->tokens;
+    op.position = step->position;
+    step_launch(step, &(struct op){.kind = OP_DELTA_NET, .delta_net = op});
+}
+
+static void replay(const struct mixer *mixer, struct step *step, float *mixed) {
+    const struct delta_net *layer = (const struct delta_net *)mixer;
+    advance(layer, step, &layer->journal, mixed);
 }
 
 static void mix(const struct mixer *mixer, struct step *step, const float *x, float *mixed) {
     const struct delta_net *layer = (const struct delta_net *)mixer;
+    const struct inputs *inputs = step->drafts ? &layer->journal : &layer->scratch;
     step_launch(step, &(struct op){.kind = OP_MATMUL,
                                    .matmul = {.x = x,
                                               .tokens = step->tokens,
                                               .groups = 1,
                                               .scale = 1,
                                               .count = 4,
-                                              .products = {{layer->qkv, layer->projected},
+                                              .products = {{layer->qkv, inputs->projected},
                                                            {layer->gate, layer->gates},
-                                                           {layer->alpha, layer->alphas},
-                                                           {layer->beta, layer->betas}}}});
-    struct delta_net_op op = layer->op;
-    op.mixed = layer->projected;
-    op.alpha = layer->alphas;
-    op.beta = layer->betas;
-    op.out = mixed;
-    op.tokens = step->tokens;
-    op.position = step->position;
-    step_launch(step, &(struct op){.kind = OP_DELTA_NET, .delta_net = op});
+                                                           {layer->alpha, inputs->alphas},
+                                                           {layer->beta, inputs->betas}}}});
+    advance(layer, step, inputs, mixed);
     step_launch(step, &(struct op){.kind = OP_GATE,
                                    .gate = {.x = mixed,
                                             .gates = layer->gates,
                                             .norm = layer->norm,
-                                            .heads = step->tokens * op.value_heads,
-                                            .head_size = op.size,
-                                            .gate_stride = op.size,
+                                            .heads = step->tokens * layer->op.value_heads,
+                                            .head_size = layer->op.size,
+                                            .gate_stride = layer->op.size,
                                             .curve = GATE_SILU,
                                             .epsilon = layer->epsilon}});
 }
@@ -80,7 +99,7 @@ static void read_shape(struct delta_net_op *op, struct binder *binder) {
 struct mixer *delta_net_bind(struct binder *binder, uint32_t index) {
     struct delta_net *layer = bind_alloc(binder, 1, sizeof *layer);
     if (!layer) return NULL;
-    layer->mixer = (struct mixer){.lay_out = lay_out, .mix = mix};
+    layer->mixer = (struct mixer){.lay_out = lay_out, .mix = mix, .replay = replay};
     layer->epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon");
     struct delta_net_op *op = &layer->op;
     read_shape(op, binder);

@@ -11,9 +11,13 @@ struct arena {
     size_t used;
 };
 
+static inline size_t arena_rounded(size_t bytes) {
+    return (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT;
+}
+
 static inline void *arena_take(struct arena *arena, size_t bytes) {
     void *buffer = arena->base ? arena->base + arena->used : NULL;
-    arena->used += (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT;
+    arena->used += arena_rounded(bytes);
     return buffer;
 }
 

@@ -77,7 +77,15 @@ struct workspace {
     bool no_rounding;          /* keep sequence state as floats */
     struct state_layout state; /* lasts between steps */
     struct arena scratch;      /* lasts from forward() to the head() calls that follow it */
+    bool drafts;               /* steps may have them */
+    struct arena journal;      /* lasts from forward() to replay() */
 };
+
+/* Room for a layer to keep, in a step with drafts, so many floats of each token's input to its
+ * rolling state. NULL if there will be no such step. */
+static inline float *workspace_journal(struct workspace *workspace, size_t floats) {
+    return workspace->drafts ? arena_floats(&workspace->journal, DECODE_MAX_TOKENS, floats) : NULL;
+}
 
 struct architecture {
     const char *name; /* general.architecture */
@@ -91,6 +99,9 @@ struct architecture {
     /* Queues the logits, [count][vocabulary], of the step's tokens from `first` on. */
     void (*head)(const struct network *, struct step *, uint32_t first, uint32_t count,
                  float *logits);
+    /* After a step with drafts, whose state_rolling() memory is again as it was before: queues only
+     * the operations that advance that memory, for the first `tokens`, from the journal. */
+    void (*replay)(const struct network *, struct step *);
 };
 
 /* Checks the file against its architecture; reads no weights. `file` must outlive the network. */

@@ -1,41 +1,58 @@
 /* An architecture's sequence state, described so that the engine can save and restore it.
  *
- * lay_out() takes all that lasts between steps from these two functions. Either kind starts with
- * any content. */
+ * lay_out() takes all that lasts between steps from these three functions. Each kind starts
+ * with any content. */
 #pragma once
 
+#include "kernels/ops.h"
 #include "runtime/network/arena.h"
 
+#include <stdbool.h>
 #include <stdint.h>
+
+enum { MOST_DRAFTS = DECODE_MAX_TOKENS - 1 };
 
 struct state_region {
     size_t offset;
     size_t bytes;            /* of all of a rolling region; of a row of a growing one */
     uint32_t tokens_per_row; /* 0 for a rolling region */
+    bool outlasts_drafts;    /* taking drafts back needs no copy of it */
 };
 
 struct state_layout {
     struct arena arena;
     struct state_region *regions; /* NULL to count them only */
     uint32_t region_count;
+    size_t undo_bytes; /* of a copy of what drafts overwrite */
 };
 
-/* Memory that steps overwrite: a recurrent state, a convolution's tail, a ring of keys. Returning
- * to an earlier position needs a copy that was made there. */
-static inline void *state_rolling(struct state_layout *state, size_t bytes) {
-    if (state->regions)
-        state->regions[state->region_count] = (struct state_region){state->arena.used, bytes, 0};
+static inline void *state_take(struct state_layout *state, struct state_region region,
+                               size_t bytes) {
+    region.offset = state->arena.used;
+    if (state->regions) state->regions[state->region_count] = region;
     state->region_count++;
+    if (!region.outlasts_drafts) state->undo_bytes += arena_rounded(bytes);
     return arena_take(&state->arena, bytes);
+}
+
+/* Memory that steps overwrite: a recurrent state, a convolution's tail. Returning to an earlier
+ * position needs a copy that was made there. To take drafts back, the engine restores one, and the
+ * architecture's replay() brings it forward. */
+static inline void *state_rolling(struct state_layout *state, size_t bytes) {
+    return state_take(state, (struct state_region){.bytes = bytes}, bytes);
+}
+
+/* Rolling memory with room for MOST_DRAFTS rows besides those that a token reads, as in a ring of
+ * keys. What drafts leave there does no harm. */
+static inline void *state_ring(struct state_layout *state, size_t bytes) {
+    return state_take(state, (struct state_region){.bytes = bytes, .outlasts_drafts = true}, bytes);
 }
 
 /* Rows that are only appended to, as in a KV cache. A sequence of n tokens has settled the first
  * n / tokens_per_row of them for good, and does not depend on what the others hold. */
 static inline void *state_growing(struct state_layout *state, size_t rows, size_t row_bytes,
                                   uint32_t tokens_per_row) {
-    if (state->regions)
-        state->regions[state->region_count] =
-            (struct state_region){state->arena.used, row_bytes, tokens_per_row};
-    state->region_count++;
-    return arena_take(&state->arena, rows * row_bytes);
+    struct state_region region = {
+        .bytes = row_bytes, .tokens_per_row = tokens_per_row, .outlasts_drafts = true};
+    return state_take(state, region, rows * row_bytes);
 }

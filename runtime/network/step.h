@@ -15,6 +15,7 @@ struct step {
     uint32_t position; /* of the first token */
     float *embeddings; /* [tokens][width]; the architecture may overwrite them */
     enum arithmetic arithmetic;
+    uint32_t drafts; /* 0, or all of its tokens but the first: they may be taken back */
 
     /* The rest is the engine's. */
     enum arithmetic expert_arithmetic; /* of the routed experts */

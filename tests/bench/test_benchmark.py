@@ -76,6 +76,7 @@ def test_decoding_prints_the_planted_text_and_takes_the_planted_routes(program, 
     slots = shape.layers * shape.experts // 4
     options = ("--vram-slots", slots, "--policy", "lru", "--prefetch", "off", "--wait-fill")
     options += ("--hot-list", "off")  # or the second run would start warmer than the first
+    options += ("--draft", "off")  # or the repeated text would be decoded several rows at a time
     once = program.evaluate(path, [500], *options, generate=TOKENS + 1)
     twice = program.evaluate(path, [500], *options, generate=2 * TOKENS + 1)
     assert twice.text.rstrip("\n") == planted_text(2 * TOKENS + 1)

@@ -241,6 +241,11 @@ static enum outcome take_llama_option(struct parser *parser, const struct llama_
     return DONE;
 }
 
+/* Where ours of that name takes a word, as in --draft 16. */
+static bool is_their_number(const struct option_spec *ours, const char *value) {
+    return ours->kind == OPTION_CHOICE && value && *value >= '0' && *value <= '9';
+}
+
 static enum outcome take_option(struct parser *parser, const char *argument) {
     size_t length = strcspn(argument, "=");
     const char *attached = argument[length] ? argument + length + 1 : NULL;
@@ -251,9 +256,10 @@ static enum outcome take_option(struct parser *parser, const char *argument) {
 
     void *field;
     const struct option_spec *option = find_option(parser, name, &field);
-    if (option) return take_value(parser, option, name, attached, field);
     const struct llama_option *theirs =
         parser->syntax.takes_llama_options ? llama_option_find(name) : NULL;
+    if (option && !(theirs && is_their_number(option, attached ? attached : *parser->next)))
+        return take_value(parser, option, name, attached, field);
     return theirs ? take_llama_option(parser, theirs, name, attached)
                   : refuse_option(&parser->syntax, name);
 }

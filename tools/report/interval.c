@@ -26,10 +26,10 @@ static void set_rate(json_t *counters, const char *rate, const char *amount, con
 }
 
 static void combine(json_t *report, const json_t *other, int sign) {
-    static const char *const sums[] = {"decode",       "prefill",           "layers",
-                                       "bytes_copied", "bytes_read",        "bytes_written_back",
-                                       "copy",         "prefetches",        "guesses",
-                                       "read",         "miss_curve.misses", "counting"};
+    static const char *const sums[] = {
+        "decode",  "prefill",    "layers",  "bytes_copied", "bytes_read", "bytes_written_back",
+        "copy",    "prefetches", "guesses", "draft",        "read",       "miss_curve.misses",
+        "counting"};
     for (size_t i = 0; i < sizeof sums / sizeof *sums; i++)
         combine_tree(query(report, sums[i]), query(other, sums[i]), sign);
     set_rate(query(report, "decode"), "tokens_per_s", "tokens", "seconds");

@@ -71,6 +71,16 @@ static struct label limit_in_words(const json_t *report) {
     return make_label("; the limit is %s", format_rate(ratio(1, seconds)).text);
 }
 
+static void print_drafts(const json_t *report, FILE *out) {
+    double proposed = query_number(report, "draft.proposed"),
+           seconds = query_number(report, "decode.seconds");
+    if (proposed == 0) return;
+    print_row(out, "Drafts", "%s kept of %s (%.0f%%), for about %.2f times the speed",
+              count_at(report, "draft.kept").text, count_at(report, "draft.proposed").text,
+              100 * query_number(report, "draft.kept") / proposed,
+              ratio(seconds + query_number(report, "draft.saved_s"), seconds));
+}
+
 void print_speed(const json_t *report, FILE *out) {
     const json_t *latency = query(report, "decode.latency_s");
     if (query_number(report, "first_token_s") > 0)
@@ -84,6 +94,7 @@ void print_speed(const json_t *report, FILE *out) {
     if (query(report, "decode.tokens"))
         print_row(out, "Decode", "%s%s", render_phase(query(report, "decode")).text,
                   limit_in_words(report).text);
+    print_drafts(report, out);
     if (query_number(latency, "max") > 0)
         print_row(out, "Latency", "median %s, 90%% within %s, 99%% within %s, worst %s",
                   milliseconds_at(latency, "p50").text, milliseconds_at(latency, "p90").text,

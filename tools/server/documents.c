@@ -171,7 +171,7 @@ struct document slots_document(struct server *server) {
     // clang-format off
     json_object_update_new(slot, json_pack("{sb sb sI sI}",
         "is_processing", queue_state(&server->queue, &closure).running > 0,
-        "speculative", false,
+        "speculative", server->queue.session->options.draft != DS4P_SWITCH_OFF,
         "n_prompt_tokens", tokens,
         "n_prompt_tokens_processed", tokens ? (json_int_t)activity->prompt_tokens_read : 0));
     // clang-format on

@@ -20,9 +20,9 @@ struct session_settings {
     const char *device, *policy, *stats_json, *hot_list, *trace_out;
     struct integer context, batch, micro_batch, threads, ram, ram_slots;
     struct integer vram[MOST_CARDS], vram_slots[MOST_CARDS];
-    int cpu_experts; /* a ds4p_switch */
-    int prefetch;    /* a ds4p_prefetch */
-    int io;          /* a ds4p_io */
+    int cpu_experts, draft; /* each a ds4p_switch */
+    int prefetch;           /* a ds4p_prefetch */
+    int io;                 /* a ds4p_io */
     bool strict, no_rounding, wait_fill;
 };
 

@@ -14,6 +14,7 @@ struct tile {
     const struct v4_shape *shape;
     const struct v4_buffers *buffers;
     const struct v4_layer *layer;
+    const struct v4_store_inputs *stored;
     const float *frequencies;
     struct v4_rows window;
     uint32_t tokens, position;
@@ -64,10 +65,10 @@ static void project_input(const struct tile *tile, const float *x) {
     const struct v4_buffers *buffers = tile->buffers;
     struct op op = products_of(tile, x);
     add_product(&op, &layer->to_latent, buffers->latent);
-    add_product(&op, &layer->to_kv, buffers->kv);
+    add_product(&op, &layer->to_kv, tile->stored->kv);
     for (uint32_t i = 0; i < layer->compressor_count; i++) {
-        add_product(&op, &layer->compressors[i].values, buffers->pool_values[i]);
-        add_product(&op, &layer->compressors[i].gates, buffers->pool_gates[i]);
+        add_product(&op, &layer->compressors[i].values, tile->stored->pool_values[i]);
+        add_product(&op, &layer->compressors[i].gates, tile->stored->pool_gates[i]);
     }
     if (needs_indexer(tile)) add_product(&op, &layer->to_index_weights, buffers->index_weights);
     step_launch(tile->step, &op);
@@ -76,7 +77,7 @@ static void project_input(const struct tile *tile, const float *x) {
 static void store_rows(const struct tile *tile) {
     const struct v4_layer *layer = tile->layer;
     struct op op = {.kind = OP_V4_STORE,
-                    .v4_store = {.kv = tile->buffers->kv,
+                    .v4_store = {.kv = tile->stored->kv,
                                  .kv_norm = layer->kv_norm,
                                  .frequencies = tile->frequencies,
                                  .window = tile->window,
@@ -87,8 +88,8 @@ static void store_rows(const struct tile *tile) {
     for (uint32_t i = 0; i < layer->compressor_count; i++) {
         struct v4_compressor *compressor = &op.v4_store.compressors[i];
         *compressor = layer->compressors[i].op;
-        compressor->values = tile->buffers->pool_values[i];
-        compressor->gates = tile->buffers->pool_gates[i];
+        compressor->values = tile->stored->pool_values[i];
+        compressor->gates = tile->stored->pool_gates[i];
     }
     step_hold(tile->step, &op);
 }
@@ -179,18 +180,28 @@ static void carry_window(const struct tile *tile, const struct v4_rows *from,
     }
 }
 
-static void run_attention(const struct network *network, struct step *step,
-                          const struct v4_layer *layer) {
-    const struct v4_model *model = network->body;
-    bool overruns = model->shape.span + step->tokens - 1 > layer->window.capacity;
-    struct tile tile = {
+static struct tile whole_step(const struct v4_model *model, struct step *step,
+                              const struct v4_layer *layer) {
+    return (struct tile){
         .step = step,
         .shape = &model->shape,
         .buffers = &model->buffers,
         .layer = layer,
+        .stored =
+            step->drafts && layer->compressor_count ? &layer->journal : &model->buffers.stored,
         .frequencies = layer->ratio ? model->compressed_frequencies : model->frequencies,
-        .window = overruns ? model->buffers.long_window : layer->window,
+        .window = layer->window,
+        .tokens = step->tokens,
+        .position = step->position,
     };
+}
+
+static void run_attention(const struct network *network, struct step *step,
+                          const struct v4_layer *layer) {
+    const struct v4_model *model = network->body;
+    bool overruns = model->shape.span + step->tokens - 1 > layer->window.capacity;
+    struct tile tile = whole_step(model, step, layer);
+    if (overruns) tile.window = model->buffers.long_window;
     if (overruns) carry_window(&tile, &layer->window, &tile.window, step->position);
     /* The short tile goes first, so that the plan's dry step ends with the costliest there is. */
     for (uint32_t first = 0; first < step->tokens; first += tile.tokens) {
@@ -223,10 +234,22 @@ static void head(const struct network *network, struct step *step, uint32_t firs
     step_matmul(step, &model->to_logits, x, logits, count);
 }
 
+static void replay(const struct network *network, struct step *step) {
+    const struct v4_model *model = network->body;
+    for (const struct v4_layer *layer = model->layers; layer < model->layers + network->layers;
+         layer++) {
+        struct tile tile = whole_step(model, step, layer);
+        tile.stored = &layer->journal;
+        if (layer->compressor_count > 0) store_rows(&tile);
+        step_release(step);
+    }
+}
+
 const struct architecture deepseek4_architecture = {
     .name = "deepseek4",
     .describe = v4_describe,
     .lay_out = v4_lay_out,
     .forward = forward,
     .head = head,
+    .replay = replay,
 };

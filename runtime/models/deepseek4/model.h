@@ -39,6 +39,11 @@ struct v4_layer_compressor {
     struct v4_compressor op;     /* but for its inputs */
 };
 
+/* What a layer's store reads. */
+struct v4_store_inputs {
+    float *kv, *pool_values[V4_COMPRESSORS], *pool_gates[V4_COMPRESSORS];
+};
+
 struct v4_layer {
     uint32_t ratio; /* compress_ratios: tokens to a compressed row, or 0 */
     uint32_t compressor_count;
@@ -49,14 +54,15 @@ struct v4_layer {
     const float *latent_norm, *kv_norm, *sinks;
     struct v4_layer_compressor compressors[V4_COMPRESSORS];
     struct v4_rows window;
+    struct v4_store_inputs journal; /* if it has a compressor */
 };
 
 struct v4_buffers {
     /* For a whole step. */
     float *streams, *gates, *x;
     /* For a tile. */
-    float *latent, *normed_latent, *kv, *queries, *groups;
-    float *pool_values[V4_COMPRESSORS], *pool_gates[V4_COMPRESSORS];
+    float *latent, *normed_latent, *queries, *groups;
+    struct v4_store_inputs stored;
     float *index_queries, *index_weights;
     uint32_t *chosen;
     /* Stands in for a layer's window during a step that would overrun it. Its capacity is a

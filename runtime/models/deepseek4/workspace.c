@@ -11,16 +11,25 @@ static enum v4_row_format format_in(const struct workspace *workspace, enum v4_r
     return workspace->no_rounding ? V4_ROWS_FLOAT : rounded;
 }
 
-static void place_rolling_state(const struct v4_shape *shape, struct v4_layer *layer,
-                                struct workspace *workspace) {
+static void place_window(const struct v4_shape *shape, struct v4_layer *layer,
+                         struct workspace *workspace) {
     layer->window = (struct v4_rows){.format = format_in(workspace, V4_ROWS_FP8),
                                      .size = shape->head_size,
                                      .rotary = shape->rotary,
-                                     .capacity = shape->span + DECODE_MAX_TOKENS - 1};
-    layer->window.data = state_rolling(&workspace->state, all_rows_bytes(&layer->window));
+                                     .capacity = shape->span + MOST_DRAFTS};
+    layer->window.data = state_ring(&workspace->state, all_rows_bytes(&layer->window));
+}
+
+static void place_pools(struct v4_layer *layer, struct workspace *workspace) {
+    if (layer->compressor_count > 0)
+        layer->journal.kv = workspace_journal(workspace, layer->window.size);
     for (uint32_t i = 0; i < layer->compressor_count; i++) {
         struct v4_compressor *op = &layer->compressors[i].op;
         op->pools = state_rolling(&workspace->state, 2 * sizeof *op->pools * op->rows.size);
+        layer->journal.pool_values[i] =
+            workspace_journal(workspace, layer->compressors[i].values.rows);
+        layer->journal.pool_gates[i] =
+            workspace_journal(workspace, layer->compressors[i].gates.rows);
     }
 }
 
@@ -39,12 +48,12 @@ static void place_tile_buffers(struct v4_model *model, struct arena *arena, size
     struct v4_buffers *buffers = &model->buffers;
     buffers->latent = arena_floats(arena, tokens, shape->latent_size);
     buffers->normed_latent = arena_floats(arena, tokens, shape->latent_size);
-    buffers->kv = arena_floats(arena, tokens, shape->head_size);
+    buffers->stored.kv = arena_floats(arena, tokens, shape->head_size);
     buffers->queries = arena_floats(arena, tokens * shape->heads, shape->head_size);
     for (uint32_t i = 0; i < V4_COMPRESSORS; i++) {
         size_t size = i == V4_FOR_INDEXER ? shape->index_size : shape->head_size;
-        buffers->pool_values[i] = arena_floats(arena, tokens, 2 * size);
-        buffers->pool_gates[i] = arena_floats(arena, tokens, 2 * size);
+        buffers->stored.pool_values[i] = arena_floats(arena, tokens, 2 * size);
+        buffers->stored.pool_gates[i] = arena_floats(arena, tokens, 2 * size);
     }
     buffers->index_weights = arena_floats(arena, tokens, shape->index_heads);
     buffers->chosen = arena_take(arena, tokens * shape->index_top_k * sizeof *buffers->chosen);
@@ -64,7 +73,8 @@ static void place_tile_buffers(struct v4_model *model, struct arena *arena, size
 void v4_lay_out(struct network *network, struct workspace *workspace) {
     struct v4_model *model = network->body;
     for (uint32_t i = 0; i < network->layers; i++)
-        place_rolling_state(&model->shape, &model->layers[i], workspace);
+        place_window(&model->shape, &model->layers[i], workspace);
+    for (uint32_t i = 0; i < network->layers; i++) place_pools(&model->layers[i], workspace);
     for (uint32_t i = 0; i < network->layers; i++)
         place_growing_state(&model->layers[i], workspace);
 

@@ -1,11 +1,11 @@
 /* Evaluates a script on one engine, for test_prompts.py: schedule_driver MODEL DEVICE < SCRIPT.
  *
- * The script is {"vram_slots", "ram_slots", "batch", "policy", "steps"}. A step appends "tokens",
- * with any "routing" for all layers: one at a time if "decode", or "each" at a time; to an empty
- * sequence if "reset". It is cancelled at the "cancel_at"-th call for progress, and the device's
- * "fail_at"-th launch or "fail_move_at"-th copy within VRAM fails. The filled engine's report is
- * printed, and then each step's, with its "status", its last "logits", and the "leased" experts at
- * each call for progress.
+ * The script is {"vram_slots", "ram_slots", "batch", "policy", "draft", "steps"}. A step appends
+ * "tokens", with any "routing" for all layers: one at a time if "decode", each with its list of any
+ * "drafts", or "each" at a time; to an empty sequence if "reset". It is cancelled at the
+ * "cancel_at"-th call for progress, and the device's "fail_at"-th launch or "fail_move_at"-th copy
+ * within VRAM fails. The filled engine's report is printed, and then each step's, with its
+ * "status", its last "logits", and the "leased" experts at each call for progress.
  */
 #include "ds4pager/engine.h"
 #include "machine/devices.h"
@@ -90,12 +90,17 @@ static ds4p_status evaluate(const struct driver *driver, const json_t *step) {
     uint32_t layers = json_object_get(step, "routing") ? driver->model->layers : 0;
     ds4p_status status = DS4P_OK;
     for (size_t done = 0; done < count && status == DS4P_OK; done += each) {
+        const json_t *listed = json_array_get(json_object_get(step, "drafts"), done);
+        uint32_t *drafts = numbers(listed);
         ds4p_batch batch = {.size = sizeof batch,
                             .tokens = (const ds4p_token *)tokens + done,
                             .count = each,
                             .routing = routing + done * layers * driver->model->top_k,
-                            .routing_layers = layers};
+                            .routing_layers = layers,
+                            .drafts = (const ds4p_token *)drafts,
+                            .draft_count = json_array_size(listed)};
         status = ds4p_engine_eval(driver->engine, &batch, NULL);
+        free(drafts);
     }
     free(tokens);
     free(routing);
@@ -144,6 +149,8 @@ int main(int argc, char **argv) {
                                    .policy = json_string_value(json_object_get(script, "policy")),
                                    .prefetch = DS4P_PREFETCH_EXACT,
                                    .cpu_experts = DS4P_SWITCH_OFF,
+                                   .draft =
+                                       number(script, "draft") ? DS4P_SWITCH_ON : DS4P_SWITCH_OFF,
                                    .on_progress = on_progress,
                                    .user = &driver};
     check(ds4p_engine_open(model, device, &options, &driver.engine, &error), &error);

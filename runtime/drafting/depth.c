@@ -1,0 +1,54 @@
+#include "runtime/drafting/depth.h"
+
+#include <math.h>
+
+/* What a further row is taken to add, until passes have been timed. */
+static const double FIRST_ROW_COST = 0.4;
+/* Times fade with every pass, so that a depth which did not pay is tried again. */
+static const double KEEP = 1 - 1.0 / 256, SINGLE_KEEP = 1 - 1.0 / 16;
+/* A guess counts as this much of a timed pass. */
+static const double GUESS_WEIGHT = 0.5;
+/* Drafts must promise this much, as taking them back costs a little too. */
+static const double MARGIN = 1.05;
+
+/* By all the passes with drafts. */
+static double row_cost(const struct depth *depth) {
+    double cost = GUESS_WEIGHT * FIRST_ROW_COST, rows = GUESS_WEIGHT;
+    for (uint32_t drafts = 1; drafts <= MOST_DRAFTS; drafts++) {
+        cost += depth->costs[drafts] - depth->passes[drafts];
+        rows += drafts * depth->passes[drafts];
+    }
+    return fmax(cost / rows, 0);
+}
+
+uint32_t depth_choose(const struct depth *depth, const struct draft *draft) {
+    if (depth->single_seconds == 0) return 0;
+    uint32_t best = 0;
+    double row = row_cost(depth), fastest = MARGIN, chance = 1, kept = 1;
+    for (uint32_t drafts = 1; drafts <= draft->count; drafts++) {
+        chance *= draft->chances[drafts - 1];
+        kept += chance;
+        double cost = (depth->costs[drafts] + GUESS_WEIGHT * (1 + row * drafts)) /
+                      (depth->passes[drafts] + GUESS_WEIGHT);
+        if (kept / cost <= fastest) continue;
+        fastest = kept / cost;
+        best = drafts;
+    }
+    return best;
+}
+
+void depth_observe(struct depth *depth, uint32_t drafts, double seconds) {
+    for (uint32_t i = 1; i <= MOST_DRAFTS; i++) {
+        depth->costs[i] *= KEEP;
+        depth->passes[i] *= KEEP;
+    }
+    if (drafts == 0) {
+        /* The first tokens are slow, and should not flatter drafts for long. */
+        double before =
+            depth->single_seconds > 0 ? fmin(depth->single_seconds, 2 * seconds) : seconds;
+        depth->single_seconds = SINGLE_KEEP * before + (1 - SINGLE_KEEP) * seconds;
+    } else if (depth->single_seconds > 0) {
+        depth->costs[drafts] += seconds / depth->single_seconds;
+        depth->passes[drafts]++;
+    }
+}

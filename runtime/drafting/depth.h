@@ -1,0 +1,17 @@
+/* Chooses how many drafts a pass tries, from the times that passes have taken. It is given those,
+ * and reads no clock. A row that is rejected costs its misses, so with a slow disk none may pay. */
+#pragma once
+
+#include "runtime/drafting/drafter.h"
+
+/* It starts zeroed. */
+struct depth {
+    double single_seconds; /* of a pass without drafts, lately; 0 until one has been seen */
+    /* By the count of drafts: passes' times over that, and their number. Both fade. */
+    double costs[MOST_DRAFTS + 1], passes[MOST_DRAFTS + 1];
+};
+
+/* How many of the first drafts give the least time for each token kept. */
+uint32_t depth_choose(const struct depth *depth, const struct draft *draft);
+
+void depth_observe(struct depth *depth, uint32_t drafts, double seconds);

@@ -1,0 +1,123 @@
+"""Drafts change no bit of a kept token, and those that are rejected leave nothing behind."""
+
+import json
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+from support import deepseek4_model as v4
+from support import program as runner
+from support.measure import assert_same_bits
+from support.pairs import make_pair
+from support.program import Program, run_built
+from support.shim import use_shim
+from support.small_model import Shape, write_small_model
+
+# Between them: growing rows, a ring, a delta net, and compressors' pools.
+KINDS = ["qwen3moe", "gpt_oss", "qwen3_5_moe_text", "deepseek4"]
+PAGED = ("--vram-slots", 8, "--ram-slots", 12)
+REPEATING = [5, 9, 2, 7, 5, 9, 4, 1, 2, 7, 3] * 2
+INVALID = 1
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def model(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drafts")
+    if request.param == "deepseek4":
+        shape = v4.Shape(window=8, index_top_k=3)
+        return v4.write_v4_model(folder / "v4.gguf", shape, v4.TWO_BIT)
+    if request.param == "qwen3moe":
+        return write_small_model(folder / "small.gguf", Shape(experts=16))
+    return make_pair(folder, request.param, Type.Q8_0).path
+
+
+def drive(program, model, *steps, **options):
+    script = json.dumps({"vram_slots": 8, "ram_slots": 12, **options, "steps": steps})
+    output = run_built(
+        "schedule_driver", model, runner.DEVICE, given=script, env=program.environment
+    )
+    return [json.loads(line) for line in output.splitlines()[1:]]
+
+
+def planted_drafts(tokens, seed):
+    """For each token, one to seven drafts, of which any number are right."""
+    rng, lists = np.random.default_rng(seed), []
+    for at in range(len(tokens)):
+        drafts = (tokens[at + 1 :] + [0] * 7)[: rng.integers(1, 8)]
+        right = rng.integers(0, len(drafts) + 1)
+        lists.append(drafts[:right] + [(token + 1) % 256 for token in drafts[right:]])
+    return lists
+
+
+def assert_planted_drafts_change_nothing(program, model, length, seed):
+    tokens = np.random.default_rng(seed).integers(0, 256, length).tolist()
+    plain = [{"tokens": [token], "decode": True} for token in tokens]
+    drafted = [
+        step | {"drafts": [drafts]}
+        for step, drafts in zip(plain, planted_drafts(tokens, seed), strict=True)
+    ]
+    # A prompt in the middle of a pass must find the rest of it gone.
+    prompt = {"tokens": tokens[:9]}
+    expected = drive(program, model, *plain, prompt)
+    actual = drive(program, model, *drafted, prompt, draft=1)
+    rows = [np.array([step["logits"] for step in run], np.float32) for run in (actual, expected)]
+    assert_same_bits(*rows)
+    assert 0 < actual[-1]["draft"]["kept"] < actual[-1]["draft"]["proposed"]
+    for key in ("tokens", "uses"):
+        assert actual[-1]["decode"][key] == expected[-1]["decode"][key]
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("seed", [1, 2])
+def test_any_drafts_may_be_kept_or_rejected(program, model, seed):
+    assert_planted_drafts_change_nothing(program, model, 140 if seed == 1 else 40, seed)
+
+
+def test_the_gpu_kernels_take_drafts_back(model, tmp_path, monkeypatch):
+    use_shim(monkeypatch)
+    assert_planted_drafts_change_nothing(Program(tmp_path), model, 12, seed=3)
+
+
+def test_a_draft_that_is_no_token_is_refused(program, model):
+    step = {"tokens": [1], "decode": True}
+    refused, after = drive(program, model, step | {"drafts": [[2, 10**6]]}, step, draft=1)
+    assert (refused["status"], after["status"], after["decode"]["tokens"]) == (INVALID, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "sampling",
+    [(), ("--temp", 0.7, "--top-k", 2, "--seed", 1, "--repeat-penalty", 1.05)],
+    ids=["greedy", "sampled"],
+)
+def test_lookup_changes_no_word_nor_the_trace(program, model, tmp_path, sampling):
+    def run(draft):
+        trace = tmp_path / f"{draft}.trace"
+        options = (*PAGED, *sampling, "--draft", draft, "--trace-out", trace, "-c", 220)
+        done = program.evaluate(model, REPEATING, *options, generate=198)
+        return done, [line for line in trace.read_text().splitlines() if line[:1].isdigit()]
+
+    (plain, routing), (drafted, drafted_routing) = run("off"), run("on")
+    assert_same_bits(drafted.logits, plain.logits)
+    assert (drafted.text, drafted_routing) == (plain.text, routing)
+    assert run("auto")[0].stats["draft"]["proposed"] == 0
+    assert plain.stats["draft"]["proposed"] == 0 < drafted.stats["draft"]["proposed"]
+    assert drafted.stats["map"]["heat"] == plain.stats["map"]["heat"]
+
+
+def test_the_summary_shows_drafts_and_bench_leaves_them_out(program, small_model):
+    saved = program.folder / "stats.json"
+    kept = program.evaluate(small_model, REPEATING, "--draft", "on", generate=200).stats["draft"]
+    assert f"{kept['kept']:,} kept of {kept['proposed']:,}" in program("stats", saved).stdout
+
+    def settings(*options):
+        test = ("-m", small_model, "--device", runner.DEVICE, "-p", 0, "-n", 2, "-r", 1, "--json")
+        lines = program("bench", *test, *options).stdout.splitlines()
+        return [json.loads(line)["settings"]["draft"] for line in lines]
+
+    assert settings() == ["off"]
+    assert settings("--draft", "off,on") == ["off", "on"]
+
+
+def test_llama_cpps_count_of_drafts_is_still_passed_over(program, small_model):
+    done = program.run(small_model, "--tokens", 1, "-n", 1, "--draft", 16)
+    assert "ignoring llama.cpp's --draft" in done.stderr
