@@ -30,7 +30,7 @@ static uint32_t list_distinct(const uint32_t *chosen, uint32_t count, uint32_t *
 
 void pager_keep_draft(ds4p_pager *pager, uint32_t index) {
     mover_lock(&pager->mover);
-    for (uint32_t layer = 0; layer < pager->catalog.layers; layer++) {
+    for (uint32_t layer = 0; layer < pager->catalog.model_layers; layer++) {
         const uint32_t *chosen = choice_of(pager, index, layer);
         uint32_t ids[ROUTE_MAX_TOP_K];
         ds4p_request request = {.layer = layer,

@@ -25,11 +25,12 @@ ds4p_status pager_plan_helper(const ds4p_layout *layout, const ds4p_pager_option
 ds4p_status pager_plan_loan(const ds4p_layout *layout, const ds4p_pager_options *options,
                             uint64_t *bytes, ds4p_error *error);
 
-/* ds4p_pager_open(), with a budget for each of the device's helpers. NULL leaves them out. */
-ds4p_status pager_open_with_helpers(ds4p_device *device, const ds4p_layout *layout,
-                                    const ds4p_pager_options *options,
-                                    const struct helper_budget *helpers, ds4p_pager **pager,
-                                    ds4p_error *error);
+/* ds4p_pager_open(), with a budget for each of the device's helpers. NULL leaves them out. It has a
+ * live page only if it `is_published`. */
+ds4p_status pager_open_for_engine(ds4p_device *device, const ds4p_layout *layout,
+                                  const ds4p_pager_options *options,
+                                  const struct helper_budget *helpers, bool is_published,
+                                  ds4p_pager **pager, ds4p_error *error);
 
 /* ---- Choosing who computes a miss ---- */
 

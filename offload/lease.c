@@ -222,7 +222,8 @@ static void fetch(ds4p_lease *lease) {
 }
 
 static void count_reuse(const ds4p_lease *lease) {
-    if (lease->phase == DS4P_PHASE_DECODE)
+    if (lease->phase == DS4P_PHASE_DECODE && lease->count > 0 &&
+        !catalog_is_for_drafts(&lease->pager->catalog, lease->placements[0].key))
         counters_note_reuse(&lease->pager->counters, lease->placements,
                             lease->count - lease->drafted);
 }

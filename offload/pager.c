@@ -106,14 +106,13 @@ static ds4p_status set_up(ds4p_pager *pager, ds4p_device *device, const ds4p_lay
                                 .keys = pager->catalog.total_experts,
                                 .recorder = &pager->recorder};
     TRY(pressure_start(&pager->pressure, &pager->fill, "", error));
-    TRY(fill_prepare_ram(&pager->fill, error));
-    return live_start(&pager->live, error);
+    return fill_prepare_ram(&pager->fill, error);
 }
 
-ds4p_status pager_open_with_helpers(ds4p_device *device, const ds4p_layout *layout,
-                                    const ds4p_pager_options *options,
-                                    const struct helper_budget *helpers, ds4p_pager **pager,
-                                    ds4p_error *error) {
+ds4p_status pager_open_for_engine(ds4p_device *device, const ds4p_layout *layout,
+                                  const ds4p_pager_options *options,
+                                  const struct helper_budget *helpers, bool is_published,
+                                  ds4p_pager **pager, ds4p_error *error) {
     *pager = NULL;
     ds4p_layout our_layout;
     ds4p_pager_options our_options;
@@ -124,6 +123,7 @@ ds4p_status pager_open_with_helpers(ds4p_device *device, const ds4p_layout *layo
     live_init(&opened->live, (struct report_source){pager_own_report, opened});
     opened->device = device_of(device);
     ds4p_status status = set_up(opened, device, &our_layout, &our_options, helpers, error);
+    if (status == DS4P_OK && is_published) status = live_start(&opened->live, error);
     if (status == DS4P_OK)
         *pager = opened;
     else
@@ -138,7 +138,7 @@ ds4p_status ds4p_pager_open(ds4p_device *device, const ds4p_layout *layout,
     if (ds4p_device_describe(device)->helper_count)
         return fail(error, DS4P_UNSUPPORTED,
                     "only an engine can use helper cards. Open this pager on one device.");
-    return pager_open_with_helpers(device, layout, options, NULL, pager, error);
+    return pager_open_for_engine(device, layout, options, NULL, true, pager, error);
 }
 
 ds4p_status ds4p_pager_bank(const ds4p_pager *pager, uint32_t layer, uint32_t index,

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static json_t *decode_report(const ds4p_pager *pager) {
+static json_t *uses_report(const ds4p_pager *pager, uint32_t first_layer, uint32_t end) {
     struct tally sum = {0};
-    for (uint32_t layer = 0; layer < pager->catalog.layers; layer++)
+    for (uint32_t layer = first_layer; layer < end; layer++)
         for (int tier = 0; tier <= DS4P_TIER_DISK; tier++)
             sum.found[tier] += pager->counters.layers[layer].found[tier];
     return report_uses(sum.found);
@@ -15,7 +15,7 @@ static json_t *decode_report(const ds4p_pager *pager) {
 
 static json_t *layers_report(const ds4p_pager *pager) {
     json_t *layers = json_array();
-    for (uint32_t layer = 0; layer < pager->catalog.layers; layer++)
+    for (uint32_t layer = 0; layer < pager->catalog.model_layers; layer++)
         layers = report_append(layers, report_uses(pager->counters.layers[layer].found));
     return layers;
 }
@@ -126,9 +126,9 @@ static json_t *settings_report(const ds4p_pager *pager) {
         "pinned", modes.pinned,
         "vram_slots", (int)pager->budget.plan.vram.slots,
         "ram_slots", (int)pager->budget.plan.ram.slots,
-        "layers", (int)catalog->layers,
+        "layers", (int)catalog->model_layers,
         "experts", (int)catalog->experts,
-        "total_experts", (int)catalog->total_experts,
+        "total_experts", (int)catalog->model_experts,
         "top_k", (int)catalog->top_k);
     // clang-format on
 }
@@ -173,7 +173,7 @@ static json_t *marks_report(const ds4p_pager *pager, char (*mark)(const ds4p_pag
     uint32_t experts = pager->catalog.experts;
     char *row = malloc(experts);
     json_t *rows = row ? json_array() : NULL;
-    for (uint32_t layer = 0; rows && layer < pager->catalog.layers; layer++) {
+    for (uint32_t layer = 0; rows && layer < pager->catalog.model_layers; layer++) {
         uint32_t count = pager->catalog.experts_of_layer[layer];
         for (uint32_t id = 0; id < count; id++) row[id] = mark(pager, layer * experts + id);
         rows = report_append(rows, json_stringn_nocheck(row, count));
@@ -206,9 +206,10 @@ json_t *pager_own_report(void *handle) {
     mover_poll(mover);
     struct traffic copy = total_uploads(mover), read = disk_traffic(mover->disk);
     // clang-format off
-    json_t *report = json_pack("{si so so sI sI sI so so s{so so} so si so so so}",
+    json_t *report = json_pack("{si so so so sI sI sI so so s{so so} so si so so so}",
         "schema", REPORT_SCHEMA,
-        "decode", decode_report(pager),
+        "decode", uses_report(pager, 0, pager->catalog.model_layers),
+        "draft", uses_report(pager, pager->catalog.model_layers, pager->catalog.layers),
         "prefill", report_uses(pager->counters.prefill.found),
         "bytes_copied", (json_int_t)copy.bytes,
         "bytes_read", (json_int_t)read.bytes,
@@ -244,6 +245,6 @@ ds4p_status ds4p_pager_report(ds4p_pager *pager, char **json, ds4p_error *error)
 void ds4p_pager_count_uses(ds4p_pager *pager, uint64_t *uses) {
     mover_lock(&pager->mover);
     memcpy(uses, pager->counters.uses,
-           (size_t)pager->catalog.layers * pager->catalog.experts * sizeof *uses);
+           (size_t)pager->catalog.model_layers * pager->catalog.experts * sizeof *uses);
     mover_unlock(&pager->mover);
 }

@@ -1,6 +1,7 @@
 #include "runtime/buffers.h"
 
 #include "base/bounds.h"
+#include "runtime/drafting/proposal.h"
 
 /* A row of logits is half a megabyte, so a prompt's are taken a few at a time. */
 enum { MOST_LOGIT_ROWS = OWN_BATCH };
@@ -16,6 +17,7 @@ void buffers_place(struct buffers *buffers, struct network *network, struct moe 
     workspace->journal =
         (struct arena){.base = arena_take(&workspace->scratch, buffers->journal_bytes)};
     network->architecture->lay_out(network, workspace);
+    if (network->draft_head) network->draft_head->lay_out(network, workspace);
     buffers->journal_bytes = workspace->journal.used;
     buffers->undo =
         workspace->drafts ? arena_take(&workspace->scratch, workspace->state.undo_bytes) : NULL;
@@ -38,7 +40,21 @@ static struct step dry_run(const struct buffers *buffers, const struct network *
                         .moe = moe};
     network->architecture->forward(network, &step);
     network->architecture->head(network, &step, 0, smaller(tokens, buffers->logit_rows), NULL);
+    if (network->draft_head) network->draft_head->absorb(network, &step);
     return step;
+}
+
+static size_t proposal_scratch_bytes(const struct buffers *buffers, const struct network *network,
+                                     struct moe *moe) {
+    if (!network->draft_head) return 0;
+    struct step step = {
+        .tokens = 1, .position = buffers->workspace.context - MOST_DRAFTS, .moe = moe};
+    step.arithmetic = buffers->workspace.no_rounding ? ARITHMETIC_FLOAT : ARITHMETIC_DECODE;
+    struct calibration unproven = {0};
+    struct draft draft = {.most = MOST_DRAFTS, .calibration = &unproven};
+    network->draft_head->propose(
+        network, &(struct proposal){.network = network, .step = &step, .draft = &draft});
+    return step.scratch_needed;
 }
 
 void buffers_measure(struct buffers *buffers, struct network *network, struct workspace wanted) {
@@ -53,7 +69,8 @@ void buffers_measure(struct buffers *buffers, struct network *network, struct wo
                                  wanted.no_rounding ? ARITHMETIC_FLOAT : ARITHMETIC_MATRIX);
     struct step decode =
         dry_run(buffers, network, &moe, smaller(batch, DECODE_MAX_TOKENS), ARITHMETIC_DECODE);
-    buffers->op_scratch_bytes = larger(prompt.scratch_needed, decode.scratch_needed);
+    buffers->op_scratch_bytes = larger(larger(prompt.scratch_needed, decode.scratch_needed),
+                                       proposal_scratch_bytes(buffers, network, &moe));
     buffers->decode_operations = decode.operations;
     buffers_place(buffers, network, &moe, NULL, NULL, NULL);
 }

@@ -7,7 +7,7 @@
 #include "offload/engine_side.h"
 #include "runtime/doctor/kernel_check.h"
 #include "runtime/network/weights.h"
-#include "runtime/plan.h"
+#include "runtime/plans.h"
 
 #include <stdlib.h>
 
@@ -27,8 +27,7 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
     const ds4p_engine_plan *plan = &engine->plan;
     struct buffers *buffers = &engine->buffers;
     struct device *device = engine->device;
-    buffers_measure(buffers, engine->network,
-                    plan_workspace(&engine->options, plan->context, plan->batch));
+    buffers_measure(buffers, engine->network, plan_workspace(plan, &engine->options, plan->batch));
     if (plan->borrowed_bytes) buffers_resize(buffers, engine->network, OWN_BATCH);
     TRY(allocate(engine, plan->weight_bytes, "weights", &engine->weight_memory, error));
     TRY(allocate(engine, plan->state_bytes, "the context", &engine->state_memory, error));
@@ -48,7 +47,9 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
 
 static ds4p_status tune(ds4p_engine *engine, ds4p_prefetch prefetch, ds4p_switch cpu_experts,
                         ds4p_error *error) {
-    bool can_miss = engine->plan.vram_slots < engine->model->info.total_experts;
+    const ds4p_model_info *info = &engine->model->info;
+    bool can_miss = engine->plan.vram_slots <
+                    info->total_experts + (engine->network->draft_head ? info->draft_experts : 0);
     bool wants_cpu = cpu_experts == DS4P_SWITCH_ON || (cpu_experts == DS4P_SWITCH_AUTO && can_miss);
     if (wants_cpu && engine->device_info->is_gpu && !engine->host)
         TRY(device_open_host(engine->handle, &engine->host, error));
@@ -78,10 +79,18 @@ ds4p_status ds4p_engine_tune(ds4p_engine *engine, const ds4p_tuning *tuning, ds4
     return DS4P_OK;
 }
 
+static ds4p_status vouch_for_kernels(const ds4p_engine *engine, ds4p_device *card,
+                                     ds4p_error *error) {
+    const ds4p_model *model = engine->model;
+    if (engine->network->draft_head && model->head_file)
+        TRY(kernels_vouch_for(card, model->head_file, error));
+    return kernels_vouch_for(card, model->file, error);
+}
+
 static ds4p_status open_helpers(ds4p_engine *engine, ds4p_error *error) {
     for (uint32_t i = 0; i < engine->plan.helper_count; i++) {
         ds4p_device *card = ds4p_device_helper(engine->handle, i);
-        TRY(kernels_vouch_for(card, engine->model->file, error));
+        TRY(vouch_for_kernels(engine, card, error));
         TRY(helper_card_open(&engine->helpers[i], device_of(card), engine->network,
                              &engine->plan.helpers[i], error));
     }
@@ -96,7 +105,8 @@ static ds4p_status load_helpers(ds4p_engine *engine, ds4p_error *error) {
     return DS4P_OK;
 }
 
-static ds4p_status open_pager(ds4p_engine *engine, ds4p_device *device, ds4p_error *error) {
+static ds4p_status open_pager(ds4p_engine *engine, ds4p_device *device, bool drafts_for_another,
+                              ds4p_error *error) {
     ds4p_engine_options *options = &engine->options;
     ds4p_pager_options paging = plan_pager_options(&engine->plan, options);
     struct helper_budget helpers[DS4P_MAX_HELPERS];
@@ -106,28 +116,26 @@ static ds4p_status open_pager(ds4p_engine *engine, ds4p_device *device, ds4p_err
     options->policy = NULL;
     options->helper_vram_bytes = NULL;
     options->helper_vram_slots = NULL;
-    return pager_open_with_helpers(device, &engine->model->layout, &paging, helpers, &engine->pager,
-                                   error);
+    ds4p_layout layout = model_layout(engine->model, engine->plan.drafter);
+    return pager_open_for_engine(device, &layout, &paging, drafts_for_another ? NULL : helpers,
+                                 !drafts_for_another, &engine->pager, error);
 }
 
-static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_engine_options *given,
+/* Its model, options and plan are set. */
+static ds4p_status load(ds4p_engine *engine, ds4p_device *device, bool drafts_for_another,
                         ds4p_error *error) {
     const ds4p_model *model = engine->model;
     ds4p_engine_options *options = &engine->options;
-    TRY(struct_import(options, sizeof *options, given, error));
-    TRY(check_tuning(options->prefetch, options->cpu_experts, error));
-    if ((unsigned)options->draft > DS4P_SWITCH_OFF)
-        return fail(error, DS4P_INVALID, "%d is not a ds4p_switch.", (int)options->draft);
-    drafting_init(&engine->drafting, options->draft);
+    engine->drafting.mode =
+        engine->plan.drafter == DS4P_DRAFTER_NONE ? DS4P_SWITCH_OFF : options->draft;
+    engine->drafting.trained = trained_drafter_of(engine);
     TRY(moe_open(&engine->moe, engine->device, error));
     engine->progress = (struct progress){.callback = options->on_progress, .user = options->user};
-    TRY(network_open(model->architecture, model->file, &engine->network, error));
-    struct hardware hardware = hardware_of(device);
-    TRY(plan_make(model, engine->network, &hardware, options, &engine->plan, error));
-    TRY(kernels_vouch_for(device, model->file, error));
+    TRY(model_open_network(model, engine->plan.drafter, &engine->network, error));
+    TRY(vouch_for_kernels(engine, device, error));
     TRY(allocate_buffers(engine, error));
     TRY(open_helpers(engine, error));
-    TRY(open_pager(engine, device, error));
+    TRY(open_pager(engine, device, drafts_for_another, error));
     TRY(model_file_check_paths(model->file, error));
     moe_connect(&engine->moe, engine->pager, engine->helpers, engine->plan.helper_count);
     TRY(tune(engine, options->prefetch, options->cpu_experts, error));
@@ -144,9 +152,8 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, const ds4p_eng
     return DS4P_OK;
 }
 
-ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
-                             const ds4p_engine_options *options, ds4p_engine **engine,
-                             ds4p_error *error) {
+static ds4p_status create(const ds4p_model *model, ds4p_device *device, ds4p_engine **engine,
+                          ds4p_error *error) {
     *engine = calloc(1, sizeof **engine);
     if (!*engine) return fail_out_of_memory(error);
     pthread_mutex_init(&(*engine)->counters_lock, NULL);
@@ -155,7 +162,46 @@ ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
     (*engine)->device = device_of(device);
     (*engine)->device_info = ds4p_device_describe(device);
     (*engine)->opened_at = clock_seconds();
-    ds4p_status status = load(*engine, device, options, error);
+    return DS4P_OK;
+}
+
+static void tell_of_forgone_drafter(const ds4p_engine *engine, const ds4p_error *cause) {
+    if (cause->status == DS4P_OK || !engine->options.on_fallback) return;
+    ds4p_error notice;
+    error_set(&notice, cause->status, "%s: %s",
+              engine->plan.drafter == DS4P_DRAFTER_NONE ? "no tokens are drafted"
+                                                        : "the model's draft head is left out",
+              cause->status == DS4P_NO_MEMORY
+                  ? "memory is too short. Raise --vram, or give --draft off."
+                  : cause->message);
+    engine->options.on_fallback(engine->options.user, notice.message);
+}
+
+static ds4p_status plan_and_load(ds4p_engine *engine, ds4p_device *device,
+                                 const ds4p_engine_options *given, ds4p_error *error) {
+    ds4p_engine_options *options = &engine->options;
+    TRY(struct_import(options, sizeof *options, given, error));
+    TRY(check_tuning(options->prefetch, options->cpu_experts, error));
+    struct hardware hardware = hardware_of(device);
+    struct plans plans;
+    TRY(plans_make(engine->model, &hardware, options, &plans, error));
+    engine->plan = plans.own;
+    tell_of_forgone_drafter(engine, &plans.forgone);
+    if (engine->plan.drafter == DS4P_DRAFTER_MODEL) {
+        ds4p_engine **drafter = &engine->draft_model.engine;
+        TRY(create(engine->model->draft_model, device, drafter, error));
+        (*drafter)->options = plans.drafter_options;
+        (*drafter)->plan = plans.of_drafter;
+        TRY(load(*drafter, device, true, error));
+    }
+    return load(engine, device, false, error);
+}
+
+ds4p_status ds4p_engine_open(const ds4p_model *model, ds4p_device *device,
+                             const ds4p_engine_options *options, ds4p_engine **engine,
+                             ds4p_error *error) {
+    TRY(create(model, device, engine, error));
+    ds4p_status status = plan_and_load(*engine, device, options, error);
     if (status != DS4P_OK) {
         ds4p_engine_close(*engine);
         *engine = NULL;
@@ -168,6 +214,7 @@ const ds4p_engine_plan *ds4p_engine_describe(const ds4p_engine *engine) {
 }
 
 ds4p_status ds4p_engine_wait_fill(ds4p_engine *engine, ds4p_error *error) {
+    if (engine->draft_model.engine) TRY(ds4p_engine_wait_fill(engine->draft_model.engine, error));
     uint64_t done, total;
     do {
         TRY(ds4p_pager_wait_fill(engine->pager, FILL_POLL_SECONDS, &done, &total, error));
@@ -196,6 +243,7 @@ void ds4p_engine_close(ds4p_engine *engine) {
     struct device *device = engine->device;
     const struct backend *backend = device->backend;
     ds4p_pager_close(engine->pager);
+    ds4p_engine_close(engine->draft_model.engine);
     if (engine->stream) backend->stream_destroy(device, engine->stream);
     moe_close(&engine->moe, device);
     if (engine->weight_memory) backend->free(device, engine->weight_memory);

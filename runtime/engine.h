@@ -7,6 +7,7 @@
 #include "runtime/model.h"
 #include "runtime/network/progress.h"
 #include "runtime/sequence/sequence.h"
+#include "runtime/trained_drafter.h"
 
 #include <jansson.h>
 #include <pthread.h>
@@ -45,6 +46,7 @@ struct ds4p_engine {
     struct moe moe;
 
     struct drafting drafting;
+    struct draft_model draft_model;
     struct sequence sequence; /* without the drafts that have not been kept */
     const float *logits;      /* NULL while the sequence is empty */
 
@@ -56,6 +58,10 @@ struct ds4p_engine {
 /* Checks that these are tokens of the model, and fit in the context after `position` others. */
 ds4p_status engine_check_tokens(const ds4p_engine *engine, const ds4p_token *tokens, size_t count,
                                 uint32_t position, ds4p_error *error);
+
+/* A step of one token at the sequence's end, as decoding would take it. `timeline` may be NULL if
+ * it is never waited for. */
+struct step engine_decoding_step(ds4p_engine *engine, struct timeline *timeline);
 
 /* Takes back any drafts that have not been kept, so that the device has the sequence's state. After
  * a failure the sequence is empty. */

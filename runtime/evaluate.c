@@ -4,7 +4,7 @@
 #include "runtime/engine.h"
 
 #include "offload/engine_side.h"
-#include "runtime/file/tensor_floats.h"
+#include "runtime/network/embeddings.h"
 #include "runtime/rollback.h"
 
 #include <string.h>
@@ -15,32 +15,29 @@ struct evaluation {
     enum arithmetic arithmetic, expert_arithmetic;
     ds4p_phase phase;
     uint32_t drafts; /* that follow the batch's one token */
-    size_t done;     /* tokens before this chunk */
-    double mark;     /* the time so far has been counted */
+    double drafter_seconds;
+    size_t done; /* tokens before this chunk */
+    double mark; /* the time so far has been counted */
 };
 
-static void finish(struct step *step) {
-    moe_await_copies(step);
-    step_check(step, step->device->backend->stream_sync(step->device, step->stream));
-    timeline_charge(step->timeline, TIME_DEVICE);
+static enum arithmetic arithmetic_for(const ds4p_engine *engine, size_t tokens,
+                                      size_t most_as_decoding) {
+    if (engine->options.no_rounding) return ARITHMETIC_FLOAT;
+    return tokens > most_as_decoding ? ARITHMETIC_MATRIX : ARITHMETIC_DECODE;
 }
 
-/* The table stays in the file, where a token costs one small read. In VRAM it would displace
- * hundreds of experts. */
-static ds4p_status look_up_embeddings(const ds4p_engine *engine, const struct step *step,
-                                      ds4p_error *error) {
-    const struct network *network = engine->network;
-    const struct model_file *file = engine->model->file;
-    size_t width = network->width;
-    float *rows = engine->buffers.host_embeddings;
-    for (uint32_t i = 1; i < step->tokens; i++)
-        tensor_expect_floats(file, network->embedding, step->ids[i] * width, width);
-    for (uint32_t i = 0; i < step->tokens; i++)
-        TRY(tensor_read_floats(file, network->embedding, step->ids[i] * width, width,
-                               rows + i * width, error));
-    float scale = network->embedding_scale;
-    for (size_t i = 0; scale != 1 && i < step->tokens * width; i++) rows[i] *= scale;
-    return DS4P_OK;
+struct step engine_decoding_step(ds4p_engine *engine, struct timeline *timeline) {
+    return (struct step){.tokens = 1,
+                         .position = ds4p_engine_position(engine),
+                         .embeddings = engine->buffers.embeddings,
+                         .arithmetic = arithmetic_for(engine, 1, 1),
+                         .expert_arithmetic = arithmetic_for(engine, 1, 1),
+                         .phase = DS4P_PHASE_DECODE,
+                         .device = engine->device,
+                         .stream = engine->stream,
+                         .moe = &engine->moe,
+                         .timeline = timeline,
+                         .scratch = engine->buffers.op_scratch};
 }
 
 static void tell_progress(struct step *step, uint32_t layer) {
@@ -65,7 +62,7 @@ static void deliver_logits(const struct evaluation *evaluation, struct step *ste
         size_t rows = end - from < buffers->logit_rows ? end - from : buffers->logit_rows;
         network->architecture->head(network, step, from - evaluation->done, rows, buffers->logits);
         step_move(step, buffers->logits, buffers->host_logits, rows * network->vocabulary);
-        finish(step);
+        moe_finish(step);
         for (size_t row = 0; row < rows && step_ok(step); row++, from++) {
             if (from >= batch->count) continue; /* a draft's wait until it is kept */
             engine->logits = buffers->host_logits + row * network->vocabulary;
@@ -111,38 +108,33 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     struct buffers *buffers = &engine->buffers;
     const ds4p_batch *batch = &evaluation->batch;
     struct timeline timeline = timeline_of(evaluation);
-    struct step step = {.tokens = tokens + evaluation->drafts,
-                        .position = ds4p_engine_position(engine),
-                        .embeddings = buffers->embeddings,
-                        .arithmetic = evaluation->arithmetic,
-                        .drafts = evaluation->drafts,
-                        .expert_arithmetic = evaluation->expert_arithmetic,
-                        .ids = evaluation->batch.tokens + evaluation->done,
-                        .phase = evaluation->phase,
-                        .device = engine->device,
-                        .stream = engine->stream,
-                        .moe = &engine->moe,
-                        .timeline = &timeline,
-                        .on_layer = evaluation->phase == DS4P_PHASE_PREFILL ? tell_progress : NULL,
-                        .user = evaluation,
-                        .scratch = buffers->op_scratch};
+    struct step step = engine_decoding_step(engine, &timeline);
+    step.tokens = tokens + evaluation->drafts;
+    step.drafts = evaluation->drafts;
+    step.arithmetic = evaluation->arithmetic;
+    step.expert_arithmetic = evaluation->expert_arithmetic;
+    step.ids = batch->tokens + evaluation->done;
+    step.phase = evaluation->phase;
+    step.on_layer = evaluation->phase == DS4P_PHASE_PREFILL ? tell_progress : NULL;
+    step.user = evaluation;
+    /* A drafter's time is its pass's. */
+    if (evaluation->drafter_seconds > 0) timeline_charge(&timeline, TIME_DEVICE);
+    double start = timeline.mark;
     uint64_t launched_before = device_launches(engine->device);
     size_t replayed = evaluation->done * batch->routing_layers * network->top_k;
     moe_begin(&step, batch->routing ? batch->routing + replayed : NULL, batch->routing_layers);
-    TRY(look_up_embeddings(engine, &step, error));
-    timeline_charge(&timeline, TIME_OTHER);
-    step_move(&step, buffers->host_embeddings, step.embeddings,
-              (size_t)step.tokens * network->width);
+    step_embed(&step, network, buffers->host_embeddings);
     if (step.drafts) rollback_prepare(buffers, &step);
     network->architecture->forward(network, &step);
     deliver_logits(evaluation, &step);
-    finish(&step);
+    if (network->draft_head) network->draft_head->absorb(network, &step);
+    moe_finish(&step);
     moe_end(&step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
     TRY(sequence_append(&engine->sequence, step.ids, tokens, error));
     evaluation->done += tokens;
     if (step.phase == DS4P_PHASE_DECODE)
-        drafting_note_pass(&engine->drafting, timeline.mark - evaluation->mark);
+        drafting_note_pass(&engine->drafting, evaluation->drafter_seconds, timeline.mark - start);
     evaluation->mark = timeline.mark;
     count_chunk(evaluation, &step, launched_before);
     return DS4P_OK;
@@ -193,13 +185,9 @@ static ds4p_status evaluate_in_sweep(struct evaluation *evaluation, ds4p_error *
 ds4p_status engine_reject_drafts(ds4p_engine *engine, ds4p_error *error) {
     uint32_t tokens = 1 + engine->drafting.kept;
     if (!drafting_reject_rest(&engine->drafting)) return DS4P_OK;
-    struct step step = {.tokens = tokens,
-                        .position = ds4p_engine_position(engine) - tokens,
-                        .arithmetic =
-                            engine->options.no_rounding ? ARITHMETIC_FLOAT : ARITHMETIC_DECODE,
-                        .device = engine->device,
-                        .stream = engine->stream,
-                        .scratch = engine->buffers.op_scratch};
+    struct step step = engine_decoding_step(engine, NULL);
+    step.tokens = tokens;
+    step.position -= tokens;
     rollback(&engine->buffers, engine->network, &step);
     if (step_ok(&step)) return DS4P_OK;
     ds4p_engine_reset(engine);
@@ -218,14 +206,14 @@ static ds4p_status keep_draft(struct evaluation *evaluation, ds4p_error *error) 
     if (batch->on_logits && batch->logits_from == 0)
         batch->on_logits(batch->user, 0, engine->logits);
     timeline_charge(&timeline, TIME_OTHER);
-    struct step step = {
-        .tokens = 1, .phase = DS4P_PHASE_DECODE, .device = engine->device, .timeline = &timeline};
+    struct step step = engine_decoding_step(engine, &timeline);
     count_chunk(evaluation, &step, device_launches(engine->device));
     return DS4P_OK;
 }
 
 /* Puts the token and its drafts in `rows`, and has the evaluation take them from there. */
-static void choose_drafts(struct evaluation *evaluation, ds4p_token rows[DECODE_MAX_TOKENS]) {
+static ds4p_status choose_drafts(struct evaluation *evaluation, ds4p_token rows[DECODE_MAX_TOKENS],
+                                 ds4p_error *error) {
     ds4p_engine *engine = evaluation->engine;
     struct drafting *drafting = &engine->drafting;
     ds4p_batch *batch = &evaluation->batch;
@@ -234,11 +222,18 @@ static void choose_drafts(struct evaluation *evaluation, ds4p_token rows[DECODE_
                             DECODE_MAX_TOKENS) -
                     1;
     rows[0] = text->tokens[text->length] = batch->tokens[0]; /* where it will be appended */
-    evaluation->drafts = batch->draft_count
-                             ? drafting_adopt(drafting, batch->drafts, batch->draft_count, room)
-                             : drafting_propose(drafting, text->tokens, text->length + 1, room);
+    engine->draft_model.catch_up_seconds = 0;
+    if (batch->draft_count)
+        drafting_adopt(drafting, batch->drafts, batch->draft_count, room);
+    else
+        TRY(drafting_propose(drafting, text->tokens, text->length + 1, room, error));
+    if (drafting->trained.propose)
+        evaluation->drafter_seconds =
+            clock_seconds() - evaluation->mark - engine->draft_model.catch_up_seconds;
+    evaluation->drafts = drafting->tried;
     memcpy(rows + 1, drafting->draft.tokens, evaluation->drafts * sizeof *rows);
     batch->tokens = rows;
+    return DS4P_OK;
 }
 
 /* ---- A request ---- */
@@ -253,7 +248,7 @@ static ds4p_status evaluate(struct evaluation *evaluation, ds4p_token rows[DECOD
     if (may_draft && drafting_keeps(&engine->drafting, evaluation->batch.tokens[0]))
         return keep_draft(evaluation, error);
     TRY(engine_reject_drafts(engine, error));
-    if (may_draft) choose_drafts(evaluation, rows);
+    if (may_draft) TRY(choose_drafts(evaluation, rows, error));
     TRY(count > DECODE_MAX_TOKENS ? evaluate_in_sweep(evaluation, error)
                                   : evaluate_chunks(evaluation, engine->plan.batch, error));
     if (evaluation->phase == DS4P_PHASE_DECODE) return DS4P_OK;
@@ -301,12 +296,6 @@ static ds4p_status check_batch(const ds4p_engine *engine, const ds4p_batch *batc
             engine, batch->drafts,
             smaller(batch->draft_count, smaller(MOST_DRAFTS, engine->plan.context)), 0, error));
     return check_routing(engine->network, batch, error);
-}
-
-static enum arithmetic arithmetic_for(const ds4p_engine *engine, size_t tokens,
-                                      size_t most_as_decoding) {
-    if (engine->options.no_rounding) return ARITHMETIC_FLOAT;
-    return tokens > most_as_decoding ? ARITHMETIC_MATRIX : ARITHMETIC_DECODE;
 }
 
 ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_error *error) {

@@ -22,7 +22,7 @@ static ds4p_status check_alignment(const struct model_file *file, const struct f
 static uint32_t most_parts(const struct network *network) {
     ds4p_range ranges[DS4P_MAX_PARTS];
     uint32_t most = expert_ranges(&network->moe[0], 0, ranges);
-    for (uint32_t layer = 1; layer < network->layers; layer++) {
+    for (uint32_t layer = 1; layer < network->paged_layers; layer++) {
         uint32_t count = expert_ranges(&network->moe[layer], 0, ranges);
         if (count > most) most = count;
     }
@@ -43,52 +43,88 @@ static uint64_t locate_expert(const struct moe_layer *layer, uint32_t expert, ui
     return bytes;
 }
 
-static ds4p_status locate_experts(ds4p_model *model, const struct network *network,
-                                  ds4p_error *error) {
-    const struct model_file *file = model->file;
-    size_t experts = (size_t)network->layers * network->experts;
-    uint32_t parts = most_parts(network);
-    model->paths = calloc(file->file_count, sizeof *model->paths);
-    model->ranges = calloc(experts * parts, sizeof *model->ranges);
-    model->experts_of_layer = calloc(network->layers, sizeof *model->experts_of_layer);
-    if (!model->paths || !model->ranges || !model->experts_of_layer)
-        return fail_out_of_memory(error);
+static void forget_experts(ds4p_model *model) {
+    free((void *)model->paths);
+    free(model->ranges);
+    free(model->experts_of_layer);
+}
 
+static void list_files(ds4p_model *model) {
+    const struct model_file *file = model->file;
+    uint32_t own = model->head_file ? model->head_file->first_file : file->file_count;
     model->info.is_whole = true;
     for (uint32_t i = 0; i < file->file_count; i++) {
         model->paths[i] = file->files[i].path;
-        model->info.file_bytes += file->files[i].bytes + file->files[i].missing_bytes;
+        if (i < own) model->info.file_bytes += file->files[i].bytes + file->files[i].missing_bytes;
         model->info.is_whole &= file->files[i].missing_bytes == 0;
     }
-    for (size_t layer = 0; layer < network->layers; layer++) {
+}
+
+static ds4p_status locate_experts(ds4p_model *model, const struct network *network,
+                                  ds4p_error *error) {
+    const struct model_file *file = model->file;
+    ds4p_model_info *info = &model->info;
+    size_t experts = (size_t)network->paged_layers * network->experts;
+    uint32_t parts = most_parts(network);
+    forget_experts(model);
+    model->paths = calloc(file->file_count, sizeof *model->paths);
+    model->ranges = calloc(experts * parts, sizeof *model->ranges);
+    model->experts_of_layer = calloc(network->paged_layers, sizeof *model->experts_of_layer);
+    if (!model->paths || !model->ranges || !model->experts_of_layer)
+        return fail_out_of_memory(error);
+
+    list_files(model);
+    for (size_t layer = 0; layer < network->paged_layers; layer++) {
         const struct moe_layer *moe = &network->moe[layer];
+        bool is_own = layer < network->layers;
         for (int part = 0; part < EXPERT_PARTS; part++)
             TRY(check_alignment(file, moe->experts[part], error));
         for (uint32_t id = 0; id < moe->count; id++)
-            model->info.expert_bytes += locate_expert(
+            *(is_own ? &info->expert_bytes : &info->draft_expert_bytes) += locate_expert(
                 moe, id, parts, &model->ranges[(layer * network->experts + id) * parts]);
-        model->info.total_experts += model->experts_of_layer[layer] = moe->count;
+        model->experts_of_layer[layer] = moe->count;
+        *(is_own ? &info->total_experts : &info->draft_experts) += moe->count;
     }
-    model->info.experts_of_layer = model->experts_of_layer;
-    model->info.expert_path = model->paths[model->ranges[0].file];
+    info->draft_layers = network->paged_layers - network->layers;
+    info->experts_of_layer = model->experts_of_layer;
+    info->expert_path = model->paths[model->ranges[0].file];
     model->layout = (ds4p_layout){.size = sizeof model->layout,
                                   .paths = model->paths,
                                   .file_count = file->file_count,
-                                  .layers = network->layers,
+                                  .layers = network->paged_layers,
                                   .experts = network->experts,
                                   .top_k = network->top_k,
                                   .parts = parts,
                                   .ranges = model->ranges,
-                                  .experts_of_layer = model->experts_of_layer};
+                                  .experts_of_layer = model->experts_of_layer,
+                                  .draft_layers = info->draft_layers};
     return DS4P_OK;
 }
 
-static ds4p_status read_header(ds4p_model *model, const char *path, bool may_be_cut,
-                               ds4p_error *error) {
-    TRY((may_be_cut ? model_file_open_header : model_file_open)(path, &model->file, error));
-    TRY(architecture_find(model->file, &model->architecture, error));
-    struct network *network;
-    TRY(network_open(model->architecture, model->file, &network, error));
+static ds4p_status add_head(const ds4p_model *model, struct network *network, ds4p_error *error) {
+    return network_add_head(network, model->draft_head,
+                            model->head_file ? model->head_file : model->file, error);
+}
+
+ds4p_status model_open_network(const ds4p_model *model, ds4p_drafter drafter,
+                               struct network **network, ds4p_error *error) {
+    TRY(network_open(model->architecture, model->file, network, error));
+    ds4p_status status = drafter == DS4P_DRAFTER_HEAD ? add_head(model, *network, error) : DS4P_OK;
+    if (status == DS4P_OK) return status;
+    network_close(*network);
+    *network = NULL;
+    return status;
+}
+
+ds4p_layout model_layout(const ds4p_model *model, ds4p_drafter drafter) {
+    ds4p_layout layout = model->layout;
+    if (drafter == DS4P_DRAFTER_HEAD) return layout;
+    layout.layers -= layout.draft_layers;
+    layout.draft_layers = 0;
+    return layout;
+}
+
+static ds4p_status survey(ds4p_model *model, struct network *network, ds4p_error *error) {
     const char *name = gguf_string(model_file_value(model->file, "general.name"), 0, NULL);
     model->info = (ds4p_model_info){.name = name ? name : network->architecture->name,
                                     .architecture = network->architecture->name,
@@ -97,10 +133,34 @@ static ds4p_status read_header(ds4p_model *model, const char *path, bool may_be_
                                     .top_k = network->top_k,
                                     .vocabulary = network->vocabulary,
                                     .trained_context = network->trained_context};
-    ds4p_status status = locate_experts(model, network, error);
     workload_describe(network, &model->info);
+    if (model->draft_head) {
+        TRY(add_head(model, network, error));
+        model->info.drafter = model->draft_head->name;
+        model->info.draft_dense_bytes = workload_dense_bytes(network) - model->info.dense_bytes;
+    }
+    return locate_experts(model, network, error);
+}
+
+ds4p_status model_survey(ds4p_model *model, ds4p_error *error) {
+    struct network *network;
+    TRY(network_open(model->architecture, model->file, &network, error));
+    ds4p_status status = survey(model, network, error);
     network_close(network);
-    TRY(status);
+    return status;
+}
+
+static ds4p_status read_header(ds4p_model *model, const char *path, bool may_be_cut,
+                               ds4p_error *error) {
+    TRY((may_be_cut ? model_file_open_header : model_file_open)(path, &model->file, error));
+    TRY(architecture_find(model->file, &model->architecture, error));
+    /* A model runs without the head that came with it, if it must. */
+    model->draft_head = draft_head_find(model->file);
+    if (!model->draft_head || model->draft_head->architecture != model->architecture ||
+        model_survey(model, &model->head_flaw) != DS4P_OK) {
+        model->draft_head = NULL;
+        TRY(model_survey(model, error));
+    }
 
     TRY(tokenizer_from_file(model->file, &model->tokenizer, error));
     if (ds4p_vocabulary_size(model->tokenizer) > model->info.vocabulary)
@@ -163,9 +223,9 @@ void ds4p_model_suggest_sampling(const ds4p_model *model, ds4p_sampler_options *
 void ds4p_model_close(ds4p_model *model) {
     if (!model) return;
     ds4p_tokenizer_close(model->tokenizer);
+    ds4p_model_close(model->draft_model);
+    model_file_close(model->head_file);
     model_file_close(model->file);
-    free((void *)model->paths);
-    free(model->ranges);
-    free(model->experts_of_layer);
+    forget_experts(model);
     free(model);
 }

@@ -36,7 +36,8 @@ enum { PINNED_PER_TABLE_BYTE = 512 };
 #define UNLIMITED_CACHE ((uint64_t)INT64_MAX)
 
 struct planner {
-    const ds4p_model *model;
+    ds4p_layout layout;
+    struct drafter_share share;
     struct network *network;
     const ds4p_device_info *device; /* the main card, which its helpers follow */
     const ds4p_engine_options *options;
@@ -113,23 +114,23 @@ static uint64_t default_ram(const struct planner *planner) {
 }
 
 static uint64_t fixed_bytes(const ds4p_engine_plan *plan) {
-    return plan->weight_bytes + plan->state_bytes + plan->scratch_bytes + plan->driver_bytes;
+    return plan->weight_bytes + plan->state_bytes + plan->scratch_bytes + plan->driver_bytes +
+           plan->draft_model_vram_bytes;
 }
 
-struct workspace plan_workspace(const ds4p_engine_options *options, uint32_t context,
+struct workspace plan_workspace(const ds4p_engine_plan *plan, const ds4p_engine_options *options,
                                 uint32_t batch) {
-    return (struct workspace){.context = context,
+    return (struct workspace){.context = plan->context,
                               .batch = batch,
                               .no_rounding = options->no_rounding,
-                              .drafts = options->draft != DS4P_SWITCH_OFF};
+                              .drafts = plan->drafter != DS4P_DRAFTER_NONE};
 }
 
 /* With scratch of its own for so many tokens. */
 static void measure(struct planner *planner, uint32_t batch) {
     ds4p_engine_plan *plan = &planner->plan;
     struct buffers buffers = {0};
-    buffers_measure(&buffers, planner->network,
-                    plan_workspace(planner->options, plan->context, batch));
+    buffers_measure(&buffers, planner->network, plan_workspace(plan, planner->options, batch));
     plan->state_bytes = buffers.workspace.state.arena.used;
     plan->scratch_bytes = buffers.workspace.scratch.used;
 }
@@ -152,7 +153,7 @@ static ds4p_status try_borrowing(struct planner *planner, ds4p_error *error) {
     if (fits(planner)) {
         ds4p_pager_options options = plan_pager_options(plan, planner->options);
         options.ram_bytes = UINT64_MAX;
-        TRY(pager_plan_loan(&planner->model->layout, &options, &limit, error));
+        TRY(pager_plan_loan(&planner->layout, &options, &limit, error));
     }
     if (owning.scratch_bytes <= limit)
         plan->borrowed_bytes = owning.scratch_bytes;
@@ -213,7 +214,8 @@ static ds4p_status refuse_vram(const struct planner *planner, ds4p_error *error)
                 "%s is %s, but this model needs at least %s on %s: %s of weights, %s for a context "
                 "of %u token%s, %s of scratch and for the driver, and %s for %u expert%s. %s.",
                 budget, format_size(plan->vram_budget).text, format_size(needed).text,
-                planner->device->id, format_size(plan->weight_bytes).text,
+                planner->device->id,
+                format_size(plan->weight_bytes + plan->draft_model_vram_bytes).text,
                 format_size(plan->state_bytes).text, plan->context, plural(plan->context),
                 format_size(plan->scratch_bytes + plan->driver_bytes).text,
                 format_size(slots->least_bytes).text, slots->least_slots,
@@ -230,7 +232,7 @@ static ds4p_status plan_tiers(const struct planner *planner, uint64_t vram, uint
                                   .ram_slots = planner->options->ram_slots,
                                   .policy = planner->options->policy};
     *tiers = (ds4p_pager_plan){.size = sizeof *tiers};
-    return ds4p_pager_make_plan(&planner->model->layout, &options, tiers, error);
+    return ds4p_pager_make_plan(&planner->layout, &options, tiers, error);
 }
 
 static ds4p_status refuse_slots(uint32_t slots, uint64_t bytes, const ds4p_device_info *device,
@@ -305,11 +307,10 @@ static ds4p_status plan_helper(struct planner *planner, ds4p_error *error) {
     ds4p_pager_options paging = plan_pager_options(plan, options);
     paging.ram_bytes = UINT64_MAX;
     ds4p_tier_plan slots, wanted;
-    TRY(pager_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &slots, error));
+    TRY(pager_plan_helper(&planner->layout, &paging, budgets, index + 1, &slots, error));
     if (budgets[index].slots && !given) {
         budgets[index].bytes = UINT64_MAX;
-        TRY(pager_plan_helper(&planner->model->layout, &paging, budgets, index + 1, &wanted,
-                              error));
+        TRY(pager_plan_helper(&planner->layout, &paging, budgets, index + 1, &wanted, error));
         if (slots.slots < wanted.slots)
             return refuse_slots(budgets[index].slots, wanted.bytes, device, slots.slots, error);
     }
@@ -332,8 +333,8 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
     ds4p_engine_plan *plan = &planner->plan;
     const ds4p_engine_options *options = planner->options;
     const ds4p_tier_plan *limits = &planner->limits.ram;
-    plan->ram_budget =
-        options->ram_bytes ? options->ram_bytes : larger(default_ram(planner), limits->least_bytes);
+    plan->ram_budget = options->ram_bytes ? less(options->ram_bytes, plan->draft_model_ram_bytes)
+                                          : larger(default_ram(planner), limits->least_bytes);
     if (plan->ram_budget < limits->least_bytes)
         return fail(error, DS4P_NO_MEMORY,
                     "the RAM budget is %s, but this model needs at least %s, for %u expert%s. Give "
@@ -359,38 +360,50 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
     return DS4P_OK;
 }
 
+uint32_t plan_context(uint32_t trained_context, const ds4p_engine_options *options) {
+    return options->context ? options->context : smaller(DEFAULT_CONTEXT, trained_context);
+}
+
 static ds4p_status plan_all(struct planner *planner, ds4p_error *error) {
-    uint32_t context = planner->options->context;
     planner->plan = (ds4p_engine_plan){
         .size = sizeof planner->plan,
-        .context = context ? context : smaller(DEFAULT_CONTEXT, planner->network->trained_context)};
+        .context = plan_context(planner->network->trained_context, planner->options),
+        .draft_model_vram_bytes = planner->share.vram_bytes,
+        .draft_model_ram_bytes = planner->share.ram_bytes,
+        .drafter = planner->share.drafter};
     TRY(plan_vram(planner, error));
     while (planner->plan.helper_count < planner->device->helper_count)
         TRY(plan_helper(planner, error));
     return plan_ram(planner, error);
 }
 
-ds4p_status plan_make(const ds4p_model *model, struct network *network,
-                      const struct hardware *hardware, const ds4p_engine_options *options,
-                      ds4p_engine_plan *plan, ds4p_error *error) {
+static ds4p_status plan_beside_cache(struct planner *planner, ds4p_error *error) {
+    /* Only a cache that is asked for counts: a single prompt's snapshots fit in the reserve. */
+    if (planner->options->cache_bytes < UNLIMITED_CACHE)
+        planner->cache_bytes = planner->options->cache_bytes;
+    TRY(plan_tiers(planner, 0, 0, &planner->limits, error));
+    if (planner->cache_bytes && plan_all(planner, NULL) == DS4P_OK) return DS4P_OK;
+    /* The cache gives way to a model that would not run otherwise. */
+    planner->cache_bytes = 0;
+    return plan_all(planner, error);
+}
+
+ds4p_status plan_memory(const ds4p_model *model, const struct hardware *hardware,
+                        const ds4p_engine_options *options, struct drafter_share share,
+                        ds4p_engine_plan *plan, ds4p_error *error) {
     if (options->context > LARGEST_CONTEXT || options->batch > LARGEST_BATCH)
         return fail(error, DS4P_INVALID, "--ctx can be at most %d, and --batch at most %d.",
                     LARGEST_CONTEXT, LARGEST_BATCH);
-    struct planner planner = {.model = model,
-                              .network = network,
+    struct planner planner = {.layout = model_layout(model, share.drafter),
+                              .share = share,
                               .device = hardware->cards,
                               .options = options,
-                              .available_ram = hardware->available_ram};
-    /* Only a cache that is asked for counts: a single prompt's snapshots fit in the reserve. */
-    if (options->cache_bytes < UNLIMITED_CACHE) planner.cache_bytes = options->cache_bytes;
-    TRY(plan_tiers(&planner, 0, 0, &planner.limits, error));
-    /* The cache gives way to a model that would not run otherwise. */
-    if (!planner.cache_bytes || plan_all(&planner, NULL) != DS4P_OK) {
-        planner.cache_bytes = 0;
-        TRY(plan_all(&planner, error));
-    }
-    *plan = planner.plan;
-    return DS4P_OK;
+                              .available_ram = less(hardware->available_ram, share.ram_bytes)};
+    TRY(model_open_network(model, share.drafter, &planner.network, error));
+    ds4p_status status = plan_beside_cache(&planner, error);
+    network_close(planner.network);
+    if (status == DS4P_OK) *plan = planner.plan;
+    return status;
 }
 
 ds4p_pager_options plan_pager_options(const ds4p_engine_plan *plan,
@@ -413,36 +426,4 @@ void plan_helper_budgets(const ds4p_engine_plan *plan, const ds4p_engine_options
         budgets[i] = (struct helper_budget){
             plan->helpers[i].vram_budget - helper_fixed_bytes(&plan->helpers[i]),
             options->helper_vram_slots ? options->helper_vram_slots[i] : 0};
-}
-
-static ds4p_status plan_for_caller(const ds4p_model *model, const struct hardware *hardware,
-                                   const ds4p_engine_options *options, ds4p_engine_plan *plan,
-                                   ds4p_error *error) {
-    TRY(struct_check(plan, error));
-    ds4p_engine_options ours;
-    TRY(struct_import(&ours, sizeof ours, options, error));
-    struct network *network;
-    TRY(network_open(model->architecture, model->file, &network, error));
-    ds4p_engine_plan made;
-    ds4p_status status = plan_make(model, network, hardware, &ours, &made, error);
-    network_close(network);
-    if (status == DS4P_OK) struct_export(plan, &made, sizeof made);
-    return status;
-}
-
-ds4p_status ds4p_engine_make_plan(const ds4p_model *model, const ds4p_device *device,
-                                  const ds4p_engine_options *options, ds4p_engine_plan *plan,
-                                  ds4p_error *error) {
-    struct hardware hardware = hardware_of(device);
-    return plan_for_caller(model, &hardware, options, plan, error);
-}
-
-ds4p_status ds4p_engine_make_plan_for(const ds4p_model *model, const ds4p_machine *machine,
-                                      const ds4p_engine_options *options, ds4p_engine_plan *plan,
-                                      ds4p_error *error) {
-    ds4p_machine ours;
-    TRY(struct_import(&ours, sizeof ours, machine, error));
-    struct hardware hardware;
-    TRY(hardware_described(&ours, &hardware, error));
-    return plan_for_caller(model, &hardware, options, plan, error);
 }

@@ -52,9 +52,9 @@ static json_t *guesses_report(const struct moe_counters *counters) {
 }
 
 static json_t *draft_report(const struct draft_counters *counters) {
-    return json_pack("{sI sI sI sf}", "proposed", integer(counters->proposed), "kept",
-                     integer(counters->kept), "passes", integer(counters->passes), "saved_s",
-                     counters->saved_seconds);
+    return json_pack("{sI sI sI sf sf}", "proposed", integer(counters->proposed), "kept",
+                     integer(counters->kept), "passes", integer(counters->passes), "drafter_s",
+                     counters->drafter_seconds, "saved_s", counters->saved_seconds);
 }
 
 static json_t *cache_report(const ds4p_engine *engine, const struct sequence_counters *counters) {
@@ -63,14 +63,23 @@ static json_t *cache_report(const ds4p_engine *engine, const struct sequence_cou
                      integer(engine->sequence.budget));
 }
 
+static json_t *drafter_report(const ds4p_model_info *model) {
+    if (!model->drafter) return NULL;
+    return json_pack("{so si si sI sI}", "name", text(model->drafter), "layers",
+                     model->draft_layers, "total_experts", model->draft_experts, "expert_bytes",
+                     integer(model->draft_expert_bytes), "dense_bytes",
+                     integer(model->draft_dense_bytes));
+}
+
 static json_t *model_report(const ds4p_model_info *model) {
-    return json_pack(
-        "{so ss si si si si sI sI sI sI sI si}", "name", text(model->name), "architecture",
-        model->architecture, "layers", model->layers, "experts", model->experts, "total_experts",
-        model->total_experts, "top_k", model->top_k, "file_bytes", integer(model->file_bytes),
-        "expert_bytes", integer(model->expert_bytes), "expert_parameters",
-        integer(model->expert_parameters), "dense_bytes", integer(model->dense_bytes),
-        "dense_parameters", integer(model->dense_parameters), "operations", model->operations);
+    return json_pack("{so ss si si si si sI sI sI sI sI si so*}", "name", text(model->name),
+                     "architecture", model->architecture, "layers", model->layers, "experts",
+                     model->experts, "total_experts", model->total_experts, "top_k", model->top_k,
+                     "file_bytes", integer(model->file_bytes), "expert_bytes",
+                     integer(model->expert_bytes), "expert_parameters",
+                     integer(model->expert_parameters), "dense_bytes", integer(model->dense_bytes),
+                     "dense_parameters", integer(model->dense_parameters), "operations",
+                     model->operations, "drafter", drafter_report(model));
 }
 
 /* The driver's figure is then of both. */
@@ -130,11 +139,16 @@ static json_t *plan_report(const ds4p_engine_plan *plan) {
                                    {"vram_slots", plan->vram_slots},
                                    {"ram_budget", plan->ram_budget},
                                    {"ram_slot_bytes", plan->ram_slot_bytes},
-                                   {"ram_slots", plan->ram_slots}};
+                                   {"ram_slots", plan->ram_slots},
+                                   {"draft_model_vram_bytes", plan->draft_model_vram_bytes},
+                                   {"draft_model_ram_bytes", plan->draft_model_ram_bytes}};
+    static const char *const drafters[] = {"none", "lookup", "head", "model"};
     json_t *report = object_of(fields, sizeof fields / sizeof *fields), *helpers = json_array();
     for (uint32_t i = 0; i < plan->helper_count && i < DS4P_MAX_HELPERS; i++)
         helpers = report_append(helpers, helper_plan_report(&plan->helpers[i]));
     json_object_set_new(report, "helpers", helpers);
+    if ((unsigned)plan->drafter <= DS4P_DRAFTER_MODEL)
+        json_object_set_new(report, "drafter", json_string(drafters[plan->drafter]));
     return report;
 }
 

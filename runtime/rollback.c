@@ -18,7 +18,11 @@ void rollback_prepare(const struct buffers *buffers, struct step *step) {
     copy_overwritten(buffers, step, false);
 }
 
-void rollback(const struct buffers *buffers, const struct network *network, struct step *step) {
+void rollback_restore(const struct buffers *buffers, struct step *step) {
     copy_overwritten(buffers, step, true);
+}
+
+void rollback(const struct buffers *buffers, const struct network *network, struct step *step) {
+    rollback_restore(buffers, step);
     network->architecture->replay(network, step);
 }

@@ -14,12 +14,17 @@ static uint32_t count_operations(struct network *network) {
     return buffers.decode_operations;
 }
 
+uint64_t workload_dense_bytes(const struct network *network) {
+    uint64_t bytes = 0;
+    for (const struct weight *weight = network->weights; weight; weight = weight->next)
+        if (weight->form == WEIGHT_BLOCKS) bytes += weight->bytes;
+    return bytes;
+}
+
 void workload_describe(struct network *network, ds4p_model_info *info) {
-    for (const struct weight *weight = network->weights; weight; weight = weight->next) {
-        if (weight->form != WEIGHT_BLOCKS) continue;
-        info->dense_bytes += weight->bytes;
-        info->dense_parameters += values_in(weight->tensor);
-    }
+    info->dense_bytes = workload_dense_bytes(network);
+    for (const struct weight *weight = network->weights; weight; weight = weight->next)
+        if (weight->form == WEIGHT_BLOCKS) info->dense_parameters += values_in(weight->tensor);
     for (uint32_t layer = 0; layer < network->layers; layer++)
         for (int part = 0; part < EXPERT_PARTS; part++)
             info->expert_parameters += values_in(network->moe[layer].experts[part]);

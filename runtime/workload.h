@@ -6,3 +6,6 @@
 
 /* Fills in the figures of `info` from `dense_bytes` on. It lays the network out, to measure. */
 void workload_describe(struct network *network, ds4p_model_info *info);
+
+/* Of its matrices but the routed experts. */
+uint64_t workload_dense_bytes(const struct network *network);

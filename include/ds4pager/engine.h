@@ -150,12 +150,21 @@ typedef struct ds4p_model_info {
     bool is_whole;                          /* the files hold all that their headers list */
     const uint32_t *experts_of_layer;       /* a pruned model's layers may differ */
     uint32_t total_experts;
+    /* The name of its draft head, or of the model that drafts for it; or NULL. The figures above
+     * leave that out, and these are its own. */
+    const char *drafter;
+    uint32_t draft_layers, draft_experts;
+    uint64_t draft_expert_bytes, draft_dense_bytes;
 } ds4p_model_info;
 
 /* `path` is a GGUF file, any shard of a split one, or the folder of a safetensors checkpoint. */
 ds4p_status ds4p_model_open(const char *path, ds4p_model **model, ds4p_error *error);
 /* The same, but the files may end anywhere after their headers. That is enough to make a plan. */
 ds4p_status ds4p_model_open_header(const char *path, ds4p_model **model, ds4p_error *error);
+/* Gives it a drafter, in place of any head in its own file: a draft head that was made for it, or a
+ * smaller model with its vocabulary. Call it at most once, before anything else uses the model.
+ * After a failure the model can only be closed. */
+ds4p_status ds4p_model_add_drafter(ds4p_model *model, const char *path, ds4p_error *error);
 const ds4p_model_info *ds4p_model_describe(const ds4p_model *model);
 /* It is the model's to close. */
 const ds4p_tokenizer *ds4p_model_tokenizer(const ds4p_model *model);
@@ -214,7 +223,7 @@ typedef struct ds4p_engine_options {
     const uint64_t *helper_vram_bytes;
     const uint32_t *helper_vram_slots;
     /* Whether decoding tries the tokens that are likely to follow in the same pass, which changes
-     * no logit. Auto: while that is quicker; on: whenever it has a guess. */
+     * no logit. Auto: while that is quicker, and if memory allows; on: whenever it has a guess. */
     ds4p_switch draft;
     uint8_t reserved[4];
 } ds4p_engine_options;
@@ -226,18 +235,29 @@ typedef struct ds4p_helper_plan {
     uint32_t vram_slots;
 } ds4p_helper_plan;
 
+typedef enum ds4p_drafter {
+    DS4P_DRAFTER_NONE = 0,
+    DS4P_DRAFTER_LOOKUP =
+        1, /* in the text so far, and the caller's own drafts; the others do that too */
+    DS4P_DRAFTER_HEAD = 2, /* its memory is counted with the model's, and it shares the slots */
+    DS4P_DRAFTER_MODEL = 3,
+} ds4p_drafter;
+
 /* Where the memory goes, in bytes. VRAM is the first card's, except in `helpers`. */
 typedef struct ds4p_engine_plan {
     size_t size;
     uint32_t context, batch;
     uint64_t vram_budget;
-    uint64_t vram_bytes; /* the sum of the next five */
+    uint64_t vram_bytes; /* the sum of the next five, and draft_model_vram_bytes */
     uint64_t weight_bytes, state_bytes, scratch_bytes, driver_bytes, vram_slot_bytes;
     uint64_t ram_budget, ram_slot_bytes;
     uint32_t vram_slots, ram_slots;
     uint64_t borrowed_bytes; /* of vram_slot_bytes, the most that a prompt uses as scratch */
     uint32_t helper_count;
     ds4p_helper_plan helpers[DS4P_MAX_HELPERS];
+    uint64_t draft_model_vram_bytes, draft_model_ram_bytes; /* the latter is beside ram_budget */
+    ds4p_drafter drafter;
+    uint8_t reserved[4];
 } ds4p_engine_plan;
 
 /* The plan that ds4p_engine_open() would follow now; allocates nothing on the device. */

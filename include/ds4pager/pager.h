@@ -166,6 +166,10 @@ typedef struct ds4p_layout {
     /* NULL, or how many each layer of a pruned model has, from top_k to `experts`. Arrays of
      * [layers][experts] keep that shape, and their other entries are not read. */
     const uint32_t *experts_of_layer;
+    /* The last so many layers draft tokens. They share the slots, but are no part of a token: not
+     * of traces, of `popularity`, of counted uses, nor of a report's `decode` and `layers`. */
+    uint32_t draft_layers;
+    uint8_t reserved[4];
 } ds4p_layout;
 
 typedef enum ds4p_io { DS4P_IO_AUTO = 0, DS4P_IO_URING = 1, DS4P_IO_THREADS = 2 } ds4p_io;

@@ -15,6 +15,9 @@ static ds4p_status check_shape(const ds4p_layout *layout, ds4p_error *error) {
                     "the layout has %u layer%s of %u expert%s. It needs 1 to %" PRIu64 " in all.",
                     layout->layers, plural(layout->layers), layout->experts,
                     plural(layout->experts), MAX_EXPERTS);
+    if (layout->draft_layers >= layout->layers)
+        return fail(error, DS4P_INVALID, "the layout has no layer besides its %u draft layer%s.",
+                    layout->draft_layers, plural(layout->draft_layers));
     if (!layout->top_k || layout->top_k > layout->experts)
         return fail(error, DS4P_INVALID, "the layout's top_k is %u. It must be from 1 to %u.",
                     layout->top_k, layout->experts);
@@ -90,6 +93,7 @@ static void classify_layer(struct catalog *catalog, uint32_t layer) {
 static void copy_layer(struct catalog *catalog, const ds4p_layout *layout, size_t layer) {
     uint32_t count = layout->experts_of_layer ? layout->experts_of_layer[layer] : layout->experts;
     catalog->total_experts += catalog->experts_of_layer[layer] = count;
+    if (layer < catalog->model_layers) catalog->model_experts += count;
     size_t first = layer * layout->experts, parts = layout->parts;
     for (uint32_t id = 0; id < layout->experts; id++)
         memcpy(&catalog->ranges[(first + id) * parts],
@@ -101,7 +105,8 @@ ds4p_status catalog_init(struct catalog *catalog, const ds4p_layout *layout, ds4
     *catalog = (struct catalog){.layers = layout->layers,
                                 .experts = layout->experts,
                                 .top_k = layout->top_k,
-                                .parts = layout->parts};
+                                .parts = layout->parts,
+                                .model_layers = layout->layers - layout->draft_layers};
     TRY(check_shape(layout, error));
     size_t count = (size_t)layout->layers * layout->experts * layout->parts;
     catalog->ranges = calloc(count, sizeof *catalog->ranges);

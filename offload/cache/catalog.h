@@ -24,6 +24,7 @@ struct size_class {
 struct catalog {
     uint32_t layers, experts, top_k, parts;
     uint32_t *experts_of_layer, total_experts;
+    uint32_t model_layers, model_experts; /* without the layout's draft layers, which come last */
     ds4p_range *ranges;
     struct banks banks;
     uint32_t class_count;
@@ -51,6 +52,10 @@ struct image catalog_image(const struct catalog *catalog, uint32_t key);
 
 static inline bool catalog_has(const struct catalog *catalog, uint32_t key) {
     return key % catalog->experts < catalog->experts_of_layer[key / catalog->experts];
+}
+
+static inline bool catalog_is_for_drafts(const struct catalog *catalog, uint32_t key) {
+    return key / catalog->experts >= catalog->model_layers;
 }
 
 static inline bool catalog_is_banked(const struct catalog *catalog, ds4p_tier tier) {

@@ -6,16 +6,24 @@
 
 struct ordering {
     const float *expected;
-    uint32_t experts;
+    const struct catalog *catalog;
 };
+
+/* No run has counted the uses of draft layers, so they are taken to be even. */
+static float expected_of(const struct ordering *by, uint32_t key) {
+    if (!by->expected) return 0;
+    if (!catalog_is_for_drafts(by->catalog, key)) return by->expected[key];
+    return (float)by->catalog->top_k / (float)by->catalog->experts;
+}
 
 /* Equals go across the layers, so that each gets its share of a tier that cannot hold them all. */
 static int most_popular_first(const void *left, const void *right, void *user) {
     const struct ordering *by = user;
     uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    if (by->expected && by->expected[a] != by->expected[b])
-        return by->expected[a] > by->expected[b] ? -1 : 1;
-    if (a % by->experts != b % by->experts) return a % by->experts < b % by->experts ? -1 : 1;
+    uint32_t experts = by->catalog->experts;
+    if (expected_of(by, a) != expected_of(by, b))
+        return expected_of(by, a) > expected_of(by, b) ? -1 : 1;
+    if (a % experts != b % experts) return a % experts < b % experts ? -1 : 1;
     return (a > b) - (a < b);
 }
 
@@ -23,19 +31,20 @@ ds4p_status popularity_rank(struct residency *residency, const float *expected, 
                             ds4p_error *error) {
     uint32_t experts = residency->catalog->experts, keys = residency->catalog->layers * experts;
     if (!(*order = calloc(keys, sizeof **order))) return fail_out_of_memory(error);
+    struct ordering by = {expected, residency->catalog};
     uint32_t listed = 0;
     for (uint32_t key = 0; key < keys; key++) {
         if (!catalog_has(residency->catalog, key)) continue;
         (*order)[listed++] = key;
         if (!expected) continue;
-        if (!(expected[key] >= 0 && expected[key] <= 1))
+        float chance = expected_of(&by, key);
+        if (!(chance >= 0 && chance <= 1))
             return fail(error, DS4P_INVALID,
                         "expert %u of layer %u has a popularity of %g. It must be from 0 to 1.",
-                        key % experts, key / experts, (double)expected[key]);
+                        key % experts, key / experts, (double)chance);
         for (uint32_t store = 0; store < residency->stores && residency->policy->expect; store++)
-            residency->policy->expect(residency->ranking[store], key, expected[key]);
+            residency->policy->expect(residency->ranking[store], key, chance);
     }
-    qsort_r(*order, listed, sizeof **order, most_popular_first,
-            &(struct ordering){expected, experts});
+    qsort_r(*order, listed, sizeof **order, most_popular_first, &by);
     return DS4P_OK;
 }

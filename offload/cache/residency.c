@@ -20,8 +20,9 @@ enum { READ_AHEAD_SHARE = 4 };
 static bool init_store(struct residency *residency, const struct budget *budget, uint32_t store) {
     const struct catalog *catalog = residency->catalog;
     uint32_t keys = catalog->layers * catalog->experts, pools = catalog->class_count;
-    struct policy_shape shape = {catalog->layers, catalog->experts, catalog->top_k, pools,
-                                 catalog->class_of_layer};
+    struct policy_shape shape = {catalog->layers,         catalog->experts,
+                                 catalog->top_k,          pools,
+                                 catalog->class_of_layer, catalog->layers - catalog->model_layers};
     if (!slot_table_init(&residency->tables[store], keys, budget->slots[store], pools) ||
         !(residency->ranking[store] =
               residency->policy->create(&shape, tier_of_store(store), residency->ranking[MAIN])) ||
@@ -352,7 +353,9 @@ bool residency_pin(struct residency *residency, ds4p_phase phase, struct placeme
 
 /* Decoding goes up through the layers, so a layer that is not further up begins a pass. */
 static void keep_time(struct residency *residency, uint32_t layer, uint32_t tokens) {
-    if (!residency->token || layer <= residency->layer) residency->token += tokens;
+    bool is_for_drafts = layer >= residency->catalog->model_layers;
+    if (!residency->token || (!is_for_drafts && layer <= residency->layer))
+        residency->token += is_for_drafts ? 1 : tokens;
     residency->layer = layer;
 }
 
@@ -372,10 +375,12 @@ void residency_learn(struct residency *residency, uint32_t layer, const uint32_t
                      uint32_t tokens) {
     const struct catalog *catalog = residency->catalog;
     keep_time(residency, layer, tokens);
+    uint32_t spacing = layer < catalog->model_layers; /* a draft layer's rows are all of now */
     for (uint32_t later = tokens; later-- > 0; chosen += catalog->top_k)
         for (uint32_t i = 0; i < catalog->top_k; i++)
             if (!repeats_earlier(chosen, i))
-                note_use(residency, layer * catalog->experts + chosen[i], residency->token - later);
+                note_use(residency, layer * catalog->experts + chosen[i],
+                         residency->token - later * spacing);
 }
 
 void residency_shelter(const struct residency *residency, uint32_t layer, const uint32_t *ids,

@@ -9,14 +9,15 @@
 
 bool counters_init(struct counters *counters, const struct catalog *catalog) {
     *counters = (struct counters){0};
-    if (!reuse_init(&counters->reuse, catalog->layers, catalog->experts,
+    size_t keys = (size_t)catalog->layers * catalog->experts;
+    if (!reuse_init(&counters->reuse, catalog->model_layers, catalog->experts,
                     catalog->experts_of_layer) ||
         !(counters->layers = calloc(catalog->layers, sizeof *counters->layers)) ||
         !(counters->uses = calloc(counters->reuse.keys, sizeof *counters->uses)) ||
         !(counters->findings = calloc(counters->reuse.keys, sizeof *counters->findings)) ||
-        !(counters->awaited_in = malloc(counters->reuse.keys)))
+        !(counters->awaited_in = malloc(keys)))
         return false;
-    memset(counters->awaited_in, NOT_AWAITED, counters->reuse.keys);
+    memset(counters->awaited_in, NOT_AWAITED, keys);
     return true;
 }
 
@@ -73,6 +74,10 @@ void counters_note_request(struct counters *counters, const struct mover *mover,
         judge_prefetch(counters, mover, expert);
         if (request->phase == DS4P_PHASE_PREFILL) {
             counters->prefill.found[tier]++;
+            continue;
+        }
+        if (catalog_is_for_drafts(mover->residency->catalog, expert->key)) {
+            counters->layers[request->layer].found[tier]++;
             continue;
         }
         counters->findings[expert->key] = (struct finding){tier, expert->card, expert->on_host};

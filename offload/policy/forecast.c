@@ -145,7 +145,11 @@ static void learn(struct forecast *forecast, uint32_t layer, uint32_t key, uint6
                 kept_after(forecast, span, forecast->layers[layer].clock - token);
     add_up(forecast, key, 1);
     forecast->layer = layer;
-    if (!recall_note(forecast->recall, key, token)) return;
+    uint32_t first_for_drafts = forecast->shape.layers - forecast->shape.draft_layers;
+    if (layer >= first_for_drafts || !recall_note(forecast->recall, key, token)) return;
+    /* A draft head that is not run must lose its slots. */
+    for (layer = first_for_drafts; layer < forecast->shape.layers; layer++)
+        if (token > forecast->layers[layer].clock) advance_layer(forecast, layer, token);
     recall_predict(forecast->recall, forecast->recalled);
     add_up(forecast, 0, (size_t)forecast->shape.layers * forecast->shape.experts);
     forecast->predictions++;

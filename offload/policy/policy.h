@@ -8,6 +8,7 @@
 struct policy_shape {
     uint32_t layers, experts, top_k, pools;
     const uint32_t *pool_of_layer; /* outlives the policy */
+    uint32_t draft_layers; /* the last ones, which a token may use many times or not at all */
 };
 
 struct policy {

@@ -36,7 +36,7 @@ struct recall *recall_create(const struct policy_shape *shape) {
     struct recall *recall = calloc(1, sizeof *recall);
     if (!recall) return NULL;
     recall->keys = shape->layers * shape->experts;
-    recall->width = shape->layers * shape->top_k;
+    recall->width = (shape->layers - shape->draft_layers) * shape->top_k;
     recall->uses = calloc((size_t)HISTORY * recall->width, sizeof *recall->uses);
     if (recall->uses) return recall;
     free(recall);

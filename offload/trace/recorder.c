@@ -39,7 +39,8 @@ static void mark_phase(struct recorder *recorder, const char *phase) {
 static bool make_room(struct recorder *recorder, const struct catalog *catalog, uint32_t tokens) {
     if (tokens <= recorder->room) return true;
     free(recorder->rows);
-    recorder->rows = calloc((size_t)tokens * catalog->layers, catalog->top_k * sizeof(uint32_t));
+    recorder->rows =
+        calloc((size_t)tokens * catalog->model_layers, catalog->top_k * sizeof(uint32_t));
     recorder->room = recorder->rows ? tokens : 0;
     if (!recorder->rows) recorder->failure = ENOMEM;
     return recorder->rows;
@@ -60,13 +61,13 @@ static void note_repeats(struct recorder *recorder, const uint32_t *choice, size
 static void add_layer(struct recorder *recorder, const struct catalog *catalog, uint32_t layer,
                       const uint32_t *chosen, size_t tokens, size_t each) {
     if (recorder->failure || !make_room(recorder, catalog, tokens)) return;
-    size_t top_k = catalog->top_k, width = catalog->layers * top_k;
+    size_t top_k = catalog->top_k, width = catalog->model_layers * top_k;
     for (size_t token = 0; token < tokens; token++) {
         uint32_t *choice = recorder->rows + token * width + layer * top_k;
         for (size_t i = 0; i < top_k; i++) choice[i] = chosen[token * each + i % each];
         note_repeats(recorder, choice, top_k);
     }
-    if (layer + 1 < catalog->layers) return;
+    if (layer + 1 < catalog->model_layers) return;
     for (size_t i = 0; i < tokens * width; i++)
         fprintf(recorder->file, "%u%c", recorder->rows[i], (i + 1) % width ? ' ' : '\n');
     flush(recorder);
@@ -84,6 +85,7 @@ void record_prompt(struct recorder *recorder, const struct catalog *catalog, uin
 /* Neighbours with one role share a line. `open` is the kind of the line in hand, or NOTE_KINDS. */
 static void add_resident(const struct recorder *recorder, const struct residency *residency,
                          uint32_t store, uint32_t key, enum note_kind *open) {
+    if (catalog_is_for_drafts(residency->catalog, key)) return;
     enum note_kind kind = note_of_holding((struct holding){store, residency->roles[store][key]});
     if (kind != *open && *open != NOTE_KINDS) end_line(recorder);
     if (kind != *open) begin_note(recorder, kind);
@@ -146,7 +148,7 @@ void record_request(struct recorder *recorder, const struct mover *mover,
         recorder->in_step = false;
         return;
     }
-    if (!request->count) return;
+    if (!request->count || request->layer >= catalog->model_layers) return;
     if (request->layer != recorder->layer) recorder->in_step = false; /* a token was given up */
     mark_phase(recorder, DECODE);
     note_links(recorder, mover->residency);
@@ -154,11 +156,12 @@ void record_request(struct recorder *recorder, const struct mover *mover,
     for (uint32_t i = 0; i < request->count; i++)
         note_if_late(recorder, mover, request->layer * catalog->experts + request->ids[i]);
     add_layer(recorder, catalog, request->layer, request->ids, 1, request->count);
-    recorder->layer = (request->layer + 1) % catalog->layers;
+    recorder->layer = (request->layer + 1) % catalog->model_layers;
 }
 
 void record_fill(const struct recorder *recorder, const struct residency *residency, uint32_t key) {
-    if (!recorder->file || !recorder->in_step) return;
+    if (!recorder->file || !recorder->in_step || catalog_is_for_drafts(residency->catalog, key))
+        return;
     const struct pool *ram = &residency->tables[STORE_RAM].pools[residency_pool(residency, key)];
     begin_note(recorder, ram->pinned > ram->withdrawn ? NOTE_FILL_LEASED : NOTE_FILL);
     add_number(recorder, recorder->layer);
@@ -176,21 +179,24 @@ static void write_header(struct recorder *recorder, const struct residency *resi
         fputc(model[i] > ' ' && model[i] <= '~' ? model[i] : '-', recorder->file);
     fprintf(recorder->file,
             "%s layers=%u experts=%u topk=%u\n# Recorded by ds4-pager %s with the policy %s.\n",
-            *model ? "" : "unnamed", catalog->layers, catalog->experts, catalog->top_k,
+            *model ? "" : "unnamed", catalog->model_layers, catalog->experts, catalog->top_k,
             ds4p_version(), residency->policy->name);
-    if (catalog->total_experts < catalog->layers * catalog->experts) {
+    if (catalog->model_experts < catalog->model_layers * catalog->experts) {
         begin_note(recorder, NOTE_EXPERTS);
-        for (uint32_t layer = 0; layer < catalog->layers; layer++)
+        for (uint32_t layer = 0; layer < catalog->model_layers; layer++)
             add_number(recorder, catalog->experts_of_layer[layer]);
         end_line(recorder);
     }
     begin_note(recorder, NOTE_BYTES);
-    for (uint32_t layer = 0; layer < catalog->layers; layer++)
+    uint32_t pools = 0; /* any that only draft layers use come last */
+    for (uint32_t layer = 0; layer < catalog->model_layers; layer++) {
         add_number(recorder, catalog->classes[catalog->class_of_layer[layer]].expert_bytes);
+        pools += catalog->class_of_layer[layer] == pools;
+    }
     end_line(recorder);
     for (uint32_t store = 0; store < residency->stores; store++) {
         begin_note(recorder, note_of_slots(store));
-        for (uint32_t pool = 0; pool < catalog->class_count; pool++)
+        for (uint32_t pool = 0; pool < pools; pool++)
             add_number(recorder, residency->tables[store].pools[pool].slots);
         end_line(recorder);
     }

@@ -135,7 +135,7 @@ static ds4p_status try_paging(ds4p_device *device, const char *path, json_t *mod
     ds4p_pager_options options = {
         .size = sizeof options, .vram_slots = 1, .ram_bytes = TRIAL_RAM_BYTES};
     ds4p_pager *pager;
-    TRY(pager_open_with_helpers(device, &layout, &options, NULL, &pager, error));
+    TRY(pager_open_for_engine(device, &layout, &options, NULL, true, &pager, error));
     ds4p_status fetched = fetch_one(pager, error);
     if (fetched == DS4P_OK) note_modes(pager, path, modes, advice);
     ds4p_pager_close(pager);

@@ -11,8 +11,7 @@ static const double GUESS_WEIGHT = 0.5;
 /* Drafts must promise this much, as taking them back costs a little too. */
 static const double MARGIN = 1.05;
 
-/* By all the passes with drafts. */
-static double row_cost(const struct depth *depth) {
+double depth_row_cost(const struct depth *depth) {
     double cost = GUESS_WEIGHT * FIRST_ROW_COST, rows = GUESS_WEIGHT;
     for (uint32_t drafts = 1; drafts <= MOST_DRAFTS; drafts++) {
         cost += depth->costs[drafts] - depth->passes[drafts];
@@ -24,10 +23,9 @@ static double row_cost(const struct depth *depth) {
 uint32_t depth_choose(const struct depth *depth, const struct draft *draft) {
     if (depth->single_seconds == 0) return 0;
     uint32_t best = 0;
-    double row = row_cost(depth), fastest = MARGIN, chance = 1, kept = 1;
+    double row = depth_row_cost(depth), fastest = MARGIN, kept = 1;
     for (uint32_t drafts = 1; drafts <= draft->count; drafts++) {
-        chance *= draft->chances[drafts - 1];
-        kept += chance;
+        kept += draft->chances[drafts - 1];
         double cost = (depth->costs[drafts] + GUESS_WEIGHT * (1 + row * drafts)) /
                       (depth->passes[drafts] + GUESS_WEIGHT);
         if (kept / cost <= fastest) continue;

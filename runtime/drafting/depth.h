@@ -2,7 +2,7 @@
  * and reads no clock. A row that is rejected costs its misses, so with a slow disk none may pay. */
 #pragma once
 
-#include "runtime/drafting/drafter.h"
+#include "runtime/drafting/draft.h"
 
 /* It starts zeroed. */
 struct depth {
@@ -10,6 +10,9 @@ struct depth {
     /* By the count of drafts: passes' times over that, and their number. Both fade. */
     double costs[MOST_DRAFTS + 1], passes[MOST_DRAFTS + 1];
 };
+
+/* What a further row adds to a pass, over the time of a single one. */
+double depth_row_cost(const struct depth *depth);
 
 /* How many of the first drafts give the least time for each token kept. */
 uint32_t depth_choose(const struct depth *depth, const struct draft *draft);

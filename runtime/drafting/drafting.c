@@ -1,53 +1,81 @@
 #include "runtime/drafting/drafting.h"
 
 #include "base/bounds.h"
+#include "base/error.h"
+#include "runtime/drafting/lookup.h"
 
+#include <math.h>
 #include <string.h>
 
-void drafting_init(struct drafting *drafting, ds4p_switch mode) {
-    *drafting = (struct drafting){.mode = mode};
-    lookup_init(&drafting->lookup);
+/* Drafting rests while it has lost more than so many single passes, and each pass forgives a
+ * little. So in the long run it loses no more than that part of the time. Gains excuse some later
+ * losses. */
+static const double MOST_DEBT = 4, FORGIVEN = 0.01, MOST_CREDIT = 16;
+/* A trained drafter is not asked if lookup promises so many tokens. */
+static const float AMPLE_PROMISE = 2;
+/* All times are judged against a single pass's, so one is run at least this often. */
+enum { MOST_PASSES_UNTIMED = 32 };
+
+static bool is_resting(const struct drafting *drafting) {
+    return drafting->is_traced || drafting->depth.single_seconds == 0 ||
+           drafting->debt > MOST_DEBT || drafting->passes_untimed >= MOST_PASSES_UNTIMED;
 }
 
-uint32_t drafting_propose(struct drafting *drafting, const ds4p_token *text, uint32_t length,
-                          uint32_t room) {
-    struct draft *draft = &drafting->draft;
-    drafting->drafter = &drafting->lookup.drafter;
-    drafting->drafter->propose(drafting->drafter, text, length, draft);
-    draft->count = smaller(draft->count, room);
-    if (drafting->mode == DS4P_SWITCH_ON)
-        drafting->tried = draft->count;
-    else
-        drafting->tried = drafting->is_traced ? 0 : depth_choose(&drafting->depth, draft);
-    return drafting->tried;
+ds4p_status drafting_propose(struct drafting *drafting, const ds4p_token *text, uint32_t length,
+                             uint32_t room, ds4p_error *error) {
+    bool steers = drafting->mode == DS4P_SWITCH_AUTO;
+    if (room == 0 || (steers && is_resting(drafting))) return DS4P_OK;
+    struct drafter *trained = &drafting->trained;
+    struct draft wanted = {.most = room,
+                           .least_chance = steers ? (float)depth_row_cost(&drafting->depth) : 0};
+    struct draft looked_up = wanted, made = wanted;
+    looked_up.calibration = &drafting->of_lookup;
+    made.calibration = &trained->calibration;
+    if (steers || !trained->propose) lookup_propose(text, length, &looked_up);
+    if (trained->propose && draft_promise(&looked_up) < AMPLE_PROMISE && wanted.least_chance < 1)
+        TRY(trained->propose(trained->user, text, length, &made, error));
+    drafting->draft = draft_promise(&looked_up) > draft_promise(&made) ? looked_up : made;
+    drafting->tried =
+        steers ? depth_choose(&drafting->depth, &drafting->draft) : drafting->draft.count;
+    return DS4P_OK;
 }
 
-uint32_t drafting_adopt(struct drafting *drafting, const ds4p_token *tokens, size_t count,
-                        uint32_t room) {
-    drafting->drafter = NULL;
-    drafting->tried = drafting->draft.count = smaller(count, room);
+void drafting_adopt(struct drafting *drafting, const ds4p_token *tokens, size_t count,
+                    uint32_t room) {
+    drafting->tried = smaller(count, room);
+    drafting->draft = (struct draft){.count = drafting->tried};
     memcpy(drafting->draft.tokens, tokens, drafting->tried * sizeof *tokens);
-    return drafting->tried;
 }
 
-void drafting_note_pass(struct drafting *drafting, double seconds) {
+static void note_saving(struct drafting *drafting, double seconds) {
+    if (drafting->depth.single_seconds == 0) return;
+    drafting->counters.saved_seconds += seconds;
+    drafting->debt = fmax(drafting->debt - seconds / drafting->depth.single_seconds, -MOST_CREDIT);
+}
+
+void drafting_note_pass(struct drafting *drafting, double drafter_seconds, double seconds) {
     struct draft_counters *counters = &drafting->counters;
-    double single = drafting->depth.single_seconds;
     counters->proposed += drafting->tried;
     counters->passes += drafting->tried > 0;
-    if (drafting->tried > 0 && single > 0) counters->saved_seconds -= seconds - single;
+    counters->drafter_seconds += drafter_seconds;
+    double single = drafting->tried ? drafting->depth.single_seconds : seconds;
+    note_saving(drafting, single - seconds - drafter_seconds);
+    /* One stall is no reason to rest for minutes. */
+    if (drafting->debt > 0) drafting->debt = fmin(drafting->debt - FORGIVEN, 2 * MOST_DEBT);
+    drafting->passes_untimed = drafting->tried ? drafting->passes_untimed + 1 : 0;
     depth_observe(&drafting->depth, drafting->tried, seconds);
 }
 
 bool drafting_keeps(struct drafting *drafting, ds4p_token token) {
+    const struct draft *draft = &drafting->draft;
     uint32_t index = drafting->kept;
-    if (index == drafting->draft.count) return false;
-    bool is_right = token == drafting->draft.tokens[index];
-    if (drafting->drafter) drafting->drafter->learn(drafting->drafter, index, is_right);
+    if (index == draft->count) return false;
+    bool is_right = token == draft->tokens[index];
+    if (draft->calibration) draft_judge(draft, index, is_right);
     if (!is_right || index == drafting->tried) return false;
     drafting->kept++;
     drafting->counters.kept++;
-    drafting->counters.saved_seconds += drafting->depth.single_seconds;
+    note_saving(drafting, drafting->depth.single_seconds);
     return true;
 }
 

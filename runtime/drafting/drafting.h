@@ -1,38 +1,41 @@
-/* An engine's drafts, from their proposal until each is kept or rejected. It touches no device.
+/* An engine's drafts, from their proposal until each is kept or rejected, and whether to make any.
+ * It touches no device, and reads no clock.
  *
  * Invariant: kept <= tried <= draft.count. */
 #pragma once
 
 #include "runtime/drafting/depth.h"
-#include "runtime/drafting/lookup.h"
 
 struct draft_counters {
     uint64_t proposed, kept, passes; /* those with drafts */
+    double drafter_seconds;
     double saved_seconds; /* against single passes at their recent speed; negative for a loss */
 };
 
+/* It starts zeroed, but for the first three. */
 struct drafting {
     ds4p_switch mode;
-    bool is_traced; /* auto then tries no drafts, so that a replay has the run's hits */
-    struct lookup lookup;
+    bool is_traced;         /* auto then tries no drafts, so that a replay has the run's hits */
+    struct drafter trained; /* a head or a smaller model; without `propose` if there is neither */
+    struct calibration of_lookup;
     struct depth depth;
+    double debt;             /* what drafts have lately lost, in single passes */
+    uint32_t passes_untimed; /* since the last single one */
     struct draft_counters counters;
 
-    /* The latest pass. */
-    struct drafter *drafter; /* NULL if the drafts were the caller's */
+    /* The latest pass. The caller's own drafts have no calibration. */
     struct draft draft;
     uint32_t tried, kept;
 };
 
-void drafting_init(struct drafting *drafting, ds4p_switch mode);
+/* These two choose `tried` drafts, at most `room`, to follow `text`. */
+ds4p_status drafting_propose(struct drafting *drafting, const ds4p_token *text, uint32_t length,
+                             uint32_t room, ds4p_error *error);
+void drafting_adopt(struct drafting *drafting, const ds4p_token *tokens, size_t count,
+                    uint32_t room);
 
-/* These two choose at most `room` drafts to follow `text`, and return how many. */
-uint32_t drafting_propose(struct drafting *drafting, const ds4p_token *text, uint32_t length,
-                          uint32_t room);
-uint32_t drafting_adopt(struct drafting *drafting, const ds4p_token *tokens, size_t count,
-                        uint32_t room);
-
-void drafting_note_pass(struct drafting *drafting, double seconds);
+/* After every pass of decoding, with the time of its proposal and its own. */
+void drafting_note_pass(struct drafting *drafting, double drafter_seconds, double seconds);
 
 /* Tells of the next token. True if it was tried, and so is kept. */
 bool drafting_keeps(struct drafting *drafting, ds4p_token token);

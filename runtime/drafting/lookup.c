@@ -6,18 +6,17 @@ enum {
     REACH = 1 << 16,    /* tokens, whose search takes some tens of microseconds */
 };
 
-/* A grade holds the matches from its length on. Its first chance counts as a few observations. */
-static const struct grade {
-    uint32_t length;
-    float chance;
-} grades[LOOKUP_GRADES] = {
-    {SHORTEST_MATCH, 0.3F}, {3, 0.45F}, {4, 0.6F}, {6, 0.75F}, {10, 0.85F}, {20, 0.92F}};
-static const float FIRST_WEIGHT = 4, KEEP = 0.98F;
+/* By the least length of match. */
+static const struct {
+    uint32_t matched;
+    float confidence;
+} grades[] = {{20, 0.92F}, {10, 0.85F}, {6, 0.75F},
+              {4, 0.62F},  {3, 0.45F},  {SHORTEST_MATCH, 0.32F}};
 
-static uint32_t grade_of(uint32_t length) {
-    uint32_t grade = LOOKUP_GRADES - 1;
-    while (grade > 0 && length < grades[grade].length) grade--;
-    return grade;
+static float confidence_after(uint32_t matched) {
+    size_t grade = 0;
+    while (matched < grades[grade].matched) grade++;
+    return grades[grade].confidence;
 }
 
 /* Returns where the longest earlier match of the text's end ends; the latest wins a tie. */
@@ -37,28 +36,10 @@ static uint32_t find_match(const ds4p_token *text, uint32_t length, uint32_t *ma
     return best;
 }
 
-static void propose(struct drafter *drafter, const ds4p_token *text, uint32_t length,
-                    struct draft *draft) {
-    struct lookup *lookup = (struct lookup *)drafter;
-    uint32_t from = find_match(text, length, &lookup->matched);
-    draft->count = lookup->matched < SHORTEST_MATCH ? 0 : MOST_DRAFTS;
-    for (uint32_t i = 0; i < draft->count; i++) {
-        /* A match that runs into the end is a loop. */
-        draft->tokens[i] = text[from + i % (length - from)];
-        uint32_t grade = grade_of(lookup->matched + i);
-        struct lookup_score score = lookup->scores[grade];
-        draft->chances[i] =
-            (score.right + FIRST_WEIGHT * grades[grade].chance) / (score.all + FIRST_WEIGHT);
-    }
-}
-
-static void learn(struct drafter *drafter, uint32_t index, bool was_right) {
-    struct lookup *lookup = (struct lookup *)drafter;
-    struct lookup_score *score = &lookup->scores[grade_of(lookup->matched + index)];
-    score->right = score->right * KEEP + (float)was_right;
-    score->all = score->all * KEEP + 1;
-}
-
-void lookup_init(struct lookup *lookup) {
-    *lookup = (struct lookup){.drafter = {propose, learn}};
+void lookup_propose(const ds4p_token *text, uint32_t length, struct draft *draft) {
+    uint32_t matched, from = find_match(text, length, &matched);
+    if (matched < SHORTEST_MATCH) return;
+    /* A match that runs into the end is a loop. */
+    for (uint32_t i = 0; i < draft->most; i++)
+        draft_add(draft, text[from + i % (length - from)], confidence_after(matched + i));
 }

@@ -1,17 +1,7 @@
 /* Drafts what followed the last time that the text ended as it does now. An agent that edits a file
- * mostly repeats it. The chance of being right is learned for each length of match. */
+ * mostly repeats it. */
 #pragma once
 
-#include "runtime/drafting/drafter.h"
+#include "runtime/drafting/draft.h"
 
-enum { LOOKUP_GRADES = 6 };
-
-struct lookup {
-    struct drafter drafter;
-    uint32_t matched; /* tokens, for the latest draft */
-    struct lookup_score {
-        float right, all; /* both fading */
-    } scores[LOOKUP_GRADES];
-};
-
-void lookup_init(struct lookup *lookup);
+void lookup_propose(const ds4p_token *text, uint32_t length, struct draft *draft);

@@ -20,6 +20,7 @@ void forced_routing_set(struct forced_routing *forced, const struct step *step,
 
 /* The layer's choice, [tokens][top_k], if the router does not make it; else NULL. */
 static inline uint32_t *forced_choice(const struct forced_routing *forced, uint32_t layer) {
+    if (layer >= forced->network->layers) return NULL;
     bool is_forced = layer >= forced->replayed_from || forced->network->moe[layer].token_experts;
     return is_forced && forced->ids ? forced->ids + layer * forced->stride : NULL;
 }

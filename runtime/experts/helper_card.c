@@ -19,7 +19,7 @@ static const float *take_bias(struct arena *arena, const float *hosts, size_t ro
 /* `biases` may be NULL, to measure. */
 static void lay_out_biases(const struct network *network, struct arena *arena,
                            struct expert_biases *biases) {
-    for (uint32_t index = 0; index < network->layers; index++) {
+    for (uint32_t index = 0; index < network->paged_layers; index++) {
         const struct moe_layer *layer = &network->moe[index];
         struct expert_biases ours;
         ours.gate = take_bias(arena, layer->host_biases.gate, layer->count, layer->hidden);
@@ -65,7 +65,7 @@ ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
                              ds4p_error *error) {
     *helper = (struct helper_card){
         .device = device, .width = network->width, .most_tokens = affordable_tokens(network, plan)};
-    helper->biases = calloc(network->layers, sizeof *helper->biases);
+    helper->biases = calloc(network->paged_layers, sizeof *helper->biases);
     helper->uses = calloc((size_t)helper->most_tokens * network->top_k, sizeof *helper->uses);
     if (!helper->biases || !helper->uses) return fail_out_of_memory(error);
     struct arena shared = {0};
@@ -112,7 +112,7 @@ static void load_bias(struct helper_card *helper, const float *ours, const float
 
 ds4p_status helper_card_load(struct helper_card *helper, const struct network *network,
                              ds4p_error *error) {
-    for (uint32_t index = 0; index < network->layers; index++) {
+    for (uint32_t index = 0; index < network->paged_layers; index++) {
         const struct moe_layer *layer = &network->moe[index];
         const struct expert_biases *ours = &helper->biases[index];
         size_t experts = layer->count;

@@ -104,16 +104,24 @@ void moe_end(struct step *step) {
 
 /* ---- Routing ---- */
 
-void moe_await_copies(struct step *step) {
+/* So that the wait for the experts that queued kernels need is not taken for their work. */
+static void await_copies(struct step *step) {
     if (step_ok(step) && pager_await_copies(step->moe->pager, 0))
         timeline_charge(step->timeline, TIME_COPIES);
+}
+
+void moe_finish(struct step *step) {
+    step_release(step);
+    await_copies(step);
+    step_check(step, step->device->backend->stream_sync(step->device, step->stream));
+    timeline_charge(step->timeline, TIME_DEVICE);
 }
 
 /* Fills moe->groups, and gives the device its list of uses if it needs one. */
 static const uint32_t *group_uses(struct step *step, uint32_t layer) {
     struct moe *moe = step->moe;
     uint32_t count = step->tokens * moe->network->top_k;
-    moe_await_copies(step);
+    await_copies(step);
     pager_get_ready(moe->pager, layer);
     router_await_choice(step);
     timeline_charge(step->timeline, TIME_DEVICE);

@@ -71,8 +71,8 @@ void moe_begin(struct step *step, const uint32_t *routing, uint32_t routing_laye
 /* After the step, however it has fared, once its stream has been waited for. */
 void moe_end(struct step *step);
 
-/* Waits for the experts that queued kernels need, so that the wait is not taken for their work. */
-void moe_await_copies(struct step *step);
+/* Waits for all that the step has queued, however it has fared. */
+void moe_finish(struct step *step);
 
 struct moe_counters {
     uint64_t cpu_experts, split_experts;                   /* since the last call */

@@ -10,10 +10,10 @@ void resident_lay_out(struct resident_layers *resident, const struct network *ne
                       struct arena *device, struct arena *shared) {
     size_t table_bytes = network->experts * sizeof(struct expert_place);
     *resident = (struct resident_layers){.sent_are_void = true};
-    resident->tables = arena_take(device, network->layers * table_bytes);
+    resident->tables = arena_take(device, network->paged_layers * table_bytes);
     resident->chosen = arena_take(device, network->top_k * sizeof(struct expert_place));
     resident->staging = arena_take(shared, table_bytes);
-    resident->sent = arena_take(shared, network->layers * sizeof *resident->sent);
+    resident->sent = arena_take(shared, network->paged_layers * sizeof *resident->sent);
 }
 
 /* On the CPU there is no round trip to save. */
@@ -60,7 +60,7 @@ void resident_prepare(struct step *step, uint32_t layer, struct route_op *route)
     uint64_t stamp = pager_resident_stamp(moe->pager, layer, NULL, NULL);
     if (!stamp) return;
     if (resident->sent_are_void)
-        memset(resident->sent, 0, moe->network->layers * sizeof *resident->sent);
+        memset(resident->sent, 0, moe->network->paged_layers * sizeof *resident->sent);
     struct expert_place *table = resident->tables + (size_t)layer * moe->network->experts;
     struct sent_table *sent = &resident->sent[layer];
     if (sent->stamp != stamp) *sent = send_table(step, layer, table);

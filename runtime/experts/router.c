@@ -113,7 +113,7 @@ static void finish_shared(struct step *step, const struct moe_layer *layer) {
 
 uint32_t router_shared_hidden(const struct network *network) {
     uint32_t most = 0;
-    for (uint32_t layer = 0; layer < network->layers; layer++) {
+    for (uint32_t layer = 0; layer < network->paged_layers; layer++) {
         uint32_t hidden = network->moe[layer].shared[PART_GATE].rows;
         if (hidden > most) most = hidden;
     }

@@ -22,7 +22,7 @@ ds4p_status split_expert_open(struct split_expert *split, ds4p_error *error) {
 void split_expert_lay_out(struct split_expert *split, const struct network *network,
                           struct arena *device, struct arena *shared) {
     size_t bytes = 0, hidden = 0;
-    for (const struct moe_layer *layer = network->moe; layer < network->moe + network->layers;
+    for (const struct moe_layer *layer = network->moe; layer < network->moe + network->paged_layers;
          layer++) {
         ds4p_range ranges[DS4P_MAX_PARTS];
         size_t sum = 0;

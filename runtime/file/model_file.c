@@ -252,7 +252,8 @@ ds4p_status model_file_open_header(const char *path, struct model_file **model_f
 
 void model_file_close(struct model_file *model_file) {
     if (!model_file) return;
-    for (uint32_t i = 0; i < model_file->file_count; i++) close_file(&model_file->files[i]);
+    for (uint32_t i = 0; !model_file->first_file && i < model_file->file_count; i++)
+        close_file(&model_file->files[i]);
     for (size_t i = 0; i < model_file->tensor_count; i++) {
         free(model_file->tensors[i].name);
         free(model_file->tensors[i].matrices);
@@ -261,8 +262,22 @@ void model_file_close(struct model_file *model_file) {
     if (model_file->metadata) gguf_metadata_free(model_file->metadata);
     free(model_file->metadata);
     free(model_file->tensors);
-    free(model_file->files);
+    if (!model_file->first_file) free(model_file->files);
     free(model_file);
+}
+
+ds4p_status model_file_attach(struct model_file *host, struct model_file *guest,
+                              ds4p_error *error) {
+    struct gguf_file *files =
+        reallocarray(host->files, host->file_count + guest->file_count, sizeof *files);
+    if (!files) return fail_out_of_memory(error);
+    memcpy(files + host->file_count, guest->files, guest->file_count * sizeof *files);
+    free(guest->files);
+    for (size_t i = 0; i < guest->tensor_count; i++) guest->tensors[i].file += host->file_count;
+    guest->first_file = host->file_count;
+    guest->files = host->files = files;
+    guest->file_count = host->file_count += guest->file_count;
+    return DS4P_OK;
 }
 
 ds4p_status model_file_check_paths(const struct model_file *model_file, ds4p_error *error) {

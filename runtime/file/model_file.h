@@ -51,6 +51,7 @@ struct model_file {
     struct gguf_metadata *metadata;
     char *folder; /* of a checkpoint, or NULL */
     bool may_be_cut;
+    uint32_t first_file; /* its own: not zero once it is attached to another */
 
     /* Converting to GGUF reorders some rows, which a checkpoint has as they were trained. */
     bool qk_as_trained;       /* Q and K pair a head's halves, even in the Llama family */
@@ -75,9 +76,13 @@ ds4p_status model_file_open_header(const char *path, struct model_file **model_f
                                    ds4p_error *error);
 void model_file_close(struct model_file *model_file);
 
+/* Hands `guest`'s files to `host`, through which its tensors can then be read too. Each keeps its
+ * own keys and names. A host takes one guest, and must outlive it. */
+ds4p_status model_file_attach(struct model_file *host, struct model_file *guest, ds4p_error *error);
+
 /* What to call the model in a message. */
 static inline const char *model_file_path(const struct model_file *model_file) {
-    return model_file->folder ? model_file->folder : model_file->files[0].path;
+    return model_file->folder ? model_file->folder : model_file->files[model_file->first_file].path;
 }
 
 /* Fails unless each path still names the file whose header was read. */

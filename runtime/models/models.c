@@ -25,3 +25,12 @@ ds4p_status architecture_find(const struct model_file *file,
                 "%s: the architecture \"%s\" is not supported. Choose a model that is one of: %s.",
                 model_file_path(file), gguf_printable(name ? name : "").text, known);
 }
+
+#define LIST_DRAFT_HEAD(name) &name##_head,
+static const struct draft_head *const draft_heads[] = {DRAFT_HEADS(LIST_DRAFT_HEAD) NULL};
+
+const struct draft_head *draft_head_find(const struct model_file *file) {
+    const struct draft_head *const *head = draft_heads;
+    while (*head && !(*head)->is_in(file)) head++;
+    return *head;
+}

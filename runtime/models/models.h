@@ -15,6 +15,15 @@
 #define DECLARE_ARCHITECTURE(name) extern const struct architecture name##_architecture;
 ARCHITECTURES(DECLARE_ARCHITECTURE)
 
+/* The draft heads. X(name) stands for a `name_head`. */
+#define DRAFT_HEADS(X)
+
+#define DECLARE_DRAFT_HEAD(name) extern const struct draft_head name##_head;
+DRAFT_HEADS(DECLARE_DRAFT_HEAD)
+
+/* The first that a file holds, or NULL. */
+const struct draft_head *draft_head_find(const struct model_file *file);
+
 /* The one that the file names. */
 ds4p_status architecture_find(const struct model_file *file,
                               const struct architecture **architecture, ds4p_error *error);

@@ -42,13 +42,13 @@ void *bind_alloc(struct binder *binder, size_t count, size_t size) {
 
 const struct gguf_value *bind_find(const struct binder *binder, const char *key) {
     char name[NAME_BYTES];
-    snprintf(name, sizeof name, "%s.%s", binder->network->architecture->name, key);
+    snprintf(name, sizeof name, "%s.%s", binder->key_prefix, key);
     return model_file_value(binder->file, name);
 }
 
 static void reject_key(struct binder *binder, const char *key, const char *wanted) {
     bool is_there = bind_find(binder, key);
-    bind_fail(binder, DS4P_BAD_FILE, "%s.%s is %s%s. %s", binder->network->architecture->name, key,
+    bind_fail(binder, DS4P_BAD_FILE, "%s.%s is %s%s. %s", binder->key_prefix, key,
               is_there ? "not " : "missing", is_there ? wanted : "",
               binder->file->folder ? "That is its name in GGUF. Check config.json."
                                    : FOREIGN_ADVICE);
@@ -97,17 +97,18 @@ struct tensor_name {
     char text[NAME_BYTES];
 };
 
-static struct tensor_name full_name(uint32_t layer, const char *name) {
+static struct tensor_name full_name(const struct binder *binder, uint32_t layer, const char *name) {
     struct tensor_name full;
     if (layer == NO_LAYER)
         snprintf(full.text, sizeof full.text, "%s", name);
     else
-        snprintf(full.text, sizeof full.text, "blk.%u.%s", layer, name);
+        snprintf(full.text, sizeof full.text, "%s.%u.%s", binder->block_name,
+                 layer - binder->first_block, name);
     return full;
 }
 
 const struct file_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name) {
-    return model_file_tensor(binder->file, full_name(layer, name).text);
+    return model_file_tensor(binder->file, full_name(binder, layer, name).text);
 }
 
 const struct file_tensor *bind_claim(struct binder *binder, uint32_t layer, const char *name,
@@ -116,7 +117,7 @@ const struct file_tensor *bind_claim(struct binder *binder, uint32_t layer, cons
     const struct file_tensor *tensor = bind_peek(binder, layer, name);
     if (!tensor) {
         bind_fail(binder, DS4P_BAD_FILE, "the tensor %s is missing. %s",
-                  full_name(layer, name).text,
+                  full_name(binder, layer, name).text,
                   binder->file->folder ? "That is its name in GGUF. Download the whole checkpoint."
                                        : FOREIGN_ADVICE);
         return NULL;
@@ -128,7 +129,9 @@ const struct file_tensor *bind_claim(struct binder *binder, uint32_t layer, cons
                   "%s has the shape [%" PRIu64 ", %" PRIu64 ", %" PRIu64 "], but the model's "
                   "settings call for [%u, %u, %u]. %s",
                   tensor->name, shape[0], shape[1], shape[2] * shape[3], cols, rows, planes,
-                  binder->file->folder ? "Check config.json." : FOREIGN_ADVICE);
+                  binder->file->first_file ? "Choose the drafter that was made for this model."
+                  : binder->file->folder   ? "Check config.json."
+                                           : FOREIGN_ADVICE);
         return NULL;
     }
     binder->claimed[tensor - binder->file->tensors] = true;
@@ -224,7 +227,7 @@ const struct file_tensor *bind_matrices(struct binder *binder, uint32_t layer, c
     if (cols % 8 != 0)
         bind_fail(binder, DS4P_UNSUPPORTED,
                   "%s has rows of %u value%s; only multiples of 8 are supported.",
-                  full_name(layer, name).text, cols, plural(cols));
+                  full_name(binder, layer, name).text, cols, plural(cols));
     const struct file_tensor *whole = bind_tensor(binder, layer, name, cols, rows.of, planes);
     if (!whole) return NULL;
     *stride = whole->bytes / planes;
@@ -329,6 +332,6 @@ void bind_drop_draft_layers(struct binder *binder) {
     uint32_t kept = network->layers - drafts;
     if (!bind_peek(binder, kept, "nextn.eh_proj.weight")) return;
     for (uint32_t layer = kept; layer < network->layers; layer++)
-        ignore_tensors(binder, full_name(layer, "").text);
+        ignore_tensors(binder, full_name(binder, layer, "").text);
     network->layers = kept;
 }

@@ -8,13 +8,16 @@
 
 #include "runtime/network/network.h"
 
-/* The layer of tensors outside the layers. Any other puts "blk.N." before a name. */
+/* The layer of tensors outside the layers. Any other puts "blk.N." before a name: see below. */
 #define NO_LAYER UINT32_MAX
 
 struct binder {
     const struct model_file *file;
     struct network *network;
-    bool *claimed; /* for each of the file's tensors */
+    /* A draft head may change these, which start as the architecture's name, "blk" and 0. */
+    const char *key_prefix, *block_name;
+    uint32_t first_block; /* the layer whose tensors are numbered 0 */
+    bool *claimed;        /* for each of the file's tensors */
     ds4p_error error;
 };
 
@@ -89,5 +92,5 @@ float *bind_constants(struct binder *binder, const float **floats, uint32_t coun
 /* Leaves out a tensor, if it is there, that cannot change the answer to a text. */
 void bind_ignore(struct binder *binder, uint32_t layer, const char *name);
 
-/* Leaves out the last layers, if they only draft tokens for speculative decoding. */
+/* Leaves the last layers to a draft head, if they only draft tokens. */
 void bind_drop_draft_layers(struct binder *binder);

@@ -48,7 +48,7 @@ static void read_shape(struct network *network, struct binder *binder) {
     network->embedding =
         bind_tensor(binder, NO_LAYER, "token_embd.weight", network->width, network->vocabulary, 1);
     network->embedding_scale = 1;
-    network->moe = bind_alloc(binder, network->layers, sizeof *network->moe);
+    network->moe = bind_alloc(binder, network->layers + MOST_HEAD_LAYERS, sizeof *network->moe);
 }
 
 /* These serve engines that round activations, keys or values to FP8. */
@@ -68,11 +68,20 @@ static void reject_unclaimed(struct binder *binder) {
                       binder->network->architecture->name);
 }
 
+static struct binder binder_for(struct network *network, const struct model_file *file) {
+    struct binder binder = {.file = file,
+                            .network = network,
+                            .key_prefix = network->architecture->name,
+                            .block_name = "blk"};
+    binder.claimed = bind_alloc(&binder, file->tensor_count, sizeof *binder.claimed);
+    return binder;
+}
+
 static void describe(struct network *network, struct binder *binder) {
-    binder->claimed = bind_alloc(binder, binder->file->tensor_count, sizeof *binder->claimed);
     read_shape(network, binder);
     if (bind_ok(binder)) network->architecture->describe(network, binder);
     reject_unclaimed(binder);
+    network->paged_layers = network->layers;
     network->experts = 0;
     for (uint32_t layer = 0; layer < network->layers && bind_ok(binder); layer++)
         network->experts = larger(network->experts, network->moe[layer].count);
@@ -80,9 +89,10 @@ static void describe(struct network *network, struct binder *binder) {
 
 ds4p_status network_open(const struct architecture *architecture, const struct model_file *file,
                          struct network **network, ds4p_error *error) {
-    struct binder binder = {.file = file, .network = calloc(1, sizeof **network)};
-    if (!binder.network) return fail_out_of_memory(error);
-    binder.network->architecture = architecture;
+    struct network *opened = calloc(1, sizeof *opened);
+    if (!opened) return fail_out_of_memory(error);
+    *opened = (struct network){.architecture = architecture, .file = file};
+    struct binder binder = binder_for(opened, file);
     describe(binder.network, &binder);
     if (!bind_ok(&binder)) {
         network_close(binder.network);
@@ -90,6 +100,15 @@ ds4p_status network_open(const struct architecture *architecture, const struct m
     }
     *network = binder.network;
     return DS4P_OK;
+}
+
+ds4p_status network_add_head(struct network *network, const struct draft_head *head,
+                             const struct model_file *file, ds4p_error *error) {
+    struct binder binder = binder_for(network, file);
+    network->draft_head = head;
+    if (bind_ok(&binder)) head->describe(network, &binder);
+    if (file != network->file) reject_unclaimed(&binder);
+    return bind_ok(&binder) ? DS4P_OK : fail_as(error, &binder.error);
 }
 
 void network_close(struct network *network) {
@@ -106,7 +125,7 @@ size_t network_expert_scratch_bytes(const struct network *network, uint32_t toke
     struct op largest = {
         .kind = OP_EXPERTS,
         .experts = {.tokens = tokens, .top_k = network->top_k, .width = network->width}};
-    for (uint32_t layer = 0; layer < network->layers; layer++)
+    for (uint32_t layer = 0; layer < network->paged_layers; layer++)
         if (network->moe[layer].hidden > largest.experts.hidden)
             largest.experts.hidden = network->moe[layer].hidden;
     return op_scratch_bytes(&largest);

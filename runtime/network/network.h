@@ -7,6 +7,7 @@
 #include "runtime/network/state.h"
 
 struct binder;
+struct proposal;
 struct step;
 
 enum expert_part { PART_GATE, PART_UP, PART_DOWN, EXPERT_PARTS };
@@ -64,8 +65,12 @@ struct network {
     uint32_t width;                      /* d_model, or hidden_size */
     const struct file_tensor *embedding; /* stays in the file: the engine looks rows up */
     float embedding_scale;
-    struct moe_layer *moe; /* [layers] */
-    void *body;            /* the architecture's own */
+    const struct model_file *file;
+    uint32_t paged_layers;               /* `layers`, and after them any of its draft head */
+    struct moe_layer *moe;               /* [paged_layers] */
+    void *body;                          /* the architecture's own */
+    const struct draft_head *draft_head; /* or NULL */
+    void *draft_body;                    /* its own */
     struct weight *weights;
     struct allocation *allocations; /* all of the above */
 };
@@ -104,9 +109,34 @@ struct architecture {
     void (*replay)(const struct network *, struct step *);
 };
 
+enum { MOST_HEAD_LAYERS = 4 };
+
+/* A few layers that were trained to draft tokens from a model's hidden states. They extend its
+ * network: they may use its weights and buffers, their state is part of its sequence's, and their
+ * experts share its slots. Nothing that they do may change what the model computes. */
+struct draft_head {
+    const char *name;
+    const struct architecture *architecture; /* of the models that it serves */
+    /* Whether a file, the model's or another, holds such a head. */
+    bool (*is_in)(const struct model_file *);
+    /* After the architecture's: binds the head into `draft_body`, and adds to `paged_layers`. */
+    void (*describe)(struct network *, struct binder *);
+    /* After the architecture's. Its state must outlast drafts: see state.h. */
+    void (*lay_out)(struct network *, struct workspace *);
+    /* After forward() and head() of every step, a prompt's too: queues what stores the step's
+     * tokens in the head's state. It runs no experts. */
+    void (*absorb)(const struct network *, struct step *);
+    /* Between steps, at any position but 0. */
+    void (*propose)(const struct network *, struct proposal *);
+};
+
 /* Checks the file against its architecture; reads no weights. `file` must outlive the network. */
 ds4p_status network_open(const struct architecture *architecture, const struct model_file *file,
                          struct network **network, ds4p_error *error);
+/* Extends it by a head that is in `file`: the network's own, or one attached to that. After a
+ * failure it can only be closed. */
+ds4p_status network_add_head(struct network *network, const struct draft_head *head,
+                             const struct model_file *file, ds4p_error *error);
 void network_close(struct network *network);
 
 /* The most scratch that a layer's routed experts take in decode arithmetic. */

@@ -12,8 +12,9 @@ enum { STEP_MAX_CHAIN = 6 };
 
 struct step {
     uint32_t tokens;
-    uint32_t position; /* of the first token */
-    float *embeddings; /* [tokens][width]; the architecture may overwrite them */
+    uint32_t position;            /* of the first token */
+    float *embeddings;            /* [tokens][width]; the architecture may overwrite them */
+    const float *host_embeddings; /* the same, in shared memory, where they stay */
     enum arithmetic arithmetic;
     uint32_t drafts; /* 0, or all of its tokens but the first: they may be taken back */
 

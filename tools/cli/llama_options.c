@@ -87,7 +87,7 @@ static const struct llama_option options[] = {
 
     /* ---- Drafting ---- */
     {NOT_YET, ONE_VALUE, .names =
-     "-md|--model-draft|--spec-draft-model|-hfd|-hfrd|--hf-repo-draft|--spec-draft-hf|--spec-type|"
+     "-hfd|-hfrd|--hf-repo-draft|--spec-draft-hf|--spec-type|"
      "--draft|--draft-n|--draft-max|--spec-draft-n-max|--draft-min|--draft-n-min|"
      "--spec-draft-n-min|--draft-p-split|--spec-draft-p-split|--draft-p-min|--spec-draft-p-min|"
      "-devd|--device-draft|--spec-draft-device|-ngld|--gpu-layers-draft|--n-gpu-layers-draft|"

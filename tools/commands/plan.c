@@ -86,13 +86,15 @@ struct planning {
 
 static enum outcome open_header(struct session *session) {
     const struct model_source *source = &session->settings->model;
+    ds4p_error error;
     if (source->repository) {
         char name[PATH_MAX];
         TRY(model_source_hub_name(source, name));
-        return hub_open_header(name, source->updates, &session->model);
+        TRY(hub_open_header(name, source->updates, &session->model));
+    } else {
+        TRY(outcome_of(ds4p_model_open_header(source->path, &session->model, &error), &error));
     }
-    ds4p_error error;
-    return outcome_of(ds4p_model_open_header(source->path, &session->model, &error), &error);
+    return model_source_add_drafter(source, session->model);
 }
 
 /* Card 0 is the device itself. NULL past its last helper. */

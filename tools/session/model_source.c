@@ -15,6 +15,8 @@ const struct option_spec model_source_options[] = {
     {{"-hf", "--hf-repo"}, "REPO[:QUANT]", OPTION_TEXT, FIELD(repository),
      .help = "a model on Hugging Face, downloaded once; QUANT is a word like Q4_K_M, or a file name"},
     {{"-hff", "--hf-file"}, "FILE", OPTION_TEXT, FIELD(file), .help = "that file name, in place of QUANT"},
+    {{"-md", "--model-draft", "--spec-draft-model"}, "PATH", OPTION_TEXT, FIELD(drafter),
+     .help = "a draft head that was made for the model, or a smaller model with its vocabulary"},
     {{"--update"}, NULL, OPTION_FLAG, FIELD(updates),
      .help = "download a newer upload of a cached model even if it takes more than 8 GiB"},
     {{"--chat-template", "--chat-format"}, "FORMAT", OPTION_TEXT, FIELD(chat_format),
@@ -73,12 +75,19 @@ static enum outcome outcome_of_choice(const struct model_source *source, ds4p_st
     return outcome_of(status, error);
 }
 
+enum outcome model_source_add_drafter(const struct model_source *source, ds4p_model *model) {
+    if (!source->drafter) return DONE;
+    ds4p_error error;
+    return outcome_of(ds4p_model_add_drafter(model, source->drafter, &error), &error);
+}
+
 enum outcome model_source_open(const struct model_source *source, ds4p_model **model) {
     char *jinja, path[PATH_MAX];
     TRY(read_template(source, &jinja));
     ds4p_error error;
     enum outcome outcome = resolve(source, path);
     if (outcome == DONE) outcome = outcome_of(ds4p_model_open(path, model, &error), &error);
+    if (outcome == DONE) outcome = model_source_add_drafter(source, *model);
     if (outcome == DONE && (jinja || source->chat_format))
         outcome = outcome_of_choice(
             source, ds4p_model_choose_format(*model, format_name(source, jinja), jinja, &error),

@@ -6,7 +6,7 @@
 #include "tools/io/files.h"
 
 struct model_source {
-    const char *path, *repository, *file;
+    const char *path, *repository, *file, *drafter;
     const char *chat_format, *template_file;
     bool updates;
 };
@@ -22,3 +22,6 @@ enum outcome model_source_hub_name(const struct model_source *source, char name[
 enum outcome model_source_open(const struct model_source *source, ds4p_model **model);
 enum outcome model_source_open_tokenizer(const struct model_source *source,
                                          ds4p_tokenizer **tokenizer);
+
+/* For a model that was opened otherwise. */
+enum outcome model_source_add_drafter(const struct model_source *source, ds4p_model *model);

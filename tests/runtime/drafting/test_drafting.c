@@ -1,5 +1,6 @@
 /* Lookup and the choice of depth, against a simulated engine with a clock. */
 #include "runtime/drafting/drafting.h"
+#include "runtime/drafting/lookup.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -24,19 +25,46 @@ static void write_edits(void) {
         if (i % 100) text[i] = text[i - FILE_TOKENS];
 }
 
+/* Stands for a trained drafter, which takes so long and is right so often. */
+struct oracle {
+    double seconds, spent, accuracy;
+    bool knows_when_wrong;
+    unsigned seed;
+};
+
+static ds4p_status consult(void *user, const ds4p_token *so_far, uint32_t length,
+                           struct draft *draft, ds4p_error *error) {
+    (void)error;
+    struct oracle *oracle = user;
+    oracle->spent += oracle->seconds;
+    for (bool more = true; more && length < TEXT; length++) {
+        bool is_right = rand_r(&oracle->seed) < oracle->accuracy * RAND_MAX;
+        more = draft_add(draft, so_far[length] + !is_right,
+                         oracle->knows_when_wrong && !is_right ? 0.2F : 0.9F);
+    }
+    return DS4P_OK;
+}
+
 /* Over plain decoding, of the text after the file. A pass takes 1, and so much for each draft. */
-static double speed(ds4p_switch mode, double row_seconds) {
-    struct drafting drafting;
-    drafting_init(&drafting, mode);
+static double speed_with(ds4p_switch mode, double row_seconds, struct oracle oracle) {
+    struct drafting drafting = {.mode = mode};
+    if (oracle.seconds > 0)
+        drafting.trained = (struct drafter){.propose = consult, .user = &oracle};
     double seconds = 0;
     for (uint32_t at = FILE_TOKENS; at < TEXT; at++) {
         if (drafting_keeps(&drafting, text[at])) continue;
         drafting_reject_rest(&drafting);
-        double pass = 1 + row_seconds * drafting_propose(&drafting, text, at + 1, MOST_DRAFTS);
-        drafting_note_pass(&drafting, pass);
-        seconds += pass;
+        oracle.spent = 0;
+        assert_int_equal(drafting_propose(&drafting, text, at + 1, MOST_DRAFTS, NULL), DS4P_OK);
+        double pass = 1 + row_seconds * drafting.tried;
+        drafting_note_pass(&drafting, oracle.spent, pass);
+        seconds += oracle.spent + pass;
     }
     return (TEXT - FILE_TOKENS) / seconds;
+}
+
+static double speed(ds4p_switch mode, double row_seconds) {
+    return speed_with(mode, row_seconds, (struct oracle){0});
 }
 
 static void cheap_rows_speed_an_edit_up(void **state) {
@@ -60,11 +88,29 @@ static void drafts_that_are_mostly_wrong_cost_next_to_nothing(void **state) {
     assert_true(speed(DS4P_SWITCH_AUTO, 0.2) > 0.97);
 }
 
+static void a_drafter_that_does_not_pay_is_soon_left_to_rest(void **state) {
+    (void)state;
+    write_random(50000);
+    struct oracle wrong = {.seconds = 0.3}, slow = {.seconds = 4, .accuracy = 0.8};
+    assert_true(speed_with(DS4P_SWITCH_ON, 0.3, wrong) < 0.4);
+    assert_true(speed_with(DS4P_SWITCH_AUTO, 0.3, wrong) > 0.98);
+    assert_true(speed_with(DS4P_SWITCH_AUTO, 0.3, slow) > 0.98);
+}
+
+static void only_the_rows_that_a_drafter_is_sure_of_are_tried(void **state) {
+    (void)state;
+    write_random(50000);
+    struct oracle blind = {.seconds = 0.2, .accuracy = 0.75}, sure = blind;
+    sure.knows_when_wrong = true;
+    double steered = speed_with(DS4P_SWITCH_AUTO, 0.4, blind);
+    assert_true(steered > 1.15 * speed_with(DS4P_SWITCH_ON, 0.4, blind));
+    assert_true(speed_with(DS4P_SWITCH_AUTO, 0.4, sure) > 1.25 * steered);
+}
+
 static struct draft draft_after(const ds4p_token *tokens, uint32_t length) {
-    struct lookup lookup;
-    struct draft draft;
-    lookup_init(&lookup);
-    lookup.drafter.propose(&lookup.drafter, tokens, length, &draft);
+    static struct calibration calibration;
+    struct draft draft = {.most = MOST_DRAFTS, .calibration = &calibration};
+    lookup_propose(tokens, length, &draft);
     return draft;
 }
 
@@ -86,6 +132,8 @@ int main(void) {
         cmocka_unit_test(cheap_rows_speed_an_edit_up),
         cmocka_unit_test(drafting_stops_when_a_row_costs_more_than_a_pass),
         cmocka_unit_test(drafts_that_are_mostly_wrong_cost_next_to_nothing),
+        cmocka_unit_test(a_drafter_that_does_not_pay_is_soon_left_to_rest),
+        cmocka_unit_test(only_the_rows_that_a_drafter_is_sure_of_are_tried),
         cmocka_unit_test(lookup_follows_the_longest_match_and_then_the_latest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,31 +4,14 @@ import json
 
 import numpy as np
 import pytest
-from gguf import GGMLQuantizationType as Type
-from support import deepseek4_model as v4
 from support import program as runner
 from support.measure import assert_same_bits
-from support.pairs import make_pair
 from support.program import Program, run_built
 from support.shim import use_shim
-from support.small_model import Shape, write_small_model
 
-# Between them: growing rows, a ring, a delta net, and compressors' pools.
-KINDS = ["qwen3moe", "gpt_oss", "qwen3_5_moe_text", "deepseek4"]
 PAGED = ("--vram-slots", 8, "--ram-slots", 12)
 REPEATING = [5, 9, 2, 7, 5, 9, 4, 1, 2, 7, 3] * 2
 INVALID = 1
-
-
-@pytest.fixture(scope="module", params=KINDS)
-def model(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("drafts")
-    if request.param == "deepseek4":
-        shape = v4.Shape(window=8, index_top_k=3)
-        return v4.write_v4_model(folder / "v4.gguf", shape, v4.TWO_BIT)
-    if request.param == "qwen3moe":
-        return write_small_model(folder / "small.gguf", Shape(experts=16))
-    return make_pair(folder, request.param, Type.Q8_0).path
 
 
 def drive(program, model, *steps, **options):
@@ -69,18 +52,18 @@ def assert_planted_drafts_change_nothing(program, model, length, seed):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("seed", [1, 2])
-def test_any_drafts_may_be_kept_or_rejected(program, model, seed):
-    assert_planted_drafts_change_nothing(program, model, 140 if seed == 1 else 40, seed)
+def test_any_drafts_may_be_kept_or_rejected(program, stateful_model, seed):
+    assert_planted_drafts_change_nothing(program, stateful_model, 140 if seed == 1 else 40, seed)
 
 
-def test_the_gpu_kernels_take_drafts_back(model, tmp_path, monkeypatch):
+def test_the_gpu_kernels_take_drafts_back(stateful_model, tmp_path, monkeypatch):
     use_shim(monkeypatch)
-    assert_planted_drafts_change_nothing(Program(tmp_path), model, 12, seed=3)
+    assert_planted_drafts_change_nothing(Program(tmp_path), stateful_model, 12, seed=3)
 
 
-def test_a_draft_that_is_no_token_is_refused(program, model):
+def test_a_draft_that_is_no_token_is_refused(program, stateful_model):
     step = {"tokens": [1], "decode": True}
-    refused, after = drive(program, model, step | {"drafts": [[2, 10**6]]}, step, draft=1)
+    refused, after = drive(program, stateful_model, step | {"drafts": [[2, 10**6]]}, step, draft=1)
     assert (refused["status"], after["status"], after["decode"]["tokens"]) == (INVALID, 0, 1)
 
 
@@ -89,11 +72,11 @@ def test_a_draft_that_is_no_token_is_refused(program, model):
     [(), ("--temp", 0.7, "--top-k", 2, "--seed", 1, "--repeat-penalty", 1.05)],
     ids=["greedy", "sampled"],
 )
-def test_lookup_changes_no_word_nor_the_trace(program, model, tmp_path, sampling):
+def test_lookup_changes_no_word_nor_the_trace(program, stateful_model, tmp_path, sampling):
     def run(draft):
         trace = tmp_path / f"{draft}.trace"
         options = (*PAGED, *sampling, "--draft", draft, "--trace-out", trace, "-c", 220)
-        done = program.evaluate(model, REPEATING, *options, generate=198)
+        done = program.evaluate(stateful_model, REPEATING, *options, generate=198)
         return done, [line for line in trace.read_text().splitlines() if line[:1].isdigit()]
 
     (plain, routing), (drafted, drafted_routing) = run("off"), run("on")

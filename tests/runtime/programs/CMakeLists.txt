@@ -12,3 +12,6 @@ target_link_libraries(text_driver PRIVATE ds4p_runtime PkgConfig::jansson)
 
 add_executable(schema_driver schema_driver.c)
 target_link_libraries(schema_driver PRIVATE ds4p_runtime PkgConfig::jansson)
+
+add_executable(draft_driver draft_driver.c)
+target_link_libraries(draft_driver PRIVATE ds4p_runtime PkgConfig::jansson)

@@ -1,0 +1,49 @@
+"""A model drafts for another that has its vocabulary."""
+
+import json
+
+import numpy as np
+import pytest
+from support.drafters import assert_drafter_changes_nothing, proposals
+from support.program import Program
+from support.shim import use_shim
+from support.small_model import Shape, write_small_model
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("seed", range(6))
+def test_a_model_that_drafts_for_itself_is_right_unless_sampled(program, stateful_model, seed):
+    run = assert_drafter_changes_nothing(program, stateful_model, stateful_model, seed)
+    draft = run.stats["draft"]
+    assert draft["kept"] > (0 if seed % 2 else 0.8 * draft["proposed"])
+
+
+def test_the_gpu_kernels_serve_two_engines(small_model, tmp_path, monkeypatch):
+    use_shim(monkeypatch)
+    assert_drafter_changes_nothing(Program(tmp_path), small_model, small_model, 1, generate=10)
+
+
+def test_rejected_drafts_leave_nothing_in_the_drafter(program, stateful_model):
+    tokens = np.random.default_rng(1).integers(0, 200, 30).tolist()
+    drafts = proposals(program, stateful_model, stateful_model, tokens, prompt=4)
+    logits = program.evaluate(stateful_model, tokens, "-b", 1, "--no-rounding").logits
+    exact = proposals(program, stateful_model, stateful_model, tokens, prompt=4, no_rounding=True)
+    assert [draft["tokens"][0] for draft in exact] == logits[4:].argmax(axis=1).tolist()
+    assert {len(draft["tokens"]) for draft in drafts} == {7}
+
+
+def test_the_plan_counts_the_drafter(program, small_model):
+    budget = ("--vram", "64M", "--ram", "32M")
+    stats = program.evaluate(small_model, [1, 2], "-md", small_model, *budget, generate=20).stats
+    plan = stats["plan"]
+    assert 0 < plan["draft_model_vram_bytes"] < plan["vram_bytes"] <= 64 << 20
+    assert plan["vram_bytes"] * 0.9 < stats["device"]["peak_bytes"] <= plan["vram_bytes"]
+    assert plan["ram_slot_bytes"] + plan["draft_model_ram_bytes"] <= 32 << 20
+    planned = program("plan", "-m", small_model, "-md", small_model, *budget, "--json").stdout
+    assert json.loads(planned)["plan"]["drafter"] == "model"
+
+
+def test_another_vocabulary_is_refused_by_name(program, small_model, tmp_path):
+    other = write_small_model(tmp_path / "other.gguf", Shape(vocabulary=1024))
+    done = program.run(small_model, "--tokens", 1, "-md", other, status=1)
+    assert f"{other} cannot draft for {small_model}" in done.stderr
