@@ -38,7 +38,7 @@ static struct step dry_run(const struct buffers *buffers, const struct network *
                         .position = buffers->workspace.context - tokens,
                         .arithmetic = arithmetic,
                         .moe = moe};
-    network->architecture->forward(network, &step);
+    step_forward(&step, network);
     network->architecture->head(network, &step, 0, smaller(tokens, buffers->logit_rows), NULL);
     if (network->draft_head) network->draft_head->absorb(network, &step);
     return step;

@@ -111,6 +111,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     struct step step = engine_decoding_step(engine, &timeline);
     step.tokens = tokens + evaluation->drafts;
     step.drafts = evaluation->drafts;
+    step.may_be_undone = step.drafts > 0;
     step.arithmetic = evaluation->arithmetic;
     step.expert_arithmetic = evaluation->expert_arithmetic;
     step.ids = batch->tokens + evaluation->done;
@@ -125,7 +126,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     moe_begin(&step, batch->routing ? batch->routing + replayed : NULL, batch->routing_layers);
     step_embed(&step, network, buffers->host_embeddings);
     if (step.drafts) rollback_prepare(buffers, &step);
-    network->architecture->forward(network, &step);
+    step_forward(&step, network);
     deliver_logits(evaluation, &step);
     if (network->draft_head) network->draft_head->absorb(network, &step);
     moe_finish(&step);

@@ -20,7 +20,6 @@ struct service {
     uint32_t layer;
     struct op *op;
     ds4p_lease *lease;
-    bool is_computed; /* see resident_layers.h */
 };
 
 /* While the CPU computes, the layer is waiting for that, whatever else this thread does. */
@@ -58,7 +57,7 @@ static void start_host_experts(const struct service *service) {
 }
 
 static void launch_jobs(const struct service *service) {
-    if (service->op->experts.job_count > 0 && !service->is_computed)
+    if (service->op->experts.job_count > 0 && !service->moe->is_computed)
         step_launch(service->step, service->op);
     service->op->experts.job_count = 0;
 }
@@ -103,7 +102,7 @@ static void start_lease(const struct service *service) {
 }
 
 /* Steps 5 and 6, however the step has fared. */
-static void finish_lease(const struct service *service) {
+static void finish_lease(struct service *service) {
     struct step *step = service->step;
     struct moe *moe = service->moe;
     remote_experts_join_cpu(&moe->remote, step);
@@ -191,15 +190,17 @@ static void run_pass(struct service *service) {
         const uint32_t *ids = moe->groups.ids + first;
         assign(service, ids, count);
         if (pin(service, ids, count, &service->step->error) != DS4P_OK) return;
-        service->is_computed = resident_has_computed(service->step, service->layer);
+        moe->is_computed = resident_has_computed(service->step, service->layer);
         bool is_last = first + count == moe->groups.count;
         start_lease(service);
         if (first == 0) look_ahead(service);
-        finish_lease(service);
-        if (is_last)
+        if (is_last) {
             moe->lease = service->lease;
-        else
-            release_behind_fence(service->step, service->lease);
+            moe->is_unfinished = true;
+            return;
+        }
+        finish_lease(service);
+        release_behind_fence(service->step, service->lease);
     }
 }
 
@@ -240,13 +241,24 @@ static void run_sweep(struct service *service) {
     release_behind_fence(service->step, service->lease);
 }
 
-void dispatch_layer(struct step *step, uint32_t layer, struct op *op) {
+static void serve(struct step *step, void (*part)(struct service *)) {
     struct moe *moe = step->moe;
-    struct service service = {.step = step, .moe = moe, .layer = layer, .op = op};
-    if (remote_experts_allowed(&moe->remote, step))
-        remote_experts_begin(&moe->remote, moe->network, layer, op, moe->groups.uses);
+    struct service service = {step, moe, moe->layer, &moe->work, moe->lease};
     enum arithmetic of_the_rest = step->arithmetic;
     step->arithmetic = step->expert_arithmetic;
-    (moe->sweep.active ? run_sweep : run_pass)(&service);
+    part(&service);
     step->arithmetic = of_the_rest;
+}
+
+void dispatch_start(struct step *step) {
+    struct moe *moe = step->moe;
+    moe->is_computed = false;
+    if (remote_experts_allowed(&moe->remote, step))
+        remote_experts_begin(&moe->remote, moe->network, moe->layer, &moe->work, moe->groups.uses);
+    serve(step, moe->sweep.active ? run_sweep : run_pass);
+}
+
+void dispatch_finish(struct step *step) {
+    if (step->moe->is_unfinished) serve(step, finish_lease);
+    step->moe->is_unfinished = false;
 }

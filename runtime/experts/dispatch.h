@@ -3,8 +3,11 @@
 
 #include "runtime/network/step.h"
 
-/* Once moe->groups has been made. `op` is their operation on the main card, with no jobs. */
-void dispatch_layer(struct step *step, uint32_t layer, struct op *op);
+/* Once the layer's `groups` and its `work`, with no jobs, are in the step's moe. */
+void dispatch_start(struct step *step);
+
+/* Waits for the CPU, the disk and the helpers, however the step has fared. */
+void dispatch_finish(struct step *step);
 
 /* The last lease stays open while its kernels run, which spares the stream a fence. This releases
  * it. If the step has not failed, they must have ended. */

@@ -135,42 +135,49 @@ static const uint32_t *group_uses(struct step *step, uint32_t layer) {
 
 /* ---- Experts ---- */
 
-static void run_routed_experts(struct step *step, uint32_t index, const float *x) {
+static void start_routed_experts(struct step *step, uint32_t index, const float *x) {
     const struct network *network = step->moe->network;
     const struct moe_layer *layer = &network->moe[index];
-    struct op op = {.kind = OP_EXPERTS,
-                    .experts = {.x = x,
-                                .out = step->moe->rows,
-                                .tokens = step->tokens,
-                                .top_k = network->top_k,
-                                .width = network->width,
-                                .hidden = layer->hidden,
-                                .limit = layer->limit,
-                                .activation = layer->activation,
-                                .biases = layer->biases}};
-    expert_set_types(layer, &op.experts);
+    struct op *op = &step->moe->work;
+    *op = (struct op){.kind = OP_EXPERTS,
+                      .experts = {.x = x,
+                                  .out = step->moe->rows,
+                                  .tokens = step->tokens,
+                                  .top_k = network->top_k,
+                                  .width = network->width,
+                                  .hidden = layer->hidden,
+                                  .limit = layer->limit,
+                                  .activation = layer->activation,
+                                  .biases = layer->biases}};
+    expert_set_types(layer, &op->experts);
     if (!step->device) {
-        step_launch(step, &op);
+        step_launch(step, op);
         return;
     }
-    resident_launch(step, &op);
-    op.experts.uses = group_uses(step, index);
+    resident_launch(step, op);
+    op->experts.uses = group_uses(step, index);
     if (!step_ok(step)) return;
     if (step->phase == DS4P_PHASE_PREFILL)
         pager_record_prompt(step->moe->pager, index, step->moe->chosen, step->tokens);
-    dispatch_layer(step, index, &op);
+    dispatch_start(step);
 }
 
-struct combine_op step_experts(struct step *step, uint32_t layer, const float *x, float *out) {
+void step_start_experts(struct step *step, uint32_t layer, const float *x) {
     struct moe *moe = step->moe;
-    const struct network *network = moe->network;
+    moe->layer = layer;
     moe->remote.host_uses = 0;
     moe->remote.on_host = NULL;
-    bool has_shared = network->moe[layer].shared[PART_GATE].rows > 0;
-    float *gates = network->moe[layer].shared_gate.rows > 0 ? moe->shared_gates : NULL;
     if (step->on_layer && step_ok(step)) step->on_layer(step, layer);
     router_start(step, layer, x);
-    run_routed_experts(step, layer, x);
+    start_routed_experts(step, layer, x);
+}
+
+struct combine_op step_finish_experts(struct step *step, float *out) {
+    struct moe *moe = step->moe;
+    const struct network *network = moe->network;
+    bool has_shared = network->moe[moe->layer].shared[PART_GATE].rows > 0;
+    float *gates = network->moe[moe->layer].shared_gate.rows > 0 ? moe->shared_gates : NULL;
+    dispatch_finish(step);
     return (struct combine_op){.rows = moe->rows,
                                .host_rows = moe->remote.rows,
                                .host_uses = moe->remote.host_uses,
@@ -185,10 +192,9 @@ struct combine_op step_experts(struct step *step, uint32_t layer, const float *x
                                .scale = 1};
 }
 
-void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,
-              bool accumulate) {
-    struct op op = {.kind = OP_COMBINE, .combine = step_experts(step, layer, x, out)};
+void step_add_experts(struct step *step, float *out, float scale) {
+    struct op op = {.kind = OP_COMBINE, .combine = step_finish_experts(step, out)};
     op.combine.scale = scale;
-    op.combine.accumulate = accumulate;
+    op.combine.accumulate = true;
     step_launch(step, &op);
 }

@@ -10,12 +10,14 @@
 
 /* ---- For architectures ---- */
 
-/* out = scale * moe(x), added to `out` if `accumulate`. */
-void step_moe(struct step *step, uint32_t layer, const float *x, float *out, float scale,
-              bool accumulate);
+/* Routes `x`, and starts the layer's experts on it. */
+void step_start_experts(struct step *step, uint32_t layer, const float *x);
 
-/* The same but for its last operation, which is left for the caller to fuse with another. */
-struct combine_op step_experts(struct step *step, uint32_t layer, const float *x, float *out);
+/* One of these two must follow, before anything else is queued. The first gives the operation that
+ * sums the experts' rows into `out`, for the caller to fuse with another. */
+struct combine_op step_finish_experts(struct step *step, float *out);
+/* out += scale * that sum */
+void step_add_experts(struct step *step, float *out, float scale);
 
 /* ---- For the engine ---- */
 
@@ -41,9 +43,12 @@ struct moe {
     struct awaited awaited;
 
     /* The layer in hand. */
+    uint32_t layer;
+    struct op work; /* its operation on the main card */
     struct expert_groups groups;
     struct assignment assignment;
-    ds4p_lease *lease; /* whose kernels may still be running, or NULL */
+    ds4p_lease *lease;               /* whose kernels may still be running, or NULL */
+    bool is_computed, is_unfinished; /* see resident_layers.h; and dispatch_finish() */
 };
 
 /* `moe` starts zeroed. Close it even if this fails. */

@@ -63,19 +63,19 @@ static void add_mixed(const struct decoder *decoder, const struct mixer *mixer, 
                                               .biases = {mixer->output_bias}}});
 }
 
-void decoder_forward(const struct network *network, struct step *step) {
+void decoder_forward(const struct network *network, struct step *step, uint32_t index) {
     const struct decoder *decoder = network->body;
     float *residual = step->embeddings;
-    for (uint32_t i = 0; i < network->layers; i++) {
-        const struct decoder_layer *layer = &decoder->layers[i];
-        step_rms_norm(step, residual, layer->mixer_norm, decoder->normed, step->tokens,
-                      network->width, decoder->epsilon);
-        layer->mixer->mix(layer->mixer, step, decoder->normed, decoder->mixed);
-        add_mixed(decoder, layer->mixer, step, residual);
-        step_rms_norm(step, residual, layer->moe_norm, decoder->normed, step->tokens,
-                      network->width, decoder->epsilon);
-        step_moe(step, i, decoder->normed, residual, decoder->residual_scale, true);
-    }
+    if (index > 0) step_add_experts(step, residual, decoder->residual_scale);
+    if (index == network->layers) return;
+    const struct decoder_layer *layer = &decoder->layers[index];
+    step_rms_norm(step, residual, layer->mixer_norm, decoder->normed, step->tokens, network->width,
+                  decoder->epsilon);
+    layer->mixer->mix(layer->mixer, step, decoder->normed, decoder->mixed);
+    add_mixed(decoder, layer->mixer, step, residual);
+    step_rms_norm(step, residual, layer->moe_norm, decoder->normed, step->tokens, network->width,
+                  decoder->epsilon);
+    step_start_experts(step, index, decoder->normed);
 }
 
 void decoder_head(const struct network *network, struct step *step, uint32_t first, uint32_t count,

@@ -44,7 +44,7 @@ void decoder_bind_layer(struct binder *binder, uint32_t index, struct mixer *mix
                         const char *moe_norm);
 
 void decoder_lay_out(struct network *, struct workspace *);
-void decoder_forward(const struct network *, struct step *);
+void decoder_forward(const struct network *, struct step *, uint32_t layer);
 void decoder_head(const struct network *, struct step *, uint32_t first, uint32_t count,
                   float *logits);
 void decoder_replay(const struct network *, struct step *);

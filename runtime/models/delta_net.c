@@ -54,7 +54,7 @@ static void replay(const struct mixer *mixer, struct step *step, float *mixed) {
 
 static void mix(const struct mixer *mixer, struct step *step, const float *x, float *mixed) {
     const struct delta_net *layer = (const struct delta_net *)mixer;
-    const struct inputs *inputs = step->drafts ? &layer->journal : &layer->scratch;
+    const struct inputs *inputs = step->may_be_undone ? &layer->journal : &layer->scratch;
     step_launch(step, &(struct op){.kind = OP_MATMUL,
                                    .matmul = {.x = x,
                                               .tokens = step->tokens,

@@ -99,8 +99,10 @@ struct architecture {
     void (*describe)(struct network *, struct binder *);
     /* Takes every buffer from the arenas. Called once to measure, and again to place. */
     void (*lay_out)(struct network *, struct workspace *);
-    /* Queues all the layers for the step's tokens. A step at position 0 starts a new sequence. */
-    void (*forward)(const struct network *, struct step *);
+    /* Queues one layer for the step's tokens, from the end of the experts before it to the start of
+     * its own. It is called for each in turn, and then with `layers`, for what follows the last. A
+     * step at position 0 starts a new sequence. */
+    void (*forward)(const struct network *, struct step *, uint32_t layer);
     /* Queues the logits, [count][vocabulary], of the step's tokens from `first` on. */
     void (*head)(const struct network *, struct step *, uint32_t first, uint32_t count,
                  float *logits);

@@ -31,6 +31,11 @@ void step_launch(struct step *step, struct op *op) {
     step_release(step);
 }
 
+void step_forward(struct step *step, const struct network *network) {
+    for (uint32_t layer = 0; layer <= network->layers; layer++)
+        network->architecture->forward(network, step, layer);
+}
+
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,
                  uint32_t tokens) {
     step_launch(step, &(struct op){.kind = OP_MATMUL,

@@ -16,11 +16,13 @@ struct step {
     float *embeddings;            /* [tokens][width]; the architecture may overwrite them */
     const float *host_embeddings; /* the same, in shared memory, where they stay */
     enum arithmetic arithmetic;
-    uint32_t drafts; /* 0, or all of its tokens but the first: they may be taken back */
+    bool may_be_undone; /* its pass has drafts, so it must keep the journal */
 
     /* The rest is the engine's. */
     enum arithmetic expert_arithmetic; /* of the routed experts */
     const int32_t *ids;
+    uint32_t drafts,
+        first_draft; /* its last tokens are so many of the pass's drafts, from that on */
     ds4p_phase phase;
     struct device *device; /* NULL in a dry step */
     struct stream *stream;
@@ -58,6 +60,9 @@ void step_hold(struct step *step, struct op *op);
 
 /* Queues those that are held. */
 void step_release(struct step *step);
+
+/* Queues all the layers. */
+void step_forward(struct step *step, const struct network *network);
 
 /* out = weights . x */
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,

@@ -187,8 +187,8 @@ static struct tile whole_step(const struct v4_model *model, struct step *step,
         .shape = &model->shape,
         .buffers = &model->buffers,
         .layer = layer,
-        .stored =
-            step->drafts && layer->compressor_count ? &layer->journal : &model->buffers.stored,
+        .stored = step->may_be_undone && layer->compressor_count ? &layer->journal
+                                                                 : &model->buffers.stored,
         .frequencies = layer->ratio ? model->compressed_frequencies : model->frequencies,
         .window = layer->window,
         .tokens = step->tokens,
@@ -213,18 +213,20 @@ static void run_attention(const struct network *network, struct step *step,
     if (overruns) carry_window(&tile, &tile.window, &layer->window, step->position + step->tokens);
 }
 
-static void forward(const struct network *network, struct step *step) {
+static void forward(const struct network *network, struct step *step, uint32_t index) {
     const struct v4_model *model = network->body;
     struct combine_op mixture = {0};
-    for (uint32_t index = 0; index < network->layers; index++) {
-        const struct v4_layer *layer = &model->layers[index];
-        mix(network, step, &layer->before_attention, index == 0 ? V4_MIX_FIRST : V4_MIX_MIDDLE,
-            &mixture);
-        run_attention(network, step, layer);
-        mix(network, step, &layer->before_experts, V4_MIX_MIDDLE, NULL);
-        mixture = step_experts(step, index, model->buffers.x, step->embeddings);
+    if (index > 0) mixture = step_finish_experts(step, step->embeddings);
+    if (index == network->layers) {
+        mix(network, step, &model->before_head, V4_MIX_LAST, &mixture);
+        return;
     }
-    mix(network, step, &model->before_head, V4_MIX_LAST, &mixture);
+    const struct v4_layer *layer = &model->layers[index];
+    mix(network, step, &layer->before_attention, index == 0 ? V4_MIX_FIRST : V4_MIX_MIDDLE,
+        &mixture);
+    run_attention(network, step, layer);
+    mix(network, step, &layer->before_experts, V4_MIX_MIDDLE, NULL);
+    step_start_experts(step, index, model->buffers.x);
 }
 
 static void head(const struct network *network, struct step *step, uint32_t first, uint32_t count,
