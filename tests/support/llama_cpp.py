@@ -1,6 +1,7 @@
 """Two builds of llama.cpp: its programs, from $DS4P_LLAMA_BIN, the test script's cache or the PATH;
 and for architectures that those predate, the library that `tests/run.sh release` compiles."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -92,6 +93,17 @@ def recent_llama_logits(model: Path, tokens: list[int]) -> NDArray[np.float32]:
     with tempfile.NamedTemporaryFile() as output:
         _run_with_library("llama_cpp_logits.py", model, output.name, *tokens)
         return np.fromfile(output.name, "<f4").reshape(len(tokens), -1)
+
+
+def recent_llama_drafts(
+    model: Path, head: Path | None, tokens: list[int], prompt: int, drafts: list[list[int]]
+) -> NDArray[np.float32]:
+    """An MTP head's logits, [position][draft][token], for each of tokens[prompt:] and the equally
+    many drafts that are said to follow it. `head` is None if it is in the model's file."""
+    script = json.dumps({"tokens": tokens, "prompt": prompt, "drafts": drafts})
+    with tempfile.NamedTemporaryFile() as output:
+        _run_with_library("llama_cpp_drafts.py", model, head or model, output.name, script)
+        return np.fromfile(output.name, "<f4").reshape(len(drafts), len(drafts[0]), -1)
 
 
 def recent_llama_quantise(model: Path, output: Path, mix: str) -> Path:
