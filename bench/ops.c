@@ -162,7 +162,7 @@ static struct op v4_combine(struct bench *b) {
 static struct op qwen_norm(struct bench *b) {
     return (struct op){.kind = OP_RMS_NORM,
                        .rms_norm = {activations(b, QWEN_WIDTH), floats(b, 1, QWEN_WIDTH),
-                                    activations(b, QWEN_WIDTH), b->tokens, QWEN_WIDTH, 1e-6f}};
+                                    activations(b, QWEN_WIDTH), b->tokens, QWEN_WIDTH, 1e-6f, 0}};
 }
 
 static struct op qwen_attention(struct bench *b) {

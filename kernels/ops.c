@@ -1,6 +1,7 @@
 #include "kernels/ops.h"
 
 #include "kernels/delta_net_math.h"
+#include "kernels/peak_math.h"
 #include "kernels/rounded_tile.h"
 
 /* Room for a backend to align and pad the arrays that it keeps in scratch. */
@@ -60,6 +61,8 @@ size_t op_scratch_bytes(const struct op *op) {
     case OP_V4_ATTENTION:
         return split_bytes(op->v4_attention.tokens, op->v4_attention.heads, V4_ATTENTION_SPLITS,
                            op->v4_attention.window.size);
+    case OP_PEAK:
+        return (op->peak.count / PEAK_SLICE + 1) * sizeof(struct slice_peak);
     default:
         return 0;
     }

@@ -162,11 +162,12 @@ struct combine_op {
 /* out = x / sqrt(mean(x * x) + epsilon) * weight, row by row. `out` may be `x`. On a GPU,
  * `cols` is a multiple of 8. */
 struct rms_norm_op {
-    const float *x;
+    const float *x;      /* may be shared memory */
     const float *weight; /* [cols], or NULL */
     float *out;
     uint32_t rows, cols;
     float epsilon;
+    uint32_t out_gap; /* floats left alone between two rows of `out`; a multiple of 8 */
 };
 
 /* Keys and values as [position][kv_heads][head_size]; head_size is a multiple of 8. */
@@ -224,6 +225,15 @@ struct gate_op {
     float epsilon;
 };
 
+/* The likeliest token of a row, the first on a tie, and its share of the softmax. NaN counts as
+ * -INFINITY, and equal infinities share alike. The row may start at any float. */
+struct peak_op {
+    const float *logits;
+    uint32_t count;     /* from 1 to INT32_MAX */
+    uint32_t *id;       /* shared memory */
+    float *probability; /* likewise */
+};
+
 /* Keeps its stream busy, to shake out missing fences. */
 struct delay_op {
     uint32_t microseconds;
@@ -248,6 +258,7 @@ enum op_kind {
     OP_V4_STORE,
     OP_V4_INDEX,
     OP_V4_ATTENTION,
+    OP_PEAK,
 };
 
 struct op {
@@ -270,6 +281,7 @@ struct op {
         struct v4_store_op v4_store;
         struct v4_index_op v4_index;
         struct v4_attention_op v4_attention;
+        struct peak_op peak;
     };
 };
 

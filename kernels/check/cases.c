@@ -127,6 +127,14 @@ static void move(struct specimen *s, struct op *op, uint32_t tokens, enum tensor
     op->move.to = specimen_output(s, op->move.count);
 }
 
+static void peak(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    op->peak.count = 9001 + tokens;
+    op->peak.logits = specimen_floats(s, op->peak.count, -9, 9);
+    op->peak.id = specimen_expect(s, specimen_ids(s, 1, 0, 0), OUTPUT_IDS, 1);
+    op->peak.probability = specimen_output(s, 1);
+}
+
 /* ---- Attention ---- */
 
 enum { HEADS = 4, HEAD_SIZE = 128, POSITION = 45 };
@@ -359,6 +367,7 @@ const struct check_case CHECK_CASES[] = {
     {CASE(combine, OP_COMBINE)},
     {CASE(rms_norm, OP_RMS_NORM)},
     {CASE(move, OP_MOVE)},
+    {CASE(peak, OP_PEAK)},
     {CASE(rope_store, OP_ROPE_STORE)},
     {CASE(attention, OP_ATTENTION), .uses_tiles = true},
     {CASE(wide_attention, OP_ATTENTION), .uses_tiles = true},

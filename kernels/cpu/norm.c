@@ -23,8 +23,8 @@ void normalise_row(const float *x, const float *weight, uint32_t cols, float eps
 
 static void norm_task(void *context, uint32_t row) {
     const struct rms_norm_op *op = context;
-    size_t first = (size_t)row * op->cols;
-    normalise_row(op->x + first, op->weight, op->cols, op->epsilon, op->out + first);
+    normalise_row(op->x + (size_t)row * op->cols, op->weight, op->cols, op->epsilon,
+                  op->out + (size_t)row * (op->cols + op->out_gap));
 }
 
 void cpu_rms_norm(struct pool *pool, const struct op *op) {

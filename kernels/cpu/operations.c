@@ -57,6 +57,9 @@ void cpu_execute(struct pool *pool, const struct cpu_kernels *kernels, const str
     case OP_MOVE:
         memmove(op->move.to, op->move.from, op->move.count * sizeof(float));
         break;
+    case OP_PEAK:
+        cpu_peak(pool, op);
+        break;
     case OP_DELAY:
         delay(op->delay.microseconds);
         break;

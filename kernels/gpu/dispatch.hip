@@ -23,6 +23,8 @@ device_fault launch_op(const queue &on, const op &work) {
         return launch_delta_net(on, work);
     case OP_MOVE:
         return launch_move(on, work);
+    case OP_PEAK:
+        return launch_peak(on, work);
     case OP_DELAY:
         return launch_delay(on, work);
     case OP_V4_MIX:

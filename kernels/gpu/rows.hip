@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(NORM_THREADS) rms_norm_kernel(rms_norm_op op, 
     octet weights = norm_weights(op.weight, threadIdx.x, op.cols);
     await_inputs();
     const float *x = op.x + (size_t)blockIdx.x * op.cols;
-    float *out = op.out + (size_t)blockIdx.x * op.cols;
+    float *out = op.out + (size_t)blockIdx.x * (op.cols + op.out_gap);
     uint32_t octets = op.cols / OCTET_VALUES;
     octet first = octet_within(x, threadIdx.x, op.cols);
     float squares = add_squares(0.0f, first);

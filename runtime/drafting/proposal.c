@@ -4,8 +4,6 @@
 #include "runtime/file/tensor_floats.h"
 #include "runtime/network/embeddings.h"
 
-#include <math.h>
-
 void proposal_embed(struct proposal *proposal, const ds4p_token *tokens, uint32_t count) {
     struct step *step = proposal->step;
     step->tokens = count;
@@ -27,13 +25,13 @@ void proposal_wait(struct proposal *proposal) {
 
 struct likeliest proposal_choose(struct proposal *proposal, uint32_t row) {
     struct step *step = proposal->step;
-    size_t count = proposal->network->vocabulary, best = 0;
-    float *logits = proposal->peak, total = 0;
-    step_move(step, step_at(proposal->logits, row * count), logits, count);
+    uint32_t count = proposal->network->vocabulary;
+    struct likeliest *found = proposal->peak;
+    struct peak_op peak = {.logits = step_at(proposal->logits, (size_t)row * count),
+                           .count = count,
+                           .id = found ? (uint32_t *)&found->token : NULL,
+                           .probability = found ? &found->probability : NULL};
+    step_launch(step, &(struct op){.kind = OP_PEAK, .peak = peak});
     proposal_wait(proposal);
-    if (!step->device || !step_ok(step)) return (struct likeliest){0};
-    for (size_t i = 1; i < count; i++)
-        if (logits[i] > logits[best]) best = i;
-    for (size_t i = 0; i < count; i++) total += expf(logits[i] - logits[best]);
-    return (struct likeliest){(ds4p_token)best, 1 / total};
+    return found && step_ok(step) ? *found : (struct likeliest){0};
 }

@@ -31,9 +31,9 @@ static void norms_match_float64(void **state) {
             bool in_place = variant & 2;
             float *out =
                 in_place ? output_from(x, count * sizeof *x) : new_output(count * sizeof *x);
-            run_tested(
-                &(struct op){.kind = OP_RMS_NORM,
-                             .rms_norm = {in_place ? out : x, weight, out, rows, cols, EPSILON}});
+            run_tested(&(struct op){
+                .kind = OP_RMS_NORM,
+                .rms_norm = {in_place ? out : x, weight, out, rows, cols, EPSILON, 0}});
             for (size_t first = 0; first < count; first += cols) {
                 double expected[MAX_COLS];
                 exact_norm(x + first, weight, cols, expected);
@@ -42,6 +42,24 @@ static void norms_match_float64(void **state) {
                                 first + c);
             }
         }
+}
+
+static void a_norm_leaves_gaps_between_its_rows(void **state) {
+    (void)state;
+    enum { ROWS = 5, COLS = 72, GAP = 40 };
+    float(*dense)[COLS] = new_output(ROWS * sizeof *dense);
+    float(*apart)[COLS + GAP] = new_output(ROWS * sizeof *apart);
+    float *x = memcpy(new_shared(ROWS * sizeof *dense), random_floats((size_t)ROWS * COLS, 1),
+                      ROWS * sizeof *dense);
+    struct op op = {.kind = OP_RMS_NORM, .rms_norm = {x, NULL, *dense, ROWS, COLS, EPSILON, 0}};
+    run_tested(&op);
+    op.rms_norm.out = *apart;
+    op.rms_norm.out_gap = GAP;
+    run_tested(&op);
+    for (int row = 0; row < ROWS; row++) {
+        assert_same_bits(apart[row], dense[row], COLS);
+        assert_true(is_poisoned(apart[row] + COLS, GAP * sizeof(float)));
+    }
 }
 
 struct shape {
@@ -372,6 +390,7 @@ static void a_result_of_zero_has_one_sign(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         KERNEL_TEST(norms_match_float64),
+        KERNEL_TEST(a_norm_leaves_gaps_between_its_rows),
         KERNEL_TEST(rotation_and_storing_match_float64),
         TILE_TEST(attention_matches_float64),
         TILE_TEST(windows_and_sinks_match_float64),

@@ -38,7 +38,7 @@ static struct op norm_of(uint32_t cols, bool weighted) {
     return (struct op){.kind = OP_RMS_NORM,
                        .rms_norm = {random_floats(cols, 3),
                                     weighted ? random_floats(cols, 2) : NULL, new_floats(cols), 1,
-                                    cols, V4_TEST_EPSILON}};
+                                    cols, V4_TEST_EPSILON, 0}};
 }
 
 static struct op mix_of(const float *y, uint32_t width, uint32_t n, enum tensor_type type,

@@ -60,7 +60,7 @@ static void every_operation_that_computes_has_a_case(void **state) {
     uint64_t kinds = UINT64_C(1) << OP_DELAY;
     for (size_t i = 0; i < CHECK_CASE_COUNT; i++) kinds |= UINT64_C(1) << CHECK_CASES[i].kind;
     assert_int_equal(kinds & (kinds + 1), 0); /* no gap */
-    assert_true(kinds >> OP_V4_ATTENTION);
+    assert_true(kinds >> OP_PEAK);
 }
 
 int main(void) {

@@ -164,12 +164,12 @@ static void errands_run_in_order_with_or_without_workers(void **state) {
         float x[MAX_TASKS], other[MAX_TASKS], two = 2;
         for (int i = 0; i < MAX_TASKS; i++) x[i] = -4;
         const struct op rival = {.kind = OP_RMS_NORM,
-                                 .rms_norm = {x, NULL, other, MAX_TASKS, 1, 0}};
+                                 .rms_norm = {x, NULL, other, MAX_TASKS, 1, 0, 0}};
         for (uint32_t errand = 0; errand < JOBS / 10; errand++) {
             float between[MAX_TASKS] = {0}, out[MAX_TASKS] = {0};
             const struct op ops[] = {
-                {.kind = OP_RMS_NORM, .rms_norm = {x, NULL, between, MAX_TASKS, 1, 0}},
-                {.kind = OP_RMS_NORM, .rms_norm = {between, &two, out, MAX_TASKS, 1, 0}},
+                {.kind = OP_RMS_NORM, .rms_norm = {x, NULL, between, MAX_TASKS, 1, 0, 0}},
+                {.kind = OP_RMS_NORM, .rms_norm = {between, &two, out, MAX_TASKS, 1, 0, 0}},
                 {.kind = OP_DELAY, .delay = {20}}};
             if (errand % 2) assert_no_fault(backend->launch(device, stream, &rival));
             cpu_errand_start(device, ops, COUNT_OF(ops));
@@ -208,7 +208,7 @@ static void stalled_threads_hold_up_no_caller(void **state) {
     assert_no_fault(backend->event_create(device, true, &event));
 
     float x[MAX_TASKS] = {[MAX_TASKS - 1] = 5}, queued[MAX_TASKS] = {0}, direct[MAX_TASKS] = {0};
-    struct op op = {.kind = OP_RMS_NORM, .rms_norm = {x, NULL, queued, MAX_TASKS, 1, 0}};
+    struct op op = {.kind = OP_RMS_NORM, .rms_norm = {x, NULL, queued, MAX_TASKS, 1, 0, 0}};
     assert_no_fault(backend->launch(device, stream, &op));
     assert_no_fault(backend->event_record(device, event, stream));
     op.rms_norm.out = direct;

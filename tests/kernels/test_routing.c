@@ -240,6 +240,61 @@ static void any_use_may_come_from_the_host(void **state) {
     assert_same_bits(op.combine.out, expected, (size_t)TOKENS * WIDTH);
 }
 
+static struct op new_peak(uint32_t count, float size) {
+    release_buffers();
+    describe_case("%u logits", count);
+    struct op op = {.kind = OP_PEAK};
+    op.peak = (struct peak_op){.logits = random_floats((size_t)count + 1, size) + 1,
+                               .count = count,
+                               .id = new_shared(sizeof(uint32_t)),
+                               .probability = new_shared(sizeof(float))};
+    return op;
+}
+
+static void assert_peak(const struct op *op, uint32_t id, double probability) {
+    run_tested(op);
+    assert_int_equal(*op->peak.id, id);
+    assert_near(*op->peak.probability, probability, TOLERANCE * probability, id);
+}
+
+/* The last has more slices than a GPU's block has threads. */
+static void the_peak_matches_float64(void **state) {
+    (void)state;
+    static const uint32_t COUNTS[] = {1, 33, 4096, 4097, 13001, 1060001};
+    for (size_t c = 0; c < COUNT_OF(COUNTS); c++) {
+        struct op op = new_peak(COUNTS[c], 6);
+        float *logits = (float *)op.peak.logits;
+        if (c % 2) logits[COUNTS[c] - 1] = 7;
+        uint32_t best = 0;
+        double total = 0;
+        for (uint32_t i = 0; i < COUNTS[c]; i++) best = logits[i] > logits[best] ? i : best;
+        for (uint32_t i = 0; i < COUNTS[c]; i++) total += exp((double)logits[i] - logits[best]);
+        assert_peak(&op, best, 1 / total);
+    }
+}
+
+static void the_first_of_equal_peaks_wins(void **state) {
+    (void)state;
+    static const uint32_t TIES[][2] = {{255, 256}, {7, 263}, {4095, 4096}, {4396, 8197}, {0, 8999}};
+    for (size_t t = 0; t < COUNT_OF(TIES); t++) {
+        struct op op = new_peak(9000, 1);
+        float *logits = (float *)op.peak.logits;
+        logits[TIES[t][0]] = logits[TIES[t][1]] = t % 2 ? 300 : INFINITY;
+        assert_peak(&op, TIES[t][0], 0.5);
+    }
+}
+
+static void a_logit_that_is_not_a_number_is_the_least_likely(void **state) {
+    (void)state;
+    enum { COUNT = 5000 };
+    struct op op = new_peak(COUNT, 1);
+    float *logits = (float *)op.peak.logits;
+    for (int i = 0; i < COUNT; i++) logits[i] = i % 3 == 1 ? -INFINITY : NAN;
+    assert_peak(&op, 0, 1.0 / COUNT);
+    logits[4500] = -200;
+    assert_peak(&op, 4500, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         KERNEL_TEST(routing_matches_float64),
@@ -251,6 +306,9 @@ int main(void) {
         KERNEL_TEST(combining_matches_float64),
         KERNEL_TEST(a_row_from_the_host_gives_the_same_bits),
         KERNEL_TEST(any_use_may_come_from_the_host),
+        KERNEL_TEST(the_peak_matches_float64),
+        KERNEL_TEST(the_first_of_equal_peaks_wins),
+        KERNEL_TEST(a_logit_that_is_not_a_number_is_the_least_likely),
     };
     return RUN_KERNEL_TESTS(tests);
 }

@@ -61,6 +61,7 @@ device_fault launch_attention(const queue &on, const op &work);
 device_fault launch_gate(const queue &on, const op &work);
 device_fault launch_delta_net(const queue &on, const op &work);
 device_fault launch_move(const queue &on, const op &work);
+device_fault launch_peak(const queue &on, const op &work);
 device_fault launch_delay(const queue &on, const op &work);
 device_fault launch_v4_mix(const queue &on, const op &work);
 device_fault launch_v4_store(const queue &on, const op &work);
