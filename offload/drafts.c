@@ -7,10 +7,12 @@ static uint32_t *choice_of(const ds4p_pager *pager, size_t draft, uint32_t layer
     return pager->lending.drafted + (draft * pager->catalog.layers + layer) * pager->catalog.top_k;
 }
 
-void pager_hold_drafts(ds4p_pager *pager, uint32_t layer, const uint32_t *chosen, uint32_t drafts) {
+void pager_hold_drafts(ds4p_pager *pager, uint32_t layer, const uint32_t *chosen, uint32_t first,
+                       uint32_t drafts) {
     size_t top_k = pager->catalog.top_k;
     for (size_t draft = 0; draft < drafts; draft++)
-        memcpy(choice_of(pager, draft, layer), chosen + draft * top_k, top_k * sizeof *chosen);
+        memcpy(choice_of(pager, first + draft, layer), chosen + draft * top_k,
+               top_k * sizeof *chosen);
     mover_lock(&pager->mover);
     residency_shelter(&pager->residency, layer, chosen, drafts * top_k);
     mover_unlock(&pager->mover);

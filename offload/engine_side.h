@@ -104,8 +104,10 @@ uint64_t pager_resident_stamp(ds4p_pager *pager, uint32_t layer, resident_visito
  * The rows of a pass after its first may be drafts. Until one is kept, it is not counted or traced,
  * and the policy learns nothing from it. */
 
-/* Before lease_teach(), for each layer: what the drafts chose, as [drafts][top_k]. */
-void pager_hold_drafts(ds4p_pager *pager, uint32_t layer, const uint32_t *chosen, uint32_t drafts);
+/* Before lease_teach(), for each layer: what the drafts from `first` on chose, as [drafts][top_k].
+ */
+void pager_hold_drafts(ds4p_pager *pager, uint32_t layer, const uint32_t *chosen, uint32_t first,
+                       uint32_t drafts);
 
 /* After the pass, for each in turn. */
 void pager_keep_draft(ds4p_pager *pager, uint32_t index);

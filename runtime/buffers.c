@@ -19,8 +19,9 @@ void buffers_place(struct buffers *buffers, struct network *network, struct moe 
     network->architecture->lay_out(network, workspace);
     if (network->draft_head) network->draft_head->lay_out(network, workspace);
     buffers->journal_bytes = workspace->journal.used;
-    buffers->undo =
-        workspace->drafts ? arena_take(&workspace->scratch, workspace->state.undo_bytes) : NULL;
+    buffers->undo = workspace->drafts && !buffers->is_twin
+                        ? arena_take(&workspace->scratch, workspace->state.undo_bytes)
+                        : NULL;
     moe_lay_out(moe, network, workspace->batch, buffers->largest_batch, &workspace->scratch,
                 &buffers->shared);
     buffers->embeddings = arena_floats(&workspace->scratch, workspace->batch, network->width);

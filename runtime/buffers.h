@@ -10,6 +10,7 @@ enum { OWN_BATCH = 32 };
 
 struct buffers {
     struct workspace workspace;
+    bool is_twin;           /* see stagger.h */
     uint32_t largest_batch; /* which `shared` is laid out for */
     struct arena shared;
     size_t op_scratch_bytes, journal_bytes;

@@ -139,6 +139,10 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, bool drafts_fo
     TRY(model_file_check_paths(model->file, error));
     moe_connect(&engine->moe, engine->pager, engine->helpers, engine->plan.helper_count);
     TRY(tune(engine, options->prefetch, options->cpu_experts, error));
+    /* What the plan has beyond the buffers' scratch is for staggering. */
+    size_t own_scratch = engine->buffers.workspace.scratch.used;
+    if (engine->plan.scratch_bytes > own_scratch)
+        TRY(stagger_open(engine, (char *)engine->scratch_memory + own_scratch, error));
     pager_add_engine_report(engine->pager, engine_report, engine);
 
     /* No token can come before these weights, so they have the disk to themselves. */
@@ -246,6 +250,7 @@ void ds4p_engine_close(ds4p_engine *engine) {
     ds4p_engine_close(engine->draft_model.engine);
     if (engine->stream) backend->stream_destroy(device, engine->stream);
     moe_close(&engine->moe, device);
+    stagger_close(&engine->stagger, device);
     if (engine->weight_memory) backend->free(device, engine->weight_memory);
     if (engine->state_memory) backend->free(device, engine->state_memory);
     if (engine->scratch_memory) backend->free(device, engine->scratch_memory);

@@ -7,6 +7,7 @@
 #include "runtime/model.h"
 #include "runtime/network/progress.h"
 #include "runtime/sequence/sequence.h"
+#include "runtime/stagger.h"
 #include "runtime/trained_drafter.h"
 
 #include <jansson.h>
@@ -47,6 +48,7 @@ struct ds4p_engine {
 
     struct drafting drafting;
     struct draft_model draft_model;
+    struct stagger stagger;
     struct sequence sequence; /* without the drafts that have not been kept */
     const float *logits;      /* NULL while the sequence is empty */
 

@@ -101,11 +101,39 @@ static struct timeline timeline_of(const struct evaluation *evaluation) {
     return timeline;
 }
 
+static void run_together(const struct evaluation *evaluation, struct step *step) {
+    const struct network *network = evaluation->engine->network;
+    const struct buffers *buffers = &evaluation->engine->buffers;
+    const ds4p_batch *batch = &evaluation->batch;
+    size_t replayed = evaluation->done * batch->routing_layers * network->top_k;
+    moe_begin(step, batch->routing ? batch->routing + replayed : NULL, batch->routing_layers);
+    step_embed(step, network, buffers->host_embeddings);
+    if (step->may_be_undone) rollback_prepare(buffers, step);
+    step_forward(step, network);
+    deliver_logits(evaluation, step);
+    if (network->draft_head) network->draft_head->absorb(network, step);
+    moe_finish(step);
+    moe_end(step);
+}
+
+/* For a batch of one token, whose logits are that row of the latest pass's. */
+static void deliver_row(const struct evaluation *evaluation, size_t row) {
+    ds4p_engine *engine = evaluation->engine;
+    const ds4p_batch *batch = &evaluation->batch;
+    engine->logits = engine->buffers.host_logits + row * engine->network->vocabulary;
+    if (batch->on_logits && batch->logits_from == 0)
+        batch->on_logits(batch->user, 0, engine->logits);
+}
+
+static void run_staggered(const struct evaluation *evaluation, struct step *step) {
+    stagger_run(evaluation->engine, step);
+    if (step_ok(step)) deliver_row(evaluation, 0);
+    timeline_charge(step->timeline, TIME_OTHER);
+}
+
 static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens,
                                   ds4p_error *error) {
     ds4p_engine *engine = evaluation->engine;
-    const struct network *network = engine->network;
-    struct buffers *buffers = &engine->buffers;
     const ds4p_batch *batch = &evaluation->batch;
     struct timeline timeline = timeline_of(evaluation);
     struct step step = engine_decoding_step(engine, &timeline);
@@ -120,22 +148,19 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     step.user = evaluation;
     /* A drafter's time is its pass's. */
     if (evaluation->drafter_seconds > 0) timeline_charge(&timeline, TIME_DEVICE);
-    double start = timeline.mark;
     uint64_t launched_before = device_launches(engine->device);
-    size_t replayed = evaluation->done * batch->routing_layers * network->top_k;
-    moe_begin(&step, batch->routing ? batch->routing + replayed : NULL, batch->routing_layers);
-    step_embed(&step, network, buffers->host_embeddings);
-    if (step.drafts) rollback_prepare(buffers, &step);
-    step_forward(&step, network);
-    deliver_logits(evaluation, &step);
-    if (network->draft_head) network->draft_head->absorb(network, &step);
-    moe_finish(&step);
-    moe_end(&step);
+    struct timeline before = timeline;
+    engine->stagger.earlier_rows = 0;
+    (stagger_suits(engine, &step) ? run_staggered : run_together)(evaluation, &step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
     TRY(sequence_append(&engine->sequence, step.ids, tokens, error));
     evaluation->done += tokens;
     if (step.phase == DS4P_PHASE_DECODE)
-        drafting_note_pass(&engine->drafting, evaluation->drafter_seconds, timeline.mark - start);
+        drafting_note_pass(&engine->drafting, evaluation->drafter_seconds,
+                           timeline.mark - before.mark);
+    if (step.phase == DS4P_PHASE_DECODE && !step.drafts)
+        stagger_note_single(&engine->stagger, &before, &timeline);
+    engine->drafting.counters.staggered += engine->stagger.earlier_rows > 0;
     evaluation->mark = timeline.mark;
     count_chunk(evaluation, &step, launched_before);
     return DS4P_OK;
@@ -189,7 +214,10 @@ ds4p_status engine_reject_drafts(ds4p_engine *engine, ds4p_error *error) {
     struct step step = engine_decoding_step(engine, NULL);
     step.tokens = tokens;
     step.position -= tokens;
-    rollback(&engine->buffers, engine->network, &step);
+    if (engine->stagger.earlier_rows)
+        stagger_roll_back(engine, &step);
+    else
+        rollback(&engine->buffers, engine->network, &step);
     if (step_ok(&step)) return DS4P_OK;
     ds4p_engine_reset(engine);
     return fail_as(error, &step.error);
@@ -203,9 +231,7 @@ static ds4p_status keep_draft(struct evaluation *evaluation, ds4p_error *error) 
     size_t row = engine->drafting.kept;
     pager_keep_draft(engine->pager, row - 1);
     TRY(sequence_append(&engine->sequence, batch->tokens, 1, error));
-    engine->logits = engine->buffers.host_logits + row * engine->network->vocabulary;
-    if (batch->on_logits && batch->logits_from == 0)
-        batch->on_logits(batch->user, 0, engine->logits);
+    deliver_row(evaluation, row);
     timeline_charge(&timeline, TIME_OTHER);
     struct step step = engine_decoding_step(engine, &timeline);
     count_chunk(evaluation, &step, device_launches(engine->device));

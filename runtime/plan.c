@@ -6,6 +6,7 @@
 #include "offload/engine_side.h"
 #include "runtime/buffers.h"
 #include "runtime/network/weights.h"
+#include "runtime/stagger.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -132,7 +133,10 @@ static void measure(struct planner *planner, uint32_t batch) {
     struct buffers buffers = {0};
     buffers_measure(&buffers, planner->network, plan_workspace(plan, planner->options, batch));
     plan->state_bytes = buffers.workspace.state.arena.used;
-    plan->scratch_bytes = buffers.workspace.scratch.used;
+    plan->scratch_bytes =
+        buffers.workspace.scratch.used +
+        stagger_scratch_bytes(planner->network, plan_workspace(plan, planner->options, batch),
+                              planner->device);
 }
 
 static bool fits(const struct planner *planner) {

@@ -52,9 +52,10 @@ static json_t *guesses_report(const struct moe_counters *counters) {
 }
 
 static json_t *draft_report(const struct draft_counters *counters) {
-    return json_pack("{sI sI sI sf sf}", "proposed", integer(counters->proposed), "kept",
-                     integer(counters->kept), "passes", integer(counters->passes), "drafter_s",
-                     counters->drafter_seconds, "saved_s", counters->saved_seconds);
+    return json_pack("{sI sI sI sI sf sf}", "staggered", integer(counters->staggered), "proposed",
+                     integer(counters->proposed), "kept", integer(counters->kept), "passes",
+                     integer(counters->passes), "drafter_s", counters->drafter_seconds, "saved_s",
+                     counters->saved_seconds);
 }
 
 static json_t *cache_report(const ds4p_engine *engine, const struct sequence_counters *counters) {

@@ -7,7 +7,7 @@
 #include "runtime/drafting/depth.h"
 
 struct draft_counters {
-    uint64_t proposed, kept, passes; /* those with drafts */
+    uint64_t proposed, kept, passes, staggered; /* of the passes with drafts */
     double drafter_seconds;
     double saved_seconds; /* against single passes at their recent speed; negative for a loss */
 };

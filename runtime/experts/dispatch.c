@@ -52,7 +52,9 @@ static void start_host_experts(const struct service *service) {
         if (ready[i] != shared)
             remote_experts_add(remote, service->step, PLACE_CPU, job_of(service, ready[i]));
     charge(service, TIME_OTHER);
-    remote_experts_start(remote, service->step, PLACE_CPU);
+    /* The copies need not wait until the other group has done with the CPU. */
+    if (!remote->partner || !remote->partner->cpu_is_running)
+        remote_experts_start(remote, service->step, PLACE_CPU);
     if (shared) split_expert_send(split, service->step, service->lease, shared);
 }
 
@@ -95,6 +97,7 @@ static void start_lease(const struct service *service) {
     start_host_experts(service);
     lease_fetch(service->lease);
     charge(service, TIME_OTHER);
+    remote_experts_start(&service->moe->remote, service->step, PLACE_CPU);
     while (!ds4p_lease_would_block(service->lease) && start_next(service)) {
     }
     split_expert_start(&service->moe->split, service->step, service->lease, &service->op->experts);
@@ -141,7 +144,10 @@ static void assign(const struct service *service, const uint32_t *ids, uint32_t 
     if (!moe->remote.cpu || !remote_experts_allowed(&moe->remote, step)) return;
     const struct moe_layer *layer = &moe->network->moe[service->layer];
     /* There is one tray. And where the CPU is the device, the same cores would do both parts. */
-    double most = !moe->sweep.active && count == moe->groups.count ? split_expert_most(layer) : 0;
+    bool has_tray = !moe->sweep.active && count == moe->groups.count && step->drafts < step->tokens;
+    double most = has_tray ? split_expert_most(layer) : 0;
+    moe->assignment.conditions.links[0].backlog_seconds -=
+        remote_experts_cpu_backlog(&moe->remote, step->timeline->mark);
     struct cpu_terms terms = {.expert_bytes = expert_bytes(layer),
                               .splittable = moe->remote.cpu != step->device ? most : 0,
                               .forced_split = moe->split.forced * most,
@@ -161,8 +167,9 @@ static ds4p_status pin(struct service *service, const uint32_t *ids, uint32_t co
                             .on_host = moe->assignment.on_host};
     struct lease_terms terms = {.any_card =
                                     remote_experts_on_any_card(&moe->remote, service->step)};
+    uint32_t certain_uses = (service->step->tokens - service->step->drafts) * moe->network->top_k;
     for (uint32_t i = 0; service->step->drafts && i < count; i++)
-        terms.drafted += !ids_contain(moe->chosen, moe->network->top_k, ids[i]);
+        terms.drafted += !ids_contain(moe->chosen, certain_uses, ids[i]);
     return pager_pin(moe->pager, &request, terms, &service->lease, error);
 }
 
@@ -173,8 +180,9 @@ static void look_ahead(const struct service *service) {
     uint32_t drafts = service->step->drafts, certain = service->step->tokens - drafts;
     if (drafts)
         pager_hold_drafts(moe->pager, service->layer,
-                          moe->chosen + (size_t)certain * moe->network->top_k, drafts);
-    lease_teach(service->lease, service->layer, moe->chosen, certain);
+                          moe->chosen + (size_t)certain * moe->network->top_k,
+                          service->step->first_draft, drafts);
+    if (certain) lease_teach(service->lease, service->layer, moe->chosen, certain);
     if (lookahead_wants_guess(&moe->lookahead, service->layer)) router_await_all(service->step);
     lookahead_advance(&moe->lookahead, service->step, service->layer, &moe->groups,
                       moe->assignment.standings, &moe->assignment.conditions);

@@ -121,7 +121,7 @@ static void review(struct lookahead *lookahead, const struct step *step) {
 
 /* A pass that seems slow has mostly met a hiccup, so the estimate rises only a little at a time. */
 static void time_layers(struct lookahead *lookahead, const struct step *step) {
-    if (step->phase != DS4P_PHASE_DECODE) return;
+    if (step->phase != DS4P_PHASE_DECODE || step->drafts == step->tokens) return;
     double total = step->timeline->seconds[TIME_DEVICE];
     double latest = (total - lookahead->device_seconds) / lookahead->network->layers;
     lookahead->layer_device_seconds = fmin(latest, 2 * lookahead->layer_device_seconds + 10e-6);
@@ -135,7 +135,8 @@ void lookahead_begin(struct lookahead *lookahead, struct step *step) {
     if (lookahead->mode == DS4P_PREFETCH_OFF || step->tokens > DECODE_MAX_TOKENS) return;
     time_layers(lookahead, step);
     hint_fixed(lookahead, step);
-    if (lookahead->mode != DS4P_PREFETCH_AUTO || step->phase != DS4P_PHASE_DECODE || step->drafts)
+    if (lookahead->mode != DS4P_PREFETCH_AUTO || step->phase != DS4P_PHASE_DECODE ||
+        step->may_be_undone)
         return;
     bool reviewing = lookahead->tokens++ % REVIEW_TOKENS == 0;
     if (reviewing) review(lookahead, step);

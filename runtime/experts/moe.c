@@ -83,6 +83,21 @@ const struct degradation *moe_degradation(const struct moe *moe) {
 
 /* ---- Around a step ---- */
 
+void moe_pair(struct moe *moe, struct moe *later) {
+    later->lookahead.mode = moe->lookahead.mode;
+    later->remote.cpu = moe->remote.cpu;
+    later->remote.steering = moe->remote.steering;
+    later->remote.partner = &moe->remote;
+    moe->remote.partner = &later->remote;
+}
+
+void moe_unpair(struct moe *moe) {
+    struct remote_experts *later = moe->remote.partner;
+    moe->remote.computed += later->computed;
+    later->computed = 0;
+    moe->remote.partner = later->partner = NULL;
+}
+
 void moe_begin_sweep(struct moe *moe, size_t tokens) {
     sweep_begin(&moe->sweep, tokens, moe->lookahead.mode != DS4P_PREFETCH_OFF);
 }
@@ -121,7 +136,7 @@ void moe_finish(struct step *step) {
 static const uint32_t *group_uses(struct step *step, uint32_t layer) {
     struct moe *moe = step->moe;
     uint32_t count = step->tokens * moe->network->top_k;
-    await_copies(step);
+    if (!moe->remote.partner) await_copies(step); /* some would be the other group's */
     pager_get_ready(moe->pager, layer);
     router_await_choice(step);
     timeline_charge(step->timeline, TIME_DEVICE);

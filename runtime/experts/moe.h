@@ -66,6 +66,11 @@ void moe_connect(struct moe *moe, ds4p_pager *pager, struct helper_card *helpers
 /* `cpu` is the backend that computes misses in RAM, or NULL. */
 void moe_tune(struct moe *moe, ds4p_prefetch prefetch, ds4p_switch cpu_experts, struct device *cpu);
 
+/* Around a staggered pass: `later` works as `moe` is set to, and the two take turns with the CPU.
+ */
+void moe_pair(struct moe *moe, struct moe *later);
+void moe_unpair(struct moe *moe);
+
 /* Around the steps of a prompt that is too long to be evaluated as decoding is, however it ends. */
 void moe_begin_sweep(struct moe *moe, size_t tokens);
 void moe_end_sweep(struct moe *moe, struct stream *stream);

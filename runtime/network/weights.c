@@ -48,6 +48,10 @@ static size_t place(const struct network *network, void *memory) {
     return arena.used;
 }
 
+void weights_place(struct network *network, void *memory) {
+    place(network, memory);
+}
+
 size_t weights_bytes(const struct network *network) {
     return place(network, NULL);
 }

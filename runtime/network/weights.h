@@ -12,3 +12,6 @@ size_t weights_bytes(const struct network *network);
 ds4p_status weights_load(struct network *network, const struct model_file *file,
                          struct device *device, void *memory, const struct progress *progress,
                          ds4p_error *error);
+
+/* Points a network at weights that another of the same model loads. */
+void weights_place(struct network *network, void *memory);

@@ -32,7 +32,7 @@ def planted_drafts(tokens, seed):
     return lists
 
 
-def assert_planted_drafts_change_nothing(program, model, length, seed):
+def assert_planted_drafts_change_nothing(program, model, length, seed, **options):
     tokens = np.random.default_rng(seed).integers(0, 256, length).tolist()
     plain = [{"tokens": [token], "decode": True} for token in tokens]
     drafted = [
@@ -42,12 +42,13 @@ def assert_planted_drafts_change_nothing(program, model, length, seed):
     # A prompt in the middle of a pass must find the rest of it gone.
     prompt = {"tokens": tokens[:9]}
     expected = drive(program, model, *plain, prompt)
-    actual = drive(program, model, *drafted, prompt, draft=1)
+    actual = drive(program, model, *drafted, prompt, draft=1, **options)
     rows = [np.array([step["logits"] for step in run], np.float32) for run in (actual, expected)]
     assert_same_bits(*rows)
     assert 0 < actual[-1]["draft"]["kept"] < actual[-1]["draft"]["proposed"]
     for key in ("tokens", "uses"):
         assert actual[-1]["decode"][key] == expected[-1]["decode"][key]
+    return actual[-1]
 
 
 @pytest.mark.sanitize
@@ -59,6 +60,35 @@ def test_any_drafts_may_be_kept_or_rejected(program, stateful_model, seed):
 def test_the_gpu_kernels_take_drafts_back(stateful_model, tmp_path, monkeypatch):
     use_shim(monkeypatch)
     assert_planted_drafts_change_nothing(Program(tmp_path), stateful_model, 12, seed=3)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("cpu_experts", [0, 1], ids=["copied", "on_cpu"])
+def test_staggered_passes_change_nothing(program, stateful_model, cpu_experts):
+    program.environment |= {"DS4P_STAGGER": "on", "DS4P_JITTER": "1"}
+    options = {"vram_slots": 40, "ram_slots": 40, "cpu_experts": cpu_experts}
+    last = assert_planted_drafts_change_nothing(program, stateful_model, 40, 4, **options)
+    assert last["draft"]["staggered"] > last["draft"]["passes"] / 2
+    assert last["leases"] == 0
+
+
+def test_the_gpu_kernels_take_turns(stateful_model, tmp_path, monkeypatch):
+    use_shim(monkeypatch)
+    monkeypatch.setenv("DS4P_STAGGER", "on")
+    options = {"vram_slots": 40, "ram_slots": 40, "cpu_experts": 1}
+    last = assert_planted_drafts_change_nothing(Program(tmp_path), stateful_model, 8, 5, **options)
+    assert last["draft"]["staggered"] > 0
+
+
+@pytest.mark.sanitize
+def test_a_fault_anywhere_in_a_staggered_pass_leaves_no_lease(program, small_model):
+    program.environment["DS4P_STAGGER"] = "on"
+    step = {"tokens": [1, 2, 9], "drafts": [[2, 3, 4], [], []], "decode": True, "reset": True}
+    steps = [step | {"fail_at": at} for at in range(1, 70, 3)]
+    *failed, after = drive(program, small_model, *steps, step, draft=1, vram_slots=24, ram_slots=24)
+    assert {(run["status"] != 0, run["leases"]) for run in failed} == {(True, 0)}
+    assert after["draft"]["staggered"] > 0
+    assert after["logits"] == drive(program, small_model, step)[0]["logits"]
 
 
 def test_a_draft_that_is_no_token_is_refused(program, stateful_model):

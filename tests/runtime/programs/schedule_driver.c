@@ -1,11 +1,11 @@
 /* Evaluates a script on one engine, for test_prompts.py: schedule_driver MODEL DEVICE < SCRIPT.
  *
- * The script is {"vram_slots", "ram_slots", "batch", "policy", "draft", "steps"}. A step appends
- * "tokens", with any "routing" for all layers: one at a time if "decode", each with its list of any
- * "drafts", or "each" at a time; to an empty sequence if "reset". It is cancelled at the
- * "cancel_at"-th call for progress, and the device's "fail_at"-th launch or "fail_move_at"-th copy
- * within VRAM fails. The filled engine's report is printed, and then each step's, with its
- * "status", its last "logits", and the "leased" experts at each call for progress.
+ * The script is {"vram_slots", "ram_slots", "batch", "policy", "cpu_experts", "draft", "steps"}. A
+ * step appends "tokens", with any "routing" for all layers: one at a time if "decode", each with
+ * its list of any "drafts", or "each" at a time; to an empty sequence if "reset". It is cancelled
+ * at the "cancel_at"-th call for progress, and the device's "fail_at"-th launch or
+ * "fail_move_at"-th copy within VRAM fails. The filled engine's report is printed, and then each
+ * step's, with its "status", its last "logits", and the "leased" experts at each call for progress.
  */
 #include "ds4pager/engine.h"
 #include "machine/devices.h"
@@ -142,17 +142,17 @@ int main(int argc, char **argv) {
     device_of(device)->backend = &faulty;
 
     struct driver driver = {.model = ds4p_model_describe(model)};
-    ds4p_engine_options options = {.size = sizeof options,
-                                   .vram_slots = number(script, "vram_slots"),
-                                   .ram_slots = number(script, "ram_slots"),
-                                   .batch = number(script, "batch"),
-                                   .policy = json_string_value(json_object_get(script, "policy")),
-                                   .prefetch = DS4P_PREFETCH_EXACT,
-                                   .cpu_experts = DS4P_SWITCH_OFF,
-                                   .draft =
-                                       number(script, "draft") ? DS4P_SWITCH_ON : DS4P_SWITCH_OFF,
-                                   .on_progress = on_progress,
-                                   .user = &driver};
+    ds4p_engine_options options = {
+        .size = sizeof options,
+        .vram_slots = number(script, "vram_slots"),
+        .ram_slots = number(script, "ram_slots"),
+        .batch = number(script, "batch"),
+        .policy = json_string_value(json_object_get(script, "policy")),
+        .prefetch = DS4P_PREFETCH_EXACT,
+        .cpu_experts = number(script, "cpu_experts") ? DS4P_SWITCH_ON : DS4P_SWITCH_OFF,
+        .draft = number(script, "draft") ? DS4P_SWITCH_ON : DS4P_SWITCH_OFF,
+        .on_progress = on_progress,
+        .user = &driver};
     check(ds4p_engine_open(model, device, &options, &driver.engine, &error), &error);
     check(ds4p_engine_wait_fill(driver.engine, &error), &error);
     print(report_of(driver.engine));
