@@ -107,8 +107,11 @@ static enum outcome read_lists(struct bench *bench) {
     if (!now->repetitions.given) now->repetitions.value = DEFAULT_REPETITIONS;
     now->session.wait_fill = true;
     /* A benchmark's text may repeat itself, and drafts would then flatter it. */
-    if (!option_lists_find(&now->lists, OFFSET(session.draft)))
+    if (!option_lists_find(&now->lists, OFFSET(session.draft))) {
         now->session.draft = DS4P_SWITCH_OFF;
+        if (now->session.model.drafter)
+            console_note("The drafter is not used. To time it, add --draft off,auto");
+    }
     if (count_of(bench, OFFSET(session.device)) > 1)
         console_note("Each device is timed in turn. To use cards together, put slashes between "
                      "them: --device hip:0/cuda:0 --vram 22G/15G");

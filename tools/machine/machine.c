@@ -58,7 +58,10 @@ static uint32_t slots_of(const ds4p_engine_plan *plan) {
 json_t *machine_measure(const ds4p_model *model, ds4p_device *device,
                         const ds4p_engine_plan *plan) {
     const ds4p_model_info *info = ds4p_model_describe(model);
-    bool reads_disk = !plan || slots_of(plan) < info->total_experts;
+    bool reads_disk =
+        !plan ||
+        slots_of(plan) <
+            info->total_experts + (plan->drafter == DS4P_DRAFTER_HEAD ? info->draft_experts : 0);
     ds4p_ceiling_options options = {.size = sizeof options,
                                     .path = reads_disk && info->is_whole ? info->expert_path : NULL,
                                     .memory_bytes = info->file_bytes};

@@ -97,6 +97,10 @@ static const char *const columns[] = {
     "ceilings.cpu_expert_bytes_per_s",
     "ceilings.read_bytes_per_s",
     "run.version",
+    "settings.draft",
+    "model.drafter.name",
+    "draft.proposed",
+    "draft.kept",
 };
 
 enum { COLUMNS = sizeof columns / sizeof *columns };

@@ -8,12 +8,12 @@
 
 /* What a kernel that streams a large matrix gets of the memory's ceiling. */
 static const double VRAM_EFFICIENCY = 0.8;
-/* An operation is a kernel or two, each of which has to start, fill the card and drain. */
-static const double LAUNCHES_PER_OPERATION = 1.5;
+/* Some operations share a kernel, and each kernel has to start, fill the card and drain. */
+static const double LAUNCHES_PER_OPERATION = 0.9;
 /* One expert's reads do not keep a disk's queue full. */
 static const double READ_EFFICIENCY = 0.85;
 /* The bus and the CPU slow each other down. */
-static const double SHARING_EFFICIENCY = 0.8;
+static const double SHARING_EFFICIENCY = 0.7;
 /* Of a split expert, the least that crosses the bus. */
 static const double DOWN_SHARE = 1.0 / 3;
 /* The cache that halves the misses of the rest holds about this many tokens' experts. */
@@ -27,8 +27,7 @@ static const double HELPER_ROUND_TRIPS = 4;
 static void add_helpers(const json_t *report, struct costs *costs) {
     const json_t *ceilings = query(report, "helper_ceilings"), *cards = query(report, "cards");
     /* They are given nothing while the first card holds every expert. */
-    if (query_number(report, "plan.vram_slots") >= query_total_experts(query(report, "model")))
-        return;
+    if (query_number(report, "plan.vram_slots") >= query_paged_experts(report)) return;
     for (size_t i = 0; i < json_array_size(ceilings); i++) {
         if (json_is_true(query(json_array_get(cards, i + 1), "dropped"))) continue;
         costs->helpers++;
@@ -110,12 +109,12 @@ struct token_time cost_at_limit(const struct costs *costs, struct misses misses)
         .disk = ratio(misses.disk * bytes, costs->read_rate)};
 }
 
-static double device_seconds(const struct costs *costs) {
+static double device_seconds(const struct costs *costs, bool is_paged) {
     double bytes = costs->dense_bytes + token_expert_bytes(costs);
     double streaming = bytes / (VRAM_EFFICIENCY * costs->vram_rate);
     if (costs->is_gpu)
         return streaming + costs->operations * LAUNCHES_PER_OPERATION * costs->launch_seconds +
-               costs->layers * costs->round_trip_seconds *
+               is_paged * costs->layers * costs->round_trip_seconds *
                    (costs->helpers ? HELPER_ROUND_TRIPS : 1);
     /* A CPU is often bound by unpacking weights sooner than by reading them. */
     double experts =
@@ -156,7 +155,7 @@ static double binomial(int trials, int successes, double chance) {
 }
 
 struct token_time cost_estimate(const struct costs *costs, struct misses misses) {
-    struct token_time time = {.device = device_seconds(costs)};
+    struct token_time time = {.device = device_seconds(costs, misses.ram + misses.disk > 0)};
     int top_k = (int)costs->top_k;
     double read = ratio(costs->expert_bytes, READ_EFFICIENCY * costs->read_rate);
     double disk_chance = fmin(misses.disk, 1);

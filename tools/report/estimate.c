@@ -1,10 +1,12 @@
 #include "tools/report/estimate.h"
 
 #include "tools/report/cost.h"
+#include "tools/report/draft_cost.h"
 #include "tools/report/query.h"
 #include "tools/report/rows.h"
 
 #include <math.h>
+#include <string.h>
 
 static const double PROMPT_TOKENS = 4096;
 
@@ -25,16 +27,23 @@ static json_t *prefill_estimate(const struct costs *costs, const json_t *plan) {
                      ratio(tokens, seconds));
 }
 
+static json_t *drafting_estimate(const json_t *report, struct token_time plain) {
+    struct draft_estimate estimate;
+    if (!draft_estimate(report, plain, &estimate)) return NULL;
+    return json_pack("{sf ss}", "tokens_per_s", ratio(1, estimate.seconds), "text", estimate.text);
+}
+
 void estimate_add(json_t *report) {
     struct costs costs;
     if (!costs_from_report(report, &costs)) return;
     const json_t *plan = query(report, "plan");
+    double own = ratio(query_total_experts(query(report, "model")), query_paged_experts(report));
     struct misses misses =
-        misses_typical(&costs, query_number(plan, "vram_slots") + helper_slots(plan),
-                       query_number(plan, "ram_slots"));
+        misses_typical(&costs, own * (query_number(plan, "vram_slots") + helper_slots(plan)),
+                       own * query_number(plan, "ram_slots"));
     struct token_time time = cost_estimate(&costs, misses);
     // clang-format off
-    json_object_set_new(report, "estimate", json_pack("{s{sf sf sf sf s{sf sf sf}} so*}",
+    json_object_set_new(report, "estimate", json_pack("{s{sf sf sf sf s{sf sf sf}} so* so*}",
         "decode",
             "tokens_per_s", ratio(1, token_seconds(time)),
             "floor_tokens_per_s", ratio(1, token_seconds(cost_at_limit(&costs, misses))),
@@ -44,6 +53,7 @@ void estimate_add(json_t *report) {
                 "device", time.device,
                 "ram", time.ram,
                 "disk", time.disk,
+        "draft", drafting_estimate(report, time),
         "prefill", prefill_estimate(&costs, plan)));
     // clang-format on
 }
@@ -94,7 +104,7 @@ static void print_slots(const json_t *plan, double all, FILE *out) {
 
 static void print_memory_plan(const json_t *report, FILE *out) {
     const json_t *plan = query(report, "plan");
-    double all = query_total_experts(query(report, "model"));
+    double all = query_paged_experts(report);
     double vram = query_number(plan, "vram_slots") + helper_slots(plan),
            ram = query_number(plan, "ram_slots");
     print_part(first_tier(report)->title, plan, "weight_bytes", "weights", out);
@@ -108,6 +118,7 @@ static void print_memory_plan(const json_t *report, FILE *out) {
                           count_at(plan, "batch").text, plural(query_count(plan, "batch")))
                    .text,
                out);
+    print_part("", plan, "draft_model_vram_bytes", "the model that drafts", out);
     print_slots(plan, all, out);
     for (size_t i = 0; i < json_array_size(query(plan, "helpers")); i++) {
         const json_t *helper = json_array_get(query(plan, "helpers"), i);
@@ -116,6 +127,7 @@ static void print_memory_plan(const json_t *report, FILE *out) {
         print_slots(helper, all, out);
     }
     print_part("RAM", plan, "ram_slot_bytes", experts_in_words(ram, all).text, out);
+    print_part("", plan, "draft_model_ram_bytes", "the model that drafts", out);
     double left = fmax(all - vram - ram, 0);
     if (left > 0)
         fprintf(out, "%-*s%10s  %s\n", TITLE_COLUMNS, "Disk only",
@@ -164,6 +176,20 @@ static void print_conversation(const json_t *report, FILE *out) {
                   cache_option.text);
 }
 
+static void print_drafting(const json_t *estimate, FILE *out) {
+    const json_t *draft = query(estimate, "draft");
+    if (!draft) return;
+    double speed = query_number(draft, "tokens_per_s");
+    if (speed < 1.02 * query_number(estimate, "decode.tokens_per_s"))
+        print_row(out, "Drafts",
+                  "would gain little or nothing here, and stop when they do not pay");
+    else
+        print_row(out, "Drafts", "about %s tokens/s %s", format_rate(speed).text,
+                  strcmp(query_text(draft, "text"), "mixed") == 0
+                      ? "on mixed text, if the drafter is right as often as published ones"
+                      : "while a reply copies earlier text, as an edit does");
+}
+
 static void print_estimate(const json_t *report, FILE *out) {
     const json_t *decode = query(report, "estimate.decode");
     const json_t *prefill = query(report, "estimate.prefill");
@@ -180,6 +206,7 @@ static void print_estimate(const json_t *report, FILE *out) {
               report_is_of_gpu(report) ? "GPU" : "CPU",
               format_milliseconds(query_number(decode, "token_s.ram")).text,
               format_milliseconds(query_number(decode, "token_s.disk")).text);
+    print_drafting(query(report, "estimate"), out);
     print_row(out, "Limit", "the ceilings allow %s tokens/s in decode%s",
               format_rate(query_number(decode, "floor_tokens_per_s")).text,
               prefill ? make_label(", and %s for a prompt of %s",

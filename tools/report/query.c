@@ -39,6 +39,12 @@ double query_share(const json_t *counters, const char *counter) {
     return 100 * ratio(query_number(counters, counter), query_number(counters, "uses"));
 }
 
+double query_paged_experts(const json_t *report) {
+    bool has_head = strcmp(query_text(report, "plan.drafter"), "head") == 0;
+    return query_total_experts(query(report, "model")) +
+           has_head * query_number(report, "model.drafter.total_experts");
+}
+
 double query_total_experts(const json_t *shape) {
     return query(shape, "total_experts")
                ? query_number(shape, "total_experts")

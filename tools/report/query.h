@@ -32,3 +32,6 @@ struct tier_words {
 
 const struct tier_words *first_tier_of(bool is_gpu);
 const struct tier_words *first_tier(const json_t *report);
+
+/* Those of its model, and of any draft head that shares their slots. */
+double query_paged_experts(const json_t *report);

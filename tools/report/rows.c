@@ -58,6 +58,12 @@ void print_model(const json_t *report, FILE *out) {
               plural(query_count(model, "layers")), is_pruned ? "up to " : "",
               count_at(model, "experts").text, plural(query_count(model, "experts")),
               count_at(model, "top_k").text);
+    const json_t *drafter = query(model, "drafter");
+    if (drafter)
+        print_row(out, "Drafter", "%s (%s)", query_text(drafter, "name"),
+                  format_size(query_number(drafter, "dense_bytes") +
+                              query_number(drafter, "expert_bytes"))
+                      .text);
 }
 
 void print_device(const json_t *report, FILE *out) {

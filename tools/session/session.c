@@ -114,10 +114,17 @@ static void print_plan(const struct session *session) {
     const ds4p_model_info *model = ds4p_model_describe(session->model);
     const ds4p_device_info *device = ds4p_device_describe(session->device);
     const ds4p_engine_plan *plan = &session->plan;
-    uint64_t experts = model->total_experts;
+    bool has_head = plan->drafter == DS4P_DRAFTER_HEAD;
+    uint64_t experts = model->total_experts + (has_head ? model->draft_experts : 0);
 
     console_note("Model    %s (%s, %s)", model->name, model->architecture,
                  format_size(model->file_bytes).text);
+    if (has_head)
+        console_note("Drafter  %s, whose weights and experts are counted below", model->drafter);
+    if (plan->drafter == DS4P_DRAFTER_MODEL)
+        console_note("Drafter  %s, in %s of the budget below and %s of RAM", model->drafter,
+                     format_size(plan->draft_model_vram_bytes).text,
+                     format_size(plan->draft_model_ram_bytes).text);
     if (device->is_gpu)
         console_note("Device   %s, %s (%s), %s free", device->id, device->name,
                      device->architecture, format_size(device->free_bytes).text);

@@ -4,8 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from gguf import GGMLQuantizationType as Type
 from support import program as runner
 from support.measure import assert_same_bits
+from support.pairs import make_pair
 from support.program import Program, run_built
 from support.shim import use_shim
 
@@ -134,3 +136,28 @@ def test_the_summary_shows_drafts_and_bench_leaves_them_out(program, small_model
 def test_llama_cpps_count_of_drafts_is_still_passed_over(program, small_model):
     done = program.run(small_model, "--tokens", 1, "-n", 1, "--draft", 16)
     assert "ignoring llama.cpp's --draft" in done.stderr
+
+
+def test_drafting_gives_way_to_a_model_that_just_fits(program, tmp_path):
+    model = make_pair(tmp_path, "qwen3_5_moe_text", Type.Q8_0).path
+    top_k = program.evaluate(model, [1]).stats["model"]["top_k"]
+    sizes = ("-c", 64, "-b", 8)
+    least = program.evaluate(model, [1], *sizes, "--vram-slots", top_k, "--draft", "off").stats
+    options = ("--tokens", 1, "-n", 2, *sizes, "--vram", least["plan"]["vram_bytes"])
+    assert "no tokens are drafted: memory is too short" in program.run(model, *options).stderr
+    assert "needs at least" in program.run(model, *options, "--draft", "on", status=1).stderr
+
+
+def test_plan_estimates_drafts_and_knows_that_a_slow_disk_spoils_them(program, small_model):
+    def estimate(*options):
+        machine = ("--gpu-memory", "8G", "--system-memory", "16G", "--disk-bandwidth", 0.01)
+        done = program("plan", "-m", small_model, *machine, "--json", *options)
+        return json.loads(done.stdout)["estimate"]
+
+    def gain(*options):
+        made = estimate(*options)
+        return made["draft"]["tokens_per_s"] / made["decode"]["tokens_per_s"]
+
+    assert 1.5 < gain() < 2
+    assert gain("--vram-slots", 8, "--ram-slots", 8) == pytest.approx(1)
+    assert "draft" not in estimate("--draft", "off")
