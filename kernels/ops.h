@@ -255,6 +255,7 @@ enum op_kind {
     OP_MOVE,
     OP_DELAY,
     OP_V4_MIX,
+    OP_V4_MEAN,
     OP_V4_STORE,
     OP_V4_INDEX,
     OP_V4_ATTENTION,
@@ -278,6 +279,7 @@ struct op {
         struct move_op move;
         struct delay_op delay;
         struct v4_mix_op v4_mix;
+        struct v4_mean_op v4_mean;
         struct v4_store_op v4_store;
         struct v4_index_op v4_index;
         struct v4_attention_op v4_attention;

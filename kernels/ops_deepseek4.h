@@ -41,12 +41,20 @@ struct v4_mix_op {
     struct matrix fn;  /* F32, F16 or BF16; (2 + n) * n rows, or n if last; on a 16-byte boundary */
     const float *base; /* [fn.rows] */
     const float *scale; /* [3], or [1] if last */
-    const float *norm;  /* [width] */
+    const float *norm;  /* [width]; or NULL, to leave x as the sum */
     uint32_t tokens, width, count, sinkhorn_iterations;
     enum v4_mix_stage stage;
     float epsilon, gate_epsilon;
     /* Unless its top_k is 0, this gives y. Its `out` is y, which a backend need not write. */
     struct combine_op mixture;
+};
+
+/* The mean of each token's streams. What lies between the rows of `out` is left alone. */
+struct v4_mean_op {
+    const float *streams; /* [tokens][count][width] */
+    float *out;           /* [tokens][out_stride] */
+    uint32_t tokens, width, count;
+    uint32_t out_stride; /* a multiple of 4, as `width` is */
 };
 
 enum v4_row_format {
@@ -126,4 +134,6 @@ struct v4_attention_op {
     struct v4_rows compressed; /* of the window's format and sizes; unused if ratio is 0 */
     uint32_t tokens, position, heads, span, ratio, top_k;
     float epsilon;
+    /* Every token sees the window rows that the last does, and so depends on their number. */
+    bool is_block;
 };

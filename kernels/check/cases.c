@@ -259,6 +259,15 @@ static void v4_mix(struct specimen *s, struct op *op, uint32_t tokens, enum tens
     mix->norm = gains(s, width);
 }
 
+static void v4_mean(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t values = (size_t)tokens * V4_WIDTH;
+    op->v4_mean = (struct v4_mean_op){
+        .tokens = tokens, .width = V4_WIDTH, .count = V4_MAX_STREAMS, .out_stride = V4_WIDTH};
+    op->v4_mean.streams = inputs(s, values * V4_MAX_STREAMS);
+    op->v4_mean.out = specimen_output(s, values);
+}
+
 static struct v4_compressor compressor(struct specimen *s, struct v4_rows like, uint32_t tokens) {
     const size_t channels = (size_t)2 * like.size;
     struct v4_compressor made = {.ratio = V4_RATIO, .overlap = true};
@@ -376,6 +385,7 @@ const struct check_case CHECK_CASES[] = {
     {CASE(gate, OP_GATE)},
     {CASE(delta_net, OP_DELTA_NET)},
     {CASE(v4_mix, OP_V4_MIX), .has_float_weights = true},
+    {CASE(v4_mean, OP_V4_MEAN)},
     {CASE(v4_store, OP_V4_STORE), .rounds_rows = true},
     {CASE(v4_index, OP_V4_INDEX), .uses_tiles = true},
     {CASE(v4_attention, OP_V4_ATTENTION), .uses_tiles = true},

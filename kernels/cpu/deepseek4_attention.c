@@ -18,10 +18,11 @@ struct visible_rows {
 
 static struct visible_rows visible_to(const struct v4_attention_op *op, size_t token) {
     uint32_t seen = op->position + token + 1;
-    uint32_t in_window = seen < op->span ? seen : op->span;
+    uint32_t window_end = op->is_block ? op->position + op->tokens : seen;
+    uint32_t in_window = window_end < op->span ? window_end : op->span;
     uint32_t compressed = op->ratio ? seen / op->ratio : 0;
     if (op->chosen && compressed > op->top_k) compressed = op->top_k;
-    return (struct visible_rows){.window_first = seen - in_window,
+    return (struct visible_rows){.window_first = window_end - in_window,
                                  .window_count = in_window,
                                  .count = in_window + compressed,
                                  .chosen = op->chosen ? op->chosen + token * op->top_k : NULL};

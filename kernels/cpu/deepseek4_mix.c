@@ -42,7 +42,7 @@ static void collapse_streams(const struct v4_mix_op *op, const float *m, const f
         float pre = v4_pre_gate(op, m[i], i);
         for (uint32_t c = 0; c < op->width; c++) x[c] += pre * streams[c];
     }
-    normalise_row(x, op->norm, op->width, op->epsilon, x);
+    if (op->norm) normalise_row(x, op->norm, op->width, op->epsilon, x);
 }
 
 static void mix_token(void *context, uint32_t token) {
@@ -66,4 +66,17 @@ void cpu_v4_mix(struct pool *pool, const struct cpu_kernels *kernels, const stru
     if (op->v4_mix.mixture.top_k > 0)
         cpu_combine(pool, &(struct op){.kind = OP_COMBINE, .combine = op->v4_mix.mixture});
     pool_run(pool, op->v4_mix.tokens, mix_token, &(struct mix){&op->v4_mix, kernels});
+}
+
+static void average_token(void *context, uint32_t token) {
+    const struct v4_mean_op *op = context;
+    const float *streams = op->streams + (size_t)token * op->count * op->width;
+    float *out = op->out + (size_t)token * op->out_stride, share = 1 / (float)op->count;
+    memset(out, 0, op->width * sizeof *out);
+    for (uint32_t i = 0; i < op->count; i++, streams += op->width)
+        for (uint32_t c = 0; c < op->width; c++) out[c] += share * streams[c];
+}
+
+void cpu_v4_mean(struct pool *pool, const struct op *op) {
+    pool_run(pool, op->v4_mean.tokens, average_token, (void *)&op->v4_mean);
 }

@@ -66,6 +66,9 @@ void cpu_execute(struct pool *pool, const struct cpu_kernels *kernels, const str
     case OP_V4_MIX:
         cpu_v4_mix(pool, kernels, op);
         break;
+    case OP_V4_MEAN:
+        cpu_v4_mean(pool, op);
+        break;
     case OP_V4_STORE:
         cpu_v4_store(pool, op);
         break;

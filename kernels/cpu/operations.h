@@ -18,6 +18,7 @@ void cpu_gate(struct pool *, const struct op *);
 void cpu_delta_net(struct pool *, const struct op *);
 void cpu_peak(struct pool *, const struct op *);
 void cpu_v4_mix(struct pool *, const struct cpu_kernels *, const struct op *);
+void cpu_v4_mean(struct pool *, const struct op *);
 void cpu_v4_store(struct pool *, const struct op *);
 void cpu_v4_index(struct pool *, const struct cpu_kernels *, const struct op *);
 void cpu_v4_attention(struct pool *, const struct cpu_kernels *, const struct op *);

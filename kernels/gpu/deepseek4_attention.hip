@@ -60,8 +60,12 @@ struct windowed : attention_shape {
     Format format;
     v4_attention_op op;
 
+    __host__ __device__ uint32_t window_end(uint32_t token) const {
+        return op.position + (op.is_block ? op.tokens : token + 1);
+    }
+
     __host__ __device__ uint32_t window_count(uint32_t token) const {
-        uint32_t seen = op.position + token + 1;
+        uint32_t seen = window_end(token);
         return seen < op.span ? seen : op.span;
     }
 
@@ -72,7 +76,7 @@ struct windowed : attention_shape {
 
     __device__ const uint8_t *key_row(uint32_t token, uint32_t, uint32_t key) const {
         uint32_t recent = window_count(token);
-        if (key < recent) return v4_row(&op.window, op.position + token + 1 - recent + key);
+        if (key < recent) return v4_row(&op.window, window_end(token) - recent + key);
         key -= recent;
         return v4_row(&op.compressed, op.chosen ? op.chosen[(size_t)token * op.top_k + key] : key);
     }

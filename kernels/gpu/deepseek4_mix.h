@@ -249,7 +249,8 @@ DEVICE octet input_octet(const v4_mix_op &op, const partial_sums &sums, uint32_t
             squares =
                 add_squares(squares, i == index ? own : collapsed(load_streams(op, token, i), pre));
     }
-    return normalised(own, inverse_rms(block_sum(squares, threads), op.width, op.epsilon), norm);
+    float factor = inverse_rms(block_sum(squares, threads), op.width, op.epsilon);
+    return normalised(own, op.norm ? factor : 1.0f, norm);
 }
 
 } // namespace v4_mix

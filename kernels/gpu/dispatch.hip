@@ -29,6 +29,8 @@ device_fault launch_op(const queue &on, const op &work) {
         return launch_delay(on, work);
     case OP_V4_MIX:
         return launch_v4_mix(on, work);
+    case OP_V4_MEAN:
+        return launch_v4_mean(on, work);
     case OP_V4_STORE:
         return launch_v4_store(on, work);
     case OP_V4_INDEX:

@@ -99,8 +99,9 @@ static void check_head(const struct v4_attention_op *op, const float *result, si
     v4_exact_norm(head.query, NULL, size);
     v4_exact_rotate(head.query, &op->window, op->frequencies, position);
 
-    for (uint32_t back = 0; back < op->span && back <= position; back++)
-        add_row(&head, &op->window, position - back);
+    uint32_t last = op->is_block ? op->position + op->tokens - 1 : position;
+    for (uint32_t back = 0; back < op->span && back <= last; back++)
+        add_row(&head, &op->window, last - back);
     uint32_t seen = op->ratio ? (position + 1) / op->ratio : 0;
     for (uint32_t i = 0; i < seen && (!op->chosen || i < op->top_k); i++)
         add_row(&head, &op->compressed, op->chosen ? op->chosen[token * op->top_k + i] : i);
@@ -139,6 +140,20 @@ static void either_format_suits_the_other_arithmetic(void **state) {
     }
 }
 
+static void every_token_of_a_block_sees_what_the_last_does(void **state) {
+    (void)state;
+    static const struct shape blocks[] = {{5, 700, 4, 512, 64, 133, 0, 0},
+                                          {7, 2, 3, 96, 32, 12, 0, 0},
+                                          {9, 30, 2, 128, 64, 21, 4, 0}};
+    for (size_t i = 0; i < 2 * COUNT_OF(blocks); i++) {
+        struct v4_attention_op op = random_attention(blocks[i / 2], i % 2);
+        op.is_block = true;
+        const float *result = run_attention(op, 0, op.tokens);
+        for (size_t token = 0; token < op.tokens; token++)
+            for (size_t h = 0; h < op.heads; h++) check_head(&op, result, token, h);
+    }
+}
+
 static void a_list_of_every_row_changes_no_bit(void **state) {
     (void)state;
     for (int variant = 0; variant < 4; variant++) {
@@ -167,6 +182,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TILE_TEST(heads_match_float64_and_keep_their_bits_alone),
         KERNEL_TEST(either_format_suits_the_other_arithmetic),
+        KERNEL_TEST(every_token_of_a_block_sees_what_the_last_does),
         KERNEL_TEST(a_list_of_every_row_changes_no_bit),
         KERNEL_TEST(extreme_sinks_do_not_overflow),
     };

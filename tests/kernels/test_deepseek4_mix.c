@@ -110,7 +110,7 @@ static void check_token(const struct v4_mix_op *op, const struct v4_mix_op *resu
     }
     for (size_t i = 0; i < op->fn.cols; i++)
         x[i % op->width] += (1 / (1 + exp(-logits[i / op->width])) + op->gate_epsilon) * streams[i];
-    v4_exact_norm(x, op->norm, op->width);
+    if (op->norm) v4_exact_norm(x, op->norm, op->width);
     for (size_t i = 0; i < op->width; i++)
         assert_near(result->x[token * op->width + i], x[i], TOLERANCE, i);
 
@@ -128,6 +128,39 @@ static void every_stage_matches_float64(void **state) {
             struct v4_mix_op op = random_mix(SHAPES[s], stage), result = run_mix(op, 0, op.tokens);
             for (size_t token = 0; token < op.tokens; token++) check_token(&op, &result, token);
         }
+}
+
+static void without_a_norm_x_is_the_sum(void **state) {
+    (void)state;
+    for (size_t s = 2; s < COUNT_OF(SHAPES); s++) {
+        struct v4_mix_op op = random_mix(SHAPES[s], V4_MIX_LAST);
+        op.norm = NULL;
+        struct v4_mix_op result = run_mix(op, 0, op.tokens);
+        for (size_t token = 0; token < op.tokens; token++) check_token(&op, &result, token);
+    }
+}
+
+static void the_mean_of_the_streams_fills_only_its_columns(void **state) {
+    (void)state;
+    for (const struct shape *shape = SHAPES; shape < SHAPES + COUNT_OF(SHAPES); shape++) {
+        release_buffers();
+        struct v4_mean_op op = {.tokens = shape->tokens,
+                                .width = shape->width,
+                                .count = shape->count,
+                                .out_stride = shape->width + 12};
+        size_t values = (size_t)op.tokens * op.out_stride;
+        const float *before = random_floats(values, 1);
+        op.streams = random_floats((size_t)op.tokens * op.count * op.width, 1);
+        op.out = output_from(before, values * sizeof(float));
+        run_tested(&(struct op){.kind = OP_V4_MEAN, .v4_mean = op});
+        for (size_t i = 0; i < values; i++) {
+            size_t token = i / op.out_stride, column = i % op.out_stride;
+            double sum = 0;
+            for (size_t j = 0; j < op.count && column < op.width; j++)
+                sum += op.streams[(token * op.count + j) * op.width + column];
+            assert_near(op.out[i], column < op.width ? sum / op.count : before[i], TOLERANCE, i);
+        }
+    }
 }
 
 static void a_token_has_the_same_bits_alone(void **state) {
@@ -171,6 +204,8 @@ static void a_mixture_gives_the_same_bits_as_its_own_launch(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         KERNEL_TEST(every_stage_matches_float64),
+        KERNEL_TEST(without_a_norm_x_is_the_sum),
+        KERNEL_TEST(the_mean_of_the_streams_fills_only_its_columns),
         KERNEL_TEST(a_token_has_the_same_bits_alone),
         KERNEL_TEST(a_mixture_gives_the_same_bits_as_its_own_launch),
     };

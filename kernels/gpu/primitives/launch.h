@@ -64,6 +64,7 @@ device_fault launch_move(const queue &on, const op &work);
 device_fault launch_peak(const queue &on, const op &work);
 device_fault launch_delay(const queue &on, const op &work);
 device_fault launch_v4_mix(const queue &on, const op &work);
+device_fault launch_v4_mean(const queue &on, const op &work);
 device_fault launch_v4_store(const queue &on, const op &work);
 device_fault launch_v4_index(const queue &on, const op &work);
 device_fault launch_v4_attention(const queue &on, const op &work);
