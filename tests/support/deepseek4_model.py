@@ -105,7 +105,7 @@ def v4_metadata(shape: Shape) -> dict[str, Any]:
     }
 
 
-class _Maker:
+class Maker:
     """Makes tensors, named without `blk.N.` and `.weight`."""
 
     def __init__(self, shape: Shape, types: Types) -> None:
@@ -184,7 +184,7 @@ class _Maker:
 
 
 def v4_tensors(shape: Shape, types: Types) -> dict[str, Tensor]:
-    make = _Maker(shape, types)
+    make = Maker(shape, types)
     tensors = {
         "token_embd": make.noise(shape.vocabulary, shape.width, kind=types.fine),
         **make.connection("output_hc", shape.streams, 1),

@@ -106,6 +106,17 @@ def recent_llama_drafts(
         return np.fromfile(output.name, "<f4").reshape(len(drafts), len(drafts[0]), -1)
 
 
+def recent_llama_blocks(
+    model: Path, head: Path, tokens: list[int], prompt: int, window: int, block: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """DSpark's logits and confidences, by position and row, for each of tokens[prompt:]."""
+    script = json.dumps({"tokens": tokens, "prompt": prompt, "window": window})
+    with tempfile.NamedTemporaryFile() as output:
+        _run_with_library("llama_cpp_dspark.py", model, head, output.name, script)
+        rows = np.fromfile(output.name, "<f4").reshape(len(tokens) - prompt, block, -1)
+    return rows[..., :-1], rows[..., -1]
+
+
 def recent_llama_quantise(model: Path, output: Path, mix: str) -> Path:
     """As llama-quantize --allow-requantize, from llama-cpp-python."""
     _run_with_library("llama_cpp_quantise.py", model, output, mix)

@@ -104,12 +104,11 @@ static struct name weight_name(const char *stem, const char *part) {
     return name;
 }
 
-static void bind_connection(struct binder *binder, const struct network *network,
-                            struct v4_connection *connection, uint32_t layer, const char *stem,
-                            const char *norm) {
-    const struct v4_model *model = network->body;
-    uint32_t streams = model->shape.streams, cols = streams * network->width;
-    uint32_t rows = layer == NO_LAYER ? streams : (2 + streams) * streams;
+static void bind_gates(struct binder *binder, struct v4_connection *connection, uint32_t layer,
+                       const char *stem, bool is_last) {
+    const struct v4_model *model = binder->network->body;
+    uint32_t streams = model->shape.streams, cols = streams * binder->network->width;
+    uint32_t rows = is_last ? streams : (2 + streams) * streams;
     struct name fn = weight_name(stem, "fn");
     const struct file_tensor *tensor = bind_peek(binder, layer, fn.text);
     if (tensor && (type_info(tensor->type)->unpack || type_info(tensor->type)->planar)) {
@@ -119,9 +118,19 @@ static void bind_connection(struct binder *binder, const struct network *network
         bind_matrix(binder, &connection->fn, layer, fn.text, cols, rows);
     }
     bind_floats(binder, &connection->base, layer, weight_name(stem, "base").text, rows, 1);
-    bind_floats(binder, &connection->scale, layer, weight_name(stem, "scale").text,
-                layer == NO_LAYER ? 1 : 3, 1);
-    bind_floats(binder, &connection->norm, layer, norm, network->width, 1);
+    bind_floats(binder, &connection->scale, layer, weight_name(stem, "scale").text, is_last ? 1 : 3,
+                1);
+}
+
+static void bind_connection(struct binder *binder, struct v4_connection *connection, uint32_t layer,
+                            const char *stem, const char *norm) {
+    bind_gates(binder, connection, layer, stem, false);
+    bind_floats(binder, &connection->norm, layer, norm, binder->network->width, 1);
+}
+
+void v4_bind_last_connection(struct binder *binder, struct v4_connection *connection,
+                             uint32_t index, const char *stem) {
+    bind_gates(binder, connection, index, stem, true);
 }
 
 static void add_compressor(struct binder *binder, const struct network *network, uint32_t index,
@@ -165,11 +174,10 @@ static void bind_compression(struct binder *binder, const struct network *networ
                 shape->index_heads);
 }
 
-static void bind_attention(struct binder *binder, const struct network *network, uint32_t index) {
-    const struct v4_model *model = network->body;
+static void bind_attention(struct binder *binder, struct v4_layer *layer, uint32_t index) {
+    const struct v4_model *model = binder->network->body;
     const struct v4_shape *shape = &model->shape;
-    struct v4_layer *layer = &model->layers[index];
-    uint32_t width = network->width, latent = shape->latent_size;
+    uint32_t width = binder->network->width, latent = shape->latent_size;
     uint32_t queries = shape->heads * shape->head_size, grouped = shape->groups * shape->group_size;
     bind_matrix(binder, &layer->to_latent, index, "attn_q_a.weight", width, latent);
     bind_floats(binder, &layer->latent_norm, index, "attn_q_a_norm.weight", latent, 1);
@@ -180,6 +188,12 @@ static void bind_attention(struct binder *binder, const struct network *network,
     bind_matrix(binder, &layer->to_groups, index, "attn_output_a.weight", queries / shape->groups,
                 grouped);
     bind_matrix(binder, &layer->to_output, index, "attn_output_b.weight", grouped, width);
+}
+
+void v4_bind_layer(struct binder *binder, struct v4_layer *layer, uint32_t index) {
+    bind_connection(binder, &layer->before_attention, index, "hc_attn", "attn_norm.weight");
+    bind_attention(binder, layer, index);
+    bind_connection(binder, &layer->before_experts, index, "hc_ffn", "ffn_norm.weight");
 }
 
 /* A clamp of zero means none. */
@@ -220,17 +234,13 @@ void v4_describe(struct network *network, struct binder *binder) {
     bind_rotations(binder, model);
 
     for (uint32_t index = 0; index < network->layers && bind_ok(binder); index++) {
-        struct v4_layer *layer = &model->layers[index];
-        bind_connection(binder, network, &layer->before_attention, index, "hc_attn",
-                        "attn_norm.weight");
-        bind_attention(binder, network, index);
+        v4_bind_layer(binder, &model->layers[index], index);
         bind_compression(binder, network, index);
-        bind_connection(binder, network, &layer->before_experts, index, "hc_ffn",
-                        "ffn_norm.weight");
         bind_experts(binder, network, index);
     }
-    bind_connection(binder, network, &model->before_head, NO_LAYER, "output_hc",
-                    "output_norm.weight");
+    v4_bind_last_connection(binder, &model->before_head, NO_LAYER, "output_hc");
+    bind_floats(binder, &model->before_head.norm, NO_LAYER, "output_norm.weight", network->width,
+                1);
     bind_matrix(binder, &model->to_logits, NO_LAYER, "output.weight", network->width,
                 network->vocabulary);
 }

@@ -1,5 +1,5 @@
 /* DeepSeek V4: describe.c reads it from a file, workspace.c places its buffers, and forward.c
- * evaluates it. */
+ * evaluates it, by layer.c. Its draft heads, dspark.c and mtp.c, are made of the same layers. */
 #pragma once
 
 #include "runtime/network/network.h"
@@ -27,11 +27,18 @@ struct v4_shape {
     float epsilon, gate_epsilon;
 };
 
+/* Where a draft head wants the mean of the streams, for a step's last `rows` tokens at most. */
+struct v4_tap {
+    float *out;
+    uint32_t rows, stride; /* no rows if it does not */
+};
+
 /* A hyper-connection, with the norm of the sublayer that it feeds. */
 struct v4_connection {
     struct matrix fn;
     const float *expanded_fn; /* stands in for fn.data if the file's is quantised */
     const float *base, *scale, *norm;
+    struct v4_tap tap; /* once it has merged; never in one before experts */
 };
 
 struct v4_layer_compressor {
@@ -47,6 +54,7 @@ struct v4_store_inputs {
 struct v4_layer {
     uint32_t ratio; /* compress_ratios: tokens to a compressed row, or 0 */
     uint32_t compressor_count;
+    bool attends_as_block; /* a step's tokens all see each other, and the window before them */
     struct v4_connection before_attention, before_experts; /* hc_attn and hc_ffn */
     struct matrix to_latent, to_queries, to_kv;            /* attn_q_a, attn_q_b and attn_kv */
     struct matrix to_groups, to_output;                    /* attn_output_a and attn_output_b */
@@ -80,4 +88,12 @@ struct v4_model {
 };
 
 void v4_describe(struct network *network, struct binder *binder);
+/* All but its compressors and its mixture. */
+void v4_bind_layer(struct binder *binder, struct v4_layer *layer, uint32_t index);
+/* The kind that ends a network, without its norm. */
+void v4_bind_last_connection(struct binder *binder, struct v4_connection *connection,
+                             uint32_t index, const char *stem);
+
+void v4_place_window(const struct v4_shape *shape, struct v4_layer *layer,
+                     struct workspace *workspace);
 void v4_lay_out(struct network *network, struct workspace *workspace);

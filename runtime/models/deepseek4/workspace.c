@@ -11,8 +11,8 @@ static enum v4_row_format format_in(const struct workspace *workspace, enum v4_r
     return workspace->no_rounding ? V4_ROWS_FLOAT : rounded;
 }
 
-static void place_window(const struct v4_shape *shape, struct v4_layer *layer,
-                         struct workspace *workspace) {
+void v4_place_window(const struct v4_shape *shape, struct v4_layer *layer,
+                     struct workspace *workspace) {
     layer->window = (struct v4_rows){.format = format_in(workspace, V4_ROWS_FP8),
                                      .size = shape->head_size,
                                      .rotary = shape->rotary,
@@ -73,7 +73,7 @@ static void place_tile_buffers(struct v4_model *model, struct arena *arena, size
 void v4_lay_out(struct network *network, struct workspace *workspace) {
     struct v4_model *model = network->body;
     for (uint32_t i = 0; i < network->layers; i++)
-        place_window(&model->shape, &model->layers[i], workspace);
+        v4_place_window(&model->shape, &model->layers[i], workspace);
     for (uint32_t i = 0; i < network->layers; i++) place_pools(&model->layers[i], workspace);
     for (uint32_t i = 0; i < network->layers; i++)
         place_growing_state(&model->layers[i], workspace);

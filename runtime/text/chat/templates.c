@@ -1,8 +1,8 @@
 /* Chooses a chat format: from a model's file, from a template, or by name. */
 #include "base/error.h"
+#include "runtime/file/release.h"
 #include "runtime/text/chat/chat_format.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,29 +26,6 @@ static bool has_token(const struct chat_format *format, const ds4p_tokenizer *to
     return !format->token || vocabulary_has_markup(&tokenizer->vocabulary, format->token);
 }
 
-/* As a word of its own: a file may be named after its hash. */
-static bool mentions(const char *text, const char *release) {
-    for (const char *at = text; at && (at = strstr(at, release)); at++)
-        if ((at == text || !isxdigit((unsigned char)at[-1])) &&
-            !isalnum((unsigned char)at[strlen(release)]))
-            return true;
-    return false;
-}
-
-static bool names_release(const struct model_file *file, const char *release) {
-    static const char *const keys[] = {"general.name",
-                                       "general.version",
-                                       "general.basename",
-                                       "general.finetune",
-                                       "general.base_model.0.name",
-                                       "general.base_model.0.version",
-                                       "general.base_model.0.repo_url"};
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
-        if (mentions(gguf_string(model_file_value(file, keys[i]), 0, NULL), release)) return true;
-    const char *path = model_file_path(file), *slash = strrchr(path, '/');
-    return mentions(slash ? slash + 1 : path, release);
-}
-
 static bool fits_file(const struct chat_format *format, const struct model_file *file,
                       const ds4p_tokenizer *tokenizer) {
     const char *architecture = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
@@ -57,7 +34,7 @@ static bool fits_file(const struct chat_format *format, const struct model_file 
         return false;
     if (!has_token(format, tokenizer)) return false;
     if (template && has_marks(format, template)) return true;
-    if (format->release) return names_release(file, format->release);
+    if (format->release) return file_names_release(file, format->release);
     return template ? format->fits_any_template : format->token != NULL;
 }
 
