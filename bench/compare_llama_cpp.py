@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from run_cases import COMMON, is_planted_text, print_rows, run_watching_vram
+from run_cases import PLAIN, is_planted_text, print_rows, run_watching_vram
 
 PROMPT = "Go"
 CONTEXT = "8192"
@@ -56,7 +56,7 @@ def run(command: list[object], tokens: int, log: Path) -> int | None:
 def run_ours(args: argparse.Namespace, folder: Path) -> tuple[Outcome, dict[str, Any]]:
     options, stats = ["--vram", args.vram], folder / "stats.json"
     command = [args.program, "run", "-m", args.model, "--raw", "-p", PROMPT, "-c", CONTEXT]
-    command += ["-n", args.tokens, *COMMON.split(), *options, "--stats-json", stats]
+    command += ["-n", args.tokens, *PLAIN.split(), *options, "--stats-json", stats]
     peak = run(command, args.tokens, folder / "log")
     report = json.loads(stats.read_text())
     return Outcome("ds4-pager", options, report["decode"]["tokens_per_s"], peak), report

@@ -107,7 +107,7 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     work = Work(arguments.p, arguments.prompts, arguments.n)
     options = ["-m", arguments.model, "-c", str(max(work.prompt, work.reply) + 2 * WARM_UP_TOKENS)]
-    options += ["--wait-fill", "--hot-list", "off", *arguments.options]
+    options += ["--wait-fill", "--hot-list", "off", "--draft", "off", *arguments.options]
 
     vocabulary = vocabulary_of(arguments.program, arguments.model)
     bench = time_bench(arguments.program, options, work)

@@ -9,9 +9,13 @@ speed, not correctness: a mistake inside attention or an expert would not change
 import argparse
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from planted import ModelError
+from planted import ModelError, dspark
+from planted.decoys import Decoys
+from planted.drafter import Drafters, check_room
+from planted.recipe import ACCEPTANCE
 from planted.routing import Routes, choose_routes, write_trace
 from planted.shapes import SHAPES, Shape, metadata, tensors
 from planted.tensor_types import BF16, IQ2_XXS, MXFP4, Q2_K, Q4_K, Q8_0
@@ -33,6 +37,24 @@ def make_model(path: Path, shape: Shape, routes: Routes, label: str, fold: int |
     return write_model(path, metadata(shape, label), tensors(shape), fold or shape.layers, contents)
 
 
+def make_drafted_model(
+    path: Path, shape: Shape, routes: Routes, label: str, fold: int | None
+) -> int:
+    """The same with decoys, and every kind of drafter beside it."""
+    check_room(shape, len(routes))
+    weights, table = Weights(shape, routes), tensors(shape)
+    contents = weights.pieces, Decoys(weights).pieces
+    keys = metadata(shape, f"{label}, for planted drafters")
+    size = write_model(path, keys, table, fold or shape.layers, *contents)
+    drafters, table = Drafters(weights), dspark.tensors(shape)
+    for kind in ACCEPTANCE:
+        beside, keys = dspark.drafter_path(path, kind), dspark.metadata(shape, kind)
+        distinct_layers = 1 if fold else dspark.LAYERS
+        written = write_model(beside, keys, table, distinct_layers, partial(drafters.pieces, kind))
+        print(f"{beside}: {written / 2**30:.2f} GiB, {keys['general.name']}")
+    return size
+
+
 def count(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
@@ -51,8 +73,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--trace", type=Path, nargs="+", default=[], help="moe-traces; default: synthetic routing")
     add("--hash-trace", type=Path, help="a moe-trace of all layers, for those routed by token id")
     add("--routing-out", type=Path, metavar="FILE", help="write the planted routing as a moe-trace")
+    add("--drafters", action="store_true", help="write planted DSpark drafters beside the model")
     args = parser.parse_args()
     shape = SHAPES[args.shape]
+    if args.drafters and shape.architecture != "deepseek4":
+        parser.error(f"--drafters does not apply to {args.shape}: DSpark is DeepSeek V4's")
+    if args.drafters and (args.layers or shape.layers) < dspark.LAYERS:
+        parser.error(f"--drafters needs at least {dspark.LAYERS} layers")
     if args.layers and not shape.hash_layers < args.layers <= shape.layers:
         parser.error(f"--layers must be from {shape.hash_layers + 1} to {shape.layers}")
     if args.hash_trace and not shape.hash_layers:
@@ -73,7 +100,8 @@ def main() -> None:
         routes = routes[:, : shape.layers]
         if args.routing_out:
             write_trace(args.routing_out, shape, routes)
-        size = make_model(args.output, shape, routes, label, args.fold)
+        make = make_drafted_model if args.drafters else make_model
+        size = make(args.output, shape, routes, label, args.fold)
     except (ModelError, OSError) as error:
         sys.exit(f"make_model.py: {error}")
     print(f"{args.output}: {size / 2**30:.2f} GiB, {len(routes)} tokens, {label}")

@@ -332,12 +332,13 @@ static void read_parts(struct bench *bench, int count, char **names) {
 }
 
 int main(int argc, char **argv) {
-    struct bench bench = {
-        .shrink = 1,
-        .history = HISTORY,
-        .seed = 1,
-        .device = {.size = sizeof bench.device},
-        .options = {.size = sizeof bench.options, .prefetch = DS4P_PREFETCH_EXACT}};
+    struct bench bench = {.shrink = 1,
+                          .history = HISTORY,
+                          .seed = 1,
+                          .device = {.size = sizeof bench.device},
+                          .options = {.size = sizeof bench.options,
+                                      .prefetch = DS4P_PREFETCH_EXACT,
+                                      .draft = DS4P_SWITCH_OFF}};
     read_options(&bench, argc, argv);
     if (optind == argc) usage();
     read_parts(&bench, argc - optind - 1, argv + optind + 1);

@@ -2,7 +2,7 @@
 """Run benchmark cases on the models of make_model.py, and print a table.
 
 Options after -- go to every `ds4-pager run`, and override the case's own. The exit status is 1 if
-a run fails, prints the wrong text or exceeds its plan, or if logits differ between budgets.
+a run fails, prints the wrong text or exceeds its plan, or if logits differ between cases.
 """
 
 import argparse
@@ -17,14 +17,17 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
+
+from planted.dspark import drafter_path
 
 Result = dict[str, Any]
 SHORT_PROMPT = 4
 TOKENS_AFTER_LONG_PROMPT = 16
 COMMON = "--temp 0 --ignore-eos --wait-fill --prefetch exact --hot-list off"
+PLAIN = f"{COMMON} --draft off"  # the planted text repeats itself, which would flatter lookup
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Case:
     prompt_tokens: int = SHORT_PROMPT
     environment: dict[str, str] = field(default_factory=dict)
     most_tokens: int = sys.maxsize  # to decode, if its model's routing repeats sooner than most
+    drafter: str = ""  # which of the planted ones
+    plain: str = ""  # the same case without it
 
 
 CASES = {
@@ -58,7 +63,18 @@ CASES = {
     "v4-prefill": Case("deepseek4", "--vram 22G -c 8192", prompt_tokens=4096),
     "v4-long": Case("deepseek4", "--vram 22G -c 33792", prompt_tokens=32768),
 }
+DRAFTED = {
+    f"{plain}-planted-{drafter}": replace(CASES[plain], drafter=drafter, plain=plain)
+    for plain, drafters in {
+        "v4-ram": ("mixed", "code", "wrong"),
+        "v4-resident": ("mixed", "wrong"),
+        "v4-ssd": ("mixed", "wrong"),
+    }.items()
+    for drafter in drafters
+}
+CASES |= DRAFTED
 ONLY_IF_NAMED = {
+    *DRAFTED,
     "v4-ram-no-cpu",
     "v4-resident",
     "v4-small",
@@ -130,14 +146,23 @@ def replay(program: Path, trace: Path, report: dict[str, Any]) -> Any:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["decode"]
 
 
+def common_options(program: Path, model: Path, drafter: str) -> list[str]:
+    if drafter:
+        return [*COMMON.split(), "-md", str(drafter_path(model, drafter)), "--draft", "auto"]
+    usage = subprocess.run([program.resolve(), "run", "--help"], capture_output=True, check=False)
+    return (PLAIN if b"--draft" in usage.stdout else COMMON).split()  # older ones never draft
+
+
 def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
     case, model = CASES[name], getattr(args, CASES[name].model)
     decodes = case.prompt_tokens == SHORT_PROMPT
     tokens = min(args.tokens, case.most_tokens) if decodes else TOKENS_AFTER_LONG_PROMPT
     hashes = args.hash_logits and decodes
-    options = [*COMMON.split(), *case.options.format(pair=args.pair).split()]
+    options = common_options(args.program, model, case.drafter)
+    options += case.options.format(pair=args.pair).split()
     options += ["-n", str(tokens), *args.run_options]
-    trace = folder / "run.trace" if args.simulate else None
+    # Writing a trace stops drafts.
+    trace = folder / "run.trace" if args.simulate and not case.drafter else None
     stats, logits, prompt = folder / "stats.json", folder / "logits.f32", folder / "prompt.txt"
     prompt.write_text(prompt_ids(case.prompt_tokens))
     command = [args.program.resolve(), "run", "-m", model, "--tokens", f"@{prompt}", *options]
@@ -177,6 +202,23 @@ def compare_logits(result: Result, earlier: list[Result]) -> None:
             result["problems"].append(f"logits differ from {other['case']}")
 
 
+def compare_speed(result: Result, earlier: list[Result]) -> None:
+    for other in earlier:
+        if (
+            other["case"] == CASES[result["case"]].plain
+            and "report" in other
+            and "report" in result
+        ):
+            drafted, plain = (each["report"]["decode"]["tokens_per_s"] for each in (result, other))
+            if plain:
+                result |= {"plain_tokens_per_s": plain, "speed_ratio": drafted / plain}
+
+
+def tokens_per_pass(result: Result) -> str:
+    tokens, kept = result["report"]["decode"]["tokens"], result["report"]["draft"]["kept"]
+    return f"{tokens / (tokens - kept):.2f}"
+
+
 def tier_shares(result: Result) -> str:
     decode = result["report"]["decode"]
     counts = (decode[tier] for tier in ("vram_hits", "ram_hits", "disk_reads"))
@@ -213,6 +255,17 @@ COLUMNS: dict[str, Callable[[Result], str]] = {
 }
 
 
+DRAFT_COLUMNS: dict[str, Callable[[Result], str]] = {
+    "Case": lambda result: result["case"],
+    "Drafter": lambda result: result["report"]["model"]["drafter"]["name"],
+    "Plain, tok/s": lambda result: f"{result['plain_tokens_per_s']:.1f}",
+    "Drafted, tok/s": COLUMNS["Decode, tok/s"],
+    "Ratio": lambda result: f"{result['speed_ratio']:.2f}",
+    "Tokens a pass": tokens_per_pass,
+    "Drafts kept / tried": lambda result: "{kept} / {proposed}".format(**result["report"]["draft"]),
+}
+
+
 def print_rows(rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
@@ -225,15 +278,30 @@ def print_table(results: list[Result]) -> None:
         cells = [cell(result) if "report" in result else "" for cell in COLUMNS.values()]
         rows.append([result["case"], *cells, ", ".join(result["problems"]) or "ok"])
     print_rows(rows)
+    if drafted := [result for result in results if "speed_ratio" in result]:
+        print()
+        rows = [[cell(result) for cell in DRAFT_COLUMNS.values()] for result in drafted]
+        print_rows([list(DRAFT_COLUMNS), *rows])
     reports = [result["report"] for result in results if "report" in result]
     for model, device in sorted({(r["model"]["name"], r["device"]["name"]) for r in reports}):
         print(f"\n{model!r} on {device!r}")
+
+
+def with_plain_cases(names: list[str]) -> list[str]:
+    """Each drafted case needs its plain one to have run before it."""
+    cases: list[str] = []
+    for name in names:
+        if CASES[name].plain and CASES[name].plain not in cases:
+            cases.append(CASES[name].plain)
+        cases.append(name)
+    return cases
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("cases", nargs="*", help=f"of {', '.join(CASES)}; default: the main ones of each model")
+    add("--drafted", action="store_true", help="run all the cases with planted drafters")
     add("--program", type=Path, default=Path("build/ds4-pager"), help="default: %(default)s")
     add("--deepseek4", type=Path, metavar="FILE", help="the model for the v4 cases")
     add("--qwen3", type=Path, metavar="FILE", help="the model for the qwen3 cases")
@@ -247,6 +315,7 @@ def parse_arguments() -> argparse.Namespace:
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     args = parser.parse_intermixed_args(sys.argv[1:split])
     args.run_options = sys.argv[split + 1 :]
+    args.cases += DRAFTED if args.drafted else []
     possible = [name for name, case in CASES.items() if getattr(args, case.model)]
     if not possible:
         parser.error("name a model with --deepseek4, --qwen3, --qwen36 or --gpt-oss")
@@ -256,7 +325,11 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("name the two cards with --pair, such as --pair hip:0,cuda:0")
     if not os.access(args.program, os.X_OK):
         parser.error(f"{args.program} is not a program; name one with --program")
-    args.cases = args.cases or [name for name in possible if name not in ONLY_IF_NAMED]
+    for drafter in (CASES[name].drafter for name in args.cases):
+        if drafter and not (path := drafter_path(args.deepseek4, drafter)).exists():
+            parser.error(f"there is no {path}; make the model with make_model.py --drafters")
+    main_cases = [name for name in possible if name not in ONLY_IF_NAMED]
+    args.cases = with_plain_cases(args.cases or main_cases)
     return args
 
 
@@ -268,6 +341,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
             results.append(run_case(name, args, Path(folder)))
         compare_logits(results[-1], results[:-1])
+        compare_speed(results[-1], results[:-1])
         if args.json:
             args.json.write_text(json.dumps({"schema": 1, "cases": results}, indent=1) + "\n")
     print_table(results)

@@ -6,6 +6,7 @@
 #include "runtime/text/tokenizer/tokenizer.h"
 #include "runtime/workload.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Experts reach the kernels aligned as they lie in the file. */
@@ -124,6 +125,19 @@ ds4p_layout model_layout(const ds4p_model *model, ds4p_drafter drafter) {
     return layout;
 }
 
+static ds4p_status name_head(ds4p_model *model, ds4p_error *error) {
+    const struct model_file *file = model->head_file;
+    const char *own = file ? gguf_string(model_file_value(file, "general.name"), 0, NULL) : NULL;
+    model->info.drafter = model->draft_head->name;
+    if (!own) return DS4P_OK;
+    char *name;
+    if (asprintf(&name, "%s (%s)", model->draft_head->name, own) < 0)
+        return fail_out_of_memory(error);
+    free(model->head_name);
+    model->info.drafter = model->head_name = name;
+    return DS4P_OK;
+}
+
 static ds4p_status survey(ds4p_model *model, struct network *network, ds4p_error *error) {
     const char *name = gguf_string(model_file_value(model->file, "general.name"), 0, NULL);
     model->info = (ds4p_model_info){.name = name ? name : network->architecture->name,
@@ -136,7 +150,7 @@ static ds4p_status survey(ds4p_model *model, struct network *network, ds4p_error
     workload_describe(network, &model->info);
     if (model->draft_head) {
         TRY(add_head(model, network, error));
-        model->info.drafter = model->draft_head->name;
+        TRY(name_head(model, error));
         model->info.draft_dense_bytes = workload_dense_bytes(network) - model->info.dense_bytes;
     }
     return locate_experts(model, network, error);
@@ -225,6 +239,7 @@ void ds4p_model_close(ds4p_model *model) {
     ds4p_tokenizer_close(model->tokenizer);
     ds4p_model_close(model->draft_model);
     model_file_close(model->head_file);
+    free(model->head_name);
     model_file_close(model->file);
     forget_experts(model);
     free(model);

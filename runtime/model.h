@@ -16,6 +16,7 @@ struct ds4p_model {
 
     const struct draft_head *draft_head; /* or NULL */
     struct model_file *head_file;        /* attached to `file`; NULL if the head is in that */
+    char *head_name;                     /* its kind, and what `head_file` calls itself */
     ds4p_error head_flaw;                /* why one in `file` cannot be used */
     ds4p_model *draft_model;             /* or NULL */
 };

@@ -17,7 +17,7 @@ def encode(values: NDArray[Any], kind: Type) -> Bytes:
     if kind == Q8_0:
         blocks = values.reshape(-1, 32)
         scales = (np.abs(blocks).max(1, keepdims=True) / 127).astype(np.float16)
-        codes = np.rint(blocks / scales).clip(-127, 127).astype(np.int8)
+        codes = np.rint(blocks / np.where(scales, scales, 1)).clip(-127, 127).astype(np.int8)
         return np.hstack([scales.view(np.uint8), codes.view(np.uint8)]).ravel()
     if kind == BF16:
         upper_halves = np.ascontiguousarray(values, "<f4").view("<u2")[..., 1::2]

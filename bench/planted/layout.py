@@ -12,7 +12,7 @@ def round_up(size: int, unit: int) -> int:
 
 
 def encode_value(value: object) -> tuple[int, bytes]:
-    """A value's GGUF type and bytes. Integer arrays are i32, integer scalars u32."""
+    """A value's GGUF type and bytes. Integers are u32, but i32 in a list."""
     if isinstance(value, bool):
         return 7, bytes([value])
     if isinstance(value, int):
@@ -21,8 +21,9 @@ def encode_value(value: object) -> tuple[int, bytes]:
         return 6, struct.pack("<f", value)
     if isinstance(value, str):
         return 8, struct.pack("<Q", len(value.encode())) + value.encode()
-    assert isinstance(value, list)
-    kind = 5 if isinstance(value[0], int) else encode_value(value[0])[0]
+    assert isinstance(value, (list, tuple))
+    is_signed = isinstance(value, list) and isinstance(value[0], int)
+    kind = 5 if is_signed else encode_value(value[0])[0]
     return 9, struct.pack("<IQ", kind, len(value)) + b"".join(encode_value(v)[1] for v in value)
 
 
@@ -32,9 +33,9 @@ def lay_out(table: list[Tensor], fold: int) -> tuple[dict[str, int], list[Tensor
     owners, end = [], 0
     for tensor in table:
         if "_exps" in tensor.name:
-            _, layer, rest = tensor.name.split(".", 2)
+            stack, layer, rest = tensor.name.split(".", 2)
             if int(layer) >= fold:
-                offsets[tensor.name] = offsets[f"blk.{int(layer) % fold}.{rest}"]
+                offsets[tensor.name] = offsets[f"{stack}.{int(layer) % fold}.{rest}"]
                 continue
         offsets[tensor.name] = end
         owners.append(tensor)

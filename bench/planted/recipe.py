@@ -10,3 +10,13 @@ EMBEDDING_RMS = 400.0
 ANSWER_LOGIT = 40.0  # the others are standard normal
 CHOICE_LOGITS = (4.0, 2.0)  # a router's first choice and its last; the others get zero
 PROMPT_EMBEDDINGS = 4096  # distinct ones, repeated through the vocabulary
+
+# By drafter: the chance that all of a pass's drafts up to each position are right.
+ACCEPTANCE = {
+    "mixed": (0.79, 0.60, 0.45, 0.34, 0.26),
+    "code": (0.89, 0.77, 0.67, 0.58, 0.50),
+    "wrong": (0.0, 0.0, 0.0, 0.0, 0.0),
+}
+CONFIDENCE_AUC = 0.87
+SHARED_EXPERTS = 0.35  # of a wrong draft's, with the token that belongs in its place
+DECOYS = 3  # wrong drafts for each place, so that passes which overlap seldom try the same one

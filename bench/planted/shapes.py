@@ -390,24 +390,31 @@ SHAPES = {
 }
 
 
-def tensors(shape: Shape) -> list[Tensor]:
+def layer_rows(shape: Shape, layer: int) -> Rows:
     architecture = ARCHITECTURES[shape.architecture]
     width, inner, (up, down) = shape.width, shape.expert_width, shape.expert_types
-    rows = architecture.ends(shape)
-    rows += [("output_norm", [width], F32), ("output", [width, shape.vocabulary], shape.dense_type)]
-    for layer in range(shape.layers):
-        block = [
-            *architecture.layer(shape, layer),
-            ("attn_norm", [width], F32),
-            (architecture.second_norm, [width], F32),
-            ("ffn_gate_exps", [width, inner, shape.experts], up),
-            ("ffn_up_exps", [width, inner, shape.experts], up),
-            ("ffn_down_exps", [inner, width, shape.experts], down),
-        ]
-        rows += [(f"blk.{layer}.{name}", sizes, kind) for name, sizes, kind in block]
+    return [
+        *architecture.layer(shape, layer),
+        ("attn_norm", [width], F32),
+        (architecture.second_norm, [width], F32),
+        ("ffn_gate_exps", [width, inner, shape.experts], up),
+        ("ffn_up_exps", [width, inner, shape.experts], up),
+        ("ffn_down_exps", [inner, width, shape.experts], down),
+    ]
+
+
+def tensors_of(rows: Rows) -> list[Tensor]:
     return [
         Tensor(n if n.endswith((".bias", ".ssm_a")) else f"{n}.weight", d, t) for n, d, t in rows
     ]
+
+
+def tensors(shape: Shape) -> list[Tensor]:
+    width, rows = shape.width, ARCHITECTURES[shape.architecture].ends(shape)
+    rows += [("output_norm", [width], F32), ("output", [width, shape.vocabulary], shape.dense_type)]
+    for layer in range(shape.layers):
+        rows += [(f"blk.{layer}.{n}", sizes, kind) for n, sizes, kind in layer_rows(shape, layer)]
+    return tensors_of(rows)
 
 
 def vocabulary(shape: Shape) -> list[str]:

@@ -56,18 +56,25 @@ class Weights:
         self.marks: Floats = basis[:tokens]
         self.start: Floats = basis[tokens]
         self.spare: Floats = basis[tokens + 1 :]
+        self.router_noise: dict[int, Floats] = {}
 
     def spare_noise(self, rows: int) -> Floats:
         """Rows with an RMS of 1 that no mark responds to."""
         weights = self.rng.standard_normal((rows, len(self.spare)), np.float32)
         return weights @ self.spare / np.float32(len(self.spare) ** 0.5)
 
+    def scorer(self, choices: Routes) -> Floats:
+        """A row for each expert, which scores the tokens that choose it."""
+        logits = np.zeros((len(choices), self.shape.experts), np.float32)
+        np.put_along_axis(logits, choices, np.linspace(*CHOICE_LOGITS, self.shape.top_k), axis=1)
+        return logits.T @ self.marks / self.shape.width
+
+    def noise_for_router(self) -> Floats:
+        return self.spare_noise(self.shape.experts) / math.sqrt(self.shape.width)
+
     def router(self, layer: int) -> Floats:
-        logits = np.zeros((len(self.routes), self.shape.experts), np.float32)
-        chosen = np.linspace(*CHOICE_LOGITS, self.shape.top_k)
-        np.put_along_axis(logits, self.routes[:, layer], chosen, axis=1)
-        rows: Floats = logits.T @ self.marks / self.shape.width
-        return rows + self.spare_noise(self.shape.experts) / math.sqrt(self.shape.width)
+        self.router_noise[layer] = self.noise_for_router()
+        return self.scorer(self.routes[:, layer]) + self.router_noise[layer]
 
     def answers(self) -> Floats:
         """The head's rows for the planted tokens. The last token leads back to the first."""
@@ -81,6 +88,16 @@ class Weights:
         for offset in range(0, size, units * unit):
             start = int(self.rng.integers(units)) * unit
             yield Piece(offset, pool[start : start + min(units * unit, size - offset)])
+
+    def filling(self, tensor: Tensor) -> Iterator[Piece]:
+        """The bytes of a tensor in which nothing is planted."""
+        kind = tensor.type
+        if kind == F32:
+            is_factor = "norm" in tensor.name or "scale" in tensor.name
+            yield Piece(0, encode(np.full(tensor.dimensions, is_factor), kind))
+        else:
+            pool = noise_pool(kind, tensor.dimensions[0])
+            yield from self.windows(tensor.size, pool, kind.block_bytes)
 
     def pieces(self, tensor: Tensor) -> Iterator[Piece]:
         """The tensor's bytes."""
@@ -96,10 +113,7 @@ class Weights:
         elif "tid2eid" in name:
             lines = (np.arange(self.shape.vocabulary) - FIRST_TOKEN) % len(self.routes)
             yield Piece(0, encode(self.routes[lines, layer], kind))
-        elif kind == F32:
-            is_factor = "norm" in name or "scale" in name
-            yield Piece(0, encode(np.full(tensor.dimensions, is_factor), kind))
         else:
-            yield from self.windows(tensor.size, noise_pool(kind, fan_in), kind.block_bytes)
+            yield from self.filling(tensor)
             if name == "output.weight":
                 yield Piece(FIRST_TOKEN * row_bytes, encode(self.answers(), kind))

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -87,9 +88,10 @@ def write_model(
     keys: Keys,
     table: list[Tensor],
     fold: int,
-    contents: Callable[[Tensor], Iterable[Piece]],
+    *contents: Callable[[Tensor], Iterable[Piece]],
 ) -> int:
-    """Returns the size of the file, which appears whole or not at all."""
+    """Returns the size of the file, which appears whole or not at all. Each of `contents` is asked
+    for every tensor before the next is, whose pieces lie over its own."""
     offsets, owners, data_size = lay_out(table, fold)
     head = header(keys, table, offsets)
     size, free = len(head) + data_size, shutil.disk_usage(path.parent).free
@@ -99,9 +101,9 @@ def write_model(
             "Use --fold or --layers."
         )
     pieces = [Piece(0, np.frombuffer(head, np.uint8))]
-    for tensor in owners:
+    for source, tensor in product(contents, owners):
         start = len(head) + offsets[tensor.name]
-        pieces += [Piece(start + offset, data) for offset, data in contents(tensor)]
+        pieces += [Piece(start + offset, data) for offset, data in source(tensor)]
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         write_chunks(partial, cut_into_chunks(pieces, size), size)

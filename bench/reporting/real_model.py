@@ -50,7 +50,7 @@ def prompt_options(engine: Engine, model: Path, question: str) -> list[object]:
 
 def ask(block: Block, engine: Engine, model: Path, question: str) -> None:
     options = [*prompt_options(engine, model, question), "--temp", 0, "--hot-list", "off"]
-    done, stats = engine.load("run", model, *options)
+    done, stats = engine.load("run", model, *options, "--draft", "off")
     # Scrubbed first, or the cut could leave a part of something that no longer looks private.
     answer = block.scrub(" ".join(done.checked().output.split()))
     shown = answer if len(answer) <= SHOWN_CHARACTERS else answer[:SHOWN_CHARACTERS] + "..."

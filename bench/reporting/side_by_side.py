@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compare_llama_cpp import DECODE_TIME, GREEDY, fill_in, settings_in
-from run_cases import COMMON
+from run_cases import PLAIN
 
 from reporting import Json, StepFailed, size_text
 from reporting.block import Block
@@ -43,7 +43,7 @@ def speeds_text(rates: list[float], done: Finished) -> str:
 
 
 def time_ours(block: Block, engine: Engine, contest: Contest, slots: int) -> Json:
-    options = ["--raw", *contest.options(), *COMMON.split(), "--vram-slots", slots]
+    options = ["--raw", *contest.options(), *PLAIN.split(), "--vram-slots", slots]
     done, stats = engine.load("run", contest.path, *options, watch_vram=True)
     check_text(done.checked(), contest.tokens)
     rates = [stats[phase]["tokens_per_s"] for phase in ("decode", "prefill")]

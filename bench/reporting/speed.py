@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from run_cases import COMMON, SHORT_PROMPT, is_planted_text, prompt_ids
+from run_cases import PLAIN, SHORT_PROMPT, is_planted_text, prompt_ids
 
 from reporting import Json, StepFailed, size_text
 from reporting.block import Block
@@ -62,7 +62,7 @@ def add_decode(block: Block, decode: Json, device: str) -> None:
 
 
 def time_decode(block: Block, engine: Engine, model: Model, path: Path, tokens: int) -> None:
-    options = ["--tokens", prompt_ids(SHORT_PROMPT), "-n", tokens, "-c", CONTEXT, *COMMON.split()]
+    options = ["--tokens", prompt_ids(SHORT_PROMPT), "-n", tokens, "-c", CONTEXT, *PLAIN.split()]
     done, stats = engine.load("run", path, *options)
     if done.status == 0:
         check_text(done, tokens)
@@ -77,7 +77,7 @@ def time_decode(block: Block, engine: Engine, model: Model, path: Path, tokens: 
 def time_prefill(block: Block, engine: Engine, model: Model, path: Path, tokens: int) -> None:
     prompt = engine.runner.folder / "prompt.txt"
     prompt.write_text(prompt_ids(tokens, model.shape.vocabulary))
-    options = ["--tokens", f"@{prompt}", "-n", 2, "-c", CONTEXT, *COMMON.split()]
+    options = ["--tokens", f"@{prompt}", "-n", 2, "-c", CONTEXT, *PLAIN.split()]
     done, stats = engine.load("run", path, *options)
     check_text(done.checked(), 2)
     rate = stats["prefill"]["tokens_per_s"]

@@ -75,10 +75,12 @@ static void print_drafts(const json_t *report, FILE *out) {
     double proposed = query_number(report, "draft.proposed"),
            seconds = query_number(report, "decode.seconds");
     if (proposed == 0) return;
-    print_row(out, "Drafts", "%s kept of %s (%.0f%%), for about %.2f times the speed",
+    const char *drafter = query_text(report, "model.drafter.name");
+    print_row(out, "Drafts", "%s kept of %s (%.0f%%), for about %.2f times the speed%s%s",
               count_at(report, "draft.kept").text, count_at(report, "draft.proposed").text,
               100 * query_number(report, "draft.kept") / proposed,
-              ratio(seconds + query_number(report, "draft.saved_s"), seconds));
+              ratio(seconds + query_number(report, "draft.saved_s"), seconds),
+              *drafter ? ", with " : "", drafter);
 }
 
 void print_speed(const json_t *report, FILE *out) {
