@@ -55,6 +55,13 @@ static ds4p_status add_model(ds4p_model *model, const char *path, ds4p_error *er
     return DS4P_OK;
 }
 
+/* With a head of its own. */
+static bool is_whole_model(const struct model_file *file, const struct draft_head *head) {
+    const char *name = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
+    return name && strcmp(name, head->architecture->name) == 0 &&
+           model_file_tensor(file, "blk.0.attn_norm.weight");
+}
+
 ds4p_status ds4p_model_add_drafter(ds4p_model *model, const char *path, ds4p_error *error) {
     if (model->head_file || model->draft_model)
         return fail(error, DS4P_INVALID, "the model has been given a drafter already.");
@@ -62,10 +69,7 @@ ds4p_status ds4p_model_add_drafter(ds4p_model *model, const char *path, ds4p_err
     TRY((model->file->may_be_cut ? model_file_open_header
                                  : model_file_open)(path, &model->head_file, error));
     const struct draft_head *head = draft_head_find(model->head_file);
-    /* A whole model may have a head of its own. */
-    bool is_model = model_file_tensor(model->head_file, "token_embd.weight") &&
-                    model_file_tensor(model->head_file, "blk.0.attn_norm.weight");
-    if (head && !is_model) return add_head(model, head, error);
+    if (head && !is_whole_model(model->head_file, head)) return add_head(model, head, error);
     model_file_close(model->head_file);
     model->head_file = NULL;
     return add_model(model, path, error);

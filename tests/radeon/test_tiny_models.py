@@ -7,14 +7,17 @@ import pytest
 from cards import RadeonProgram, recorded_environment
 from gguf import GGMLQuantizationType as Type
 from interpreter import TARGETS
+from support import deepseek4_heads
 from support.checkpoints import SETTINGS
 from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
+from support.drafters import assert_drafter_changes_nothing
 from support.gguf_files import read_gguf
 from support.measure import assert_same_bits, relative_error, row_errors
 from support.pairs import make_pair
 from support.program import ROOT
 
 PROMPT = list(b"Thirty-seven bytes make a long prompt")
+V4_SHAPE = Shape(ratios=(0, 4, 128), window=8, index_top_k=3)
 FEWEST_SLOTS = ("--vram-slots", 5, "--ram-slots", 9)
 
 
@@ -23,8 +26,7 @@ def models(tmp_path_factory):
     made = {
         name: make_pair(tmp_path_factory.mktemp(name), name, Type.Q8_0).path for name in SETTINGS
     }
-    shape = Shape(ratios=(0, 4, 128), window=8, index_top_k=3)
-    made["deepseek4"] = write_v4_model(tmp_path_factory.mktemp("v4") / "v4.gguf", shape, TWO_BIT)
+    made["deepseek4"] = write_v4_model(tmp_path_factory.mktemp("v4") / "v4.gguf", V4_SHAPE, TWO_BIT)
     return made
 
 
@@ -61,3 +63,8 @@ def test_budgets_chunks_and_the_order_of_waves_change_no_bit(radeon, program, mo
     assert_same_bits(tight.logits, roomy.logits)
     exact = program.evaluate(model, roomy.tokens, "--no-rounding")
     assert np.median(row_errors(roomy.logits, exact.logits)) < 0.1
+
+
+def test_dspark_changes_nothing(radeon, models, tmp_path):
+    head = deepseek4_heads.dspark(V4_SHAPE, TWO_BIT, layers=1).write(tmp_path / "dspark.gguf")
+    assert_drafter_changes_nothing(radeon, models["deepseek4"], head, seed=1, generate=3)

@@ -61,6 +61,8 @@ def dspark(shape: Shape, types: Types, layers: int = 3) -> Head:
     make, width = _maker(shape, types), shape.width
     targets = list(range(len(shape.ratios)))[-3:]
     stages = [make.attention(0) | make.mixture(layer) for layer in range(layers)]
+    for stage in stages:
+        stage["ffn_gate_inp"] = make.dense(shape.experts, width)  # as published
     stages[0] |= {
         "main_proj": make.dense(width, len(targets) * width),
         "main_norm": make.norm(width),

@@ -96,11 +96,16 @@ def recent_llama_logits(model: Path, tokens: list[int]) -> NDArray[np.float32]:
 
 
 def recent_llama_drafts(
-    model: Path, head: Path | None, tokens: list[int], prompt: int, drafts: list[list[int]]
+    model: Path,
+    head: Path | None,
+    tokens: list[int],
+    prompt: int,
+    drafts: list[list[int]],
+    first: int = 0,
 ) -> NDArray[np.float32]:
     """An MTP head's logits, [position][draft][token], for each of tokens[prompt:] and the equally
     many drafts that are said to follow it. `head` is None if it is in the model's file."""
-    script = json.dumps({"tokens": tokens, "prompt": prompt, "drafts": drafts})
+    script = json.dumps({"tokens": tokens, "prompt": prompt, "drafts": drafts, "first": first})
     with tempfile.NamedTemporaryFile() as output:
         _run_with_library("llama_cpp_drafts.py", model, head or model, output.name, script)
         return np.fromfile(output.name, "<f4").reshape(len(drafts), len(drafts[0]), -1)

@@ -2,8 +2,9 @@
 
     python -I llama_cpp_drafts.py MODEL HEAD OUTPUT SCRIPT
 
-The script is JSON: {"tokens", "prompt", "drafts"}. The head is given a token and the model's state
-before it, which is zero at first. Each further row is given a draft and the head's own state.
+The script is JSON: {"tokens", "prompt", "drafts", "first"}. From the position "first" on, the head
+is given a token and the model's state before it, which is zero at position 0. Each further row is
+given a draft and the head's own state.
 """
 
 import ctypes
@@ -63,11 +64,12 @@ class Context:
 
 
 model_path, head_path, output, script = sys.argv[1:]
-text, prompt, drafts = map(json.loads(script).get, ("tokens", "prompt", "drafts"))
+text, prompt, drafts, first = map(json.loads(script).get, ("tokens", "prompt", "drafts", "first"))
 llama.llama_backend_init()
 target, head = Context(model_path, is_head=False), Context(head_path, is_head=True)
 before = [target.State(), *target.decode(0, text, [])]
-head.decode(0, text[:prompt], before[:prompt])
+if first < prompt:
+    head.decode(first, text[first:prompt], before[first:prompt])
 with Path(output).open("wb") as file:
     for at, drafted in enumerate(drafts, prompt):
         carried = [before[at]]

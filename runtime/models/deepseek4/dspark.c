@@ -15,7 +15,6 @@ static void lay_out(struct network *network, struct workspace *workspace) {
     const struct v4_model *model = network->body;
     struct dspark *head = network->draft_body;
     struct arena *arena = &workspace->scratch;
-    head->rows = smaller(head->block, workspace->batch);
     head->absorbed_rows = v4_absorbed_rows(network, workspace);
     head->features = arena_floats(arena, head->absorbed_rows, head->to_context.cols);
     for (size_t i = 0; i < head->tap_count; i++)
@@ -26,7 +25,7 @@ static void lay_out(struct network *network, struct workspace *workspace) {
         v4_place_window(&model->shape, &head->layers[i], workspace);
         head->keys[i] = arena_floats(arena, head->absorbed_rows, model->shape.head_size);
     }
-    head->scores = arena_floats(arena, head->rows, 1);
+    head->scores = arena_floats(arena, head->block, 1);
     head->previous_row = arena_floats(arena, 1, head->to_bias.cols);
 }
 
@@ -66,8 +65,8 @@ static void absorb(const struct network *network, struct step *step) {
 static void run_block(const struct network *network, struct proposal *proposal) {
     const struct dspark *head = network->draft_body;
     ds4p_token tokens[MOST_DRAFTS];
-    for (uint32_t i = 0; i < head->rows; i++) tokens[i] = i ? head->noise : proposal->newest;
-    proposal_embed(proposal, tokens, head->rows);
+    for (uint32_t i = 0; i < head->block; i++) tokens[i] = i ? head->noise : proposal->newest;
+    proposal_embed(proposal, tokens, head->block);
     struct combine_op mixture = {0};
     for (uint32_t i = 0; i < head->layer_count; i++) {
         const struct v4_layer *layer = &head->layers[i];
@@ -85,8 +84,7 @@ static float *host_scores(const struct dspark *head, const struct proposal *prop
     return step_at(proposal->shared, head->to_bias.cols);
 }
 
-/* Queues what does not depend on the tokens that are chosen: logits, and part of each confidence.
- */
+/* Queues the parts of the logits and confidences that depend on no choice. */
 static void score_rows(const struct network *network, struct proposal *proposal) {
     const struct v4_model *model = network->body;
     const struct dspark *head = network->draft_body;

@@ -23,7 +23,7 @@ struct dspark {
     const float *confidence, *host_confidence;
 
     /* Buffers. */
-    uint32_t rows, absorbed_rows; /* that they have room for, in propose() and absorb() */
+    uint32_t absorbed_rows;
     float *features, *keys[MOST_HEAD_LAYERS], *scores, *previous_row;
 };
 

@@ -2,7 +2,9 @@
  *
  * The script is {"tokens", "prompt", "batch", "no_rounding"}. The first "prompt" tokens are read at
  * once, and the rest decoded with drafts. Before each of those is evaluated, a line gives the
- * "tokens" and "confidences" that are drafted to follow it, and a head's "logits" for each. */
+ * "tokens" and "confidences" that are drafted to follow it, and a head's "logits" for each.
+ * Showing them rejects the last pass's drafts. So some are kept only before the position
+ * "shown_from", and the lines then say how many were "kept". */
 #include "runtime/engine.h"
 
 #include <stdio.h>
@@ -46,6 +48,8 @@ static void show_draft(ds4p_engine *engine, const ds4p_token *text, uint32_t len
     json_t *line = json_pack("{so so so*}", "tokens", tokens, "confidences",
                              list_of(draft.confidences, draft.count), "logits",
                              engine->network->draft_head ? head_logits(engine, draft.count) : NULL);
+    if (engine->drafting.counters.kept)
+        json_object_set_new(line, "kept", json_integer((json_int_t)engine->drafting.counters.kept));
     json_dumpf(line, stdout, JSON_COMPACT);
     putchar('\n');
     json_decref(line);
@@ -67,7 +71,8 @@ static void follow(ds4p_engine *engine, const json_t *script) {
         text[i] = (ds4p_token)json_integer_value(json_array_get(listed, i));
     evaluate(engine, text, prompt);
     for (uint32_t at = prompt; at < count; at++) {
-        show_draft(engine, text, at + 1);
+        if (at >= json_integer_value(json_object_get(script, "shown_from")))
+            show_draft(engine, text, at + 1);
         evaluate(engine, text + at, 1);
     }
     free(text);
