@@ -1,6 +1,7 @@
 """The planted drafters draft as the benchmark says that they do."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -32,12 +33,16 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def drafts(model):
     """By drafter: the tokens and the confidences that follow each token of the text."""
-    program, found = Program(model.parent), {}
-    for kind, count in {"mixed": SHAPE.tokens, "code": SHAPE.tokens, "wrong": 20}.items():
-        tokens = [*PROMPT, *TEXT[:count]]
+    program = Program(model.parent)
+    counts = {"mixed": SHAPE.tokens, "code": SHAPE.tokens, "wrong": 20}
+
+    def follow(kind):
+        tokens = [*PROMPT, *TEXT[: counts[kind]]]
         lines = proposals(program, model, dspark.drafter_path(model, kind), tokens, len(PROMPT))
-        found[kind] = [np.array([line[key] for line in lines]) for key in ("tokens", "confidences")]
-    return found
+        return [np.array([line[key] for line in lines]) for key in ("tokens", "confidences")]
+
+    with ThreadPoolExecutor() as pool:  # each run has one thread
+        return dict(zip(counts, pool.map(follow, counts), strict=True))
 
 
 def right_so_far(tokens):
