@@ -59,6 +59,9 @@ ds4p_status gguf_give_types(const struct gguf_file *file, struct gguf_header *he
 ds4p_status model_file_add_shard(struct model_file *model_file, char *path, const char *if_missing,
                                  ds4p_error *error);
 
+/* Closes and forgets all but so many of its files and tensors. */
+void model_file_keep_first(struct model_file *model_file, uint32_t files, size_t tensors);
+
 ds4p_status gguf_file_read(const struct gguf_file *file, uint64_t offset, size_t bytes, void *to,
                            ds4p_error *error);
 /* Unless the file starts like a GGUF file that we can read, says what it is instead. */

@@ -250,14 +250,18 @@ ds4p_status model_file_open_header(const char *path, struct model_file **model_f
     return open_gguf(path, true, model_file, error);
 }
 
+void model_file_keep_first(struct model_file *model_file, uint32_t files, size_t tensors) {
+    while (model_file->file_count > files) close_file(&model_file->files[--model_file->file_count]);
+    while (model_file->tensor_count > tensors) {
+        struct file_tensor *last = &model_file->tensors[--model_file->tensor_count];
+        free(last->name);
+        free(last->matrices);
+    }
+}
+
 void model_file_close(struct model_file *model_file) {
     if (!model_file) return;
-    for (uint32_t i = 0; !model_file->first_file && i < model_file->file_count; i++)
-        close_file(&model_file->files[i]);
-    for (size_t i = 0; i < model_file->tensor_count; i++) {
-        free(model_file->tensors[i].name);
-        free(model_file->tensors[i].matrices);
-    }
+    model_file_keep_first(model_file, model_file->first_file ? model_file->file_count : 0, 0);
     free(model_file->folder);
     if (model_file->metadata) gguf_metadata_free(model_file->metadata);
     free(model_file->metadata);

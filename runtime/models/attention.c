@@ -49,34 +49,38 @@ static void lay_out(struct mixer *mixer, struct workspace *workspace) {
         layer->gated_queries = arena_floats(scratch, workspace->batch, layer->q.rows);
 }
 
-static void project(const struct attention *layer, struct step *step, const float *x) {
+static void project(const struct attention *layer, struct step *step, const float *x,
+                    bool with_queries) {
     const struct attention_shape *shape = layer->shape;
     float *queries = shape->style.gated ? layer->gated_queries : layer->queries;
-    step_launch(step,
-                &(struct op){.kind = OP_MATMUL,
-                             .matmul = {.x = x,
-                                        .tokens = step->tokens,
-                                        .groups = 1,
-                                        .scale = 1,
-                                        .count = 3,
-                                        .products = {{layer->q, queries},
-                                                     {layer->k, layer->keys},
-                                                     {layer->v, layer->values}},
-                                        .biases = {layer->q_bias, layer->k_bias, layer->v_bias}}});
+    struct matmul_op matmul = {
+        .x = x,
+        .tokens = step->tokens,
+        .groups = 1,
+        .scale = 1,
+        .count = 3,
+        .products = {{layer->q, queries}, {layer->k, layer->keys}, {layer->v, layer->values}},
+        .biases = {layer->q_bias, layer->k_bias, layer->v_bias}};
+    if (!with_queries) {
+        matmul.products[0] = matmul.products[--matmul.count];
+        matmul.biases[0] = matmul.biases[matmul.count];
+    }
+    step_launch(step, &(struct op){.kind = OP_MATMUL, .matmul = matmul});
     if (shape->style.qk_norm != QK_NORM_ALL_HEADS) return;
-    step_rms_norm(step, queries, layer->q_norm, queries, step->tokens, layer->q.rows,
-                  shape->epsilon);
+    if (with_queries)
+        step_rms_norm(step, queries, layer->q_norm, queries, step->tokens, layer->q.rows,
+                      shape->epsilon);
     step_rms_norm(step, layer->keys, layer->k_norm, layer->keys, step->tokens, layer->k.rows,
                   shape->epsilon);
 }
 
-/* Stores and attends for `count` of the step's tokens. */
-static void attend(const struct attention *layer, struct step *step, size_t first, uint32_t count,
-                   float *mixed) {
+/* For `count` of the step's tokens. */
+static struct rope_store_op storing(const struct attention *layer, const struct step *step,
+                                    size_t first, uint32_t count) {
     const struct attention_shape *shape = layer->shape;
     size_t q_at = first * layer->mixer.output.cols, kv_at = first * layer->k.rows;
     bool each = shape->style.qk_norm == QK_NORM_EACH_HEAD;
-    struct rope_store_op store = {.q = step_at(layer->queries, q_at),
+    return (struct rope_store_op){.q = step_at(layer->queries, q_at),
                                   .gated_q = step_at(layer->gated_queries, 2 * q_at),
                                   .k = step_at(layer->keys, kv_at),
                                   .v = step_at(layer->values, kv_at),
@@ -91,10 +95,25 @@ static void attend(const struct attention *layer, struct step *step, size_t firs
                                   .pairing = shape->style.pairing,
                                   .magnitude = shape->magnitude,
                                   .epsilon = shape->epsilon};
+}
+
+void attention_store(const struct mixer *mixer, struct step *step, const float *x) {
+    const struct attention *layer = (const struct attention *)mixer;
+    project(layer, step, x, false);
+    struct op op = {.kind = OP_ROPE_STORE, .rope_store = storing(layer, step, 0, step->tokens)};
+    op.rope_store.heads = 0;
+    step_launch(step, &op);
+}
+
+static void attend(const struct attention *layer, struct step *step, size_t first, uint32_t count,
+                   float *mixed) {
+    const struct attention_shape *shape = layer->shape;
+    struct rope_store_op store = storing(layer, step, first, count);
+    float *out = step_at(mixed, first * layer->mixer.output.cols);
     step_launch(step, &(struct op){.kind = OP_ROPE_STORE, .rope_store = store});
     step_launch(step, &(struct op){.kind = OP_ATTENTION,
                                    .attention = {.q = store.q,
-                                                 .out = step_at(mixed, q_at),
+                                                 .out = out,
                                                  .cache = layer->cache,
                                                  .tokens = count,
                                                  .position = store.position,
@@ -107,7 +126,7 @@ static void attend(const struct attention *layer, struct step *step, size_t firs
 static void mix(const struct mixer *mixer, struct step *step, const float *x, float *mixed) {
     const struct attention *layer = (const struct attention *)mixer;
     const struct attention_shape *shape = layer->shape;
-    project(layer, step, x);
+    project(layer, step, x, true);
     uint32_t most = layer->cache.ring ? layer->cache.ring - layer->window + 1 : step->tokens;
     for (uint32_t first = 0; first < step->tokens; first += most) {
         uint32_t left = step->tokens - first;

@@ -16,20 +16,18 @@ struct decoder *decoder_bind(struct binder *binder) {
     return bind_ok(binder) ? decoder : NULL;
 }
 
-void decoder_bind_layer(struct binder *binder, uint32_t index, struct mixer *mixer,
-                        const char *moe_norm) {
-    struct decoder *decoder = binder->network->body;
-    struct decoder_layer *layer = &decoder->layers[index];
+void decoder_bind_layer(struct binder *binder, struct decoder_layer *layer, uint32_t index,
+                        struct mixer *mixer, const char *moe_norm) {
     layer->mixer = mixer;
     bind_floats(binder, &layer->mixer_norm, index, "attn_norm.weight", binder->network->width, 1);
     bind_floats(binder, &layer->moe_norm, index, moe_norm, binder->network->width, 1);
 }
 
-void decoder_lay_out(struct network *network, struct workspace *workspace) {
-    struct decoder *decoder = network->body;
+void decoder_lay_out_layers(struct decoder *decoder, uint32_t count, uint32_t width,
+                            struct workspace *workspace) {
     struct arena *scratch = &workspace->scratch;
     size_t start = scratch->used, end = start, mixed_width = 0;
-    for (uint32_t i = 0; i < network->layers; i++) {
+    for (uint32_t i = 0; i < count; i++) {
         struct mixer *mixer = decoder->layers[i].mixer;
         scratch->used = start;
         mixer->lay_out(mixer, workspace);
@@ -37,8 +35,13 @@ void decoder_lay_out(struct network *network, struct workspace *workspace) {
         if (mixer->output.cols > mixed_width) mixed_width = mixer->output.cols;
     }
     scratch->used = end;
-    decoder->normed = arena_floats(scratch, workspace->batch, network->width);
+    decoder->normed = arena_floats(scratch, workspace->batch, width);
     decoder->mixed = arena_floats(scratch, workspace->batch, mixed_width);
+    decoder->scratch_start = start;
+}
+
+void decoder_lay_out(struct network *network, struct workspace *workspace) {
+    decoder_lay_out_layers(network->body, network->layers, network->width, workspace);
 }
 
 void step_rms_norm(struct step *step, const float *x, const float *weight, float *out,
@@ -63,19 +66,23 @@ static void add_mixed(const struct decoder *decoder, const struct mixer *mixer, 
                                               .biases = {mixer->output_bias}}});
 }
 
-void decoder_forward(const struct network *network, struct step *step, uint32_t index) {
-    const struct decoder *decoder = network->body;
+void decoder_start_layer(const struct decoder *decoder, const struct decoder_layer *layer,
+                         uint32_t index, struct step *step) {
     float *residual = step->embeddings;
-    if (index > 0) step_add_experts(step, residual, decoder->residual_scale);
-    if (index == network->layers) return;
-    const struct decoder_layer *layer = &decoder->layers[index];
-    step_rms_norm(step, residual, layer->mixer_norm, decoder->normed, step->tokens, network->width,
+    uint32_t width = layer->mixer->output.rows;
+    step_rms_norm(step, residual, layer->mixer_norm, decoder->normed, step->tokens, width,
                   decoder->epsilon);
     layer->mixer->mix(layer->mixer, step, decoder->normed, decoder->mixed);
     add_mixed(decoder, layer->mixer, step, residual);
-    step_rms_norm(step, residual, layer->moe_norm, decoder->normed, step->tokens, network->width,
+    step_rms_norm(step, residual, layer->moe_norm, decoder->normed, step->tokens, width,
                   decoder->epsilon);
     step_start_experts(step, index, decoder->normed);
+}
+
+void decoder_forward(const struct network *network, struct step *step, uint32_t index) {
+    const struct decoder *decoder = network->body;
+    if (index > 0) step_add_experts(step, step->embeddings, decoder->residual_scale);
+    if (index < network->layers) decoder_start_layer(decoder, &decoder->layers[index], index, step);
 }
 
 void decoder_head(const struct network *network, struct step *step, uint32_t first, uint32_t count,

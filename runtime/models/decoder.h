@@ -34,14 +34,22 @@ struct decoder {
     const float *output_norm;
     struct matrix output; /* lm_head */
     float *normed, *mixed;
+    size_t scratch_start; /* all that follows it in the arena is free after head() */
 };
 
 /* Makes the network's body, and binds its head. NULL after a failure. */
 struct decoder *decoder_bind(struct binder *binder);
 
 /* Gives layer `index` its mixer and its two norms; families differ in the second's name. */
-void decoder_bind_layer(struct binder *binder, uint32_t index, struct mixer *mixer,
-                        const char *moe_norm);
+void decoder_bind_layer(struct binder *binder, struct decoder_layer *layer, uint32_t index,
+                        struct mixer *mixer, const char *moe_norm);
+
+/* These also serve a decoder that is a draft head. A layer works on the step's
+ * embeddings, up to the start of its experts, which are the network's `index`. */
+void decoder_lay_out_layers(struct decoder *decoder, uint32_t count, uint32_t width,
+                            struct workspace *workspace);
+void decoder_start_layer(const struct decoder *decoder, const struct decoder_layer *layer,
+                         uint32_t index, struct step *step);
 
 void decoder_lay_out(struct network *, struct workspace *);
 void decoder_forward(const struct network *, struct step *, uint32_t layer);

@@ -49,15 +49,6 @@ static ds4p_status check_pruning(const struct model_file *file, ds4p_error *erro
     return DS4P_OK;
 }
 
-static bool is_draft_head(const struct model_file *file) {
-    bool drafts = false;
-    for (size_t i = 0; i < file->tensor_count; i++) {
-        if (strncmp(file->tensors[i].name, "blk.0.", strlen("blk.0.")) == 0) return false;
-        drafts |= strstr(file->tensors[i].name, ".nextn.") != NULL;
-    }
-    return drafts;
-}
-
 ds4p_status dialect_check(const struct model_file *file, const char *architecture,
                           ds4p_error *error) {
     for (size_t i = 0; i < sizeof DIALECTS / sizeof *DIALECTS; i++) {
@@ -66,10 +57,5 @@ ds4p_status dialect_check(const struct model_file *file, const char *architectur
             (model_file_tensor(file, dialect->sign) || model_file_value(file, dialect->sign)))
             return refuse(file, dialect->name, dialect->way_out, error);
     }
-    if (is_draft_head(file))
-        return fail(error, DS4P_UNSUPPORTED,
-                    "%s is a draft head, for speculative decoding, and not a model. Name the "
-                    "model's own file.",
-                    model_file_path(file));
     return check_pruning(file, error);
 }

@@ -7,7 +7,7 @@
 static const float SWIGLU_LIMIT = 7;
 
 static void describe(struct network *network, struct binder *binder) {
-    decoder_bind(binder);
+    struct decoder *decoder = decoder_bind(binder);
     const struct attention_shape *shape = attention_read(
         binder, (struct attention_style){
                     .pairing = ROPE_HALVES, .biased = true, .sinks = true, .exact_yarn = true});
@@ -17,7 +17,8 @@ static void describe(struct network *network, struct binder *binder) {
     for (uint32_t layer = 0; layer < network->layers && bind_ok(binder); layer++) {
         bool sees_all = period > 0 && (layer + 1) % period == 0;
         struct mixer *mixer = attention_bind(binder, shape, layer, sees_all ? 0 : window);
-        decoder_bind_layer(binder, layer, mixer, "post_attention_norm.weight");
+        decoder_bind_layer(binder, &decoder->layers[layer], layer, mixer,
+                           "post_attention_norm.weight");
         bind_moe(binder, layer, hidden);
         bind_moe_biases(binder, layer);
         struct moe_layer *moe = &network->moe[layer];

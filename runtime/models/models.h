@@ -16,7 +16,7 @@
 ARCHITECTURES(DECLARE_ARCHITECTURE)
 
 /* The draft heads. X(name) stands for a `name_head`. */
-#define DRAFT_HEADS(X) X(deepseek4_dspark) X(deepseek4_mtp)
+#define DRAFT_HEADS(X) X(deepseek4_dspark) X(deepseek4_mtp) X(qwen35moe_mtp)
 
 #define DECLARE_DRAFT_HEAD(name) extern const struct draft_head name##_head;
 DRAFT_HEADS(DECLARE_DRAFT_HEAD)

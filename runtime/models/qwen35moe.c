@@ -4,6 +4,7 @@
 #include "runtime/models/attention.h"
 #include "runtime/models/delta_net.h"
 #include "runtime/models/models.h"
+#include "runtime/models/mtp.h"
 
 static bool is_recurrent(struct binder *binder, uint32_t layer) {
     int64_t listed;
@@ -13,25 +14,52 @@ static bool is_recurrent(struct binder *binder, uint32_t layer) {
     return interval == 0 || (layer + 1) % interval != 0;
 }
 
+static const struct attention_shape *read_attention(struct binder *binder) {
+    return attention_read(binder, (struct attention_style){.qk_norm = QK_NORM_EACH_HEAD,
+                                                           .pairing = ROPE_HALVES,
+                                                           .gated = true});
+}
+
+static void bind_layer(struct binder *binder, struct decoder_layer *layer, uint32_t index,
+                       struct mixer *mixer) {
+    struct moe_layer *moe = &binder->network->moe[index];
+    decoder_bind_layer(binder, layer, index, mixer, "post_attention_norm.weight");
+    bind_moe(binder, index, bind_count(binder, "expert_feed_forward_length"));
+    bind_shared_expert(binder, index, bind_count(binder, "expert_shared_feed_forward_length"));
+    moe->normalise = true;
+    bind_matrix(binder, &moe->shared_gate, index, "ffn_gate_inp_shexp.weight",
+                binder->network->width, 1);
+}
+
 static void describe(struct network *network, struct binder *binder) {
     bind_drop_draft_layers(binder);
-    decoder_bind(binder);
-    const struct attention_shape *shape = attention_read(
-        binder, (struct attention_style){
-                    .qk_norm = QK_NORM_EACH_HEAD, .pairing = ROPE_HALVES, .gated = true});
-    uint32_t hidden = bind_count(binder, "expert_feed_forward_length");
-    uint32_t shared_hidden = bind_count(binder, "expert_shared_feed_forward_length");
-    for (uint32_t layer = 0; layer < network->layers && bind_ok(binder); layer++) {
-        struct mixer *mixer = is_recurrent(binder, layer) ? delta_net_bind(binder, layer)
-                                                          : attention_bind(binder, shape, layer, 0);
-        decoder_bind_layer(binder, layer, mixer, "post_attention_norm.weight");
-        bind_moe(binder, layer, hidden);
-        bind_shared_expert(binder, layer, shared_hidden);
-        struct moe_layer *moe = &network->moe[layer];
-        moe->normalise = true;
-        bind_matrix(binder, &moe->shared_gate, layer, "ffn_gate_inp_shexp.weight", network->width,
-                    1);
-    }
+    struct decoder *decoder = decoder_bind(binder);
+    const struct attention_shape *shape = read_attention(binder);
+    for (uint32_t i = 0; i < network->layers && bind_ok(binder); i++)
+        bind_layer(binder, &decoder->layers[i], i,
+                   is_recurrent(binder, i) ? delta_net_bind(binder, i)
+                                           : attention_bind(binder, shape, i, 0));
 }
 
 const struct architecture qwen35moe_architecture = DECODER_ARCHITECTURE("qwen35moe", describe);
+
+/* ---- The draft head ---- */
+
+static bool has_head(const struct model_file *file) {
+    return mtp_is_in(file, &qwen35moe_architecture);
+}
+
+static void describe_head(struct network *network, struct binder *binder) {
+    struct decoder_layer *layer = mtp_bind(binder);
+    const struct attention_shape *shape = read_attention(binder);
+    if (!bind_ok(binder)) return;
+    bind_layer(binder, layer, network->layers, attention_bind(binder, shape, network->layers, 0));
+}
+
+const struct draft_head qwen35moe_mtp_head = {.name = "MTP",
+                                              .architecture = &qwen35moe_architecture,
+                                              .is_in = has_head,
+                                              .describe = describe_head,
+                                              .lay_out = mtp_lay_out,
+                                              .absorb = mtp_absorb,
+                                              .propose = mtp_propose};

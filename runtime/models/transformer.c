@@ -28,8 +28,8 @@ static void describe(struct network *network, struct binder *binder, struct dial
     uint32_t hidden = bind_count_or(binder, "expert_feed_forward_length", 0);
     if (hidden == 0) hidden = bind_count(binder, "feed_forward_length");
     for (uint32_t layer = 0; layer < network->layers && bind_ok(binder); layer++) {
-        decoder_bind_layer(binder, layer, attention_bind(binder, shape, layer, 0),
-                           "ffn_norm.weight");
+        decoder_bind_layer(binder, &decoder->layers[layer], layer,
+                           attention_bind(binder, shape, layer, 0), "ffn_norm.weight");
         bind_moe(binder, layer, hidden);
         network->moe[layer].normalise = dialect.normalise_weights;
     }

@@ -9,6 +9,8 @@
 #define SUPPORTED_WEIGHTS                                                                          \
     "Choose a checkpoint in BF16, F16, F32, FP8 E4M3, MXFP4 or NVFP4, or a GGUF file."
 
+#define HEAD_PREFIX "mtp."
+
 enum { STORED_MAX_DIMENSIONS = 4, TENSOR_NAME_BYTES = 160 };
 
 /* A tensor of a safetensors file. */
@@ -32,6 +34,7 @@ struct reader {
     uint32_t experts;      /* in the layer in hand */
     bool offset_norms;     /* a norm multiplies by its weight plus one */
     bool woven_experts;    /* the rows of gate and up alternate; float experts are transposed */
+    bool reads_head;       /* `stored` has the draft head's tensors, and not the model's */
     const char *moe_norm;  /* GGUF's name for post_attention_layernorm */
     struct stored *stored; /* sorted by name */
     size_t stored_count;
@@ -71,6 +74,8 @@ ds4p_status read_settings(struct reader *reader, const json_t *whole_config);
 ds4p_status read_safetensors(struct reader *reader);
 ds4p_status name_tensors(struct reader *reader);
 ds4p_status read_tokens(struct reader *reader);
+/* After read_safetensors() again, with `reads_head`: names a draft head as one more layer. */
+ds4p_status name_head(struct reader *reader);
 
 /* Marks it as used. NULL if absent. */
 const struct stored *take_stored(struct reader *reader, const char *stem, const char *suffix);

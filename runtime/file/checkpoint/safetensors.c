@@ -22,15 +22,16 @@ static bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Vision towers, layers that draft tokens, and scales for rounding activations as we do not. */
-static bool is_skipped(const char *name) {
+/* Vision towers, and scales for rounding activations as we do not. */
+static bool is_skipped(const struct reader *reader, const char *name) {
     static const char *const ends[] = {
         ".input_scale", ".input_global_scale", ".activation_scale", ".k_scale",
         ".v_scale",     ".kv_scale",           ".inv_freq"};
     const char *end = strrchr(name, '.');
     for (size_t i = 0; end && i < sizeof ends / sizeof *ends; i++)
         if (strcmp(end, ends[i]) == 0) return true;
-    return starts_with(name, "model.visual.") || starts_with(name, "mtp.");
+    return starts_with(name, "model.visual.") ||
+           starts_with(name, HEAD_PREFIX) != reader->reads_head;
 }
 
 static bool read_shape(const json_t *shape, struct stored *tensor) {
@@ -53,16 +54,18 @@ static bool read_shape(const json_t *shape, struct stored *tensor) {
 static ds4p_status check_end(struct reader *reader, struct gguf_file *file, const char *name,
                              uint64_t end) {
     if (end <= file->bytes + file->missing_bytes) return DS4P_OK;
-    file->missing_bytes = end - file->bytes;
-    if (reader->file->may_be_cut) return DS4P_OK;
+    if (reader->file->may_be_cut) {
+        file->missing_bytes = end - file->bytes;
+        return DS4P_OK;
+    }
     return fail(reader->error, DS4P_BAD_FILE,
                 "%s is truncated: %s ends at %s, and the file lacks %s of that. Download it again.",
                 file->path, gguf_printable(name).text, format_size(end).text,
-                format_size(file->missing_bytes).text);
+                format_size(end - file->bytes).text);
 }
 
 static ds4p_status add_tensor(struct reader *reader, const char *name, const json_t *entry,
-                              uint64_t data_start) {
+                              uint32_t file, uint64_t data_start) {
     const struct dtype *dtype = DTYPES;
     while (!member_is(entry, "dtype", dtype->name))
         if (++dtype == DTYPES + sizeof DTYPES / sizeof *DTYPES)
@@ -70,7 +73,6 @@ static ds4p_status add_tensor(struct reader *reader, const char *name, const jso
                           "%s has the type \"%s\", which is not supported. " SUPPORTED_WEIGHTS,
                           gguf_printable(name).text,
                           gguf_printable(member_text_or_empty(entry, "dtype")).text);
-    uint32_t file = reader->file->file_count - 1;
     struct stored tensor = {.format = dtype->format};
     const json_t *offsets = member(entry, "data_offsets");
     uint64_t begin, end;
@@ -92,7 +94,8 @@ static ds4p_status add_tensor(struct reader *reader, const char *name, const jso
     return DS4P_OK;
 }
 
-static ds4p_status add_tensors(struct reader *reader, json_t *header, uint64_t data_start) {
+static ds4p_status add_tensors(struct reader *reader, json_t *header, uint32_t file,
+                               uint64_t data_start) {
     size_t most = reader->stored_count + json_object_size(header);
     if (most > MAX_TENSORS)
         return refuse_damaged(reader, "it has more than %d tensors", MAX_TENSORS);
@@ -102,21 +105,33 @@ static ds4p_status add_tensors(struct reader *reader, json_t *header, uint64_t d
     const char *name;
     json_t *entry;
     json_object_foreach(header, name, entry) {
-        if (strcmp(name, "__metadata__") != 0 && !is_skipped(name))
-            TRY(add_tensor(reader, name, entry, data_start));
+        if (strcmp(name, "__metadata__") != 0 && !is_skipped(reader, name))
+            TRY(add_tensor(reader, name, entry, file, data_start));
     }
     return DS4P_OK;
 }
 
-static ds4p_status read_shard(struct reader *reader, const char *name) {
+/* A head may lie in a shard that is open already. */
+static ds4p_status open_shard(struct reader *reader, const char *name, uint32_t *index) {
     struct model_file *model_file = reader->file;
     char *path;
     if (asprintf(&path, "%s/%s", model_file->folder, name) < 0)
         return fail_out_of_memory(reader->error);
-    TRY(model_file_add_shard(model_file, path,
-                             "Download all of the checkpoint's safetensors files into one folder.",
-                             reader->error));
-    const struct gguf_file *file = &model_file->files[model_file->file_count - 1];
+    *index = reader->reads_head ? 0 : model_file->file_count;
+    while (*index < model_file->file_count && strcmp(model_file->files[*index].path, path) != 0)
+        ++*index;
+    if (*index == model_file->file_count)
+        return model_file_add_shard(
+            model_file, path, "Download all of the checkpoint's safetensors files into one folder.",
+            reader->error);
+    free(path);
+    return DS4P_OK;
+}
+
+static ds4p_status read_shard(struct reader *reader, const char *name) {
+    uint32_t index;
+    TRY(open_shard(reader, name, &index));
+    const struct gguf_file *file = &reader->file->files[index];
     uint64_t length = 0;
     if (file->bytes >= sizeof length)
         TRY(gguf_file_read(file, 0, sizeof length, &length, reader->error));
@@ -133,7 +148,7 @@ static ds4p_status read_shard(struct reader *reader, const char *name) {
     ds4p_status status = gguf_file_read(file, sizeof length, length, text, reader->error);
     if (status == DS4P_OK) status = parse_object(reader, name, text, length, &header);
     free(text);
-    if (status == DS4P_OK) status = add_tensors(reader, header, sizeof length + length);
+    if (status == DS4P_OK) status = add_tensors(reader, header, index, sizeof length + length);
     json_decref(header);
     return status;
 }
@@ -144,7 +159,7 @@ static ds4p_status read_indexed_shards(struct reader *reader, json_t *places, js
     json_t *place;
     json_object_foreach(places, tensor, place) {
         const char *name = member_text_or_empty(places, tensor);
-        if (is_skipped(tensor) || json_object_get(seen, name)) continue;
+        if (is_skipped(reader, tensor) || json_object_get(seen, name)) continue;
         if (!*name || strchr(name, '/') || strcmp(name, gguf_printable(name).text) != 0 ||
             json_object_size(seen) == MAX_SHARDS)
             return refuse_damaged(reader, "%s names \"%s\", which cannot be a shard in this folder",

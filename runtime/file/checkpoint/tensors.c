@@ -56,6 +56,13 @@ static const struct renaming {
       {"mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight", MATRIX},
 };
 
+static const struct renaming HEAD[] = {
+    {"fc.weight", "nextn.eh_proj.weight", MATRIX},
+    {"pre_fc_norm_embedding.weight", "nextn.enorm.weight", NORM},
+    {"pre_fc_norm_hidden.weight", "nextn.hnorm.weight", NORM},
+    {"norm.weight", "nextn.shared_head_norm.weight", NORM},
+};
+
 enum { GATE, UP, DOWN, PARTS };
 static const char *const EXPERTS[PARTS] = {"ffn_gate_exps.weight", "ffn_up_exps.weight",
                                            "ffn_down_exps.weight"};
@@ -88,8 +95,13 @@ static struct name name_in(const char *layers, uint32_t layer, const char *rest)
     return name;
 }
 
-static struct name stored_name(uint32_t layer, const char *rest) {
-    return name_in("model.layers", layer, rest);
+static struct name stored_name(const struct reader *reader, uint32_t layer, const char *rest) {
+    if (!reader->reads_head) return name_in("model.layers", layer, rest);
+    struct name name = name_in(HEAD_PREFIX "layers", 0, rest);
+    for (size_t i = 0; i < COUNT(HEAD); i++)
+        if (strcmp(rest, HEAD[i].stored) == 0)
+            snprintf(name.text, sizeof name.text, HEAD_PREFIX "%s", rest);
+    return name;
 }
 
 static enum tensor_type type_of(enum number_format format) {
@@ -112,7 +124,8 @@ static void place(struct file_tensor *tensor, ds4p_range range) {
 }
 
 static ds4p_status add_floats(struct reader *reader, uint32_t layer, const struct renaming *rule) {
-    const struct stored *stored = take_stored(reader, stored_name(layer, rule->stored).text, "");
+    const struct stored *stored =
+        take_stored(reader, stored_name(reader, layer, rule->stored).text, "");
     if (!stored) return DS4P_OK;
     if (!is_float(stored->format))
         return refuse(reader, DS4P_UNSUPPORTED,
@@ -170,7 +183,7 @@ static ds4p_status add_renamed(struct reader *reader, uint32_t layer, const stru
     if (rule->role != MATRIX) return add_floats(reader, layer, rule);
     struct stack stack;
     struct file_tensor *tensor;
-    TRY(stack_find(reader, stored_name(layer, rule->stored).text, false, &stack));
+    TRY(stack_find(reader, stored_name(reader, layer, rule->stored).text, false, &stack));
     if (!stack.planar.values) return DS4P_OK;
     TRY(add_stack(reader, layer, rule->name, &stack, 1, &tensor));
     return settle_form(reader, tensor, true);
@@ -195,7 +208,7 @@ static ds4p_status add_separate(struct reader *reader, uint32_t layer, const str
         char rest[100];
         snprintf(rest, sizeof rest, "%s.experts.%u.%s.weight", names->module, i,
                  names->parts[part]);
-        struct name name = stored_name(layer, rest);
+        struct name name = stored_name(reader, layer, rest);
         struct stack stack;
         TRY(stack_find(reader, name.text, false, &stack));
         if (!stack.planar.values)
@@ -215,12 +228,12 @@ static ds4p_status add_separate(struct reader *reader, uint32_t layer, const str
 
 static ds4p_status find_fused(struct reader *reader, uint32_t layer, const char *name,
                               struct stack *stack) {
-    TRY(stack_find(reader, stored_name(layer, name).text, true, stack));
+    TRY(stack_find(reader, stored_name(reader, layer, name).text, true, stack));
     if (!reader->woven_experts || !stack->planar.values || stack->planar.values == NUMBER_E2M1)
         return DS4P_OK;
     if (!is_float(stack->planar.values))
         return refuse(reader, DS4P_UNSUPPORTED, "%s is in FP8. Choose a gpt-oss in MXFP4 or BF16.",
-                      stored_name(layer, name).text);
+                      stored_name(reader, layer, name).text);
     uint32_t rows = stack->cols;
     stack->cols = stack->rows;
     stack->rows = stack->planar.col_step = rows;
@@ -297,18 +310,32 @@ static ds4p_status add_layer(struct reader *reader, uint32_t layer) {
     return DS4P_OK;
 }
 
-ds4p_status name_tensors(struct reader *reader) {
-    size_t most = COUNT(OUTER) + reader->layers * (COUNT(INNER) + 1 + PARTS);
-    if (!(reader->file->tensors = calloc(most, sizeof *reader->file->tensors)))
-        return fail_out_of_memory(reader->error);
-    for (size_t i = 0; i < COUNT(OUTER); i++) TRY(add_renamed(reader, OUTSIDE, &OUTER[i]));
-    for (uint32_t layer = 0; layer < reader->layers; layer++) TRY(add_layer(reader, layer));
+static ds4p_status check_all_used(struct reader *reader) {
     for (size_t i = 0; i < reader->stored_count; i++)
         if (!reader->stored[i].used)
             return refuse(reader, DS4P_UNSUPPORTED,
                           "it has a tensor %s, so it is a variant or a quantisation that is not "
                           "supported. " SUPPORTED_WEIGHTS,
                           gguf_printable(reader->stored[i].name).text);
+    return DS4P_OK;
+}
+
+ds4p_status name_head(struct reader *reader) {
+    size_t first = reader->file->tensor_count;
+    for (size_t i = 0; i < COUNT(HEAD); i++) TRY(add_renamed(reader, reader->layers, &HEAD[i]));
+    if (reader->file->tensor_count - first < COUNT(HEAD))
+        return refuse_damaged(reader, "a part of its %s is missing", "draft head");
+    TRY(add_layer(reader, reader->layers));
+    return check_all_used(reader);
+}
+
+ds4p_status name_tensors(struct reader *reader) {
+    size_t most = COUNT(OUTER) + COUNT(HEAD) + (reader->layers + 1) * (COUNT(INNER) + 1 + PARTS);
+    if (!(reader->file->tensors = calloc(most, sizeof *reader->file->tensors)))
+        return fail_out_of_memory(reader->error);
+    for (size_t i = 0; i < COUNT(OUTER); i++) TRY(add_renamed(reader, OUTSIDE, &OUTER[i]));
+    for (uint32_t layer = 0; layer < reader->layers; layer++) TRY(add_layer(reader, layer));
+    TRY(check_all_used(reader));
     /* Without a head, the architecture would take the embeddings for one. */
     if (json_is_false(member(reader->config, "tie_word_embeddings")) &&
         !take_stored(reader, "lm_head.weight", "") &&

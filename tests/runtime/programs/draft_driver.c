@@ -4,7 +4,10 @@
  * once, and the rest decoded with drafts. Before each of those is evaluated, a line gives the
  * "tokens" and "confidences" that are drafted to follow it, and a head's "logits" for each.
  * Showing them rejects the last pass's drafts. So some are kept only before the position
- * "shown_from", and the lines then say how many were "kept". */
+ * "shown_from", and the lines then say how many were "kept".
+ *
+ * "earlier" may list prompts, as {"tokens", "settled"}, that are read before all that. The first
+ * line then tells how much of the prompt was "reused". */
 #include "runtime/engine.h"
 
 #include <stdio.h>
@@ -61,15 +64,41 @@ static void evaluate(ds4p_engine *engine, const ds4p_token *tokens, size_t count
     check(ds4p_engine_eval(engine, &batch, &error), &error);
 }
 
-static void follow(ds4p_engine *engine, const json_t *script) {
-    const json_t *listed = json_object_get(script, "tokens");
-    uint32_t count = json_array_size(listed);
-    uint32_t prompt = json_integer_value(json_object_get(script, "prompt"));
-    ds4p_token *text = calloc(count + 1, sizeof *text);
-    if (!text || !engine->drafting.trained.propose) abort();
-    for (uint32_t i = 0; i < count; i++)
+static ds4p_token *tokens_of(const json_t *object, uint32_t *count) {
+    const json_t *listed = json_object_get(object, "tokens");
+    *count = json_array_size(listed);
+    ds4p_token *text = calloc(*count + 1, sizeof *text);
+    if (!text) abort();
+    for (uint32_t i = 0; i < *count; i++)
         text[i] = (ds4p_token)json_integer_value(json_array_get(listed, i));
-    evaluate(engine, text, prompt);
+    return text;
+}
+
+static size_t read_prompt(ds4p_engine *engine, const ds4p_token *text, size_t count,
+                          size_t settled) {
+    ds4p_prompt prompt = {
+        .size = sizeof prompt, .tokens = text, .count = count, .settled = settled};
+    ds4p_error error;
+    size_t reused;
+    check(ds4p_engine_read_prompt(engine, &prompt, &reused, &error), &error);
+    return reused;
+}
+
+static void follow(ds4p_engine *engine, const json_t *script) {
+    const json_t *earlier = json_object_get(script, "earlier");
+    uint32_t count, prompt = json_integer_value(json_object_get(script, "prompt"));
+    if (!engine->drafting.trained.propose) abort();
+    for (size_t i = 0; i < json_array_size(earlier); i++) {
+        const json_t *request = json_array_get(earlier, i);
+        ds4p_token *text = tokens_of(request, &count);
+        read_prompt(engine, text, count, json_integer_value(json_object_get(request, "settled")));
+        free(text);
+    }
+    ds4p_token *text = tokens_of(script, &count);
+    if (earlier)
+        printf("{\"reused\":%zu}\n", read_prompt(engine, text, prompt, 0));
+    else
+        evaluate(engine, text, prompt);
     for (uint32_t at = prompt; at < count; at++) {
         if (at >= json_integer_value(json_object_get(script, "shown_from")))
             show_draft(engine, text, at + 1);

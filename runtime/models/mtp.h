@@ -1,0 +1,21 @@
+/* A decoder's head for multi-token prediction (arXiv 2412.19437, section 2.2), as Qwen trains it.
+ * With h the decoder's state after its last norm, the row for the token at position p is
+ *
+ *   state = norm(layer(eh_proj . [norm(embedding[p]); norm(h[p - 1])]))
+ *
+ * and the decoder's output matrix turns that into logits for position p + 1. A further draft takes
+ * the row's state for h. Before the first token, h is zero. */
+#pragma once
+
+#include "runtime/models/decoder.h"
+
+/* Whether a file of that architecture holds one. */
+bool mtp_is_in(const struct model_file *file, const struct architecture *architecture);
+
+/* Binds all of the head but its layer, and returns that: the family binds it as the network's layer
+ * `layers`, with attention that has no window. NULL after a failure. */
+struct decoder_layer *mtp_bind(struct binder *binder);
+
+void mtp_lay_out(struct network *, struct workspace *);
+void mtp_absorb(const struct network *, struct step *);
+void mtp_propose(const struct network *, struct proposal *);
