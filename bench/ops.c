@@ -175,6 +175,13 @@ static struct op qwen_attention(struct bench *b) {
                                      b->position, QWEN_HEADS, .scale = 0.1f}};
 }
 
+/* One row of Qwen3.5's logits, whatever the step. */
+static struct op draft_peak(struct bench *b) {
+    enum { VOCABULARY = 248320 };
+    return (struct op){.kind = OP_PEAK,
+                       .peak = {floats(b, 1, VOCABULARY), VOCABULARY, b->ids, (float *)b->ids + 1}};
+}
+
 static const struct {
     const char *name;
     struct op (*make)(struct bench *);
@@ -183,6 +190,7 @@ static const struct {
     {"V4 indexer", v4_index},        {"V4 attention", v4_attention},
     {"V4 route", v4_route},          {"V4 combine", v4_combine},
     {"Qwen3 norm", qwen_norm},       {"Qwen3 attention", qwen_attention},
+    {"Draft peak", draft_peak},
 };
 
 static const struct {
