@@ -78,6 +78,19 @@ def test_kept_and_rejected_drafts_leave_it_as_a_prompt_would(program, files):
     assert relative_error(logits_of(decoded[-1:]), logits_of(read)) < 1e-4
 
 
+@pytest.mark.sanitize
+def test_staggered_passes_leave_it_the_same(program, files):
+    text = program.evaluate(files["whole"], TOKENS[:3], generate=40).tokens
+    program.environment |= {"DS4P_STAGGER": "off"}
+    together = proposals(program, files["whole"], None, text, 3)
+    program.environment |= {"DS4P_STAGGER": "on", "DS4P_JITTER": "1"}
+    assert_same_bits(
+        logits_of(proposals(program, files["whole"], None, text, 3)), logits_of(together)
+    )
+    run = assert_drafter_changes_nothing(program, files["whole"], None, seed=2)
+    assert run.stats["draft"]["staggered"] > 0
+
+
 @pytest.mark.parametrize(
     ("earlier", "reused"),
     [
