@@ -35,7 +35,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct client client = {.repository = &repository};
     if (listing_from_hub(&listing, &client, &trouble) == DONE) {
         check_paths(&listing);
-        if (!choice_make(&listing, quant)) choice_explain(&listing, "owner/name", quant);
+        struct wish wish = {.quant = quant, .drafts_for = "a-Q8_0.gguf"};
+        struct listing heads;
+        if (listing_copy(&heads, &listing) && !choice_make(&heads, &wish))
+            choice_explain(&heads, "owner/name", &wish);
+        listing_clear(&heads);
+        wish.drafts_for = NULL;
+        if (!choice_make(&listing, &wish)) choice_explain(&listing, "owner/name", &wish);
         char *index = text + strlen(text) + 2;
         if (listing.is_checkpoint) choice_keep_shards(&listing, index, strlen(index));
     }

@@ -26,6 +26,7 @@ static const struct llama_option options[] = {
     /* ---- Ours under another name ---- */
     {RENAMED, ONE_VALUE, "-dev", .text = "--device"},
     {RENAMED, ONE_VALUE, "-hfr", .text = "--hf-repo"},
+    {RENAMED, ONE_VALUE, "-hfrd", .text = "--hf-repo-draft"},
     {RENAMED, ONE_VALUE, "--cors-origins", .text = "--allow-origin"},
     {RENAMED, MEBIBYTES, "-cram", .text = "--cache-ram"},
     {RENAMED, SWITCH, "-rea|--reasoning", .text = "--think"},
@@ -87,7 +88,7 @@ static const struct llama_option options[] = {
 
     /* ---- Drafting ---- */
     {NOT_YET, ONE_VALUE, .names =
-     "-hfd|-hfrd|--hf-repo-draft|--spec-draft-hf|--spec-type|"
+     "--spec-type|"
      "--draft|--draft-n|--draft-max|--spec-draft-n-max|--draft-min|--draft-n-min|"
      "--spec-draft-n-min|--draft-p-split|--spec-draft-p-split|--draft-p-min|--spec-draft-p-min|"
      "-devd|--device-draft|--spec-draft-device|-ngld|--gpu-layers-draft|--n-gpu-layers-draft|"

@@ -2,7 +2,6 @@
  * this machine or on one that options describe. */
 #include "base/units.h"
 #include "tools/cli/command.h"
-#include "tools/hub/hub.h"
 #include "tools/machine/machine.h"
 #include "tools/report/estimate.h"
 #include "tools/report/query.h"
@@ -85,16 +84,9 @@ struct planning {
 /* ---- Memory ---- */
 
 static enum outcome open_header(struct session *session) {
-    const struct model_source *source = &session->settings->model;
-    ds4p_error error;
-    if (source->repository) {
-        char name[PATH_MAX];
-        TRY(model_source_hub_name(source, name));
-        TRY(hub_open_header(name, source->updates, &session->model));
-    } else {
-        TRY(outcome_of(ds4p_model_open_header(source->path, &session->model, &error), &error));
-    }
-    return model_source_add_drafter(source, session->model);
+    const struct session_settings *settings = session->settings;
+    return model_source_open_header(&settings->model, settings->draft != DS4P_SWITCH_OFF,
+                                    &session->model);
 }
 
 /* Card 0 is the device itself. NULL past its last helper. */

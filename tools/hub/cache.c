@@ -158,9 +158,9 @@ static bool is_whole_checkpoint(struct listing *listing, const struct repository
 }
 
 static bool choose_in_snapshot(struct listing *listing, const struct repository *repository,
-                               const char *commit, const char *quant) {
+                               const char *commit, const struct wish *wish) {
     listing_clear(listing);
-    return listing_from_cache(listing, repository, commit) && choice_make(listing, quant) &&
+    return listing_from_cache(listing, repository, commit) && choice_make(listing, wish) &&
            (!listing->is_checkpoint || is_whole_checkpoint(listing, repository));
 }
 
@@ -174,19 +174,20 @@ static int newest_first(const FTSENT **a, const FTSENT **b) {
 }
 
 /* Fetching another file may have moved the branch on, so other snapshots count too. */
-bool cache_choose(struct listing *listing, const struct repository *repository, const char *quant) {
+bool cache_choose(struct listing *listing, const struct repository *repository,
+                  const struct wish *wish) {
     char latest[SHA1_DIGITS + 1], snapshots[PATH_MAX];
     read_ref(repository, latest);
-    if (choose_in_snapshot(listing, repository, latest, quant)) return true;
+    if (choose_in_snapshot(listing, repository, latest, wish)) return true;
     if (snprintf(snapshots, PATH_MAX, "%s/snapshots", repository->folder) >= PATH_MAX) return false;
     FTS *walk = fts_open((char *[]){snapshots, NULL}, FTS_LOGICAL, newest_first);
     const FTSENT *entry = walk && fts_read(walk) ? fts_children(walk, 0) : NULL;
     if (entry && !*latest) snprintf(latest, sizeof latest, "%s", entry->fts_name);
-    while (entry && !choose_in_snapshot(listing, repository, entry->fts_name, quant))
+    while (entry && !choose_in_snapshot(listing, repository, entry->fts_name, wish))
         entry = entry->fts_link;
     bool found = entry != NULL;
     if (walk) fts_close(walk);
-    return found || choose_in_snapshot(listing, repository, latest, quant);
+    return found || choose_in_snapshot(listing, repository, latest, wish);
 }
 
 /* ---- The disk ---- */

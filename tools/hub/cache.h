@@ -8,11 +8,12 @@
  *     .locks/models--OWNER--NAME/HASH.lock             held while that blob is written */
 #pragma once
 
-#include "tools/hub/listing.h"
+#include "tools/hub/choice.h"
 
-/* Finds a whole model that `quant` means, in the latest snapshot that has one. If there is none,
+/* Finds a whole model that is wished for, in the latest snapshot that has one. If there is none,
  * `listing` is left with the files to explain that by. */
-bool cache_choose(struct listing *listing, const struct repository *repository, const char *quant);
+bool cache_choose(struct listing *listing, const struct repository *repository,
+                  const struct wish *wish);
 
 enum outcome cache_name_in_snapshot(const struct repository *repository, const char *commit,
                                     const struct hub_file *file, char path[PATH_MAX]);

@@ -1,6 +1,7 @@
 #include "tools/hub/choice.h"
 
 #include "base/units.h"
+#include "tools/hub/head_names.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -60,22 +61,10 @@ static double model_bytes(const struct listing *listing, size_t first) {
 
 enum fit { FIT_NONE, FIT_ANY, FIT_WORD, FIT_NAME, FIT_PATH };
 
-static const char *name_of(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-/* Q4_K is no word of "x-Q4_K_M.gguf", nor F16 of "x-BF16.gguf". */
-static bool has_word(const char *path, const char *word) {
-    for (const char *at = path; (at = strcasestr(at, word)); at++)
-        if ((at == path || strchr("-._/", at[-1])) && strchr("-./", at[strlen(word)])) return true;
-    return false;
-}
-
 static enum fit fit_of(const char *path, const char *quant) {
     if (quant && same_model(path, quant)) return FIT_PATH;
-    if (quant && same_model(name_of(path), quant)) return FIT_NAME;
-    if (has_word(path, quant ? quant : usual_quant)) return FIT_WORD;
+    if (quant && same_model(path_name(path), quant)) return FIT_NAME;
+    if (path_has_word(path, quant ? quant : usual_quant)) return FIT_WORD;
     return quant ? FIT_NONE : FIT_ANY;
 }
 
@@ -104,28 +93,27 @@ static bool is_like(const char *pattern, const char *text) {
     return fnmatch(pattern, text, FNM_CASEFOLD) == 0;
 }
 
-/* Projectors, draft heads and importance matrices. Models too have MTP or imatrix in their names,
- * to say that they hold the one or were made with the other; then the size tells. */
+/* Projectors, draft heads and importance matrices. Models too have imatrix in their names, to say
+ * that they were made with one; then the size tells. */
 static bool is_companion(const char *path, double bytes, double largest) {
-    static const char *const heads[] = {"mtp", "dspark", "dflash", "eagle3", "draft"};
-    const char *name = name_of(path);
+    const char *name = path_name(path);
     bool is_slight = bytes < largest / COMPANION_SHARE;
-    if (strcasestr(name, "mmproj")) return true;
-    for (size_t i = 0; i < sizeof heads / sizeof *heads; i++) {
-        size_t length = strlen(heads[i]);
-        if (strncasecmp(name, heads[i], length) == 0 && strchr("-_.", name[length])) return true;
-        if (is_slight && has_word(path, heads[i])) return true;
-    }
+    if (strcasestr(name, "mmproj") || head_kind_of(path, is_slight) != HEAD_NONE) return true;
     if (!strcasestr(name, "imatrix")) return false;
     bool names_type = is_like("*q[0-9]*", path) || is_like("*f[p13][2468]*", path);
     return is_slight || (!names_type && bytes < largest_importance_matrix);
 }
 
-/* One that is asked for by name stays, and its header will say what it is. */
-static void drop_companions(struct listing *listing, const char *quant) {
+static double largest_model(const struct listing *listing) {
     double largest = 0;
     for (size_t i = 0; i < listing->count; i = model_end(listing, i))
         largest = fmax(largest, model_bytes(listing, i));
+    return largest;
+}
+
+/* One that is asked for by name stays, and its header will say what it is. */
+static void drop_companions(struct listing *listing, const char *quant) {
+    double largest = largest_model(listing);
     for (size_t i = 0; i < listing->count;) {
         const char *path = listing->files[i].path;
         bool drops = path_is_gguf(path) && fit_of(path, quant) < FIT_NAME &&
@@ -137,7 +125,49 @@ static void drop_companions(struct listing *listing, const char *quant) {
     listing_prune(listing);
 }
 
+/* ---- Draft heads ---- */
+
+/* Keeps the heads that we run, unless there are none and a smaller model would do. */
+static bool keep_heads(struct listing *listing, const struct wish *wish) {
+    double slight = largest_model(listing) / COMPANION_SHARE;
+    bool keeps = wish->shares_repository;
+    for (size_t i = 0; i < listing->count;) {
+        const char *path = listing->files[i].path;
+        bool is_head =
+            path_is_gguf(path) && head_kind_of(path, model_bytes(listing, i) < slight) >= HEAD_MTP;
+        keeps |= is_head;
+        for (size_t end = model_end(listing, i); i < end; i++)
+            listing->files[i].is_unwanted = !is_head;
+    }
+    if (keeps) listing_prune(listing);
+    return listing->are_heads = keeps;
+}
+
+/* The one whose name is most like the model's; then the better kind; then the smaller, since its
+ * experts take the model's memory. */
+static struct matches best_head(const struct listing *listing, const struct wish *wish) {
+    struct matches best = {FIT_NONE, 0, 0};
+    size_t best_rank = 0;
+    for (size_t i = 0; i < listing->count; i = model_end(listing, i)) {
+        const char *path = listing->files[i].path;
+        size_t likeness = head_likeness(path, wish->drafts_for);
+        if (likeness == 0 || fit_of(path, wish->quant) == FIT_NONE) continue;
+        size_t rank = likeness * (HEAD_DSPARK + 1) + head_kind_of(path, true);
+        if (rank < best_rank ||
+            (rank == best_rank && model_bytes(listing, i) >= model_bytes(listing, best.first)))
+            continue;
+        best = (struct matches){FIT_NAME, 1, i};
+        best_rank = rank;
+    }
+    /* Names that the user has chosen tell nothing, so elsewhere the header is left to judge. */
+    return best.count || wish->shares_repository ? best : best_matches(listing, wish->quant);
+}
+
 /* ---- Choosing ---- */
+
+static struct matches best_of(const struct listing *listing, const struct wish *wish) {
+    return listing->are_heads ? best_head(listing, wish) : best_matches(listing, wish->quant);
+}
 
 static int fetching_rank(const char *path) {
     return strcmp(path, "config.json") == 0 ? 0 : path_is_weights(path) ? 2 : 1;
@@ -167,14 +197,17 @@ static void keep_gguf(struct listing *listing) {
     listing_prune(listing);
 }
 
-bool choice_make(struct listing *listing, const char *quant) {
+bool choice_make(struct listing *listing, const struct wish *wish) {
+    const char *quant = wish->quant;
     if (listing->count == 0) return false;
     qsort(listing->files, listing->count, sizeof *listing->files, compare_paths);
-    drop_companions(listing, quant);
+    bool is_named = best_matches(listing, quant).fit >= FIT_NAME;
+    if (!wish->drafts_for || is_named || !keep_heads(listing, wish))
+        drop_companions(listing, quant);
     if (!quant && choose_checkpoint(listing)) return true;
     keep_gguf(listing);
     if (listing->count == 0) return false;
-    struct matches best = best_matches(listing, quant);
+    struct matches best = best_of(listing, wish);
     size_t end = model_end(listing, best.first);
     if (best.count != 1 || end - best.first != family_of(listing->files[best.first].path).shards)
         return false;
@@ -221,7 +254,12 @@ static void print_models(const struct listing *listing, const char *quant, enum 
 }
 
 enum outcome choice_explain(const struct listing *listing, const char *repository,
-                            const char *quant) {
+                            const struct wish *wish) {
+    const char *quant = wish->quant, *option = wish->drafts_for ? "-hfd" : "-hf";
+    if (listing->count == 0 && wish->drafts_for && (listing->are_heads || listing->had_companions))
+        return failed("%s has no MTP or DSpark head. Leave -hfd out, or name a smaller model, as "
+                      "-hfd REPO:FILE.",
+                      repository);
     if (listing->count == 0 && listing->had_companions)
         return failed("the GGUF files of %s are draft heads, projectors or importance matrices, "
                       "and none is a model. Look for the model that they go with.",
@@ -231,16 +269,22 @@ enum outcome choice_explain(const struct listing *listing, const char *repositor
                       repository,
                       quant ? ", and a safetensors checkpoint is named without :QUANT"
                             : ", nor a config.json with model.safetensors or its index");
-    struct matches best = best_matches(listing, quant);
+    struct matches best = best_of(listing, wish);
     const char *path = listing->files[best.first].path;
     if (best.count == 1)
         return failed("%s has only %zu of the %zu shards of %s. Choose another file.", repository,
                       model_end(listing, best.first) - best.first, family_of(path).shards, path);
-    if (quant)
-        console_complain("%s in %s match '%s'. Name one, as -hf %s:FILE:",
-                         best.count ? "several files" : "no files", repository, quant, repository);
+    if (listing->are_heads && best.count == 0)
+        console_complain(
+            "no draft head in %s is named for %s%s%s. Name one, as -hfd %s:FILE:", repository,
+            path_name(wish->drafts_for), quant ? " and " : "", quant ? quant : "", repository);
+    else if (quant)
+        console_complain("%s in %s match '%s'. Name one, as %s %s:FILE:",
+                         best.count ? "several files" : "no files", repository, quant, option,
+                         repository);
     else
-        console_complain("name one of the files in %s, as -hf %s:FILE:", repository, repository);
+        console_complain("name one of the files in %s, as %s %s:FILE:", repository, option,
+                         repository);
     print_models(listing, quant, best.fit);
     return FAILED;
 }

@@ -19,9 +19,11 @@ enum { LARGEST_INDEX_BYTES = 96 << 20 };
 struct fetch {
     struct repository repository;
     struct client client;
-    const char *quant;
+    struct wish wish;
     bool updates;
-    ds4p_model **header; /* if set, it is opened in place of a large download */
+    ds4p_model **header;   /* if set, it is opened in place of a large download */
+    bool is_previewed;     /* it has been */
+    struct listing listed; /* all that the hub has */
     struct listing latest, cached;
     bool is_cached;               /* `cached` is a whole model */
     const struct listing *chosen; /* one of the two */
@@ -86,7 +88,7 @@ static enum outcome download_latest(struct fetch *fetch, double missing, bool ne
     const struct listing *listing = &fetch->latest;
     TRY(check_checksums(fetch));
     if (missing > 0) TRY(cache_check_room(&fetch->repository, missing));
-    if (needs_preview) TRY(preview_check(&fetch->client, listing));
+    if (needs_preview) TRY(preview_check(&fetch->client, listing, fetch->wish.drafts_for));
     if (missing > 0)
         console_note("Downloading %s%s (%s) to %s", fetch->is_cached ? "an update, " : "",
                      model_name(fetch, listing), format_size(missing).text,
@@ -156,8 +158,9 @@ static enum outcome use_latest(struct fetch *fetch) {
     /* However small, an update must not put a model that is refused in the place of one that runs.
      */
     bool needs_preview = is_large || !is_complete || (fetch->is_cached && missing > 0);
-    TRY(fetch->header && is_large ? preview_open(&fetch->client, &fetch->latest, fetch->header)
-                                  : download_latest(fetch, missing, needs_preview));
+    fetch->is_previewed = fetch->header && (is_large || (needs_preview && fetch->wish.drafts_for));
+    TRY(fetch->is_previewed ? preview_open(&fetch->client, &fetch->latest, fetch->header)
+                            : download_latest(fetch, missing, needs_preview));
     fetch->chosen = &fetch->latest;
     return DONE;
 }
@@ -179,13 +182,13 @@ static enum outcome do_without_hub(const struct fetch *fetch, const struct troub
                       trouble->cause, trouble->advice);
     console_complain("only the cached files of %s are at hand: %s. %s", name, trouble->cause,
                      trouble->advice);
-    return choice_explain(&fetch->cached, name, fetch->quant);
+    return choice_explain(&fetch->cached, name, &fetch->wish);
 }
 
 static enum outcome obtain(struct fetch *fetch) {
     const struct repository *repository = &fetch->repository;
     fetch->chosen = &fetch->cached;
-    fetch->is_cached = cache_choose(&fetch->cached, repository, fetch->quant);
+    fetch->is_cached = cache_choose(&fetch->cached, repository, &fetch->wish);
     fetch->client = (struct client){.repository = repository,
                                     .is_hurried = fetch->is_cached && !fetch->updates};
     struct trouble trouble = {.advice = "Unset it to download."};
@@ -195,40 +198,70 @@ static enum outcome obtain(struct fetch *fetch) {
     }
     enum outcome outcome = listing_from_hub(&fetch->latest, &fetch->client, &trouble);
     if (outcome != DONE) return outcome == FAILED ? do_without_hub(fetch, &trouble) : outcome;
-    if (!choice_make(&fetch->latest, fetch->quant))
+    if (!listing_copy(&fetch->listed, &fetch->latest)) return out_of_memory();
+    if (!choice_make(&fetch->latest, &fetch->wish))
         return fetch->is_cached
                    ? fall_back(fetch, "the repository now has no such model, or more than one")
-                   : choice_explain(&fetch->latest, repository->name, fetch->quant);
+                   : choice_explain(&fetch->latest, repository->name, &fetch->wish);
     outcome = use_latest(fetch);
     if (outcome != FAILED || !fetch->is_cached) return outcome;
+    /* A model that has refused a drafter can take no other. */
+    if (fetch->is_previewed && fetch->wish.drafts_for) return outcome;
+    fetch->is_previewed = false;
     return fall_back(fetch, "the update failed");
 }
 
-static enum outcome fetch_model(const char *name, bool updates, char path[PATH_MAX],
+static void find_drafter(struct fetch *fetch, struct hub_model *found) {
+    struct listing *heads = &fetch->listed;
+    struct wish wish = {.drafts_for = model_name(fetch, fetch->chosen), .shares_repository = true};
+    if (!choice_make(heads, &wish) ||
+        path_format(found->drafter, "%s:%s", fetch->repository.name, heads->files[0].path) != DONE)
+        return;
+    for (size_t i = 0; i < heads->count; i++) found->drafter_bytes += (double)heads->files[i].size;
+}
+
+static enum outcome open_whole(const char *path, ds4p_model **model) {
+    ds4p_error error;
+    return outcome_of(*model ? ds4p_model_add_drafter(*model, path, &error)
+                             : ds4p_model_open_header(path, model, &error),
+                      &error);
+}
+
+static bool lies_in(const char *path, const char *folder) {
+    return path && strncmp(path, folder, strlen(folder)) == 0 && path[strlen(folder)] == '/';
+}
+
+static enum outcome fetch_model(const struct hub_request *request, struct hub_model *found,
                                 ds4p_model **header) {
+    const char *name = request->name;
     size_t length = strcspn(name, ":");
-    struct fetch fetch = {.quant = name[length] && name[length + 1] ? name + length + 1 : NULL,
-                          .updates = updates,
-                          .header = header};
+    struct fetch fetch = {
+        .wish = {.quant = name[length] && name[length + 1] ? name + length + 1 : NULL,
+                 .drafts_for = request->drafts_for},
+        .updates = request->updates,
+        .header = header};
+    *found = (struct hub_model){0};
     TRY(repository_locate(&fetch.repository, name, length));
+    fetch.wish.shares_repository = lies_in(request->drafts_for, fetch.repository.folder);
     enum outcome outcome = obtain(&fetch);
     const struct listing *chosen = fetch.chosen;
     if (outcome == DONE)
-        outcome = cache_name_in_snapshot(&fetch.repository, chosen->commit, chosen->files, path);
-    if (outcome == DONE && chosen->is_checkpoint) *strrchr(path, '/') = '\0';
+        outcome =
+            cache_name_in_snapshot(&fetch.repository, chosen->commit, chosen->files, found->path);
+    if (outcome == DONE && chosen->is_checkpoint) *strrchr(found->path, '/') = '\0';
+    if (outcome == DONE) find_drafter(&fetch, found);
+    if (outcome == DONE && header && !fetch.is_previewed) outcome = open_whole(found->path, header);
+    listing_clear(&fetch.listed);
     listing_clear(&fetch.latest);
     listing_clear(&fetch.cached);
     return outcome;
 }
 
-enum outcome hub_fetch(const char *name, bool updates, char path[PATH_MAX]) {
-    return fetch_model(name, updates, path, NULL);
+enum outcome hub_fetch(const struct hub_request *request, struct hub_model *found) {
+    return fetch_model(request, found, NULL);
 }
 
-enum outcome hub_open_header(const char *name, bool updates, ds4p_model **model) {
-    char path[PATH_MAX];
-    *model = NULL;
-    TRY(fetch_model(name, updates, path, model));
-    ds4p_error error;
-    return *model ? DONE : outcome_of(ds4p_model_open_header(path, model, &error), &error);
+enum outcome hub_open_header(const struct hub_request *request, struct hub_model *found,
+                             ds4p_model **model) {
+    return fetch_model(request, found, model);
 }

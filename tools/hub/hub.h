@@ -5,15 +5,29 @@
  *     preview      its headers, first        download   a file, resumed and verified
  *     remote_file  a file's bytes            cache      the layout on the disk
  *     patience     pauses between attempts   http       one request
- *     repository   the name, and the environment */
+ *     repository   the name, and the environment
+ *     head_names   which files are draft heads, and for which model */
 #pragma once
 
 #include "ds4pager/engine.h"
 #include "tools/io/files.h"
 
-/* Downloads what the cache lacks of REPO[:QUANT], and gives the path of its first shard. A large
- * update of a cached model is only offered, unless `updates`. */
-enum outcome hub_fetch(const char *name, bool updates, char path[PATH_MAX]);
+struct hub_request {
+    const char *name;       /* REPO[:QUANT] */
+    bool updates;           /* without it, a large update of a cached model is only offered */
+    const char *drafts_for; /* the path of a model, if its drafter is wanted; or NULL */
+};
 
-/* Opens the same model for planning, and fetches no more of a large one than its headers. */
-enum outcome hub_open_header(const char *name, bool updates, ds4p_model **model);
+struct hub_model {
+    char path[PATH_MAX];    /* of its first shard */
+    char drafter[PATH_MAX]; /* REPO:FILE of a draft head that the hub lists for it; or empty */
+    double drafter_bytes;
+};
+
+/* Downloads what the cache lacks. */
+enum outcome hub_fetch(const struct hub_request *request, struct hub_model *found);
+
+/* Opens the same model for planning, and fetches no more of a large one than its headers. A drafter
+ * is added to `*model`, which is otherwise NULL. */
+enum outcome hub_open_header(const struct hub_request *request, struct hub_model *found,
+                             ds4p_model **model);

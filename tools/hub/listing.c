@@ -28,6 +28,17 @@ static bool is_safe_path(const char *path) {
     return true;
 }
 
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool path_has_word(const char *path, const char *word) {
+    for (const char *at = path; (at = strcasestr(at, word)); at++)
+        if ((at == path || strchr("-._/", at[-1])) && strchr("-./", at[strlen(word)])) return true;
+    return false;
+}
+
 bool path_is_gguf(const char *path) {
     return fnmatch("*.gguf", path, 0) == 0;
 }
@@ -71,6 +82,18 @@ void listing_prune(struct listing *listing) {
         else
             listing->files[kept++] = listing->files[i];
     listing->count = kept;
+}
+
+bool listing_copy(struct listing *copy, const struct listing *listing) {
+    *copy = *listing;
+    copy->count = 0;
+    if (!(copy->files = calloc(listing->count + 1, sizeof *copy->files))) return false;
+    for (; copy->count < listing->count; copy->count++) {
+        struct hub_file *file = &copy->files[copy->count];
+        *file = listing->files[copy->count];
+        if (!(file->path = strdup(file->path))) return false;
+    }
+    return true;
 }
 
 void listing_clear(struct listing *listing) {

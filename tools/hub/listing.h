@@ -24,9 +24,13 @@ struct listing {
     struct hub_file *files;
     size_t count;
     bool is_checkpoint;  /* once chosen: config.json, the other settings, and then the weights */
+    bool are_heads;      /* all else was passed over, for a drafter */
     bool had_companions; /* GGUF files that are no models were passed over */
 };
 
+const char *path_name(const char *path);
+/* Q4_K is no word of "x-Q4_K_M.gguf", nor F16 of "x-BF16.gguf". */
+bool path_has_word(const char *path, const char *word);
 bool path_is_gguf(const char *path);
 bool path_is_safetensors(const char *path);
 bool path_is_weights(const char *path); /* either */
@@ -40,7 +44,10 @@ enum outcome listing_from_hub(struct listing *listing, struct client *client,
 bool listing_from_cache(struct listing *listing, const struct repository *repository,
                         const char *commit);
 
-/* Leaves it empty, as it must be before either of those. */
+/* False if memory ran out. `copy` is to be cleared even then. */
+bool listing_copy(struct listing *copy, const struct listing *listing);
+
+/* Leaves it empty, as it must be before any of those. */
 void listing_clear(struct listing *listing);
 
 /* NULL if it is not listed. */

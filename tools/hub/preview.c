@@ -30,7 +30,8 @@ struct preview {
     const struct listing *listing;
     char folder[PATH_MAX];
     ds4p_model *model;
-    ds4p_error error; /* after FAILED: its status is DS4P_OK if the failure has been printed */
+    ds4p_model *target; /* the model that it is to draft for, or NULL */
+    ds4p_error error;   /* after FAILED: its status is DS4P_OK if the failure has been printed */
 };
 
 /* ---- Stand-ins ---- */
@@ -40,14 +41,10 @@ struct stand_in {
     bool is_safetensors; /* whose first bytes say how long its header is */
 };
 
-static const char *name_of(const struct hub_file *file) {
-    const char *slash = strrchr(file->path, '/');
-    return slash ? slash + 1 : file->path;
-}
-
 static enum outcome stand_in_path(const struct preview *preview, size_t index,
                                   char path[PATH_MAX]) {
-    return path_format(path, "%s/%s", preview->folder, name_of(&preview->listing->files[index]));
+    return path_format(path, "%s/%s", preview->folder,
+                       path_name(preview->listing->files[index].path));
 }
 
 static enum outcome fail_locally(struct preview *preview, int cause) {
@@ -129,7 +126,8 @@ static bool find_cut_header(const struct preview *preview, const ds4p_error *err
         const struct hub_file *file = &preview->listing->files[*index];
         char path[PATH_MAX];
         struct stat status;
-        if (strncmp(error->message, name_of(file), strlen(name_of(file))) != 0) continue;
+        if (strncmp(error->message, path_name(file->path), strlen(path_name(file->path))) != 0)
+            continue;
         if (stand_in_path(preview, *index, path) != DONE || stat(path, &status) != 0) return false;
         *have = status.st_size;
         return *have < file->size;
@@ -154,14 +152,19 @@ static enum outcome open_in_folder(struct preview *preview) {
     }
     char first[PATH_MAX];
     TRY(stand_in_path(preview, 0, first));
-    while (open_stand_ins(preview, listing->is_checkpoint ? preview->folder : first, &error) !=
-           DS4P_OK) {
-        size_t index;
-        uint64_t have;
-        if (!find_cut_header(preview, &error, &index, &have)) return refuse(preview, &error);
+    const char *path = listing->is_checkpoint ? preview->folder : first;
+    size_t index;
+    uint64_t have;
+    ds4p_status status;
+    while ((status = open_stand_ins(preview, path, &error)) != DS4P_OK &&
+           find_cut_header(preview, &error, &index, &have))
         TRY(extend(preview, index, have, have * HEADER_GROWTH));
+    /* A draft head is refused as a model, but only once its header is whole. */
+    if (preview->target) {
+        status = ds4p_model_add_drafter(preview->target, path, &error);
+        if (status != DS4P_OK) hide_folder(preview, &error);
     }
-    return DONE;
+    return status == DS4P_OK ? DONE : refuse(preview, &error);
 }
 
 /* A checkpoint is called after its folder, so that has the repository's name. */
@@ -202,9 +205,12 @@ static void replace_advice(ds4p_error *error) {
 
 enum outcome preview_open(struct client *client, const struct listing *listing,
                           ds4p_model **model) {
-    struct preview preview = {.client = client, .listing = listing};
+    struct preview preview = {.client = client, .listing = listing, .target = *model};
     enum outcome outcome = open_remote(&preview);
-    *model = preview.model;
+    if (preview.target)
+        ds4p_model_close(preview.model);
+    else
+        *model = preview.model;
     if (preview.error.status == DS4P_OK) return outcome;
     replace_advice(&preview.error);
     return failed("%s", preview.error.message);
@@ -224,10 +230,15 @@ static enum outcome check_size(const struct preview *preview) {
                   format_size(needed).text, format_size(needed - listed).text);
 }
 
-enum outcome preview_check(struct client *client, const struct listing *listing) {
+enum outcome preview_check(struct client *client, const struct listing *listing,
+                           const char *drafts_for) {
     struct preview preview = {.client = client, .listing = listing};
+    ds4p_error error;
+    if (drafts_for)
+        TRY(outcome_of(ds4p_model_open_header(drafts_for, &preview.target, &error), &error));
     enum outcome outcome = open_remote(&preview);
-    if (outcome == DONE) outcome = check_size(&preview);
+    if (outcome == DONE && preview.model) outcome = check_size(&preview);
+    ds4p_model_close(preview.target);
     ds4p_model_close(preview.model);
     ds4p_status status = preview.error.status;
     if (status == DS4P_OK) return outcome;

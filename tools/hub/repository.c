@@ -130,7 +130,7 @@ static enum outcome find_folders(struct repository *repository) {
 enum outcome repository_locate(struct repository *repository, const char *name, size_t length) {
     snprintf(repository->name, sizeof repository->name, "%.*s", (int)length, name);
     if (length >= sizeof repository->name || !is_repository_name(repository->name))
-        return misused("-hf takes OWNER/NAME or OWNER/NAME:QUANT, not '%s'.", name);
+        return misused("-hf and -hfd take OWNER/NAME or OWNER/NAME:QUANT, not '%s'.", name);
     const char *endpoint = environment("HF_ENDPOINT");
     if (!endpoint) endpoint = "https://huggingface.co";
     int kept = (int)strlen(endpoint);

@@ -6,7 +6,7 @@
 #include "tools/io/files.h"
 
 struct model_source {
-    const char *path, *repository, *file, *drafter;
+    const char *path, *repository, *file, *drafter, *drafter_repository;
     const char *chat_format, *template_file;
     bool updates;
 };
@@ -15,13 +15,12 @@ extern const struct option_spec model_source_options[];
 
 enum outcome model_source_check(const struct model_source *source);
 
-/* REPO[:QUANT], as -hf and -hff say together. */
-enum outcome model_source_hub_name(const struct model_source *source, char name[PATH_MAX]);
-
-/* These download the model first if need be. Close it even after a failure. */
-enum outcome model_source_open(const struct model_source *source, ds4p_model **model);
+/* These download the model first if need be. Close it even after a failure. If it `drafts` and has
+ * no drafter, one that its repository has is offered in a note. */
+enum outcome model_source_open(const struct model_source *source, bool drafts, ds4p_model **model);
 enum outcome model_source_open_tokenizer(const struct model_source *source,
                                          ds4p_tokenizer **tokenizer);
 
-/* For a model that was opened otherwise. */
-enum outcome model_source_add_drafter(const struct model_source *source, ds4p_model *model);
+/* As ds4p_model_open_header(), so that no more is fetched of a large model or drafter. */
+enum outcome model_source_open_header(const struct model_source *source, bool drafts,
+                                      ds4p_model **model);

@@ -170,7 +170,8 @@ enum outcome session_check_outputs(const struct session_settings *settings, cons
 }
 
 enum outcome session_open_model(struct session *session) {
-    return model_source_open(&session->settings->model, &session->model);
+    const struct session_settings *settings = session->settings;
+    return model_source_open(&settings->model, settings->draft != DS4P_SWITCH_OFF, &session->model);
 }
 
 /* Writes the first name in `names` as the library spells it, and returns how much it has read.
