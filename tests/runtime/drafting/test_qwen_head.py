@@ -68,25 +68,21 @@ def logits_of(drafts):
     return np.array([draft["logits"] for draft in drafts], np.float32)
 
 
-def test_kept_and_rejected_drafts_leave_it_as_a_prompt_would(program, files):
-    text = program.evaluate(files["whole"], TOKENS[:3], "--no-rounding", generate=24).tokens
-    text = [*text[:12], 5, *text[12:]]
-    decoded = proposals(program, files["whole"], None, text, 3, no_rounding=True)
-    hits = [draft["tokens"][0] == token for draft, token in zip(decoded, text[4:], strict=False)]
-    assert any(hits) and not all(hits)
-    read = proposals(program, files["whole"], None, text, len(text) - 1, no_rounding=True)
-    assert relative_error(logits_of(decoded[-1:]), logits_of(read)) < 1e-4
-
-
 @pytest.mark.sanitize
-def test_staggered_passes_leave_it_the_same(program, files):
-    text = program.evaluate(files["whole"], TOKENS[:3], generate=40).tokens
-    program.environment |= {"DS4P_STAGGER": "off"}
-    together = proposals(program, files["whole"], None, text, 3)
+@pytest.mark.parametrize("length", [22, 27, 41])
+@pytest.mark.parametrize("stagger", ["off", "on"])
+def test_kept_and_rejected_drafts_leave_it_as_single_steps_do(program, files, stagger, length):
+    program.environment |= {"DS4P_STAGGER": stagger, "DS4P_JITTER": "1"}
+    text = program.evaluate(files["whole"], TOKENS[:3], generate=length).tokens
+    text.insert(12, 5)
+    (drafted,) = proposals(program, files["whole"], None, text, 3, shown_from=len(text) - 1)
+    single = proposals(program, files["whole"], None, text, 3)[-1]
+    assert drafted["kept"] > 0
+    assert_same_bits(logits_of([drafted]), logits_of([single]))
+
+
+def test_staggered_passes_change_nothing(program, files):
     program.environment |= {"DS4P_STAGGER": "on", "DS4P_JITTER": "1"}
-    assert_same_bits(
-        logits_of(proposals(program, files["whole"], None, text, 3)), logits_of(together)
-    )
     run = assert_drafter_changes_nothing(program, files["whole"], None, seed=2)
     assert run.stats["draft"]["staggered"] > 0
 

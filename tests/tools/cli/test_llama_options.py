@@ -55,7 +55,7 @@ def only_error_of(done):
 def test_a_pasted_line_starts_with_one_line_about_what_is_ignored(tmp_path, model):
     line = shlex.split(
         "-ngl 99 --jinja -fa --n_cpu_moe 30 -ot exps=CPU -ot attn=CPU --flash-attn=on -ctk q8_0 "
-        "-np 1 --no-mmap -md d.gguf --mirostat 0 --typical 1.00 --reasoning-format deepseek "
+        "-np 1 --no-mmap -ngld 99 --mirostat 0 --typical 1.00 --reasoning-format deepseek "
         "--metrics --timeout 600 -fit off -c 2k -b 2048 -ub 64 -t -1 --top_k -1 -n -2 -cram 8192"
     )
     with serving(tmp_path, model, *line) as server:
@@ -67,7 +67,7 @@ def test_a_pasted_line_starts_with_one_line_about_what_is_ignored(tmp_path, mode
     assert [line for line in complaints(log) if "llama.cpp" in line or "bytes" in line] == [
         "ds4-pager: ignoring llama.cpp's -ngl, --jinja, -fa, --n-cpu-moe, -ot, --flash-attn, -ctk, "
         "--no-mmap, --mirostat, --typical, --reasoning-format, --metrics, --timeout, -fit, not "
-        "needed here; and -np, -md, not supported yet."
+        "needed here; and -np, -ngld, not supported yet."
     ]
     assert "Cache    up to 8.00 GiB" in log
 
