@@ -52,7 +52,7 @@ void decoder_start_layer(const struct decoder *decoder, const struct decoder_lay
                          uint32_t index, struct step *step);
 
 void decoder_lay_out(struct network *, struct workspace *);
-void decoder_forward(const struct network *, struct step *, uint32_t layer);
+void decoder_forward(const struct network *, struct step *, uint32_t index);
 void decoder_head(const struct network *, struct step *, uint32_t first, uint32_t count,
                   float *logits);
 void decoder_replay(const struct network *, struct step *);
