@@ -131,7 +131,7 @@ static struct op v4_attention(struct bench *b) {
                                         floats(b, 1, HEADS), floats(b, 1, ROTARY), b->chosen,
                                         rows(b, V4_ROWS_FP8, SPAN + b->tokens),
                                         compressed(b, V4_ROWS_FP8), b->tokens, b->position, HEADS,
-                                        SPAN, RATIO, TOP_ROWS, 1e-6f}};
+                                        SPAN, RATIO, TOP_ROWS, 1e-6f, .is_block = false}};
 }
 
 static struct op v4_route(struct bench *b) {
