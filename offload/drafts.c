@@ -30,8 +30,16 @@ static uint32_t list_distinct(const uint32_t *chosen, uint32_t count, uint32_t *
     return distinct;
 }
 
+void pager_set_busy(ds4p_pager *pager, bool is_busy) {
+    mover_lock(&pager->mover);
+    pager->residency.copies_are_dear = is_busy;
+    mover_unlock(&pager->mover);
+}
+
 void pager_keep_draft(ds4p_pager *pager, uint32_t index) {
     mover_lock(&pager->mover);
+    /* The card is idle meanwhile, so a policy with nothing to decide is not taught. */
+    bool can_miss = pager->budget.plan.vram.slots < pager->catalog.total_experts;
     for (uint32_t layer = 0; layer < pager->catalog.model_layers; layer++) {
         const uint32_t *chosen = choice_of(pager, index, layer);
         uint32_t ids[ROUTE_MAX_TOP_K];
@@ -41,7 +49,7 @@ void pager_keep_draft(ds4p_pager *pager, uint32_t index) {
                                 .phase = DS4P_PHASE_DECODE};
         record_request(&pager->recorder, &pager->mover, &request);
         counters_note_kept(&pager->counters, &pager->catalog, &request);
-        residency_learn(&pager->residency, layer, chosen, 1);
+        if (can_miss) residency_learn(&pager->residency, layer, chosen, 1);
     }
     mover_unlock(&pager->mover);
 }

@@ -113,6 +113,7 @@ struct residency {
     uint64_t token; /* the policy's clock: the latest token that it was told of */
     uint32_t layer; /* of that token's latest request */
 
+    bool copies_are_dear; /* as in struct policy */
     bool sweeping;
     bool exchanging;      /* it has begun to demote, so from now on only the invited are ranked */
     bool *invited[TIERS]; /* by key: the sweep is to leave it in this tier */

@@ -72,7 +72,8 @@ static uint32_t victim(void *state, uint32_t pool, const bool *pinned) {
     return chosen;
 }
 
-static bool admits(void *state, uint32_t key, uint32_t loser) {
+static bool admits(void *state, uint32_t key, uint32_t loser, bool is_dear) {
+    (void)is_dear;
     return worth(state, key) > worth(state, loser);
 }
 

@@ -144,10 +144,8 @@ static void assign(const struct service *service, const uint32_t *ids, uint32_t 
     if (!moe->remote.cpu || !remote_experts_allowed(&moe->remote, step)) return;
     const struct moe_layer *layer = &moe->network->moe[service->layer];
     /* There is one tray. And where the CPU is the device, the same cores would do both parts. */
-    bool has_tray = !moe->sweep.active && count == moe->groups.count && step->drafts < step->tokens;
+    bool has_tray = !moe->sweep.active && count == moe->groups.count && !moe->remote.partner;
     double most = has_tray ? split_expert_most(layer) : 0;
-    moe->assignment.conditions.links[0].backlog_seconds -=
-        remote_experts_cpu_backlog(&moe->remote, step->timeline->mark);
     struct cpu_terms terms = {.expert_bytes = expert_bytes(layer),
                               .splittable = moe->remote.cpu != step->device ? most : 0,
                               .forced_split = moe->split.forced * most,

@@ -6,7 +6,6 @@
 #include "runtime/experts/router.h"
 
 #include <limits.h>
-#include <math.h>
 #include <string.h>
 
 void remote_experts_lay_out(struct remote_experts *remote, const struct network *network,
@@ -67,7 +66,6 @@ static void start_cpu(struct remote_experts *remote, struct step *step) {
     timeline_charge(step->timeline, TIME_DEVICE);
     await_cpu(remote->partner, step);
     remote->cpu_is_running = step_ok(step);
-    remote->cpu_started_at = step->timeline->mark;
     if (remote->cpu_is_running)
         cpu_errand_start(remote->cpu, remote->for_cpu, remote->cpu_operations);
 }
@@ -77,13 +75,6 @@ void remote_experts_join_cpu(struct remote_experts *remote, struct step *step) {
     await_cpu(remote, step);
     remote->cpu_operations = 0;
     remote->cpu_work = 0;
-}
-
-double remote_experts_cpu_backlog(const struct remote_experts *remote, double now) {
-    const struct remote_experts *other = remote->partner;
-    if (!other || !other->cpu_is_running) return 0;
-    double seconds = steering_cpu_seconds(&other->steering, other->cpu_work * other->expert_bytes);
-    return fmax(other->cpu_started_at + seconds - now, 0);
 }
 
 static void add_for_cpu(struct remote_experts *remote, struct step *step, struct expert_job job) {

@@ -34,7 +34,6 @@ struct remote_experts {
     uint32_t cpu_operations;
     double cpu_work; /* in experts of one use */
     bool cpu_is_running;
-    double cpu_started_at;
 
     uint64_t computed, split; /* experts, by the CPU: whole, and in part */
 };
@@ -58,9 +57,6 @@ static inline bool remote_experts_on_any_card(const struct remote_experts *remot
         if (step->tokens > remote->helpers[i].most_tokens) return false;
     return remote_experts_allowed(remote, step);
 }
-
-/* How much longer the other group will keep the CPU busy, as far as can be told. */
-double remote_experts_cpu_backlog(const struct remote_experts *remote, double now);
 
 /* Once a layer's choice has come. `work` is its operation for the main card, and `uses` the host's
  * copy of its list of uses. */
