@@ -194,6 +194,16 @@ def test_kept_drafts_leave_what_single_steps_would(quantised, monkeypatch, head,
     assert last_of(text, shown_from=len(text) - 1) == last_of(text) | {"kept": 11}
 
 
+@pytest.mark.parametrize("head", ["dspark", "mtp"])
+def test_a_rewound_prompt_drafts_as_a_fresh_one(program, floats, head):
+    arguments = (program, floats.model, floats.paths[head], TOKENS[:51], 50)
+    earlier = [{"tokens": TOKENS[:37] + TOKENS[:20], "settled": 37}]
+    told, resumed = proposals(*arguments, no_rounding=True, earlier=earlier)
+    (fresh,) = proposals(*arguments, no_rounding=True)
+    assert told == {"reused": 37}
+    assert relative_error(resumed["logits"], fresh["logits"]) < 1e-5
+
+
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.sanitize), 2, 3])
 @pytest.mark.parametrize("head", ["dspark", "mtp"])
 def test_a_head_changes_nothing(program, quantised, head, seed):
@@ -291,3 +301,9 @@ def test_releases_must_agree(
     path = floats.heads[head].changed(head_keys).write(tmp_path / f"{head_name}.gguf")
     message = program.run(model, "-md", path, "--tokens", "1", "-n", 1, status=int(refused)).stderr
     assert refused == ("April's preview" in message and WAY_OUT in message)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_a_head_is_no_model(program, floats, head):
+    message = program.run(floats.paths[head], "--tokens", "1", status=1).stderr
+    assert "is a draft head" in message and "-md" in message
