@@ -5,7 +5,11 @@
 /* What a further row is taken to add, until passes have been timed. */
 static const double FIRST_ROW_COST = 0.4;
 /* Times fade with every pass, so that a depth which did not pay is tried again. */
-static const double KEEP = 1 - 1.0 / 256, SINGLE_KEEP = 1 - 1.0 / 16;
+static const double KEEP = 1 - 1.0 / 64, SINGLE_KEEP = 1 - 1.0 / 16;
+/* Single passes that are far apart have each more say, up to this. */
+static const double LEAST_SINGLE_KEEP = 0.6;
+/* No row costs more than so many single passes. The rest is a stall, and no fault of the drafts. */
+static const double MOST_ROW_COST = 1.5;
 /* A guess counts as this much of a timed pass. */
 static const double GUESS_WEIGHT = 0.5;
 /* Drafts must promise this much, as taking them back costs a little too. */
@@ -35,18 +39,31 @@ uint32_t depth_choose(const struct depth *depth, const struct draft *draft) {
     return best;
 }
 
+double depth_without_stall(const struct depth *depth, uint32_t drafts, double seconds) {
+    if (depth->single_seconds == 0) return seconds;
+    return fmin(seconds, depth->single_seconds * (2 + MOST_ROW_COST * drafts));
+}
+
+static void observe_single(struct depth *depth, double seconds) {
+    double keep = fmax(pow(SINGLE_KEEP, 1 + depth->untimed / 4.0), LEAST_SINGLE_KEEP);
+    /* The first tokens are slow, and should not flatter drafts for long. */
+    double before = depth->single_seconds > 0 ? fmin(depth->single_seconds, 2 * seconds) : seconds;
+    depth->single_seconds = keep * before + (1 - keep) * seconds;
+    depth->untimed = 0;
+}
+
 void depth_observe(struct depth *depth, uint32_t drafts, double seconds) {
     for (uint32_t i = 1; i <= MOST_DRAFTS; i++) {
         depth->costs[i] *= KEEP;
         depth->passes[i] *= KEEP;
     }
     if (drafts == 0) {
-        /* The first tokens are slow, and should not flatter drafts for long. */
-        double before =
-            depth->single_seconds > 0 ? fmin(depth->single_seconds, 2 * seconds) : seconds;
-        depth->single_seconds = SINGLE_KEEP * before + (1 - SINGLE_KEEP) * seconds;
+        observe_single(depth, seconds);
     } else if (depth->single_seconds > 0) {
         depth->costs[drafts] += seconds / depth->single_seconds;
         depth->passes[drafts]++;
+        /* If it was slower than single passes would have been, perhaps they are slower now too. */
+        bool is_suspect = seconds > (1 + drafts) * depth->single_seconds;
+        depth->untimed += is_suspect ? MOST_PASSES_UNTIMED : 1;
     }
 }

@@ -13,12 +13,10 @@
 static const double MOST_DEBT = 4, FORGIVEN = 0.01, MOST_CREDIT = 16;
 /* A trained drafter is not asked if lookup promises so many tokens. */
 static const float AMPLE_PROMISE = 2;
-/* All times are judged against a single pass's, so one is run at least this often. */
-enum { MOST_PASSES_UNTIMED = 32 };
 
 static bool is_resting(const struct drafting *drafting) {
     return drafting->is_traced || drafting->depth.single_seconds == 0 ||
-           drafting->debt > MOST_DEBT || drafting->passes_untimed >= MOST_PASSES_UNTIMED;
+           drafting->debt > MOST_DEBT || drafting->depth.untimed >= MOST_PASSES_UNTIMED;
 }
 
 ds4p_status drafting_propose(struct drafting *drafting, const ds4p_token *text, uint32_t length,
@@ -58,11 +56,11 @@ void drafting_note_pass(struct drafting *drafting, double drafter_seconds, doubl
     counters->proposed += drafting->tried;
     counters->passes += drafting->tried > 0;
     counters->drafter_seconds += drafter_seconds;
+    if (drafting->tried) seconds = depth_without_stall(&drafting->depth, drafting->tried, seconds);
     double single = drafting->tried ? drafting->depth.single_seconds : seconds;
     note_saving(drafting, single - seconds - drafter_seconds);
     /* One stall is no reason to rest for minutes. */
     if (drafting->debt > 0) drafting->debt = fmin(drafting->debt - FORGIVEN, 2 * MOST_DEBT);
-    drafting->passes_untimed = drafting->tried ? drafting->passes_untimed + 1 : 0;
     depth_observe(&drafting->depth, drafting->tried, seconds);
 }
 

@@ -19,8 +19,7 @@ struct drafting {
     struct drafter trained; /* a head or a smaller model; without `propose` if there is neither */
     struct calibration of_lookup;
     struct depth depth;
-    double debt;             /* what drafts have lately lost, in single passes */
-    uint32_t passes_untimed; /* since the last single one */
+    double debt; /* what drafts have lately lost, in single passes */
     struct draft_counters counters;
 
     /* The latest pass. The caller's own drafts have no calibration. */

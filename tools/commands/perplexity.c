@@ -158,8 +158,10 @@ static enum outcome measure(const void *parsed) {
         return misused("-c must be at least %d, to leave a token to score.", SHORTEST_CHUNK);
     TRY(session_check_outputs(&settings->session, settings->text.file, NULL));
 
+    struct session_settings without_drafts = settings->session; /* it decodes nothing */
+    without_drafts.draft = DS4P_SWITCH_OFF;
     struct measurement measurement = {
-        .session.settings = &settings->session,
+        .session.settings = &without_drafts,
         .chunk_length = context->given ? context->value : DEFAULT_CHUNK,
     };
     enum outcome outcome = prepare(&measurement, settings);

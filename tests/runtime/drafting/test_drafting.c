@@ -45,6 +45,15 @@ static ds4p_status consult(void *user, const ds4p_token *so_far, uint32_t length
     return DS4P_OK;
 }
 
+static bool is_disturbed;
+
+/* Other programs halve the speed and more, by turns, and now and then hold a pass up. */
+static double disturbed(double seconds, uint32_t at) {
+    static unsigned seed = 1;
+    if (!is_disturbed) return seconds;
+    return seconds * (at / 150 % 2 ? 4 : 1) + (rand_r(&seed) % 40 == 0 ? 60 : 0);
+}
+
 /* Over plain decoding, of the text after the file. A pass takes 1, and so much for each draft. */
 static double speed_with(ds4p_switch mode, double row_seconds, struct oracle oracle) {
     struct drafting drafting = {.mode = mode};
@@ -56,7 +65,7 @@ static double speed_with(ds4p_switch mode, double row_seconds, struct oracle ora
         drafting_reject_rest(&drafting);
         oracle.spent = 0;
         assert_int_equal(drafting_propose(&drafting, text, at + 1, MOST_DRAFTS, NULL), DS4P_OK);
-        double pass = 1 + row_seconds * drafting.tried;
+        double pass = disturbed(1 + row_seconds * drafting.tried, at);
         drafting_note_pass(&drafting, oracle.spent, pass);
         seconds += oracle.spent + pass;
     }
@@ -72,6 +81,15 @@ static void cheap_rows_speed_an_edit_up(void **state) {
     write_edits();
     assert_true(speed(DS4P_SWITCH_AUTO, 0.2) > 0.95 * speed(DS4P_SWITCH_ON, 0.2));
     assert_true(speed(DS4P_SWITCH_AUTO, 0.2) > 2.5);
+}
+
+static void a_busy_machine_is_not_blamed_on_the_drafts(void **state) {
+    (void)state;
+    write_edits();
+    is_disturbed = true;
+    double steered = speed(DS4P_SWITCH_AUTO, 0.4), forced = speed(DS4P_SWITCH_ON, 0.4);
+    is_disturbed = false;
+    assert_true(steered > 0.8 * forced);
 }
 
 static void drafting_stops_when_a_row_costs_more_than_a_pass(void **state) {
@@ -130,6 +148,7 @@ static void lookup_follows_the_longest_match_and_then_the_latest(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cheap_rows_speed_an_edit_up),
+        cmocka_unit_test(a_busy_machine_is_not_blamed_on_the_drafts),
         cmocka_unit_test(drafting_stops_when_a_row_costs_more_than_a_pass),
         cmocka_unit_test(drafts_that_are_mostly_wrong_cost_next_to_nothing),
         cmocka_unit_test(a_drafter_that_does_not_pay_is_soon_left_to_rest),

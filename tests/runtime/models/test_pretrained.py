@@ -40,6 +40,16 @@ def test_answers_a_question_through_all_three_tiers(program, granite, tmp_path):
     assert min(decode["vram_hits"], decode["ram_hits"], decode["disk_reads"]) > 0
 
 
+def test_an_edit_is_drafted_from_the_file_and_keeps_its_words(program, granite, tmp_path):
+    code = "def calc(items):\n    total = 0\n    for item in items:\n        total += item.price\n"
+    request = f"```python\n{code}```\nRename `calc` to `total_value`, and write out the whole file."
+    options = ("-p", request, "--temp", 0, "-n", 40, "--stats-json", tmp_path / "stats.json")
+    plain = program.run(granite, *options, "--draft", "off").stdout
+    assert program.run(granite, *options, "--draft", "on").stdout == plain
+    assert "def total_value(items):" in plain
+    assert json.loads((tmp_path / "stats.json").read_text())["draft"]["kept"] > 10
+
+
 def test_answers_from_the_checkpoints_own_folder(program):
     question = ("-p", "What is the capital of France?", "--system", "Be brief.", "--temp", 0)
     answer = program.run(granite_checkpoint(), *question, "-n", 32, *THREE_TIERS).stdout
