@@ -1,5 +1,6 @@
 #include "offload/trace/recorder.h"
 
+#include "base/bounds.h"
 #include "base/error.h"
 #include "offload/trace/trace.h"
 
@@ -171,6 +172,15 @@ void record_fill(const struct recorder *recorder, const struct residency *reside
 
 /* ---- Starting and ending ---- */
 
+/* A replay has no draft layers, and so no use for slots that only they could fill. */
+static uint32_t slots_for_model(const struct residency *residency, uint32_t store, uint32_t pool) {
+    const struct catalog *catalog = residency->catalog;
+    uint32_t members = 0;
+    for (uint32_t layer = 0; layer < catalog->model_layers; layer++)
+        if (catalog->class_of_layer[layer] == pool) members += catalog->experts_of_layer[layer];
+    return smaller(residency->tables[store].pools[pool].slots, members);
+}
+
 static void write_header(struct recorder *recorder, const struct residency *residency,
                          const char *model) {
     const struct catalog *catalog = residency->catalog;
@@ -197,7 +207,7 @@ static void write_header(struct recorder *recorder, const struct residency *resi
     for (uint32_t store = 0; store < residency->stores; store++) {
         begin_note(recorder, note_of_slots(store));
         for (uint32_t pool = 0; pool < pools; pool++)
-            add_number(recorder, residency->tables[store].pools[pool].slots);
+            add_number(recorder, slots_for_model(residency, store, pool));
         end_line(recorder);
     }
     flush(recorder);

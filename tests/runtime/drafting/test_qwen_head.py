@@ -1,5 +1,6 @@
 """Qwen's MTP head in use. tests/converter/test_qwen_mtp.py compares its logits with llama.cpp's."""
 
+import json
 import shutil
 import subprocess
 
@@ -59,6 +60,15 @@ def test_it_is_used_unasked_and_leaves_a_long_prompt_as_it_was(program, files, b
     plain = program.evaluate(files["trunk"], *options, "--draft", "off", generate=20)
     assert ours.stats["plan"]["drafter"] == "head"
     assert_same_bits(ours.logits, plain.logits)
+
+
+@pytest.mark.parametrize("budget", [(), ("--vram-slots", 12)])
+def test_a_trace_is_replayed_as_it_was_recorded(program, files, tmp_path, budget):
+    trace = tmp_path / "run.trace"
+    run = program.evaluate(files["whole"], TOKENS[:5], *budget, "--trace-out", trace, generate=9)
+    replay = json.loads(program("simulate", trace, "--json").stdout)
+    assert replay["settings"]["start"] == "recorded"
+    assert replay["decode"]["uses"] == run.stats["decode"]["uses"]
 
 
 # ---- Its state ----
