@@ -75,7 +75,7 @@ struct expert_place {
     uint64_t expert;
 };
 
-enum { PLACED_ALIGNMENT = 16, PLACED_MAX_COLS = 5120 };
+enum { PLACED_ALIGNMENT = 16, PLACED_MAX_COLS = 5120, PLACED_MAX_USES = 64 };
 
 enum activation {
     ACTIVATION_SWIGLU,        /* g * sigmoid(g) * u */
@@ -101,9 +101,10 @@ struct experts_op {
     enum activation activation;
     struct expert_biases biases;
     bool ends_at_hidden; /* out[use] = activation(g, u), of `hidden` values; `down` is not read */
-    /* [top_k], or NULL. Each job then has one use, and only says which; the rest is that use's
-     * place. This needs one token of decode arithmetic, no `uses`, no matrix wider than
-     * PLACED_MAX_COLS, and a device without `portable_vectors`. */
+    /* [tokens][top_k], or NULL. Every use is then computed from its place, and the jobs are not
+     * read. Places with the same `expert` are the same. This needs decode arithmetic, no `uses`, at
+     * most PLACED_MAX_USES of them, no matrix wider than PLACED_MAX_COLS, and a device without
+     * `portable_vectors`. */
     const struct expert_place *places;
     uint32_t job_count;
     struct expert_job jobs[EXPERTS_MAX_JOBS];

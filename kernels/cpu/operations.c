@@ -11,15 +11,21 @@ static void delay(uint32_t microseconds) {
 }
 
 static void run_placed_experts(struct pool *pool, const struct cpu_kernels *kernels, struct op op) {
-    for (struct expert_job *job = op.experts.jobs; job < op.experts.jobs + op.experts.job_count;
-         job++) {
-        struct expert_place place = op.experts.places[job->first];
-        job->gate = place.gate;
-        job->up = place.up;
-        job->down = place.down;
-        job->expert = (uint32_t)place.expert;
+    uint32_t uses = op.experts.tokens * op.experts.top_k;
+    op.experts.job_count = 0;
+    for (uint32_t use = 0; use < uses; use++) {
+        struct expert_place place = op.experts.places[use];
+        op.experts.jobs[op.experts.job_count++] =
+            (struct expert_job){.gate = place.gate,
+                                .up = place.up,
+                                .down = place.down,
+                                .first = use,
+                                .count = 1,
+                                .expert = (uint32_t)place.expert};
+        if (op.experts.job_count < EXPERTS_MAX_JOBS && use + 1 < uses) continue;
+        cpu_experts(pool, kernels, &op);
+        op.experts.job_count = 0;
     }
-    cpu_experts(pool, kernels, &op);
 }
 
 void cpu_execute(struct pool *pool, const struct cpu_kernels *kernels, const struct op *op) {

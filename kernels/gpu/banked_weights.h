@@ -10,17 +10,17 @@
 #include "kernels/gpu/weights/iq2_xxs.h"
 #include "kernels/gpu/weights/iq3.h"
 
-enum { BANKED_ENTRIES = 256, BANKED_MAX_UNITS = 256 };
+enum { BANKED_ENTRIES = 256 };
 
-/* staged_input for such a type, in the room that its table leaves. */
-template <typename W>
+/* staged_values for such a type, in the room that its table leaves. */
+template <typename W, uint32_t UNITS>
 struct banked_input {
-    uint4 rounded[BANKED_MAX_UNITS * ROUNDED_UNIT_BYTES / sizeof(uint4)];
+    uint4 rounded[UNITS * ROUNDED_UNIT_BYTES / sizeof(uint4)];
 
     static constexpr bool TAKES_FLOATS = false;
 
     __device__ __forceinline__ rounded_units units() {
-        return {rounded, BANKED_MAX_UNITS};
+        return {rounded, UNITS};
     }
     /* The order within an octet changes neither a unit's scale nor its sums. */
     __device__ __forceinline__ void round(const octet &x, uint32_t index, bool wanted) {
@@ -31,8 +31,9 @@ struct banked_input {
     }
 };
 
-/* A line is a word for each lane. The lines go by their bytes as signed numbers, falling. */
-DEVICE uint4 *banked_table() {
+/* A line is a word for each lane. The lines go by their bytes as signed numbers, falling. This is
+ * not static, or on the host templates that two files share could meet two tables. */
+__device__ __forceinline__ uint4 *banked_table() {
     __shared__ uint4 table[BANKED_ENTRIES * WARP / 4];
     return table;
 }

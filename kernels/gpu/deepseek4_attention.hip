@@ -28,14 +28,30 @@ struct fp8_format {
         return (pair & 0x80008000) | (pair >> 1 & 0x3f803f80);
     }
 
+    /* The eight values, without their scale. */
+    DEVICE uint4 unscaled_halves(const raw &from, bool coded) {
+        uint2 first = from.first, second = from.second;
+#if defined(__CUDACC__)
+        /* A pick of 8 or more spreads its byte's sign. Selecting would cost nvcc a branch. */
+        auto pair = [coded](uint32_t low, uint32_t high, uint32_t picks) {
+            return permute(low, high, coded ? picks : 0x7654) * (coded ? 128 : 1) &
+                   (coded ? 0xbf80bf80 : ~0u);
+        };
+        return make_uint4(pair(first.x, first.x, 0x9180), pair(first.x, first.y, 0xb3a2),
+                          pair(first.y, second.x, 0x9180), pair(first.y, second.y, 0xb3a2));
+#else
+        return make_uint4(
+            coded ? as_halves(first.x) : first.x, coded ? as_halves(first.x >> 16) : first.y,
+            coded ? as_halves(first.y) : second.x, coded ? as_halves(first.y >> 16) : second.y);
+#endif
+    }
+
     __device__ quad_pair expand(const raw &from, uint32_t column) const {
         bool coded = column < plain;
-        auto quad = [&](uint32_t codes, uint2 halves) {
-            return scaled(quad_from_halves(coded ? as_halves(codes) : halves.x,
-                                           coded ? as_halves(codes >> 16) : halves.y),
-                          coded ? v4_scale_value(from.scale) * 256.0f : 1.0f);
-        };
-        return {quad(from.first.x, from.first), quad(from.first.y, from.second)};
+        uint4 pairs = unscaled_halves(from, coded);
+        float factor = coded ? v4_scale_value(from.scale) * 256.0f : 1.0f;
+        return {scaled(quad_from_halves(pairs.x, pairs.y), factor),
+                scaled(quad_from_halves(pairs.z, pairs.w), factor)};
     }
 
     __device__ half_octet halves(const raw &from, uint32_t column) const {

@@ -32,9 +32,10 @@ static inline partial_sums sums_in(const op &work, uint32_t slice_pieces) {
             slice_pieces};
 }
 
-/* Each half in a launch of its own. */
+/* Each half in a launch of its own. A later launch may call write_gates() instead of the gate's. */
 device_fault launch_merge(const queue &on, const v4_mix_op &op, const partial_sums &sums);
-device_fault launch_gate(const queue &on, const v4_mix_op &op, const partial_sums &sums);
+device_fault launch_gate(const queue &on, const v4_mix_op &op, const partial_sums &sums,
+                         bool writes_gates);
 
 DEVICE float *find_stream(const v4_mix_op &op, uint32_t token, uint32_t stream) {
     return op.streams + ((size_t)token * op.count + stream) * op.width;

@@ -21,8 +21,9 @@ DEVICE stream_quads merge_streams(const v4_mix_op &op, uint32_t token, uint32_t 
 /* The grid is (slices, runs of tokens). Each warp merges one token, then multiplies all the block's
  * tokens by its own rows of fn. */
 template <tensor_type TYPE>
-__global__ void __launch_bounds__(WARPS *WARP) merge_kernel(v4_mix_op op, partial_sums sums) {
-    fetch_arguments<ALONE>(op, sums);
+__global__ void __launch_bounds__(WARPS *WARP)
+    merge_kernel(v4_mix_op op, partial_sums sums, uint32_t run) {
+    fetch_arguments<ALONE>(op, sums, run);
     __shared__ float4 slices[WARPS][STREAMS][WARP];
     uint32_t warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     uint32_t column = blockIdx.x * V4_MIX_SLICE + lane * 4;
@@ -32,7 +33,7 @@ __global__ void __launch_bounds__(WARPS *WARP) merge_kernel(v4_mix_op op, partia
         weights[r] = load_fn<TYPE>(op, r * WARPS + warp, column);
     await_inputs();
 
-    uint32_t first = blockIdx.y * WARPS, tokens = min(op.tokens - first, WARPS);
+    uint32_t first = blockIdx.y * run, tokens = min(op.tokens - first, run);
     if (warp < tokens) {
         stream_quads merged = {};
         if (column < op.width) merged = merge_streams(op, first + warp, column);
@@ -74,13 +75,17 @@ device_fault launch_merge(const queue &on, const v4_mix_op &op, const partial_su
     auto *merge = op.fn.type == TYPE_F16    ? merge_kernel<TYPE_F16>
                   : op.fn.type == TYPE_BF16 ? merge_kernel<TYPE_BF16>
                                             : merge_kernel<TYPE_F32>;
-    return launch(on, merge, dim3(sums.slices, divide_up(op.tokens, WARPS)), WARPS * WARP, op,
-                  sums);
+    /* A block takes its tokens in turn, so a few are spread over the card. */
+    uint32_t run = std::clamp(divide_up(op.tokens * sums.slices, on.processors), 2u, WARPS);
+    return launch(on, merge, dim3(sums.slices, divide_up(op.tokens, run)), WARPS * WARP, op, sums,
+                  run);
 }
 
-device_fault launch_gate(const queue &on, const v4_mix_op &op, const partial_sums &sums) {
+device_fault launch_gate(const queue &on, const v4_mix_op &op, const partial_sums &sums,
+                         bool writes_gates) {
     uint32_t threads = norm_threads(op.width);
-    uint32_t parts = divide_up(op.width, threads * OCTET_VALUES) + (op.stage != V4_MIX_LAST);
+    uint32_t parts =
+        divide_up(op.width, threads * OCTET_VALUES) + (writes_gates && op.stage != V4_MIX_LAST);
     return launch(on, gate_kernel, dim3(op.tokens, parts), threads, op, sums, threads);
 }
 
@@ -89,5 +94,5 @@ device_fault launch_gate(const queue &on, const v4_mix_op &op, const partial_sum
 device_fault launch_v4_mix(const queue &on, const op &work) {
     v4_mix::partial_sums sums = v4_mix::sums_in(work, 1);
     TRY(v4_mix::launch_merge(on, work.v4_mix, sums));
-    return v4_mix::launch_gate(on, work.v4_mix, sums);
+    return v4_mix::launch_gate(on, work.v4_mix, sums, true);
 }

@@ -1,15 +1,50 @@
-/* What a launch of single-row products can do besides, for the operations on either side of them
- * in a chain. chain.hip finds these, and product_fused.hip does them. */
+/* What a launch of decoding's products can do besides, for the operations on either side of them
+ * in a chain. chain.hip finds these, and product_fused.hip and product_fused_rows.hip do them. */
 #pragma once
 
 #include "kernels/gpu/deepseek4_mix.h"
-#include "kernels/gpu/product.h"
+#include "kernels/gpu/type_sets.h"
 
 enum {
     FUSED_MAX_COLS = NORM_THREADS * OCTET_VALUES,
     FUSED_MAX_EXPERTS = 512,
-    FUSED_MAX_ROUTES = 2
+    FUSED_MAX_ROUTES = 2,
+    FUSED_NORM_WARPS = 32
 };
+
+/* Those that files have outside their experts. Each costs time to compile. */
+#define FUSED_TYPES(ROW)                                                                           \
+    ROW(TYPE_F32, f32_weights)                                                                     \
+    ROW(TYPE_F16, f16_weights)                                                                     \
+    ROW(TYPE_BF16, bf16_weights)                                                                   \
+    ROW(TYPE_Q8_0, q8_0_weights)                                                                   \
+    ROW(TYPE_Q4_K, q4_k_weights)                                                                   \
+    ROW(TYPE_Q5_K, q5_k_weights)                                                                   \
+    ROW(TYPE_Q6_K, q6_k_weights)
+
+struct fused_types : plain_set {
+    static constexpr bool ALL_QUANTISED = false;
+
+    template <typename Use>
+    DEVICE void with(tensor_type type, Use use) {
+        switch (type) {
+#define ROW(id, weights)                                                                           \
+    case id:                                                                                       \
+        static_assert(weights::TABLE_WORDS == 0);                                                  \
+        return use(weights());
+            FUSED_TYPES(ROW)
+#undef ROW
+        default:
+            return;
+        }
+    }
+};
+
+static inline bool has_fused_types(const batch &work) {
+#define ROW(id, weights) , id
+    return has_only(work FUSED_TYPES(ROW));
+#undef ROW
+}
 
 /* Every block makes its own copy of an input that is not yet there, of up to FUSED_MAX_COLS. */
 enum fused_input { INPUT_READ, INPUT_NORMED, INPUT_MIXED };
@@ -32,6 +67,8 @@ struct fusion {
     v4_store_op store;
 };
 
-/* Whether a fused launch has loops for the batch's types. */
-bool suits_fused_kernel(const batch &work);
 device_fault multiply_fused(const queue &on, batch &work, const fusion &with);
+
+/* For several tokens. There is no merge, and the routers' weights are floats. A norm has at most
+ * FUSED_NORM_WARPS warps of octets in all. Of INPUT_MIXED only the gates are left to write. */
+device_fault multiply_fused_rows(const queue &on, batch &work, const fusion &with);

@@ -48,7 +48,7 @@ inline constexpr size_t FETCHED_BYTES<batch> = offsetof(batch, parts) + sizeof(b
 /* Which matrix of an expert_place a part's `weights` are. */
 enum placed_matrix { PLACED_GATE, PLACED_UP, PLACED_DOWN };
 
-/* What the vector kernel finds elsewhere than the batch says. */
+/* What a kernel finds elsewhere than the batch says. */
 struct detours {
     const float *guest_x;       /* the first part's input, or NULL */
     const expert_place *places; /* by use, for parts other than the guest; or NULL */
@@ -59,8 +59,8 @@ struct detours {
 bool suits_vector_kernel(const batch &work);
 device_fault multiply_vectors(const queue &on, batch &work, detours elsewhere = {});
 
-/* Whether an OP_MATMUL, or the first stage of an OP_EXPERTS, is one batch for the vector kernel
- * with a single use. */
+/* Whether an OP_MATMUL, or the first stage of an OP_EXPERTS, is one batch whose parts each use
+ * every token: for the vector kernel if there is one token, and else for the rows kernel. */
 bool as_single_batch(const op &work, batch &made);
 
 /* A product like the `down` of `work`, an OP_EXPERTS, can go in that launch, as its guest. */
@@ -79,6 +79,10 @@ static inline bool is_well_aligned(const batch &work) {
 /* For parts of any number of uses, under ARITHMETIC_DECODE. */
 bool suits_rows_kernel(const batch &work);
 device_fault multiply_rows(const queue &on, const batch &work, void *scratch);
+
+/* The last part has every use, and stands for whichever experts their places name. A guest comes
+ * before it, and is in a palette format if that part is. */
+device_fault multiply_placed_rows(const queue &on, const batch &work, detours elsewhere);
 
 /* Rounds the batch's inputs into `scratch`, which `to` then describes. */
 device_fault round_inputs(const queue &on, batch work, void *scratch, rounded_units &to);
@@ -135,6 +139,23 @@ DEVICE place place_in_part(const batch &work, uint32_t index, Others... others) 
 
 DEVICE place find_place(const batch &work) {
     return place_in_part(work, find_part(work));
+}
+
+/* Gives the part a placed expert's weights and biases. */
+DEVICE void take_place(batch_part &part, const expert_place &place, placed_matrix matrix) {
+    const void *own = matrix == PLACED_GATE ? +place.gate
+                      : matrix == PLACED_UP ? +place.up
+                                            : +place.down;
+    auto expert = (uint32_t)place.expert;
+    part.weights = vram_address{(uintptr_t)own}.get();
+    if (part.up) part.up = vram_address{(uintptr_t)place.up}.get();
+    /* ROCm 6 would lose sight of where these point. */
+    auto row_of = [&](const float *table) {
+        size_t offset = table ? sizeof *table * expert * part.rows : 0;
+        return (const float *)vram_address{(uintptr_t)table + offset}.get();
+    };
+    part.bias = row_of(part.bias);
+    part.up_bias = row_of(part.up_bias);
 }
 
 DEVICE uint32_t use_of(const batch &work, const batch_part &part, uint32_t index) {

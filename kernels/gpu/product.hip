@@ -95,12 +95,22 @@ mixed_batch experts_batch(const experts_op &experts, finish finishing) {
     return stage;
 }
 
-/* A placed job's matrices are not known here, so any address that is as aligned stands for them. */
+bool is_placed_in_rows(const experts_op &experts) {
+    return experts.places && experts.tokens > 1;
+}
+
+uint32_t jobs_in(const experts_op &experts) {
+    return experts.places ? is_placed_in_rows(experts) ? 1 : experts.top_k : experts.job_count;
+}
+
+/* Placed experts are not known here, so any address that is as aligned stands for their matrices.
+ * One token has a job for each use. Several have one for all, which the kernel divides. */
 expert_job job_of(const experts_op &experts, uint32_t index) {
-    expert_job job = experts.jobs[index];
-    if (!experts.places) return job;
+    if (!experts.places) return experts.jobs[index];
+    expert_job job = {};
     job.gate = job.up = job.down = experts.x;
-    job.expert = 0;
+    job.first = index;
+    job.count = is_placed_in_rows(experts) ? experts.tokens * experts.top_k : 1;
     return job;
 }
 
@@ -111,7 +121,7 @@ mixed_batch hidden_batch(const op &work, finish finishing) {
     stage.inputs = experts.tokens;
     stage.uses_per_input = experts.top_k;
     stage.cols = experts.width;
-    for (uint32_t i = 0; i < experts.job_count; i++) {
+    for (uint32_t i = 0; i < jobs_in(experts); i++) {
         expert_job job = job_of(experts, i);
         affine gate = {gate_of(&experts, &job),
                        bias_row(experts.biases.gate, job.expert, experts.hidden)};
@@ -131,7 +141,7 @@ mixed_batch down_batch(const op &work) {
     stage.inputs = experts.tokens * experts.top_k;
     stage.uses_per_input = 1;
     stage.cols = experts.hidden;
-    for (uint32_t i = 0; i < experts.job_count; i++) {
+    for (uint32_t i = 0; i < jobs_in(experts); i++) {
         expert_job job = job_of(experts, i);
         affine down = {down_of(&experts, &job),
                        bias_row(experts.biases.down, job.expert, experts.width)};
@@ -155,20 +165,24 @@ mixed_batch matmul_batch(const matmul_op &matmul) {
     return products;
 }
 
-/* Whether multiply() would give all of it to the vector kernel. */
-bool is_for_vectors(mixed_batch &work, arithmetic kind) {
+/* Whether multiply() would give all of it to the vector kernel, or for several tokens to the rows
+ * kernel. */
+bool is_for_one_kernel(mixed_batch &work, arithmetic kind, uint32_t tokens) {
     for (uint32_t i = 0; i < work.count; i++)
         if (work.planes.at[i].form.values) return false;
     return kind == ARITHMETIC_DECODE && work.count > 0 && !measure_rows(work) &&
-           suits_vector_kernel(work);
+           (tokens == 1 ? suits_vector_kernel(work) : suits_rows_kernel(work));
 }
 
 device_fault run_stage(const queue &on, const op &work, mixed_batch stage, placed_matrix matrix) {
-    const expert_place *places = work.experts.places;
-    if (!places) return multiply(on, stage, work.arithmetic, stage_scratch(work));
-    if (on.portable_vectors || stage.uses || !is_for_vectors(stage, work.arithmetic))
+    const experts_op &experts = work.experts;
+    if (!experts.places) return multiply(on, stage, work.arithmetic, stage_scratch(work));
+    if (on.portable_vectors || stage.uses || experts.tokens * experts.top_k > PLACED_MAX_USES ||
+        !is_for_one_kernel(stage, work.arithmetic, experts.tokens))
         return "the GPU backend cannot take these experts from their places";
-    return multiply_vectors(on, stage, {nullptr, places, matrix});
+    detours elsewhere = {nullptr, experts.places, matrix};
+    return experts.tokens == 1 ? multiply_vectors(on, stage, elsewhere)
+                               : multiply_placed_rows(on, stage, elsewhere);
 }
 
 bool pairs_gate_and_up(const experts_op &experts) {
@@ -199,12 +213,13 @@ device_fault launch_experts(const queue &on, const op &work) {
 bool as_single_batch(const op &work, batch &made) {
     bool is_matmul = work.kind == OP_MATMUL;
     const experts_op &experts = work.experts;
-    if (is_matmul ? work.matmul.tokens != 1
-                  : experts.tokens * experts.top_k != 1 || experts.uses || experts.places ||
-                        !pairs_gate_and_up(experts))
+    uint32_t tokens = is_matmul ? work.matmul.tokens : experts.tokens;
+    if (!is_matmul &&
+        (experts.top_k != 1 || experts.uses || experts.places || experts.job_count != 1 ||
+         experts.jobs[0].count != tokens || !pairs_gate_and_up(experts)))
         return false;
     mixed_batch whole = is_matmul ? matmul_batch(work.matmul) : hidden_batch(work, FINISH_GATE_UP);
-    if (!is_for_vectors(whole, work.arithmetic)) return false;
+    if (!is_for_one_kernel(whole, work.arithmetic, tokens)) return false;
     made = whole;
     return true;
 }
@@ -215,11 +230,16 @@ bool can_join_experts(const queue &on, const op &guest, const op &work) {
     if (on.portable_vectors || guest.kind != OP_MATMUL || experts.ends_at_hidden || experts.uses ||
         !as_single_batch(guest, own))
         return false;
+    bool in_rows = is_placed_in_rows(experts);
+    if (in_rows ? layout_of(own.parts[0].type).palette != layout_of(experts.down_type).palette
+                : own.inputs != 1)
+        return false;
     mixed_batch down = down_batch(work);
     return own.count == 1 && own.groups == 1 && own.cols == down.cols &&
            own.finishing == down.finishing && own.scale == down.scale &&
            own.parts[0].out != experts.x && down.count < EXPERTS_MAX_JOBS &&
-           is_for_vectors(down, work.arithmetic);
+           is_for_one_kernel(down, work.arithmetic, in_rows ? experts.tokens : 1) &&
+           (!in_rows || suits_rows_kernel(own));
 }
 
 device_fault launch_experts_with(const queue &on, const op &work, const op &guest) {
@@ -230,5 +250,7 @@ device_fault launch_experts_with(const queue &on, const op &work, const op &gues
     down.parts[0] = matmul_batch(guest.matmul).parts[0];
     down.count++;
     TRY(measure_rows(down));
-    return multiply_vectors(on, down, {guest.matmul.x, experts.places, PLACED_DOWN});
+    detours elsewhere = {guest.matmul.x, experts.places, PLACED_DOWN};
+    return is_placed_in_rows(experts) ? multiply_placed_rows(on, down, elsewhere)
+                                      : multiply_vectors(on, down, elsewhere);
 }

@@ -12,16 +12,6 @@ namespace {
 
 static_assert(THREADS == NORM_THREADS && THREADS == FUSED_MAX_EXPERTS);
 
-/* Those that files have outside their experts. Each costs time to compile. */
-#define FUSED_TYPES(ROW)                                                                           \
-    ROW(TYPE_F32, f32_weights)                                                                     \
-    ROW(TYPE_F16, f16_weights)                                                                     \
-    ROW(TYPE_BF16, bf16_weights)                                                                   \
-    ROW(TYPE_Q8_0, q8_0_weights)                                                                   \
-    ROW(TYPE_Q4_K, q4_k_weights)                                                                   \
-    ROW(TYPE_Q5_K, q5_k_weights)                                                                   \
-    ROW(TYPE_Q6_K, q6_k_weights)
-
 /* Where each kind of block ends, in the grid's order. The store's come last. */
 struct roles {
     uint32_t routers, products; /* the first are among the second */
@@ -103,29 +93,16 @@ DEVICE void prefetch_for_later(const fusion &with) {
 }
 
 DEVICE void choose_all(const fusion &with) {
+    __shared__ route_workspace<FUSED_MAX_EXPERTS> shared;
 #pragma unroll 1
     for (uint32_t i = 0; i < with.route_count; i++) {
         const route_op &op = either(i == 0, with.routes[0], with.routes[1]);
-        choose_experts<FUSED_MAX_EXPERTS>(op, 0, bias_of(op), THREADS);
+        choose_experts(op, 0, bias_of(op), THREADS, shared);
         __syncthreads();
     }
 }
 
 /* ---- The kernel ---- */
-
-DEVICE float multiply(const place &at, const share &mine, uint32_t cols, staged_input &staged) {
-    __shared__ lookup_tables unused;
-    switch (at.part.type) {
-#define ROW(id, weights)                                                                           \
-    case id:                                                                                       \
-        static_assert(weights::TABLE_WORDS == 0);                                                  \
-        return multiply_share<weights>(mine, cols, staged, unused);
-        FUSED_TYPES(ROW)
-#undef ROW
-    default:
-        return 0;
-    }
-}
 
 DEVICE void run_products(const fusion &with, const batch &work, roles ends, uint32_t early_bytes,
                          uint32_t *counter) {
@@ -149,7 +126,11 @@ DEVICE void run_products(const fusion &with, const batch &work, roles ends, uint
     __syncthreads();
     keep_load(touched);
 
-    float sum = multiply(at, mine, work.cols, staged);
+    [[maybe_unused]] __shared__ lookup_tables unused;
+    float sum = 0;
+    fused_types::with(at.part.type, [&](auto type) {
+        sum = multiply_share<decltype(type)>(mine, work.cols, staged, unused);
+    });
     finish_share(work, at, mine, 0, sum);
     if (with.merges)
         merge_strip(with, sum);
@@ -170,19 +151,7 @@ __global__ void RESIDENT(THREADS, BLOCKS)
     v4_store::store_row<1>(with.store, block / 2, block > 1 ? block % 2 : 0, THREADS);
 }
 
-bool is_fused_type(tensor_type type) {
-#define ROW(id, weights) type == (id) ||
-    return FUSED_TYPES(ROW) false;
-#undef ROW
-}
-
 } // namespace
-
-bool suits_fused_kernel(const batch &work) {
-    return std::all_of(work.parts, work.parts + work.count,
-                       [](const batch_part &part) { return is_fused_type(part.type); }) &&
-           suits_vector_kernel(work);
-}
 
 device_fault multiply_fused(const queue &on, batch &work, const fusion &with) {
     uint32_t writes_input = with.input != INPUT_READ;

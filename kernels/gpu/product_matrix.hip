@@ -247,6 +247,10 @@ device_fault multiply_some(const queue &on, const batch &all, column_order order
     if (wide_blocks < on.processors) return multiply<shallow>(on, work, x);
     /* A narrow block takes about four fifths of the time. */
     if (narrow_blocks * 4 <= wide_blocks * 5) return multiply<narrow>(on, work, x);
+    /* A last round of a few blocks takes nearly as long as a full one. */
+    uint32_t wide_rounds = divide_up(wide_blocks, on.processors * wide::RESIDENT_BLOCKS);
+    uint32_t narrow_rounds = divide_up(narrow_blocks, on.processors * narrow::RESIDENT_BLOCKS);
+    if (wide_rounds > 1 && narrow_rounds <= wide_rounds) return multiply<narrow>(on, work, x);
     return multiply<wide>(on, work, x);
 }
 

@@ -1,5 +1,5 @@
 /* Products with one input row for each matrix: the kernel that decoding spends its time in. */
-#include "kernels/gpu/banked_weights.h"
+#include "kernels/gpu/type_sets.h"
 #include "kernels/gpu/vector_block.h"
 
 using namespace vector_block;
@@ -14,95 +14,23 @@ constexpr size_t SLIGHT_BYTES = 80 * 1024;
 /* An urgent part gets this many times its share of the blocks. */
 constexpr size_t URGENCY = 4;
 
-/* The types that one build of the kernel takes. The palette formats have one to themselves, since
- * the others' has no register to spare. */
-template <bool PALETTE>
-struct many_types {
-    using input = staged_input;
-    static constexpr bool ALL_QUANTISED = PALETTE;
-
-    template <typename Use>
-    DEVICE void with(tensor_type type, Use use) {
-        if constexpr (PALETTE)
-            with_one_palette(type, use);
-        else
-            with_weights(type, [&](auto weights) {
-                if constexpr (!decltype(weights)::ANY_TYPE) use(weights);
-            });
-    }
-
-    DEVICE void fill(tensor_type type, lookup_tables &tables) {
-        with(type, [&](auto weights) { fill_tables<decltype(weights), THREADS>(type, tables); });
-    }
-};
-
-template <typename W>
-struct banked_type {
-    using input = banked_input<W>;
-    static constexpr bool ALL_QUANTISED = true;
-
-    template <typename Use>
-    DEVICE void with(tensor_type, Use use) {
-        use(W());
-    }
-
-    DEVICE void fill(tensor_type, lookup_tables &) {
-        fill_banked_table<W, THREADS>();
-    }
-};
-
-/* V4's dense weights and its experts' `down`. A launch is some tenths of a microsecond shorter
- * without the other types' code around theirs. */
-struct commonest_types {
-    using input = staged_input;
-    static constexpr bool ALL_QUANTISED = true;
-
-    template <typename Use>
-    DEVICE void with(tensor_type type, Use use) {
-        if (type == TYPE_Q2_K)
-            use(q2_k_weights());
-        else
-            use(q8_0_weights());
-    }
-
-    DEVICE void fill(tensor_type, lookup_tables &) {}
-};
-
-struct only_q4_k : commonest_types {
-    template <typename Use>
-    DEVICE void with(tensor_type, Use use) {
-        use(q4_k_weights());
-    }
-};
+constexpr uint32_t BANKED_MAX_UNITS = 256;
 
 /* Only the first of an operation's launches can be running beside the route. */
 DEVICE void follow_place(batch_part &part, const detours &elsewhere) {
     if (elsewhere.matrix == PLACED_GATE) await_inputs();
-    expert_place place = load_settled(elsewhere.places + part.first);
-    const void *own = elsewhere.matrix == PLACED_GATE ? +place.gate
-                      : elsewhere.matrix == PLACED_UP ? +place.up
-                                                      : +place.down;
-    auto expert = (uint32_t)place.expert;
-    part.weights = vram_address{(uintptr_t)own}.get();
-    if (part.up) part.up = vram_address{(uintptr_t)place.up}.get();
-    /* ROCm 6 would lose sight of where these point. */
-    auto row_of = [&](const float *table) {
-        size_t offset = table ? sizeof *table * expert * part.rows : 0;
-        return (const float *)vram_address{(uintptr_t)table + offset}.get();
-    };
-    part.bias = row_of(part.bias);
-    part.up_bias = row_of(part.up_bias);
+    take_place(part, load_settled(elsewhere.places + part.first), elsewhere.matrix);
 }
 
 template <typename Types>
 __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
     vector_kernel(uint32_t early_bytes, detours elsewhere, const batch work) {
     fetch_arguments(early_bytes, elsewhere, work);
-    __shared__ typename Types::input staged;
+    __shared__ typename Types::template input<Types::BANKED ? BANKED_MAX_UNITS : MAX_UNITS> staged;
     [[maybe_unused]] __shared__ lookup_tables tables;
     place at = find_place(work);
     bool is_guest = elsewhere.guest_x && at.part.first_block == 0;
-    if (!PREFETCHES_BY_LOADING) Types::fill(at.part.type, tables);
+    if (!PREFETCHES_BY_LOADING) Types::template fill<THREADS>(at.part.type, tables);
     if (elsewhere.places && !is_guest) follow_place(at.part, elsewhere);
     share mine = find_share(at);
     prefetch_share(mine, at.part.row_bytes, early_bytes);
@@ -115,7 +43,7 @@ __global__ void RESIDENT(THREADS, RESIDENT_BLOCKS)
     await_inputs();
     uint32_t touched = stage_input(x, work.cols / OCTET_VALUES, quantised, staged, mine,
                                    at.part.row_bytes, early_bytes);
-    if (PREFETCHES_BY_LOADING) Types::fill(at.part.type, tables);
+    if (PREFETCHES_BY_LOADING) Types::template fill<THREADS>(at.part.type, tables);
     __syncthreads();
     keep_load(touched);
 
@@ -138,17 +66,13 @@ size_t task_cost(const batch &work, const batch_part &part, bool is_urgent) {
 
 template <bool PALETTE>
 auto kernel_for(const batch &work) {
-    auto all_are = [&](auto... types) {
-        return std::all_of(work.parts, work.parts + work.count,
-                           [&](const batch_part &part) { return ((part.type == types) || ...); });
-    };
     if (work.cols <= BANKED_MAX_UNITS * UNIT_VALUES) {
-        if (all_are(TYPE_IQ2_XXS)) return vector_kernel<banked_type<banked_iq2_xxs_weights>>;
-        if (all_are(TYPE_IQ3_XXS)) return vector_kernel<banked_type<banked_iq3_xxs_weights>>;
-        if (all_are(TYPE_IQ3_S)) return vector_kernel<banked_type<banked_iq3_s_weights>>;
+        if (has_only(work, TYPE_IQ2_XXS)) return vector_kernel<banked_type<banked_iq2_xxs_weights>>;
+        if (has_only(work, TYPE_IQ3_XXS)) return vector_kernel<banked_type<banked_iq3_xxs_weights>>;
+        if (has_only(work, TYPE_IQ3_S)) return vector_kernel<banked_type<banked_iq3_s_weights>>;
     }
-    if (all_are(TYPE_Q4_K)) return vector_kernel<only_q4_k>;
-    if (all_are(TYPE_Q8_0, TYPE_Q2_K)) return vector_kernel<commonest_types>;
+    if (has_only(work, TYPE_Q4_K)) return vector_kernel<only_q4_k>;
+    if (has_only(work, TYPE_Q8_0, TYPE_Q2_K)) return vector_kernel<commonest_types>;
     return vector_kernel<many_types<PALETTE>>;
 }
 

@@ -24,12 +24,18 @@ DEVICE uint32_t count_above(const uint64_t *rivals, uint32_t count, uint64_t ran
     return above;
 }
 
+/* In __shared__ memory. */
+template <uint32_t MAX_THREADS>
+struct alignas(16) route_workspace {
+    uint64_t ranks[MAX_THREADS], finalists[MAX_THREADS];
+    float scores[MAX_THREADS];
+    uint32_t chosen[ROUTE_MAX_TOP_K];
+};
+
 /* An expert's place is the number that beat it, so no choice waits for another. Only the best of
  * each warp go on to meet the others. */
-template <uint32_t MAX_THREADS>
-DEVICE uint32_t place_of(uint32_t key, uint32_t top_k, uint32_t warps) {
-    alignas(16) __shared__ uint64_t ranks[MAX_THREADS];
-    alignas(16) __shared__ uint64_t finalists[MAX_THREADS];
+DEVICE uint32_t place_of(uint32_t key, uint32_t top_k, uint32_t warps, uint64_t *ranks,
+                         uint64_t *finalists) {
     uint32_t warp = threadIdx.x / WARP, best = divide_up(top_k, 4) * 4;
     uint64_t rank = ranks[threadIdx.x] = (uint64_t)key << 32 | ~threadIdx.x;
     __syncthreads();
@@ -45,9 +51,9 @@ DEVICE float bias_of(const route_op &op) {
 }
 
 template <uint32_t MAX_THREADS>
-DEVICE void choose_experts(const route_op &op, uint32_t token, float bias, uint32_t threads) {
-    __shared__ float scores[MAX_THREADS];
-    __shared__ uint32_t chosen[ROUTE_MAX_TOP_K];
+DEVICE void choose_experts(const route_op &op, uint32_t token, float bias, uint32_t threads,
+                           route_workspace<MAX_THREADS> &shared) {
+    auto &[ranks, finalists, scores, chosen] = shared;
     uint32_t expert = threadIdx.x;
     bool exists = expert < op.experts;
     size_t first = (size_t)token * op.top_k;
@@ -65,8 +71,8 @@ DEVICE void choose_experts(const route_op &op, uint32_t token, float bias, uint3
     }
     float score = scores[expert] = score_of(op.scoring, logit, threads);
     if (!op.forced) {
-        uint32_t place = place_of<MAX_THREADS>(exists ? v4_score_rank(score + bias) : 0, op.top_k,
-                                               divide_up(op.experts, WARP));
+        uint32_t place = place_of(exists ? v4_score_rank(score + bias) : 0, op.top_k,
+                                  divide_up(op.experts, WARP), ranks, finalists);
         if (place < op.top_k) chosen[place] = expert;
         if (place < op.top_k && op.places) op.chosen_places[first + place] = {gate, up, down, row};
     }

@@ -14,10 +14,10 @@ constexpr uint32_t MOVE_THREADS = 512;
 __global__ void __launch_bounds__(ROUTE_MAX_EXPERTS)
     route_kernel(route_op op, uint32_t threads, uint32_t move_rounds) {
     fetch_arguments(op, threads, move_rounds);
+    __shared__ route_workspace<ROUTE_MAX_EXPERTS> shared;
     float bias = bias_of(op);
     await_inputs();
-    if (blockIdx.x < op.tokens)
-        return choose_experts<ROUTE_MAX_EXPERTS>(op, blockIdx.x, bias, threads);
+    if (blockIdx.x < op.tokens) return choose_experts(op, blockIdx.x, bias, threads, shared);
     uint32_t share = blockIdx.x - op.tokens;
 #pragma unroll 1
     for (uint32_t round = 0; round < move_rounds; round++)

@@ -18,12 +18,10 @@ constexpr uint32_t WARP_TASKS = WARP / 2;
 /* The whole warp calls this, with consecutive indices that may pass the end. */
 DEVICE void stage_octet(const octet &x, uint32_t index, uint32_t octets, bool quantised,
                         staged_input &staged) {
-    if (quantised) {
+    if (quantised)
         staged.round(x, index, index < octets);
-    } else if (index < octets) {
-        staged.floats[0][index] = make_float4(x.at[0], x.at[1], x.at[2], x.at[3]);
-        staged.floats[1][index] = make_float4(x.at[4], x.at[5], x.at[6], x.at[7]);
-    }
+    else if (index < octets)
+        staged.set_floats(x, index);
 }
 
 /* The octets of the input that a thread has in flight at once. Its warp's begin at `start`. */

@@ -3,24 +3,30 @@
 
 #include "kernels/gpu/product.h"
 
-constexpr uint32_t MAX_UNITS = 512;
-constexpr uint32_t STAGED_BYTES = MAX_UNITS * ROUNDED_UNIT_BYTES;
-constexpr uint32_t MAX_OCTETS = STAGED_BYTES / sizeof(octet);
-
-/* The input: rounded_units, or the front and back halves of float octets as two arrays. */
-union staged_input {
-    uint4 rounded[STAGED_BYTES / sizeof(uint4)];
-    float4 floats[2][MAX_OCTETS];
-
+/* Inputs: rounded_units, or the front and back halves of float octets as two arrays. */
+template <uint32_t UNITS>
+union staged_values {
+    static constexpr uint32_t BYTES = UNITS * ROUNDED_UNIT_BYTES, OCTETS = BYTES / sizeof(octet);
     static constexpr bool TAKES_FLOATS = true;
 
+    uint4 rounded[BYTES / sizeof(uint4)];
+    float4 floats[2][OCTETS];
+
     __device__ __forceinline__ rounded_units units() {
-        return {rounded, MAX_UNITS};
+        return {rounded, UNITS};
     }
     __device__ __forceinline__ void round(const octet &x, uint32_t index, bool wanted) {
         round_octet(x, index, wanted, units());
     }
+    __device__ __forceinline__ void set_floats(const octet &x, uint32_t index) {
+        floats[0][index] = make_float4(x.at[0], x.at[1], x.at[2], x.at[3]);
+        floats[1][index] = make_float4(x.at[4], x.at[5], x.at[6], x.at[7]);
+    }
 };
+
+constexpr uint32_t MAX_UNITS = 512;
+using staged_input = staged_values<MAX_UNITS>;
+constexpr uint32_t MAX_OCTETS = staged_input::OCTETS;
 
 /* What a warp reads of a row at a time: a unit, or an octet, for each lane. */
 template <typename W>

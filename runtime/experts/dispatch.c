@@ -197,6 +197,7 @@ static void run_pass(struct service *service) {
         assign(service, ids, count);
         if (pin(service, ids, count, &service->step->error) != DS4P_OK) return;
         moe->is_computed = resident_has_computed(service->step, service->layer);
+        if (moe->resident.stamp && !moe->is_computed) moe_send_uses(service->step);
         bool is_last = first + count == moe->groups.count;
         start_lease(service);
         if (first == 0) look_ahead(service);

@@ -134,7 +134,14 @@ void moe_finish(struct step *step) {
     timeline_charge(step->timeline, TIME_DEVICE);
 }
 
-/* Fills moe->groups, and gives the device its list of uses if it needs one. */
+void moe_send_uses(struct step *step) {
+    struct moe *moe = step->moe;
+    if (!moe->groups.in_order)
+        step_move(step, (const float *)moe->groups.uses, (float *)moe->uses,
+                  (size_t)step->tokens * moe->network->top_k);
+}
+
+/* Fills moe->groups, and gives the device its list of uses unless the experts are launched. */
 static const uint32_t *group_uses(struct step *step, uint32_t layer) {
     struct moe *moe = step->moe;
     uint32_t count = step->tokens * moe->network->top_k;
@@ -145,9 +152,8 @@ static const uint32_t *group_uses(struct step *step, uint32_t layer) {
     dispatch_release(step); /* the layer before has ended, or this one would not have chosen */
     if (!step_ok(step)) return NULL;
     expert_groups_make(&moe->groups, moe->chosen, count, moe->network->experts);
-    if (moe->groups.in_order) return NULL;
-    step_move(step, (const float *)moe->groups.uses, (float *)moe->uses, count);
-    return moe->uses;
+    if (!moe->resident.stamp) moe_send_uses(step);
+    return moe->groups.in_order ? NULL : moe->uses;
 }
 
 /* ---- Experts ---- */

@@ -84,6 +84,9 @@ void moe_end(struct step *step);
 /* Waits for all that the step has queued, however it has fared. */
 void moe_finish(struct step *step);
 
+/* Gives the device the layer's list of uses, if it needs one. */
+void moe_send_uses(struct step *step);
+
 struct moe_counters {
     uint64_t cpu_experts, split_experts;                   /* since the last call */
     uint64_t right_guesses, wrong_guesses, missed_guesses; /* as in struct guesses */

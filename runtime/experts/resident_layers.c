@@ -11,7 +11,7 @@ void resident_lay_out(struct resident_layers *resident, const struct network *ne
     size_t table_bytes = network->experts * sizeof(struct expert_place);
     *resident = (struct resident_layers){.sent_are_void = true};
     resident->tables = arena_take(device, network->paged_layers * table_bytes);
-    resident->chosen = arena_take(device, network->top_k * sizeof(struct expert_place));
+    resident->chosen = arena_take(device, PLACED_MAX_USES * sizeof(struct expert_place));
     resident->staging = arena_take(shared, table_bytes);
     resident->sent = arena_take(shared, network->paged_layers * sizeof *resident->sent);
 }
@@ -20,7 +20,8 @@ void resident_lay_out(struct resident_layers *resident, const struct network *ne
 static bool suits(const struct step *step, const struct moe_layer *layer) {
     const struct device *device = step->device;
     if (!device || device->info.kind == DEVICE_CPU || device->portable_vectors ||
-        step->tokens != 1 || step->arithmetic != ARITHMETIC_DECODE || step->moe->sweep.active)
+        step->tokens * step->moe->network->top_k > PLACED_MAX_USES ||
+        step->arithmetic != ARITHMETIC_DECODE || step->moe->sweep.active)
         return false;
     for (int part = 0; part < EXPERT_PARTS; part++)
         if (layer->experts[part]->planar.values) return false;
@@ -77,9 +78,6 @@ void resident_launch(struct step *step, const struct op *op) {
     if (!resident->stamp) return;
     struct op placed = *op;
     placed.experts.places = resident->chosen;
-    placed.experts.job_count = op->experts.top_k;
-    for (uint32_t use = 0; use < op->experts.top_k; use++)
-        placed.experts.jobs[use] = (struct expert_job){.first = use, .count = 1};
     step_launch(step, &placed);
 }
 

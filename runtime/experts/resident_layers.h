@@ -1,4 +1,4 @@
-/* Where the main card holds all of a layer's experts, a token need not wait for the host to answer
+/* Where the main card holds all of a layer's experts, a pass need not wait for the host to answer
  * its route. The card has a table of their addresses, the route copies out those that it chooses,
  * and the experts are launched right behind it. They are leased afterwards as usual, and launched
  * again if the table has gone stale meanwhile. */
@@ -14,7 +14,7 @@ struct sent_table {
 
 struct resident_layers {
     struct expert_place *tables;  /* device memory, [layers][experts] */
-    struct expert_place *chosen;  /* device memory, [top_k] */
+    struct expert_place *chosen;  /* device memory, [PLACED_MAX_USES] */
     struct expert_place *staging; /* shared memory, [experts] */
     struct sent_table *sent;      /* shared memory, [layers] */
     bool sent_are_void;           /* the tables have moved */

@@ -95,8 +95,8 @@ static void hold_shared_hidden(struct step *step, const struct moe_layer *layer,
                                                        .up_scaling = parts[PART_UP].scaling}}}});
 }
 
-/* A single token's last product is left for the routed experts to take along, if it is like theirs.
- */
+/* The last product is left for the routed experts to take along, if it is like theirs, and if they
+ * are a single token's or need not wait for the host. */
 static void finish_shared(struct step *step, const struct moe_layer *layer) {
     struct moe *moe = step->moe;
     const struct matrix *down = &layer->shared[PART_DOWN];
@@ -107,7 +107,8 @@ static void finish_shared(struct step *step, const struct moe_layer *layer) {
                                .scale = 1,
                                .count = 1,
                                .products = {{*down, moe->shared_rows}}}};
-    bool joins = step->tokens == 1 && watches_choice(step) && down->cols == layer->hidden;
+    bool joins = (step->tokens == 1 || moe->resident.stamp) && watches_choice(step) &&
+                 down->cols == layer->hidden;
     (joins ? step_hold : step_launch)(step, &op);
 }
 

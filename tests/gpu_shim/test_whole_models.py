@@ -62,5 +62,10 @@ def test_a_token_takes_few_launches_and_has_the_bits_of_a_pass(evaluate, model):
     assert alone.stats["decode"]["launches"] == tokens * each + indexed
     assert alone.stats["prefill"]["launches"] >= each + layers
 
-    together = evaluate(32, alone.tokens[:8])
-    assert_same_bits(together.logits[:8], alone.logits[:8])
+    # Several rows wait for the host to answer their routes, or are placed.
+    for options in (("--vram-slots", 8), ("--wait-fill",)):
+        together = evaluate(32, alone.tokens[:8], *options)
+        assert_same_bits(together.logits[:8], alone.logits[:8])
+    if model.name == "v4.gguf":
+        # Two gates and a merge are apart. So, this once, are table, route and shared expert.
+        assert together.stats["prefill"]["launches"] == each + (3 + 3) * layers

@@ -8,19 +8,27 @@ static const enum tensor_type FLOAT_TYPES[] = {TYPE_F16, TYPE_BF16, TYPE_F32};
 static const enum tensor_type FUSED_TYPES[] = {TYPE_Q8_0, TYPE_F16, TYPE_Q4_K, TYPE_BF16,
                                                TYPE_Q5_K, TYPE_F32, TYPE_Q6_K};
 
+/* Of the chain that is being made. Each case starts with one. */
+static uint32_t tokens = 1;
+
+/* These give `count` values for each token. */
+static const float *input_rows(size_t count, float size) {
+    return random_floats(tokens * count, size);
+}
+
 static float *new_floats(size_t count) {
-    return new_output(count * sizeof(float));
+    return new_output(tokens * count * sizeof(float));
 }
 
 static float *changed_floats(size_t count) {
-    return output_from(random_floats(count, 1), count * sizeof(float));
+    return output_from(input_rows(count, 1), tokens * count * sizeof(float));
 }
 
 static struct op matmul_of(const float *x, enum tensor_type type, uint32_t rows, uint32_t cols) {
     return (struct op){
         .kind = OP_MATMUL,
         .matmul = {.x = x,
-                   .tokens = 1,
+                   .tokens = tokens,
                    .groups = 1,
                    .scale = 1,
                    .count = 1,
@@ -36,9 +44,8 @@ static void add_product(struct op *op, enum tensor_type type, uint32_t rows) {
 
 static struct op norm_of(uint32_t cols, bool weighted) {
     return (struct op){.kind = OP_RMS_NORM,
-                       .rms_norm = {random_floats(cols, 3),
-                                    weighted ? random_floats(cols, 2) : NULL, new_floats(cols), 1,
-                                    cols, V4_TEST_EPSILON, 0}};
+                       .rms_norm = {input_rows(cols, 3), weighted ? random_floats(cols, 2) : NULL,
+                                    new_floats(cols), tokens, cols, V4_TEST_EPSILON, 0}};
 }
 
 static struct op mix_of(const float *y, uint32_t width, uint32_t n, enum tensor_type type,
@@ -53,7 +60,7 @@ static struct op mix_of(const float *y, uint32_t width, uint32_t n, enum tensor_
                                   .base = random_floats(rows, 2),
                                   .scale = random_floats(stage == V4_MIX_LAST ? 1 : 3, 0.3f),
                                   .norm = random_floats(width, 1),
-                                  .tokens = 1,
+                                  .tokens = tokens,
                                   .width = width,
                                   .count = n,
                                   .sinkhorn_iterations = 3,
@@ -67,9 +74,9 @@ static struct op route_of(const struct product *scores, uint32_t top_k,
     return (struct op){.kind = OP_ROUTE,
                        .route = {.logits = scores->out,
                                  .bias = random_floats(scores->weights.rows, 0.1f),
-                                 .ids = new_shared(top_k * sizeof(uint32_t)),
+                                 .ids = new_shared(sizeof(uint32_t) * tokens * top_k),
                                  .weights = new_floats(top_k),
-                                 .tokens = 1,
+                                 .tokens = tokens,
                                  .experts = scores->weights.rows,
                                  .top_k = top_k,
                                  .scoring = scoring,
@@ -78,18 +85,19 @@ static struct op route_of(const struct product *scores, uint32_t top_k,
 }
 
 static void send_to_host(struct op *route, const float *x, uint32_t count) {
-    route->route.beside = (struct move_op){x, new_shared(count * sizeof *x), count};
-    route->route.moved = new_shared(sizeof(uint32_t));
+    size_t values = (size_t)tokens * count;
+    route->route.beside = (struct move_op){x, new_shared(values * sizeof *x), values};
+    route->route.moved = new_shared(tokens * sizeof(uint32_t));
 }
 
-/* With a job for each use. */
+/* With `top_k` jobs, of as many uses as there are tokens. */
 static struct op experts_of(const float *x, enum tensor_type type, uint32_t width, uint32_t hidden,
                             uint32_t top_k, bool ends_at_hidden) {
     struct op op = {
         .kind = OP_EXPERTS,
         .experts = {.x = x,
                     .out = new_floats((size_t)top_k * (ends_at_hidden ? hidden : width)),
-                    .tokens = 1,
+                    .tokens = tokens,
                     .top_k = top_k,
                     .width = width,
                     .hidden = hidden,
@@ -104,8 +112,8 @@ static struct op experts_of(const float *x, enum tensor_type type, uint32_t widt
             .gate = random_matrix(type, hidden, width, false).data,
             .up = random_matrix(type, hidden, width, false).data,
             .down = ends_at_hidden ? NULL : random_matrix(type, width, hidden, false).data,
-            .first = top_k - 1 - k,
-            .count = 1};
+            .first = (top_k - 1 - k) * tokens,
+            .count = tokens};
     return op;
 }
 
@@ -115,12 +123,12 @@ static struct v4_compressor compressor_of(enum v4_row_format format, uint32_t si
     struct v4_pool *pools = new_output(channels * sizeof *pools);
     for (size_t i = 0; i < channels; i++)
         pools[i] = (struct v4_pool){random_between(-1, 1), 1.5f, random_between(-1, 1)};
-    return (struct v4_compressor){.values = random_floats(channels, 2),
-                                  .gates = random_floats(channels, 2),
+    return (struct v4_compressor){.values = input_rows(channels, 2),
+                                  .gates = input_rows(channels, 2),
                                   .bias = random_floats(RATIO * channels, 2),
                                   .norm = random_floats(size, 2),
                                   .pools = pools,
-                                  .rows = v4_new_rows(format, size, 32, 4),
+                                  .rows = v4_new_rows(format, size, 32, 5),
                                   .ratio = RATIO,
                                   .overlap = true};
 }
@@ -129,14 +137,14 @@ static struct op store_of(uint32_t position, uint32_t size, uint32_t compressors
     enum v4_row_format keys = rounded ? V4_ROWS_FP8 : V4_ROWS_FLOAT;
     return (struct op){
         .kind = OP_V4_STORE,
-        .v4_store = {.kv = random_floats(size, 1),
+        .v4_store = {.kv = input_rows(size, 1),
                      .kv_norm = random_floats(size, 2),
                      .frequencies = v4_test_frequencies(32),
-                     .window = v4_new_rows(keys, size, 32, 3),
+                     .window = v4_new_rows(keys, size, 32, 2 + tokens),
                      .compressors = {compressor_of(keys, size),
                                      compressor_of(rounded ? V4_ROWS_FP4 : V4_ROWS_FLOAT, 64)},
                      .compressor_count = compressors,
-                     .tokens = 1,
+                     .tokens = tokens,
                      .position = position,
                      .epsilon = V4_TEST_EPSILON}};
 }
@@ -147,6 +155,7 @@ static void assert_launches(const struct op *chain, uint32_t count, uint32_t gpu
 }
 
 static void assert_chain(const struct op *chain, uint32_t count, uint32_t gpu_launches) {
+    tokens = 1;
     assert_launches(chain, count, gpu_launches);
     release_buffers();
 }
@@ -295,6 +304,98 @@ static void experts_follow_a_route_without_the_host(void **state) {
     assert_experts_follow_their_route(TYPE_IQ3_S, TYPE_Q2_K, 4);
 }
 
+/* ---- Several tokens ---- */
+
+static void a_store_and_a_norm_join_the_products_of_several_tokens(void **state) {
+    (void)state;
+    static const uint32_t SHAPES[][2] = {{8, 1024}, {2, 4096}, {5, 256}, {3, 72},
+                                         {4, 1280}, {7, 1000}, {6, 512}};
+    for (uint32_t i = 0; i < COUNT_OF(FUSED_TYPES); i++) {
+        uint32_t cols = SHAPES[i][1];
+        tokens = SHAPES[i][0];
+        describe_case("%s", type_info(FUSED_TYPES[i])->name);
+        struct op store = store_of(3 + i, i % 2 ? 512 : 96, i < 5 ? 2 : i - 5, i != 1);
+        struct op norm = norm_of(cols, i % 3 > 0);
+        struct op matmul = matmul_of(norm.rms_norm.out, FUSED_TYPES[i], 37, cols);
+        add_product(&matmul, TYPE_F16, 5);
+        ASSERT_CHAIN(1, store, norm, matmul);
+    }
+}
+
+static void several_tokens_go_from_a_mix_to_their_experts_in_three_launches(void **state) {
+    (void)state;
+    enum { WIDTH = 160 };
+    static const uint32_t TOKENS[] = {2, 5, 8};
+    for (uint32_t i = 0; i < COUNT_OF(TOKENS); i++) {
+        tokens = TOKENS[i];
+        describe_case("%u tokens", tokens);
+        struct op mix = mix_of(input_rows(WIDTH, 1), WIDTH, 4 - i, TYPE_F16, V4_MIX_MIDDLE);
+        struct op scores = matmul_of(mix.v4_mix.x, FLOAT_TYPES[i], 45, WIDTH);
+        add_product(&scores, TYPE_F16, 9);
+        struct op route = route_of(&scores.matmul.products[0], 6, i % 2);
+        struct op guess = route_of(&scores.matmul.products[1], 2, SCORING_SOFTMAX);
+        if (i > 0) send_to_host(&route, mix.v4_mix.x, WIDTH);
+        struct op hidden = experts_of(mix.v4_mix.x, i ? TYPE_Q8_0 : TYPE_BF16, WIDTH, 40, 1, true);
+        ASSERT_CHAIN(3, mix, scores, route, guess, hidden);
+    }
+}
+
+/* The chain's result must be that of the reference, which takes each use by itself. */
+static void several_tokens_experts_follow_their_route(void **state) {
+    (void)state;
+    enum { WIDTH = 256, HIDDEN = 256 };
+    static const struct {
+        uint32_t tokens, experts, top_k;
+        enum tensor_type gate, up, down, guest;
+        uint32_t launches;
+    } CASES[] = {{8, 10, 8, TYPE_IQ2_XXS, TYPE_IQ2_XXS, TYPE_Q2_K, TYPE_Q8_0, 3},
+                 {3, 7, 2, TYPE_IQ3_S, TYPE_Q4_K, TYPE_IQ4_XS, TYPE_Q8_0, 5},
+                 {5, 3, 1, TYPE_Q8_0, TYPE_Q8_0, TYPE_F16, TYPE_BF16, 3}};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        uint32_t count = CASES[i].experts, top_k = CASES[i].top_k, uses = CASES[i].tokens * top_k;
+        tokens = CASES[i].tokens;
+        describe_case("case %zu", i);
+        struct op scores = matmul_of(input_rows(WIDTH, 1), TYPE_F16, count, WIDTH);
+        struct op route = route_of(&scores.matmul.products[0], top_k, SCORING_SOFTMAX);
+        struct expert_place *places = new_addresses(count * sizeof *places);
+        for (uint32_t id = 0; id < count; id++)
+            places[id] =
+                (struct expert_place){random_matrix(CASES[i].gate, HIDDEN, WIDTH, false).data,
+                                      random_matrix(CASES[i].up, HIDDEN, WIDTH, false).data,
+                                      random_matrix(CASES[i].down, WIDTH, HIDDEN, false).data, id};
+        route.route.places = places;
+        route.route.chosen_places = new_addresses(uses * sizeof *places);
+        struct op guest = matmul_of(input_rows(HIDDEN, 1), CASES[i].guest, 19, HIDDEN);
+        struct op placed = {.kind = OP_EXPERTS,
+                            .experts = {.x = scores.matmul.x,
+                                        .out = new_floats((size_t)top_k * WIDTH),
+                                        .tokens = tokens,
+                                        .top_k = top_k,
+                                        .width = WIDTH,
+                                        .hidden = HIDDEN,
+                                        .gate_type = CASES[i].gate,
+                                        .up_type = CASES[i].up,
+                                        .down_type = CASES[i].down,
+                                        .limit = 2,
+                                        .biases = {random_floats((size_t)count * HIDDEN, 1), NULL,
+                                                   random_floats((size_t)count * WIDTH, 1)},
+                                        .places = route.route.chosen_places}};
+        struct op reference = placed;
+        reference.experts.out = new_floats((size_t)top_k * WIDTH);
+        tokens = 1;
+        assert_launches((struct op[]){scores, route, guest, placed}, 4, CASES[i].launches);
+
+        struct expert_place *chosen = new_addresses(uses * sizeof *chosen);
+        for (uint32_t use = 0; use < uses; use++) chosen[use] = places[route.route.ids[use]];
+        reference.experts.places = chosen;
+        run_reference(&reference);
+        assert_same_bits(placed.experts.out, reference.experts.out, (size_t)uses * WIDTH);
+        release_buffers();
+    }
+}
+
+/* ---- Limits ---- */
+
 static void what_cannot_be_fused_is_launched_apart(void **state) {
     (void)state;
     describe_case("a norm that is too wide");
@@ -331,6 +432,17 @@ static void what_cannot_be_fused_is_launched_apart(void **state) {
     struct op mix = mix_of(matmul.matmul.products[0].out, 72, 4, TYPE_F16, V4_MIX_MIDDLE);
     ASSERT_CHAIN(3, matmul, mix);
 
+    describe_case("a norm of too many tokens for its width");
+    tokens = 7;
+    norm = norm_of(1056, true), matmul = matmul_of(norm.rms_norm.out, TYPE_Q8_0, 3, 1056);
+    ASSERT_CHAIN(2, norm, matmul);
+
+    describe_case("a quantised router of several tokens");
+    tokens = 2;
+    matmul = matmul_of(input_rows(32, 1), TYPE_Q8_0, 20, 32);
+    route = route_of(&matmul.matmul.products[0], 2, SCORING_SOFTMAX);
+    ASSERT_CHAIN(2, matmul, route);
+
     describe_case("experts that read the product");
     matmul = matmul_of(random_floats(64, 1), TYPE_Q8_0, 64, 64);
     struct op experts = experts_of(matmul.matmul.products[0].out, TYPE_Q8_0, 64, 64, 2, false);
@@ -347,6 +459,9 @@ int main(void) {
         KERNEL_TEST(a_v4_layer_goes_from_attention_to_experts_in_two_launches),
         KERNEL_TEST(experts_take_a_product_along),
         KERNEL_TEST(experts_follow_a_route_without_the_host),
+        KERNEL_TEST(a_store_and_a_norm_join_the_products_of_several_tokens),
+        KERNEL_TEST(several_tokens_go_from_a_mix_to_their_experts_in_three_launches),
+        KERNEL_TEST(several_tokens_experts_follow_their_route),
         KERNEL_TEST(what_cannot_be_fused_is_launched_apart),
     };
     return RUN_KERNEL_TESTS(tests);

@@ -103,17 +103,21 @@ struct team {
     __device__ __forceinline__ void start(const Problem &p, uint32_t token, uint32_t first_head,
                                           uint32_t heads) {
         scale = p.scale;
-        peak = LOWEST_SCORE;
-        total = 0.0f;
 #pragma unroll
         for (uint32_t h = 0; h < HEADS; h++) {
             const float *head = p.q + head_index(p, token, first_head + min(h, heads - 1)) * p.size;
 #pragma unroll
-            for (uint32_t i = 0; i < OCTETS * 2; i++) {
+            for (uint32_t i = 0; i < OCTETS * 2; i++)
                 q[h][i] = column_of(i) < p.size ? load_quad(head + column_of(i)) : zero_quad();
-                sum[h][i] = zero_quad();
-            }
         }
+    }
+
+    __device__ __forceinline__ void begin_split() {
+        peak = LOWEST_SCORE;
+        total = 0.0f;
+#pragma unroll
+        for (uint32_t i = 0; i < HEADS * OCTETS * 2; i++)
+            sum[i / (OCTETS * 2)][i % (OCTETS * 2)] = zero_quad();
     }
 
     /* `turns` has an entry for each quad of a head. */
@@ -207,6 +211,23 @@ DEVICE float *find_part(const Problem &p, float *parts, uint32_t token, uint32_t
     return parts + index * (PART_HEADER + p.size);
 }
 
+/* Makes one part of the block's teams' parts. */
+template <typename Problem, typename Team>
+DEVICE void
+merge_teams(const Problem &p, const float (&teams)[Team::COUNT][Team::HEADS][Team::PART_FLOATS],
+            float *parts, uint32_t token, uint32_t first_head, uint32_t heads, uint32_t split) {
+    uint32_t column = threadIdx.x % Team::HEAD_QUADS * 4;
+#pragma unroll
+    for (uint32_t first = 0; first < Team::HEADS; first += THREADS / Team::HEAD_QUADS) {
+        uint32_t h = first + threadIdx.x / Team::HEAD_QUADS;
+        partial all =
+            merge_parts<Team::COUNT>({LOWEST_SCORE, 0.0f, zero_quad()}, teams[0][h],
+                                     Team::HEADS * Team::PART_FLOATS, Team::COUNT, column);
+        if (h < heads && column < p.size)
+            store_part(find_part(p, parts, token, first_head + h, split), column, all);
+    }
+}
+
 /* A thread for each quad of each head, as many heads at a time as there are threads for. */
 template <typename Problem, typename Team>
 DEVICE void merge_splits(const Problem &p, float *parts, uint32_t token, uint32_t first_head,
@@ -242,16 +263,17 @@ DEVICE void merge_splits(const Problem &p, float *parts, uint32_t token, uint32_
 /* A launch has a counter for each token of each of its sets of heads. */
 constexpr uint32_t LAUNCH_SETS = QUEUE_COUNTERS / DECODE_MAX_TOKENS;
 
-/* The grid is (sets of heads from `first_set` on, splits, tokens). */
+/* The grid is (sets of heads from `first_set` on, `runs` of splits, tokens). */
 template <typename Problem, typename Team>
 __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS)
-    attend_kernel(Problem p, float *parts, uint32_t *counters, uint32_t first_set) {
-    fetch_arguments(p, parts, counters, first_set);
+    attend_kernel(Problem p, float *parts, uint32_t *counters, uint32_t first_set, uint32_t runs) {
+    fetch_arguments(p, parts, counters, first_set, runs);
     __shared__ vram_address rows[THREADS];
     [[maybe_unused]] __shared__ quad_turns turns[THREADS];
     alignas(16) __shared__ float team_parts[Team::COUNT][Team::HEADS][Team::PART_FLOATS];
     uint32_t token = blockIdx.z, keys = p.key_count(token), span = Team::span(keys);
-    uint32_t begin = blockIdx.y * span, end = min(begin + span, keys);
+    uint32_t splits = divide_up(keys, span), run = splits <= runs ? 1 : divide_up(splits, runs);
+    uint32_t split = blockIdx.y * run, begin = split * span, end = min(begin + run * span, keys);
     uint32_t sets = divide_up(p.sharing, Team::HEADS), set = first_set + blockIdx.x;
     uint32_t group = set / sets;
     uint32_t skipped = set % sets * Team::HEADS, first_head = group * p.sharing + skipped;
@@ -275,31 +297,35 @@ __global__ void RESIDENT(THREADS, Team::RESIDENT_BLOCKS)
     mine.start(p, token, first_head, heads);
     rows[threadIdx.x] = {(uintptr_t)find_row()};
     if constexpr (Problem::PREPARES_QUERIES) mine.prepare(p, turns);
-    for (;;) {
-        __syncthreads();
-        uint32_t count = min(end - begin, THREADS);
-#pragma unroll 1
-        for (uint32_t first = 0; first < count; first += Team::STEP)
-            mine.attend(p, rows, first + member_of * BATCH, count);
-        if ((begin += THREADS) >= end) break;
-        __syncthreads();
-        rows[threadIdx.x] = {(uintptr_t)find_row()};
-    }
-    mine.store(team_parts[member_of]);
     __syncthreads();
-    uint32_t column = threadIdx.x % Team::HEAD_QUADS * 4;
-#pragma unroll
-    for (uint32_t first = 0; first < Team::HEADS; first += THREADS / Team::HEAD_QUADS) {
-        uint32_t h = first + threadIdx.x / Team::HEAD_QUADS;
-        partial all =
-            merge_parts<Team::COUNT>({LOWEST_SCORE, 0.0f, zero_quad()}, team_parts[0][h],
-                                     Team::HEADS * Team::PART_FLOATS, Team::COUNT, column);
-        if (h < heads && column < p.size)
-            store_part(find_part(p, parts, token, first_head + h, blockIdx.y), column, all);
+    for (uint32_t first = 0; begin + first < end; split++) {
+        mine.begin_split();
+#pragma unroll 1
+        for (uint32_t stop = min((split + 1) * span, end); begin + first < stop;
+             first += Team::STEP) {
+            if (first == THREADS) {
+                begin += THREADS, first = 0;
+                __syncthreads();
+                rows[threadIdx.x] = {(uintptr_t)find_row()};
+                __syncthreads();
+            }
+            mine.attend(p, rows, first + member_of * BATCH, end - begin);
+        }
+        if (split > blockIdx.y * run) __syncthreads();
+        mine.store(team_parts[member_of]);
+        __syncthreads();
+        merge_teams<Problem, Team>(p, team_parts, parts, token, first_head, heads, split);
     }
-    uint32_t splits = divide_up(keys, span);
-    if (arrives_last(counters + token * LAUNCH_SETS + blockIdx.x, splits))
+    if (arrives_last(counters + token * LAUNCH_SETS + blockIdx.x,
+                     run == 1 ? splits : divide_up(splits, run)))
         merge_splits<Problem, Team>(p, parts, token, first_head, heads, splits, sinks, turns);
+}
+
+/* Starting a block costs as much as a short split. So each of `sets` gets only as many blocks as
+ * fill the card's `places` once, or twice if once would leave many of them empty. */
+static inline uint32_t runs_for(uint32_t places, uint32_t sets) {
+    uint32_t once = places / sets;
+    return 4 * once * sets >= 3 * places ? once : std::max(2 * places / sets, 1u);
 }
 
 } // namespace split_attention
@@ -315,8 +341,12 @@ static device_fault attend_in_splits(const queue &on, const Problem &p, void *sc
     uint32_t sets = p.heads / p.sharing * divide_up(p.sharing, Team::HEADS);
     if (!on.counters) return "attention needs a stream that its device created";
     for (uint32_t first = 0; first < sets; first += LAUNCH_SETS) {
-        dim3 grid(std::min(sets - first, LAUNCH_SETS), splits, p.tokens);
-        TRY(launch(on, attend_kernel<Problem, Team>, grid, THREADS, p, parts, on.counters, first));
+        uint32_t count = std::min(sets - first, LAUNCH_SETS);
+        uint32_t runs =
+            std::min(splits, runs_for(on.processors * Team::RESIDENT_BLOCKS, count * p.tokens));
+        dim3 grid(count, runs, p.tokens);
+        TRY(launch(on, attend_kernel<Problem, Team>, grid, THREADS, p, parts, on.counters, first,
+                   runs));
     }
     return nullptr;
 }

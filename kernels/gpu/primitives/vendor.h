@@ -187,20 +187,26 @@ DEVICE T load_constant(const T *from) {
 #endif
 }
 
-/* Loads, before await_inputs(), what a kernel before the predecessor wrote. The whole block calls
- * this. The processor's own cache may hold an older value, and if every warp went past it, they
- * would queue for microseconds at one line of the next. */
+/* Loads, before await_inputs(), what a kernel before the predecessor wrote. The processor's own
+ * cache may hold an older value. If every warp went past it, they would queue for microseconds at
+ * one line of the next, so a block should load each word only once. */
+DEVICE uint64_t load_settled_word(const uint64_t *from) {
+#if defined(__CUDACC__)
+    uint64_t word;
+    asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+    return word;
+#else
+    return *from;
+#endif
+}
+
+/* The same for a record. The whole block calls this. */
 template <typename Record>
 DEVICE Record load_settled(const Record *from) {
 #if defined(__CUDACC__)
     __shared__ Record copy;
-    if (threadIdx.x < sizeof copy / sizeof(uint64_t)) {
-        uint64_t *word = (uint64_t *)&copy + threadIdx.x;
-        asm volatile("ld.global.cg.u64 %0, [%1];"
-                     : "=l"(*word)
-                     : "l"((const uint64_t *)from + threadIdx.x)
-                     : "memory");
-    }
+    if (threadIdx.x < sizeof copy / sizeof(uint64_t))
+        ((uint64_t *)&copy)[threadIdx.x] = load_settled_word((const uint64_t *)from + threadIdx.x);
     __syncthreads();
     return copy;
 #else

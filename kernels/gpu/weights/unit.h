@@ -52,7 +52,7 @@ struct lookup_tables {
 /* The same for the types of with_one_palette(). Only the kernels that reach this have it. */
 constexpr uint32_t LARGE_TABLE_ROOM = 2048;
 
-DEVICE uint32_t *large_table() {
+__device__ __forceinline__ uint32_t *large_table() {
     __shared__ uint32_t table[LARGE_TABLE_ROOM];
     return table;
 }
