@@ -121,7 +121,7 @@ static ds4p_status open_pager(ds4p_engine *engine, ds4p_device *device, bool dra
                                  !drafts_for_another, &engine->pager, error);
 }
 
-/* Its model, options and plan are set. */
+/* Its model, options, progress and plan are set. */
 static ds4p_status load(ds4p_engine *engine, ds4p_device *device, bool drafts_for_another,
                         ds4p_error *error) {
     const ds4p_model *model = engine->model;
@@ -130,7 +130,6 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, bool drafts_fo
         engine->plan.drafter == DS4P_DRAFTER_NONE ? DS4P_SWITCH_OFF : options->draft;
     engine->drafting.trained = trained_drafter_of(engine);
     TRY(moe_open(&engine->moe, engine->device, error));
-    engine->progress = (struct progress){.callback = options->on_progress, .user = options->user};
     TRY(model_open_network(model, engine->plan.drafter, &engine->network, error));
     TRY(vouch_for_kernels(engine, device, error));
     TRY(allocate_buffers(engine, error));
@@ -186,6 +185,7 @@ static ds4p_status plan_and_load(ds4p_engine *engine, ds4p_device *device,
     ds4p_engine_options *options = &engine->options;
     TRY(struct_import(options, sizeof *options, given, error));
     TRY(check_tuning(options->prefetch, options->cpu_experts, error));
+    engine->progress = (struct progress){.callback = options->on_progress, .user = options->user};
     struct hardware hardware = hardware_of(device);
     struct plans plans;
     TRY(plans_make(engine->model, &hardware, options, &plans, error));
@@ -196,6 +196,7 @@ static ds4p_status plan_and_load(ds4p_engine *engine, ds4p_device *device,
         TRY(create(engine->model->draft_model, device, drafter, error));
         (*drafter)->options = plans.drafter_options;
         (*drafter)->plan = plans.of_drafter;
+        (*drafter)->progress = draft_model_progress(engine);
         TRY(load(*drafter, device, true, error));
     }
     return load(engine, device, false, error);

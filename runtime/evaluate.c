@@ -257,6 +257,7 @@ static ds4p_status choose_drafts(struct evaluation *evaluation, ds4p_token rows[
     if (drafting->trained.propose)
         evaluation->drafter_seconds =
             clock_seconds() - evaluation->mark - engine->draft_model.catch_up_seconds;
+    drafting_note_reading(drafting, engine->draft_model.catch_up_seconds);
     evaluation->drafts = drafting->tried;
     memcpy(rows + 1, drafting->draft.tokens, evaluation->drafts * sizeof *rows);
     batch->tokens = rows;

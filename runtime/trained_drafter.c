@@ -36,6 +36,17 @@ static ds4p_status propose_by_head(void *user, const ds4p_token *text, uint32_t 
 
 /* ---- A smaller model ---- */
 
+static bool tell_owner(void *user, ds4p_stage stage, uint64_t done, uint64_t total) {
+    const ds4p_engine *owner = user;
+    if (stage == DS4P_STAGE_PROMPT && total <= DECODE_MAX_TOKENS) return true;
+    return progress_tell(&owner->progress, stage == DS4P_STAGE_PROMPT ? DS4P_STAGE_DRAFTER : stage,
+                         done, total, NULL) == DS4P_OK;
+}
+
+struct progress draft_model_progress(ds4p_engine *owner) {
+    return (struct progress){.callback = tell_owner, .user = owner};
+}
+
 static struct likeliest likeliest_of(const float *logits, size_t count) {
     size_t best = 0;
     for (size_t i = 1; i < count; i++)

@@ -189,6 +189,7 @@ typedef enum ds4p_stage {
     DS4P_STAGE_WEIGHTS = 0, /* bytes */
     DS4P_STAGE_EXPERTS = 1, /* bytes */
     DS4P_STAGE_PROMPT = 2,  /* tokens */
+    DS4P_STAGE_DRAFTER = 3, /* tokens that a smaller model reads, in decoding, before it drafts */
 } ds4p_stage;
 
 typedef enum ds4p_prefetch {

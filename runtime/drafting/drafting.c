@@ -64,6 +64,11 @@ void drafting_note_pass(struct drafting *drafting, double drafter_seconds, doubl
     depth_observe(&drafting->depth, drafting->tried, seconds);
 }
 
+void drafting_note_reading(struct drafting *drafting, double seconds) {
+    drafting->counters.drafter_seconds += seconds;
+    if (drafting->depth.single_seconds > 0) drafting->counters.saved_seconds -= seconds;
+}
+
 bool drafting_keeps(struct drafting *drafting, ds4p_token token) {
     const struct draft *draft = &drafting->draft;
     uint32_t index = drafting->kept;

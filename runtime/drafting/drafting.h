@@ -36,6 +36,9 @@ void drafting_adopt(struct drafting *drafting, const ds4p_token *tokens, size_t 
 /* After every pass of decoding, with the time of its proposal and its own. */
 void drafting_note_pass(struct drafting *drafting, double drafter_seconds, double seconds);
 
+/* A smaller model has read a long stretch of text. That is a loss, but no reason to rest. */
+void drafting_note_reading(struct drafting *drafting, double seconds);
+
 /* Tells of the next token. True if it was tried, and so is kept. */
 bool drafting_keeps(struct drafting *drafting, ds4p_token token);
 

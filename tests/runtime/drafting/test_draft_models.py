@@ -47,3 +47,11 @@ def test_another_vocabulary_is_refused_by_name(program, small_model, tmp_path):
     other = write_small_model(tmp_path / "other.gguf", Shape(vocabulary=1024))
     done = program.run(small_model, "--tokens", 1, "-md", other, status=1)
     assert f"{other} cannot draft for {small_model}" in done.stderr
+
+
+def test_the_time_to_read_a_prompt_is_the_drafters(program, small_model):
+    prompt = np.random.default_rng(1).integers(0, 200, 1500)
+    stats = program.evaluate(small_model, prompt, "-md", small_model, "-c", 1600, generate=3).stats
+    half = stats["decode"]["tokens"] / stats["decode"]["tokens_per_s"] / 2
+    assert stats["draft"]["drafter_s"] > half
+    assert stats["draft"]["saved_s"] < -half

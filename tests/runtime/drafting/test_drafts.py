@@ -14,6 +14,7 @@ from support.shim import use_shim
 PAGED = ("--vram-slots", 8, "--ram-slots", 12)
 REPEATING = [5, 9, 2, 7, 5, 9, 4, 1, 2, 7, 3] * 2
 INVALID = 1
+CANCELLED = 7
 
 
 def drive(program, model, *steps, **options):
@@ -91,6 +92,19 @@ def test_a_fault_anywhere_in_a_staggered_pass_leaves_no_lease(program, small_mod
     assert {(run["status"] != 0, run["leases"]) for run in failed} == {(True, 0)}
     assert after["draft"]["staggered"] > 0
     assert after["logits"] == drive(program, small_model, step)[0]["logits"]
+
+
+def test_a_drafter_can_be_stopped_while_it_reads_the_prompt(program, stateful_model):
+    def run(**cancel):
+        steps = [{"tokens": REPEATING * 3}, {"tokens": [1], **cancel}]
+        steps += [{"tokens": REPEATING, "reset": True}, {"tokens": [1, 2, 3], "decode": True}]
+        return drive(
+            program, stateful_model, *steps, draft=1, drafter=str(stateful_model), batch=16
+        )
+
+    whole, stopped = run(), run(cancel_at=12)
+    assert [step["status"] for step in stopped] == [0, CANCELLED, 0, 0]
+    assert stopped[-1]["logits"] == whole[-1]["logits"]
 
 
 def test_a_draft_that_is_no_token_is_refused(program, stateful_model):

@@ -1,11 +1,12 @@
 /* Evaluates a script on one engine, for test_prompts.py: schedule_driver MODEL DEVICE < SCRIPT.
  *
- * The script is {"vram_slots", "ram_slots", "batch", "policy", "cpu_experts", "draft", "steps"}. A
- * step appends "tokens", with any "routing" for all layers: one at a time if "decode", each with
- * its list of any "drafts", or "each" at a time; to an empty sequence if "reset". It is cancelled
- * at the "cancel_at"-th call for progress, and the device's "fail_at"-th launch or
- * "fail_move_at"-th copy within VRAM fails. The filled engine's report is printed, and then each
- * step's, with its "status", its last "logits", and the "leased" experts at each call for progress.
+ * The script is {"vram_slots", "ram_slots", "batch", "policy", "cpu_experts", "draft",
+ * "drafter", "steps"}. A step appends "tokens", with any "routing" for all layers: one at a time if
+ * "decode", each with its list of any "drafts", or "each" at a time; to an empty sequence if
+ * "reset". It is cancelled at the "cancel_at"-th call for progress, and the device's "fail_at"-th
+ * launch or "fail_move_at"-th copy within VRAM fails. The filled engine's report is printed, and
+ * then each step's, with its "status", its last "logits", and the "leased" experts at each call for
+ * progress.
  */
 #include "ds4pager/engine.h"
 #include "machine/devices.h"
@@ -132,6 +133,8 @@ int main(int argc, char **argv) {
     ds4p_device *device;
     ds4p_error error;
     check(ds4p_model_open(argv[1], &model, &error), &error);
+    const char *drafter = json_string_value(json_object_get(script, "drafter"));
+    if (drafter) check(ds4p_model_add_drafter(model, drafter, &error), &error);
     ds4p_device_options wanted = {.size = sizeof wanted, .name = argv[2], .threads = 1};
     check(ds4p_device_open(&wanted, &device, &error), &error);
     real = device_of(device)->backend;
