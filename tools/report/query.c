@@ -39,6 +39,11 @@ double query_share(const json_t *counters, const char *counter) {
     return 100 * ratio(query_number(counters, counter), query_number(counters, "uses"));
 }
 
+bool query_uses_drafter(const json_t *report) {
+    const char *kind = query_text(report, "plan.drafter");
+    return strcmp(kind, "head") == 0 || strcmp(kind, "model") == 0;
+}
+
 double query_paged_experts(const json_t *report) {
     bool has_head = strcmp(query_text(report, "plan.drafter"), "head") == 0;
     return query_total_experts(query(report, "model")) +

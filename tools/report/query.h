@@ -33,5 +33,8 @@ struct tier_words {
 const struct tier_words *first_tier_of(bool is_gpu);
 const struct tier_words *first_tier(const json_t *report);
 
+/* Whether the plan has the model's `drafter`, and not lookup alone or nothing. */
+bool query_uses_drafter(const json_t *report);
+
 /* Those of its model, and of any draft head that shares their slots. */
 double query_paged_experts(const json_t *report);

@@ -59,11 +59,15 @@ void print_model(const json_t *report, FILE *out) {
               count_at(model, "experts").text, plural(query_count(model, "experts")),
               count_at(model, "top_k").text);
     const json_t *drafter = query(model, "drafter");
+    /* A benchmark that sweeps --draft shows this row once, often while it is off. */
+    bool is_left_out =
+        !query_uses_drafter(report) && strcmp(query_text(report, "settings.draft"), "off") != 0;
     if (drafter)
-        print_row(out, "Drafter", "%s (%s)", query_text(drafter, "name"),
+        print_row(out, "Drafter", "%s (%s)%s", query_text(drafter, "name"),
                   format_size(query_number(drafter, "dense_bytes") +
                               query_number(drafter, "expert_bytes"))
-                      .text);
+                      .text,
+                  is_left_out ? ", which the plan leaves out" : "");
 }
 
 void print_device(const json_t *report, FILE *out) {

@@ -75,11 +75,14 @@ static void print_drafts(const json_t *report, FILE *out) {
     double proposed = query_number(report, "draft.proposed"),
            seconds = query_number(report, "decode.seconds");
     if (proposed == 0) return;
-    const char *drafter = query_text(report, "model.drafter.name");
-    print_row(out, "Drafts", "%s kept of %s (%.0f%%), for about %.2f times the speed%s%s",
-              count_at(report, "draft.kept").text, count_at(report, "draft.proposed").text,
-              100 * query_number(report, "draft.kept") / proposed,
-              ratio(seconds + query_number(report, "draft.saved_s"), seconds),
+    const char *drafter =
+        query_uses_drafter(report) ? query_text(report, "model.drafter.name") : "";
+    double saved = query_number(report, "draft.saved_s"); /* 0 until a single pass has been timed */
+    struct label gain =
+        make_label(", for about %.2f times the speed", ratio(seconds + saved, seconds));
+    print_row(out, "Drafts", "%s kept of %s (%.0f%%)%s%s%s", count_at(report, "draft.kept").text,
+              count_at(report, "draft.proposed").text,
+              100 * query_number(report, "draft.kept") / proposed, saved != 0 ? gain.text : "",
               *drafter ? ", with " : "", drafter);
 }
 

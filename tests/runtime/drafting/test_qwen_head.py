@@ -207,6 +207,24 @@ def test_a_context_of_a_few_tokens_does_without_it(program, files):
     assert run.stats["plan"]["drafter"] == "lookup"
 
 
+def test_a_head_that_is_left_out_is_not_credited(program, files):
+    run = program.evaluate(files["whole"], [1, 2] * 9, "-b", 4, generate=1)
+    run.stats["draft"] |= {"proposed": 2, "kept": 1}
+    saved = program.folder / "stats.json"
+    saved.write_text(json.dumps(run.stats))
+    assert "with MTP" not in " ".join(program("stats", saved).stdout.split())
+    for batch, is_left_out in ((4, True), (8, False)):
+        plan = program("plan", "-m", files["whole"], "--device", DEVICE, "-b", batch).stdout
+        assert ("which the plan leaves out" in plan) == is_left_out
+
+
+def test_no_gain_is_claimed_if_no_single_pass_was_timed(program, files):
+    program.evaluate(files["whole"], [1, 2], "--draft", "on", generate=9)
+    shown = " ".join(program("stats", program.folder / "stats.json").stdout.split())
+    assert "with MTP" in shown
+    assert "times the speed" not in shown
+
+
 # ---- Files that do not belong together ----
 
 
