@@ -7,6 +7,19 @@
 /* The most of each budget that a model takes to draft. */
 enum { DRAFT_MODEL_SHARE = 3 };
 
+/* `ram_bytes` is the budget for both models, or 0. */
+static ds4p_status plan_drafter(const ds4p_model *drafter, const struct hardware *hardware,
+                                uint64_t ram_bytes, struct plans *plans) {
+    ds4p_engine_options *options = &plans->drafter_options;
+    ds4p_engine_plan *plan = &plans->of_drafter;
+    /* It takes its own drafts back with the room that lookup would have. */
+    struct drafter_share own = {.drafter = DS4P_DRAFTER_LOOKUP};
+    TRY(plan_memory(drafter, hardware, options, own, plan, NULL));
+    if (!ram_bytes || plan->ram_slot_bytes <= ram_bytes / DRAFT_MODEL_SHARE) return DS4P_OK;
+    options->ram_bytes = ram_bytes / DRAFT_MODEL_SHARE + 1;
+    return plan_memory(drafter, hardware, options, own, plan, NULL);
+}
+
 static ds4p_status plan_draft_model(const ds4p_model *model, const struct hardware *hardware,
                                     const ds4p_engine_options *options, struct plans *plans,
                                     ds4p_error *error) {
@@ -30,17 +43,11 @@ static ds4p_status plan_draft_model(const ds4p_model *model, const struct hardwa
         .user = options->user,
         .cache_bytes = 1,
         .draft = DS4P_SWITCH_OFF};
-    ds4p_engine_plan *plan = &plans->of_drafter;
-    /* It takes its own drafts back with the room that lookup would have. */
-    struct drafter_share own = {.drafter = DS4P_DRAFTER_LOOKUP};
-    ds4p_error cause;
-    ds4p_status status =
-        plan_memory(model->draft_model, &main_card, &plans->drafter_options, own, plan, &cause);
-    if (status == DS4P_OK && options->ram_bytes &&
-        plan->ram_slot_bytes > options->ram_bytes / DRAFT_MODEL_SHARE) {
-        plans->drafter_options.ram_bytes = options->ram_bytes / DRAFT_MODEL_SHARE + 1;
-        status =
-            plan_memory(model->draft_model, &main_card, &plans->drafter_options, own, plan, &cause);
+    const ds4p_engine_plan *plan = &plans->of_drafter;
+    ds4p_status status = plan_drafter(model->draft_model, &main_card, options->ram_bytes, plans);
+    if (status != DS4P_OK && plans->drafter_options.batch > OWN_BATCH) {
+        plans->drafter_options.batch = OWN_BATCH;
+        status = plan_drafter(model->draft_model, &main_card, options->ram_bytes, plans);
     }
     if (status != DS4P_OK)
         return fail(error, status,

@@ -55,3 +55,13 @@ def test_the_time_to_read_a_prompt_is_the_drafters(program, small_model):
     half = stats["decode"]["tokens"] / stats["decode"]["tokens_per_s"] / 2
     assert stats["draft"]["drafter_s"] > half
     assert stats["draft"]["saved_s"] < -half
+
+
+def test_it_reads_in_small_batches_if_its_third_is_tight(program, small_model):
+    def plan(*options):
+        options = ("-m", small_model, "--device", "cpu", "--draft", "on", "--json", *options)
+        return json.loads(program("plan", "-c", 512, *options).stdout)["plan"]
+
+    least = plan("-b", 32, "--vram-slots", 8)["vram_bytes"]
+    budget = f"{3 * least // 1024 + 1}K"
+    assert plan("-md", small_model, "-b", 256, "--vram", budget)["drafter"] == "model"
