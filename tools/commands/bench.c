@@ -109,7 +109,7 @@ static enum outcome read_lists(struct bench *bench) {
     /* A benchmark's text may repeat itself, and drafts would then flatter it. */
     if (!option_lists_find(&now->lists, OFFSET(session.draft))) {
         now->session.draft = DS4P_SWITCH_OFF;
-        if (now->session.model.drafter)
+        if (now->session.model.drafter || now->session.model.drafter_repository)
             console_note("The drafter is not used. To time it, add --draft off,auto");
     }
     if (count_of(bench, OFFSET(session.device)) > 1)
