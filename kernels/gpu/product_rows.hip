@@ -170,19 +170,19 @@ device_fault multiply_rows(const queue &on, const batch &work, void *scratch) {
     return multiply_some(on, work, true, rounded);
 }
 
-device_fault multiply_placed_rows(const queue &on, const batch &all, detours elsewhere) {
-    batch work = all;
-    unpair_floats(work);
-    build own = build_for(work, true);
-    const batch_part &guest = work.parts[0], &routed = work.parts[work.count - 1];
-    placed_grid grid = {0, routed.count, std::min(most_uses(work, routed, own.room), USUAL_USES), 0,
-                        0};
+device_fault multiply_placed_rows(const queue &on, const batch &work, detours elsewhere) {
+    batch placed = work;
+    unpair_floats(placed);
+    build own = build_for(placed, true);
+    const batch_part &guest = placed.parts[0], &routed = placed.parts[placed.count - 1];
+    placed_grid grid = {0, routed.count, std::min(most_uses(placed, routed, own.room), USUAL_USES),
+                        0, 0};
     if (elsewhere.guest_x) {
-        grid.guest_tiles = tiles_of(work, guest, own.room);
+        grid.guest_tiles = tiles_of(placed, guest, own.room);
         uint64_t cost =
             (uint64_t)task_cost(guest, grid.guest_tiles) * grid.guest_tiles * tasks_of(guest);
         grid.guest_cost = (uint32_t)std::min<uint64_t>(cost / tasks_of(routed), ONE_TILE);
     }
     grid.blocks = std::max(on.processors * RESIDENT_BLOCKS, grid.uses + grid.guest_tiles);
-    return launch(on, own.kernel, grid.blocks, THREADS, {}, elsewhere, grid, work);
+    return launch(on, own.kernel, grid.blocks, THREADS, {}, elsewhere, grid, placed);
 }
