@@ -53,7 +53,7 @@ def test_waves_budgets_and_chunks_change_no_bit(evaluate, length):
 
 def test_a_token_takes_few_launches_and_has_the_bits_of_a_pass(evaluate, model):
     """With every expert in VRAM, the first token sends each layer's table of their addresses."""
-    alone = evaluate(32, PROMPT[:1], "--wait-fill", generate=20)
+    alone = evaluate(32, PROMPT[:1], "--wait-fill", "--draft", "off", generate=20)
     tokens, layers = alone.stats["decode"]["tokens"], alone.stats["model"]["layers"]
     if model.name == "v4.gguf":
         each, indexed = 9 * layers + 5, tokens - 14  # a fourth row is finished at position 15

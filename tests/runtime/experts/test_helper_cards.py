@@ -125,7 +125,8 @@ def test_unrounded_arithmetic_stays_on_the_first_card(program, model):
 def test_two_cards_and_ram_add_up_and_misses_use_both_links(program, model):
     def decode(*options):
         options += ("--cpu-experts", "off", "--wait-fill", "--prefetch", "off", "--hot-list", "off")
-        return program.evaluate(model, [1], *options, generate=GENERATE).stats
+        # So long and varied that a link gets misses even if a busy machine makes it seem slow.
+        return program.evaluate(model, [1], *options, "--temp", 9, "--seed", 1, generate=200).stats
 
     stats = decode(*cards(20, 20, ram=24))
     assert stats["decode"]["disk_reads"] == 0
