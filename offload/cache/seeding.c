@@ -1,5 +1,8 @@
 #include "offload/cache/seeding.h"
 
+#include "base/bounds.h"
+
+#include <math.h>
 #include <stdlib.h>
 
 #define VRAM DS4P_TIER_VRAM
@@ -27,19 +30,30 @@ static struct contender weigh(const struct residency *residency, uint32_t store,
     return (struct contender){residency->policy->worth(residency->ranking[store], key), key};
 }
 
-/* The pool's ranked experts in the first `layers` layers, the least valuable first. */
+static uint32_t keep_least(struct contender *list, uint32_t count, uint32_t most) {
+    qsort(list, count, sizeof *list, least_first);
+    return smaller(count, most);
+}
+
+/* The `most` least valuable of the pool's ranked experts in the first `layers` layers, in order.
+ * Sorting them all, at every layer, would take a third of a short prompt's time. */
 static uint32_t list_incumbents(struct seeding *seeding, uint32_t store, uint32_t pool,
-                                uint32_t layers) {
+                                uint32_t layers, uint32_t most) {
     const struct residency *residency = seeding->residency;
+    struct contender *list = seeding->incumbents, bar = {INFINITY, NO_KEY};
     uint32_t count = 0, experts = residency->catalog->experts;
-    for (uint32_t layer = 0; layer < layers; layer++) {
+    for (uint32_t layer = 0; layer < layers && most > 0; layer++) {
         if (residency->catalog->class_of_layer[layer] != pool) continue;
-        for (uint32_t key = layer * experts; key < (layer + 1) * experts; key++)
-            if (residency->roles[store][key] == ROLE_RANKED)
-                seeding->incumbents[count++] = weigh(residency, store, key);
+        for (uint32_t key = layer * experts; key < (layer + 1) * experts; key++) {
+            if (residency->roles[store][key] != ROLE_RANKED) continue;
+            list[count] = weigh(residency, store, key);
+            count += least_first(&list[count], &bar) < 0;
+            if (count / 2 < most) continue;
+            count = keep_least(list, count, most);
+            bar = list[count - 1];
+        }
     }
-    qsort(seeding->incumbents, count, sizeof *seeding->incumbents, least_first);
-    return count;
+    return keep_least(list, count, most);
 }
 
 static bool has_place(const struct residency *residency, ds4p_tier tier, uint32_t key) {
@@ -72,7 +86,8 @@ static uint32_t exchange(struct seeding *seeding, ds4p_tier tier, const struct s
     if (residency_holds_all(residency, tier, pool)) return 0;
     uint32_t waiting = list_newcomers(seeding, tier, seeds), outgoing = 0;
     const struct contender *worst = seeding->incumbents;
-    const struct contender *end = worst + list_incumbents(seeding, tier, pool, seeds->layer + 1);
+    const struct contender *end =
+        worst + list_incumbents(seeding, tier, pool, seeds->layer + 1, incoming + waiting);
     uint32_t room = residency_free_slots(residency, tier, pool);
     for (; incoming > room && worst < end; incoming--)
         residency_demote(residency, tier, worst++->key);
@@ -110,7 +125,7 @@ void seeding_sow(struct seeding *seeding, const struct seeds *seeds) {
 static void reorder(struct seeding *seeding, uint32_t store, uint32_t pool) {
     const struct residency *residency = seeding->residency;
     if (residency_holds_all(residency, store, pool)) return;
-    uint32_t count = list_incumbents(seeding, store, pool, residency->catalog->layers);
+    uint32_t count = list_incumbents(seeding, store, pool, residency->catalog->layers, UINT32_MAX);
     for (const struct contender *at = seeding->incumbents; at < seeding->incumbents + count; at++)
         if (at->worth != 0) residency_rank_afresh(residency, store, at->key);
 }
