@@ -157,8 +157,12 @@ def test_drafted_decoding_keeps_the_text_and_names_its_drafter(program, model):
     run = program.evaluate(model, PROMPT, *options, generate=41)
     assert run.text.split() == [f"t{i}" for i in range(41)]
     assert run.stats["draft"]["kept"] > run.stats["draft"]["passes"]
-    shown = " ".join(program("stats", program.folder / "stats.json").stdout.split())
-    assert "the speed, with DSpark (planted, mixed, acceptance 0.79 0.60" in shown
+    # The gain is known only once single passes have been timed, which forced drafts may prevent.
+    run.stats["draft"]["saved_s"] = run.stats["decode"]["seconds"]
+    saved = program.folder / "stats.json"
+    saved.write_text(json.dumps(run.stats))
+    shown = " ".join(program("stats", saved).stdout.split())
+    assert "2.00 times the speed, with DSpark (planted, mixed, acceptance 0.79 0.60" in shown
 
 
 def test_a_program_that_cannot_draft_is_not_told_to_stop(model, tmp_path):
