@@ -8,8 +8,12 @@
 
 /* What a kernel that streams a large matrix gets of the memory's ceiling. */
 static const double VRAM_EFFICIENCY = 0.8;
-/* Some operations share a kernel, and each kernel has to start, fill the card and drain. */
-static const double LAUNCHES_PER_OPERATION = 0.9;
+/* Some operations share a kernel. */
+static const double LAUNCHES_PER_OPERATION = 0.65;
+/* A kernel has to start, fill the card and drain. The host launches the next meanwhile. */
+static const double ROUND_TRIPS_PER_LAUNCH = 0.37;
+/* An expert that the CPU computes may not be copied, and so be missed again. */
+static const double MISSED_AGAIN = 1.1;
 /* One expert's reads do not keep a disk's queue full. */
 static const double READ_EFFICIENCY = 0.85;
 /* The bus and the CPU slow each other down. */
@@ -81,7 +85,9 @@ static double typical_miss(const struct costs *costs, double slots) {
 
 struct misses misses_typical(const struct costs *costs, double vram_slots, double ram_slots) {
     double disk = typical_miss(costs, vram_slots + ram_slots);
-    return (struct misses){typical_miss(costs, vram_slots) - disk, disk};
+    double ram = typical_miss(costs, vram_slots) - disk;
+    if (costs->is_gpu && costs->cpu_takes_misses) ram = fmin(ram * MISSED_AGAIN, 1 - disk);
+    return (struct misses){ram, disk};
 }
 
 /* ---- Time ---- */
@@ -112,10 +118,12 @@ struct token_time cost_at_limit(const struct costs *costs, struct misses misses)
 static double device_seconds(const struct costs *costs, bool is_paged) {
     double bytes = costs->dense_bytes + token_expert_bytes(costs);
     double streaming = bytes / (VRAM_EFFICIENCY * costs->vram_rate);
+    double launches = costs->operations * LAUNCHES_PER_OPERATION;
+    double round_trips = launches * ROUND_TRIPS_PER_LAUNCH +
+                         is_paged * costs->layers * (costs->helpers ? HELPER_ROUND_TRIPS : 1);
     if (costs->is_gpu)
-        return streaming + costs->operations * LAUNCHES_PER_OPERATION * costs->launch_seconds +
-               is_paged * costs->layers * costs->round_trip_seconds *
-                   (costs->helpers ? HELPER_ROUND_TRIPS : 1);
+        return fmax(streaming + round_trips * costs->round_trip_seconds,
+                    launches * costs->launch_seconds);
     /* A CPU is often bound by unpacking weights sooner than by reading them. */
     double experts =
         costs->layers * costs->top_k + ratio(costs->dense_parameters, costs->expert_parameters);

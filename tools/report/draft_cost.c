@@ -7,9 +7,9 @@
 #include <string.h>
 
 /* Of a single row's work on the device. */
-static const double FURTHER_ROW = 0.35;
+static const double FURTHER_ROW = 0.25;
 /* Of the card's work and the misses, the part of the shorter that staggering does not hide. */
-static const double UNHIDDEN = 0.25;
+static const double UNHIDDEN = 0.5;
 
 /* A pass that tries only the rows that its drafter is sure of. */
 struct pass {

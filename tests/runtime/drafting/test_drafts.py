@@ -172,6 +172,6 @@ def test_plan_estimates_drafts_and_knows_that_a_slow_disk_spoils_them(program, s
         made = estimate(*options)
         return made["draft"]["tokens_per_s"] / made["decode"]["tokens_per_s"]
 
-    assert 1.5 < gain() < 2
+    assert 1.5 < gain() < 2.5
     assert gain("--vram-slots", 8, "--ram-slots", 8) == pytest.approx(1)
     assert "draft" not in estimate("--draft", "off")
