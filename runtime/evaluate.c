@@ -340,6 +340,7 @@ ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_
     if (status == DS4P_OK) return status;
     /* Some layers have seen the chunk and some have not. */
     engine->logits = NULL;
+    if (status == DS4P_IO) sequence_salvage(&engine->sequence);
     if (status == DS4P_CANCELLED)
         sequence_recover(&engine->sequence);
     else

@@ -77,6 +77,7 @@ ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *prom
     struct reading reading = {
         .engine = engine, .prompt = &ours, .reused = ds4p_engine_position(engine)};
     if (reused) *reused = reading.reused;
+    sequence->live.settled = ours.settled; /* for a salvage */
     sequence->snapshots_chunks = true;
     ds4p_status status = read_rest(&reading, shared, error);
     sequence->snapshots_chunks = false;

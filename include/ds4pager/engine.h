@@ -353,7 +353,7 @@ typedef struct ds4p_prompt {
  * has kept: of this sequence, or of earlier ones, which it holds within `cache_bytes`. A prompt
  * that is given again has the same logits. Other reuse may change them, since a token's arithmetic
  * depends on how many were evaluated with it. `reused` may be NULL. It fails as ds4p_engine_eval()
- * does. */
+ * does. What DS4P_IO empties, there or here, is held as an earlier sequence. */
 ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *prompt, size_t *reused,
                                     ds4p_error *error);
 

@@ -18,7 +18,7 @@ ds4p_status gguf_file_read(const struct gguf_file *file, uint64_t offset, size_t
         if (got > 0)
             done += got;
         else if (got == 0)
-            return fail(error, DS4P_IO,
+            return fail(error, DS4P_BAD_FILE,
                         "%s has shrunk since it was opened: byte %" PRIu64 " of %" PRIu64
                         " is gone. Let whatever is writing it finish.",
                         file->path, offset + done, file->bytes);

@@ -184,6 +184,12 @@ static ds4p_status hold_live(struct sequence *sequence, ds4p_error *error) {
     return DS4P_OK;
 }
 
+void sequence_salvage(struct sequence *sequence) {
+    if (sequence->prompts == 0) return; /* this caller would never ask for it */
+    sequence_recover(sequence);
+    hold_live(sequence, NULL);
+}
+
 static ds4p_status restore_held(struct sequence *sequence, const struct history *held,
                                 uint32_t length, ds4p_error *error) {
     for (uint32_t i = 0; i < pages_for(length); i++)

@@ -35,6 +35,10 @@ ds4p_status sequence_snapshot(struct sequence *sequence, ds4p_error *error);
 /* Undoes a step that only some layers have seen, by going back as little as possible. */
 void sequence_recover(struct sequence *sequence);
 
+/* Before a sequence whose step has failed is emptied: holds what is sound of it for later prompts,
+ * as far as that can be done. */
+void sequence_salvage(struct sequence *sequence);
+
 /* Makes the sequence the longest prefix of `tokens`, up to `most` of them, that needs no
  * evaluating. `shared` is how many it could have been, given a snapshot at the right place. After
  * a failure it is empty. */

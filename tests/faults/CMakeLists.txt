@@ -8,3 +8,7 @@ endforeach()
 
 add_executable(plan_sweep plan_sweep.c)
 target_link_libraries(plan_sweep PRIVATE ds4p_runtime)
+
+# For LD_PRELOAD.
+add_library(failing_disk MODULE failing_disk.c)
+target_link_libraries(failing_disk PRIVATE ds4p_host)

@@ -27,7 +27,7 @@ struct visit {
     struct MHD_Connection *connection;
     const struct route *route;
     char path[128]; /* for the log */
-    bool is_preflight;
+    bool is_preflight, is_worth_retrying;
     struct refusal refusal;
     struct buffer body;
     uint64_t received;
@@ -58,7 +58,7 @@ static enum MHD_Result respond(struct visit *visit, unsigned status, const char 
              : NULL},
         {"Retry-After", status == HTTP_TOO_MANY ? "5" : NULL},
         /* The official clients would otherwise try again, in vain. */
-        {"X-Should-Retry", status >= HTTP_FAILED ? "false" : NULL},
+        {"X-Should-Retry", status >= HTTP_FAILED && !visit->is_worth_retrying ? "false" : NULL},
         {"Access-Control-Allow-Origin", shares ? origin : NULL},
         {"Access-Control-Allow-Methods", shares ? "GET, POST" : NULL},
         {"Access-Control-Allow-Headers",
@@ -85,6 +85,7 @@ static enum MHD_Result send_error(struct visit *visit, const struct refusal *ref
     const struct protocol *protocol = visit->route ? visit->route->protocol : NULL;
     if (!protocol)
         protocol = header(visit, "anthropic-version") ? &messages_protocol : &chat_protocol;
+    visit->is_worth_retrying = refusal->is_passing;
     return send_document(visit, json_document(refusal->status, protocol->error(refusal)));
 }
 

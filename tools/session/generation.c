@@ -53,7 +53,7 @@ static bool end_with(struct generation *generation, enum ending ending) {
 static bool check_engine(struct generation *generation, ds4p_status status) {
     if (status == DS4P_OK) return true;
     if (status == DS4P_CANCELLED) return end_with(generation, ENDING_CANCELLED);
-    bool is_harmless = status == DS4P_INVALID || status == DS4P_CONTEXT_FULL;
+    bool is_harmless = status == DS4P_INVALID || status == DS4P_CONTEXT_FULL || status == DS4P_IO;
     return end_with(generation, is_harmless ? ENDING_ERROR : ENDING_FAULT);
 }
 

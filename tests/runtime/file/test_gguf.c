@@ -125,7 +125,7 @@ static void reads_stay_inside_the_tensor_and_notice_a_shrunken_file(void **state
     assert_error(model_file_read(gguf, tensor, 1, 68, bytes, &error), &error, DS4P_INVALID,
                  "has 68");
     assert_int_equal(truncate("m.gguf", file.size - 1), 0);
-    assert_error(model_file_read(gguf, tensor, 0, 68, bytes, &error), &error, DS4P_IO,
+    assert_error(model_file_read(gguf, tensor, 0, 68, bytes, &error), &error, DS4P_BAD_FILE,
                  "has shrunk");
     model_file_close(gguf);
 }

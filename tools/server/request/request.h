@@ -23,6 +23,7 @@ enum {
 struct refusal {
     unsigned status;  /* of HTTP; zero if there is none */
     const char *code; /* as OpenAI names it, or NULL */
+    bool is_passing;  /* the same request may well work later */
     char field[64];   /* or empty */
     char message[1100];
 };

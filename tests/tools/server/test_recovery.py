@@ -1,0 +1,47 @@
+"""A server that stays up: docs/server.md has the table."""
+
+import contextlib
+
+import pytest
+from support.pairs import make_pair
+from support.program import BUILD
+from support.serving import serving
+
+TEXT = "/v1/completions"
+GREEDY = {"prompt": list(range(40, 80)), "max_tokens": 8, "temperature": 0, "ignore_eos": True}
+FEW_SLOTS = ("--vram-slots", 4, "--ram-slots", 4, "--wait-fill")
+
+
+def reused(answer):
+    return answer["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+def assert_fails_for_now(server, body, cause):
+    with contextlib.closing(server.send(TEXT, body)) as connection:
+        response = connection.getresponse()
+        assert response.status == 500 and cause in response.read().decode()
+        assert response.headers["X-Should-Retry"] != "false"
+
+
+@pytest.mark.parametrize("name", ["qwen3_moe", "qwen3_5_moe_text"], ids=["growing", "rolling"])
+def test_a_failed_read_costs_one_request_and_not_its_prefix(tmp_path, monkeypatch, name):
+    model, failing = make_pair(tmp_path, name).path, tmp_path / "failing"
+    longer = GREEDY | {"prompt": list(range(40, 120)), "logprobs": 1}
+    options = (*FEW_SLOTS, "--io", "threads")
+    with serving(tmp_path / "sound", model, *options) as server:
+        server.ask(TEXT, GREEDY | {"max_tokens": 1})
+        expected = server.ask(TEXT, longer)
+
+    monkeypatch.setenv("LD_PRELOAD", str(BUILD / "libfailing_disk.so"))
+    monkeypatch.setenv("FAILING_DISK", str(failing))
+    with serving(tmp_path, model, *options) as server:
+        server.ask(TEXT, GREEDY | {"max_tokens": 1})
+        failing.touch()
+        for _ in range(2):
+            assert_fails_for_now(server, longer, "Input/output error")
+        assert server.ask("/health") == {"status": "ok"}
+        failing.unlink()
+        answer = server.ask(TEXT, longer)
+        assert answer["choices"] == expected["choices"]
+        assert reused(answer) == reused(expected) == len(GREEDY["prompt"])
+        assert server.stats()["leases"] == 0
