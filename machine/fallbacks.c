@@ -16,6 +16,7 @@ static const struct advice {
     [FALLBACK_LESS_RAM] = {"a smaller RAM tier until that eases",
                            "Close other programs, or lower --ram."},
     [FALLBACK_NO_FILL] = {"reading experts only as they are needed", "Mend that, and start again."},
+    [FALLBACK_NO_TRACE] = {"working without a trace", "Make room for it, or write it elsewhere."},
     [FALLBACK_ANY_NODE] = {"using memory of any NUMA node", "Allow mbind in the container."},
     [FALLBACK_OTHER_DEVICE] = {"another device",
                                "`ds4-pager doctor` says more, and --device settles the choice."},
@@ -27,6 +28,20 @@ static const struct advice {
                                "Check it with `ds4-pager doctor`, or leave it out of --device."},
 };
 
+static const struct advice *advice_for(enum fallback_kind kind) {
+    return &advice[kind < FALLBACK_DROPPED_CARD ? kind : FALLBACK_DROPPED_CARD];
+}
+
+void fallback_announce(struct fallbacks *fallbacks, enum fallback_kind kind, const char *cause) {
+    const struct advice *told = advice_for(kind);
+    struct fallback *fallback = &fallbacks->kinds[kind];
+    if (atomic_exchange(&fallback->claimed, true)) return;
+    error_set(&fallback->note, DS4P_FALLBACK, "%s: falling back to %s. %s", cause, told->instead,
+              told->way_out);
+    atomic_store(&fallback->written, true); /* pairs with fallback_message() */
+    if (fallbacks->on_fallback) fallbacks->on_fallback(fallbacks->user, fallback->note.message);
+}
+
 ds4p_status fallback_take(struct fallbacks *fallbacks, enum fallback_kind kind, ds4p_error *error,
                           const char *format, ...) {
     char cause[768];
@@ -34,17 +49,11 @@ ds4p_status fallback_take(struct fallbacks *fallbacks, enum fallback_kind kind, 
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    const struct advice *told =
-        &advice[kind < FALLBACK_DROPPED_CARD ? kind : FALLBACK_DROPPED_CARD];
+    const struct advice *told = advice_for(kind);
     if (fallbacks->strict)
         return fail(error, DS4P_FALLBACK, "%s, and --strict forbids %s. %s", cause, told->instead,
                     told->way_out);
-    struct fallback *fallback = &fallbacks->kinds[kind];
-    if (atomic_exchange(&fallback->claimed, true)) return DS4P_OK;
-    error_set(&fallback->note, DS4P_FALLBACK, "%s: falling back to %s. %s", cause, told->instead,
-              told->way_out);
-    atomic_store(&fallback->written, true); /* pairs with fallback_message() */
-    if (fallbacks->on_fallback) fallbacks->on_fallback(fallbacks->user, fallback->note.message);
+    fallback_announce(fallbacks, kind, cause);
     return DS4P_OK;
 }
 

@@ -15,6 +15,7 @@ enum fallback_kind {
     FALLBACK_SPILLED,
     FALLBACK_LESS_RAM,
     FALLBACK_NO_FILL,
+    FALLBACK_NO_TRACE,
     FALLBACK_DROPPED_CARD, /* the first helper's; each has its own */
     FALLBACK_KINDS = FALLBACK_DROPPED_CARD + DS4P_MAX_HELPERS,
 };
@@ -39,6 +40,9 @@ __attribute__((format(printf, 4, 5))) ds4p_status fallback_take(struct fallbacks
                                                                 enum fallback_kind kind,
                                                                 ds4p_error *error,
                                                                 const char *format, ...);
+
+/* The same for what costs no speed, and which `strict` therefore allows. */
+void fallback_announce(struct fallbacks *fallbacks, enum fallback_kind kind, const char *cause);
 
 /* NULL unless that fallback was taken. */
 const char *fallback_message(const struct fallbacks *fallbacks, enum fallback_kind kind);

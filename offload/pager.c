@@ -187,7 +187,7 @@ ds4p_status pager_start_trace(ds4p_pager *pager, const char *path, const char *m
     if (pager->recorder.file)
         return fail(error, DS4P_INVALID, "a trace is being written already. End it first.");
     struct recorder recorder;
-    TRY(recorder_open(&recorder, &pager->residency, path, model, error));
+    TRY(recorder_open(&recorder, &pager->residency, path, model, &pager->fallbacks, error));
     exchange_recorder(pager, recorder);
     return DS4P_OK;
 }

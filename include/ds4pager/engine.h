@@ -365,7 +365,8 @@ void ds4p_engine_extend_report(ds4p_engine *engine, ds4p_report_extension *exten
 /* As ds4p_pager_count_uses(). */
 void ds4p_engine_count_uses(ds4p_engine *engine, uint64_t *uses);
 
-/* Writes the routing of every token from now on to a file, for ds4p_trace_open(). */
+/* Writes the routing of every token from now on to a file, for ds4p_trace_open(). If that stops, as
+ * on a full disk, `on_fallback` is told. */
 ds4p_status ds4p_engine_start_trace(ds4p_engine *engine, const char *path, ds4p_error *error);
 /* Fails if any of it could not be written. Closing the engine ends it too, without telling. */
 ds4p_status ds4p_engine_end_trace(ds4p_engine *engine, ds4p_error *error);

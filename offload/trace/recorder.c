@@ -23,9 +23,18 @@ static void end_line(const struct recorder *recorder) {
     fputc('\n', recorder->file);
 }
 
+/* A server may run for days before it closes the trace. */
+static void stop(struct recorder *recorder, int cause) {
+    if (recorder->failure) return;
+    recorder->failure = cause;
+    if (!recorder->fallbacks) return;
+    char text[768];
+    snprintf(text, sizeof text, "the trace %s has stopped (%s)", recorder->path, strerror(cause));
+    fallback_announce(recorder->fallbacks, FALLBACK_NO_TRACE, text);
+}
+
 static void flush(struct recorder *recorder) {
-    if ((fflush(recorder->file) != 0 || ferror(recorder->file)) && !recorder->failure)
-        recorder->failure = errno ? errno : EIO;
+    if (fflush(recorder->file) != 0 || ferror(recorder->file)) stop(recorder, errno ? errno : EIO);
 }
 
 /* ---- Tokens ---- */
@@ -43,7 +52,7 @@ static bool make_room(struct recorder *recorder, const struct catalog *catalog, 
     recorder->rows =
         calloc((size_t)tokens * catalog->model_layers, catalog->top_k * sizeof(uint32_t));
     recorder->room = recorder->rows ? tokens : 0;
-    if (!recorder->rows) recorder->failure = ENOMEM;
+    if (!recorder->rows) stop(recorder, ENOMEM);
     return recorder->rows;
 }
 
@@ -226,12 +235,14 @@ ds4p_status recorder_close(struct recorder *recorder, ds4p_error *error) {
 }
 
 ds4p_status recorder_open(struct recorder *recorder, const struct residency *residency,
-                          const char *path, const char *model, ds4p_error *error) {
+                          const char *path, const char *model, struct fallbacks *fallbacks,
+                          ds4p_error *error) {
     *recorder = (struct recorder){.path = strdup(path)};
     if (!recorder->path) return fail_out_of_memory(error);
     if ((recorder->file = fopen(path, "we")))
         write_header(recorder, residency, model);
     else
         recorder->failure = errno;
+    recorder->fallbacks = fallbacks;
     return recorder->failure ? recorder_close(recorder, error) : DS4P_OK;
 }

@@ -14,6 +14,7 @@ struct recorder {
     const char *marked; /* the phase of the latest token, or NULL */
     bool in_step;       /* a replay would now have the tiers as they are */
     bool has_repeats;
+    struct fallbacks *fallbacks;  /* told if it stops; NULL until the header is written */
     uint32_t slowness[MAX_CARDS]; /* as last noted */
     uint32_t layer;               /* that decoding asks for next */
     uint32_t *rows;               /* [tokens][layers][top_k] */
@@ -22,7 +23,8 @@ struct recorder {
 
 /* Writes the header, in which `model` is the name. A failure leaves nothing to close. */
 ds4p_status recorder_open(struct recorder *recorder, const struct residency *residency,
-                          const char *path, const char *model, ds4p_error *error);
+                          const char *path, const char *model, struct fallbacks *fallbacks,
+                          ds4p_error *error);
 
 /* Tells of any failure to write. */
 ds4p_status recorder_close(struct recorder *recorder, ds4p_error *error);

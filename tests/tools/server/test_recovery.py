@@ -1,6 +1,7 @@
 """A server that stays up: docs/server.md has the table."""
 
 import contextlib
+import os
 
 import pytest
 from support.pairs import make_pair
@@ -45,3 +46,18 @@ def test_a_failed_read_costs_one_request_and_not_its_prefix(tmp_path, monkeypatc
         assert answer["choices"] == expected["choices"]
         assert reused(answer) == reused(expected) == len(GREEDY["prompt"])
         assert server.stats()["leases"] == 0
+
+
+@pytest.mark.sanitize
+def test_a_trace_that_stops_is_reported_at_once(tmp_path, small_model):
+    trace = tmp_path / "trace"
+    os.mkfifo(trace)
+    with (
+        open(os.open(trace, os.O_RDONLY | os.O_NONBLOCK)) as reader,
+        serving(tmp_path, small_model, "--trace-out", trace, status=1) as server,
+    ):
+        reader.close()
+        for _ in range(2):
+            server.ask(TEXT, GREEDY)
+            assert server.log.read_text().count(f"the trace {trace} has stopped (Broken pipe)") == 1
+        assert any("has stopped" in message for message in server.stats()["fallbacks"])
