@@ -2,9 +2,12 @@
 
 #include "tools/io/interrupt.h"
 
+#include <ctype.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -125,6 +128,30 @@ static bool is_stream(const char *path) {
     return !S_ISREG(file.st_mode);
 }
 
+/* Whether `entry` is NAME.PID.tmp, and that process is gone. */
+static bool is_abandoned(const char *entry, const char *name) {
+    size_t length = strlen(name);
+    if (strncmp(entry, name, length) != 0 || entry[length] != '.' ||
+        !isdigit((unsigned char)entry[length + 1]))
+        return false;
+    char *end;
+    long writer = strtol(entry + length + 1, &end, 10);
+    return strcmp(end, ".tmp") == 0 && writer <= INT_MAX && kill((pid_t)writer, 0) != 0 &&
+           errno == ESRCH;
+}
+
+/* What kill -9 or a power cut left of earlier attempts to replace `path`. */
+static void remove_abandoned(const char *path) {
+    char folder[PATH_MAX];
+    const char *name = split_path(path, folder);
+    DIR *listing = opendir(folder);
+    if (!listing) return;
+    int fd = dirfd(listing);
+    for (const struct dirent *entry; fd >= 0 && (entry = readdir(listing));)
+        if (is_abandoned(entry->d_name, name)) unlinkat(fd, entry->d_name, 0);
+    closedir(listing);
+}
+
 static int create_beside(const char *path, char temporary[PATH_MAX]) {
     if (snprintf(temporary, PATH_MAX, "%s.%d.tmp", path, (int)getpid()) < PATH_MAX)
         return open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
@@ -142,6 +169,7 @@ int file_replace(const char *path, const char *text) {
     if (is_stream(path)) return write_and_close(open(path, O_WRONLY | O_APPEND | O_CLOEXEC), text);
     char resolved[PATH_MAX], temporary[PATH_MAX];
     if (realpath(path, resolved)) path = resolved;
+    remove_abandoned(path);
     int fd = create_beside(path, temporary);
     if (fd < 0) return errno;
     int cause = write_and_close(fd, text);

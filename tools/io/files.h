@@ -25,7 +25,8 @@ enum outcome file_read(const char *path, char **text, size_t *length);
 int file_write_all(int fd, const void *bytes, size_t length);
 /* Creates the folders that lead to `path`. */
 int file_make_parents(const char *path);
-/* Readers see the old contents or the new, never a mixture. A pipe or a device is written to. */
+/* Readers see the old contents or the new, never a mixture. A pipe or a device is written to.
+ * Temporary files that a killed process left beside it are removed. */
 int file_replace(const char *path, const char *text);
 
 /* Whether two paths name one file, which need not exist yet. "-" is stdin; NULL is no file. */

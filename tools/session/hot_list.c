@@ -190,27 +190,39 @@ static int write_file(const struct hot_list *list, const struct tally *tally) {
 /* The file is read again, since another run may have added to it meanwhile. Gives 0 or an errno. */
 static int save(struct hot_list *list, ds4p_engine *engine) {
     const ds4p_model_info *model = list->model;
-    uint64_t *uses = calloc(count_experts(model), sizeof *uses), total = 0;
+    size_t count = count_experts(model);
+    if (!list->saved_uses) list->saved_uses = calloc(count, sizeof *list->saved_uses);
+    uint64_t *uses = list->saved_uses ? calloc(count, sizeof *uses) : NULL, total = 0;
     if (!uses) return ENOMEM;
     ds4p_engine_count_uses(engine, uses);
-    for (size_t i = 0; i < count_experts(model); i++) total += uses[i];
+    for (size_t i = 0; i < count; i++) {
+        uses[i] -= list->saved_uses[i];
+        total += uses[i];
+    }
     struct tally tally = {0};
     int cause = 0;
     if (total > 0 && load(list, &tally)) {
         add_run(&tally, model, uses, (double)total / model->layers / model->top_k);
         cause = write_file(list, &tally);
     }
+    for (size_t i = 0; cause == 0 && i < count; i++) list->saved_uses[i] += uses[i];
     free(tally.uses);
     free(uses);
     return cause;
 }
 
-void hot_list_close(struct hot_list *list, ds4p_engine *engine) {
-    int cause = engine && list->path[0] ? save(list, engine) : 0;
-    if (cause)
+void hot_list_save(struct hot_list *list, ds4p_engine *engine) {
+    int cause = list->path[0] ? save(list, engine) : 0;
+    if (cause && !list->is_failing)
         console_complain("warning: cannot save the hot list %s: %s. Give --hot-list another file "
                          "or off.",
                          list->path, strerror(cause));
+    list->is_failing = cause != 0;
+}
+
+void hot_list_close(struct hot_list *list, ds4p_engine *engine) {
+    if (engine) hot_list_save(list, engine);
+    free(list->saved_uses);
     free(list->popularity);
     *list = (struct hot_list){0};
 }

@@ -1,9 +1,11 @@
 """--hot-list."""
 
 import json
+import os
 
 import numpy as np
 import pytest
+from support.serving import serving, wait_for
 
 
 def decode(program, model, *options, tokens=2):
@@ -56,3 +58,28 @@ def test_a_file_that_is_not_ours_is_reported_and_kept(program, small_model, tmp_
         small_model, "--tokens", 7, "-n", 3, "--ignore-eos", "--hot-list", path / "x"
     ).stderr
     assert "Not a directory" in errors
+
+
+@pytest.mark.sanitize
+def test_an_idle_server_saves_each_token_once(tmp_path, small_model):
+    path = tmp_path / "hot.json"
+    four_decoded = {"prompt": [7], "max_tokens": 5, "temperature": 0, "ignore_eos": True}
+
+    def tokens_saved():
+        return round(json.loads(path.read_text())["tokens"]) if path.exists() else 0
+
+    with serving(tmp_path, small_model, "--hot-list", path) as server:
+        server.ask("/v1/completions", four_decoded)
+        assert wait_for(tokens_saved) == 4
+        server.ask("/v1/completions", four_decoded)
+    assert tokens_saved() == 8
+
+
+def test_a_save_removes_what_killed_processes_left(program, small_model, tmp_path):
+    gone = 2**22 + 1  # above any pid_max
+    abandoned = tmp_path / f"hot.json.{gone}.tmp"
+    others = [f"hot.json.{os.getpid()}.tmp", f"hot.json.{gone}.tmp.mine", f"notes.{gone}.tmp"]
+    for path in (abandoned, *(tmp_path / name for name in others)):
+        path.touch()
+    decode(program, small_model, "--hot-list", tmp_path / "hot.json")
+    assert {path.name for path in tmp_path.glob("*.tmp*")} == set(others)

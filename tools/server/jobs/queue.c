@@ -1,9 +1,14 @@
 #include "tools/server/jobs/queue.h"
 
+#include "base/clock.h"
 #include "base/threads.h"
 #include "tools/io/interrupt.h"
 
+#include <math.h>
+
 static const double signal_poll_s = 0.1;
+/* An agent's next request often comes at once, and should not wait for a save. */
+static const double idle_after_s = 1;
 
 void queue_init(struct queue *queue, struct session *session, uint64_t limit) {
     *queue = (struct queue){.session = session, .limit = limit};
@@ -130,13 +135,26 @@ static void run_first(struct queue *queue) {
     pthread_cond_broadcast(&queue->changed);
 }
 
+/* Called with the lock held, which it drops meanwhile. */
+static void save_while_idle(struct queue *queue) {
+    pthread_mutex_unlock(&queue->lock);
+    hot_list_save(&queue->session->hot_list, queue->session->engine);
+    pthread_mutex_lock(&queue->lock);
+}
+
 enum outcome queue_serve(struct queue *queue) {
+    double save_at = INFINITY;
     pthread_mutex_lock(&queue->lock);
     while (!interrupt_signal()) {
-        if (queue->first)
+        if (queue->first) {
             run_first(queue);
-        else
+            save_at = clock_seconds() + idle_after_s;
+        } else if (clock_seconds() >= save_at) {
+            save_while_idle(queue);
+            save_at = INFINITY;
+        } else {
             condition_wait(&queue->changed, &queue->lock, signal_poll_s);
+        }
     }
     enum outcome outcome = queue->closure.status ? FAILED : DONE;
     refuse(&queue->closure, HTTP_UNAVAILABLE, NULL, "the server is stopping.");
