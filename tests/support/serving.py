@@ -19,16 +19,10 @@ def wait_for(condition):
     return result
 
 
-class Server:
-    def __init__(self, process, log):
-        self.process, self.log = process, log
-
-        def port():
-            assert process.poll() is None, log.read_text()
-            return re.search(r"Listening on http://127\.0\.0\.1:(\d+),", log.read_text())
-
-        self.port = int(wait_for(port)[1])
-        self.url = f"http://127.0.0.1:{self.port}"
+class Client:
+    def __init__(self, port):
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
 
     def send(self, path, body=None, headers=None, method=None):
         """Returns the connection, with the answer yet to be read."""
@@ -56,6 +50,17 @@ class Server:
             return (queue["running"], queue["waiting"]) == (running, waiting) and stats
 
         return wait_for(reached)
+
+
+class Server(Client):
+    def __init__(self, process, log):
+        self.process, self.log = process, log
+
+        def port():
+            assert process.poll() is None, log.read_text()
+            return re.search(r"Listening on http://127\.0\.0\.1:(\d+),", log.read_text())
+
+        super().__init__(int(wait_for(port)[1]))
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
-/* Invariants, under stderr's lock:
+/* Invariants, under the stream's lock:
  *  (1) A status line, if shown, is the last thing on the terminal.
  *  (2) Every message starts in the first column. */
 #include "tools/io/console.h"
 
+#include "tools/io/lossy_stream.h"
 #include "tools/io/safe_text.h"
 
 #include <stdarg.h>
@@ -12,28 +13,36 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+static FILE *stream;
 static _Atomic bool status_shown, reply_mid_line;
 
 void console_open(void) {
     static char buffer[BUFSIZ];
-    setvbuf(stderr, buffer, _IOLBF, sizeof buffer);
+    stream = stderr;
+    setvbuf(stream, buffer, _IOLBF, sizeof buffer);
+}
+
+bool console_never_wait(void) {
+    FILE *lossy = lossy_stream_open();
+    if (lossy) stream = lossy;
+    return lossy != NULL;
 }
 
 static void start_line(void) {
-    if (status_shown) fputs("\r\033[K", stderr);
-    if (reply_mid_line && isatty(STDERR_FILENO)) fputc('\n', stderr);
+    if (status_shown) fputs("\r\033[K", stream);
+    if (reply_mid_line && isatty(STDERR_FILENO)) fputc('\n', stream);
     status_shown = reply_mid_line = false;
 }
 
 static void print_line(const char *prefix, const char *format, va_list arguments) {
     char *message;
     if (vasprintf(&message, format, arguments) < 0) message = NULL;
-    flockfile(stderr);
+    flockfile(stream);
     start_line();
-    fputs(prefix, stderr);
-    safe_text_print(message ? message : "out of memory", stderr);
-    fputc('\n', stderr);
-    funlockfile(stderr);
+    fputs(prefix, stream);
+    safe_text_print(message ? message : "out of memory", stream);
+    fputc('\n', stream);
+    funlockfile(stream);
     free(message);
 }
 
@@ -60,12 +69,12 @@ int console_columns(void) {
 }
 
 void console_status(const char *line) {
-    flockfile(stderr);
+    flockfile(stream);
     if (line || status_shown) start_line();
-    if (line) safe_text_print(line, stderr);
+    if (line) safe_text_print(line, stream);
     status_shown = line != NULL;
-    fflush(stderr);
-    funlockfile(stderr);
+    fflush(stream);
+    funlockfile(stream);
 }
 
 void console_set_mid_line(bool mid_line) {

@@ -1,12 +1,15 @@
 """A server that stays up: docs/server.md has the table."""
 
 import contextlib
+import fcntl
 import os
+import re
 
 import pytest
 from support.pairs import make_pair
-from support.program import BUILD
-from support.serving import serving
+from support.processes import started
+from support.program import BUILD, DEVICE, HANG_SECONDS
+from support.serving import Client, serving
 
 TEXT = "/v1/completions"
 GREEDY = {"prompt": list(range(40, 80)), "max_tokens": 8, "temperature": 0, "ignore_eos": True}
@@ -61,3 +64,25 @@ def test_a_trace_that_stops_is_reported_at_once(tmp_path, small_model):
             server.ask(TEXT, GREEDY)
             assert server.log.read_text().count(f"the trace {trace} has stopped (Broken pipe)") == 1
         assert any("has stopped" in message for message in server.stats()["fallbacks"])
+
+
+@pytest.mark.sanitize
+def test_a_log_that_nobody_reads_stops_nothing(program, small_model):
+    options = ("-m", small_model, "--device", DEVICE, "--port", 0, "-t", 1)
+    with started(program, "serve", *options) as process:
+        listening = next(line for line in process.stderr if line.startswith(b"Listening"))
+        server = Client(int(re.search(rb":(\d+),", listening)[1]))
+        room = fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 16384)
+        refusals = room // 100  # each is a line of over 200 bytes
+        for _ in range(refusals):
+            server.ask("/" + "x" * 100, status=404)
+        assert server.ask(TEXT, GREEDY)["usage"]["completion_tokens"] == 8
+        assert server.ask("/health") == {"status": "ok"}
+
+        kept = os.read(process.stderr.fileno(), room)
+        server.ask("/last", status=404)
+        process.terminate()
+        log = (kept + process.stderr.read()).decode()
+        assert process.wait(HANG_SECONDS) == 0
+    lost = int(re.search(r"the log has lost (\d+) lines.*\n.*/last: refused", log)[1])
+    assert lost + log.count("xx: refused") >= refusals
