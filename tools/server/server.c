@@ -13,7 +13,8 @@
 #include <unistd.h>
 
 enum {
-    SPARE_CONNECTIONS = 256, /* beyond the queue */
+    SPARE_CONNECTIONS = 256,    /* beyond the queue */
+    CLOSING_CONNECTIONS = 4096, /* beyond those, whose threads have yet to end */
     IDLE_SECONDS = 120,
     MOST_DRAINED_BYTES = 1 << 30, /* of a body that is refused */
     STREAM_BLOCK_BYTES = 16 << 10,
@@ -96,9 +97,7 @@ static enum MHD_Result send_refusal(struct visit *visit, const struct refusal *r
 
 /* libmicrohttpd notices only when it next writes. */
 static bool has_hung_up(const struct visit *visit) {
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(visit->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    struct pollfd socket = {.fd = info ? info->connect_fd : -1, .events = POLLRDHUP};
+    struct pollfd socket = {.fd = connection_socket(visit->connection), .events = POLLRDHUP};
     return poll(&socket, 1, 0) > 0;
 }
 
@@ -179,6 +178,7 @@ static enum MHD_Result answer_post(struct visit *visit) {
 }
 
 static enum MHD_Result answer(struct visit *visit) {
+    connections_touch(&visit->server->connections, visit->connection, true);
     if (visit->body.is_out_of_memory) refuse_for_memory(&visit->refusal);
     if (visit->refusal.status) return send_refusal(visit, &visit->refusal);
     if (visit->is_preflight)
@@ -227,6 +227,7 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
         *visit = (struct visit){.server = server, .connection = connection};
         visit->server->requests++;
         check_headers(visit, path, method);
+        connections_touch(&visit->server->connections, connection, false);
         const char *announced = header(visit, "Content-Length");
         uint64_t length = announced ? strtoull(announced, NULL, 10) : 0;
         check_size(visit, length);
@@ -234,6 +235,7 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
         return visit->refusal.status && length > MOST_DRAINED_BYTES ? answer(visit) : MHD_YES;
     }
     if (*upload_bytes == 0) return answer(visit);
+    connections_touch(&visit->server->connections, connection, false);
     check_size(visit, visit->received += *upload_bytes);
     if (!visit->refusal.status)
         buffer_add(&visit->body, upload, *upload_bytes);
@@ -245,25 +247,28 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
 
 static void on_completed(void *server, struct MHD_Connection *connection, void **state,
                          enum MHD_RequestTerminationCode reason) {
-    (void)server, (void)connection, (void)reason;
+    (void)server, (void)reason;
     struct visit *visit = *state;
     if (!visit) return;
     if (visit->exchange) queue_withdraw(&visit->server->queue, &visit->exchange->job);
     exchange_close(visit->exchange);
     buffer_free(&visit->body);
+    connections_touch(&visit->server->connections, connection, false);
     visit->server->requests--;
     free(visit);
     *state = NULL;
 }
 
 enum outcome server_run(struct server *server, const struct listener *listener) {
+    connections_init(&server->connections, server->queue.limit + SPARE_CONNECTIONS);
     // clang-format off
     struct MHD_Daemon *daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
         0, NULL, NULL, on_request, server,
         MHD_OPTION_LISTEN_SOCKET, listener->fd,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(server->queue.limit + SPARE_CONNECTIONS),
+        MHD_OPTION_NOTIFY_CONNECTION, connections_notice, &server->connections,
+        MHD_OPTION_CONNECTION_LIMIT, server->connections.limit + CLOSING_CONNECTIONS,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
         MHD_OPTION_END);
     // clang-format on
@@ -275,5 +280,6 @@ enum outcome server_run(struct server *server, const struct listener *listener) 
     for (double end = clock_seconds() + farewell_s; server->requests > 0 && clock_seconds() < end;)
         usleep((useconds_t)(hang_up_poll_s * 1e6));
     MHD_stop_daemon(daemon);
+    connections_destroy(&server->connections);
     return outcome;
 }

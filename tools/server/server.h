@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tools/server/access.h"
+#include "tools/server/connections.h"
 #include "tools/server/jobs/queue.h"
 #include "tools/server/listener.h"
 
@@ -9,6 +10,7 @@ struct server {
     struct offer offer;
     struct access access;
     struct queue queue;
+    struct connections connections;
     double keep_alive_s;
     atomic_int requests; /* begun and not yet answered in full */
 };

@@ -4,15 +4,19 @@ import contextlib
 import fcntl
 import os
 import re
+import socket
 
 import pytest
+from reciting_model import write_model
 from support.pairs import make_pair
 from support.processes import started
 from support.program import BUILD, DEVICE, HANG_SECONDS
-from support.serving import Client, serving
+from support.serving import Client, events, serving
+from support.talking_models import GREETING
 
 TEXT = "/v1/completions"
 GREEDY = {"prompt": list(range(40, 80)), "max_tokens": 8, "temperature": 0, "ignore_eos": True}
+ENDLESS = {"prompt": "Hi", "ignore_eos": True, "max_tokens": -1}
 FEW_SLOTS = ("--vram-slots", 4, "--ram-slots", 4, "--wait-fill")
 
 
@@ -86,3 +90,29 @@ def test_a_log_that_nobody_reads_stops_nothing(program, small_model):
         assert process.wait(HANG_SECONDS) == 0
     lost = int(re.search(r"the log has lost (\d+) lines.*\n.*/last: refused", log)[1])
     assert lost + log.count("xx: refused") >= refusals
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    "sent",
+    [b"", b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"],
+    ids=["nothing", "half a request"],
+)
+def test_idle_connections_make_room(tmp_path, sent):
+    model = write_model(tmp_path / "model.gguf", GREETING)
+    with (
+        serving(tmp_path, model, "--queue", 1, "-c", 200_000) as server,
+        contextlib.ExitStack() as stack,
+    ):
+        # These two are the oldest, but await answers.
+        running = stack.enter_context(contextlib.closing(server.send(TEXT, ENDLESS)))
+        server.wait_until(running=1)
+        waiting = events(server.send(TEXT, GREEDY | {"stream": True}).getresponse())
+        for _ in range(300):
+            idle = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            idle.sendall(sent)
+        assert server.ask("/health") == {"status": "ok"}
+        assert "257 connections are open, which is the limit" in server.log.read_text()
+        assert server.stats()["server"]["requests"]["cancelled"] == 0
+        running.close()
+        assert list(waiting)[-1]["choices"][0]["finish_reason"] == "length"
