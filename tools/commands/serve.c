@@ -2,6 +2,7 @@
 #include "tools/cli/command.h"
 #include "tools/cli/spelling.h"
 #include "tools/io/files.h"
+#include "tools/io/interrupt.h"
 #include "tools/io/text_file.h"
 #include "tools/server/api/exchange.h"
 #include "tools/server/request/memory.h"
@@ -10,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 enum { DEFAULT_PORT = 8080, DEFAULT_QUEUE = 64, DEFAULT_KEEP_ALIVE_S = 5 };
 
@@ -140,7 +140,6 @@ static enum outcome prepare_template_arguments(const struct settings *settings, 
 }
 
 static enum outcome load(struct session *session, const struct settings *settings) {
-    TRY(session_open_model(session));
     if (ds4p_chat_format(ds4p_model_tokenizer(session->model)))
         TRY(generation_check_thinking(
             session, conversation_think(&settings->conversation, settings->think)));
@@ -150,45 +149,93 @@ static enum outcome load(struct session *session, const struct settings *setting
     return generation_load(session, &settings->conversation);
 }
 
-static enum outcome serve_loaded(struct session *session, const struct settings *settings,
-                                 const struct prepared *prepared, const struct listener *listener) {
-    json_t *id = lenient_string(settings->alias ? settings->alias
-                                                : ds4p_model_describe(session->model)->name);
-    if (!id) return out_of_memory();
-    struct memory memory;
-    const struct integer *limit = &settings->conversation.limit;
-    struct server server = {
-        .offer = {.model = session->model,
-                  .model_id = json_string_value(id),
-                  .started = time(NULL),
-                  .context = ds4p_engine_describe(session->engine)->context,
-                  .sampling = settings->sampling,
-                  .think = conversation_think(&settings->conversation, settings->think),
-                  .keep_reasoning = settings->keep_thinking ? DS4P_SWITCH_ON : DS4P_SWITCH_AUTO,
-                  .thinking_budget = conversation_thinking_budget(&settings->conversation),
-                  .template_arguments = prepared->template_arguments,
-                  .limit = limit->given ? limit->value : -1,
-                  .has_alias = settings->alias != NULL,
-                  .hides_page = settings->hides_page,
-                  .fresh = settings->fresh,
-                  .memory = &memory},
-        .access = {.api_key = prepared->keys,
-                   .origins = settings->origins,
-                   .is_loopback = listener->is_loopback},
-        .keep_alive_s =
-            settings->keep_alive.given ? settings->keep_alive.value : DEFAULT_KEEP_ALIVE_S,
-    };
-    if (!listener->is_loopback && !server.access.api_key)
-        console_complain("warning: anyone who can reach %s may use the model. Set --api-key.",
-                         listener->url.text);
-    memory_init(&memory);
-    queue_init(&server.queue, session,
-               settings->queue.given ? settings->queue.value : DEFAULT_QUEUE);
-    enum outcome outcome = server_run(&server, listener);
-    queue_destroy(&server.queue);
-    memory_destroy(&memory);
+/* `id` keeps the offer's, and is the caller's to release. */
+static enum outcome load_and_offer(struct server *server, const struct settings *settings,
+                                   json_t **id) {
+    struct session *session = server->queue.session;
+    TRY(load(session, settings));
+    json_decref(*id);
+    *id = lenient_string(settings->alias ? settings->alias
+                                         : ds4p_model_describe(session->model)->name);
+    server->offer.model = session->model;
+    server->offer.model_id = json_string_value(*id);
+    server->offer.context = ds4p_engine_describe(session->engine)->context;
+    if (!*id) return out_of_memory();
+    queue_open(&server->queue);
+    return DONE;
+}
+
+static enum outcome load_again(struct server *server, const struct settings *settings,
+                               json_t **id) {
+    console_complain("the engine has failed, so the model is being loaded again.");
+    gate_drain(&server->queue.gate);
+    TRY(session_reopen(server->queue.session));
+    TRY(load_and_offer(server, settings, id));
+    console_note("Serving again, as the model %s", server->offer.model_id);
+    return DONE;
+}
+
+static uint64_t requests_completed(struct server *server) {
+    return queue_state(&server->queue, &(struct refusal){0}).completed;
+}
+
+/* Loads again after each fault, for as long as that helps. */
+static enum outcome keep_serving(struct server *server, const struct settings *settings,
+                                 json_t **id) {
+    for (uint64_t at_last_fault = UINT64_MAX; queue_serve(&server->queue) != DONE;) {
+        if (interrupt_signal()) return FAILED;
+        if (requests_completed(server) == at_last_fault)
+            return failed("the engine has failed again before any request was completed, so the "
+                          "server stops. Mend the cause above, and start it again.");
+        at_last_fault = requests_completed(server);
+        enum outcome outcome = load_again(server, settings, id);
+        if (outcome == INTERRUPTED) return outcome;
+        if (outcome != DONE)
+            return failed("the model could not be loaded again, so the server stops. Mend the "
+                          "cause above, and start it again.");
+    }
+    return DONE;
+}
+
+static enum outcome run_server(struct server *server, const struct settings *settings,
+                               const struct listener *listener) {
+    TRY(server_start(server, listener));
+    console_note("Address  %s, where requests wait until the model has loaded", listener->url.text);
+    json_t *id = NULL;
+    enum outcome outcome = session_open_model(server->queue.session);
+    if (outcome == DONE) outcome = load_and_offer(server, settings, &id);
+    if (outcome == DONE) {
+        if (!listener->is_loopback && !server->access.api_key)
+            console_complain("warning: anyone who can reach %s may use the model. Set --api-key.",
+                             listener->url.text);
+        console_note("Listening on %s, as the model %s", listener->url.text,
+                     server->offer.model_id);
+        outcome = keep_serving(server, settings, &id);
+    }
+    server_stop(server, outcome == DONE || outcome == INTERRUPTED
+                            ? "the server is stopping."
+                            : "the server is stopping after a failure. Its log has the cause.");
     json_decref(id);
     return outcome;
+}
+
+/* All of it that does not depend on the model. */
+static struct offer make_offer(const struct settings *settings, const struct prepared *prepared,
+                               struct memory *memory) {
+    const struct integer *limit = &settings->conversation.limit;
+    return (struct offer){
+        .started = time(NULL),
+        .sampling = settings->sampling,
+        .think = conversation_think(&settings->conversation, settings->think),
+        .keep_reasoning = settings->keep_thinking ? DS4P_SWITCH_ON : DS4P_SWITCH_AUTO,
+        .thinking_budget = conversation_thinking_budget(&settings->conversation),
+        .template_arguments = prepared->template_arguments,
+        .limit = limit->given ? limit->value : -1,
+        .has_alias = settings->alias != NULL,
+        .hides_page = settings->hides_page,
+        .fresh = settings->fresh,
+        .memory = memory,
+    };
 }
 
 static enum outcome serve_prepared(const struct settings *settings,
@@ -197,11 +244,21 @@ static enum outcome serve_prepared(const struct settings *settings,
     TRY(listener_open(&listener, settings->host ? settings->host : "127.0.0.1",
                       settings->port.given ? settings->port.value : DEFAULT_PORT));
     struct session session = {.settings = &settings->session};
-    enum outcome outcome = load(&session, settings);
-    if (outcome == DONE)
-        outcome = serve_loaded(&session, settings, prepared, &listener);
-    else
-        close(listener.fd);
+    struct memory memory;
+    memory_init(&memory);
+    struct server server = {
+        .offer = make_offer(settings, prepared, &memory),
+        .access = {.api_key = prepared->keys,
+                   .origins = settings->origins,
+                   .is_loopback = listener.is_loopback},
+        .keep_alive_s =
+            settings->keep_alive.given ? settings->keep_alive.value : DEFAULT_KEEP_ALIVE_S,
+    };
+    queue_init(&server.queue, &session,
+               settings->queue.given ? settings->queue.value : DEFAULT_QUEUE);
+    enum outcome outcome = run_server(&server, settings, &listener);
+    queue_destroy(&server.queue);
+    memory_destroy(&memory);
     return session_finish(
         &session, outcome,
         json_pack("{ss ss}", "command", "serve", "stop", session_stop_reason(outcome)));

@@ -36,6 +36,18 @@ struct document health_document(struct server *server) {
                          json_pack("{ss so}", "status", "failed", "error", lenient_string(cause)));
 }
 
+struct document readiness_document(struct server *server) {
+    if (server->queue.gate.state != GATE_LOADING) return health_document(server);
+    const struct activity *activity = &server->queue.session->activity;
+    // clang-format off
+    return json_document(HTTP_UNAVAILABLE, json_pack("{ss ss sI sI}",
+        "status", "loading",
+        "stage", activity->loads_experts ? "experts" : "weights",
+        "loaded_bytes", (json_int_t)activity->loaded_bytes,
+        "total_bytes", (json_int_t)activity->bytes_to_load));
+    // clang-format on
+}
+
 static json_t *make_report(struct server *server) {
     json_t *report;
     if (session_report(server->queue.session, &report) != DONE) return NULL;

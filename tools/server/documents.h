@@ -13,7 +13,7 @@ struct document {
 struct document json_document(unsigned status, json_t *json);
 
 typedef struct document document_maker(struct server *server);
-document_maker page_document, health_document, stats_document, metrics_document, models_document,
-    model_document;
+document_maker page_document, health_document, readiness_document, stats_document, metrics_document,
+    models_document, model_document;
 /* These are llama.cpp's. */
 document_maker props_document, slots_document;

@@ -5,6 +5,7 @@
 static const struct route routes[] = {
     {"/", .document = page_document, .needs_no_key = true},
     {"/health", .document = health_document, .needs_no_key = true},
+    {"/v1/health", .document = readiness_document, .needs_no_key = true, .never_waits = true},
     {"/api/hello", .document = health_document, .needs_no_key = true}, /* Claude Code's first */
     {"/stats", .document = stats_document},
     {"/metrics", .document = metrics_document},

@@ -12,6 +12,7 @@ struct route {
     query_answerer *query;
     const struct protocol *protocol; /* which gives a query's errors their shape too */
     bool needs_no_key;
+    bool never_waits; /* for the model to load, and so may not use it */
 };
 
 /* A path may start with /v1 or not, whichever the table has. NULL if there is no such route. */

@@ -29,6 +29,8 @@ struct visit {
     const struct route *route;
     char path[128]; /* for the log */
     bool is_preflight, is_worth_retrying;
+    struct pass pass;
+    bool has_pass; /* without one, nothing of the model may be used */
     struct refusal refusal;
     struct buffer body;
     uint64_t received;
@@ -101,16 +103,20 @@ static bool has_hung_up(const struct visit *visit) {
     return poll(&socket, 1, 0) > 0;
 }
 
+/* A wait of ours does not count as the client's idleness. */
+static void count_idleness(const struct visit *visit, bool counts) {
+    MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                              counts ? (unsigned)IDLE_SECONDS : 0U);
+}
+
 static enum MHD_Result send_whole_answer(struct visit *visit) {
     struct job *job = &visit->exchange->job;
-    /* The wait is ours, and does not count as the client's idleness. */
-    MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    count_idleness(visit, false);
     pthread_mutex_lock(&job->lock);
     while (!job->is_finished && !has_hung_up(visit)) job_await(job, hang_up_poll_s);
     bool is_finished = job->is_finished;
     pthread_mutex_unlock(&job->lock);
-    MHD_set_connection_option(visit->connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              (unsigned)IDLE_SECONDS);
+    count_idleness(visit, true);
     if (!is_finished) return MHD_NO;
     if (job->failure.status) return send_error(visit, &job->failure);
     return send_document(
@@ -191,7 +197,7 @@ static enum MHD_Result answer(struct visit *visit) {
 /* ---- Receiving ---- */
 
 static void check_size(struct visit *visit, uint64_t bytes) {
-    if (bytes > offer_body_limit(&visit->server->offer))
+    if (visit->has_pass && bytes > offer_body_limit(&visit->server->offer))
         refuse_for_size(&visit->refusal, &visit->server->offer);
 }
 
@@ -217,6 +223,24 @@ static void check_headers(struct visit *visit, const char *path, const char *met
     }
 }
 
+/* Waits while the model loads. False if the client has given up. */
+static bool await_model(struct visit *visit) {
+    if (visit->refusal.status || visit->is_preflight || visit->route->never_waits) return true;
+    struct queue *queue = &visit->server->queue;
+    connections_touch(&visit->server->connections, visit->connection, true);
+    count_idleness(visit, false);
+    visit->pass.socket = connection_socket(visit->connection);
+    enum gate_state state;
+    do state = gate_enter(&queue->gate, &visit->pass, hang_up_poll_s);
+    while (state == GATE_LOADING && !has_hung_up(visit));
+    count_idleness(visit, true);
+    visit->has_pass = state == GATE_OPEN;
+    /* Health has its own way to say so. */
+    if (state == GATE_SHUT && visit->route->document != health_document)
+        queue_state(queue, &visit->refusal);
+    return state != GATE_LOADING;
+}
+
 static enum MHD_Result on_request(void *server, struct MHD_Connection *connection, const char *path,
                                   const char *method, const char *version, const char *upload,
                                   size_t *upload_bytes, void **state) {
@@ -227,6 +251,7 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
         *visit = (struct visit){.server = server, .connection = connection};
         visit->server->requests++;
         check_headers(visit, path, method);
+        if (!await_model(visit)) return MHD_NO;
         connections_touch(&visit->server->connections, connection, false);
         const char *announced = header(visit, "Content-Length");
         uint64_t length = announced ? strtoull(announced, NULL, 10) : 0;
@@ -237,7 +262,7 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
     if (*upload_bytes == 0) return answer(visit);
     connections_touch(&visit->server->connections, connection, false);
     check_size(visit, visit->received += *upload_bytes);
-    if (!visit->refusal.status)
+    if (visit->has_pass && !visit->refusal.status)
         buffer_add(&visit->body, upload, *upload_bytes);
     else if (visit->received > MOST_DRAINED_BYTES)
         return MHD_NO;
@@ -252,6 +277,7 @@ static void on_completed(void *server, struct MHD_Connection *connection, void *
     if (!visit) return;
     if (visit->exchange) queue_withdraw(&visit->server->queue, &visit->exchange->job);
     exchange_close(visit->exchange);
+    if (visit->has_pass) gate_leave(&visit->server->queue.gate, &visit->pass);
     buffer_free(&visit->body);
     connections_touch(&visit->server->connections, connection, false);
     visit->server->requests--;
@@ -259,10 +285,10 @@ static void on_completed(void *server, struct MHD_Connection *connection, void *
     *state = NULL;
 }
 
-enum outcome server_run(struct server *server, const struct listener *listener) {
+enum outcome server_start(struct server *server, const struct listener *listener) {
     connections_init(&server->connections, server->queue.limit + SPARE_CONNECTIONS);
     // clang-format off
-    struct MHD_Daemon *daemon = MHD_start_daemon(
+    server->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
         0, NULL, NULL, on_request, server,
         MHD_OPTION_LISTEN_SOCKET, listener->fd,
@@ -272,14 +298,16 @@ enum outcome server_run(struct server *server, const struct listener *listener) 
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
         MHD_OPTION_END);
     // clang-format on
-    if (!daemon)
-        return failed("libmicrohttpd could not start. Check the limits on threads and files.");
-    console_note("Listening on %s, as the model %s", listener->url.text, server->offer.model_id);
-    enum outcome outcome = queue_serve(&server->queue);
+    if (server->daemon) return DONE;
+    connections_destroy(&server->connections);
+    return failed("libmicrohttpd could not start. Check the limits on threads and files.");
+}
+
+void server_stop(struct server *server, const char *reason) {
+    queue_close(&server->queue, reason);
     /* Let clients hear why their requests ended. */
     for (double end = clock_seconds() + farewell_s; server->requests > 0 && clock_seconds() < end;)
         usleep((useconds_t)(hang_up_poll_s * 1e6));
-    MHD_stop_daemon(daemon);
+    MHD_stop_daemon(server->daemon);
     connections_destroy(&server->connections);
-    return outcome;
 }

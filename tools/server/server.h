@@ -13,7 +13,10 @@ struct server {
     struct connections connections;
     double keep_alive_s;
     atomic_int requests; /* begun and not yet answered in full */
+    struct MHD_Daemon *daemon;
 };
 
-/* Serves until a signal comes, with the engine on this thread. Closes the listener. */
-enum outcome server_run(struct server *server, const struct listener *listener);
+/* Takes over the listener. Requests wait at the queue's gate until that is opened. */
+enum outcome server_start(struct server *server, const struct listener *listener);
+/* Requests that are left get `reason`. */
+void server_stop(struct server *server, const char *reason);

@@ -70,11 +70,20 @@ static void on_fallback(void *user, const char *message) {
     console_complain("fallback: %s", message);
 }
 
+static void note_loading(struct activity *activity, ds4p_stage stage, uint64_t done,
+                         uint64_t total) {
+    activity->loads_experts = stage == DS4P_STAGE_EXPERTS;
+    activity->bytes_to_load = total;
+    activity->loaded_bytes = done;
+}
+
 static bool on_progress(void *user, ds4p_stage stage, uint64_t done, uint64_t total) {
     struct session *session = user;
     if (stage == DS4P_STAGE_EXPERTS && session->stage != stage)
         progress_begin(&session->progress, "Loading experts", PROGRESS_BYTES, done);
     session->stage = stage;
+    if (stage == DS4P_STAGE_WEIGHTS || stage == DS4P_STAGE_EXPERTS)
+        note_loading(&session->activity, stage, done, total);
     if (stage == DS4P_STAGE_PROMPT) {
         session->activity.prompt_tokens_read = done;
         session->activity.prompt_tokens = total;
@@ -296,11 +305,12 @@ enum outcome session_load(struct session *session) {
     ds4p_status status = ds4p_engine_open(session->model, session->device, &session->options,
                                           &session->engine, &error);
     if (status == DS4P_OK) ds4p_engine_extend_report(session->engine, extend_report, session);
-    if (status == DS4P_OK && session->settings->trace_out)
+    if (status == DS4P_OK && session->settings->trace_out && !session->has_traced)
         status = ds4p_engine_start_trace(session->engine, session->settings->trace_out, &error);
     if (status == DS4P_OK && session->settings->wait_fill)
         status = ds4p_engine_wait_fill(session->engine, &error);
     progress_end(&session->progress);
+    note_loading(&session->activity, DS4P_STAGE_WEIGHTS, 0, 0);
     return outcome_of(status, &error);
 }
 
@@ -353,6 +363,25 @@ void session_unload(struct session *session) {
     session->device = NULL;
     session->machine = NULL;
     session->stage = DS4P_STAGE_WEIGHTS;
+}
+
+enum outcome session_reopen(struct session *session) {
+    ds4p_error error;
+    if (ds4p_engine_end_trace(session->engine, &error) != DS4P_OK)
+        console_complain("%s", error.message);
+    else if (session->settings->trace_out && !session->has_traced)
+        console_complain("warning: the trace %s ends here. Restart for another.",
+                         session->settings->trace_out);
+    session->has_traced = true;
+    bool had_card = ds4p_device_describe(session->device)->is_gpu;
+    session_unload(session);
+    ds4p_model_close(session->model);
+    session->model = NULL;
+    session->is_cancelled = false;
+    TRY(session_open_model(session));
+    TRY(session_open_device(session));
+    if (!had_card || ds4p_device_describe(session->device)->is_gpu) return DONE;
+    return failed("the card is gone. Check it with `ds4-pager doctor`, and start again.");
 }
 
 enum outcome session_finish(struct session *session, enum outcome outcome, json_t *run) {

@@ -37,6 +37,8 @@ extern const struct option_spec session_options[];
 struct activity {
     _Atomic uint64_t prompt_tokens, prompt_tokens_read; /* beyond those reused */
     _Atomic uint64_t requests_waiting;
+    _Atomic uint64_t loaded_bytes, bytes_to_load; /* of the weights, or else the experts */
+    atomic_bool loads_experts;
 };
 
 /* Set `settings` and zero the rest. It must not move once planned. */
@@ -52,6 +54,7 @@ struct session {
     ds4p_engine_plan plan;
     struct hot_list hot_list;
     bool is_benchmark;        /* a hot list is then read only if it is named, and never changed */
+    bool has_traced;          /* a second load would overwrite the trace */
     char *machine;            /* JSON text, which the engine's reporting thread reads */
     struct progress progress; /* the engine's work shows in it while a task is begun */
     struct activity activity;
@@ -75,6 +78,8 @@ enum outcome session_eval(struct session *session, const ds4p_batch *batch);
 enum outcome session_report(struct session *session, json_t **report);
 /* Closes the engine and the device, so that the session can be planned and loaded again. */
 void session_unload(struct session *session);
+/* After a fault: closes the model too, and opens it and the device anew, for planning. */
+enum outcome session_reopen(struct session *session);
 
 /* The first two parts of session_plan(). */
 enum outcome session_open_device(struct session *session);

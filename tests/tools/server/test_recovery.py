@@ -2,8 +2,10 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import re
+import select
 import socket
 
 import pytest
@@ -11,7 +13,9 @@ from reciting_model import write_model
 from support.pairs import make_pair
 from support.processes import started
 from support.program import BUILD, DEVICE, HANG_SECONDS
-from support.serving import Client, events, serving
+from support.serving import Client, events, serving, wait_for
+from support.shim import use_shim
+from support.small_model import write_small_model
 from support.talking_models import GREETING
 
 TEXT = "/v1/completions"
@@ -116,3 +120,105 @@ def test_idle_connections_make_room(tmp_path, sent):
         assert server.stats()["server"]["requests"]["cancelled"] == 0
         running.close()
         assert list(waiting)[-1]["choices"][0]["finish_reason"] == "length"
+
+
+def touch(path):
+    os.utime(path, (0, path.stat().st_mtime + 1))
+
+
+def answer_of(connection):
+    with contextlib.closing(connection):
+        response = connection.getresponse()
+        return response.status, json.load(response)
+
+
+@pytest.mark.sanitize
+def test_a_model_that_has_changed_is_loaded_again(tmp_path):
+    model, trace = write_small_model(tmp_path / "model.gguf"), tmp_path / "trace"
+    fresh = GREEDY | {"cache_prompt": False, "logprobs": 1}
+    with serving(tmp_path, model, *FEW_SLOTS, "--trace-out", trace) as server:
+        first = server.ask(TEXT, fresh)["choices"]
+        traced = trace.read_text()
+        touch(model)
+        assert_fails_for_now(server, fresh, "has been written to")
+        assert server.ask(TEXT, fresh)["choices"] == first
+
+        original = model.read_bytes()
+        for contents in (write_small_model(tmp_path / "other", seed=1).read_bytes(), original):
+            model.write_bytes(contents)
+            assert_fails_for_now(server, fresh, "has been written to")
+            assert server.ask("/health") == server.ask("/v1/health") == {"status": "ok"}
+            assert (server.ask(TEXT, fresh)["choices"] == first) == (contents == original)
+        stats = server.stats()
+        assert (stats["leases"], stats["server"]["requests"]["failed"]) == (0, 3)
+    assert trace.read_text().startswith(traced)
+    assert server.log.read_text().count(f"the trace {trace} ends here") == 1
+
+
+@pytest.mark.sanitize
+def test_a_fault_fails_the_queue_and_no_client_holds_up_the_loading(tmp_path):
+    model = write_model(tmp_path / "model.gguf", GREETING)
+    with (
+        serving(tmp_path, model, "-c", 200_000) as server,
+        socket.create_connection(("127.0.0.1", server.port), HANG_SECONDS) as dawdler,
+    ):
+        dawdler.sendall(
+            b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n"
+            b"Expect: 100-continue\r\n\r\n"
+        )
+        assert b"100 Continue" in dawdler.recv(100)
+        running = server.send(TEXT, ENDLESS)
+        server.wait_until(running=1)
+        waiting = server.send(TEXT, GREEDY)
+        server.wait_until(running=1, waiting=1)
+        touch(model)
+        assert answer_of(running)[0] == 500
+        status, answer = answer_of(waiting)
+        assert status == 503 and "being loaded again" in answer["error"]["message"]
+        server.ask(TEXT, GREEDY)
+        assert dawdler.recv(100) == b""
+
+
+@pytest.mark.sanitize
+def test_a_second_fault_in_a_row_ends_the_server(tmp_path):
+    model = write_small_model(tmp_path / "model.gguf")
+    with serving(tmp_path, model, *FEW_SLOTS, status=1) as server:
+        for _ in range(2):
+            server.ask("/health")
+            touch(model)
+            server.ask(TEXT, GREEDY, status=500)
+        server.process.wait(HANG_SECONDS)
+    assert "has failed again" in server.log.read_text()
+
+
+def test_a_lost_card_ends_the_server(tmp_path, small_model, monkeypatch):
+    use_shim(monkeypatch)
+    monkeypatch.setenv("DS4P_SHIM_SCRIPT", "gfx1100 lifetime=100")
+    with serving(tmp_path, small_model, "--device", "hip:0", "-c", 64, status=1) as server:
+        assert_fails_for_now(server, GREEDY | {"prompt": [1]}, "GPU")
+        server.process.wait(HANG_SECONDS)
+    assert "could not be loaded again" in server.log.read_text()
+
+
+@pytest.mark.sanitize
+def test_while_loading_requests_wait_and_v1_health_tells_how_far(program, small_model):
+    trace = program.folder / "trace"
+    os.mkfifo(trace)  # opening it comes after the weights, and waits for a reader
+    options = ("-m", small_model, "--device", DEVICE, "--port", 0, "-t", 1, "--trace-out", trace)
+    with started(program, "serve", *options) as process, contextlib.ExitStack() as stack:
+        server = Client(int(re.search(rb":(\d+),", process.stderr.readline())[1]))
+        health, request = server.send("/health"), server.send(TEXT, GREEDY)
+
+        def has_weights():
+            progress = server.ask("/v1/health", status=503)
+            assert (progress["status"], progress["stage"]) == ("loading", "weights")
+            return progress["loaded_bytes"] == progress["total_bytes"] > 0
+
+        wait_for(has_weights)
+        assert select.select([health.sock, request.sock], [], [], 0)[0] == []
+        stack.enter_context(open(os.open(trace, os.O_RDONLY | os.O_NONBLOCK)))
+        assert answer_of(health) == (200, {"status": "ok"})
+        assert answer_of(request)[0] == 200
+        assert server.ask("/v1/health") == {"status": "ok"}
+        process.terminate()
+        assert process.wait(HANG_SECONDS) == 0

@@ -243,15 +243,12 @@ def test_stopping_tells_clients_why(tmp_path, model):
         wait_for(lambda: server.process.poll() is not None)
 
 
-def test_after_an_engine_fault_requests_fail_at_once(tmp_path):
+def test_after_an_engine_fault_that_loading_cannot_mend_the_server_exits(tmp_path):
     model = write_small_model(tmp_path / "model.gguf")
     with serving(tmp_path, model, "--vram-slots", 4, "--ram-slots", 4, status=1) as server:
         server.ask(TEXT, SOUND[TEXT])
         os.truncate(model, 4096)
         stream = events(server.send(RESPONSES, {"input": "x", "stream": True}).getresponse())
         assert "model.gguf" in list(stream)[-1]["response"]["error"]["message"]
-        for path, body in SOUND.items():
-            assert "must be restarted" in complaint(server, path, body | {"stream": True}, 503)
-        health = server.ask("/health", status=503)
-        assert health["status"] == "failed" and "model.gguf" in health["error"]
-        assert server.stats()["leases"] == 0
+        wait_for(lambda: server.process.poll() is not None)
+    assert "could not be loaded again" in server.log.read_text()

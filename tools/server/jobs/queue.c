@@ -14,9 +14,11 @@ void queue_init(struct queue *queue, struct session *session, uint64_t limit) {
     *queue = (struct queue){.session = session, .limit = limit};
     pthread_mutex_init(&queue->lock, NULL);
     condition_init(&queue->changed);
+    gate_init(&queue->gate);
 }
 
 void queue_destroy(struct queue *queue) {
+    gate_destroy(&queue->gate);
     pthread_cond_destroy(&queue->changed);
     pthread_mutex_destroy(&queue->lock);
 }
@@ -125,9 +127,12 @@ static void run_first(struct queue *queue) {
 
     count_job(&queue->counters, job);
     if (job->total.ending == ENDING_FAULT) {
-        refuse(&queue->closure, HTTP_UNAVAILABLE, NULL,
-               "the engine has failed, and the server must be restarted: %s",
-               job->total.error.message);
+        refuse(
+            &queue->closure, HTTP_UNAVAILABLE, NULL,
+            "the engine has failed, and the model is being loaded again. Try again. The cause: %s",
+            job->total.error.message);
+        queue->closure.is_passing = true;
+        gate_set(&queue->gate, GATE_LOADING); /* before the job's client can ask again */
         fail_waiting(queue);
     }
     job_finish(job);
@@ -142,10 +147,17 @@ static void save_while_idle(struct queue *queue) {
     pthread_mutex_lock(&queue->lock);
 }
 
+void queue_open(struct queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    queue->closure = (struct refusal){0};
+    gate_set(&queue->gate, GATE_OPEN);
+    pthread_mutex_unlock(&queue->lock);
+}
+
 enum outcome queue_serve(struct queue *queue) {
     double save_at = INFINITY;
     pthread_mutex_lock(&queue->lock);
-    while (!interrupt_signal()) {
+    while (!interrupt_signal() && !queue->closure.status) {
         if (queue->first) {
             run_first(queue);
             save_at = clock_seconds() + idle_after_s;
@@ -157,8 +169,15 @@ enum outcome queue_serve(struct queue *queue) {
         }
     }
     enum outcome outcome = queue->closure.status ? FAILED : DONE;
-    refuse(&queue->closure, HTTP_UNAVAILABLE, NULL, "the server is stopping.");
-    fail_waiting(queue);
     pthread_mutex_unlock(&queue->lock);
     return outcome;
+}
+
+void queue_close(struct queue *queue, const char *reason) {
+    pthread_mutex_lock(&queue->lock);
+    queue->closure = (struct refusal){0};
+    refuse(&queue->closure, HTTP_UNAVAILABLE, NULL, "%s", reason);
+    fail_waiting(queue);
+    gate_set(&queue->gate, GATE_SHUT);
+    pthread_mutex_unlock(&queue->lock);
 }

@@ -1,6 +1,7 @@
 /* Jobs waiting for the engine, which takes one at a time in order of arrival. */
 #pragma once
 
+#include "tools/server/jobs/gate.h"
 #include "tools/server/jobs/job.h"
 
 struct queue_counters {
@@ -11,7 +12,8 @@ struct queue_counters {
 
 struct queue {
     struct session *session;
-    uint64_t limit; /* of those waiting */
+    uint64_t limit;   /* of those waiting */
+    struct gate gate; /* which a request passes before it is read */
 
     pthread_mutex_t lock; /* for the rest; taken before a job's */
     pthread_cond_t changed;
@@ -23,8 +25,13 @@ struct queue {
 void queue_init(struct queue *queue, struct session *session, uint64_t limit);
 void queue_destroy(struct queue *queue);
 
-/* Runs jobs on this thread until a signal comes, then fails those that are left. */
+/* Lets requests through the gate, once the model has loaded. */
+void queue_open(struct queue *queue);
+/* Runs jobs on this thread until a signal comes. If the engine fails first, so
+ * does this and every job that waits, and new requests are held at the gate. */
 enum outcome queue_serve(struct queue *queue);
+/* Fails the jobs that are left, and all later requests. */
+void queue_close(struct queue *queue, const char *reason);
 
 /* Refuses the job's request if the queue is full or closed. */
 void queue_submit(struct queue *queue, struct job *job);
