@@ -26,6 +26,9 @@ foreach(folder site-functions vendor-completions)
     install(FILES tools/cli/help/completion.zsh DESTINATION ${share}/zsh/${folder} RENAME _ds4-pager)
 endforeach()
 
+# Systemd looks there under /usr, /usr/local and ~/.local alike.
+install(FILES tools/server/ds4-pager.service DESTINATION ${share}/systemd/user)
+
 install(DIRECTORY docs/ tools/example TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 

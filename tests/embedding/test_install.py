@@ -1,5 +1,6 @@
 """What `cmake --install`, `cpack` and a clone deliver, used from outside the checkout."""
 
+import configparser
 import json
 import os
 import re
@@ -56,6 +57,20 @@ def assert_runs_a_model(executable, program, model, device):
     program(*options, ours)
     shell(executable, *options, theirs, env=program.environment)
     assert theirs.read_bytes() == ours.read_bytes() != b""
+
+
+def test_the_systemd_unit_restarts_after_a_failure_but_not_for_wrong_options(prefix, program):
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read_string((prefix / "share/systemd/user/ds4-pager.service").read_text())
+    service = unit["Service"]
+
+    def status_with(options):
+        env = program.environment | {"PATH": str(prefix / "bin"), "OPTIONS": options}
+        return subprocess.run(service["ExecStart"], shell=True, env=env, check=False).returncode
+
+    assert service["Restart"] == "on-failure"
+    assert status_with("--port 0 -m absent.gguf") == 1
+    assert status_with("--port none") == int(service["RestartPreventExitStatus"]) != 1
 
 
 def test_the_example_builds_through_find_package(prefix, tmp_path):
