@@ -220,7 +220,7 @@ stage_granite() {
 install_agents() {
     local wanted=tests/agents/requirements.txt folder=$cache/agents
     cmp -s $wanted "$folder/installed" && return
-    say "Installing Claude Code, Codex and lm-eval in $folder"
+    say "Installing Claude Code, Codex, lm-eval and SGLang's router in $folder"
     rm -rf "$folder"
     "$cache/venv/bin/pip" install --quiet --no-compile --no-deps --target "$folder" -r $wanted
     cp $wanted "$folder/installed"

@@ -189,3 +189,10 @@ struct document slots_document(struct server *server) {
     // clang-format on
     return json_document(HTTP_OK, json_pack("[o]", slot));
 }
+
+/* Given a `model_path`, the router would try to fetch a tokenizer, for which it has no use here. */
+struct document replica_document(struct server *server) {
+    return json_document(HTTP_OK,
+                         json_pack("{ss ss sb}", "served_model_name", server->offer.model_id,
+                                   "version", DS4P_VERSION, "is_generation", true));
+}

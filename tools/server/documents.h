@@ -17,3 +17,5 @@ document_maker page_document, health_document, readiness_document, stats_documen
     models_document, model_document;
 /* These are llama.cpp's. */
 document_maker props_document, slots_document;
+/* What SGLang's router asks of a server that joins it. */
+document_maker replica_document;
