@@ -49,6 +49,10 @@ struct generation {
     double decode_seconds; /* the engine's part of `reply_seconds` */
 };
 
+static inline bool generation_failed_to_read(const struct generation *generation) {
+    return generation->ending == ENDING_ERROR && generation->error.status == DS4P_IO;
+}
+
 /* Opens the sampler, whose penalties count the prompt too if they have a window. */
 ds4p_status generation_open_sampler(struct generation *generation, const ds4p_model *model,
                                     ds4p_sampler_options options);

@@ -28,6 +28,11 @@ def reused(answer):
     return answer["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
+def fail_reads_while_it_exists(monkeypatch, path):
+    monkeypatch.setenv("LD_PRELOAD", str(BUILD / "libfailing_disk.so"))
+    monkeypatch.setenv("FAILING_DISK", str(path))
+
+
 def assert_fails_for_now(server, body, cause):
     with contextlib.closing(server.send(TEXT, body)) as connection:
         response = connection.getresponse()
@@ -44,8 +49,7 @@ def test_a_failed_read_costs_one_request_and_not_its_prefix(tmp_path, monkeypatc
         server.ask(TEXT, GREEDY | {"max_tokens": 1})
         expected = server.ask(TEXT, longer)
 
-    monkeypatch.setenv("LD_PRELOAD", str(BUILD / "libfailing_disk.so"))
-    monkeypatch.setenv("FAILING_DISK", str(failing))
+    fail_reads_while_it_exists(monkeypatch, failing)
     with serving(tmp_path, model, *options) as server:
         server.ask(TEXT, GREEDY | {"max_tokens": 1})
         failing.touch()
@@ -57,6 +61,20 @@ def test_a_failed_read_costs_one_request_and_not_its_prefix(tmp_path, monkeypatc
         assert answer["choices"] == expected["choices"]
         assert reused(answer) == reused(expected) == len(GREEDY["prompt"])
         assert server.stats()["leases"] == 0
+
+
+def test_reads_that_keep_failing_have_the_model_loaded_again(tmp_path, small_model, monkeypatch):
+    failing = tmp_path / "failing"
+    fail_reads_while_it_exists(monkeypatch, failing)
+    options = ("--vram-slots", 4, "--ram-slots", 4, "--io", "threads", "--no-cache-prompt")
+    with serving(tmp_path, small_model, *options) as server:
+        for failures, loads in [(2, 0), (2, 0), (3, 1)]:
+            failing.touch()
+            for _ in range(failures):
+                assert_fails_for_now(server, GREEDY, "Input/output error")
+            failing.unlink()
+            server.ask(TEXT, GREEDY)
+            assert server.log.read_text().count("is being loaded again") == loads
 
 
 @pytest.mark.sanitize

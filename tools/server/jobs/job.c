@@ -88,8 +88,7 @@ static void note_failure(struct job *job, const struct choice *choice) {
     else if (generation->ending >= ENDING_ERROR)
         refuse(&job->failure, HTTP_FAILED, NULL, "%s", generation->error.message);
     job->failure.is_passing =
-        generation->ending == ENDING_FAULT ||
-        (generation->ending == ENDING_ERROR && generation->error.status == DS4P_IO);
+        generation->ending == ENDING_FAULT || generation_failed_to_read(generation);
 }
 
 void job_run(struct job *job, struct session *session) {

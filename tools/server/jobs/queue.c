@@ -6,6 +6,9 @@
 
 #include <math.h>
 
+/* Requests in a row. The descriptors may then be dead, as after a disk was plugged in again. */
+enum { MOST_FAILED_READS = 3 };
+
 static const double signal_poll_s = 0.1;
 /* An agent's next request often comes at once, and should not wait for a save. */
 static const double idle_after_s = 1;
@@ -116,6 +119,12 @@ static void count_job(struct queue_counters *counters, const struct job *job) {
     counters->generated_tokens += generation->generated_tokens;
 }
 
+static bool has_engine_failed(struct queue *queue, const struct generation *generation) {
+    if (generation->ending < ENDING_CANCELLED) queue->failed_reads = 0;
+    queue->failed_reads += generation_failed_to_read(generation);
+    return generation->ending == ENDING_FAULT || queue->failed_reads == MOST_FAILED_READS;
+}
+
 /* Called with the lock held, which it drops meanwhile. */
 static void run_first(struct queue *queue) {
     struct job *job = queue->running = unlink_job(queue, &queue->first);
@@ -126,7 +135,7 @@ static void run_first(struct queue *queue) {
     pthread_mutex_lock(&queue->lock);
 
     count_job(&queue->counters, job);
-    if (job->total.ending == ENDING_FAULT) {
+    if (has_engine_failed(queue, &job->total)) {
         refuse(
             &queue->closure, HTTP_UNAVAILABLE, NULL,
             "the engine has failed, and the model is being loaded again. Try again. The cause: %s",
@@ -150,6 +159,7 @@ static void save_while_idle(struct queue *queue) {
 void queue_open(struct queue *queue) {
     pthread_mutex_lock(&queue->lock);
     queue->closure = (struct refusal){0};
+    queue->failed_reads = 0;
     gate_set(&queue->gate, GATE_OPEN);
     pthread_mutex_unlock(&queue->lock);
 }

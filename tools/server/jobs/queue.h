@@ -19,6 +19,7 @@ struct queue {
     pthread_cond_t changed;
     struct job *first, *running;
     struct queue_counters counters;
+    unsigned failed_reads;  /* requests lost to them since one was completed */
     struct refusal closure; /* why no more jobs are taken */
 };
 
