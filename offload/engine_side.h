@@ -147,6 +147,8 @@ ds4p_status pager_hint(ds4p_pager *pager, const ds4p_request *request, bool any_
 /* The main card has none. */
 struct stream *pager_helper_stream(const ds4p_pager *pager, uint32_t card);
 
+bool pager_has_dropped(ds4p_pager *pager, uint32_t card);
+
 /* Of an expert that was handed out in VRAM. */
 uint32_t lease_card_of(const ds4p_lease *lease, const ds4p_expert *expert);
 
@@ -196,6 +198,15 @@ struct chunk_routing {
 /* Lets the end of the prompt decide which experts stay. Call it before they are released. */
 void pager_seed(ds4p_pager *pager, const struct chunk_routing *routing);
 void pager_leave_layer(ds4p_pager *pager, uint32_t layer);
+
+/* ---- Sleeping ---- */
+
+/* Moves the cards' experts to RAM, as far as it has room, and frees their slots. Nothing may be on
+ * lease, or be asked for until it wakes. */
+ds4p_status pager_sleep(ds4p_pager *pager, ds4p_error *error);
+
+/* The same experts return in the background. After a failure it sleeps on. */
+ds4p_status pager_wake(ds4p_pager *pager, ds4p_error *error);
 
 /* ---- Reports and traces ---- */
 

@@ -1,9 +1,10 @@
-/* The parts of a pager. Only the five files beside this one see it:
+/* The parts of a pager. Only the six files beside this one see it:
  *
  *   pager.c      plans, opens and closes, and starts the fill and traces
  *   lease.c      requests, hints and leases
  *   sweeping.c   prompts
  *   drafts.c     tokens that may not be kept
+ *   sleeping.c   giving the cards back
  *   report.c     the counters as JSON
  *
  * They implement ds4pager/pager.h and engine_side.h, take the mover's lock, and give each part what

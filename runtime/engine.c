@@ -23,26 +23,53 @@ static ds4p_status allocate(ds4p_engine *engine, size_t bytes, const char *purpo
                 format_size(bytes).text, engine->device_info->id, purpose, fault);
 }
 
+ds4p_status engine_allocate_vram(ds4p_engine *engine, ds4p_error *error) {
+    const ds4p_engine_plan *plan = &engine->plan;
+    TRY(allocate(engine, plan->weight_bytes, "weights", &engine->weight_memory, error));
+    TRY(allocate(engine, plan->state_bytes, "the context", &engine->state_memory, error));
+    TRY(allocate(engine, plan->scratch_bytes, "scratch", &engine->scratch_memory, error));
+    buffers_place(&engine->buffers, engine->network, &engine->moe, engine->state_memory,
+                  engine->scratch_memory, engine->shared_memory);
+    engine->pool.bounce = engine->buffers.logits;
+    if (engine->stagger.twin) stagger_place(engine);
+    return DS4P_OK;
+}
+
+void engine_free_vram(ds4p_engine *engine) {
+    void **all[] = {&engine->weight_memory, &engine->state_memory, &engine->scratch_memory};
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
+        if (*all[i]) engine->device->backend->free(engine->device, *all[i]);
+        *all[i] = NULL;
+    }
+}
+
 static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
     const ds4p_engine_plan *plan = &engine->plan;
     struct buffers *buffers = &engine->buffers;
     struct device *device = engine->device;
     buffers_measure(buffers, engine->network, plan_workspace(plan, &engine->options, plan->batch));
     if (plan->borrowed_bytes) buffers_resize(buffers, engine->network, OWN_BATCH);
-    TRY(allocate(engine, plan->weight_bytes, "weights", &engine->weight_memory, error));
-    TRY(allocate(engine, plan->state_bytes, "the context", &engine->state_memory, error));
-    TRY(allocate(engine, plan->scratch_bytes, "scratch", &engine->scratch_memory, error));
     TRY(check_device(
         device->backend->alloc_shared(device, buffers->shared.used, &engine->shared_memory),
         error));
     struct state_layout *state = &buffers->workspace.state;
     state->regions = calloc(state->region_count, sizeof *state->regions);
     if (!state->regions) return fail_out_of_memory(error);
-    buffers_place(buffers, engine->network, &engine->moe, engine->state_memory,
-                  engine->scratch_memory, engine->shared_memory);
-    TRY(check_device(device->backend->stream_create(device, &engine->stream), error));
-    return sequence_init(&engine->sequence, (struct device_state){device, engine->stream, state},
-                         plan->context, engine->options.cache_bytes, error);
+    TRY(engine_allocate_vram(engine, error));
+    return check_device(device->backend->stream_create(device, &engine->stream), error);
+}
+
+static ds4p_status open_first_sequence(ds4p_engine *engine, ds4p_error *error) {
+    struct context_pool *pool = &engine->pool;
+    pool->device = engine->device;
+    pool->stream = engine->stream;
+    pool->layout = &engine->buffers.workspace.state;
+    pool->context = engine->plan.context;
+    pool->bounce_bytes = sizeof(float) * engine->buffers.logit_rows * engine->network->vocabulary;
+    prompt_cache_init(&engine->cache, pool, engine->options.cache_bytes);
+    TRY(ds4p_sequence_open(engine, &engine->first, error));
+    engine->current = engine->first;
+    return DS4P_OK;
 }
 
 static ds4p_status tune(ds4p_engine *engine, ds4p_prefetch prefetch, ds4p_switch cpu_experts,
@@ -97,8 +124,11 @@ static ds4p_status open_helpers(ds4p_engine *engine, ds4p_error *error) {
     return DS4P_OK;
 }
 
-static ds4p_status load_helpers(ds4p_engine *engine, ds4p_error *error) {
+ds4p_status engine_load_weights(ds4p_engine *engine, ds4p_error *error) {
+    TRY(weights_load(engine->network, engine->model->file, engine->device, engine->weight_memory,
+                     &engine->progress, error));
     for (uint32_t i = 0; i < engine->plan.helper_count; i++) {
+        if (pager_has_dropped(engine->pager, i + 1)) continue;
         engine->helpers[i].stream = pager_helper_stream(engine->pager, i + 1);
         TRY(helper_card_load(&engine->helpers[i], engine->network, error));
     }
@@ -133,21 +163,19 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, bool drafts_fo
     TRY(model_open_network(model, engine->plan.drafter, &engine->network, error));
     TRY(vouch_for_kernels(engine, device, error));
     TRY(allocate_buffers(engine, error));
+    TRY(open_first_sequence(engine, error));
     TRY(open_helpers(engine, error));
     TRY(open_pager(engine, device, drafts_for_another, error));
     TRY(model_file_check_paths(model->file, error));
     moe_connect(&engine->moe, engine->pager, engine->helpers, engine->plan.helper_count);
     TRY(tune(engine, options->prefetch, options->cpu_experts, error));
     /* What the plan has beyond the buffers' scratch is for staggering. */
-    size_t own_scratch = engine->buffers.workspace.scratch.used;
-    if (engine->plan.scratch_bytes > own_scratch)
-        TRY(stagger_open(engine, (char *)engine->scratch_memory + own_scratch, error));
+    if (engine->plan.scratch_bytes > engine->buffers.workspace.scratch.used)
+        TRY(stagger_open(engine, error));
     pager_add_engine_report(engine->pager, engine_report, engine);
 
     /* No token can come before these weights, so they have the disk to themselves. */
-    TRY(weights_load(engine->network, model->file, engine->device, engine->weight_memory,
-                     &engine->progress, error));
-    TRY(load_helpers(engine, error));
+    TRY(engine_load_weights(engine, error));
     ds4p_pager_start_fill(engine->pager);
     pthread_mutex_lock(&engine->counters_lock);
     engine->counters.load_seconds = clock_seconds() - engine->opened_at;
@@ -160,6 +188,7 @@ static ds4p_status create(const ds4p_model *model, ds4p_device *device, ds4p_eng
     *engine = calloc(1, sizeof **engine);
     if (!*engine) return fail_out_of_memory(error);
     pthread_mutex_init(&(*engine)->counters_lock, NULL);
+    TAILQ_INIT(&(*engine)->pool.sequences);
     (*engine)->model = model;
     (*engine)->handle = device;
     (*engine)->device = device_of(device);
@@ -219,6 +248,7 @@ const ds4p_engine_plan *ds4p_engine_describe(const ds4p_engine *engine) {
 }
 
 ds4p_status ds4p_engine_wait_fill(ds4p_engine *engine, ds4p_error *error) {
+    TRY(ds4p_engine_wake(engine, error));
     if (engine->draft_model.engine) TRY(ds4p_engine_wait_fill(engine->draft_model.engine, error));
     uint64_t done, total;
     do {
@@ -252,13 +282,14 @@ void ds4p_engine_close(ds4p_engine *engine) {
     if (engine->stream) backend->stream_destroy(device, engine->stream);
     moe_close(&engine->moe, device);
     stagger_close(&engine->stagger, device);
-    if (engine->weight_memory) backend->free(device, engine->weight_memory);
-    if (engine->state_memory) backend->free(device, engine->state_memory);
-    if (engine->scratch_memory) backend->free(device, engine->scratch_memory);
+    engine_free_vram(engine);
     if (engine->shared_memory) backend->free_shared(device, engine->shared_memory);
     if (engine->host) engine->host->backend->close(engine->host);
     for (int i = 0; i < DS4P_MAX_HELPERS; i++) helper_card_close(&engine->helpers[i]);
-    sequence_free(&engine->sequence);
+    engine->first = NULL;
+    while (!TAILQ_EMPTY(&engine->pool.sequences))
+        ds4p_sequence_close(TAILQ_FIRST(&engine->pool.sequences));
+    prompt_cache_free(&engine->cache);
     free(engine->buffers.workspace.state.regions);
     network_close(engine->network);
     pthread_mutex_destroy(&engine->counters_lock);

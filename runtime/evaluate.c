@@ -1,4 +1,4 @@
-/* Appends tokens to an engine's sequence, a chunk at a time. The device is idle between chunks. */
+/* Appends tokens to an engine's sequences, a chunk at a time. The device is idle between chunks. */
 #include "base/bounds.h"
 #include "base/units.h"
 #include "runtime/engine.h"
@@ -11,7 +11,9 @@
 
 struct evaluation {
     ds4p_engine *engine;
+    ds4p_sequence *sequence; /* the engine's current one */
     ds4p_batch batch;
+    struct batch_piece piece;
     enum arithmetic arithmetic, expert_arithmetic;
     ds4p_phase phase;
     uint32_t drafts; /* that follow the batch's one token */
@@ -28,7 +30,8 @@ static enum arithmetic arithmetic_for(const ds4p_engine *engine, size_t tokens,
 
 struct step engine_decoding_step(ds4p_engine *engine, struct timeline *timeline) {
     return (struct step){.tokens = 1,
-                         .position = ds4p_engine_position(engine),
+                         .position = engine->current->live.length,
+                         .place = &engine->current->place,
                          .embeddings = engine->buffers.embeddings,
                          .arithmetic = arithmetic_for(engine, 1, 1),
                          .expert_arithmetic = arithmetic_for(engine, 1, 1),
@@ -50,9 +53,9 @@ static void tell_progress(struct step *step, uint32_t layer) {
 
 /* Computes those of the chunk's logits that the caller wants. The request's last always are. */
 static void deliver_logits(const struct evaluation *evaluation, struct step *step) {
-    ds4p_engine *engine = evaluation->engine;
-    const struct network *network = engine->network;
-    const struct buffers *buffers = &engine->buffers;
+    ds4p_sequence *sequence = evaluation->sequence;
+    const struct network *network = evaluation->engine->network;
+    const struct buffers *buffers = &evaluation->engine->buffers;
     const ds4p_batch *batch = &evaluation->batch;
     size_t from = batch->count - 1, end = evaluation->done + step->tokens;
     if (batch->on_logits && batch->logits_from < from) from = batch->logits_from;
@@ -65,9 +68,9 @@ static void deliver_logits(const struct evaluation *evaluation, struct step *ste
         moe_finish(step);
         for (size_t row = 0; row < rows && step_ok(step); row++, from++) {
             if (from >= batch->count) continue; /* a draft's wait until it is kept */
-            engine->logits = buffers->host_logits + row * network->vocabulary;
+            sequence->logits = buffers->host_logits + row * network->vocabulary;
             if (batch->on_logits && from >= batch->logits_from)
-                batch->on_logits(batch->user, from, engine->logits);
+                batch->on_logits(batch->user, from, sequence->logits);
         }
         timeline_charge(step->timeline, TIME_OTHER);
     }
@@ -79,11 +82,14 @@ static void count_chunk(const struct evaluation *evaluation, const struct step *
     struct engine_counters *counters = &engine->counters;
     struct phase_counters *phase = &counters->phases[step->phase];
     pthread_mutex_lock(&engine->counters_lock);
-    if (step->phase == DS4P_PHASE_DECODE)
+    for (uint32_t i = 0; step->phase == DS4P_PHASE_DECODE && i < step_spans(step); i++)
         latencies_add(&counters->latencies,
                       timeline_total(step->timeline) - timeline_total(&phase->timeline));
     phase->timeline = *step->timeline;
-    phase->tokens += step->tokens - step->drafts;
+    phase->tokens += step->tokens - evaluation->drafts;
+    counters->shared_passes += step->company != NULL;
+    counters->shared_tokens += step->company ? step->tokens : 0;
+    counters->parkings = engine->pool.parkings;
     counters->draft = engine->drafting.counters;
     counters->moe = moe_take_counters(&engine->moe);
     phase->cpu_experts += counters->moe.cpu_experts;
@@ -111,18 +117,19 @@ static void run_together(const struct evaluation *evaluation, struct step *step)
     if (step->may_be_undone) rollback_prepare(buffers, step);
     step_forward(step, network);
     deliver_logits(evaluation, step);
-    if (network->draft_head) network->draft_head->absorb(network, step);
+    step_absorb(step, network);
     moe_finish(step);
     moe_end(step);
 }
 
 /* For a batch of one token, whose logits are that row of the latest pass's. */
 static void deliver_row(const struct evaluation *evaluation, size_t row) {
-    ds4p_engine *engine = evaluation->engine;
+    const ds4p_engine *engine = evaluation->engine;
+    ds4p_sequence *sequence = evaluation->sequence;
     const ds4p_batch *batch = &evaluation->batch;
-    engine->logits = engine->buffers.host_logits + row * engine->network->vocabulary;
+    sequence->logits = engine->buffers.host_logits + row * engine->network->vocabulary;
     if (batch->on_logits && batch->logits_from == 0)
-        batch->on_logits(batch->user, 0, engine->logits);
+        batch->on_logits(batch->user, 0, sequence->logits);
 }
 
 static void run_staggered(const struct evaluation *evaluation, struct step *step) {
@@ -153,7 +160,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     engine->stagger.earlier_rows = 0;
     (stagger_suits(engine, &step) ? run_staggered : run_together)(evaluation, &step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
-    TRY(sequence_append(&engine->sequence, step.ids, tokens, error));
+    TRY(prompt_cache_append(&engine->cache, evaluation->sequence, step.ids, tokens, error));
     evaluation->done += tokens;
     if (step.phase == DS4P_PHASE_DECODE)
         drafting_note_pass(&engine->drafting, evaluation->drafter_seconds,
@@ -168,8 +175,10 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
 
 static ds4p_status evaluate_chunks(struct evaluation *evaluation, uint32_t chunk,
                                    ds4p_error *error) {
-    for (size_t left; (left = evaluation->batch.count - evaluation->done) > 0;)
-        TRY(evaluate_chunk(evaluation, left < chunk ? left : chunk, error));
+    bool (*should_pause)(ds4p_sequence *) = evaluation->piece.should_pause;
+    size_t count = evaluation->batch.count;
+    do TRY(evaluate_chunk(evaluation, smaller(count - evaluation->done, chunk), error));
+    while (evaluation->done < count && !(should_pause && should_pause(evaluation->sequence)));
     return DS4P_OK;
 }
 
@@ -219,7 +228,7 @@ ds4p_status engine_reject_drafts(ds4p_engine *engine, ds4p_error *error) {
     else
         rollback(&engine->buffers, engine->network, &step);
     if (step_ok(&step)) return DS4P_OK;
-    ds4p_engine_reset(engine);
+    ds4p_sequence_reset(engine->current);
     return fail_as(error, &step.error);
 }
 
@@ -230,7 +239,7 @@ static ds4p_status keep_draft(struct evaluation *evaluation, ds4p_error *error) 
     struct timeline timeline = timeline_of(evaluation);
     size_t row = engine->drafting.kept;
     pager_keep_draft(engine->pager, row - 1);
-    TRY(sequence_append(&engine->sequence, batch->tokens, 1, error));
+    TRY(prompt_cache_append(&engine->cache, evaluation->sequence, batch->tokens, 1, error));
     deliver_row(evaluation, row);
     timeline_charge(&timeline, TIME_OTHER);
     struct step step = engine_decoding_step(engine, &timeline);
@@ -244,7 +253,7 @@ static ds4p_status choose_drafts(struct evaluation *evaluation, ds4p_token rows[
     ds4p_engine *engine = evaluation->engine;
     struct drafting *drafting = &engine->drafting;
     ds4p_batch *batch = &evaluation->batch;
-    struct history *text = &engine->sequence.live;
+    struct history *text = &evaluation->sequence->live;
     uint32_t room = smaller(smaller(engine->plan.batch, engine->plan.context - text->length),
                             DECODE_MAX_TOKENS) -
                     1;
@@ -276,88 +285,83 @@ static ds4p_status evaluate(struct evaluation *evaluation, ds4p_token rows[DECOD
     if (may_draft && drafting_keeps(&engine->drafting, evaluation->batch.tokens[0]))
         return keep_draft(evaluation, error);
     TRY(engine_reject_drafts(engine, error));
+    uint32_t length = evaluation->sequence->live.length + count;
+    TRY(context_pool_make_room(&engine->pool, &evaluation->sequence, &length, 1, error));
     if (may_draft) TRY(choose_drafts(evaluation, rows, error));
-    TRY(count > DECODE_MAX_TOKENS ? evaluate_in_sweep(evaluation, error)
-                                  : evaluate_chunks(evaluation, engine->plan.batch, error));
+    TRY(evaluation->piece.whole_count > DECODE_MAX_TOKENS
+            ? evaluate_in_sweep(evaluation, error)
+            : evaluate_chunks(evaluation, engine->plan.batch, error));
     if (evaluation->phase == DS4P_PHASE_DECODE) return DS4P_OK;
-    return progress_tell(&engine->progress, DS4P_STAGE_PROMPT, count, count, error);
+    return progress_tell(&engine->progress, DS4P_STAGE_PROMPT, evaluation->done, count, error);
 }
 
-static ds4p_status check_routing(const struct network *network, const ds4p_batch *batch,
-                                 ds4p_error *error) {
-    if (batch->routing_layers > network->layers || (batch->routing_layers && !batch->routing))
-        return fail(error, DS4P_INVALID,
-                    "routing for %u layer%s is missing, or the model has only %u.",
-                    batch->routing_layers, plural(batch->routing_layers), network->layers);
-    for (size_t i = 0; i < batch->count * batch->routing_layers * network->top_k; i++) {
-        size_t layer =
-            network->layers - batch->routing_layers + i / network->top_k % batch->routing_layers;
-        if (batch->routing[i] >= network->moe[layer].count)
-            return fail(error, DS4P_INVALID, "the routing names expert %u, but layer %zu has %u.",
-                        batch->routing[i], layer, network->moe[layer].count);
-    }
-    return DS4P_OK;
+/* Some layers have seen the chunk and some have not. */
+static void clear_up(ds4p_engine *engine, ds4p_sequence *sequence, ds4p_status status) {
+    bool is_sound = status == DS4P_IO || status == DS4P_CANCELLED;
+    sequence->logits = NULL;
+    if (is_sound) prompt_cache_recover(&engine->cache, sequence);
+    if (status == DS4P_IO) prompt_cache_hold(&engine->cache, sequence, NULL);
+    if (status != DS4P_CANCELLED) ds4p_sequence_reset(sequence);
 }
 
-ds4p_status engine_check_tokens(const ds4p_engine *engine, const ds4p_token *tokens, size_t count,
-                                uint32_t position, ds4p_error *error) {
-    uint32_t vocabulary = engine->network->vocabulary;
-    if (count == 0 || !tokens)
-        return fail(error, DS4P_INVALID, "there are no tokens to evaluate. Give at least one.");
-    for (size_t i = 0; i < count; i++)
-        if ((uint32_t)tokens[i] >= vocabulary)
-            return fail(error, DS4P_INVALID, "there is no token %d: this model's ids are 0 to %u.",
-                        tokens[i], vocabulary - 1);
-    if (count > engine->plan.context - position)
-        return fail(error, DS4P_CONTEXT_FULL,
-                    "%zu tokens do not fit in a context of %u. Raise --ctx, or shorten the text.",
-                    position + count, engine->plan.context);
-    return DS4P_OK;
-}
-
-static ds4p_status check_batch(const ds4p_engine *engine, const ds4p_batch *batch,
-                               ds4p_error *error) {
-    TRY(engine_check_tokens(engine, batch->tokens, batch->count, ds4p_engine_position(engine),
-                            error));
-    if (batch->draft_count)
-        TRY(engine_check_tokens(
-            engine, batch->drafts,
-            smaller(batch->draft_count, smaller(MOST_DRAFTS, engine->plan.context)), 0, error));
-    return check_routing(engine->network, batch, error);
-}
-
-ds4p_status ds4p_engine_eval(ds4p_engine *engine, const ds4p_batch *batch, ds4p_error *error) {
-    struct evaluation evaluation = {.engine = engine};
-    TRY(struct_import(&evaluation.batch, sizeof evaluation.batch, batch, error));
-    TRY(check_batch(engine, &evaluation.batch, error));
-    size_t count = evaluation.batch.count;
-    evaluation.phase =
-        count > 1 || evaluation.batch.is_prompt ? DS4P_PHASE_PREFILL : DS4P_PHASE_DECODE;
-    evaluation.arithmetic = arithmetic_for(engine, count, DECODE_MAX_TOKENS);
-    evaluation.expert_arithmetic = arithmetic_for(engine, count, SHORT_PROMPT_TOKENS);
+ds4p_status engine_evaluate(ds4p_engine *engine, const ds4p_batch *batch, struct batch_piece piece,
+                            ds4p_error *error) {
+    struct evaluation evaluation = {
+        .engine = engine,
+        .sequence = engine->current,
+        .batch = *batch,
+        .piece = piece,
+        .phase = batch->count > 1 || batch->is_prompt ? DS4P_PHASE_PREFILL : DS4P_PHASE_DECODE,
+        .arithmetic = arithmetic_for(engine, piece.whole_count, DECODE_MAX_TOKENS),
+        .expert_arithmetic = arithmetic_for(engine, piece.whole_count, SHORT_PROMPT_TOKENS)};
     ds4p_token rows[DECODE_MAX_TOKENS];
     ds4p_status status = evaluate(&evaluation, rows, error);
-    if (status == DS4P_OK) return status;
-    /* Some layers have seen the chunk and some have not. */
-    engine->logits = NULL;
-    if (status == DS4P_IO) sequence_salvage(&engine->sequence);
-    if (status == DS4P_CANCELLED)
-        sequence_recover(&engine->sequence);
-    else
-        ds4p_engine_reset(engine);
+    if (status != DS4P_OK) clear_up(engine, evaluation.sequence, status);
     return status;
 }
 
-const float *ds4p_engine_logits(const ds4p_engine *engine) {
-    return engine->logits;
+/* ---- Several sequences ---- */
+
+static ds4p_status run_company(struct evaluation *evaluation, ds4p_sequence *const *sequences,
+                               const ds4p_token *tokens, uint32_t count, ds4p_error *error) {
+    ds4p_engine *engine = evaluation->engine;
+    uint32_t lengths[DECODE_MAX_TOKENS];
+    struct token_span company[DECODE_MAX_TOKENS];
+    for (uint32_t i = 0; i < count; i++) {
+        lengths[i] = sequences[i]->live.length + 1;
+        company[i] = (struct token_span){i, 1, lengths[i] - 1, &sequences[i]->place};
+    }
+    TRY(context_pool_make_room(&engine->pool, sequences, lengths, count, error));
+    struct timeline timeline = timeline_of(evaluation);
+    struct step step = engine_decoding_step(engine, &timeline);
+    step.company = company;
+    step.ids = tokens;
+    step.tokens = count;
+    step.drafts = count - 1;
+    uint64_t launched_before = device_launches(engine->device);
+    (stagger_suits(engine, &step) ? run_staggered : run_together)(evaluation, &step);
+    if (!step_ok(&step)) return fail_as(error, &step.error);
+    for (uint32_t i = 0; i < count; i++) {
+        if (i > 0) pager_keep_draft(engine->pager, i - 1);
+        TRY(prompt_cache_append(&engine->cache, sequences[i], &tokens[i], 1, error));
+        sequences[i]->logits =
+            engine->buffers.host_logits + (size_t)i * engine->network->vocabulary;
+    }
+    timeline_charge(&timeline, TIME_OTHER);
+    count_chunk(evaluation, &step, launched_before);
+    return DS4P_OK;
 }
 
-uint32_t ds4p_engine_position(const ds4p_engine *engine) {
-    return engine->sequence.live.length;
-}
-
-void ds4p_engine_reset(ds4p_engine *engine) {
-    drafting_reject_rest(&engine->drafting);
-    history_truncate(&engine->sequence.live, 0);
-    engine->logits = NULL;
+ds4p_status engine_decode_company(ds4p_engine *engine, ds4p_sequence *const *sequences,
+                                  const ds4p_token *tokens, uint32_t count, ds4p_error *error) {
+    /* As for a token with drafts, every row's logits are left in shared memory. */
+    struct evaluation evaluation = {.engine = engine,
+                                    .sequence = sequences[0],
+                                    .batch.count = 1,
+                                    .phase = DS4P_PHASE_DECODE,
+                                    .mark = clock_seconds()};
+    ds4p_status status = run_company(&evaluation, sequences, tokens, count, error);
+    for (uint32_t i = 0; status != DS4P_OK && i < count; i++)
+        clear_up(engine, sequences[i], status);
+    return status;
 }

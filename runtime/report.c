@@ -58,10 +58,27 @@ static json_t *draft_report(const struct draft_counters *counters) {
                      counters->saved_seconds);
 }
 
-static json_t *cache_report(const ds4p_engine *engine, const struct sequence_counters *counters) {
-    return json_pack("{sI si sI sI}", "reused_tokens", integer(counters->reused_tokens),
+void engine_count_cache(ds4p_engine *engine) {
+    const struct prompt_cache *cache = &engine->cache;
+    pthread_mutex_lock(&engine->counters_lock);
+    engine->counters.cache = (struct prompt_cache_counters){
+        cache->reused_tokens, cache->tokens_from_disk, cache->bytes, cache->held_count};
+    pthread_mutex_unlock(&engine->counters_lock);
+}
+
+static json_t *cache_report(const ds4p_engine *engine,
+                            const struct prompt_cache_counters *counters) {
+    return json_pack("{sI si sI sI sI sI}", "reused_tokens", integer(counters->reused_tokens),
                      "conversations", counters->held, "bytes", integer(counters->bytes), "budget",
-                     integer(engine->sequence.budget));
+                     integer(engine->cache.budget), "tokens_from_disk",
+                     integer(counters->tokens_from_disk), "saves",
+                     integer(engine->cache.archive.writer.published));
+}
+
+static json_t *sequences_report(const struct engine_counters *counters) {
+    return json_pack("{sI sI sI}", "shared_passes", integer(counters->shared_passes),
+                     "shared_tokens", integer(counters->shared_tokens), "parked",
+                     integer(counters->parkings));
 }
 
 static json_t *drafter_report(const ds4p_model_info *model) {
@@ -90,15 +107,16 @@ static bool is_its_own_helper(const ds4p_engine *engine) {
     return false;
 }
 
-static json_t *device_report(const ds4p_engine *engine) {
+static json_t *device_report(const ds4p_engine *engine, bool is_asleep) {
     const ds4p_device_info *info = engine->device_info;
     json_t *report = json_pack("{ss so ss}", "id", info->id, "name", text(info->name),
                                "architecture", info->architecture);
     struct device_usage usage;
     if (engine->device->backend->usage(engine->device, &usage) != NULL) return report;
     json_object_set_new(report, "peak_bytes", json_integer(integer(usage.peak_allocated_bytes)));
-    /* Nothing is freed while an engine is open, so the driver's figure now is its peak. */
-    if (info->is_gpu && !is_its_own_helper(engine) && usage.free_bytes <= info->free_bytes)
+    /* Nothing is freed while an engine is awake, so the driver's figure now is its peak. */
+    if (info->is_gpu && !is_asleep && !is_its_own_helper(engine) &&
+        usage.free_bytes <= info->free_bytes)
         json_object_set_new(
             report, "peak_driver_bytes",
             json_integer(integer(card_context_bytes(info) + info->free_bytes - usage.free_bytes)));
@@ -176,7 +194,7 @@ json_t *engine_report(void *handle) {
     ds4p_engine_options options = engine->options;
     pthread_mutex_unlock(&engine->counters_lock);
     // clang-format off
-    return json_pack("{so so sf sf so so s{sf} so so so so so}",
+    return json_pack("{so so sf sf so so s{sf} so so s{sb sI} so so so so}",
         "decode", decode_report(&counters),
         "prefill", phase_report(&counters.phases[DS4P_PHASE_PREFILL]),
         "load_s", counters.load_seconds,
@@ -184,9 +202,11 @@ json_t *engine_report(void *handle) {
         "guesses", guesses_report(&counters.moe),
         "draft", draft_report(&counters.draft),
         "cpu", "bytes_per_s", counters.moe.cpu_bytes_per_second,
-        "prompt_cache", cache_report(engine, &counters.sequence),
+        "prompt_cache", cache_report(engine, &counters.cache),
+        "sequences", sequences_report(&counters),
+        "sleep", "is_asleep", counters.is_asleep, "count", integer(counters.sleeps),
         "model", model_report(&engine->model->info),
-        "device", device_report(engine),
+        "device", device_report(engine, counters.is_asleep),
         "plan", plan_report(&engine->plan),
         "settings", settings_report(engine, &options));
     // clang-format on

@@ -5,7 +5,7 @@ static void copy_overwritten(const struct buffers *buffers, struct step *step, b
     const struct state_layout *state = &buffers->workspace.state;
     float *copy = buffers->undo;
     for (uint32_t i = 0; i < state->region_count; i++) {
-        float *live = (float *)(state->arena.base + state->regions[i].offset);
+        float *live = (float *)(state->arena.base + step->place->offsets[i]);
         size_t count = 0;
         for (; i < state->region_count && !state->regions[i].outlasts_drafts; i++)
             count += arena_rounded(state->regions[i].bytes) / sizeof *live;

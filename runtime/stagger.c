@@ -37,20 +37,26 @@ size_t stagger_scratch_bytes(struct network *network, struct workspace wanted,
     return buffers.workspace.scratch.used;
 }
 
-ds4p_status stagger_open(ds4p_engine *engine, void *scratch, ds4p_error *error) {
+void stagger_place(ds4p_engine *engine) {
+    struct stagger *stagger = &engine->stagger;
+    weights_place(stagger->twin, engine->weight_memory);
+    buffers_place(&stagger->buffers, stagger->twin, &stagger->moe, engine->state_memory,
+                  (char *)engine->scratch_memory + engine->buffers.workspace.scratch.used,
+                  stagger->shared_memory);
+}
+
+ds4p_status stagger_open(ds4p_engine *engine, ds4p_error *error) {
     struct stagger *stagger = &engine->stagger;
     struct device *device = engine->device;
     stagger->is_forced = is_set_to("on");
     TRY(model_open_network(engine->model, engine->plan.drafter, &stagger->twin, error));
-    weights_place(stagger->twin, engine->weight_memory);
     stagger->twin->moe = engine->network->moe; /* whose tables on the host are the ones loaded */
     measure(&stagger->buffers, stagger->twin, plan_workspace(&engine->plan, &engine->options, 0));
     TRY(check_device(device->backend->alloc_shared(device, stagger->buffers.shared.used,
                                                    &stagger->shared_memory),
                      error));
     TRY(moe_open(&stagger->moe, device, error));
-    buffers_place(&stagger->buffers, stagger->twin, &stagger->moe, engine->state_memory, scratch,
-                  stagger->shared_memory);
+    stagger_place(engine);
     moe_connect(&stagger->moe, engine->pager, NULL, 0);
     return check_device(device->backend->stream_create(device, &stagger->stream), error);
 }
@@ -106,6 +112,7 @@ static void divide(ds4p_engine *engine, const struct step *pass, struct group gr
     later->tokens = later->drafts = pass->tokens - earlier;
     later->first_draft = earlier - 1;
     later->position += earlier;
+    if (later->company) later->company += earlier;
     later->embeddings = stagger->buffers.embeddings;
     later->scratch = stagger->buffers.op_scratch;
     later->moe = &stagger->moe;
@@ -150,11 +157,10 @@ void stagger_run(ds4p_engine *engine, struct step *pass) {
         step_embed(&group->step, engine->network, group->buffers->host_embeddings);
         share_failure(groups);
     }
-    rollback_prepare(&engine->buffers, &groups[0].step);
+    if (pass->may_be_undone) rollback_prepare(&engine->buffers, &groups[0].step);
     take_turns(groups);
     for (struct group *group = groups; group < groups + 2; group++) {
-        if (group->network->draft_head)
-            group->network->draft_head->absorb(group->network, &group->step);
+        step_absorb(&group->step, group->network);
         moe_finish(&group->step);
         moe_end(&group->step);
         share_failure(groups);

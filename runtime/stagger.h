@@ -1,6 +1,6 @@
-/* A pass with drafts may go through the layers as two groups of rows, which take turns: the card
- * runs one group's attention while the other's misses are served. The dense weights are then read
- * twice, so that pays only where misses take much of the time.
+/* A pass with drafts, or of several sequences, may go through the layers as two groups of rows,
+ * which take turns: the card runs one group's attention while the other's misses are served. The
+ * dense weights are then read twice, so that pays only where misses take much of the time.
  *
  * The later group has a stream, a mixture and scratch of its own, and a twin of the network that
  * points there, and at the same weights and state. It begins a layer only once the earlier group's
@@ -28,7 +28,9 @@ size_t stagger_scratch_bytes(struct network *network, struct workspace wanted,
 
 /* Once the engine's weights have their places, and its pager is open. Close it even if this fails.
  */
-ds4p_status stagger_open(ds4p_engine *engine, void *scratch, ds4p_error *error);
+ds4p_status stagger_open(ds4p_engine *engine, ds4p_error *error);
+/* After the engine's memory has moved. */
+void stagger_place(ds4p_engine *engine);
 void stagger_close(struct stagger *stagger, struct device *device);
 
 /* Tells of a pass without drafts, by the timeline before and after it. */

@@ -68,7 +68,7 @@ static ds4p_status copy_state(ds4p_engine *engine,
 /* Keeps those of its drafts that have come true, if its state can be cut anywhere. */
 static ds4p_status take_drafts_back(struct draft_model *model, const ds4p_token *text,
                                     uint32_t length, ds4p_error *error) {
-    struct history *live = &model->engine->sequence.live;
+    struct history *live = &model->engine->first->live;
     uint32_t kept = model->certain;
     if (live->length <= kept) return DS4P_OK;
     if (model->engine->buffers.workspace.state.undo_bytes > 0)
@@ -79,6 +79,10 @@ static ds4p_status take_drafts_back(struct draft_model *model, const ds4p_token 
     return DS4P_OK;
 }
 
+ds4p_status draft_model_settle(struct draft_model *model, ds4p_error *error) {
+    return take_drafts_back(model, NULL, 0, error);
+}
+
 static ds4p_status evaluate(ds4p_engine *engine, const ds4p_token *tokens, size_t count,
                             ds4p_error *error) {
     return ds4p_engine_eval(
@@ -87,7 +91,7 @@ static ds4p_status evaluate(ds4p_engine *engine, const ds4p_token *tokens, size_
 
 static ds4p_status catch_up(struct draft_model *model, const ds4p_token *text, uint32_t length,
                             ds4p_error *error) {
-    const struct history *live = &model->engine->sequence.live;
+    const struct history *live = &model->engine->first->live;
     if (live->length < length && length - live->length <= DECODE_MAX_TOKENS &&
         memcmp(live->tokens, text, live->length * sizeof *text) == 0)
         return evaluate(model->engine, text + live->length, length - live->length, error);

@@ -14,5 +14,8 @@ struct draft_model {
 /* For the smaller model's engine, whose long work its owner's caller must be able to stop. */
 struct progress draft_model_progress(ds4p_engine *owner);
 
+/* Takes its own drafts back, so that its scratch may be lost. */
+ds4p_status draft_model_settle(struct draft_model *model, ds4p_error *error);
+
 /* As its plan says; one without `propose` if there is none. */
 struct drafter trained_drafter_of(ds4p_engine *engine);

@@ -56,6 +56,7 @@ install_build_tools() {
         library:jemalloc=libjemalloc-dev library:libpcre2-8=libpcre2-dev library:libmd=libmd-dev \
         library:libutf8proc=libutf8proc-dev library:libcurl=libcurl4-openssl-dev \
         library:libmicrohttpd=libmicrohttpd-dev library:libedit=libedit-dev \
+        library:libxxhash=libxxhash-dev \
         file:/usr/share/javascript/marked/marked.min.js=libjs-marked "$@"
 }
 

@@ -347,6 +347,11 @@ typedef struct ds4p_prompt {
     /* If set, is given the logits that follow tokens[index], for each that is not reused. */
     void (*on_logits)(void *user, size_t index, const float *logits);
     void *user;
+    /* If set, is asked between the chunks of a long prompt. True makes the call return early, with
+     * DS4P_OK and no logits, until ds4p_sequence_read_on(). That changes no bit. */
+    bool (*should_pause)(void *user);
+    bool is_private; /* nothing of this conversation is to be saved on disk */
+    uint8_t reserved_too[7];
 } ds4p_prompt;
 
 /* Makes the prompt the sequence, evaluating only what follows the longest prefix that the engine
@@ -356,6 +361,76 @@ typedef struct ds4p_prompt {
  * does. What DS4P_IO empties, there or here, is held as an earlier sequence. */
 ds4p_status ds4p_engine_read_prompt(ds4p_engine *engine, const ds4p_prompt *prompt, size_t *reused,
                                     ds4p_error *error);
+
+/* ---- Several sequences ----
+ *
+ * Sequences share the memory of one context, and the prompt cache. Each may be as long as the
+ * context: those that do not fit beside the ones in use wait in host memory. A sequence's logits
+ * have the same bits in any company, and last until its own next evaluation. One thread at a time
+ * may use an engine and its sequences. */
+typedef struct ds4p_sequence ds4p_sequence;
+
+/* The one that the functions above act on. It lasts as long as the engine. */
+ds4p_sequence *ds4p_engine_sequence(ds4p_engine *engine);
+/* An empty one, which takes no VRAM. Closing the engine closes it too. */
+ds4p_status ds4p_sequence_open(ds4p_engine *engine, ds4p_sequence **sequence, ds4p_error *error);
+/* Only empties an engine's first. */
+void ds4p_sequence_close(ds4p_sequence *sequence);
+
+/* As the engine's functions of the same names. A prompt may reuse another sequence's prefix. */
+ds4p_status ds4p_sequence_eval(ds4p_sequence *sequence, const ds4p_batch *batch, ds4p_error *error);
+const float *ds4p_sequence_logits(const ds4p_sequence *sequence);
+uint32_t ds4p_sequence_position(const ds4p_sequence *sequence);
+void ds4p_sequence_reset(ds4p_sequence *sequence);
+ds4p_status ds4p_sequence_read_prompt(ds4p_sequence *sequence, const ds4p_prompt *prompt,
+                                      size_t *reused, ds4p_error *error);
+
+/* Goes on with a prompt that has paused, whose callbacks must still be valid. Any other change to
+ * the sequence gives that prompt up, and this is then DS4P_INVALID. */
+ds4p_status ds4p_sequence_read_on(ds4p_sequence *sequence, ds4p_error *error);
+/* How many of these tokens the sequence begins with. */
+size_t ds4p_sequence_common_prefix(const ds4p_sequence *sequence, const ds4p_token *tokens,
+                                   size_t count);
+/* Empties it, having held it as an earlier sequence for later prompts. */
+ds4p_status ds4p_sequence_put_away(ds4p_sequence *sequence, ds4p_error *error);
+
+/* Appends tokens[i] to sequences[i], which are distinct. Up to 8 share a pass, which tries no
+ * drafts. After DS4P_INVALID or DS4P_CONTEXT_FULL all are as they were. After any other failure,
+ * each has its token, or is as it was, or is empty. */
+ds4p_status ds4p_engine_decode(ds4p_engine *engine, ds4p_sequence *const *sequences,
+                               const ds4p_token *tokens, size_t count, ds4p_error *error);
+/* Whether sequences of these lengths can all decode with none waiting in host memory. */
+bool ds4p_engine_fits(const ds4p_engine *engine, const uint32_t *lengths, size_t count);
+
+/* ---- Conversations on disk (docs/conversations.md) ---- */
+
+typedef struct ds4p_archive_options {
+    size_t size;
+    const char *folder; /* its parent must exist; any number of engines may share it */
+    uint64_t bytes;     /* the most that it may hold */
+    /* Told, on any thread, of what cannot be saved or used. No evaluation fails for that. */
+    void (*on_warning)(void *user, const char *message);
+    void *user;
+} ds4p_archive_options;
+
+/* From now on, what leaves `cache_bytes` goes there, and prompts reuse what is there. Call it once,
+ * before the first prompt. */
+ds4p_status ds4p_engine_open_archive(ds4p_engine *engine, const ds4p_archive_options *options,
+                                     ds4p_error *error);
+/* Has every conversation that the engine holds written to its archive, if it has one. Another
+ * thread writes, and closing the engine waits for that. */
+ds4p_status ds4p_engine_save(ds4p_engine *engine, ds4p_error *error);
+
+/* ---- Sleeping ---- */
+
+/* Saves, and frees all that the engine has allocated on its cards. The RAM tier and the sequences
+ * are kept. */
+ds4p_status ds4p_engine_sleep(ds4p_engine *engine, ds4p_error *error);
+/* Evaluating does this by itself. After DS4P_NO_MEMORY or DS4P_IO it sleeps on, with nothing lost.
+ */
+ds4p_status ds4p_engine_wake(ds4p_engine *engine, ds4p_error *error);
+
+/* ---- Reports ---- */
 
 /* The counters as JSON (docs/stats.md), for the caller to free. Any thread may call it. */
 ds4p_status ds4p_engine_report(ds4p_engine *engine, char **json, ds4p_error *error);

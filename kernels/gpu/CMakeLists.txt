@@ -14,7 +14,8 @@ function(ds4p_add_module name language)
     set_target_properties(${name} PROPERTIES ${language}_STANDARD 17 LINK_DEPENDS ${exports})
     target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
     target_compile_definitions(${name} PRIVATE DS4P_GPU_TARGETS="${targets}")
-    target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+    target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined
+        LINKER:--build-id)
     install(TARGETS ${name} DESTINATION ${module_folder})
 endfunction()
 

@@ -83,8 +83,11 @@ static void *fill_experts(void *argument) {
     struct fill *fill = argument;
     struct mover *mover = fill->mover;
     mover_lock(mover);
-    for (uint32_t i = 0; i < fill->keys; i++) fill_expert(fill, fill->order[i]);
-    while (mover->fill.active && !fill->stopping) mover_wait(mover);
+    while (!fill->stopping && (fill->next < fill->keys || mover->fill.active))
+        if (fill->next < fill->keys)
+            fill_expert(fill, fill->order[fill->next++]);
+        else
+            mover_wait(mover);
     tell_of_failure(fill);
     fill->filling = false;
     mover_signal(mover);
@@ -95,6 +98,8 @@ static void *fill_experts(void *argument) {
 void fill_start(struct fill *fill) {
     struct mover *mover = fill->mover;
     mover_lock(mover);
+    fill->next = 0;
+    mover_signal(mover);
     if (!fill->filling) {
         thread_join(&fill->filler); /* an earlier one is past its last use of the lock */
         mover->fill = (struct fill_traffic){0};

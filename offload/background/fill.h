@@ -15,6 +15,7 @@ struct fill {
     struct thread preparer, filler;
     /* These are guarded by the mover's lock. */
     bool filling, stopping;
+    uint32_t next; /* in `order` */
     uint64_t total_bytes;
 };
 

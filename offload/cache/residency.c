@@ -448,7 +448,8 @@ bool residency_fill(struct residency *residency, uint32_t key, struct moves *mov
     uint32_t pool = residency_pool(residency, key), card = 0;
     const struct pool *ram = &residency->tables[RAM].pools[pool];
     while (card < residency->cards && !has_free_slot(residency, store_of_card(card), pool)) card++;
-    bool for_vram = card < residency->cards && residency_locate(residency, key) != VRAM;
+    bool for_vram = !residency->is_asleep && card < residency->cards &&
+                    residency_locate(residency, key) != VRAM;
     if (!holds(residency, RAM, key)) {
         if (!ram_has_room_to_fill(residency, key))
             return !for_vram || ram->pinned == ram->withdrawn;
@@ -556,6 +557,19 @@ bool residency_vacate(struct residency *residency, uint32_t pool, uint32_t count
     evict_from_card(residency, 0, victim, moves);
     assert(!residency_check(residency));
     return true;
+}
+
+bool residency_evict_coldest(struct residency *residency, struct moves *moves) {
+    moves->count = 0;
+    for (uint32_t card = residency->cards; card-- > 0;)
+        for (uint32_t pool = 0; pool < residency->catalog->class_count; pool++) {
+            uint32_t victim = choose_victim(residency, store_of_card(card), pool);
+            if (victim == NO_KEY) continue;
+            evict_from_card(residency, card, victim, moves);
+            assert(!residency_check(residency));
+            return true;
+        }
+    return false;
 }
 
 uint32_t residency_withdraw_vram(struct residency *residency, struct slot_range range,

@@ -114,6 +114,7 @@ struct residency {
     uint32_t layer; /* of that token's latest request */
 
     bool copies_are_dear; /* as in struct policy */
+    bool is_asleep;       /* the cards are empty, and the fill leaves them so */
     bool sweeping;
     bool exchanging;      /* it has begun to demote, so from now on only the invited are ranked */
     bool *invited[TIERS]; /* by key: the sweep is to leave it in this tier */
@@ -222,6 +223,9 @@ struct relocation {
  * or no expert that can go. */
 bool residency_vacate(struct residency *residency, uint32_t pool, uint32_t count,
                       struct moves *moves);
+
+/* The same for any pool of any card, the main one last. False once none can go. */
+bool residency_evict_coldest(struct residency *residency, struct moves *moves);
 
 /* The pool must have as many free slots as the range has, and no pins. The range's experts move to
  * others, and the caller copies them before any other move. Returns how many do. */

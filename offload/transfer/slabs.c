@@ -112,14 +112,24 @@ static void unpin(const struct slabs *slabs, struct slab *slab) {
     slab->pinned = 0;
 }
 
-void slabs_free(struct slabs *slabs) {
+void slabs_free_vram(struct slabs *slabs) {
     for (uint32_t i = 0; i < slabs->count && !slabs->supplied; i++) {
         struct slab *slab = &slabs->list[i];
-        unpin(slabs, slab);
-        if (slabs->tier == DS4P_TIER_VRAM)
-            slabs->device->backend->free(slabs->device, slab->memory);
-        else
-            munmap(slab->memory, slab_bytes(slab));
+        if (slab->memory) slabs->device->backend->free(slabs->device, slab->memory);
+        slab->memory = NULL;
+    }
+}
+
+ds4p_status slabs_allocate_vram(struct slabs *slabs, ds4p_error *error) {
+    for (uint32_t i = 0; i < slabs->count; i++) TRY(allocate_vram(slabs, &slabs->list[i], error));
+    return DS4P_OK;
+}
+
+void slabs_free(struct slabs *slabs) {
+    if (slabs->tier == DS4P_TIER_VRAM) slabs_free_vram(slabs);
+    for (uint32_t i = 0; i < slabs->count && slabs->tier == DS4P_TIER_RAM; i++) {
+        unpin(slabs, &slabs->list[i]);
+        munmap(slabs->list[i].memory, slab_bytes(&slabs->list[i]));
     }
     free(slabs->list);
     free(slabs->slab_of);

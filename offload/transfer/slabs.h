@@ -44,6 +44,10 @@ ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, uint32_t 
                            void *supplied, ds4p_error *error);
 void slabs_free(struct slabs *slabs);
 
+/* For a card's own slabs, which no transfer may touch between these two. */
+void slabs_free_vram(struct slabs *slabs);
+ds4p_status slabs_allocate_vram(struct slabs *slabs, ds4p_error *error);
+
 /* Has RAM pinned for the next card too. Call it before any slab is prepared. */
 void slabs_serve(struct slabs *slabs, struct device *card);
 

@@ -60,6 +60,33 @@ void helper_card_measure(const struct network *network, ds4p_helper_plan *plan) 
     plan->scratch_bytes = scratch_bytes(network, affordable_tokens(network, plan));
 }
 
+static ds4p_status check_allocation(const struct helper_card *helper, device_fault fault,
+                                    ds4p_error *error) {
+    if (!fault) return DS4P_OK;
+    return fail(error, DS4P_NO_MEMORY,
+                "could not allocate scratch for the helper card %s (%s). Close other programs "
+                "that use it, or leave it out of --device.",
+                helper->device->info.id, fault);
+}
+
+ds4p_status helper_card_allocate_vram(struct helper_card *helper, const struct network *network,
+                                      const ds4p_helper_plan *plan, ds4p_error *error) {
+    struct device *device = helper->device;
+    TRY(check_allocation(
+        helper,
+        device->backend->alloc(device, plan->weight_bytes + plan->scratch_bytes, &helper->memory),
+        error));
+    struct arena memory = {.base = helper->memory};
+    lay_out_biases(network, &memory, helper->biases);
+    lay_out_scratch(helper, network, &memory);
+    return DS4P_OK;
+}
+
+void helper_card_free_vram(struct helper_card *helper) {
+    if (helper->memory) helper->device->backend->free(helper->device, helper->memory);
+    helper->memory = NULL;
+}
+
 ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
                              const struct network *network, const ds4p_helper_plan *plan,
                              ds4p_error *error) {
@@ -70,17 +97,9 @@ ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
     if (!helper->biases || !helper->uses) return fail_out_of_memory(error);
     struct arena shared = {0};
     lay_out_buffers(helper, network, &shared);
-    device_fault fault =
-        device->backend->alloc(device, plan->weight_bytes + plan->scratch_bytes, &helper->memory);
-    if (!fault) fault = device->backend->alloc_shared(device, shared.used, &helper->shared_memory);
-    if (fault)
-        return fail(error, DS4P_NO_MEMORY,
-                    "could not allocate scratch for the helper card %s (%s). Close other programs "
-                    "that use it, or leave it out of --device.",
-                    device->info.id, fault);
-    struct arena memory = {.base = helper->memory};
-    lay_out_biases(network, &memory, helper->biases);
-    lay_out_scratch(helper, network, &memory);
+    TRY(helper_card_allocate_vram(helper, network, plan, error));
+    TRY(check_allocation(
+        helper, device->backend->alloc_shared(device, shared.used, &helper->shared_memory), error));
     helper->shared =
         lay_out_buffers(helper, network, &(struct arena){.base = helper->shared_memory});
     return DS4P_OK;
@@ -88,7 +107,7 @@ ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
 
 void helper_card_close(struct helper_card *helper) {
     struct device *device = helper->device;
-    if (helper->memory) device->backend->free(device, helper->memory);
+    helper_card_free_vram(helper);
     if (helper->shared_memory) device->backend->free_shared(device, helper->shared_memory);
     free(helper->biases);
     free(helper->uses);

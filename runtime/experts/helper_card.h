@@ -34,6 +34,11 @@ ds4p_status helper_card_open(struct helper_card *helper, struct device *device,
                              ds4p_error *error);
 void helper_card_close(struct helper_card *helper);
 
+/* For sleeping. After the second it must be loaded again. */
+void helper_card_free_vram(struct helper_card *helper);
+ds4p_status helper_card_allocate_vram(struct helper_card *helper, const struct network *network,
+                                      const ds4p_helper_plan *plan, ds4p_error *error);
+
 /* Once the network's weights have been loaded, and `stream` set. */
 ds4p_status helper_card_load(struct helper_card *helper, const struct network *network,
                              ds4p_error *error);

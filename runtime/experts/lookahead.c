@@ -135,8 +135,7 @@ void lookahead_begin(struct lookahead *lookahead, struct step *step) {
     if (lookahead->mode == DS4P_PREFETCH_OFF || step->tokens > DECODE_MAX_TOKENS) return;
     time_layers(lookahead, step);
     hint_fixed(lookahead, step);
-    if (lookahead->mode != DS4P_PREFETCH_AUTO || step->phase != DS4P_PHASE_DECODE ||
-        step->may_be_undone)
+    if (lookahead->mode != DS4P_PREFETCH_AUTO || step->phase != DS4P_PHASE_DECODE || step->drafts)
         return;
     bool reviewing = lookahead->tokens++ % REVIEW_TOKENS == 0;
     if (reviewing) review(lookahead, step);

@@ -74,11 +74,13 @@ static void project(const struct attention *layer, struct step *step, const floa
                   shape->epsilon);
 }
 
-/* For `count` of the step's tokens. */
-static struct rope_store_op storing(const struct attention *layer, const struct step *step,
-                                    size_t first, uint32_t count) {
+static struct rope_store_op storing(const struct attention *layer, struct token_span span) {
     const struct attention_shape *shape = layer->shape;
-    size_t q_at = first * layer->mixer.output.cols, kv_at = first * layer->k.rows;
+    size_t first = span.first, q_at = first * layer->mixer.output.cols,
+           kv_at = first * layer->k.rows;
+    struct kv_cache cache = layer->cache;
+    cache.keys = state_at(span.place, cache.keys);
+    cache.values = state_at(span.place, cache.values);
     bool each = shape->style.qk_norm == QK_NORM_EACH_HEAD;
     return (struct rope_store_op){.q = step_at(layer->queries, q_at),
                                   .gated_q = step_at(layer->gated_queries, 2 * q_at),
@@ -87,9 +89,9 @@ static struct rope_store_op storing(const struct attention *layer, const struct 
                                   .q_norm = each ? layer->q_norm : NULL,
                                   .k_norm = each ? layer->k_norm : NULL,
                                   .frequencies = shape->frequencies,
-                                  .cache = layer->cache,
-                                  .tokens = count,
-                                  .position = step->position + first,
+                                  .cache = cache,
+                                  .tokens = span.tokens,
+                                  .position = span.position,
                                   .heads = shape->heads,
                                   .rotary = shape->rotary,
                                   .pairing = shape->style.pairing,
@@ -100,22 +102,22 @@ static struct rope_store_op storing(const struct attention *layer, const struct 
 void attention_store(const struct mixer *mixer, struct step *step, const float *x) {
     const struct attention *layer = (const struct attention *)mixer;
     project(layer, step, x, false);
-    struct op op = {.kind = OP_ROPE_STORE, .rope_store = storing(layer, step, 0, step->tokens)};
+    struct op op = {.kind = OP_ROPE_STORE, .rope_store = storing(layer, step_span(step, 0))};
     op.rope_store.heads = 0;
     step_launch(step, &op);
 }
 
-static void attend(const struct attention *layer, struct step *step, size_t first, uint32_t count,
+static void attend(const struct attention *layer, struct step *step, struct token_span span,
                    float *mixed) {
     const struct attention_shape *shape = layer->shape;
-    struct rope_store_op store = storing(layer, step, first, count);
-    float *out = step_at(mixed, first * layer->mixer.output.cols);
+    struct rope_store_op store = storing(layer, span);
+    float *out = step_at(mixed, (size_t)span.first * layer->mixer.output.cols);
     step_launch(step, &(struct op){.kind = OP_ROPE_STORE, .rope_store = store});
     step_launch(step, &(struct op){.kind = OP_ATTENTION,
                                    .attention = {.q = store.q,
                                                  .out = out,
-                                                 .cache = layer->cache,
-                                                 .tokens = count,
+                                                 .cache = store.cache,
+                                                 .tokens = span.tokens,
                                                  .position = store.position,
                                                  .heads = shape->heads,
                                                  .scale = shape->scale,
@@ -128,9 +130,13 @@ static void mix(const struct mixer *mixer, struct step *step, const float *x, fl
     const struct attention_shape *shape = layer->shape;
     project(layer, step, x, true);
     uint32_t most = layer->cache.ring ? layer->cache.ring - layer->window + 1 : step->tokens;
-    for (uint32_t first = 0; first < step->tokens; first += most) {
-        uint32_t left = step->tokens - first;
-        attend(layer, step, first, left < most ? left : most, mixed);
+    for (uint32_t i = 0; i < step_spans(step); i++) {
+        struct token_span span = step_span(step, i);
+        for (uint32_t done = 0; done < span.tokens; done += most)
+            attend(layer, step,
+                   (struct token_span){span.first + done, smaller(span.tokens - done, most),
+                                       span.position + done, span.place},
+                   mixed);
     }
     if (!shape->style.gated) return;
     struct gate_op gate = {.x = mixed,

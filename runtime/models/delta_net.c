@@ -37,14 +37,20 @@ static void lay_out(struct mixer *mixer, struct workspace *workspace) {
 
 static void advance(const struct delta_net *layer, struct step *step, const struct inputs *inputs,
                     float *mixed) {
-    struct delta_net_op op = layer->op;
-    op.mixed = inputs->projected;
-    op.alpha = inputs->alphas;
-    op.beta = inputs->betas;
-    op.out = mixed;
-    op.tokens = step->tokens;
-    op.position = step->position;
-    step_launch(step, &(struct op){.kind = OP_DELTA_NET, .delta_net = op});
+    for (uint32_t i = 0; i < step_spans(step); i++) {
+        struct token_span span = step_span(step, i);
+        size_t first = span.first;
+        struct delta_net_op op = layer->op;
+        op.history = state_at(span.place, op.history);
+        op.state = state_at(span.place, op.state);
+        op.mixed = step_at(inputs->projected, first * layer->qkv.rows);
+        op.alpha = step_at(inputs->alphas, first * op.value_heads);
+        op.beta = step_at(inputs->betas, first * op.value_heads);
+        op.out = step_at(mixed, first * layer->mixer.output.cols);
+        op.tokens = span.tokens;
+        op.position = span.position;
+        step_launch(step, &(struct op){.kind = OP_DELTA_NET, .delta_net = op});
+    }
 }
 
 static void replay(const struct mixer *mixer, struct step *step, float *mixed) {

@@ -86,12 +86,13 @@ void mtp_lay_out(struct network *network, struct workspace *workspace) {
 
 /* ---- Running ---- */
 
-static float *ring_row(const struct mtp *head, uint32_t position) {
-    return step_at(head->ring, (size_t)(position % RING_ROWS) * head->joining.rows);
+static float *ring_row(const struct mtp *head, const struct step *step, uint32_t position) {
+    return step_at(state_at(step->place, head->ring),
+                   (size_t)(position % RING_ROWS) * head->joining.rows);
 }
 
-static const float *hidden_before(const struct mtp *head, uint32_t position) {
-    return position > 0 ? ring_row(head, position - 1) : head->zeros;
+static const float *hidden_before(const struct mtp *head, const struct step *step) {
+    return step->position > 0 ? ring_row(head, step, step->position - 1) : head->zeros;
 }
 
 /* Normalises rows into every other half of `joined`, from half `first` on. */
@@ -120,7 +121,8 @@ static void keep_last_rows(const struct mtp *head, struct step *step, float *hid
          first < step->tokens; first += rows) {
         uint32_t position = step->position + first;
         rows = smaller(step->tokens - first, RING_ROWS - position % RING_ROWS);
-        step_move(step, step_at(hidden, first * width), ring_row(head, position), rows * width);
+        step_move(step, step_at(hidden, first * width), ring_row(head, step, position),
+                  rows * width);
     }
 }
 
@@ -130,7 +132,7 @@ void mtp_absorb(const struct network *network, struct step *step) {
     float *rows = step->embeddings;
     step_rms_norm(step, rows, model->output_norm, rows, step->tokens, network->width,
                   model->epsilon);
-    fill_halves(head, step, hidden_before(head, step->position), head->hidden_norm, 1, 1);
+    fill_halves(head, step, hidden_before(head, step), head->hidden_norm, 1, 1);
     if (step->tokens > 1) fill_halves(head, step, rows, head->hidden_norm, 3, step->tokens - 1);
     keep_last_rows(head, step, rows);
     join(head, step, step->host_embeddings);
@@ -144,7 +146,7 @@ void mtp_propose(const struct network *network, struct proposal *proposal) {
     const struct decoder *model = network->body;
     const struct mtp *head = network->draft_body;
     struct step *step = proposal->step;
-    const float *hidden = hidden_before(head, step->position);
+    const float *hidden = hidden_before(head, step);
     struct likeliest next = {.token = proposal->newest};
     do {
         uint32_t row = proposal->draft->count;

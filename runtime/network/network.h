@@ -101,7 +101,7 @@ struct architecture {
     void (*lay_out)(struct network *, struct workspace *);
     /* Queues one layer for the step's tokens, from the end of the experts before it to the start of
      * its own. It is called for each in turn, and then with `layers`, for what follows the last. A
-     * step at position 0 starts a new sequence. */
+     * span at position 0 starts a new sequence. */
     void (*forward)(const struct network *, struct step *, uint32_t layer);
     /* Queues the logits, [count][vocabulary], of the step's tokens from `first` on. */
     void (*head)(const struct network *, struct step *, uint32_t first, uint32_t count,
@@ -126,7 +126,8 @@ struct draft_head {
     /* After the architecture's. Its state must outlast drafts: see state.h. */
     void (*lay_out)(struct network *, struct workspace *);
     /* After forward() and head() of every step, a prompt's too: queues what stores the step's
-     * tokens in the head's state. It runs no experts. */
+     * tokens in the head's state. It runs no experts. The step has one span, and must leave the
+     * later rows of forward()'s buffers alone. */
     void (*absorb)(const struct network *, struct step *);
     /* Between steps, at any position but 0. */
     void (*propose)(const struct network *, struct proposal *);

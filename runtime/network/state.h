@@ -1,7 +1,8 @@
 /* An architecture's sequence state, described so that the engine can save and restore it.
  *
  * lay_out() takes all that lasts between steps from these three functions. Each kind starts
- * with any content. */
+ * with any content. Their addresses are those of a sequence that has the whole context to itself;
+ * state_at() gives any sequence's. */
 #pragma once
 
 #include "kernels/ops.h"
@@ -15,6 +16,7 @@ enum { MOST_DRAFTS = DECODE_MAX_TOKENS - 1 };
 struct state_region {
     size_t offset;
     size_t bytes;            /* of all of a rolling region; of a row of a growing one */
+    size_t rows;             /* of a growing region, for the whole context */
     uint32_t tokens_per_row; /* 0 for a rolling region */
     bool outlasts_drafts;    /* taking drafts back needs no copy of it */
 };
@@ -52,7 +54,20 @@ static inline void *state_ring(struct state_layout *state, size_t bytes) {
  * n / tokens_per_row of them for good, and does not depend on what the others hold. */
 static inline void *state_growing(struct state_layout *state, size_t rows, size_t row_bytes,
                                   uint32_t tokens_per_row) {
-    struct state_region region = {
-        .bytes = row_bytes, .tokens_per_row = tokens_per_row, .outlasts_drafts = true};
+    struct state_region region = {.bytes = row_bytes,
+                                  .rows = rows,
+                                  .tokens_per_row = tokens_per_row,
+                                  .outlasts_drafts = true};
     return state_take(state, region, rows * row_bytes);
 }
+
+/* Where a sequence's regions lie. They keep the layout's order, and growing ones may be shorter. */
+struct state_place {
+    const struct state_layout *layout;
+    size_t *offsets; /* in the arena, by region */
+    uint32_t room;   /* in tokens; 0 if the sequence has no place */
+    bool is_as_laid_out;
+};
+
+/* `region` is what one of the three functions gave, or NULL. `place` is NULL in a dry step. */
+void *state_at(const struct state_place *place, void *region);

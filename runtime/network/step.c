@@ -36,6 +36,24 @@ void step_forward(struct step *step, const struct network *network) {
         network->architecture->forward(network, step, layer);
 }
 
+void step_absorb(struct step *step, const struct network *network) {
+    for (uint32_t i = 0; network->draft_head && i < step_spans(step); i++) {
+        struct token_span span = step_span(step, i);
+        struct step alone = *step;
+        alone.company = NULL;
+        alone.first_row = span.first;
+        alone.tokens = span.tokens;
+        alone.position = span.position;
+        alone.place = span.place;
+        alone.embeddings += (size_t)span.first * network->width;
+        alone.host_embeddings += (size_t)span.first * network->width;
+        network->draft_head->absorb(network, &alone);
+        step_release(&alone);
+        step->held = 0;
+        step->error = alone.error;
+    }
+}
+
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,
                  uint32_t tokens) {
     step_launch(step, &(struct op){.kind = OP_MATMUL,

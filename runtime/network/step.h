@@ -10,9 +10,21 @@
 
 enum { STEP_MAX_CHAIN = 6 };
 
+/* Those of a step's tokens that continue one sequence. */
+struct token_span {
+    uint32_t first, tokens;
+    uint32_t position; /* of the first */
+    const struct state_place *place;
+};
+
 struct step {
     uint32_t tokens;
-    uint32_t position;            /* of the first token */
+    /* The tokens continue one sequence from here, unless each continues its own: see step_span().
+     */
+    uint32_t position;
+    const struct state_place *place;
+    const struct token_span *company; /* [tokens], or NULL */
+    uint32_t first_row;           /* in absorb(): where its tokens were in forward()'s buffers */
     float *embeddings;            /* [tokens][width]; the architecture may overwrite them */
     const float *host_embeddings; /* the same, in shared memory, where they stay */
     enum arithmetic arithmetic;
@@ -21,8 +33,9 @@ struct step {
     /* The rest is the engine's. */
     enum arithmetic expert_arithmetic; /* of the routed experts */
     const int32_t *ids;
-    uint32_t drafts,
-        first_draft; /* its last tokens are so many of the pass's drafts, from that on */
+    /* Its last tokens are so many of the pass's drafts, from that on. To the pager, the tokens of a
+     * company after the first are drafts too, which will all be kept. */
+    uint32_t drafts, first_draft;
     ds4p_phase phase;
     struct device *device; /* NULL in a dry step */
     struct stream *stream;
@@ -41,6 +54,18 @@ struct step {
 
 static inline bool step_ok(const struct step *step) {
     return step->error.status == DS4P_OK;
+}
+
+static inline uint32_t step_spans(const struct step *step) {
+    return step->company ? step->tokens : 1;
+}
+
+/* Products take all of a step's tokens at once. What touches sequence state takes them span by
+ * span.
+ */
+static inline struct token_span step_span(const struct step *step, uint32_t index) {
+    if (!step->company) return (struct token_span){0, step->tokens, step->position, step->place};
+    return (struct token_span){index, 1, step->company[index].position, step->company[index].place};
 }
 
 /* Fails the step if a device call did. */
@@ -63,6 +88,9 @@ void step_release(struct step *step);
 
 /* Queues all the layers. */
 void step_forward(struct step *step, const struct network *network);
+
+/* Queues the absorb() of the network's draft head, if it has one, for each span. */
+void step_absorb(struct step *step, const struct network *network);
 
 /* out = weights . x */
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,

@@ -3,6 +3,7 @@
 #include "runtime/file/bulk_read.h"
 #include "runtime/file/tensor_floats.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -191,4 +192,16 @@ ds4p_status weights_load(struct network *network, const struct model_file *file,
     while (started > 0) pthread_join(threads[--started], NULL);
     if (load.error.status != DS4P_OK) return fail_as(error, &load.error);
     return progress_tell(progress, DS4P_STAGE_WEIGHTS, load.total, load.total, error);
+}
+
+/* The kernel takes advice on only so much at a time. */
+void weights_read_ahead(const struct network *network) {
+    enum { ADVISED_BYTES = 128 << 10 };
+    for (const struct weight *weight = network->weights; weight; weight = weight->next) {
+        const struct file_tensor *tensor = weight->tensor;
+        for (uint64_t at = 0; weight->form == WEIGHT_BLOCKS && at < weight->bytes;
+             at += ADVISED_BYTES)
+            posix_fadvise(network->file->files[tensor->file].descriptor,
+                          (off_t)(tensor->offset + at), ADVISED_BYTES, POSIX_FADV_WILLNEED);
+    }
 }

@@ -15,3 +15,6 @@ ds4p_status weights_load(struct network *network, const struct model_file *file,
 
 /* Points a network at weights that another of the same model loads. */
 void weights_place(struct network *network, void *memory);
+
+/* Has the system cache them, so that the next load is quick unless it needs that memory first. */
+void weights_read_ahead(const struct network *network);

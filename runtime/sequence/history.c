@@ -4,21 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct saved_state *saved_state_share(struct saved_state *saved) {
-    if (saved) saved->references++;
-    return saved;
-}
-
-void saved_state_release(struct saved_state *saved) {
-    if (!saved || --saved->references > 0) return;
-    *saved->account -= saved->bytes;
-    free(saved);
-}
-
 bool history_allocate(struct history *history, uint32_t capacity) {
     *history = (struct history){.tokens = calloc(capacity, sizeof *history->tokens),
-                                .pages = calloc(pages_for(capacity), sizeof(struct saved_state *))};
-    if (history->tokens && history->pages) return true;
+                                .pages = calloc(pages_for(capacity), sizeof(struct saved_state *)),
+                                .page_ids = calloc(pages_for(capacity), sizeof *history->page_ids)};
+    if (history->tokens && history->pages && history->page_ids) return true;
     history_free(history);
     return false;
 }
@@ -27,6 +17,7 @@ void history_free(struct history *history) {
     if (history->pages) history_truncate(history, 0);
     free(history->tokens);
     free((void *)history->pages);
+    free(history->page_ids);
     *history = (struct history){0};
 }
 
@@ -34,10 +25,12 @@ void history_truncate(struct history *history, uint32_t length) {
     for (uint32_t i = length / PAGE_TOKENS; i < pages_for(history->length); i++) {
         saved_state_release(history->pages[i]);
         history->pages[i] = NULL;
+        history->page_ids[i] = 0;
     }
     while (history->snapshot_count > 0 &&
            history->snapshots[history->snapshot_count - 1]->part.end > length)
         saved_state_release(history->snapshots[--history->snapshot_count]);
+    if (length != history->length) history->archived_epoch = 0;
     history->length = length;
     if (history->settled > length) history->settled = length;
 }
@@ -48,8 +41,12 @@ void history_assign(struct history *to, const struct history *from, uint32_t len
     to->length = length;
     to->settled = from->settled < length ? from->settled : length;
     to->last_used = from->last_used;
-    for (uint32_t i = 0; i < length / PAGE_TOKENS; i++)
+    to->is_private = from->is_private;
+    to->archived_epoch = length == from->length ? from->archived_epoch : 0;
+    for (uint32_t i = 0; i < length / PAGE_TOKENS; i++) {
         to->pages[i] = saved_state_share(from->pages[i]);
+        to->page_ids[i] = from->page_ids[i];
+    }
     for (uint32_t i = 0; i < from->snapshot_count && from->snapshots[i]->part.end <= length; i++)
         to->snapshots[to->snapshot_count++] = saved_state_share(from->snapshots[i]);
 }
@@ -86,4 +83,16 @@ void history_thin_snapshots(struct history *history) {
     saved_state_release(snapshots[victim]);
     for (history->snapshot_count--; victim < history->snapshot_count; victim++)
         snapshots[victim] = snapshots[victim + 1];
+}
+
+bool history_has_room_for_snapshot(const struct history *history, size_t bytes, size_t budget) {
+    uint32_t count = history->snapshot_count;
+    return count < 2 || (count < MOST_SNAPSHOTS && count * bytes <= budget / 4);
+}
+
+uint64_t history_id_for(struct history *history, struct state_part part, uint64_t *last_id) {
+    if (part.is_rolling || part.end - part.start < PAGE_TOKENS) return ++*last_id;
+    uint64_t *id = &history->page_ids[part.start / PAGE_TOKENS];
+    if (!*id) *id = ++*last_id;
+    return *id;
 }

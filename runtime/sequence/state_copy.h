@@ -4,20 +4,18 @@
 
 #include "ds4pager/engine.h"
 #include "kernels/device.h"
+#include "runtime/archive/saved_state.h"
 #include "runtime/network/state.h"
 
 struct device_state {
     struct device *device;
     struct stream *stream;
-    const struct state_layout *layout;
-};
-
-/* The rolling regions, or else the rows that tokens [start, end) settle. */
-struct state_part {
-    bool is_rolling;
-    uint32_t start, end;
+    const struct state_place *place;
 };
 
 size_t state_part_bytes(const struct state_layout *layout, struct state_part part);
+/* Rows that the place has no room for are left out. */
 ds4p_status state_copy(const struct device_state *state, struct state_part part,
                        enum copy_direction direction, char *packed, ds4p_error *error);
+/* Zeroes the rolling regions, so that a snapshot carries nothing of another sequence. */
+ds4p_status state_wipe(const struct device_state *state, ds4p_error *error);

@@ -1,7 +1,7 @@
-/* fault_sweep MODEL once|lasting THINNING: loads a model and generates, again and again, while each
- * allocation, read, device call and chance to cancel fails in its turn. Every run must give the
- * right logits or a clear error, a retry the right logits, and closing must free all. It prints
- * how many runs met a fault, and how many of those failed.
+/* fault_sweep MODEL once|lasting THINNING: loads a model, generates, sleeps and decodes two
+ * sequences, again and again, while each allocation, read, device call and chance to cancel fails
+ * in its turn. Every run must give the right logits or a clear error, a retry the right logits, and
+ * closing must free all. It prints how many runs met a fault, and how many of those failed.
  *
  * A THINNING of 1 tries every call. One of N tries each place in the code at its first call, its
  * N-th, its N * N-th and so on. */
@@ -133,6 +133,17 @@ static ds4p_status open_engine(struct run *run, ds4p_error *error) {
     return ds4p_engine_open(run->model, run->device, &options, &run->engine, error);
 }
 
+static ds4p_status decode_in_company_after_sleep(ds4p_engine *engine, ds4p_error *error) {
+    ds4p_sequence *both[2] = {ds4p_engine_sequence(engine)};
+    TRY(ds4p_sequence_open(engine, &both[1], error));
+    ds4p_status status = ds4p_engine_decode(engine, both, (ds4p_token[]){2, 7}, 2, error);
+    if (status == DS4P_OK) status = ds4p_engine_sleep(engine, error);
+    if (status == DS4P_OK)
+        status = ds4p_engine_decode(engine, both, (ds4p_token[]){1, 8}, 2, error);
+    ds4p_sequence_close(both[1]);
+    return status;
+}
+
 /* Keeps what an earlier attempt opened. */
 static ds4p_status attempt(struct run *run, ds4p_error *error) {
     ds4p_status status = run->model ? DS4P_OK : ds4p_model_open(run->path, &run->model, error);
@@ -145,6 +156,7 @@ static ds4p_status attempt(struct run *run, ds4p_error *error) {
             .size = sizeof batch, .tokens = tokens + step, .count = step ? 1 : PROMPT_TOKENS};
         status = ds4p_engine_eval(run->engine, &batch, error);
     }
+    if (status == DS4P_OK) status = decode_in_company_after_sleep(run->engine, error);
     size_t count = ds4p_model_describe(run->model)->vocabulary;
     require(count <= MOST_LOGITS, "the model is too large");
     if (status == DS4P_OK)

@@ -57,6 +57,7 @@ class Program:
         self.environment = {
             **os.environ,
             "XDG_STATE_HOME": str(folder / "state"),
+            "XDG_CACHE_HOME": str(folder / "cache"),
             "DS4P_LIVE_DIR": str(folder),
         }
 

@@ -32,7 +32,9 @@ static void lay_out(struct network *network, struct workspace *workspace) {
 static void store_keys(const struct network *network, struct step *step) {
     const struct v4_model *model = network->body;
     const struct dspark *head = network->draft_body;
-    step_matmul(step, &head->to_context, head->features, step->embeddings, step->tokens);
+    const float *features =
+        step_at(head->features, (size_t)step->first_row * head->to_context.cols);
+    step_matmul(step, &head->to_context, features, step->embeddings, step->tokens);
     struct op norm =
         v4_norm(network, step->embeddings, head->context_norm, model->buffers.x, step->tokens);
     step_hold(step, &norm);

@@ -107,5 +107,5 @@ struct op v4_norm(const struct network *network, const float *x, const float *we
 
 uint32_t v4_absorbed_rows(const struct network *network, const struct workspace *workspace) {
     const struct v4_model *model = network->body;
-    return smaller(workspace->batch, model->shape.span);
+    return smaller(workspace->batch, larger(model->shape.span, DECODE_MAX_TOKENS));
 }

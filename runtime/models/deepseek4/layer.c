@@ -13,9 +13,28 @@ struct tile {
     const struct v4_layer *layer;
     const struct v4_store_inputs *stored;
     const float *frequencies;
-    struct v4_rows window;
-    uint32_t tokens, position;
+    const struct v4_rows *long_window; /* if it stands in for the layer's */
+    uint32_t tokens, position;         /* in a company, each span has a position of its own */
 };
+
+/* Counted from the tile's first token. */
+static struct token_span span_of(const struct tile *tile, uint32_t index) {
+    if (tile->step->company) return step_span(tile->step, index);
+    return (struct token_span){0, tile->tokens, tile->position, tile->step->place};
+}
+
+static struct v4_rows rows_at(struct v4_rows rows, const struct state_place *place) {
+    rows.data = state_at(place, rows.data);
+    return rows;
+}
+
+static struct v4_rows window_of(const struct tile *tile, struct token_span span) {
+    return tile->long_window ? *tile->long_window : rows_at(tile->layer->window, span.place);
+}
+
+static float *row_of(float *rows, struct token_span span, size_t row_floats) {
+    return step_at(rows, span.first * row_floats);
+}
 
 static void read_tap(const struct network *network, struct step *step, const struct v4_tap *tap) {
     const struct v4_model *model = network->body;
@@ -58,9 +77,15 @@ void v4_mix(const struct network *network, struct step *step,
 }
 
 /* The indexer has no choice to make while it may keep every row. */
-static bool needs_indexer(const struct tile *tile) {
+static bool is_indexed(const struct tile *tile, struct token_span span) {
     return tile->layer->ratio == V4_INDEXED_RATIO &&
-           (tile->position + tile->tokens) / V4_INDEXED_RATIO > tile->shape->index_top_k;
+           (span.position + span.tokens) / V4_INDEXED_RATIO > tile->shape->index_top_k;
+}
+
+static bool needs_indexer(const struct tile *tile) {
+    for (uint32_t i = 0; i < step_spans(tile->step); i++)
+        if (is_indexed(tile, span_of(tile, i))) return true;
+    return false;
 }
 
 static struct op products_of(const struct tile *tile, const float *x) {
@@ -86,24 +111,27 @@ static void project_input(const struct tile *tile, const float *x) {
     step_launch(tile->step, &op);
 }
 
-static void store_rows(const struct tile *tile) {
+static void store_rows(const struct tile *tile, struct token_span span) {
     const struct v4_layer *layer = tile->layer;
     struct op op = {.kind = OP_V4_STORE,
-                    .v4_store = {.kv = tile->stored->kv,
+                    .v4_store = {.kv = row_of(tile->stored->kv, span, layer->window.size),
                                  .kv_norm = layer->kv_norm,
                                  .frequencies = tile->frequencies,
-                                 .window = tile->window,
+                                 .window = window_of(tile, span),
                                  .compressor_count = layer->compressor_count,
-                                 .tokens = tile->tokens,
-                                 .position = tile->position,
+                                 .tokens = span.tokens,
+                                 .position = span.position,
                                  .epsilon = tile->shape->epsilon}};
     for (uint32_t i = 0; i < layer->compressor_count; i++) {
+        const struct v4_layer_compressor *ours = &layer->compressors[i];
         struct v4_compressor *compressor = &op.v4_store.compressors[i];
-        *compressor = layer->compressors[i].op;
-        compressor->values = tile->stored->pool_values[i];
-        compressor->gates = tile->stored->pool_gates[i];
+        *compressor = ours->op;
+        compressor->pools = state_at(span.place, compressor->pools);
+        compressor->rows = rows_at(compressor->rows, span.place);
+        compressor->values = row_of(tile->stored->pool_values[i], span, ours->values.rows);
+        compressor->gates = row_of(tile->stored->pool_gates[i], span, ours->gates.rows);
     }
-    step_hold(tile->step, &op);
+    (tile->step->company ? step_launch : step_hold)(tile->step, &op);
 }
 
 static void project_queries(const struct tile *tile) {
@@ -122,36 +150,43 @@ static void project_queries(const struct tile *tile) {
     step_launch(tile->step, &op);
 }
 
-static void choose_rows(const struct tile *tile) {
-    struct op op = {.kind = OP_V4_INDEX,
-                    .v4_index = {.q = tile->buffers->index_queries,
-                                 .weights = tile->buffers->index_weights,
-                                 .frequencies = tile->frequencies,
-                                 .chosen = tile->buffers->chosen,
-                                 .rows = tile->layer->compressors[V4_FOR_INDEXER].op.rows,
-                                 .tokens = tile->tokens,
-                                 .position = tile->position,
-                                 .heads = tile->shape->index_heads,
-                                 .ratio = tile->layer->ratio,
-                                 .top_k = tile->shape->index_top_k}};
+/* Spans take their turns with `chosen`. */
+static void choose_rows(const struct tile *tile, struct token_span span) {
+    const struct v4_layer *layer = tile->layer;
+    struct op op = {
+        .kind = OP_V4_INDEX,
+        .v4_index = {.q = row_of(tile->buffers->index_queries, span, layer->to_index_queries.rows),
+                     .weights =
+                         row_of(tile->buffers->index_weights, span, tile->shape->index_heads),
+                     .frequencies = tile->frequencies,
+                     .chosen = tile->buffers->chosen,
+                     .rows = rows_at(layer->compressors[V4_FOR_INDEXER].op.rows, span.place),
+                     .tokens = span.tokens,
+                     .position = span.position,
+                     .heads = tile->shape->index_heads,
+                     .ratio = layer->ratio,
+                     .top_k = tile->shape->index_top_k}};
     step_launch(tile->step, &op);
 }
 
-static void attend(const struct tile *tile) {
-    bool is_block = tile->layer->attends_as_block;
+static void attend(const struct tile *tile, struct token_span span) {
+    const struct v4_layer *layer = tile->layer;
+    bool is_block = layer->attends_as_block;
+    if (is_indexed(tile, span)) choose_rows(tile, span);
     struct op op = {
         .kind = OP_V4_ATTENTION,
-        .v4_attention = {.q = tile->buffers->queries,
-                         .sinks = tile->layer->sinks,
+        .v4_attention = {.q = row_of(tile->buffers->queries, span, layer->to_queries.rows),
+                         .sinks = layer->sinks,
                          .frequencies = tile->frequencies,
-                         .chosen = needs_indexer(tile) ? tile->buffers->chosen : NULL,
-                         .window = tile->window,
-                         .compressed = tile->layer->compressors[V4_FOR_ATTENTION].op.rows,
-                         .tokens = tile->tokens,
-                         .position = tile->position,
+                         .chosen = is_indexed(tile, span) ? tile->buffers->chosen : NULL,
+                         .window = window_of(tile, span),
+                         .compressed =
+                             rows_at(layer->compressors[V4_FOR_ATTENTION].op.rows, span.place),
+                         .tokens = span.tokens,
+                         .position = span.position,
                          .heads = tile->shape->heads,
-                         .span = tile->shape->span + (is_block ? tile->tokens : 0),
-                         .ratio = tile->layer->ratio,
+                         .span = tile->shape->span + (is_block ? span.tokens : 0),
+                         .ratio = layer->ratio,
                          .top_k = tile->shape->index_top_k,
                          .epsilon = tile->shape->epsilon,
                          .is_block = is_block}};
@@ -173,10 +208,9 @@ static void run_tile(const struct tile *tile, const float *x, float *y) {
     /* Only now, so as not to part the connection from the products that it is fused with. */
     if (tile->position == tile->step->position)
         read_tap(tile->network, tile->step, &tile->layer->before_attention.tap);
-    store_rows(tile);
+    for (uint32_t i = 0; i < step_spans(tile->step); i++) store_rows(tile, span_of(tile, i));
     project_queries(tile);
-    if (needs_indexer(tile)) choose_rows(tile);
-    attend(tile);
+    for (uint32_t i = 0; i < step_spans(tile->step); i++) attend(tile, span_of(tile, i));
     project_output(tile, y);
 }
 
@@ -209,7 +243,6 @@ static struct tile whole_step(const struct network *network, struct step *step,
         .stored = step->may_be_undone && layer->compressor_count ? &layer->journal
                                                                  : &model->buffers.stored,
         .frequencies = layer->ratio ? model->compressed_frequencies : model->frequencies,
-        .window = layer->window,
         .tokens = step->tokens,
         .position = step->position,
     };
@@ -220,8 +253,9 @@ static void run_attention(const struct network *network, struct step *step,
     const struct v4_model *model = network->body;
     bool overruns = model->shape.span + step->tokens - 1 > layer->window.capacity;
     struct tile tile = whole_step(network, step, layer);
-    if (overruns) tile.window = model->buffers.long_window;
-    if (overruns) carry_window(&tile, &layer->window, &tile.window, step->position);
+    struct v4_rows window = rows_at(layer->window, step->place);
+    if (overruns) tile.long_window = &model->buffers.long_window;
+    if (overruns) carry_window(&tile, &window, tile.long_window, step->position);
     /* The short tile goes first, so that the plan's dry step ends with the costliest there is. */
     for (uint32_t first = 0; first < step->tokens; first += tile.tokens) {
         size_t offset = (size_t)first * network->width;
@@ -229,7 +263,7 @@ static void run_attention(const struct network *network, struct step *step,
         tile.position = step->position + first;
         run_tile(&tile, step_at(model->buffers.x, offset), step_at(step->embeddings, offset));
     }
-    if (overruns) carry_window(&tile, &tile.window, &layer->window, step->position + step->tokens);
+    if (overruns) carry_window(&tile, tile.long_window, &window, step->position + step->tokens);
 }
 
 void v4_start_layer(const struct network *network, struct step *step, const struct v4_layer *layer,
@@ -244,6 +278,6 @@ void v4_store_rows(const struct network *network, struct step *step, const struc
                    const struct v4_store_inputs *inputs) {
     struct tile tile = whole_step(network, step, layer);
     tile.stored = inputs;
-    store_rows(&tile);
+    store_rows(&tile, span_of(&tile, 0));
     step_release(step);
 }

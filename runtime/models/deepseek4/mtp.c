@@ -128,9 +128,10 @@ static float *streams_at(const struct network *network, float *streams, size_t t
     return step_at(streams, token * model->shape.streams * network->width);
 }
 
-static float *history_at(const struct network *network, uint32_t position) {
+static float *history_at(const struct network *network, const struct step *step,
+                         uint32_t position) {
     const struct mtp *head = network->draft_body;
-    return streams_at(network, head->history, position % HISTORY_TOKENS);
+    return streams_at(network, state_at(step->place, head->history), position % HISTORY_TOKENS);
 }
 
 /* For so many of its rows, from `first` on. */
@@ -186,8 +187,8 @@ static void save_history(const struct network *network, struct step *step) {
     for (uint32_t count; token < step->tokens; token += count) {
         uint32_t position = step->position + token;
         count = smaller(step->tokens - token, HISTORY_TOKENS - position % HISTORY_TOKENS);
-        step_move(step, streams_at(network, model->buffers.streams, token),
-                  history_at(network, position),
+        step_move(step, streams_at(network, model->buffers.streams, step->first_row + token),
+                  history_at(network, step, position),
                   (size_t)count * model->shape.streams * network->width);
     }
 }
@@ -208,9 +209,11 @@ static void absorb(const struct network *network, struct step *step) {
     uint32_t position = step->position, tokens = step->tokens;
     uint32_t rows = smaller(position > 0 ? tokens : tokens - 1, head->absorbed_rows);
     uint32_t skipped = tokens - rows, recalled = skipped == 0;
-    take_streams(network, step, history_at(network, position - 1), 0, recalled);
-    take_streams(network, step, streams_at(network, model->buffers.streams, skipped + recalled - 1),
-                 recalled, rows - recalled);
+    take_streams(network, step, history_at(network, step, position - 1), 0, recalled);
+    take_streams(
+        network, step,
+        streams_at(network, model->buffers.streams, step->first_row + skipped + recalled - 1),
+        recalled, rows - recalled);
     save_history(network, step);
     if (rows == 0) return;
     step->position += skipped - 1;
@@ -226,7 +229,7 @@ static void propose(const struct network *network, struct proposal *proposal) {
     const struct v4_model *model = network->body;
     const struct mtp *head = network->draft_body;
     struct step *step = proposal->step;
-    const float *streams = history_at(network, --step->position);
+    const float *streams = history_at(network, step, --step->position);
     struct likeliest next = {.token = proposal->newest};
     do {
         uint32_t row = proposal->draft->count;

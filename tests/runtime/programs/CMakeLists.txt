@@ -15,3 +15,6 @@ target_link_libraries(schema_driver PRIVATE ds4p_runtime PkgConfig::jansson)
 
 add_executable(draft_driver draft_driver.c)
 target_link_libraries(draft_driver PRIVATE ds4p_runtime PkgConfig::jansson)
+
+add_executable(sequence_driver sequence_driver.c)
+target_link_libraries(sequence_driver PRIVATE ds4p_runtime PkgConfig::jansson PkgConfig::xxhash)
