@@ -10,7 +10,7 @@ list(FILTER sources EXCLUDE REGEX "/example/[^/]*$")
 add_executable(ds4-pager ${sources})
 target_include_directories(ds4-pager PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ds4-pager PRIVATE ds4p_runtime PkgConfig::jansson PkgConfig::downloads
-    PkgConfig::conversations PkgConfig::utf8proc)
+    PkgConfig::conversations PkgConfig::utf8proc PkgConfig::xxhash)
 
 # The sanitizers bring an allocator of their own.
 if(DS4P_JEMALLOC AND NOT DS4P_SANITIZE)

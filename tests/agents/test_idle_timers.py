@@ -58,7 +58,7 @@ def waiting_client(project, model, client_type, message):
     """Yields once the client's request waits behind another, which the brake holds."""
     folder = project.parents[1]
     brake = Brake(folder / "trace")
-    options = [*manual.server_options(), *brake.options, "--keep-alive", 0.02]
+    options = [*manual.server_options(), *brake.options, "-np", 1, "--keep-alive", 0.02]
     with manual.recorded_server(folder, model, options) as (server, exchanges):
         other = server.send("/v1/completions", {"prompt": [5] * OTHERS_PROMPT, "max_tokens": 1})
         brake.pass_tokens(1)

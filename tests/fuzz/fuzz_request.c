@@ -14,7 +14,8 @@ static const struct offer *the_offer(void) {
     ds4p_model *model;
     if (!path || ds4p_model_open(path, &model, NULL) != DS4P_OK) abort();
     offer.model = model;
-    memory_init(&memory);
+    static const struct saves nowhere;
+    memory_init(&memory, &nowhere);
     return &offer;
 }
 

@@ -112,12 +112,12 @@ static const struct llama_option options[] = {
      "--spec-default|-cmoed|--cpu-moe-draft|--spec-draft-cpu-moe|--spec-draft-backend-sampling|"
      "--no-spec-draft-backend-sampling"},
 
-    /* ---- Several sequences at once, saved ones, and other comforts ---- */
-    {NOT_YET, ONE_VALUE, .names =
-     "-np|--parallel|--kv-unified-per-slot|--slot-save-path|--prompt-cache|--sleep-idle-seconds|"
-     "--log-file|--log-prompts-dir"},
+    /* ---- Several sequences at once and saved ones, which `serve` has, and other comforts ---- */
+    {NEEDLESS, ONE_VALUE, .names = "-np|--parallel|--sleep-idle-seconds|--slot-save-path"},
+    {NEEDLESS, NO_VALUE, .names = "-cb|--cont-batching"},
+    {NOT_YET, ONE_VALUE, .names = "--kv-unified-per-slot|--prompt-cache|--log-file|--log-prompts-dir"},
     {NOT_YET, NO_VALUE, .names =
-     "-cb|--cont-batching|-nocb|--no-cont-batching|--prompt-cache-all|--prompt-cache-ro|--no-slots|"
+     "-nocb|--no-cont-batching|--prompt-cache-all|--prompt-cache-ro|--no-slots|"
      "--props|--reuse-port|--cors-credentials|--check-tensors|--log-jsonl"},
 
     /* ---- Sampling ---- */

@@ -64,7 +64,7 @@ static enum outcome check_unit(const struct option_spec *option, const char *nam
 static enum outcome store_size(const struct option_spec *option, const char *name, const char *text,
                                struct integer *field) {
     bool has_extremes = option->min < 0;
-    if (has_extremes && word_index(text, "-1|0|0M|0G") >= 0) {
+    if (has_extremes && word_index(text, "-1|0|0M|0G|off") >= 0) {
         *field = (struct integer){text[0] == '-' ? -1 : 0, true};
         return DONE;
     }

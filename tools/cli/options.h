@@ -31,7 +31,7 @@ enum option_kind {
     OPTION_TEXT,     /* const char * */
     OPTION_INTEGER,  /* struct integer, from `min` to `max` */
     OPTION_REAL,     /* struct real, from `min` to `max` */
-    OPTION_SIZE,     /* struct integer: bytes, above zero; or 0 or -1 if `min` is -1 */
+    OPTION_SIZE,     /* struct integer: bytes, above zero; or 0, "off" or -1 if `min` is -1 */
     OPTION_CHOICE,   /* int: which of the words in `value`, such as "auto|on|off" */
     OPTION_OPERAND,  /* const char *: an argument that is not an option; it has no names */
     OPTION_OPERANDS, /* struct operands: all of those */

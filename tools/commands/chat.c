@@ -1,4 +1,5 @@
 /* ds4-pager chat: a conversation in the terminal. Replies go to stdout, and thinking to stderr. */
+#include "base/units.h"
 #include "tools/cli/command.h"
 #include "tools/cli/spelling.h"
 #include "tools/io/files.h"
@@ -7,6 +8,7 @@
 #include "tools/io/output.h"
 #include "tools/report/render.h"
 #include "tools/report/rows.h"
+#include "tools/server/jobs/strings.h"
 #include "tools/session/generation.h"
 #include "tools/session/sampling.h"
 
@@ -20,7 +22,7 @@ struct settings {
     struct sampling_settings sampling;
     const char *system;
     int think; /* a ds4p_switch */
-    bool no_history;
+    bool resumes;
 };
 
 #define FIELD(name) .offset = offsetof(struct settings, name)
@@ -31,8 +33,7 @@ static const struct option_spec chat_options[] = {
      .help = "a system message"},
     {{"--think"}, "auto|on|off", OPTION_CHOICE, FIELD(think),
      .help = "whether a reasoning model thinks first; /think changes it"},
-    {{"--no-history"}, NULL, OPTION_FLAG, FIELD(no_history),
-     .help = "do not keep what you type for later chats"},
+    {{"--resume"}, NULL, OPTION_FLAG, FIELD(resumes), .help = "go on with the last conversation"},
     OPTIONS_END,
 };
 // clang-format on
@@ -50,12 +51,14 @@ static const char help[] = "/stats              speed, and where the experts cam
                            "/think auto|on|off  whether the model thinks first\n"
                            "/undo               forget the last message and its reply\n"
                            "/clear              start a new conversation\n"
+                           "/resume             go on with the last conversation\n"
                            "/quit               or Ctrl-D\n"
                            "Ctrl-C stops a reply. End a line with \\ to add another.";
 
 struct conversation {
     const struct settings *settings;
     struct session session;
+    struct saves saves;
     ds4p_sampler_options sampling;
     ds4p_sampler *sampler;
     ds4p_switch think;
@@ -82,6 +85,50 @@ static enum outcome add_message(struct conversation *conversation, ds4p_role rol
 static void keep_messages(struct conversation *conversation, size_t count) {
     while (conversation->count > count)
         free((void *)conversation->messages[--conversation->count].content);
+}
+
+static bool has_system_message(const struct conversation *conversation) {
+    return conversation->count > 0 && conversation->messages[0].role == DS4P_ROLE_SYSTEM;
+}
+
+/* ---- Saving and resuming ---- */
+
+static const char saved_name[] = "chat";
+static const char *const role_names[] = {"user", "assistant", "system"}; /* by ds4p_role */
+
+static void save_messages(const struct conversation *conversation) {
+    json_t *saved = json_array();
+    for (const ds4p_message *message = conversation->messages;
+         message < conversation->messages + conversation->count; message++)
+        json_array_append_new(saved, json_pack("{ss so}", "role", role_names[message->role],
+                                               "content", lenient_string(message->content)));
+    char *text =
+        json_array_size(saved) == conversation->count ? json_dumps(saved, JSON_COMPACT) : NULL;
+    saves_save_messages(&conversation->saves, saved_name, text, saved_name, 1);
+    free(text);
+    json_decref(saved);
+}
+
+/* A system message that was given now replaces the saved one. */
+static enum outcome resume(struct conversation *conversation) {
+    json_t *saved = saves_load_messages(&conversation->saves, saved_name);
+    if (!saved) {
+        console_complain("there is no saved conversation to resume.");
+        return DONE;
+    }
+    keep_messages(conversation, conversation->settings->system != NULL);
+    enum outcome outcome = DONE;
+    for (size_t i = 0; outcome == DONE && i < json_array_size(saved); i++) {
+        const char *name = "", *content = "";
+        json_unpack(json_array_get(saved, i), "{ss ss}", "role", &name, "content", &content);
+        int role = word_index(name, "user|assistant|system");
+        if (role >= 0 && (role != DS4P_ROLE_SYSTEM || conversation->count == 0))
+            outcome = add_message(conversation, role, content);
+    }
+    json_decref(saved);
+    size_t count = conversation->count - has_system_message(conversation);
+    console_note("Resumed a conversation of %zu message%s.", count, plural(count));
+    return outcome;
 }
 
 /* ---- A reply ---- */
@@ -173,7 +220,10 @@ static enum outcome generate(struct conversation *conversation, struct turn *tur
         keep_messages(conversation, conversation->count - 1);
         return DONE;
     }
-    return add_message(conversation, DS4P_ROLE_ASSISTANT, buffer_text(&turn->text));
+    TRY(add_message(conversation, DS4P_ROLE_ASSISTANT, buffer_text(&turn->text)));
+    save_messages(conversation);
+    session_save(&conversation->session);
+    return DONE;
 }
 
 static enum outcome answer(struct conversation *conversation, const char *question) {
@@ -235,15 +285,19 @@ static void change_thinking(struct conversation *conversation, const char *word)
 }
 
 static enum outcome obey(struct conversation *conversation, const char *line) {
-    enum { STATS, UNDO, CLEAR, QUIT, EXIT, THINK, HELP };
-    size_t length = strcspn(line, " "), first = conversation->settings->system != NULL;
+    enum { STATS, UNDO, CLEAR, QUIT, EXIT, THINK, HELP, RESUME };
+    size_t length = strcspn(line, " "), first = has_system_message(conversation);
     struct label name = make_label("%.*s", (int)length, line);
-    switch (word_index(name.text, "/stats|/undo|/clear|/quit|/exit|/think|/help")) {
+    switch (word_index(name.text, "/stats|/undo|/clear|/quit|/exit|/think|/help|/resume")) {
     case STATS:
         return show_stats(conversation);
     case UNDO:
-        if (conversation->count > first) keep_messages(conversation, conversation->count - 2);
+        if (conversation->count < first + 2) return DONE;
+        keep_messages(conversation, conversation->count - 2);
+        save_messages(conversation);
         return DONE;
+    case RESUME:
+        return resume(conversation);
     case CLEAR:
         keep_messages(conversation, first);
         return DONE;
@@ -304,7 +358,10 @@ static enum outcome prepare(struct conversation *conversation) {
     if (settings->system) TRY(add_message(conversation, DS4P_ROLE_SYSTEM, settings->system));
     conversation->sampling = sampling_choose(&settings->sampling, session->model);
     TRY(open_sampler(conversation));
-    return generation_load(session, &settings->conversation);
+    saves_open(&conversation->saves, &settings->conversation);
+    session->saves = &conversation->saves;
+    TRY(generation_load(session, &settings->conversation));
+    return settings->resumes ? resume(conversation) : DONE;
 }
 
 static enum outcome chat(const void *parsed) {
@@ -317,7 +374,7 @@ static enum outcome chat(const void *parsed) {
         .think = conversation_think(&settings->conversation, settings->think)};
     struct line_editor editor = {0};
     enum outcome outcome = prepare(&conversation);
-    if (outcome == DONE) outcome = line_editor_open(&editor, !settings->no_history);
+    if (outcome == DONE) outcome = line_editor_open(&editor, !settings->conversation.no_history);
     if (outcome == DONE) outcome = converse(&conversation, &editor);
     line_editor_close(&editor);
     keep_messages(&conversation, 0);

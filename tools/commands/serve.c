@@ -8,11 +8,12 @@
 #include "tools/server/request/memory.h"
 #include "tools/server/server.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { DEFAULT_PORT = 8080, DEFAULT_QUEUE = 64, DEFAULT_KEEP_ALIVE_S = 5 };
+enum { DEFAULT_PORT = 8080, DEFAULT_SLOTS = 4, DEFAULT_QUEUE = 64, DEFAULT_KEEP_ALIVE_S = 5 };
 
 struct settings {
     struct session_settings session;
@@ -20,7 +21,7 @@ struct settings {
     struct sampling_settings sampling;
     const char *host, *api_key, *key_file, *origins, *alias;
     const char *template_arguments, *effort;
-    struct integer port, queue;
+    struct integer port, slots, queue, sleep_after;
     struct real keep_alive;
     int think; /* a ds4p_switch */
     bool keep_thinking, fresh, hides_page;
@@ -47,10 +48,14 @@ static const struct option_spec server_options[] = {
     {{"--allow-origin"}, "URL,...", OPTION_TEXT, FIELD(origins),
      .help = "sites whose pages may use the server, such as http://localhost:3000; * is all"},
     {{"-a", "--alias"}, "NAME", OPTION_TEXT, FIELD(alias), .help = "the model's id in answers"},
+    {{"-np", "--parallel"}, "N", OPTION_INTEGER, FIELD(slots), .min = 1, .max = MOST_GENERATIONS,
+     .as_default = "-1|0", .help = "requests that run at once, sharing the context; default: 4"},
     {{"--queue"}, "N", OPTION_INTEGER, FIELD(queue), .max = 512,
      .help = "requests that may wait for the engine; default: 64"},
     {{"--keep-alive"}, "SECONDS", OPTION_REAL, FIELD(keep_alive), .max = 60,
      .help = "the longest that a stream is silent; default: 5"},
+    {{"--sleep-idle-seconds"}, "N", OPTION_INTEGER, FIELD(sleep_after), .min = 1, .max = INT32_MAX,
+     .as_default = "-1|0", .help = "free the VRAM after so long, until the next request; default: never"},
     {{"--no-webui", "--no-ui"}, NULL, OPTION_FLAG, FIELD(hides_page), .help = "serve no page at /"},
     {{"--no-cache-prompt"}, NULL, OPTION_FLAG, FIELD(fresh),
      .help = "read every prompt whole, unless a request has \"cache_prompt\": true"},
@@ -169,6 +174,7 @@ static enum outcome load_again(struct server *server, const struct settings *set
                                json_t **id) {
     console_complain("the engine has failed, so the model is being loaded again.");
     gate_drain(&server->queue.gate);
+    session_save(server->queue.session);
     TRY(session_reopen(server->queue.session));
     TRY(load_and_offer(server, settings, id));
     console_note("Serving again, as the model %s", server->offer.model_id);
@@ -215,6 +221,7 @@ static enum outcome run_server(struct server *server, const struct settings *set
     server_stop(server, outcome == DONE || outcome == INTERRUPTED
                             ? "the server is stopping."
                             : "the server is stopping after a failure. Its log has the cause.");
+    if (outcome == DONE) session_save(server->queue.session);
     json_decref(id);
     return outcome;
 }
@@ -243,9 +250,11 @@ static enum outcome serve_prepared(const struct settings *settings,
     struct listener listener;
     TRY(listener_open(&listener, settings->host ? settings->host : "127.0.0.1",
                       settings->port.given ? settings->port.value : DEFAULT_PORT));
-    struct session session = {.settings = &settings->session};
+    struct saves saves;
+    saves_open(&saves, &settings->conversation);
+    struct session session = {.settings = &settings->session, .saves = &saves};
     struct memory memory;
-    memory_init(&memory);
+    memory_init(&memory, &saves);
     struct server server = {
         .offer = make_offer(settings, prepared, &memory),
         .access = {.api_key = prepared->keys,
@@ -255,7 +264,9 @@ static enum outcome serve_prepared(const struct settings *settings,
             settings->keep_alive.given ? settings->keep_alive.value : DEFAULT_KEEP_ALIVE_S,
     };
     queue_init(&server.queue, &session,
-               settings->queue.given ? settings->queue.value : DEFAULT_QUEUE);
+               settings->queue.given ? settings->queue.value : DEFAULT_QUEUE,
+               settings->slots.given ? settings->slots.value : DEFAULT_SLOTS,
+               settings->sleep_after.given ? (double)settings->sleep_after.value : INFINITY);
     enum outcome outcome = run_server(&server, settings, &listener);
     queue_destroy(&server.queue);
     memory_destroy(&memory);

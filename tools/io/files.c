@@ -128,8 +128,7 @@ static bool is_stream(const char *path) {
     return !S_ISREG(file.st_mode);
 }
 
-/* Whether `entry` is NAME.PID.tmp, and that process is gone. */
-static bool is_abandoned(const char *entry, const char *name) {
+bool file_is_abandoned(const char *entry, const char *name) {
     size_t length = strlen(name);
     if (strncmp(entry, name, length) != 0 || entry[length] != '.' ||
         !isdigit((unsigned char)entry[length + 1]))
@@ -148,13 +147,13 @@ static void remove_abandoned(const char *path) {
     if (!listing) return;
     int fd = dirfd(listing);
     for (const struct dirent *entry; fd >= 0 && (entry = readdir(listing));)
-        if (is_abandoned(entry->d_name, name)) unlinkat(fd, entry->d_name, 0);
+        if (file_is_abandoned(entry->d_name, name)) unlinkat(fd, entry->d_name, 0);
     closedir(listing);
 }
 
-static int create_beside(const char *path, char temporary[PATH_MAX]) {
+static int create_beside(const char *path, mode_t mode, char temporary[PATH_MAX]) {
     if (snprintf(temporary, PATH_MAX, "%s.%d.tmp", path, (int)getpid()) < PATH_MAX)
-        return open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+        return open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
     errno = ENAMETOOLONG;
     return -1;
 }
@@ -165,17 +164,25 @@ static int write_and_close(int fd, const char *text) {
     return close(fd) != 0 && cause == 0 ? errno : cause;
 }
 
-int file_replace(const char *path, const char *text) {
+static int replace(const char *path, const char *text, mode_t mode) {
     if (is_stream(path)) return write_and_close(open(path, O_WRONLY | O_APPEND | O_CLOEXEC), text);
     char resolved[PATH_MAX], temporary[PATH_MAX];
     if (realpath(path, resolved)) path = resolved;
     remove_abandoned(path);
-    int fd = create_beside(path, temporary);
+    int fd = create_beside(path, mode, temporary);
     if (fd < 0) return errno;
     int cause = write_and_close(fd, text);
     if (cause == 0 && rename(temporary, path) != 0) cause = errno;
     if (cause != 0) unlink(temporary);
     return cause;
+}
+
+int file_replace(const char *path, const char *text) {
+    return replace(path, text, 0666);
+}
+
+int file_replace_privately(const char *path, const char *text) {
+    return replace(path, text, 0600);
 }
 
 bool names_checkpoint_settings(const char *name) {
@@ -208,7 +215,7 @@ static int why_unwritable(const char *path) {
     if (access(path, W_OK) != 0 && errno != ENOENT) return errno;
     if (is_stream(path)) return 0;
     char temporary[PATH_MAX];
-    int fd = create_beside(path, temporary);
+    int fd = create_beside(path, 0666, temporary);
     if (fd < 0) return errno;
     close(fd);
     unlink(temporary);

@@ -19,7 +19,7 @@ bool path_in_home(char path[PATH_MAX], const char *variable, const char *fallbac
 /* All of a file, or of stdin for "-", with a NUL after it. The caller frees `text`. */
 enum outcome file_read(const char *path, char **text, size_t *length);
 
-/* The next three return 0 or an errno, and print nothing. */
+/* The next four return 0 or an errno, and print nothing. */
 
 /* Gives up with EINTR once the program is asked to stop. */
 int file_write_all(int fd, const void *bytes, size_t length);
@@ -28,6 +28,11 @@ int file_make_parents(const char *path);
 /* Readers see the old contents or the new, never a mixture. A pipe or a device is written to.
  * Temporary files that a killed process left beside it are removed. */
 int file_replace(const char *path, const char *text);
+/* The same, for a file that only its owner may read. */
+int file_replace_privately(const char *path, const char *text);
+
+/* Whether `entry` is NAME.PID.tmp, and that process is gone. */
+bool file_is_abandoned(const char *entry, const char *name);
 
 /* Whether two paths name one file, which need not exist yet. "-" is stdin; NULL is no file. */
 bool file_is_same(const char *a, const char *b);

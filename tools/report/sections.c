@@ -49,6 +49,8 @@ void print_process(const json_t *report, FILE *out) {
         print_row(out, "Prompt", "%s of %s new tokens read",
                   format_count(query_number(report, "activity.prompt_tokens_read")).text,
                   format_count(reading).text);
+    if (live && json_is_true(query(report, "sleep.is_asleep")))
+        print_row(out, "Asleep", "the card is free until the next request");
     if (waiting > 0)
         print_row(out, "Queue", "%s request%s waiting", format_count(waiting).text,
                   plural(waiting));
@@ -100,6 +102,11 @@ void print_speed(const json_t *report, FILE *out) {
         print_row(out, "Decode", "%s%s", render_phase(query(report, "decode")).text,
                   limit_in_words(report).text);
     print_drafts(report, out);
+    double shared_passes = query_number(report, "sequences.shared_passes");
+    if (shared_passes > 0)
+        print_row(out, "Together", "%s of those tokens shared a pass, %.1f at a time",
+                  count_at(report, "sequences.shared_tokens").text,
+                  query_number(report, "sequences.shared_tokens") / shared_passes);
     if (query_number(latency, "max") > 0)
         print_row(out, "Latency", "median %s, 90%% within %s, 99%% within %s, worst %s",
                   milliseconds_at(latency, "p50").text, milliseconds_at(latency, "p90").text,

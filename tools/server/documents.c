@@ -49,10 +49,11 @@ struct document readiness_document(struct server *server) {
 }
 
 static json_t *make_report(struct server *server) {
-    json_t *report;
-    if (session_report(server->queue.session, &report) != DONE) return NULL;
+    /* In this order, the report has all the work of the requests that are counted. */
     struct refusal closure;
     struct queue_counters counters = queue_state(&server->queue, &closure);
+    json_t *report;
+    if (session_report(server->queue.session, &report) != DONE) return NULL;
     // clang-format off
     json_object_set_new(report, "server", json_pack("{so? sI sI s{sI sI sI sI} s{sI sI sI}}",
         "error", closure.status ? lenient_string(closure.message) : NULL,
@@ -163,7 +164,7 @@ struct document props_document(struct server *server) {
     // clang-format off
     return json_document(HTTP_OK, json_pack("{so si ss so ss? so s{sb sb} s{sb sb} ss sb}",
         "default_generation_settings", default_settings(offer),
-        "total_slots", 1,
+        "total_slots", server->queue.scheduler.slot_count,
         "model_alias", offer->model_id,
         "model_path", lenient_string(ds4p_model_describe(offer->model)->expert_path),
         "chat_format", ds4p_chat_format(tokenizer),
@@ -171,23 +172,29 @@ struct document props_document(struct server *server) {
         "chat_template_caps", "supports_tools", calls_tools, "supports_tool_calls", calls_tools,
         "modalities", "vision", false, "audio", false,
         "build_info", "ds4-pager " DS4P_VERSION,
-        "is_sleeping", false));
+        "is_sleeping", (bool)server->queue.session->activity.is_asleep));
     // clang-format on
 }
 
-struct document slots_document(struct server *server) {
-    const struct activity *activity = &server->queue.session->activity;
-    struct refusal closure;
+static json_t *describe_slot(struct server *server, uint32_t index) {
+    struct slot_state state = queue_slot_state(&server->queue, index);
     json_t *slot = default_settings(&server->offer);
-    json_int_t tokens = activity->prompt_tokens;
     // clang-format off
-    json_object_update_new(slot, json_pack("{sb sb sI sI}",
-        "is_processing", queue_state(&server->queue, &closure).running > 0,
+    json_object_update_new(slot, json_pack("{si sb sb sI sI}",
+        "id", index,
+        "is_processing", state.is_processing,
         "speculative", server->queue.session->options.draft != DS4P_SWITCH_OFF,
-        "n_prompt_tokens", tokens,
-        "n_prompt_tokens_processed", tokens ? (json_int_t)activity->prompt_tokens_read : 0));
+        "n_prompt_tokens", (json_int_t)state.prompt_tokens,
+        "n_prompt_tokens_processed", (json_int_t)state.prompt_tokens_read));
     // clang-format on
-    return json_document(HTTP_OK, json_pack("[o]", slot));
+    return slot;
+}
+
+struct document slots_document(struct server *server) {
+    json_t *slots = json_array();
+    for (uint32_t i = 0; i < server->queue.scheduler.slot_count; i++)
+        json_array_append_new(slots, describe_slot(server, i));
+    return json_document(HTTP_OK, slots);
 }
 
 /* Given a `model_path`, the router would try to fetch a tokenizer, for which it has no use here. */

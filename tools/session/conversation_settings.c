@@ -17,6 +17,11 @@ const struct option_spec conversation_options[] = {
     {{"--cache-ram"}, "SIZE", OPTION_SIZE, FIELD(cache_ram), .min = -1,
      .help = "host memory for snapshots and earlier conversations; default: 2G; 0 is none, and -1 "
              "is no limit"},
+    {{"--cache-disk"}, "SIZE|off", OPTION_SIZE, FIELD(cache_disk), .min = -1,
+     .help = "conversations kept for later starts, under ~/.cache/ds4-pager; default: 8G, unless "
+             "--cache-ram is 0"},
+    {{"--no-history"}, NULL, OPTION_FLAG, FIELD(no_history),
+     .help = "write nothing of any conversation to disk"},
     OPTIONS_END,
 };
 // clang-format on

@@ -5,7 +5,8 @@
 #include "tools/cli/options.h"
 
 struct conversation_settings {
-    struct integer cache_ram, limit, thinking_budget;
+    struct integer cache_ram, cache_disk, limit, thinking_budget;
+    bool no_history;
 };
 
 extern const struct option_spec conversation_options[];

@@ -16,15 +16,26 @@ enum ending {
     ENDING_LIMIT,
     ENDING_CONTEXT,
     ENDING_STOPPED,   /* by `is_stopped` */
-    ENDING_CANCELLED, /* by a signal, or the session's `is_cancelled` */
+    ENDING_CANCELLED, /* by a signal, or through `watch` */
     ENDING_ERROR,     /* of this reply */
     ENDING_FAULT,     /* of the engine, which is then no longer to be trusted */
 };
 
+struct pause {
+    bool (*is_wanted)(void *user); /* or NULL */
+    void *user;
+};
+
+enum { MOST_GENERATIONS = 64 };
+
+enum generation_stage { GENERATION_NEW, GENERATION_READING, GENERATION_DECODING, GENERATION_ENDED };
+
 struct generation {
+    ds4p_sequence *sequence; /* NULL for the engine's first */
+    struct watch *watch;     /* or NULL */
     const ds4p_token *prompt;
     size_t prompt_tokens;
-    bool is_chat, fresh, ignore_eos;
+    bool is_chat, fresh, is_private, ignore_eos;
     int64_t limit; /* negative for none */
     ds4p_sampler *sampler;
     ds4p_reply *reply; /* NULL for bare tokens */
@@ -40,12 +51,15 @@ struct generation {
     const uint32_t *routing;
     uint32_t routing_layers;
 
+    enum generation_stage stage;
     ds4p_token token;      /* the latest */
     bool token_is_pending; /* it is evaluated only if another is to follow */
     enum ending ending;
     ds4p_error error;
     size_t reused_tokens, generated_tokens, decoded_tokens;
     double prompt_seconds, reply_seconds;
+    double replying_since;
+    struct pause pause;
     double decode_seconds; /* the engine's part of `reply_seconds` */
 };
 
@@ -56,6 +70,19 @@ static inline bool generation_failed_to_read(const struct generation *generation
 /* Opens the sampler, whose penalties count the prompt too if they have a window. */
 ds4p_status generation_open_sampler(struct generation *generation, const ds4p_model *model,
                                     ds4p_sampler_options options);
+
+/* For a caller that interleaves several. Each goes through its stages, by these three. The first
+ * reads the prompt until `pause` asks it not to, and draws a token once all is read. */
+void generation_read(struct generation *generation, struct session *session, struct pause pause);
+/* Evaluates each one's pending token, in one pass, and draws the next. */
+void generation_decode(struct generation *const *generations, size_t count,
+                       struct session *session);
+/* Ends one that has been cancelled, so that it need not wait for its turn. */
+void generation_heed_cancel(struct generation *generation, struct session *session);
+
+/* Ends one because the engine has failed at other work. */
+void generation_fail(struct generation *generation, struct session *session,
+                     const ds4p_error *fault);
 
 /* Evaluates the pending token, and draws the next. False once the reply has its `ending`. */
 bool generation_step(struct generation *generation, struct session *session);

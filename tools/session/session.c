@@ -88,9 +88,14 @@ static bool on_progress(void *user, ds4p_stage stage, uint64_t done, uint64_t to
         session->activity.prompt_tokens_read = done;
         session->activity.prompt_tokens = total;
     }
-    progress_update(&session->progress, session->tokens_before + done,
+    struct watch *watch = session->watch;
+    if (watch && stage == DS4P_STAGE_PROMPT) {
+        watch->prompt_tokens_read = done;
+        watch->prompt_tokens = total;
+    }
+    progress_update(watch ? &watch->progress : &session->progress, session->tokens_before + done,
                     session->tokens_in_task ? session->tokens_in_task : total);
-    return !interrupt_signal() && !session->is_cancelled;
+    return !interrupt_signal() && !(watch && watch->is_cancelled);
 }
 
 /* ---- The plan ---- */
@@ -160,6 +165,7 @@ static void print_plan(const struct session *session) {
                      &plan->helpers[i], experts);
     print_tier("RAM", plan->ram_slots, plan->ram_slot_bytes, experts);
     print_cache(session->options.cache_bytes);
+    if (session->saves) saves_print(session->saves);
     console_note("Disk     %s of experts, read in place\n", format_size(model->expert_bytes).text);
 }
 
@@ -305,6 +311,7 @@ enum outcome session_load(struct session *session) {
     ds4p_status status = ds4p_engine_open(session->model, session->device, &session->options,
                                           &session->engine, &error);
     if (status == DS4P_OK) ds4p_engine_extend_report(session->engine, extend_report, session);
+    if (status == DS4P_OK && session->saves) saves_give_to(session->saves, session->engine);
     if (status == DS4P_OK && session->settings->trace_out && !session->has_traced)
         status = ds4p_engine_start_trace(session->engine, session->settings->trace_out, &error);
     if (status == DS4P_OK && session->settings->wait_fill)
@@ -318,6 +325,13 @@ enum outcome session_eval(struct session *session, const ds4p_batch *batch) {
     if (interrupt_signal()) return INTERRUPTED;
     ds4p_error error;
     return outcome_of(ds4p_engine_eval(session->engine, batch, &error), &error);
+}
+
+void session_save(struct session *session) {
+    hot_list_save(&session->hot_list, session->engine);
+    ds4p_error error;
+    if (ds4p_engine_save(session->engine, &error) != DS4P_OK)
+        console_complain("warning: the conversations could not be saved: %s", error.message);
 }
 
 const char *session_stop_reason(enum outcome outcome) {
@@ -377,7 +391,7 @@ enum outcome session_reopen(struct session *session) {
     session_unload(session);
     ds4p_model_close(session->model);
     session->model = NULL;
-    session->is_cancelled = false;
+    session->activity.is_asleep = false;
     TRY(session_open_model(session));
     TRY(session_open_device(session));
     if (!had_card || ds4p_device_describe(session->device)->is_gpu) return DONE;

@@ -11,6 +11,7 @@
 #include "tools/io/progress.h"
 #include "tools/session/hot_list.h"
 #include "tools/session/model_source.h"
+#include "tools/session/saves.h"
 
 #include <jansson.h>
 #include <stdatomic.h>
@@ -38,7 +39,14 @@ struct activity {
     _Atomic uint64_t prompt_tokens, prompt_tokens_read; /* beyond those reused */
     _Atomic uint64_t requests_waiting;
     _Atomic uint64_t loaded_bytes, bytes_to_load; /* of the weights, or else the experts */
-    atomic_bool loads_experts;
+    atomic_bool loads_experts, is_asleep;
+};
+
+/* How another thread follows one request, and stops it. */
+struct watch {
+    _Atomic uint64_t prompt_tokens, prompt_tokens_read; /* as in struct activity */
+    atomic_bool is_cancelled;
+    struct progress progress; /* the engine's thread has this */
 };
 
 /* Set `settings` and zero the rest. It must not move once planned. */
@@ -47,7 +55,8 @@ struct session {
     ds4p_model *model;
     ds4p_device *device;
     ds4p_engine *engine;
-    uint64_t cache_bytes; /* set before planning, by a command that holds conversations */
+    uint64_t cache_bytes;      /* set before planning, by a command that holds conversations */
+    const struct saves *saves; /* likewise, or NULL */
     ds4p_engine_options options;
     uint64_t helper_vram_bytes[DS4P_MAX_HELPERS];
     uint32_t helper_vram_slots[DS4P_MAX_HELPERS];
@@ -60,7 +69,7 @@ struct session {
     struct activity activity;
     ds4p_stage stage;
     uint64_t tokens_before, tokens_in_task; /* if the task is more than one evaluation */
-    atomic_bool is_cancelled;               /* any thread may set it, to stop the engine's work */
+    struct watch *watch; /* of the request that the engine is working for, or NULL */
 };
 
 /* Checks that the files to be written can be, and are not one another, `input` or `output`. Either
@@ -73,6 +82,9 @@ enum outcome session_open_model(struct session *session);
 enum outcome session_plan(struct session *session, uint32_t context);
 enum outcome session_load(struct session *session);
 enum outcome session_eval(struct session *session, const ds4p_batch *batch);
+
+/* Saves what a later start should know: the hot list, and the conversations. */
+void session_save(struct session *session);
 
 /* The counters so far, as a new reference. */
 enum outcome session_report(struct session *session, json_t **report);

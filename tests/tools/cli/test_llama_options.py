@@ -67,7 +67,7 @@ def test_a_pasted_line_starts_with_one_line_about_what_is_ignored(tmp_path, mode
     assert [line for line in complaints(log) if "llama.cpp" in line or "bytes" in line] == [
         "ds4-pager: ignoring llama.cpp's -ngl, --jinja, -fa, --n-cpu-moe, -ot, --flash-attn, -ctk, "
         "--no-mmap, --mirostat, --typical, --reasoning-format, --metrics, --timeout, -fit, not "
-        "needed here; and -np, -ngld, not supported yet."
+        "needed here; and -ngld, not supported yet."
     ]
     assert "Cache    up to 8.00 GiB" in log
 

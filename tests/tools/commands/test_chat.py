@@ -92,7 +92,7 @@ def test_editing_history_and_pasting(program, model, tmp_path):
         os.write(screen, b"\x04")
         assert process.wait(HANG_SECONDS) == 0
     assert stat.S_IMODE((tmp_path / "state/ds4-pager/chat-history").stat().st_mode) == 0o600
-    with chatting(program, model) as (process, screen):
+    with chatting(program, model, "--cache-disk", "off") as (process, screen):
         assert counts(enter(process, screen, b"\x10\x10\x10\n")) == [(TURN + 3, 0)]
 
 
@@ -171,3 +171,27 @@ def test_a_reply_that_is_stopped_in_a_write_leaves_the_next_unharmed(program, sm
             os.close(terminal)
             assert b"; stopped]" in read_until(process.stderr.fileno(), b"]\n")
             read_until(screen, b"> ")
+
+
+def chat_from_pipe(program, model, script, *options):
+    with started(program, "chat", "-m", model, "--device", DEVICE, *options, stdin=PIPE) as process:
+        err = process.communicate(script.encode(), HANG_SECONDS)[1].decode()
+    assert process.returncode == 0
+    return err
+
+
+@pytest.mark.parametrize(("script", "options"), [("Ho\n", ["--resume"]), ("/resume\nHo\n", [])])
+def test_the_last_conversation_can_be_resumed(program, model, script, options):
+    system = ("-sys", "Be brief.")
+    unbroken = chat_from_pipe(program, model, "Hi\nHe\nHo\n", *system, "--no-history")
+    assert not (program.folder / "cache").exists()
+    assert "no saved conversation" in chat_from_pipe(program, model, "", "--resume")
+    chat_from_pipe(program, model, "Hi\nHe\n", *system)
+    resumed = chat_from_pipe(program, model, script, *options)
+    assert "Resumed a conversation of 4 messages" in resumed
+    assert counts(resumed) == counts(unbroken)[2:]
+
+
+def test_what_is_undone_is_not_resumed(program, model):
+    chat_from_pipe(program, model, "Hi\nHe\n/undo\n")
+    assert "of 2 messages" in chat_from_pipe(program, model, "", "--resume")

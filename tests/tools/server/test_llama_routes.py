@@ -146,7 +146,7 @@ def test_the_routes_that_only_tell(server):
     assert "Hi" in prompt and len(server.ask("/tokenize", {"content": prompt})["tokens"]) == count
     assert server.ask("/props")["default_generation_settings"]["n_ctx"] == 256
     assert "<|im_start|>" in server.ask("/props")["chat_template"]
-    assert [slot["n_ctx"] for slot in server.ask("/slots")] == [256]
+    assert [slot["n_ctx"] for slot in server.ask("/slots")] == [256] * 4
 
 
 def test_routes_work_with_and_without_the_version(server):

@@ -123,7 +123,7 @@ def test_a_log_that_nobody_reads_stops_nothing(program, small_model):
 def test_idle_connections_make_room(tmp_path, sent):
     model = write_model(tmp_path / "model.gguf", GREETING)
     with (
-        serving(tmp_path, model, "--queue", 1, "-c", 200_000) as server,
+        serving(tmp_path, model, "-np", 1, "--queue", 1, "-c", 200_000) as server,
         contextlib.ExitStack() as stack,
     ):
         # These two are the oldest, but await answers.
@@ -177,7 +177,7 @@ def test_a_model_that_has_changed_is_loaded_again(tmp_path):
 def test_a_fault_fails_the_queue_and_no_client_holds_up_the_loading(tmp_path):
     model = write_model(tmp_path / "model.gguf", GREETING)
     with (
-        serving(tmp_path, model, "-c", 200_000) as server,
+        serving(tmp_path, model, "-np", 2, "-c", 200_000) as server,
         socket.create_connection(("127.0.0.1", server.port), HANG_SECONDS) as dawdler,
     ):
         dawdler.sendall(
@@ -185,12 +185,12 @@ def test_a_fault_fails_the_queue_and_no_client_holds_up_the_loading(tmp_path):
             b"Expect: 100-continue\r\n\r\n"
         )
         assert b"100 Continue" in dawdler.recv(100)
-        running = server.send(TEXT, ENDLESS)
-        server.wait_until(running=1)
+        running = [server.send(TEXT, ENDLESS) for _ in range(2)]
+        wait_for(lambda: server.stats()["sequences"]["shared_passes"])
         waiting = server.send(TEXT, GREEDY)
-        server.wait_until(running=1, waiting=1)
+        server.wait_until(running=2, waiting=1)
         touch(model)
-        assert answer_of(running)[0] == 500
+        assert [answer_of(each)[0] for each in running] == [500, 500]
         status, answer = answer_of(waiting)
         assert status == 503 and "being loaded again" in answer["error"]["message"]
         server.ask(TEXT, GREEDY)

@@ -211,7 +211,9 @@ def test_a_busy_port_is_reported(program, server, model):
 
 
 def test_requests_queue_up_to_a_limit_and_a_hang_up_cancels(tmp_path, model):
-    with serving(tmp_path, model, "--queue", 2, "--keep-alive", 0.01, "-c", 200_000) as server:
+    with serving(
+        tmp_path, model, "-np", 1, "--queue", 2, "--keep-alive", 0.01, "-c", 200_000
+    ) as server:
         first = server.send(TEXT, ENDLESS)
         server.wait_until(running=1)
         second = server.send(TEXT, ENDLESS)

@@ -18,7 +18,7 @@ TEXT = b"".join(GREETING).decode()
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("silence")
     model = write_qwen3(folder / "model.gguf", THOUGHT + GREETING)
-    with serving(folder, model, *OFTEN, "-c", 200_000) as server:
+    with serving(folder, model, *OFTEN, "-np", 1, "-c", 200_000) as server:
         yield server
 
 

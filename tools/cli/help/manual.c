@@ -28,6 +28,7 @@ static const char ending[] =
     ".TP\n.B HF_TOKEN\nThe token for downloads from Hugging Face.\n"
     ".TP\n.B XDG_STATE_HOME\nWhere the last run's counters, the hot lists and doctor's choice "
     "are kept.\n"
+    ".TP\n.B XDG_CACHE_HOME\nWhere conversations are saved.\n"
     ".TP\n.B HIP_FORCE_DEV_KERNARG\n1 keeps kernels' arguments in VRAM, and 0 in host memory. "
     "Unless it is set, the value that doctor found better is used.\n"
     ".TP\n.B DS4P_LIVE_DIR\nWhere running pagers publish their counters: /dev/shm, another folder, "

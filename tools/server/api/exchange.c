@@ -132,10 +132,10 @@ void openai_fail(struct exchange *exchange) {
 }
 
 json_t *exchange_progress(const struct exchange *exchange) {
-    const struct activity *activity = exchange->job.activity;
-    if (!exchange->request.shows_progress || !activity) return NULL;
+    const struct watch *watch = &exchange->job.watch;
+    if (!exchange->request.shows_progress) return NULL;
     json_int_t total = exchange_choice(exchange)->generation.prompt_tokens;
-    json_int_t fresh = activity->prompt_tokens, read = activity->prompt_tokens_read;
+    json_int_t fresh = watch->prompt_tokens, read = watch->prompt_tokens_read;
     if (fresh == 0 || fresh > total || read > fresh) return NULL;
     return json_pack("{sI sI sI sI}", "total", total, "cache", total - fresh, "processed",
                      total - fresh + read, "time_ms",

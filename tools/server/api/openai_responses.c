@@ -111,7 +111,7 @@ static bool is_cut_short(const struct job *job) {
 
 static void remember(const struct exchange *exchange, json_t *output) {
     const struct request *request = &exchange->request;
-    if (json_is_false(field(request->body, "store"))) return;
+    if (request->is_private) return;
     json_t *items = json_copy(field(request->body, "input"));
     json_array_extend(items, output);
     memory_keep(request->offer->memory, exchange_id(exchange, "resp_").text, items);

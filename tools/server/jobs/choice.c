@@ -156,8 +156,7 @@ static void echo_prompt(struct choice *choice) {
     choice->generation.fresh = true;
 }
 
-void choice_run(struct choice *choice, const ds4p_chat *chat, uint64_t seed,
-                struct session *session) {
+void choice_begin(struct choice *choice, const ds4p_chat *chat, uint64_t seed) {
     struct generation *generation = &choice->generation;
     ds4p_sampler_options sampling = choice->request->sampling;
     sampling.seed = seed;
@@ -165,15 +164,20 @@ void choice_run(struct choice *choice, const ds4p_chat *chat, uint64_t seed,
     generation->user = choice;
     if (choice->request->echoes) echo_prompt(choice);
     if ((generation->reply || choice_open_reply(choice, chat, &generation->error) == DS4P_OK) &&
-        generation_open_sampler(generation, session->model, sampling) == DS4P_OK) {
-        generation_run(generation, session);
+        generation_open_sampler(generation, choice->request->offer->model, sampling) == DS4P_OK)
+        return;
+    generation->ending = ENDING_ERROR;
+    generation->stage = GENERATION_ENDED;
+}
+
+void choice_end(struct choice *choice) {
+    struct generation *generation = &choice->generation;
+    if (generation->reply)
         choice->reasoning_tokens = ds4p_reply_reasoning_tokens(generation->reply);
-    } else {
-        generation->ending = ENDING_ERROR;
-    }
     if (!choice->stop) release_held(choice, choice->held.length);
     ds4p_sampler_close(generation->sampler);
     ds4p_reply_close(generation->reply);
+    generation->sampler = NULL;
     generation->reply = NULL;
 }
 
@@ -187,6 +191,7 @@ void choice_close(struct choice *choice) {
     }
     buffer_free(&choice->held);
     buffer_free(&choice->custom_input.arguments);
+    ds4p_sampler_close(choice->generation.sampler);
     ds4p_reply_close(choice->generation.reply);
     free(choice->tokens.items);
     free(choice->scores.rows.items);

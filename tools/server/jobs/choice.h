@@ -45,9 +45,9 @@ struct choice {
 
 /* `chat` is NULL for plain text. This checks its schemas too. */
 ds4p_status choice_open_reply(struct choice *choice, const ds4p_chat *chat, ds4p_error *error);
-/* Generates, and leaves the result in `generation`. */
-void choice_run(struct choice *choice, const ds4p_chat *chat, uint64_t seed,
-                struct session *session);
+/* Around its `generation`, which has ended already if the first has failed. */
+void choice_begin(struct choice *choice, const ds4p_chat *chat, uint64_t seed);
+void choice_end(struct choice *choice);
 void choice_close(struct choice *choice);
 
 bool choice_made_calls(const struct choice *choice);

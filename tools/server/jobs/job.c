@@ -24,10 +24,12 @@ static struct choice make_choice(struct job *job, size_t prompt) {
                            .given_prompt = job->prompts.given ? job->prompts.given[prompt] : NULL,
                            .lock = &job->lock,
                            .changed = &job->changed,
-                           .generation = {.prompt = job->prompts.each[prompt].items,
+                           .generation = {.watch = &job->watch,
+                                          .prompt = job->prompts.each[prompt].items,
                                           .prompt_tokens = job->prompts.each[prompt].count,
                                           .is_chat = !request->prompt,
                                           .fresh = request->fresh,
+                                          .is_private = request->is_private,
                                           .ignore_eos = request->ignore_eos,
                                           .limit = request->limit},
                            .scores.width =
@@ -80,32 +82,42 @@ static void add_to_total(struct job *job, const struct choice *choice, bool is_f
 
 static void note_failure(struct job *job, const struct choice *choice) {
     const struct generation *generation = &choice->generation;
+    bool lacks_memory =
+        generation->ending == ENDING_ERROR && generation->error.status == DS4P_NO_MEMORY;
     if (choice->is_out_of_memory) refuse_for_memory(&job->failure);
     if (generation->ending == ENDING_CANCELLED)
         refuse(&job->failure, HTTP_UNAVAILABLE, NULL, "the server is stopping.");
     else if (generation->ending == ENDING_ERROR && generation->error.status == DS4P_UNSUPPORTED)
         refuse(&job->failure, HTTP_BAD_REQUEST, NULL, "%s", generation->error.message);
+    else if (lacks_memory)
+        refuse(&job->failure, HTTP_UNAVAILABLE, NULL, "%s", generation->error.message);
     else if (generation->ending >= ENDING_ERROR)
         refuse(&job->failure, HTTP_FAILED, NULL, "%s", generation->error.message);
     job->failure.is_passing =
-        generation->ending == ENDING_FAULT || generation_failed_to_read(generation);
+        generation->ending == ENDING_FAULT || lacks_memory || generation_failed_to_read(generation);
 }
 
-void job_run(struct job *job, struct session *session) {
+void job_begin(struct job *job, ds4p_sequence *sequence) {
     const struct request *request = job->request;
-    pthread_mutex_lock(&job->lock);
-    job->activity = &session->activity;
-    pthread_mutex_unlock(&job->lock);
-    for (size_t i = 0; i < job->choice_count && !job->failure.status; i++) {
-        struct choice *choice = &job->choices[i];
-        size_t sample = i % request->samples;
-        choice_run(choice, chat_of(job), request->sampling.seed + sample, session);
-        add_to_total(job, choice, sample == 0);
+    job_generation(job)->sequence = sequence;
+    choice_begin(&job->choices[job->turn], chat_of(job),
+                 request->sampling.seed + job->turn % request->samples);
+}
+
+bool job_goes_on(struct job *job) {
+    while (job_generation(job)->stage == GENERATION_ENDED) {
+        struct choice *choice = &job->choices[job->turn];
+        choice_end(choice);
+        add_to_total(job, choice, job->turn % job->request->samples == 0);
         note_failure(job, choice);
         pthread_mutex_lock(&job->lock);
         choice->is_finished = !job->failure.status;
         pthread_mutex_unlock(&job->lock);
+        if (job->failure.status || job->turn + 1 == job->choice_count) return false;
+        job->turn++;
+        job_begin(job, choice->generation.sequence);
     }
+    return true;
 }
 
 void job_finish(struct job *job) {

@@ -12,15 +12,16 @@ struct job {
     struct choice *choices; /* each prompt's samples in turn, which is the order that they run in */
     size_t choice_count;
     struct job *next; /* in the queue */
+    struct watch watch;
 
     /* The engine's thread has these until `is_finished`. */
+    size_t turn;             /* the choice that is running */
     struct generation total; /* the choices' counts, each prompt's once, and the last ending */
     uint32_t reasoning_tokens;
     struct refusal failure;
 
     pthread_mutex_t lock; /* for the rest, and for part of each choice */
     pthread_cond_t changed;
-    const struct activity *activity; /* the engine's, once it has begun this job */
     bool is_finished;
 };
 
@@ -28,7 +29,14 @@ struct job {
 void job_open(struct job *job, struct request *request, const char *route);
 void job_close(struct job *job);
 
-void job_run(struct job *job, struct session *session);
+/* Starts the choice whose turn it is. */
+void job_begin(struct job *job, ds4p_sequence *sequence);
+/* The one that is running. */
+static inline struct generation *job_generation(struct job *job) {
+    return &job->choices[job->turn].generation;
+}
+/* Goes on to the next choice if that generation has ended. False once there is nothing to run. */
+bool job_goes_on(struct job *job);
 /* After this the job may be gone at any moment. */
 void job_finish(struct job *job);
 

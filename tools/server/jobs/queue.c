@@ -1,20 +1,25 @@
 #include "tools/server/jobs/queue.h"
 
+#include "base/bounds.h"
 #include "base/clock.h"
 #include "base/threads.h"
 #include "tools/io/interrupt.h"
 
 #include <math.h>
 
-/* Requests in a row. The descriptors may then be dead, as after a disk was plugged in again. */
+/* In a row. The descriptors may then be dead, as after a disk was plugged in again. */
 enum { MOST_FAILED_READS = 3 };
 
 static const double signal_poll_s = 0.1;
 /* An agent's next request often comes at once, and should not wait for a save. */
 static const double idle_after_s = 1;
 
-void queue_init(struct queue *queue, struct session *session, uint64_t limit) {
-    *queue = (struct queue){.session = session, .limit = limit};
+void queue_init(struct queue *queue, struct session *session, uint64_t limit, uint32_t slots,
+                double sleep_after_s) {
+    *queue = (struct queue){.session = session,
+                            .limit = limit,
+                            .sleep_after_s = sleep_after_s,
+                            .scheduler = {.session = session, .slot_count = slots}};
     pthread_mutex_init(&queue->lock, NULL);
     condition_init(&queue->changed);
     gate_init(&queue->gate);
@@ -43,10 +48,11 @@ static struct job *unlink_job(struct queue *queue, struct job **link) {
 void queue_submit(struct queue *queue, struct job *job) {
     struct refusal *refusal = &job->request->refusal;
     pthread_mutex_lock(&queue->lock);
-    uint64_t ahead = queue->counters.waiting + (queue->running != NULL);
+    uint64_t ahead = queue->counters.waiting + queue->scheduler.running;
+    uint64_t place = less(ahead + 1, queue->scheduler.slot_count); /* 0 if a slot is free for it */
     if (queue->closure.status) {
         *refusal = queue->closure;
-    } else if (ahead > queue->limit) {
+    } else if (place > queue->limit) {
         refuse(refusal, HTTP_TOO_MANY, NULL,
                "the queue is full. Try again shortly, or raise the server's --queue.");
         queue->counters.turned_away++;
@@ -56,9 +62,15 @@ void queue_submit(struct queue *queue, struct job *job) {
         pthread_cond_broadcast(&queue->changed);
     }
     pthread_mutex_unlock(&queue->lock);
-    if (ahead > 0 && !refusal->status)
+    if (place > 0 && !refusal->status)
         console_note("%s: waits behind %s request%s", job->route, format_count(ahead).text,
                      plural(ahead));
+}
+
+static bool is_running(const struct queue *queue, const struct job *job) {
+    for (uint32_t i = 0; i < queue->scheduler.slot_count; i++)
+        if (queue->scheduler.slots[i].job == job) return true;
+    return false;
 }
 
 void queue_withdraw(struct queue *queue, struct job *job) {
@@ -68,8 +80,8 @@ void queue_withdraw(struct queue *queue, struct job *job) {
         unlink_job(queue, link);
         queue->counters.cancelled++;
     }
-    while (queue->running == job) {
-        queue->session->is_cancelled = true;
+    while (is_running(queue, job)) {
+        job->watch.is_cancelled = true;
         pthread_cond_wait(&queue->changed, &queue->lock);
     }
     pthread_mutex_unlock(&queue->lock);
@@ -78,10 +90,20 @@ void queue_withdraw(struct queue *queue, struct job *job) {
 struct queue_counters queue_state(struct queue *queue, struct refusal *closure) {
     pthread_mutex_lock(&queue->lock);
     struct queue_counters counters = queue->counters;
-    counters.running = queue->running != NULL;
+    counters.running = queue->scheduler.running;
     *closure = queue->closure;
     pthread_mutex_unlock(&queue->lock);
     return counters;
+}
+
+struct slot_state queue_slot_state(struct queue *queue, uint32_t slot) {
+    pthread_mutex_lock(&queue->lock);
+    const struct job *job = queue->scheduler.slots[slot].job;
+    struct slot_state state = {.is_processing = job,
+                               .prompt_tokens = job ? job->watch.prompt_tokens : 0};
+    if (state.prompt_tokens > 0) state.prompt_tokens_read = job->watch.prompt_tokens_read;
+    pthread_mutex_unlock(&queue->lock);
+    return state;
 }
 
 static void fail_waiting(struct queue *queue) {
@@ -119,61 +141,102 @@ static void count_job(struct queue_counters *counters, const struct job *job) {
     counters->generated_tokens += generation->generated_tokens;
 }
 
-static bool has_engine_failed(struct queue *queue, const struct generation *generation) {
-    if (generation->ending < ENDING_CANCELLED) queue->failed_reads = 0;
-    queue->failed_reads += generation_failed_to_read(generation);
-    return generation->ending == ENDING_FAULT || queue->failed_reads == MOST_FAILED_READS;
+/* These are called with the lock held. Those that use the engine drop it meanwhile. */
+
+static void close_for_fault(struct queue *queue, const char *cause) {
+    refuse(&queue->closure, HTTP_UNAVAILABLE, NULL,
+           "the engine has failed, and the model is being loaded again. Try again. The cause: %s",
+           cause);
+    queue->closure.is_passing = true;
+    gate_set(&queue->gate, GATE_LOADING); /* before any job's client can ask again */
+    fail_waiting(queue);
 }
 
-/* Called with the lock held, which it drops meanwhile. */
-static void run_first(struct queue *queue) {
-    struct job *job = queue->running = unlink_job(queue, &queue->first);
-    queue->session->is_cancelled = false;
-    pthread_mutex_unlock(&queue->lock);
-    job_run(job, queue->session);
-    log_job(job);
-    pthread_mutex_lock(&queue->lock);
-
-    count_job(&queue->counters, job);
-    if (has_engine_failed(queue, &job->total)) {
-        refuse(
-            &queue->closure, HTTP_UNAVAILABLE, NULL,
-            "the engine has failed, and the model is being loaded again. Try again. The cause: %s",
-            job->total.error.message);
-        queue->closure.is_passing = true;
-        gate_set(&queue->gate, GATE_LOADING); /* before the job's client can ask again */
-        fail_waiting(queue);
+/* A read that fails in a shared pass counts once. */
+static void judge_engine(struct queue *queue) {
+    const struct generation *faulty = NULL, *unread = NULL;
+    for (uint32_t i = 0; i < queue->scheduler.slot_count; i++) {
+        const struct slot *slot = &queue->scheduler.slots[i];
+        if (!slot->job || !slot->is_done) continue;
+        const struct generation *generation = &slot->job->total;
+        if (generation->ending < ENDING_CANCELLED) queue->failed_reads = 0;
+        if (generation->ending == ENDING_FAULT) faulty = generation;
+        if (generation_failed_to_read(generation)) unread = generation;
     }
+    if (unread && ++queue->failed_reads == MOST_FAILED_READS) faulty = unread;
+    if (faulty) close_for_fault(queue, faulty->error.message);
+}
+
+static void retire(struct queue *queue, struct slot *slot) {
+    if (!slot->is_done) slot->job->failure = queue->closure;
+    struct job *job = scheduler_release(&queue->scheduler, slot);
+    count_job(&queue->counters, job);
     job_finish(job);
-    queue->running = NULL;
     pthread_cond_broadcast(&queue->changed);
 }
 
-/* Called with the lock held, which it drops meanwhile. */
-static void save_while_idle(struct queue *queue) {
+static void take_step(struct queue *queue) {
+    struct scheduler *scheduler = &queue->scheduler;
+    struct slot *slots = scheduler->slots, *end = slots + scheduler->slot_count;
     pthread_mutex_unlock(&queue->lock);
-    hot_list_save(&queue->session->hot_list, queue->session->engine);
+    scheduler_step(scheduler);
+    for (const struct slot *slot = slots; slot < end; slot++)
+        if (slot->job && slot->is_done) log_job(slot->job);
     pthread_mutex_lock(&queue->lock);
+    judge_engine(queue);
+    for (struct slot *slot = slots; slot < end; slot++)
+        if (slot->job && (slot->is_done || queue->closure.status)) retire(queue, slot);
+}
+
+static void save(struct queue *queue) {
+    pthread_mutex_unlock(&queue->lock);
+    session_save(queue->session);
+    pthread_mutex_lock(&queue->lock);
+}
+
+static void go_to_sleep(struct queue *queue) {
+    struct session *session = queue->session;
+    if (session->activity.is_asleep) return;
+    pthread_mutex_unlock(&queue->lock);
+    ds4p_error error;
+    ds4p_status status = ds4p_engine_sleep(session->engine, &error);
+    session->activity.is_asleep = status == DS4P_OK;
+    if (status == DS4P_OK)
+        console_note("Asleep until the next request, having freed %s",
+                     format_size(session->plan.vram_bytes - session->plan.driver_bytes).text);
+    else
+        console_complain("the server cannot sleep: %s", error.message);
+    pthread_mutex_lock(&queue->lock);
+    if (status != DS4P_OK && status != DS4P_NO_MEMORY) close_for_fault(queue, error.message);
 }
 
 void queue_open(struct queue *queue) {
     pthread_mutex_lock(&queue->lock);
     queue->closure = (struct refusal){0};
     queue->failed_reads = 0;
+    for (uint32_t i = 0; i < queue->scheduler.slot_count; i++)
+        queue->scheduler.slots[i].sequence = NULL;
     gate_set(&queue->gate, GATE_OPEN);
     pthread_mutex_unlock(&queue->lock);
 }
 
 enum outcome queue_serve(struct queue *queue) {
-    double save_at = INFINITY;
+    double save_at = INFINITY, sleep_at = clock_seconds() + queue->sleep_after_s;
     pthread_mutex_lock(&queue->lock);
-    while (!interrupt_signal() && !queue->closure.status) {
-        if (queue->first) {
-            run_first(queue);
+    while (queue->scheduler.running > 0 || (!interrupt_signal() && !queue->closure.status)) {
+        while (queue->first && !interrupt_signal() &&
+               scheduler_admit(&queue->scheduler, queue->first))
+            unlink_job(queue, &queue->first);
+        if (queue->scheduler.running > 0) {
+            take_step(queue);
             save_at = clock_seconds() + idle_after_s;
+            sleep_at = clock_seconds() + queue->sleep_after_s;
         } else if (clock_seconds() >= save_at) {
-            save_while_idle(queue);
+            save(queue);
             save_at = INFINITY;
+        } else if (clock_seconds() >= sleep_at) {
+            go_to_sleep(queue);
+            sleep_at = INFINITY;
         } else {
             condition_wait(&queue->changed, &queue->lock, signal_poll_s);
         }

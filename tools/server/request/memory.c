@@ -2,18 +2,10 @@
 
 #include <string.h>
 
-void memory_init(struct memory *memory) {
-    pthread_mutex_init(&memory->lock, NULL);
-    memory->conversations = json_object();
-}
+static const char id_prefix[] = "resp_";
 
-void memory_destroy(struct memory *memory) {
-    json_decref(memory->conversations);
-    pthread_mutex_destroy(&memory->lock);
-}
-
-/* Conversations are kept as text, so that threads share no JSON. */
-void memory_keep(struct memory *memory, const char *id, json_t *items) {
+/* Conversations are kept as text, so that threads share no JSON. Takes the reference to `items`. */
+static void keep(struct memory *memory, const char *id, json_t *items, bool is_new) {
     char *text = json_dumps(items, JSON_COMPACT);
     json_decref(items);
     pthread_mutex_lock(&memory->lock);
@@ -21,8 +13,31 @@ void memory_keep(struct memory *memory, const char *id, json_t *items) {
     json_object_set_new(all, id, json_string_nocheck(text));
     if (json_object_size(all) > REMEMBERED_RESPONSES)
         json_object_del(all, json_object_iter_key(json_object_iter(all)));
+    if (is_new) saves_save_messages(memory->saves, id, text, id_prefix, REMEMBERED_RESPONSES);
     pthread_mutex_unlock(&memory->lock);
     free(text);
+}
+
+void memory_init(struct memory *memory, const struct saves *saves) {
+    pthread_mutex_init(&memory->lock, NULL);
+    memory->saves = saves;
+    memory->conversations = json_object();
+    json_t *ids = saves->bytes ? saves_list_messages(saves, id_prefix) : NULL;
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        const char *id = json_string_value(json_array_get(ids, i));
+        json_t *items = saves_load_messages(saves, id);
+        if (items) keep(memory, id, items, false);
+    }
+    json_decref(ids);
+}
+
+void memory_destroy(struct memory *memory) {
+    json_decref(memory->conversations);
+    pthread_mutex_destroy(&memory->lock);
+}
+
+void memory_keep(struct memory *memory, const char *id, json_t *items) {
+    keep(memory, id, items, true);
 }
 
 json_t *memory_recall(struct memory *memory, const char *id) {

@@ -1,17 +1,20 @@
 /* The conversations of the latest responses, for `previous_response_id`. Any thread may use it. */
 #pragma once
 
-#include <jansson.h>
+#include "tools/session/saves.h"
+
 #include <pthread.h>
 
 enum { REMEMBERED_RESPONSES = 64 };
 
 struct memory {
+    const struct saves *saves;
     pthread_mutex_t lock;
     json_t *conversations; /* by id, the oldest first */
 };
 
-void memory_init(struct memory *memory);
+/* It starts with those that were saved, and saves each new one there. */
+void memory_init(struct memory *memory, const struct saves *saves);
 void memory_destroy(struct memory *memory);
 
 /* Takes the reference to `items`. */

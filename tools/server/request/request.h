@@ -81,6 +81,7 @@ struct request {
     uint32_t samples;          /* of each prompt */
     struct scoring scoring;
     bool streams, fresh, ignore_eos, echoes, keeps_stop, hides_reasoning, shows_progress;
+    bool is_private;     /* nothing of it is to be written to disk */
     bool calls_function; /* OpenAI's older form of one call */
 };
 

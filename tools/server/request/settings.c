@@ -234,6 +234,7 @@ void read_common_fields(struct request *request, const char *own) {
     request->streams = field_flag(request, body, "stream", false);
     request->shows_progress = field_flag(request, body, "return_progress", false);
     request->fresh = !field_flag(request, body, "cache_prompt", !request->offer->fresh);
+    request->is_private = json_is_false(field(body, "store"));
     request->ignore_eos = field_flag(request, body, "ignore_eos", false);
 }
 
