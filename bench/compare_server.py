@@ -13,6 +13,8 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,7 +61,9 @@ def time_request(port: int, prompt: list[int], tokens: int) -> float:
     return seconds
 
 
-def time_server(program: Path, options: list[str], work: Work, vocabulary: int) -> Speeds:
+@contextmanager
+def serving(program: Path, options: list[str]) -> Iterator[int]:
+    """Yields the port."""
     command = [str(program), "serve", *options, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         assert server.stderr
@@ -69,17 +73,20 @@ def time_server(program: Path, options: list[str], work: Work, vocabulary: int) 
                 if not (line := server.stderr.readline()):
                     sys.exit(log)
                 log += line
-            port, rng = int(found[1]), random.Random(1)
-            time_request(port, [0] * WARM_UP_TOKENS, WARM_UP_TOKENS + 1)
-            prompts = [rng.choices(range(vocabulary), k=work.prompt) for _ in range(work.prompts)]
-            rates = [work.prompt / time_request(port, prompt, 1) for prompt in prompts]
-            # Its one token of prompt is evaluated as the others are.
-            return Speeds(
-                statistics.median(rates), work.reply / time_request(port, [1], work.reply)
-            )
+            yield int(found[1])
         finally:
             server.terminate()
             server.communicate()
+
+
+def time_server(program: Path, options: list[str], work: Work, vocabulary: int) -> Speeds:
+    with serving(program, [*options, "--no-history"]) as port:
+        rng = random.Random(1)
+        time_request(port, [0] * WARM_UP_TOKENS, WARM_UP_TOKENS + 1)
+        prompts = [rng.choices(range(vocabulary), k=work.prompt) for _ in range(work.prompts)]
+        rates = [work.prompt / time_request(port, prompt, 1) for prompt in prompts]
+        # Its one token of prompt is evaluated as the others are.
+        return Speeds(statistics.median(rates), work.reply / time_request(port, [1], work.reply))
 
 
 def vocabulary_of(program: Path, model: str) -> int:

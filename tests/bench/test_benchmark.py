@@ -179,6 +179,13 @@ def test_the_comparison_needs_the_planted_text(tiny, tokens, status):
     assert ("| llama.cpp | --n-cpu-moe 0 " in table) == (status == 0)
 
 
+def test_serving_is_timed_in_company_after_sleep_and_after_a_restart(tiny):
+    arguments = (tiny, "--program", EXECUTABLE, "-n", 3, "-p", 20, "--history", 20)
+    table = script("time_serving.py", *arguments, "--", "--device", DEVICE, "--vram", "2G")
+    figures = [float(line.split("|")[2].strip(" %")) for line in table.splitlines()[2:]]
+    assert len(figures) == 6 and min(figures[:3]) > 0
+
+
 def test_the_cpu_comparison_has_a_row_for_prompts_and_for_decoding(tiny):
     arguments = (llama_path("bench"), tiny, "--program", EXECUTABLE, "-t", 1, "-r", 1)
     table = script("compare_cpu.py", *arguments, "-p", 9, "-n", 2)
