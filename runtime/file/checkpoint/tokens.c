@@ -14,18 +14,22 @@ enum { MAX_TOKENS = 1 << 21 };
 #define CASED_WORD(upper, lower)                                                                   \
     LEAD "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]" upper                                              \
          "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]" lower CONTRACTIONS "?|"
+#define CASED_WORDS                                                                                \
+    CASED_WORD("*", "+") CASED_WORD("+", "*") "\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES
 
-/* By the pattern, or else the type, of the step before ByteLevel. */
+/* By the pattern, or else the type, of the step before ByteLevel. The last that fits wins. GLM's is
+ * Llama's, but for the BOS, which a checkpoint states. */
 static const struct {
     const char *step, *name;
+    bool needs_normalizer;
 } PRE_TOKENIZERS[] = {
-    {WORDS("\\p{N}"), "qwen2"},
-    {WORDS("\\p{N}{1,3}"), "llama-bpe"},
+    {WORDS("\\p{N}"), "qwen2", false},
+    {WORDS("\\p{N}{1,3}"), "llama-bpe", false},
     {CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES,
-     "qwen35"},
-    {CASED_WORD("*", "+") CASED_WORD("+", "*") "\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES,
-     "gpt-4o"},
-    {"Digits", "starcoder"},
+     "qwen35", false},
+    {CASED_WORDS, "gpt-4o", false},
+    {CASED_WORDS, "minimax-m2", true},
+    {"Digits", "starcoder", false},
 };
 
 struct files {
@@ -45,7 +49,9 @@ static ds4p_status name_pre_tokenizer(struct reader *reader, const json_t *token
                            : member_text_or_empty(first, "type");
     const char *name = first != last ? NULL : normalizer ? "olmo" : "gpt-2";
     for (size_t i = 0; i < sizeof PRE_TOKENIZERS / sizeof *PRE_TOKENIZERS; i++)
-        if (strcmp(step, PRE_TOKENIZERS[i].step) == 0) name = PRE_TOKENIZERS[i].name;
+        if (strcmp(step, PRE_TOKENIZERS[i].step) == 0 &&
+            (normalizer || !PRE_TOKENIZERS[i].needs_normalizer))
+            name = PRE_TOKENIZERS[i].name;
     if (!name || json_array_size(steps) > 2 || !member_is(last, "type", "ByteLevel") ||
         json_is_true(member(last, "add_prefix_space")) ||
         (normalizer && !member_is(normalizer, "type", "NFC")))

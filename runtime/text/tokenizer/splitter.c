@@ -38,6 +38,7 @@
 
 static const struct split_scheme schemes[] = {
     {.name = "deepseek-v3", .patterns = {DEEPSEEK_PATTERNS}},
+    {.name = "glm4", .patterns = {GPT4_WORDS("\\p{N}{1,3}")}, .prefers_whole_words = true},
     {.name = "gpt-2", .patterns = {GPT2_WORDS}},
     {.name = "gpt-4o", .patterns = {GPT4O_WORDS}, .prefers_whole_words = true},
     {.name = "joyai-llm", .patterns = {DEEPSEEK_PATTERNS}},
@@ -45,6 +46,7 @@ static const struct split_scheme schemes[] = {
      .patterns = {GPT4_WORDS("\\p{N}{1,3}")},
      .prefers_whole_words = true,
      .adds_bos = true},
+    {.name = "minimax-m2", .patterns = {GPT4O_WORDS}, .composes = true},
     {.name = "olmo", .patterns = {GPT2_WORDS}, .composes = true},
     {.name = "qwen2", .patterns = {GPT4_WORDS("\\p{N}")}, .composes = true},
     {.name = "qwen35", .patterns = {QWEN35_WORDS}, .composes = true},

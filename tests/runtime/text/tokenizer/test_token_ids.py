@@ -20,7 +20,7 @@ from support.text_models import (
     write_vocabulary,
 )
 from text_corpus import corpus
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -112,10 +112,23 @@ def llama3(trained):
     return tiktoken(trained, TikTokenConverter().pattern)
 
 
-def gpt4o(trained):
+def o200k_pattern():
     source = (package_data("tiktoken==0.14.0") / "tiktoken_ext/openai_public.py").read_text()
     definition = source.split("def o200k_base")[1].split("\ndef ")[0]
-    return tiktoken(trained, "|".join(re.findall(r'r"""(.*)"""', definition)))
+    return "|".join(re.findall(r'r"""(.*)"""', definition))
+
+
+def gpt4o(trained):
+    return tiktoken(trained, o200k_pattern())
+
+
+def minimax(trained):
+    tokenizer = gpt4o(trained)
+    tokenizer.model.ignore_merges = False
+    tokenizer.normalizer = normalizers.NFC()
+    words = pre_tokenizers.Split(Regex(o200k_pattern()), "removed", invert=True)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, BYTES])
+    return tokenizer
 
 
 def starcoder(trained):
@@ -138,6 +151,8 @@ FAMILIES = {
     "gpt-4o": gpt4o,
     "olmo": olmo,
     "llama-bpe": llama3,
+    "glm4": llama3,
+    "minimax-m2": minimax,
     "starcoder": starcoder,
     "deepseek-v3": deepseek,
 }
