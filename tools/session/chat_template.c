@@ -20,6 +20,14 @@ static const struct {
     {"chatml", "64f85b198065d0fba2a81f37e10ed68161ce2c19a754c7100e67e0ca2ee9c326"},
     {"mixtral", "bbc58aad99454df60138be9530c9601a0adfe3d8932cda975e1f10b2410ddc51"},
     {"granite-3.1", "08962c2f15d56767854b46dfc4070b37f4c443551833bba65b417191735f3187"},
+    {"qwen3.8", "c3cf9e34abf4f9e36c2d72165aa9c132d3e2a725b6c2586aaa3a8af9d7a81041"},
+    {"qwen3.8", "af16f654968d47d09a6c604e00370b12dbc21f76456f59c9e98b82e84d9f6375"},
+    {"qwen3-coder-next", "0b5c439b5b14126c0ae8b14ca93240c3cef1e7e29d684102b07f10727523dbdb"},
+    {"glm-4.5", "44f815868bf02fa458dd2f741a338046f4bf45f398eb6d067766726b9d96cce3"},
+    {"glm-4.5", "e6e2ddfb13f8aef529a869e362f74743725c0919b8675139b93c0cb1623796c8"},
+    {"glm-4.7", "d63ad536c3c81880043e22ec7fd08db42b4d8fb7c89c7138bc562bfa25281375"},
+    {"minimax-m2", "a3e05b110e2d1ccf5373f2d2a09f8e2e6c7fc48247c8cb6cab5160a462dc2209"},
+    {"smollm2", "872be49dbb638044ad01b60388f48d469ff2980e5f0dccdc22ec907db54d0788"},
 };
 
 void chat_template_review(const ds4p_tokenizer *tokenizer) {

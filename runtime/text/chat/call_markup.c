@@ -92,7 +92,7 @@ static void classify(const char *text, struct tag *tag) {
         {"tool_use", TAG_CALLS, false},      {"func", TAG_CALL, false},
         {"param", TAG_PARAMETER, false},
     };
-    tag->kind = tag->is_dsml ? TAG_CALLS : TAG_OTHER;
+    tag->kind = tag->dialect == DIALECT_DSML ? TAG_CALLS : TAG_OTHER;
     tag->is_misspelt = true;
     size_t fewest = MOST_TYPOS + 1;
     for (size_t i = 0; i < sizeof words / sizeof *words && fewest > 0; i++) {
@@ -141,19 +141,21 @@ static bool scan_attributes(struct scanner *scanner, const struct call_rules *ru
     return true;
 }
 
-struct tag scan_tag(struct scanner *scanner, const struct call_rules *rules) {
+static struct tag scan_one_tag(struct scanner *scanner, const struct call_rules *rules) {
     struct scanner ahead = *scanner;
     struct tag tag = {0};
     if (!scan_text(&ahead, "<")) return tag;
     tag.closes = scan_text(&ahead, "/");
     scan_bars(&ahead);
-    if ((tag.is_dsml = scan_text(&ahead, "DSML"))) {
+    scan_text(&ahead, "minimax:");
+    if (scan_text(&ahead, "DSML")) {
+        tag.dialect = DIALECT_DSML;
         scan_bars(&ahead);
         scan_text(&ahead, " ");
         tag.closes |= scan_text(&ahead, "/");
     }
     tag.word.start = ahead.at;
-    if (!scan_while(&ahead, LETTERS DIGITS "_-", LONGEST_WORD) && !tag.is_dsml)
+    if (!scan_while(&ahead, LETTERS DIGITS "_-", LONGEST_WORD) && tag.dialect != DIALECT_DSML)
         return (struct tag){0};
     tag.word.end = ahead.at;
     classify(ahead.text, &tag);
@@ -172,6 +174,46 @@ struct tag scan_tag(struct scanner *scanner, const struct call_rules *rules) {
         tag.kind = kind;
     }
     *scanner = ahead;
+    return tag;
+}
+
+/* Moves past the next tag if it is nearly `word`. */
+static bool scan_companion(struct scanner *scanner, const struct call_rules *rules,
+                           const char *word, bool closes) {
+    struct scanner ahead = *scanner;
+    scan_space(&ahead);
+    struct tag tag = scan_one_tag(&ahead, rules);
+    if (tag.kind != TAG_OTHER || tag.closes != closes ||
+        count_typos(ahead.text, tag.word, word) > MOST_TYPOS)
+        return false;
+    *scanner = ahead;
+    return true;
+}
+
+/* All from <arg_key> through <arg_value> opens one parameter. One later tag may be missing. */
+static bool scan_key(struct scanner *scanner, const struct call_rules *rules, struct tag *tag) {
+    struct scanner ahead = *scanner;
+    struct span key;
+    if (!scan_name(&ahead, "<\n", &key)) return false;
+    bool is_closed = scan_companion(&ahead, rules, "arg_key", true);
+    bool has_value = scan_companion(&ahead, rules, "arg_value", false);
+    if (!is_closed && !has_value) return false;
+    if (!has_value) scan_text(&ahead, "\n");
+    tag->name = key;
+    *scanner = ahead;
+    return true;
+}
+
+struct tag scan_tag(struct scanner *scanner, const struct call_rules *rules) {
+    struct tag tag = scan_one_tag(scanner, rules);
+    if (tag.kind != TAG_OTHER || rules->syntax->dialect != DIALECT_KEYED) return tag;
+    const char *word = tag.closes ? "arg_value" : "arg_key";
+    if (count_typos(scanner->text, tag.word, word) > MOST_TYPOS ||
+        (!tag.closes && !scan_key(scanner, rules, &tag)))
+        return tag;
+    tag.kind = TAG_PARAMETER;
+    tag.dialect = DIALECT_KEYED;
+    tag.is_misspelt = !span_is(scanner->text, tag.word, word);
     return tag;
 }
 
@@ -215,6 +257,28 @@ static bool may_be_call(struct scanner scanner, const struct call_rules *rules, 
            is_declared(rules, scanner.text, name);
 }
 
+/* A name with no tag of its own could be any word, so what follows must be the rest of a call. */
+static bool scan_bare_name(struct scanner *scanner, const struct call_rules *rules,
+                           struct call_lead *lead) {
+    struct scanner after = *scanner;
+    bool starts_at_once = scan_space(&after) == 0 && scan_sees(&after, LETTERS "_");
+    struct span name;
+    if (!scan_tool_name(&after, rules, WHITE_SPACE "<{", &name) || name.start == name.end)
+        return false;
+    struct scanner ahead = after;
+    scan_space(&ahead);
+    bool is_known = is_declared(rules, after.text, name);
+    bool has_json = scan_peek(&ahead) == '{', is_last = scan_peek(&ahead) == END_OF_TEXT;
+    struct tag next = scan_tag(&ahead, rules);
+    if (!tag_opens(next, TAG_PARAMETER) && !(is_known && (has_json || is_last)) &&
+        !(tag_closes_call(next) && (is_known || starts_at_once)))
+        return false;
+    lead->head = (struct tag){.kind = TAG_CALL, .dialect = DIALECT_KEYED, .name = name};
+    lead->name = name;
+    *scanner = after;
+    return true;
+}
+
 bool scan_call_lead(struct scanner *scanner, const struct call_rules *rules,
                     struct call_lead *lead) {
     if (rules->syntax->is_addressed) return false;
@@ -238,11 +302,14 @@ bool scan_call_lead(struct scanner *scanner, const struct call_rules *rules,
         if (tag.kind == TAG_CALL) {
             lead->head = tag;
             lead->name = tag.name;
-            return lead->is_opened || tag.is_dsml || is_declared(rules, scanner->text, tag.name);
+            return lead->is_opened || tag.dialect == DIALECT_DSML ||
+                   is_declared(rules, scanner->text, tag.name);
         }
         lead->is_opened = true;
         lead->is_slipped =
             !span_is(scanner->text, (struct span){start, scanner->at}, rules->syntax->open);
+        if (rules->syntax->dialect == DIALECT_KEYED && scan_bare_name(scanner, rules, lead))
+            return true;
     }
     return false;
 }

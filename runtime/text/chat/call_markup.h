@@ -38,7 +38,7 @@ enum tag_kind {
 struct tag {
     enum tag_kind kind;
     bool closes, is_misspelt;
-    bool is_dsml;
+    enum dialect dialect;
     bool has_equals; /* <word=NAME>, rather than <word name="NAME"> */
     bool says_text, says_json;
     struct span word, name;

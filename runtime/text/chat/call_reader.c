@@ -23,7 +23,7 @@ static bool began_well(const struct call_reader *reader) {
     return lead->is_opened && !lead->is_slipped && !lead->is_fenced && !lead->head.is_misspelt &&
            lead->is_listed == (syntax->before_first != NULL) &&
            (lead->head.kind == TAG_CALL) == (syntax->parameters != NULL) &&
-           lead->head.is_dsml == (syntax->hallmark != NULL);
+           lead->head.dialect == syntax->dialect;
 }
 
 static void begin_arguments(struct call_reader *reader) {
@@ -64,10 +64,16 @@ static unsigned parameter_types(const struct call_reader *reader, struct tag tag
     return schema_member_types(tool_schema(reader), key, NULL);
 }
 
+/* Whether a line break on each side of the value is markup, as Qwen has it. */
+static bool is_padded(const struct call_reader *reader, enum dialect dialect, struct tag tag) {
+    const struct parameter_syntax *own = reader->setting.rules->syntax->parameters;
+    return dialect == DIALECT_PLAIN && (tag.has_equals || !own || *own->padding);
+}
+
 static enum step begin_parameter(struct call_reader *reader, struct scanner *scanner,
                                  struct scanner after, struct tag tag) {
-    bool is_dsml = tag.is_dsml || reader->lead.head.is_dsml;
-    if (!is_dsml) scan_text(&after, "\n");
+    enum dialect dialect = reader->lead.head.dialect == DIALECT_DSML ? DIALECT_DSML : tag.dialect;
+    if (is_padded(reader, dialect, tag)) scan_text(&after, "\n");
     if (is_starved(scanner)) return STEP_STARVED;
     *scanner = after;
     struct prompt *out = &reader->arguments;
@@ -81,7 +87,8 @@ static enum step begin_parameter(struct call_reader *reader, struct scanner *sca
     reader->search =
         (struct parameter_search){.rules = reader->setting.rules,
                                   .opening = tag,
-                                  .is_dsml = is_dsml,
+                                  .dialect = dialect,
+                                  .is_padded = is_padded(reader, dialect, tag),
                                   .properties = json_object_get(tool_schema(reader), "properties"),
                                   .given = reader->keys,
                                   .start = scanner->at,

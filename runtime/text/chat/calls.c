@@ -26,7 +26,7 @@ static void write_value(struct prompt *prompt, const struct parameter_syntax *sy
     char first = *value.start;
     if (first == '"')
         write_unquoted(prompt, value);
-    else if (!syntax->before_json && strchr("tfn", first))
+    else if (syntax->has_python_scalars && strchr("tfn", first))
         prompt_text(prompt, first == 't' ? "True" : first == 'f' ? "False" : "None");
     else
         prompt_spelled(prompt, value, adds_spaces);
@@ -45,7 +45,7 @@ static void write_parameters(struct prompt *prompt, const struct parameter_synta
         write_value(prompt, syntax, member.value, adds_spaces);
         prompt_text(prompt, syntax->padding);
         prompt_markup(prompt, syntax->close);
-        prompt_text(prompt, "\n");
+        prompt_text(prompt, syntax->after_close);
     }
     if (at == arguments.start) prompt_text(prompt, syntax->none);
 }

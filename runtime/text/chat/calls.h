@@ -3,8 +3,9 @@
  *
  *     open before_first CALL between CALL ... close
  *     CALL      = before_name NAME after_name ARGUMENTS after_arguments
- *     ARGUMENTS = a JSON object, or a line for each:
- *                 before_name KEY (before_text | before_json) padding VALUE padding close */
+ *     ARGUMENTS = a JSON object, or for each:
+ *                 before_name KEY (before_text | before_json) padding VALUE padding close
+ *                 after_close */
 #pragma once
 
 #include "runtime/text/grammar/parameter_syntax.h"
@@ -12,7 +13,15 @@
 
 #include <string.h>
 
+/* The families of tags. A tag of another than the call's own is more likely part of a value. */
+enum dialect {
+    DIALECT_PLAIN, /* <function=NAME> or <invoke name="NAME">, and <parameter> */
+    DIALECT_DSML,  /* the same, with ｜DSML｜ in each tag */
+    DIALECT_KEYED  /* a bare name, then <arg_key>KEY</arg_key><arg_value> */
+};
+
 struct call_syntax {
+    enum dialect dialect;
     const char *open, *close;
     const char *open_token;   /* a token that is read as `open`, or NULL */
     const char *before_first; /* or NULL */

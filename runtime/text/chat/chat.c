@@ -36,6 +36,7 @@ static void write_reply_so_far(struct prompt *prompt, const struct reply_syntax 
         write_reasoning_so_far(prompt, syntax, reasoning ? reasoning : "", text);
     if (!text) return;
     if (syntax && syntax->text_open) prompt_markup(prompt, syntax->text_open);
+    if (syntax && syntax->text_indent) prompt_text(prompt, syntax->text_indent);
     prompt_text(prompt, text);
 }
 
@@ -46,7 +47,9 @@ static ds4p_status write_prompt(const ds4p_tokenizer *tokenizer, const ds4p_chat
     struct conversation conversation;
     ds4p_status status = conversation_import(tokenizer, chat, &conversation, error);
     if (status == DS4P_OK) {
-        if (tokenizer->chat_format->starts_with_bos || tokenizer->adds_bos)
+        if (tokenizer->chat_format->start)
+            prompt_markup(prompt, tokenizer->chat_format->start);
+        else if (tokenizer->chat_format->starts_with_bos || tokenizer->adds_bos)
             prompt_token(prompt, tokenizer->vocabulary.bos);
         tokenizer->chat_format->render(prompt, &conversation);
         write_reply_so_far(prompt, tokenizer->chat_format->reply, &conversation);

@@ -17,6 +17,7 @@ struct reply_syntax {
     /* What a reply has around its reasoning and before its text or its calls. NULL is nothing.
      * Without `think_open`, the prompt has opened the reasoning. */
     const char *think_open, *think_close, *text_open, *calls_open;
+    const char *text_indent; /* white space that the model writes before its text; or NULL */
 };
 
 struct chat_format {
@@ -32,6 +33,7 @@ struct chat_format {
     const char *release;    /* a word in the model's name that does in place of `template_has` */
 
     bool starts_with_bos; /* even if the file's other prompts do not */
+    const char *start;    /* markup that stands in place of BOS, or NULL */
     enum thinking thinking;
     bool states_effort; /* its prompt asks for low or medium effort, so reasoning needs no cap */
     /* Writes all that follows BOS, through the opening of the next reply. */
@@ -41,9 +43,10 @@ struct chat_format {
 };
 
 extern const struct chat_format deepseek4_format, deepseek4_0731_format, harmony_format,
-    qwen3_5_format, qwen3_6_format, qwen3_format, qwen3_thinking_format, qwen3_coder_format,
-    chatml_format, granite_3_0_format, granite_3_1_format, olmoe_format, mixtral_format,
-    mixtral_v3_format;
+    qwen3_5_format, qwen3_6_format, qwen3_8_format, qwen3_format, qwen3_thinking_format,
+    qwen3_coder_format, qwen3_coder_next_format, smollm2_format, glm_4_5_format, glm_4_7_format,
+    minimax_m2_format, chatml_format, granite_3_0_format, granite_3_1_format, olmoe_format,
+    mixtral_format, mixtral_v3_format;
 
 static inline const char *role_name(ds4p_role role) {
     static const char *const names[] = {[DS4P_ROLE_USER] = "user",

@@ -20,8 +20,14 @@ struct sequel {
     bool has_head; /* the next call is written in tags */
 };
 
+/* A keyed call has one tag around it, and that is a plain one. */
+static bool is_keyed_wrapper(const struct parameter_search *search, struct tag tag) {
+    return search->dialect == DIALECT_KEYED && tag.kind == TAG_CALLS &&
+           tag.dialect == DIALECT_PLAIN;
+}
+
 static bool is_native(const struct parameter_search *search, struct tag tag) {
-    return !tag.is_misspelt && tag.is_dsml == search->is_dsml;
+    return !tag.is_misspelt && (tag.dialect == search->dialect || is_keyed_wrapper(search, tag));
 }
 
 static bool is_expected(const struct parameter_search *search, const char *text, struct tag tag) {
@@ -47,7 +53,7 @@ static struct sequel read_sequel(const struct parameter_search *search, struct s
         scan_space(&ahead);
         if (tag_closes_call(tag)) scanner = ahead;
         sequel.is_native |= is_native(search, tag);
-        sequel.closes_one |= tag.kind == TAG_CALL;
+        sequel.closes_one |= tag.kind == TAG_CALL || is_keyed_wrapper(search, tag);
         sequel.closes_all |= tag.kind == TAG_CALLS;
         tag = scan_tag(&ahead, search->rules);
     }
@@ -78,7 +84,10 @@ static struct parameter_end end_without_tag(const struct parameter_search *searc
 static bool take_closer(struct parameter_search *search, struct tag tag,
                         const struct scanner *after) {
     bool is_own = is_native(search, tag) && tag.kind == TAG_PARAMETER;
-    if (is_starved(after) || (!is_own && search->nested > 0)) return false;
+    bool may_be_quoted =
+        search->nested > 0 ||
+        (search->quotes_call && tag.dialect != search->dialect && search->dialect == DIALECT_KEYED);
+    if (is_starved(after) || (!is_own && may_be_quoted)) return false;
     struct sequel sequel = read_sequel(search, *after);
     /* Whether the call counts is for its reader to say. */
     if (is_starved(after) && after->ending == REPLY_CUT && sequel.closes_one && is_own) {
@@ -91,7 +100,7 @@ static bool take_closer(struct parameter_search *search, struct tag tag,
     if (sequel.kind == THEN_PROSE || !(is_own || sequel.is_native || sequel.kind == THEN_END))
         return false;
     struct parameter_end here = {
-        search->is_dsml ? search->at : before_line_break(search, after->text, search->at),
+        search->is_padded ? before_line_break(search, after->text, search->at) : search->at,
         after->at, !is_nested && is_own && sequel.closes_all};
     if (!is_nested) {
         search->mark = here;
@@ -113,7 +122,7 @@ static bool take_call_closer(struct parameter_search *search, const struct scann
 }
 
 static bool may_start_markup(const struct parameter_search *search, const char *text) {
-    return !search->mark.next && (search->is_dsml || text[search->at - 1] == '\n');
+    return !search->mark.next && (search->dialect != DIALECT_PLAIN || text[search->at - 1] == '\n');
 }
 
 static bool take_parameter(struct parameter_search *search, struct tag tag,
@@ -132,7 +141,10 @@ static bool take_call(struct parameter_search *search, struct scanner scanner) {
     bool is_call = scan_call_lead(&scanner, search->rules, &lead);
     if (is_starved(&scanner)) return false;
     if (is_call && search->mark.closes_call) return true;
-    if (lead.head.kind != TAG_CALL || !is_native(search, lead.head)) return false;
+    /* Qwen's calls end in the very tag that ends a keyed one. */
+    bool may_seem_own = is_native(search, lead.head) ||
+                        (search->dialect == DIALECT_KEYED && lead.head.dialect == DIALECT_PLAIN);
+    if (lead.head.kind != TAG_CALL || !may_seem_own) return false;
     if (is_call && may_start_markup(search, scanner.text))
         search->mark = end_without_tag(search, scanner.text);
     search->quotes_call = true;

@@ -17,7 +17,8 @@ struct parameter_search {
     /* Set these, and zero the rest. */
     const struct call_rules *rules;
     struct tag opening;
-    bool is_dsml;
+    enum dialect dialect;
+    bool is_padded;           /* a line break before the closing tag is not the value's */
     const json_t *properties; /* of the tool's schema, or NULL */
     const json_t *given;      /* has the keys of the parameters so far */
     size_t start, at;

@@ -51,7 +51,7 @@ static void add_call(struct builder *builder, size_t index) {
     /* A model that is made to call may not know how to go on after a closing tag. */
     if (source.rigour == SCHEMA_PERMISSIVE &&
         conversation->chat.tool_choice == DS4P_TOOL_CHOICE_AUTO)
-        source.end_of_call = syntax->after_arguments;
+        source.end_of_call = *syntax->after_arguments ? syntax->after_arguments : syntax->close;
     terms_allow(&grammar->terms, CALL_WORK);
     term arguments = arguments_grammar(grammar, source, &builder->error);
     terms_allow(&grammar->terms, CALL_WORK + strlen(source.owner));
@@ -100,7 +100,8 @@ static term text_and_calls(struct builder *builder, term named) {
                         named == NEVER && syntax->hallmark ? syntax->hallmark : syntax->open);
     term calls = opened_calls(builder, named);
     /* The reader takes a call in tags even without `open`, so that must fit its schema too. */
-    if (named != NEVER && syntax->parameters && has_strict_tool(builder->conversation)) {
+    if (named != NEVER && syntax->parameters && *syntax->before_name &&
+        has_strict_tool(builder->conversation)) {
         const char *head = syntax->before_name + strspn(syntax->before_name, "\n");
         text = grammar_without(grammar, text, head);
         calls = grammar_either(grammar, calls, grammar_markup(grammar, head, named));

@@ -26,6 +26,8 @@ void reply_parser_start(struct reply_parser *parser, const struct chat_format *f
     parser->has_thought = conversation->thinks && !conversation->reply_start &&
                           (!format->reply->think_open || conversation->reply_reasoning);
     parser->zone = parser->first_zone = parser->has_thought ? ZONE_REASONING : ZONE_TEXT;
+    parser->skips_space = format->reply && format->reply->text_indent && !parser->has_thought &&
+                          !conversation->reply_start;
 }
 
 void reply_parser_free(struct reply_parser *parser) {
@@ -46,7 +48,9 @@ static bool trims_thinking(const struct reply_parser *parser) {
 bool reply_parser_wants(const struct reply_parser *parser, const char *spelling) {
     const struct call_syntax *calls = parser->rules.syntax;
     return parser->is_in_call || (has_channels(parser) && is_header_marker(spelling)) ||
-           (calls && (strstr(calls->open, spelling) || strstr(calls->close, spelling)));
+           (calls && (strstr(calls->open, spelling) || strstr(calls->close, spelling) ||
+                      (calls->dialect == DIALECT_KEYED &&
+                       strstr(calls->parameters->before_name, spelling))));
 }
 
 /* ---- Prose ---- */

@@ -9,10 +9,11 @@
 
 /* The first that fits a file is its format. */
 static const struct chat_format *const formats[] = {
-    &deepseek4_0731_format, &deepseek4_format,   &harmony_format,        &qwen3_6_format,
-    &qwen3_5_format,        &qwen3_format,       &qwen3_thinking_format, &qwen3_coder_format,
-    &chatml_format,         &granite_3_1_format, &granite_3_0_format,    &olmoe_format,
-    &mixtral_v3_format,     &mixtral_format,
+    &deepseek4_0731_format, &deepseek4_format,  &harmony_format,        &glm_4_5_format,
+    &glm_4_7_format,        &minimax_m2_format, &qwen3_8_format,        &qwen3_6_format,
+    &qwen3_5_format,        &qwen3_format,      &qwen3_thinking_format, &qwen3_coder_next_format,
+    &qwen3_coder_format,    &smollm2_format,    &chatml_format,         &granite_3_1_format,
+    &granite_3_0_format,    &olmoe_format,      &mixtral_v3_format,     &mixtral_format,
 };
 enum { FORMATS = sizeof formats / sizeof formats[0] };
 
@@ -71,7 +72,7 @@ static const struct chat_format *match_name(const char *name) {
 }
 
 static ds4p_status fail_to_choose(const char *name, ds4p_error *error) {
-    char names[256];
+    char names[512];
     size_t length = 0;
     for (size_t i = 0; i < FORMATS; i++)
         length += snprintf(names + length, sizeof names - length, "%s%s", i ? ", " : "",

@@ -1,9 +1,12 @@
 #pragma once
 
-/* Arguments written one to a line; chat/calls.h shows where each string goes. */
+#include <stdbool.h>
+
+/* Arguments written in tags; chat/calls.h shows where each string goes. */
 struct parameter_syntax {
-    const char *before_name, *before_text, *close, *padding;
-    /* NULL if only the tool's schema tells text from JSON. Scalars are then spelled as Python's. */
+    const char *before_name, *before_text, *close, *after_close, *padding;
+    /* NULL if only the tool's schema tells text from JSON. */
     const char *before_json;
-    const char *none; /* stands for no arguments */
+    const char *none;        /* stands for no arguments */
+    bool has_python_scalars; /* True, False and None */
 };

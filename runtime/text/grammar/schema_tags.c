@@ -20,7 +20,10 @@ static string_set known_pattern(struct compiler *compiler, const char *pattern) 
 
 /* The reader ends a key at a quote or a bracket, and trims it. */
 string_set tag_keys(struct compiler *compiler) {
-    string_set keys = known_pattern(compiler, "^[^\\s\"'>]([^\\n\">]*[^\\s\">])?$");
+    bool is_between_tags = compiler->source.tags->before_text[0] == '<';
+    string_set keys =
+        known_pattern(compiler, is_between_tags ? "^[^\\s<]([^\\n<]*[^\\s<])?$"
+                                                : "^[^\\s\"'>]([^\\n\">]*[^\\s\">])?$");
     return keys == NO_STRING_SET ? ANY_STRING : keys;
 }
 
@@ -60,10 +63,10 @@ static term with_python_spellings(struct grammar *grammar, term json) {
     return any;
 }
 
-static term without_line_after_close(struct grammar *grammar, term text, const char *close,
-                                     const char *line) {
+static term without_after_close(struct grammar *grammar, term text,
+                                const struct parameter_syntax *tags, const char *sequel) {
     char marker[LONGEST_MARKUP];
-    snprintf(marker, sizeof marker, "%s\n%s", close, line);
+    snprintf(marker, sizeof marker, "%s%s%s", tags->close, tags->after_close, sequel);
     return grammar_without(grammar, text, marker);
 }
 
@@ -77,14 +80,15 @@ static term padded_text(struct compiler *compiler, term text) {
     if (text == string_term(grammar, ANY_STRING, 0, UNBOUNDED, false)) padding = DONE;
     if (!compiler->source.end_of_call)
         return grammar_then(grammar, grammar_without(grammar, text, tags->close), padding);
-    text = without_line_after_close(grammar, text, tags->close, tags->before_name);
-    text = without_line_after_close(grammar, text, tags->close, compiler->source.end_of_call);
+    text = without_after_close(grammar, text, tags, tags->before_name);
+    text = without_after_close(grammar, text, tags, compiler->source.end_of_call);
     return grammar_then(grammar, text, padding);
 }
 
 static term tagged(struct grammar *grammar, const struct parameter_syntax *tags, const char *before,
                    term value) {
-    term close = grammar_markup(grammar, tags->close, grammar_text(grammar, "\n", DONE));
+    term close =
+        grammar_markup(grammar, tags->close, grammar_text(grammar, tags->after_close, DONE));
     return grammar_markup(
         grammar, before, grammar_text(grammar, tags->padding, grammar_then(grammar, value, close)));
 }

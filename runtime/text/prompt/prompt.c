@@ -14,6 +14,10 @@ void prompt_text_part(struct prompt *prompt, const char *start, const char *end)
     prompt->text.items[prompt->text.count] = '\0';
 }
 
+void prompt_range(struct prompt *prompt, struct text_range range) {
+    prompt_text_part(prompt, range.start, range.end);
+}
+
 void prompt_text(struct prompt *prompt, const char *text) {
     prompt_text_part(prompt, text, strchr(text, '\0'));
 }

@@ -19,4 +19,5 @@ void prompt_markup(struct prompt *prompt, const char *markup);
 void prompt_token(struct prompt *prompt, ds4p_token token);
 void prompt_text(struct prompt *prompt, const char *text);
 void prompt_text_part(struct prompt *prompt, const char *start, const char *end);
+void prompt_range(struct prompt *prompt, struct text_range range);
 void prompt_free(struct prompt *prompt);

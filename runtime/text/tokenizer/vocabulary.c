@@ -9,8 +9,9 @@
 
 /* A file names one end token, but a model may end its reply with any of these that it has. */
 static const char *const reply_ends[] = {
-    "<|im_end|>", "<|endoftext|>",         "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>",
-    "</s>",       "<｜end▁of▁sentence｜>", "<|return|>",      "<|call|>",
+    "<|im_end|>", "<|endoftext|>", "<|end_of_text|>",       "<|eot_id|>",
+    "<|eom_id|>", "</s>",          "<｜end▁of▁sentence｜>", "<|return|>",
+    "<|call|>",   "<|user|>",      "<|observation|>",       "[e~[",
 };
 
 /* The byte-level alphabet keeps the printable bytes of Latin-1, and gives the other 68 the
@@ -118,7 +119,7 @@ static bool starts_with(const struct token *token, const char *prefix) {
 static void classify_added(struct token *token, int64_t type) {
     bool is_think_tag = strcmp(token->text, "<think>") == 0 || strcmp(token->text, "</think>") == 0;
     token->is_control = !is_think_tag && (type != TOKEN_USER_DEFINED || starts_with(token, "<|") ||
-                                          starts_with(token, "<｜"));
+                                          starts_with(token, "<｜") || starts_with(token, "]~"));
     token->is_markup = token->is_control || starts_with(token, "<") || starts_with(token, "[") ||
                        starts_with(token, "｜");
     for (size_t i = 0; i < sizeof reply_ends / sizeof *reply_ends; i++)

@@ -44,6 +44,12 @@ struct text_range trimmed_range(struct text_range text) {
     return range;
 }
 
+struct text_range without_line_breaks(struct text_range text) {
+    while (text.start < text.end && *text.start == '\n') text.start++;
+    while (text.start < text.end && text.end[-1] == '\n') text.end--;
+    return text;
+}
+
 void chatml_start_turn(struct prompt *prompt, ds4p_role role) {
     prompt_markup(prompt, "<|im_start|>");
     prompt_markup(prompt, role_name(role));
@@ -79,6 +85,13 @@ void chatml_render_tool_list(struct prompt *prompt, const json_t *tools) {
     prompt_markup(prompt, "\n</tools>");
 }
 
+void chatml_introduce_tools(struct prompt *prompt, const json_t *tools) {
+    prompt_markup(prompt, "# Tools\n\nYou may call one or more functions to assist with the user "
+                          "query.\n\nYou are provided with function signatures within "
+                          "<tools></tools> XML tags:\n");
+    chatml_render_tool_list(prompt, tools);
+}
+
 /* What follows the last `tag` in [start, end), or all of it. */
 static const char *after_last(const char *start, const char *end, const char *tag) {
     for (const char *found; (found = memmem(start, end - start, tag, strlen(tag)));)
@@ -105,10 +118,7 @@ static size_t render_tools(struct prompt *prompt, const struct conversation *con
         prompt_text(prompt, conversation->messages[0].content);
         prompt_text(prompt, "\n\n");
     }
-    prompt_markup(prompt, "# Tools\n\nYou may call one or more functions to assist with the user "
-                          "query.\n\nYou are provided with function signatures within "
-                          "<tools></tools> XML tags:\n");
-    chatml_render_tool_list(prompt, conversation->listed);
+    chatml_introduce_tools(prompt, conversation->listed);
     prompt_markup(prompt, "\n\nFor each function call, return a json object with function name and "
                           "arguments within <tool_call></tool_call> XML tags:\n<tool_call>\n"
                           "{\"name\": <function-name>, \"arguments\": <args-json-object>}\n"
@@ -128,10 +138,8 @@ static bool render_thoughtful_reply(struct prompt *prompt, const struct conversa
                    conversation->after_last[DS4P_ROLE_TOOL] <= index;
     if (keeps_reasoning(conversation) || (follows_last(conversation, index, 1 << DS4P_ROLE_USER) &&
                                           (is_last || reasoning.start < reasoning.end))) {
-        reasoning.start += strspn(reasoning.start, "\n");
-        while (reasoning.start < reasoning.end && reasoning.end[-1] == '\n') reasoning.end--;
         prompt_markup(prompt, "<think>\n");
-        prompt_text_part(prompt, reasoning.start, reasoning.end);
+        prompt_range(prompt, without_line_breaks(reasoning));
         prompt_markup(prompt, "\n</think>\n\n");
         content += strspn(content, "\n");
     }

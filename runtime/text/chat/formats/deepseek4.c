@@ -44,6 +44,7 @@ static const char before_schema[] =
     "\n\n## Response Format:\n\nYou MUST strictly adhere to the following schema to reply:\n";
 
 static const struct call_syntax dsml = {
+    .dialect = DIALECT_DSML,
     .open = "<｜DSML｜tool_calls>",
     .between = "",
     .close = "\n</｜DSML｜tool_calls>",
@@ -54,6 +55,7 @@ static const struct call_syntax dsml = {
                                                    .before_text = "\" string=\"true\">",
                                                    .before_json = "\" string=\"false\">",
                                                    .close = "</｜DSML｜parameter>",
+                                                   .after_close = "\n",
                                                    .padding = "",
                                                    .none = "\n"},
     .hallmark = "｜DSML｜",

@@ -1,57 +1,83 @@
-/* Qwen3.5 and Qwen3.6: ChatML with trimmed messages, reasoning that the prompt opens, and
+/* Qwen3.5, Qwen3.6 and Qwen3.8: ChatML with trimmed messages, reasoning that the prompt opens, and
  * Qwen3-Coder's calls. */
 #include "runtime/text/chat/formats/chatml.h"
 
-/* All that the two differ in: how a call spells true, false and null. */
-enum scalars { SCALARS_PYTHON, SCALARS_JSON };
+enum version { QWEN_3_5, QWEN_3_6, QWEN_3_8 };
 
-static void write_range(struct prompt *prompt, struct text_range range) {
-    prompt_text_part(prompt, range.start, range.end);
+#define EFFORT_IS "Reasoning effort is set to "
+
+/* Qwen3.8 was trained on these words. It knows no `high`, which is taken for `xhigh`. */
+static const char *effort_instruction(const struct conversation *conversation) {
+    if (!conversation->in_thinking_mode || conversation->chat.effort == DS4P_EFFORT_MEDIUM)
+        return "";
+    if (conversation->chat.effort == DS4P_EFFORT_LOW)
+        return EFFORT_IS "low. Keep your thinking brief and focused, moving directly to the "
+                         "conclusion without unnecessary elaboration.";
+    return EFFORT_IS "xhigh. Please think carefully through the task, validate key assumptions, "
+                     "consider plausible alternatives, and prioritize correctness, consistency, "
+                     "and clarity in the final answer.";
 }
 
-/* Returns how many messages it has taken in. */
-static size_t render_tools(struct prompt *prompt, const struct conversation *conversation) {
-    bool has_system = conversation->messages[0].role == DS4P_ROLE_SYSTEM;
-    chatml_start_turn(prompt, DS4P_ROLE_SYSTEM);
-    prompt_text(prompt, "# Tools\n\nYou have access to the following functions:\n\n");
-    chatml_render_tool_list(prompt, conversation->listed);
-    prompt_markup(prompt, function_tags_lesson);
-    struct text_range content = trimmed(has_system ? conversation->messages[0].content : "");
-    if (content.start < content.end) prompt_text(prompt, "\n\n");
-    write_range(prompt, content);
-    chatml_end_turn(prompt);
-    return has_system;
+/* `gap` is NULL while the system turn has not begun. */
+static void begin_system_part(struct prompt *prompt, const char **gap, const char *next_gap) {
+    if (*gap)
+        prompt_text(prompt, *gap);
+    else
+        chatml_start_turn(prompt, DS4P_ROLE_SYSTEM);
+    *gap = next_gap;
 }
 
-static void render_calls(struct prompt *prompt, const json_t *calls, enum scalars scalars) {
-    struct call_syntax syntax = function_tags;
-    struct parameter_syntax parameters = *syntax.parameters;
-    if (scalars == SCALARS_JSON) parameters.before_json = parameters.before_text;
-    syntax.parameters = &parameters;
-    write_calls(prompt, &syntax, calls);
+/* Takes in the first `count` messages. Writes no turn if it would be empty. */
+static void render_system(struct prompt *prompt, const struct conversation *conversation,
+                          const char *instruction, size_t count) {
+    const char *gap = NULL;
+    if (*instruction) begin_system_part(prompt, &gap, "\n\n");
+    prompt_text(prompt, instruction);
+    if (conversation->listed) {
+        begin_system_part(prompt, &gap, "\n\n");
+        prompt_text(prompt, "# Tools\n\nYou have access to the following functions:\n\n");
+        chatml_render_tool_list(prompt, conversation->listed);
+        prompt_markup(prompt, function_tags_lesson);
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct text_range content = trimmed(conversation->messages[i].content);
+        if (content.start < content.end) begin_system_part(prompt, &gap, "\n");
+        prompt_range(prompt, content);
+    }
+    if (gap) chatml_end_turn(prompt);
 }
 
 static void render_reply(struct prompt *prompt, const struct conversation *conversation,
-                         size_t index, enum scalars scalars) {
-    const struct message *reply = &conversation->messages[index];
-    struct text_range reasoning, content = trimmed(reply->content);
-    const char *after_reasoning = chatml_split_reasoning(reply, &reasoning);
+                         size_t index, enum version version) {
+    struct message reply = conversation->messages[index];
+    bool keeps = keeps_reasoning(conversation);
+    /* It keeps reasoning unless told not to, and looks for none in the content. */
+    if (version == QWEN_3_8) {
+        keeps = conversation->chat.keep_reasoning != DS4P_SWITCH_OFF;
+        if (!reply.reasoning) reply.reasoning = "";
+    }
+    struct text_range reasoning, content = trimmed(reply.content);
+    const char *after_reasoning = chatml_split_reasoning(&reply, &reasoning);
     if (after_reasoning > content.start)
         content.start = after_reasoning < content.end ? after_reasoning : content.end;
-    if (keeps_reasoning(conversation) || follows_last(conversation, index, 1 << DS4P_ROLE_USER)) {
+    if (keeps || follows_last(conversation, index, 1 << DS4P_ROLE_USER)) {
         prompt_markup(prompt, "<think>\n");
-        write_range(prompt, trimmed_range(reasoning));
+        prompt_range(prompt, trimmed_range(reasoning));
         prompt_markup(prompt, "\n</think>\n\n");
     }
-    write_range(prompt, content);
-    if (reply->calls && content.start < content.end) prompt_text(prompt, "\n\n");
-    if (reply->calls) render_calls(prompt, reply->calls, scalars);
+    prompt_range(prompt, content);
+    if (!reply.calls) return;
+    if (content.start < content.end) prompt_text(prompt, "\n\n");
+    write_function_tags(prompt, reply.calls, version == QWEN_3_5 ? SCALARS_PYTHON : SCALARS_JSON);
 }
 
 static void render(struct prompt *prompt, const struct conversation *conversation,
-                   enum scalars scalars) {
-    for (size_t i = conversation->listed ? render_tools(prompt, conversation) : 0;
-         i < conversation->count; i++) {
+                   enum version version) {
+    size_t merged = version == QWEN_3_8 ? conversation->leading
+                                        : conversation->listed && conversation->leading > 0;
+    render_system(prompt, conversation, version == QWEN_3_8 ? effort_instruction(conversation) : "",
+                  merged);
+    for (size_t i = merged; i < conversation->count; i++) {
         const struct message *message = &conversation->messages[i];
         if (message->role == DS4P_ROLE_TOOL) {
             chatml_render_result(prompt, conversation, i, trimmed(message->content), "");
@@ -59,9 +85,9 @@ static void render(struct prompt *prompt, const struct conversation *conversatio
         }
         chatml_start_turn(prompt, message->role);
         if (message->role == DS4P_ROLE_ASSISTANT)
-            render_reply(prompt, conversation, i, scalars);
+            render_reply(prompt, conversation, i, version);
         else
-            write_range(prompt, trimmed(message->content));
+            prompt_range(prompt, trimmed(message->content));
         chatml_end_turn(prompt);
     }
     chatml_start_turn(prompt, DS4P_ROLE_ASSISTANT);
@@ -69,11 +95,15 @@ static void render(struct prompt *prompt, const struct conversation *conversatio
 }
 
 static void render_qwen3_5(struct prompt *prompt, const struct conversation *conversation) {
-    render(prompt, conversation, SCALARS_PYTHON);
+    render(prompt, conversation, QWEN_3_5);
 }
 
 static void render_qwen3_6(struct prompt *prompt, const struct conversation *conversation) {
-    render(prompt, conversation, SCALARS_JSON);
+    render(prompt, conversation, QWEN_3_6);
+}
+
+static void render_qwen3_8(struct prompt *prompt, const struct conversation *conversation) {
+    render(prompt, conversation, QWEN_3_8);
 }
 
 const struct chat_format qwen3_5_format = {
@@ -93,6 +123,16 @@ const struct chat_format qwen3_6_format = {
     .template_has = {"<function=", "preserve_thinking"},
     .thinking = THINKS_BY_DEFAULT,
     .render = render_qwen3_6,
+    .reply = &opened_thinking,
+    .calls = &function_tags,
+};
+
+const struct chat_format qwen3_8_format = {
+    .name = "qwen3.8",
+    .template_has = {"<function=", EFFORT_IS},
+    .thinking = THINKS_BY_DEFAULT,
+    .states_effort = true,
+    .render = render_qwen3_8,
     .reply = &opened_thinking,
     .calls = &function_tags,
 };

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from support.text_models import ask
-from tool_formats import FAMILIES, HARMONY, driver_request
+from tool_formats import CALL_WRITERS, FAMILIES, HARMONY, driver_request, spelled
 
 pytestmark = pytest.mark.sanitize
 
@@ -22,10 +22,6 @@ TOOLS = [
     {"name": ODD},
 ]
 FIRST, SECOND = ["save", {"path": "a.c", "n": 2}], ["save", {"path": "b.c"}]
-
-
-def spelled(value):
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def as_object(name, arguments):
@@ -73,8 +69,10 @@ WRITERS = {
     "qwen3": in_json,
     "granite-3.1": in_list,
     "harmony": in_channels,
+    **CALL_WRITERS,
 }
-TAGGED = ["deepseek4", "qwen3.6"]
+TAGGED = ["deepseek4", "qwen3.6", "minimax-m2"]
+KEYED = ["glm-4.5", "glm-4.7"]
 
 
 class Reader:
@@ -157,7 +155,37 @@ def slips_of(name):
         ("<tool_call>", "<function_call>"),
     ]
     closer = [("\n</tool_call>", wrong) for wrong in ("", "\n</tool_cal>", "\n<tool_call>")]
+    keyed = [
+        *wrapper[1:2],
+        wrapper[3],
+        *(("</tool_call>", wrong) for wrong in ("", "</tool_cal>")),
+        ("<tool_call>", "<tool_call>\n"),
+        ("</arg_key>", ""),
+        ("<arg_value>2", "2"),
+        ("<arg_key>n", "<argkey>n"),
+        ("<arg_value>2", "<arg_values>2"),
+        ("a.c</arg_value>", "a.c"),
+        ("2</arg_value>", "2"),
+        ("2</arg_value>", "2</arg_vale>"),
+        ("a.c</arg_value>", "a.c</path>"),
+    ]
+    others = [in_json(FIRST), in_xml(FIRST), f"<tool_call>save{spelled(FIRST[1])}</tool_call>"]
+    if name in KEYED:
+        others += [WRITERS[version](FIRST) for version in KEYED]
+        return keyed + [(WRITERS[name](FIRST), other) for other in others]
     return {
+        "minimax-m2": [
+            ("<minimax:tool_call>\n", ""),
+            ("<minimax:tool_call>", "<tool_call>"),
+            ("<minimax:tool_call>", "<minimax:toolcall>"),
+            ("</minimax:tool_call>", ""),
+            ("</invoke>\n", ""),
+            ('"save">', "save>"),
+            ("a.c</parameter>", "a.c"),
+            ("2</parameter>", "2"),
+            ("a.c</parameter>", "a.c</path>"),
+            ('<parameter name="n">2', "<parameter=n>\n2\n"),
+        ],
         "deepseek4": [
             ("<｜DSML｜tool_calls>\n", ""),
             ("<｜DSML｜tool_calls>", "<｜DSML｜toolcalls>"),
@@ -245,6 +273,8 @@ def test_markup_in_an_argument_is_its_text(reader):
         "x</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>\ny",
         '<parameter name="path">1</parameter>\n<parameter name="n">2</parameter>',
         "x\n<parameter=other>\ny",
+        "a </arg_value> b <arg_value>c</arg_value>",
+        "x</arg_value></tool_call>y",
         "</think> <think> <|end|> ```",
         "\n",
         "",
@@ -300,6 +330,7 @@ def test_prose_that_mentions_markup_stays_text(reader):
         "Put it in <tool_call> and </tool_call>, or <｜DSML｜tool_calls>.",
         "<tool_call><function=save> starts one, and <parameter=path> an argument.",
         "It begins <function=save>",
+        "<tool_call>save starts one, and <tool_call>...</tool_call> holds <arg_key>.",
         "Write <function=now></function> for that.",
         "<function=example>\n</function>",
         '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>',
@@ -317,7 +348,7 @@ def test_prose_that_mentions_markup_stays_text(reader):
 
 
 def test_nothing_is_a_call_without_tools(tmp_path):
-    for name in ("deepseek4", "qwen3.6", "qwen3", "granite-3.1"):
+    for name in ("deepseek4", "qwen3.6", "qwen3", "granite-3.1", *CALL_WRITERS):
         reader = Reader(tmp_path, name)
         texts = [reader.write(FIRST), as_object(*FIRST)]
         reader.expect({text: [["text", text]] for text in texts}, tools=[])
@@ -340,18 +371,18 @@ def test_a_cut_call_is_no_call_and_no_text(reader):
         reader.expect({call: [FIRST], f"{call}\nSo": [FIRST, ["text", "\nSo"]]}, cut=1)
 
 
-@pytest.mark.parametrize("name", TAGGED)
+@pytest.mark.parametrize("name", TAGGED + KEYED)
 def test_a_cut_file_that_quotes_a_call_makes_none(tmp_path, name):
     reader = Reader(tmp_path, name)
     text = reader.write(["save", {"text": f"Write:\n{reader.write(FIRST)}\nand more"}])
     reader.expect({text[: text.index(" more")]: []}, cut=1)
 
 
-@pytest.mark.parametrize("name", [*TAGGED, "qwen3"])
+@pytest.mark.parametrize("name", [*TAGGED, *KEYED, "qwen3"])
 @pytest.mark.parametrize("streams", [0, 1])
 def test_a_call_in_the_thinking_counts_only_if_it_is_last(tmp_path, name, streams):
     reader = Reader(tmp_path, name)
-    start, call = "<think>" * (name == "qwen3") + "Hm.\n", reader.write(FIRST)
+    start, call = "<think>" * (name in ("qwen3", "glm-4.5")) + "Hm.\n", reader.write(FIRST)
     thought, rehearsed = ["reasoning", "Hm."], ["reasoning", f"Hm.\n{call}"]
     cases = {
         start + call: [thought, FIRST],
@@ -368,7 +399,7 @@ def test_a_call_in_the_thinking_counts_only_if_it_is_last(tmp_path, name, stream
     assert reader.whole(list(cut), streams_calls=streams, cut=1) == cut
 
 
-@pytest.mark.parametrize("name", [*TAGGED, "qwen3"])
+@pytest.mark.parametrize("name", [*TAGGED, *KEYED, "qwen3"])
 def test_no_tag_of_the_thinking_leaks(tmp_path, name):
     reader = Reader(tmp_path, name)
     cases = {
@@ -378,7 +409,8 @@ def test_no_tag_of_the_thinking_leaks(tmp_path, name):
         "Yes.<think>S</think>No.": [["text", "Yes."], ["reasoning", "S"], ["text", "No."]],
     }
     reader.expect(cases)
-    assert reader.whole(list(cases), think=2) == cases
+    if name != "minimax-m2":  # it always thinks
+        assert reader.whole(list(cases), think=2) == cases
     again = f"<think>{reader.family.thinking}<think>S</think>Yes"
     assert reader.whole([again]) == {again: [["reasoning", "RS"], ["text", "Yes"]]}
 

@@ -17,6 +17,7 @@ from support.text_models import (
 )
 from support.vocabulary import byte_vocabulary
 from tokenizers import Tokenizer
+from tool_formats import FAMILIES, GLM_MARKUP
 from transformers.utils.chat_template_utils import render_jinja_template
 
 USER, ASSISTANT, SYSTEM = range(3)
@@ -82,9 +83,11 @@ def assert_prompts(model, name, chats, texts, think=AUTO):
         ("qwen3_thinking_2507", "qwen3-thinking", ON, WITH_TAGS),
         ("qwen3_instruct_2507", "chatml", OFF, []),
         ("qwen3_coder", "qwen3-coder", AUTO, []),
+        ("qwen3_coder_next", "qwen3-coder-next", AUTO, []),
+        ("smollm2", "smollm2", AUTO, []),
     ],
 )
-def test_qwen3(tmp_path, source, name, think, chats):
+def test_chatml(tmp_path, source, name, think, chats):
     template = published_template(source)
     model = write_vocabulary(tmp_path, small_keys("<think>", "</think>"), "qwen3moe", template)
     chats = ALTERNATING + IRREGULAR + chats
@@ -99,6 +102,41 @@ def test_qwen3_5(tmp_path, think):
     chats = ALTERNATING + IRREGULAR[2:] + WITH_TAGS  # the template refuses the other two
     texts = [apply_template(template, chat, enable_thinking=think != OFF) for chat in chats]
     assert_prompts(model, "qwen3.5", chats, texts, think)
+
+
+@pytest.mark.parametrize("source", ["qwen3_8", "qwen3_8_v2"])
+def test_qwen3_8(tmp_path, source):
+    template = published_template(source)
+    model = write_vocabulary(tmp_path, small_keys("<think>", "</think>"), "qwen4exp", template)
+    chats = ALTERNATING + IRREGULAR[2:]
+    for think in (AUTO, OFF):
+        texts = [apply_template(template, chat, enable_thinking=think != OFF) for chat in chats]
+        assert_prompts(model, "qwen3.8", chats, texts, think)
+    # Tags in a reply's content are not taken for reasoning, so they stay text.
+    for chat, reply in zip(WITH_TAGS, ask(model, [*map(request, WITH_TAGS)]), strict=True):
+        assert reply["text"] == apply_template(template, chat)
+        assert reply["ids"].count(261) == sum(role == ASSISTANT for role, _ in chat)
+    for effort, word in enumerate(["low", "medium", "xhigh", "xhigh"], 1):
+        replies = ask(model, [request(chat) | {"effort": effort} for chat in ALTERNATING])
+        texts = [apply_template(template, chat, reasoning_effort=word) for chat in ALTERNATING]
+        assert [reply["text"] for reply in replies] == texts
+    # The template refuses this, and takes what it is merged into.
+    merged = apply_template(template, [(SYSTEM, "a\nb"), (USER, "c")])
+    assert_prompts(
+        model, "qwen3.8", [[(SYSTEM, "a "), (SYSTEM, ""), (SYSTEM, "b"), (USER, "c")]], [merged]
+    )
+
+
+@pytest.mark.parametrize("think", [AUTO, OFF])
+@pytest.mark.parametrize("name", ["glm-4.5", "glm-4.7"])
+def test_glm(tmp_path, name, think):
+    """Its files name [gMASK] as BOS, which the prompt must not have twice."""
+    template = FAMILIES[name].template()
+    keys = small_keys(*GLM_MARKUP, "/nothink") | {"bos_token_id": 260, "add_bos_token": True}
+    model = write_vocabulary(tmp_path, keys, "glm4moe", template)
+    chats = [*ALTERNATING, *IRREGULAR, *WITH_TAGS, [(USER, "a /nothink")], [(ASSISTANT, "a", "r")]]
+    texts = [apply_template(template, chat, enable_thinking=think != OFF) for chat in chats]
+    assert_prompts(model, name, chats, texts, think)
 
 
 def test_a_model_that_always_thinks_refuses_not_to(tmp_path):

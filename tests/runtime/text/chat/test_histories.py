@@ -6,7 +6,7 @@ import re
 
 import pytest
 from support.text_models import ask
-from tool_formats import FAMILIES, HARMONY, Family, driver_request
+from tool_formats import CALL_WRITERS, FAMILIES, HARMONY, Family, driver_request
 
 pytestmark = pytest.mark.sanitize
 
@@ -15,6 +15,12 @@ USER, ASSISTANT, SYSTEM, TOOL = range(4)
 WITH_TOOLS = FAMILIES | {"harmony": HARMONY}
 WITHOUT_TOOLS = {
     "granite-3.0": Family("granitemoe", ["<|start_of_role|>"], None, "<|start_of_role|>"),
+    "smollm2": Family(
+        "llama",
+        [],
+        lambda: None,
+        "You are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>",
+    ),
     "olmoe": Family("olmoe", [], None, "<|user|><|assistant|>"),
     "mixtral": Family("llama", [], None, "[INST]"),
     "mixtral-v3": Family("llama", ["[INST]", "[/INST]"], None, "[INST]"),
@@ -82,7 +88,10 @@ def generations(name):
         call += json.dumps(json.loads(arguments), separators=",:", ensure_ascii=False)
         remark = "<|channel|>commentary<|message|>So é.<|end|><|start|>assistant"
         return [thinking + t for t in ("<|channel|>final<|message|>Yes\n é", call, remark + call)]
-    if name == "deepseek4":
+    if name in CALL_WRITERS:
+        calls = "\n" * (name == "minimax-m2") + CALL_WRITERS[name](*[("f", values)] * 2)
+        gap = "\n" * (name == "glm-4.5")
+    elif name == "deepseek4":
         tag = '<｜DSML｜parameter name="{}" string="{}">{}</｜DSML｜parameter>\n'
         body = "".join(tag.format(k, str(k == "z").lower(), v) for k, v in values.items())
         invoke = f'<｜DSML｜invoke name="f">\n{body}</｜DSML｜invoke>\n'

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.text_models import ask
-from tool_formats import FAMILIES, driver_request
+from tool_formats import CALL_WRITERS, FAMILIES, driver_request
 
 pytestmark = pytest.mark.sanitize
 
@@ -53,6 +53,7 @@ TWO_CALLS = {
     "granite-3.1": f'<tool_call>[{{"name": "f", "arguments": {AS_JSON}}}, {{"name": "now"}}]',
 }
 TWO_CALLS["qwen3.5"] = TWO_CALLS["qwen3-coder"]
+TWO_CALLS |= {name: write(("f", ARGUMENTS), ("now", {})) for name, write in CALL_WRITERS.items()}
 
 
 def parse(model, replies, tools=TOOLS):

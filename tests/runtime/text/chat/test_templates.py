@@ -6,11 +6,12 @@ import pytest
 from support.gguf_files import read_gguf, write_gguf
 from support.talking_models import GREETING, write_qwen3
 from support.text_models import ask, published_template
-from tool_formats import FAMILIES, HARMONY, Family
+from tool_formats import FAMILIES, HARMONY, WITH_TEMPLATE, Family
 
 HIGH, MAX = 3, 4
-COMPARED = {name: family for name, family in FAMILIES.items() if name != "deepseek4"} | {
+COMPARED = {name: FAMILIES[name] for name in WITH_TEMPLATE} | {
     "harmony": HARMONY,
+    "smollm2": Family("llama", [], lambda: published_template("smollm2"), None),
     "mixtral": Family("llama", [], lambda: published_template("mistral"), None),
 }
 
@@ -49,7 +50,10 @@ def test_an_option_chooses_the_format(tmp_path, program):
     file.write_text(published_template("qwen3_6"), encoding="utf-8-sig", newline="\r\n")
     done = render(program, model, "--chat-template-file", file)
     assert (done.stdout, done.stderr) == (qwen + "<think>\n", "")
-    file.write_text(published_template("qwen3_8"))
+    file.write_text(published_template("qwen3_8_v2"))
+    done = render(program, model, "--chat-template-file", file)
+    assert "xhigh" in done.stdout and done.stderr == ""
+    file.write_text(published_template("qwen3_6") + "{# tuned #}")
     assert "qwen3.6 stands in" in render(program, model, "--chat-template-file", file).stderr
     file.write_text(published_template("gemma3"))
     complaint = render(program, model, "--chat-template-file", file, status=1).stderr

@@ -50,6 +50,19 @@ def test_a_reply_without_thinking_may_be_empty(tmp_path):
     assert Model(tmp_path, "deepseek4").says("", think=2) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "end"),
+    [("glm-4.7", "<|user|>"), ("glm-4.7", "<|observation|>"), ("minimax-m2", "[e~[")],
+)
+def test_a_familys_own_token_ends_the_reply(tmp_path, name, end):
+    parts = Model(tmp_path, name).says(f"Hm</think>Yes{end}No")
+    assert parts == [["reasoning", "Hm"], ["text", "Yes"]]
+
+
+def test_glms_line_break_before_an_answer_is_no_text(tmp_path):
+    assert Model(tmp_path, "glm-4.5").says("\nYes", think=2) == [["text", "Yes"]]
+
+
 def test_a_call_in_the_thinking_may_end_the_reply(tmp_path):
     call = "<tool_call>\n<function=now>\n</function>\n</tool_call>"
     model, script = Model(tmp_path, "qwen3.6"), f"Hm\n{call}{END}No"
@@ -61,7 +74,7 @@ def test_a_call_in_the_thinking_may_end_the_reply(tmp_path):
 
 def test_thinking_that_was_closed_stays_closed(model):
     script = f"{model.opening}Hm{model.opening or '<think>'}Yes"
-    assert model.says(script, thinking_budget=2 + model.opening.count("\n")) == [
+    assert model.says(script, thinking_budget=2 + model.opening.lstrip().count("\n")) == [
         ["reasoning", "Hm"],
         ["text", "Yes"],
     ]

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from support.text_models import ask
-from tool_formats import FAMILIES, deepseek_encoder, driver_request
+from tool_formats import FAMILIES, WITH_TEMPLATE, deepseek_encoder, driver_request
 from transformers.utils.chat_template_utils import render_jinja_template
 
 ON, OFF, MAX_EFFORT = 1, 2, 4
@@ -66,7 +66,7 @@ def for_granite(messages):
     return [m | {"content": m["content"] + text} for m, text in zip(messages, written, strict=True)]
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "deepseek4"])
+@pytest.mark.parametrize("name", WITH_TEMPLATE)
 def test_prompts_equal_the_published_template(tmp_path, name):
     template = FAMILIES[name].template()
     model = FAMILIES[name].write(tmp_path, template)
@@ -89,10 +89,11 @@ def test_prompts_equal_the_published_template(tmp_path, name):
 
 @pytest.mark.parametrize("keeps", [ON, OFF])
 @pytest.mark.parametrize("think", [ON, OFF])
-def test_kept_reasoning_is_qwen3_6s_preserve_thinking(tmp_path, keeps, think):
-    template = FAMILIES["qwen3.6"].template()
+@pytest.mark.parametrize("name", ["qwen3.6", "qwen3.8", "glm-4.7"])
+def test_kept_reasoning_is_the_templates_own_option(tmp_path, name, keeps, think):
+    template = FAMILIES[name].template()
     requests = [driver_request(*case, keep_reasoning=keeps, think=think) for case in CASES]
-    replies = ask(FAMILIES["qwen3.6"].write(tmp_path, template), requests)
+    replies = ask(FAMILIES[name].write(tmp_path, template), requests)
     for (messages, tools), reply in zip(CASES, replies, strict=True):
         (expected,), _ = render_jinja_template(
             [messages],
@@ -100,6 +101,7 @@ def test_kept_reasoning_is_qwen3_6s_preserve_thinking(tmp_path, keeps, think):
             chat_template=template,
             add_generation_prompt=True,
             preserve_thinking=keeps == ON,
+            clear_thinking=keeps != ON,
             enable_thinking=think == ON,
         )
         assert reply["text"] == expected

@@ -20,6 +20,10 @@ BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
 V4_MARKUP = [BOS, EOS, "<｜User｜>", "<｜Assistant｜>", "<think>", "</think>", "｜DSML｜"]
 QWEN_MARKUP = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 QWEN_MARKUP += ["<tool_response>", "</tool_response>"]
+GLM_MARKUP = ["[gMASK]", "<sop>", "<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"]
+GLM_MARKUP += [*QWEN_MARKUP, "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"]
+MINIMAX_MARKUP = ["]~!b[", "]~b]", "[e~[", "<think>", "</think>"]
+MINIMAX_MARKUP += ["<minimax:tool_call>", "</minimax:tool_call>"]
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,11 @@ def qwen35(name, detected_by):
     return qwen(name, detected_by, "R\n</think>\n\n", ("</parameter>",), "qwen35moe")
 
 
+def glm(name, detected_by, thinking):
+    template = functools.partial(published_template, name)
+    return Family("glm4moe", GLM_MARKUP, template, f"[gMASK]<sop>{detected_by}", thinking)
+
+
 HARMONY = Family(
     "gpt-oss",
     [
@@ -81,14 +90,59 @@ FAMILIES = {
     "qwen3-thinking": qwen("qwen3_thinking_2507", "assistant\\n<think>", "R\n</think>\n\n"),
     "chatml": qwen("qwen3_instruct_2507", ""),
     "qwen3-coder": qwen("qwen3_coder", "<function=", words=("</parameter>",)),
+    "qwen3-coder-next": qwen(
+        "qwen3_coder_next",
+        "<function=json_dict[json_key] is string",
+        words=("</parameter>",),
+        architecture="qwen3next",
+    ),
     "qwen3.5": qwen35("qwen3_5_think", "<function=<think>"),
     "qwen3.6": qwen35("qwen3_6", "<function=preserve_thinking"),
+    "qwen3.8": qwen35("qwen3_8", "<function=preserve_thinking Reasoning effort is set to "),
+    "glm-4.5": glm("glm4moe", "<arg_key>/nothink", "\n<think>R</think>\n"),
+    "glm-4.7": glm("glm4_7", "</arg_key><arg_value>", "R</think>"),
+    "minimax-m2": Family(
+        "minimax-m2", MINIMAX_MARKUP, lambda: None, None, "R\n</think>\n\n", ("</parameter>",)
+    ),
     "granite-3.1": Family(
         "granitemoe",
         ["<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>", "<|tool_call|>"],
         granite_template,
         "<|start_of_role|> Knowledge Cutoff Date",
     ),
+}
+# The others' templates come with llama.cpp, and are compared in tests/converter.
+WITH_TEMPLATE = [name for name, family in FAMILIES.items() if family.detected_by]
+
+
+def spelled(value):
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def in_keys(*calls, line="\n"):
+    """As GLM writes calls, each a name and its arguments. 4.7 has no line breaks."""
+
+    def call(name, arguments):
+        pair = "<arg_key>{}</arg_key>" + line + "<arg_value>{}</arg_value>" + line
+        body = "".join(pair.format(key, spelled(value)) for key, value in arguments.items())
+        return f"<tool_call>{name}{line}{body}</tool_call>"
+
+    return line.join(call(*each) for each in calls)
+
+
+def in_invocations(*calls):
+    def invoke(name, arguments):
+        pair = '<parameter name="{}">{}</parameter>\n'
+        body = "".join(pair.format(key, spelled(value)) for key, value in arguments.items())
+        return f'<invoke name="{name}">\n{body}</invoke>\n'
+
+    return f"<minimax:tool_call>\n{''.join(invoke(*c) for c in calls)}</minimax:tool_call>"
+
+
+CALL_WRITERS = {
+    "glm-4.5": in_keys,
+    "glm-4.7": functools.partial(in_keys, line=""),
+    "minimax-m2": in_invocations,
 }
 
 

@@ -5,13 +5,13 @@ import json
 
 import jsonschema
 from support.program import run_built
-from tool_formats import FAMILIES
+from tool_formats import CALL_WRITERS, FAMILIES
 
 AUTO, REQUIRED = 0, 2
 # Tokens that cross from one value into the next, as real ones do and further.
 WORDS = ('":', '","', '"}', '":"', '"]', "},", '":1,"":', '","a","', "10", "00", ".5", "\\u", "ab")
-URGED = '"]},</｜DSML｜parameter></parameter>\n'
-SYNTAXES = ["chatml", "deepseek4", "qwen3-coder"]
+URGED = '"]},</｜DSML｜parameter></parameter></arg_value>\n'
+SYNTAXES = ["chatml", "deepseek4", "qwen3-coder", "minimax-m2", "glm-4.7"]
 
 
 def write_model(folder, name="chatml"):
@@ -84,6 +84,9 @@ def call(name, arguments):
         text = json_text(value) if isinstance(value, list | dict) else value
         return f"<parameter={key}>\n{text}\n</parameter>\n"
 
+    if name in CALL_WRITERS:
+        thinking = "</think>\n\n\n" * (name == "minimax-m2")  # which it cannot skip
+        return thinking + CALL_WRITERS[name](("f", arguments))
     if name == "deepseek4":
         lines = "".join(dsml(*pair) for pair in arguments.items())
         invoke = f'<｜DSML｜invoke name="f">\n{lines}</｜DSML｜invoke>'

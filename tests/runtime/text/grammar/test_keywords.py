@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 from fractions import Fraction
 
 import pytest
@@ -383,16 +384,18 @@ def test_text_that_would_be_read_as_an_invalid_value_is_not_written(tmp_path):
 @pytest.mark.parametrize("syntax", SYNTAXES[1:])
 def test_a_call_by_choice_may_quote_its_closing_tag_unless_it_is_strict(tmp_path, syntax):
     schema = {"properties": {"x": {"type": "string"}}}
-    texts = [call(syntax, {"x": "End with </parameter> or </｜DSML｜parameter>, always."})]
+    texts = [
+        call(syntax, {"x": "End with </parameter>, </arg_value> or </｜DSML｜parameter>, always."})
+    ]
     requests = [for_tool(schema, s, texts=texts, tool_choice=AUTO) for s in (True, False)]
     answers = ask(write_model(tmp_path, syntax), requests)
     assert [verdicts_of(answer) for answer in answers] == [[False], [True]]
 
 
-@pytest.mark.parametrize("syntax", SYNTAXES[1:])
+@pytest.mark.parametrize("syntax", SYNTAXES[1:-1])  # without it, GLM's is no call
 def test_a_strict_call_without_its_opening_tag_is_held_to_the_schema(tmp_path, syntax):
     schema = {"properties": {"x": {"type": "integer", "maximum": 5}}}
-    texts = [call(syntax, {"x": x}).partition("\n")[2] for x in (5, 6)]
+    texts = [re.sub(r"<[^<]*tool_calls?>\n", "", call(syntax, {"x": x}), count=1) for x in (5, 6)]
     (answer,) = ask(
         write_model(tmp_path, syntax), [for_tool(schema, texts=texts, tool_choice=AUTO)]
     )

@@ -34,6 +34,7 @@ def babble(tmp_path, name, count=12, tools=(), **fields):
     """What a model that knows nothing says within the constraints, without its reasoning."""
     family = FAMILIES[name]
     urged = "</think></｜DSML｜parameter></parameter><tool_call><|tool_call|>"
+    urged += "</arg_value><minimax:tool_call>"
     requests = [
         driver_request(QUESTION, tools, urged=urged, seed=i, **fields) for i in range(count)
     ]
@@ -56,7 +57,10 @@ def test_tool_choice_is_enforced(tmp_path, name):
     for reply in babble(tmp_path, name, 8, strict, tool_choice=NONE):
         for kind, text in reply:
             assert kind == "text"
-            assert not any(mark in text for mark in ("｜DSML｜", "<tool_call>", "<|tool_call|>"))
+            marks = ("｜DSML｜", "<tool_call>", "<|tool_call|>")
+            assert not any(
+                m in text for m in (["<minimax:tool_call>"] if name == "minimax-m2" else marks)
+            )
 
 
 @pytest.mark.parametrize(
