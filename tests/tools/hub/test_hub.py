@@ -51,7 +51,7 @@ def offer_large_model(program, hub, folder, metadata, tensors):
     ("keys", "kind", "words"),
     [
         ({"general.architecture": "qwen4exp"}, Type.Q8_0, ['"qwen4exp"', "qwen35moe"]),
-        ({"tokenizer.ggml.pre": "glm4"}, Type.Q8_0, ['"glm4"', "qwen2"]),
+        ({"tokenizer.ggml.pre": "tekken"}, Type.Q8_0, ['"tekken"', "qwen2"]),
         ({}, Type.TQ2_0, ["blk.2.ffn_down_exps.weight", "TQ2_0", "Q4_K"]),
     ],
     ids=["architecture", "tokenizer", "type"],

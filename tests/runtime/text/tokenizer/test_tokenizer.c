@@ -246,7 +246,7 @@ static void unknown_or_damaged_tokenizers_are_named(void **state) {
     start_vocabulary("gpt2", 256);
     assert_saved_refused(DS4P_UNSUPPORTED, "does not name its pre-tokenizer");
     put_merges("tekken", "aaaa");
-    assert_saved_refused(DS4P_UNSUPPORTED, "\"tekken\", and ds4-pager has only deepseek-v3, gpt-2");
+    assert_saved_refused(DS4P_UNSUPPORTED, "\"tekken\", and ds4-pager has only deepseek-v3, glm4");
     start_vocabulary("gpt2", 256);
     put_merges("qwen2", "aaaa");
     assert_saved_refused(DS4P_BAD_FILE, "merge 2 of 2 is not a pair");
