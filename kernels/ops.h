@@ -118,7 +118,7 @@ struct move_op {
     size_t count;
 };
 
-enum route_scoring { SCORING_SOFTMAX, SCORING_SQRT_SOFTPLUS };
+enum route_scoring { SCORING_SOFTMAX, SCORING_SQRT_SOFTPLUS, SCORING_SIGMOID };
 
 /* As in transformers. Scores can all be zero where a table makes the choice. */
 #define ROUTE_EPSILON 1e-20f

@@ -143,6 +143,7 @@ static ds4p_status survey(ds4p_model *model, struct network *network, ds4p_error
     model->info = (ds4p_model_info){.name = name ? name : network->architecture->name,
                                     .architecture = network->architecture->name,
                                     .layers = network->layers,
+                                    .blocks = network_blocks(network),
                                     .experts = network->experts,
                                     .top_k = network->top_k,
                                     .vocabulary = network->vocabulary,

@@ -90,14 +90,14 @@ static json_t *drafter_report(const ds4p_model_info *model) {
 }
 
 static json_t *model_report(const ds4p_model_info *model) {
-    return json_pack("{so ss si si si si sI sI sI sI sI si so*}", "name", text(model->name),
-                     "architecture", model->architecture, "layers", model->layers, "experts",
-                     model->experts, "total_experts", model->total_experts, "top_k", model->top_k,
-                     "file_bytes", integer(model->file_bytes), "expert_bytes",
-                     integer(model->expert_bytes), "expert_parameters",
-                     integer(model->expert_parameters), "dense_bytes", integer(model->dense_bytes),
-                     "dense_parameters", integer(model->dense_parameters), "operations",
-                     model->operations, "drafter", drafter_report(model));
+    return json_pack(
+        "{so ss si si si si si sI sI sI sI sI si so*}", "name", text(model->name), "architecture",
+        model->architecture, "layers", model->layers, "blocks", model->blocks, "experts",
+        model->experts, "total_experts", model->total_experts, "top_k", model->top_k, "file_bytes",
+        integer(model->file_bytes), "expert_bytes", integer(model->expert_bytes),
+        "expert_parameters", integer(model->expert_parameters), "dense_bytes",
+        integer(model->dense_bytes), "dense_parameters", integer(model->dense_parameters),
+        "operations", model->operations, "drafter", drafter_report(model));
 }
 
 /* The driver's figure is then of both. */

@@ -8,6 +8,10 @@ static uint64_t values_in(const struct file_tensor *tensor) {
     return values;
 }
 
+static bool is_matrix(const struct weight *weight) {
+    return weight->form == WEIGHT_BLOCKS || weight->form == WEIGHT_GATHERED;
+}
+
 static uint32_t count_operations(struct network *network) {
     struct buffers buffers = {0};
     buffers_measure(&buffers, network, (struct workspace){.context = 1, .batch = 1});
@@ -17,14 +21,17 @@ static uint32_t count_operations(struct network *network) {
 uint64_t workload_dense_bytes(const struct network *network) {
     uint64_t bytes = 0;
     for (const struct weight *weight = network->weights; weight; weight = weight->next)
-        if (weight->form == WEIGHT_BLOCKS) bytes += weight->bytes;
+        if (is_matrix(weight)) bytes += weight->bytes;
     return bytes;
 }
 
 void workload_describe(struct network *network, ds4p_model_info *info) {
     info->dense_bytes = workload_dense_bytes(network);
     for (const struct weight *weight = network->weights; weight; weight = weight->next)
-        if (weight->form == WEIGHT_BLOCKS) info->dense_parameters += values_in(weight->tensor);
+        if (is_matrix(weight))
+            info->dense_parameters +=
+                (uint64_t)((double)values_in(weight->tensor) *
+                           ((double)weight->bytes / (double)weight->tensor->bytes));
     for (uint32_t layer = 0; layer < network->layers; layer++)
         for (int part = 0; part < EXPERT_PARTS; part++)
             info->expert_parameters += values_in(network->moe[layer].experts[part]);

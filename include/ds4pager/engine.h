@@ -155,6 +155,9 @@ typedef struct ds4p_model_info {
     const char *drafter;
     uint32_t draft_layers, draft_experts;
     uint64_t draft_expert_bytes, draft_dense_bytes;
+    /* `layers` are those of them with experts. In a dense model, each has one. */
+    uint32_t blocks;
+    uint8_t reserved[4];
 } ds4p_model_info;
 
 /* `path` is a GGUF file, any shard of a split one, or the folder of a safetensors checkpoint. */

@@ -10,8 +10,10 @@ static void softmax(const float *logits, uint32_t count, float *scores) {
     for (uint32_t e = 0; e < count; e++) scores[e] /= total;
 }
 
-static void sqrt_softplus(const float *logits, uint32_t count, float *scores) {
-    for (uint32_t e = 0; e < count; e++) scores[e] = sqrtf(softplus(logits[e]));
+static void score(enum route_scoring scoring, const float *logits, uint32_t count, float *scores) {
+    if (scoring == SCORING_SOFTMAX) softmax(logits, count, scores);
+    for (uint32_t e = 0; scoring != SCORING_SOFTMAX && e < count; e++)
+        scores[e] = scoring == SCORING_SIGMOID ? sigmoid(logits[e]) : sqrtf(softplus(logits[e]));
 }
 
 /* An insertion sort that keeps only the best. */
@@ -40,7 +42,7 @@ static void route_token(void *context, uint32_t token) {
 
     float scores[ROUTE_MAX_EXPERTS];
     const float *logits = op->logits + (size_t)token * op->experts;
-    (op->scoring == SCORING_SOFTMAX ? softmax : sqrt_softplus)(logits, op->experts, scores);
+    score(op->scoring, logits, op->experts, scores);
     if (op->forced)
         memmove(ids, op->forced + first, op->top_k * sizeof *ids);
     else

@@ -10,6 +10,7 @@ static_assert(+ROUTE_MAX_EXPERTS <= +MAX_BLOCK_THREADS && +ROUTE_MAX_TOP_K <= +W
 DEVICE float score_of(route_scoring scoring, float logit, uint32_t threads) {
     if (scoring == SCORING_SQRT_SOFTPLUS)
         return sqrtf(fmaxf(logit, 0.0f) + log1pf(expf(-fabsf(logit))));
+    if (scoring == SCORING_SIGMOID) return 1.0f / (1.0f + expf(-logit));
     float weight = expf(logit - block_max(logit, threads));
     return weight / block_sum(weight, threads);
 }

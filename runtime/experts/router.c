@@ -72,29 +72,6 @@ static void hold_choices(struct step *step, uint32_t index, const float *x, bool
     step_hold(step, &op);
 }
 
-static void hold_shared_hidden(struct step *step, const struct moe_layer *layer, const float *x) {
-    const struct matrix *parts = layer->shared;
-    step_hold(step, &(struct op){.kind = OP_EXPERTS,
-                                 .experts = {.x = x,
-                                             .out = step->moe->shared_hidden,
-                                             .tokens = step->tokens,
-                                             .top_k = 1,
-                                             .width = parts[PART_GATE].cols,
-                                             .hidden = parts[PART_GATE].rows,
-                                             .gate_type = parts[PART_GATE].type,
-                                             .up_type = parts[PART_UP].type,
-                                             .gate_planar = parts[PART_GATE].planar,
-                                             .up_planar = parts[PART_UP].planar,
-                                             .limit = layer->shared_limit,
-                                             .ends_at_hidden = true,
-                                             .job_count = 1,
-                                             .jobs = {{.gate = parts[PART_GATE].data,
-                                                       .up = parts[PART_UP].data,
-                                                       .count = step->tokens,
-                                                       .gate_scaling = parts[PART_GATE].scaling,
-                                                       .up_scaling = parts[PART_UP].scaling}}}});
-}
-
 /* The last product is left for the routed experts to take along, if it is like theirs, and if they
  * are a single token's or need not wait for the host. */
 static void finish_shared(struct step *step, const struct moe_layer *layer) {
@@ -134,7 +111,8 @@ void router_start(struct step *step, uint32_t layer, const float *x) {
                 step, step->device->backend->event_record(step->device, moe->routed, step->stream));
     }
     bool has_shared = weights->shared[PART_GATE].rows > 0;
-    if (has_shared) hold_shared_hidden(step, weights, x);
+    if (has_shared)
+        step_hold_swiglu(step, weights->shared, weights->shared_limit, x, moe->shared_hidden);
     step_release(step);
     if (has_shared) finish_shared(step, weights);
 }

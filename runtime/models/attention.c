@@ -205,7 +205,7 @@ static void bind_projections(struct binder *binder, struct attention *layer, uin
         struct row_range own = all_rows(parts[i].fused.count);
         bind_matrix_rows(binder, parts[i].matrix, index, fused ? "attn_qkv.weight" : parts[i].name,
                          binder->network->width, fused ? parts[i].fused : own);
-        if (shape->style.biased)
+        if (shape->style.biased_inputs)
             bind_bias_rows(binder, parts[i].bias, index,
                            fused_bias ? "attn_qkv.bias" : parts[i].bias_name,
                            fused_bias ? parts[i].fused : own);
@@ -228,7 +228,7 @@ struct mixer *attention_bind(struct binder *binder, const struct attention_shape
         bind_floats(binder, &layer->q_norm, index, "attn_q_norm.weight", each ? size : q_width, 1);
         bind_floats(binder, &layer->k_norm, index, "attn_k_norm.weight", each ? size : kv_width, 1);
     }
-    if (style.biased)
+    if (style.biased_output)
         bind_floats(binder, &layer->mixer.output_bias, index, "attn_output.bias", width, 1);
     if (style.sinks)
         bind_floats(binder, &layer->sinks, index, "attn_sinks.weight", shape->heads, 1);

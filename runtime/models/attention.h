@@ -10,10 +10,10 @@ struct attention_style {
     enum qk_norm qk_norm;
     /* The converter reorders the rows of Q and K for the families that pair adjacent values. */
     enum rope_pairing pairing;
-    bool gated;      /* the rows of each head of Q are followed by those of a gate for its result */
-    bool biased;     /* all four products are */
-    bool sinks;      /* as in attention_op */
-    bool exact_yarn; /* as in struct rope */
+    bool gated; /* the rows of each head of Q are followed by those of a gate for its result */
+    bool biased_inputs, biased_output; /* the products for q, k and v; and the last */
+    bool sinks;                        /* as in attention_op */
+    bool exact_yarn;                   /* as in struct rope */
 };
 
 /* What a network's attention layers have in common. */

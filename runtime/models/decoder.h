@@ -25,12 +25,13 @@ struct mixer {
 struct decoder_layer {
     struct mixer *mixer;
     const float *mixer_norm, *moe_norm; /* input_layernorm and post_attention_layernorm */
+    struct matrix dense[EXPERT_PARTS];  /* in a block without experts */
 };
 
 struct decoder {
     float epsilon;
     float residual_scale, logit_scale; /* 1 unless the family changes them */
-    struct decoder_layer *layers;
+    struct decoder_layer *layers;      /* by block: the dense ones, and then the network's layers */
     const float *output_norm;
     struct matrix output; /* lm_head */
     float *normed, *mixed;
@@ -43,6 +44,10 @@ struct decoder *decoder_bind(struct binder *binder);
 /* Gives layer `index` its mixer and its two norms; families differ in the second's name. */
 void decoder_bind_layer(struct binder *binder, struct decoder_layer *layer, uint32_t index,
                         struct mixer *mixer, const char *moe_norm);
+
+/* Once every block is bound so far, takes the leading ones without experts out of the network's
+ * layers. From then on, the binder's layers are the network's. */
+void decoder_bind_dense_blocks(struct binder *binder);
 
 /* These also serve a decoder that is a draft head. A layer works on the step's
  * embeddings, up to the start of its experts, which are the network's `index`. */
@@ -57,9 +62,10 @@ void decoder_head(const struct network *, struct step *, uint32_t first, uint32_
                   float *logits);
 void decoder_replay(const struct network *, struct step *);
 
-#define DECODER_ARCHITECTURE(gguf_name, describe_function)                                         \
+/* Its describe(), and any further fields. */
+#define DECODER_ARCHITECTURE(gguf_name, ...)                                                       \
     {.name = (gguf_name),                                                                          \
-     .describe = (describe_function),                                                              \
+     .describe = __VA_ARGS__,                                                                      \
      .lay_out = decoder_lay_out,                                                                   \
      .forward = decoder_forward,                                                                   \
      .head = decoder_head,                                                                         \

@@ -102,20 +102,82 @@ static void read_shape(struct delta_net_op *op, struct binder *binder) {
             plural(op->key_heads), op->size, taps, plural(taps), DELTA_TAPS, DELTA_MAX_HEAD_SIZE);
 }
 
-struct mixer *delta_net_bind(struct binder *binder, uint32_t index) {
+/* Of a tensor that has, for each key head in turn, so many rows of each of several parts. */
+struct interleaving {
+    const char *name;
+    uint32_t part_count, rows[4];
+};
+
+/* The matrix of `count` of those parts from `first` on, each with all its key heads. */
+static void bind_parts(struct binder *binder, struct matrix *matrix, uint32_t index,
+                       uint32_t key_heads, const struct interleaving *tensor, uint32_t first,
+                       uint32_t count) {
+    struct row_range *runs = bind_alloc(binder, (size_t)count * key_heads, sizeof *runs);
+    if (!runs) return;
+    uint32_t starts[5] = {0};
+    for (uint32_t part = 0; part < tensor->part_count; part++)
+        starts[part + 1] = starts[part] + tensor->rows[part];
+    uint32_t period = starts[tensor->part_count];
+    for (uint32_t i = 0; i < count * key_heads; i++) {
+        uint32_t part = first + i / key_heads;
+        runs[i] = (struct row_range){i % key_heads * period + starts[part], tensor->rows[part],
+                                     key_heads * period};
+    }
+    bind_matrix_runs(binder, matrix, index, tensor->name, binder->network->width, runs,
+                     count * key_heads);
+}
+
+/* The converter may have put the second's rows after the first's, under the first of `names`. */
+static void bind_pair(struct binder *binder, uint32_t index, const char *const names[3],
+                      struct matrix *first, uint32_t first_rows, struct matrix *second,
+                      uint32_t second_rows) {
+    uint32_t width = binder->network->width, all = first_rows + second_rows;
+    bool is_merged = bind_peek(binder, index, names[0]);
+    bind_matrix_rows(binder, first, index, names[is_merged ? 0 : 1], width,
+                     is_merged ? (struct row_range){0, first_rows, all} : all_rows(first_rows));
+    bind_matrix_rows(binder, second, index, names[is_merged ? 0 : 2], width,
+                     is_merged ? (struct row_range){first_rows, second_rows, all}
+                               : all_rows(second_rows));
+}
+
+/* Qwen3-Next has beta and alpha in one tensor. Its checkpoints and older files have the rest so
+ * too. */
+static void bind_projections(struct binder *binder, struct delta_net *layer, uint32_t index) {
+    const struct delta_net_op *op = &layer->op;
+    uint32_t heads = op->value_heads, group = heads / op->key_heads;
+    const struct interleaving qkvz = {"ssm_in.weight",
+                                      4,
+                                      {op->size, op->size, group * op->size, group * op->size}},
+                              ba = {"ssm_ba.weight", 2, {group, group}};
+    if (bind_peek(binder, index, qkvz.name)) {
+        bind_parts(binder, &layer->qkv, index, op->key_heads, &qkvz, 0, 3);
+        bind_parts(binder, &layer->gate, index, op->key_heads, &qkvz, 3, 1);
+    } else {
+        bind_pair(binder, index,
+                  (const char *[]){"attn_qkv_gate.weight", "attn_qkv.weight", "attn_gate.weight"},
+                  &layer->qkv, (uint32_t)delta_channels(op), &layer->gate, heads * op->size);
+    }
+    if (bind_peek(binder, index, ba.name)) {
+        bind_parts(binder, &layer->beta, index, op->key_heads, &ba, 0, 1);
+        bind_parts(binder, &layer->alpha, index, op->key_heads, &ba, 1, 1);
+    } else {
+        bind_pair(binder, index,
+                  (const char *[]){"ssm_beta_alpha.weight", "ssm_beta.weight", "ssm_alpha.weight"},
+                  &layer->beta, heads, &layer->alpha, heads);
+    }
+}
+
+struct mixer *delta_net_bind(struct binder *binder, uint32_t index, bool is_grouped) {
     struct delta_net *layer = bind_alloc(binder, 1, sizeof *layer);
     if (!layer) return NULL;
     layer->mixer = (struct mixer){.lay_out = lay_out, .mix = mix, .replay = replay};
     layer->epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon");
     struct delta_net_op *op = &layer->op;
     read_shape(op, binder);
-    op->grouped = binder->file->value_heads_grouped;
+    op->grouped = is_grouped;
     uint32_t width = binder->network->width, heads = op->value_heads;
     uint32_t channels = (uint32_t)delta_channels(op), inner = heads * op->size;
-    bind_matrix(binder, &layer->qkv, index, "attn_qkv.weight", width, channels);
-    bind_matrix(binder, &layer->gate, index, "attn_gate.weight", width, inner);
-    bind_matrix(binder, &layer->alpha, index, "ssm_alpha.weight", width, heads);
-    bind_matrix(binder, &layer->beta, index, "ssm_beta.weight", width, heads);
+    if (bind_ok(binder)) bind_projections(binder, layer, index);
     bind_floats(binder, &op->taps, index, "ssm_conv1d.weight", DELTA_TAPS, channels);
     bind_floats(binder, &op->decay_rates, index, "ssm_a", heads, 1);
     bind_floats(binder, &op->alpha_bias, index, "ssm_dt.bias", heads, 1);

@@ -3,5 +3,5 @@
 
 #include "runtime/models/decoder.h"
 
-/* For layer `index`. NULL after a failure. */
-struct mixer *delta_net_bind(struct binder *binder, uint32_t index);
+/* For layer `index`. `is_grouped` is as in delta_net_op. NULL after a failure. */
+struct mixer *delta_net_bind(struct binder *binder, uint32_t index, bool is_grouped);

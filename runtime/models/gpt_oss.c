@@ -8,9 +8,12 @@ static const float SWIGLU_LIMIT = 7;
 
 static void describe(struct network *network, struct binder *binder) {
     struct decoder *decoder = decoder_bind(binder);
-    const struct attention_shape *shape = attention_read(
-        binder, (struct attention_style){
-                    .pairing = ROPE_HALVES, .biased = true, .sinks = true, .exact_yarn = true});
+    const struct attention_shape *shape =
+        attention_read(binder, (struct attention_style){.pairing = ROPE_HALVES,
+                                                        .biased_inputs = true,
+                                                        .biased_output = true,
+                                                        .sinks = true,
+                                                        .exact_yarn = true});
     uint32_t hidden = bind_count(binder, "expert_feed_forward_length");
     uint32_t window = bind_count(binder, "attention.sliding_window");
     uint32_t period = bind_count_or(binder, "attention.sliding_window_pattern", 2);

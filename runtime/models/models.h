@@ -5,12 +5,17 @@
 
 #define ARCHITECTURES(X)                                                                           \
     X(deepseek4)                                                                                   \
+    X(glm4moe)                                                                                     \
     X(gpt_oss)                                                                                     \
     X(granitemoe)                                                                                  \
     X(llama)                                                                                       \
+    X(minimax_m2)                                                                                  \
     X(olmoe)                                                                                       \
+    X(qwen3)                                                                                       \
+    X(qwen35)                                                                                      \
     X(qwen35moe)                                                                                   \
-    X(qwen3moe)
+    X(qwen3moe)                                                                                    \
+    X(qwen3next)
 
 #define DECLARE_ARCHITECTURE(name) extern const struct architecture name##_architecture;
 ARCHITECTURES(DECLARE_ARCHITECTURE)

@@ -1,6 +1,6 @@
-/* Qwen3.5 and Qwen3.6 with experts: gated delta nets with gated attention every few layers, and a
- * gated shared expert. The rotary sections matter only to images, whose positions have several
- * coordinates. */
+/* Qwen3-Next, Qwen3.5 and Qwen3.6: gated delta nets with gated attention every few layers, and with
+ * the experts a gated shared one. The rotary sections matter only to images, whose positions have
+ * several coordinates. */
 #include "runtime/models/attention.h"
 #include "runtime/models/delta_net.h"
 #include "runtime/models/models.h"
@@ -24,6 +24,10 @@ static void bind_layer(struct binder *binder, struct decoder_layer *layer, uint3
                        struct mixer *mixer) {
     struct moe_layer *moe = &binder->network->moe[index];
     decoder_bind_layer(binder, layer, index, mixer, "post_attention_norm.weight");
+    if (binder->network->is_dense) {
+        bind_as_one_expert(binder, index);
+        return;
+    }
     bind_moe(binder, index, bind_count(binder, "expert_feed_forward_length"));
     bind_shared_expert(binder, index, bind_count(binder, "expert_shared_feed_forward_length"));
     moe->normalise = true;
@@ -31,17 +35,31 @@ static void bind_layer(struct binder *binder, struct decoder_layer *layer, uint3
                 binder->network->width, 1);
 }
 
-static void describe(struct network *network, struct binder *binder) {
+static void describe(struct network *network, struct binder *binder, bool is_grouped) {
     bind_drop_draft_layers(binder);
     struct decoder *decoder = decoder_bind(binder);
     const struct attention_shape *shape = read_attention(binder);
     for (uint32_t i = 0; i < network->layers && bind_ok(binder); i++)
         bind_layer(binder, &decoder->layers[i], i,
-                   is_recurrent(binder, i) ? delta_net_bind(binder, i)
+                   is_recurrent(binder, i) ? delta_net_bind(binder, i, is_grouped)
                                            : attention_bind(binder, shape, i, 0));
 }
 
-const struct architecture qwen35moe_architecture = DECODER_ARCHITECTURE("qwen35moe", describe);
+static void describe_qwen35(struct network *network, struct binder *binder) {
+    describe(network, binder, binder->file->value_heads_grouped);
+}
+
+/* The converter leaves its value heads as they were trained. */
+static void describe_qwen3next(struct network *network, struct binder *binder) {
+    describe(network, binder, true);
+}
+
+const struct architecture qwen35moe_architecture =
+    DECODER_ARCHITECTURE("qwen35moe", describe_qwen35);
+const struct architecture qwen35_architecture =
+    DECODER_ARCHITECTURE("qwen35", describe_qwen35, .may_be_dense = true);
+const struct architecture qwen3next_architecture =
+    DECODER_ARCHITECTURE("qwen3next", describe_qwen3next);
 
 /* ---- The draft head ---- */
 

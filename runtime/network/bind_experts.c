@@ -46,15 +46,31 @@ static void bind_part(struct binder *binder, uint32_t layer, enum expert_part pa
         bind_matrices(binder, layer, name, cols, rows, moe->count, &moe->strides[part]);
 }
 
-void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden) {
-    if (!bind_ok(binder)) return;
-    uint32_t width = binder->network->width;
-    struct moe_layer *moe = &binder->network->moe[layer];
-    moe->count = count_experts(binder, layer);
+static void set_plain(struct moe_layer *moe, uint32_t count, uint32_t hidden) {
+    moe->count = count;
     moe->hidden = hidden;
     moe->limit = moe->shared_limit = INFINITY;
     moe->scoring = SCORING_SOFTMAX;
     moe->weight_scale = 1;
+}
+
+void bind_as_one_expert(struct binder *binder, uint32_t layer) {
+    uint32_t width = binder->network->width, hidden = bind_count(binder, "feed_forward_length");
+    if (!bind_ok(binder)) return;
+    struct moe_layer *moe = &binder->network->moe[layer];
+    set_plain(moe, 1, hidden);
+    moe->router = (struct matrix){.type = TYPE_F32, .rows = 1, .cols = width};
+    bind_constants(binder, (const float **)&moe->router.data, width);
+    bind_part(binder, layer, PART_GATE, "ffn_gate.weight", width, all_rows(hidden));
+    bind_part(binder, layer, PART_UP, "ffn_up.weight", width, all_rows(hidden));
+    bind_part(binder, layer, PART_DOWN, "ffn_down.weight", hidden, all_rows(width));
+}
+
+void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden) {
+    if (!bind_ok(binder)) return;
+    uint32_t width = binder->network->width;
+    struct moe_layer *moe = &binder->network->moe[layer];
+    set_plain(moe, count_experts(binder, layer), hidden);
     bind_matrix_rows(binder, &moe->router, layer, ROUTER, width, router_rows(binder, layer));
     if (bind_peek(binder, layer, FUSED)) {
         bind_part(binder, layer, PART_GATE, FUSED, width,
@@ -92,6 +108,18 @@ void bind_moe_biases(struct binder *binder, uint32_t layer) {
 void bind_choice_bias(struct binder *binder, uint32_t layer, const char *name) {
     bind_bias_rows(binder, &binder->network->moe[layer].bias, layer, name,
                    router_rows(binder, layer));
+}
+
+void bind_sigmoid_routing(struct binder *binder, uint32_t layer) {
+    uint32_t groups = bind_count_or(binder, "expert_group_count", 1);
+    if (bind_count_or(binder, "expert_group_used_count", groups) < groups)
+        bind_fail(binder, DS4P_UNSUPPORTED,
+                  "it routes within some of %u groups of experts, which is not supported. Choose "
+                  "another model, or run this one with llama.cpp.",
+                  groups);
+    if (!bind_ok(binder)) return;
+    binder->network->moe[layer].scoring = SCORING_SIGMOID;
+    bind_choice_bias(binder, layer, "exp_probs_b.bias");
 }
 
 void bind_token_experts(struct binder *binder, uint32_t layer, const char *name) {

@@ -13,6 +13,13 @@ void bind_moe_biases(struct binder *binder, uint32_t layer);
 /* After bind_moe(), the bias that sways the choice but not the weights. */
 void bind_choice_bias(struct binder *binder, uint32_t layer, const char *name);
 
+/* After bind_moe(): sigmoid scores, with such a bias. */
+void bind_sigmoid_routing(struct binder *binder, uint32_t layer);
+
+/* In place of bind_moe(), for a dense model: the feed-forward network is an expert that every token
+ * takes whole, and so is paged like any other. */
+void bind_as_one_expert(struct binder *binder, uint32_t layer);
+
 /* The table of the experts that each token takes, into `token_experts`. */
 void bind_token_experts(struct binder *binder, uint32_t layer, const char *name);
 

@@ -278,6 +278,24 @@ void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, c
     bind_matrix_rows(binder, matrix, layer, name, cols, all_rows(rows));
 }
 
+void bind_matrix_runs(struct binder *binder, struct matrix *matrix, uint32_t layer,
+                      const char *name, uint32_t cols, const struct row_range *runs,
+                      uint32_t run_count) {
+    bind_matrix(binder, matrix, layer, name, cols, runs->of);
+    if (!bind_ok(binder)) return;
+    struct weight *weight = binder->network->weights;
+    if (matrix->planar.values && weight->tensor->matrices->scales.bytes)
+        bind_fail(binder, DS4P_UNSUPPORTED,
+                  "%s is quantised, and its rows are interleaved, which is not supported in a "
+                  "checkpoint. Choose a GGUF file, or a checkpoint in BF16.",
+                  weight->tensor->name);
+    matrix->rows = 0;
+    for (uint32_t i = 0; i < run_count; i++) matrix->rows += runs[i].count;
+    weight->form = WEIGHT_GATHERED;
+    weight->runs = runs;
+    weight->bytes = weight->bytes / runs->of * matrix->rows;
+}
+
 /* ---- Floats ---- */
 
 void bind_bias_rows(struct binder *binder, const float **floats, uint32_t layer, const char *name,

@@ -27,11 +27,6 @@ struct allocation {
     max_align_t memory[];
 };
 
-/* Some of the rows of a tensor that has `of` in all. */
-struct row_range {
-    uint32_t first, count, of;
-};
-
 static inline struct row_range all_rows(uint32_t count) {
     return (struct row_range){0, count, count};
 }
@@ -76,6 +71,11 @@ void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, c
                  uint32_t cols, uint32_t rows);
 void bind_matrix_rows(struct binder *binder, struct matrix *matrix, uint32_t layer,
                       const char *name, uint32_t cols, struct row_range rows);
+
+/* A matrix of those runs of one tensor's rows. `runs` must last as long as the network. */
+void bind_matrix_runs(struct binder *binder, struct matrix *matrix, uint32_t layer,
+                      const char *name, uint32_t cols, const struct row_range *runs,
+                      uint32_t run_count);
 
 /* The floats that are added to those rows' products. */
 void bind_bias_rows(struct binder *binder, const float **floats, uint32_t layer, const char *name,

@@ -19,10 +19,12 @@ static uint32_t most_experts(struct binder *binder) {
 
 static void read_expert_counts(struct network *network, struct binder *binder) {
     network->experts = most_experts(binder);
-    if (network->experts == 0)
-        bind_fail(binder, DS4P_UNSUPPORTED,
-                  "this is a dense model, with no experts to page. Choose a Mixture-of-Experts "
-                  "model, or run this one with llama.cpp.");
+    network->is_dense = network->experts == 0 && network->architecture->may_be_dense;
+    if (network->is_dense) {
+        network->experts = network->top_k = 1;
+        return;
+    }
+    if (network->experts == 0) bind_count(binder, "expert_count");
     network->top_k = bind_count(binder, "expert_used_count");
     if (network->experts > ROUTE_MAX_EXPERTS || network->top_k > ROUTE_MAX_TOP_K ||
         network->top_k > network->experts)

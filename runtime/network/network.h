@@ -41,17 +41,24 @@ struct moe_layer {
 
 enum weight_form {
     WEIGHT_BLOCKS,        /* the tensor as it is in the file */
+    WEIGHT_GATHERED,      /* some runs of its rows, one after another */
     WEIGHT_FLOATS,        /* the tensor expanded; into `host` too, if that is set */
     WEIGHT_CONSTANTS,     /* `host`, which the architecture computed */
     WEIGHT_TOKEN_EXPERTS, /* the tensor read into `host`, and kept off the device */
+};
+
+/* Some of the rows of a tensor that has `of` in all. */
+struct row_range {
+    uint32_t first, count, of;
 };
 
 /* Something that was bound, and is yet to be loaded. */
 struct weight {
     enum weight_form form;
     const struct file_tensor *tensor;
-    uint64_t first; /* of the tensor's values, in WEIGHT_FLOATS */
-    uint32_t layer; /* in WEIGHT_TOKEN_EXPERTS */
+    uint64_t first;               /* of the tensor's values, in WEIGHT_FLOATS */
+    uint32_t layer;               /* in WEIGHT_TOKEN_EXPERTS */
+    const struct row_range *runs; /* in WEIGHT_GATHERED; as many as make up `bytes` */
     void *host;
     size_t bytes;
     void *address; /* of the pointer that is to point at it */
@@ -61,8 +68,10 @@ struct weight {
 struct network {
     const struct architecture *architecture;
     uint32_t layers, vocabulary, top_k, trained_context;
-    uint32_t experts;                    /* the most in a layer */
-    uint32_t width;                      /* d_model, or hidden_size */
+    uint32_t dense_blocks; /* before `layers`, which are the blocks with experts */
+    bool is_dense;    /* it has no experts, so each block's feed-forward network stands for one */
+    uint32_t experts; /* the most in a layer */
+    uint32_t width;   /* d_model, or hidden_size */
     const struct file_tensor *embedding; /* stays in the file: the engine looks rows up */
     float embedding_scale;
     const struct model_file *file;
@@ -109,6 +118,7 @@ struct architecture {
     /* After a step with drafts, whose state_rolling() memory is again as it was before: queues only
      * the operations that advance that memory, for the first `tokens`, from the journal. */
     void (*replay)(const struct network *, struct step *);
+    bool may_be_dense;
 };
 
 enum { MOST_HEAD_LAYERS = 4 };
@@ -144,6 +154,10 @@ void network_close(struct network *network);
 
 /* The most scratch that a layer's routed experts take in decode arithmetic. */
 size_t network_expert_scratch_bytes(const struct network *network, uint32_t tokens);
+
+static inline uint32_t network_blocks(const struct network *network) {
+    return network->dense_blocks + network->layers;
+}
 
 /* The size of one expert's part. */
 static inline uint64_t expert_part_bytes(const struct file_tensor *tensor) {

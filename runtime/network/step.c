@@ -65,6 +65,29 @@ void step_matmul(struct step *step, const struct matrix *weights, const float *x
                                               .products = {{*weights, out}}}});
 }
 
+void step_hold_swiglu(struct step *step, const struct matrix parts[EXPERT_PARTS], float limit,
+                      const float *x, float *hidden) {
+    step_hold(step, &(struct op){.kind = OP_EXPERTS,
+                                 .experts = {.x = x,
+                                             .out = hidden,
+                                             .tokens = step->tokens,
+                                             .top_k = 1,
+                                             .width = parts[PART_GATE].cols,
+                                             .hidden = parts[PART_GATE].rows,
+                                             .gate_type = parts[PART_GATE].type,
+                                             .up_type = parts[PART_UP].type,
+                                             .gate_planar = parts[PART_GATE].planar,
+                                             .up_planar = parts[PART_UP].planar,
+                                             .limit = limit,
+                                             .ends_at_hidden = true,
+                                             .job_count = 1,
+                                             .jobs = {{.gate = parts[PART_GATE].data,
+                                                       .up = parts[PART_UP].data,
+                                                       .count = step->tokens,
+                                                       .gate_scaling = parts[PART_GATE].scaling,
+                                                       .up_scaling = parts[PART_UP].scaling}}}});
+}
+
 void step_move(struct step *step, const float *from, float *to, size_t count) {
     step_launch(step, &(struct op){.kind = OP_MOVE, .move = {from, to, count}});
 }

@@ -96,5 +96,9 @@ void step_absorb(struct step *step, const struct network *network);
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,
                  uint32_t tokens);
 
+/* Holds the first half of a dense feed-forward network, as experts_op has it. */
+void step_hold_swiglu(struct step *step, const struct matrix parts[EXPERT_PARTS], float limit,
+                      const float *x, float *hidden);
+
 /* Copies a few rows, to or from shared memory too. */
 void step_move(struct step *step, const float *from, float *to, size_t count);

@@ -1,5 +1,6 @@
 #include "runtime/network/weights.h"
 
+#include "base/bounds.h"
 #include "runtime/file/bulk_read.h"
 #include "runtime/file/tensor_floats.h"
 
@@ -76,10 +77,28 @@ static bool take_piece(struct load *load, struct piece *piece, uint64_t *done) {
     return taken;
 }
 
+static ds4p_status gather(const struct model_file *file, const struct piece *piece, char *staging,
+                          ds4p_error *error) {
+    const struct file_tensor *tensor = piece->weight->tensor;
+    const struct row_range *run = piece->weight->runs;
+    size_t row_bytes = tensor->bytes / run->of;
+    for (size_t skipped = piece->offset, done = 0; done < piece->bytes; run++) {
+        size_t run_bytes = run->count * row_bytes,
+               bytes = smaller(less(run_bytes, skipped), piece->bytes - done);
+        if (bytes > 0)
+            TRY(model_file_read(file, tensor, run->first * row_bytes + skipped, bytes,
+                                staging + done, error));
+        skipped = less(skipped, run_bytes);
+        done += bytes;
+    }
+    return DS4P_OK;
+}
+
 static ds4p_status stage_piece(const struct load *load, const struct piece *piece, void *staging,
                                const char **data, ds4p_error *error) {
     const struct weight *weight = piece->weight;
     *data = staging;
+    if (weight->form == WEIGHT_GATHERED) return gather(load->file, piece, staging, error);
     if (weight->form == WEIGHT_BLOCKS && load->direct)
         return bulk_read(load->file, weight->tensor, piece->offset, piece->bytes, staging, data,
                          error);

@@ -26,6 +26,7 @@ def tokenizer_name(model, tokenizer):
 
 
 TextModel.get_vocab_base_pre = tokenizer_name
+TextModel._set_vocab_glm = TextModel._set_vocab_gpt2  # which asks for no token by name
 for line in sys.stdin:
     if os.fork() == 0:  # its settings stay in its classes
         os.dup2(2, 1)

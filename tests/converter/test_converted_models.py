@@ -9,7 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import v4_checkpoint as v4
-from support.checkpoints import SETTINGS, random_model, reference_logits, save_checkpoint
+from support.checkpoints import (
+    CHECKPOINT_SETTINGS,
+    SETTINGS,
+    random_model,
+    reference_logits,
+    save_checkpoint,
+)
 from support.deepseek4_reference import Reference
 from support.llama_cpp import recent_llama_logits, recent_llama_quantise
 from support.measure import assert_same_bits, relative_error, row_errors
@@ -34,7 +40,13 @@ CHANGES = {
         # As published. llama.cpp also uses it where transformers has a fixed 1e-6.
         "rms_norm_eps": 1e-6,
     },
+    "glm4_moe": {"moe_intermediate_size": 256},
+    "minimax_m2": {"scoring_func": "sigmoid"},
+    "llama": {"num_attention_heads": 4},
+    "qwen3": {},
 }
+CHANGES["qwen3_next"] = CHANGES["qwen3_5_text"] = CHANGES["qwen3_5_moe_text"]
+HAVE_HEADS = ("qwen3_5_moe_text", "qwen3_5_text", "qwen3_next", "glm4_moe")
 
 
 @dataclass(frozen=True)
@@ -46,10 +58,10 @@ class Converted:
 
 
 def options_for(model_type):
-    return ("--outtype", "f32", *["--no-mtp"] * (model_type == "qwen3_5_moe_text"))
+    return ("--outtype", "f32", *["--no-mtp"] * (model_type in HAVE_HEADS))
 
 
-@pytest.fixture(scope="module", params=[*SETTINGS, "deepseek_v4"])
+@pytest.fixture(scope="module", params=[*SETTINGS, *CHECKPOINT_SETTINGS, "deepseek_v4"])
 def converted(request, tmp_path_factory, convert):
     model_type, folder = request.param, tmp_path_factory.mktemp(request.param)
     if model_type == "deepseek_v4":
@@ -67,7 +79,7 @@ def test_every_architecture_is_here():
     listed = re.findall(
         r"^ +X\((\w+)\)", (ROOT / "runtime/models/models.h").read_text(), re.MULTILINE
     )
-    assert len(listed) == len(SETTINGS) + 1
+    assert len(listed) == len(SETTINGS | CHECKPOINT_SETTINGS)  # with V4; llama is there twice
 
 
 def test_the_converters_file_matches_transformers(program, converted):
@@ -77,7 +89,9 @@ def test_the_converters_file_matches_transformers(program, converted):
 
 def test_fusing_changes_no_bit(program, convert, converted, tmp_path):
     options = [*converted.options, "--fuse-qkv"]
-    options += ["--fuse-gate-up-exps"] * ("--no-mtp" in options)  # it fails for the others
+    options += ["--fuse-gate-up-exps"] * converted.folder.name.startswith(
+        ("qwen3_5_moe", "qwen3_next")
+    )  # it fails for the others
     fused = convert(converted.folder, tmp_path / "fused.gguf", *options)
     if b"deepseek4" not in (header := fused.read_bytes()[: 1 << 16]):
         assert b"blk.1.attn_qkv.weight" in header

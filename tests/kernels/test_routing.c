@@ -31,7 +31,9 @@ static void exact_scores(const struct route_op *op, size_t token, double *scores
     for (uint32_t e = 0; e < op->experts; e++) total += exp((double)logits[e]);
     for (uint32_t e = 0; e < op->experts; e++) {
         double grown = exp((double)logits[e]);
-        scores[e] = op->scoring == SCORING_SOFTMAX ? grown / total : sqrt(log1p(grown));
+        scores[e] = op->scoring == SCORING_SOFTMAX   ? grown / total
+                    : op->scoring == SCORING_SIGMOID ? grown / (1 + grown)
+                                                     : sqrt(log1p(grown));
     }
 }
 
@@ -83,11 +85,10 @@ static void routing_matches_float64(void **state) {
     static const uint32_t SHAPES[][3] = {
         {1, 1, 1}, {3, 8, 8}, {19, 33, 2}, {1, 256, 6}, {2, ROUTE_MAX_EXPERTS, ROUTE_MAX_TOP_K}};
     for (size_t s = 0; s < COUNT_OF(SHAPES); s++)
-        for (int variant = 0; variant < 8; variant++) {
-            struct op op = new_route(SHAPES[s][0], SHAPES[s][1], SHAPES[s][2],
-                                     variant & 1 ? SCORING_SQRT_SOFTPLUS : SCORING_SOFTMAX);
+        for (int variant = 0; variant < 12; variant++) {
+            struct op op = new_route(SHAPES[s][0], SHAPES[s][1], SHAPES[s][2], variant / 4);
             op.route.normalise = variant & 2;
-            if (variant & 4) op.route.bias = random_floats(op.route.experts, 0.5f);
+            if (variant & 1) op.route.bias = random_floats(op.route.experts, 0.5f);
             assert_routes_exactly(&op);
         }
 }
@@ -137,8 +138,7 @@ static void the_lowest_id_wins_a_tie(void **state) {
 static void ids_stay_valid_when_logits_are_not_finite(void **state) {
     (void)state;
     enum { EXPERTS = 40, TOP_K = 8 };
-    for (enum route_scoring scoring = SCORING_SOFTMAX; scoring <= SCORING_SQRT_SOFTPLUS;
-         scoring++) {
+    for (enum route_scoring scoring = SCORING_SOFTMAX; scoring <= SCORING_SIGMOID; scoring++) {
         struct op op = new_route(4, EXPERTS, TOP_K, scoring);
         float(*logits)[EXPERTS] = (float(*)[EXPERTS])op.route.logits;
         for (int e = 0; e < EXPERTS; e++) logits[0][e] = NAN, logits[1][e] = -INFINITY;

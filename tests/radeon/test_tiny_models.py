@@ -8,7 +8,7 @@ from cards import RadeonProgram, recorded_environment
 from gguf import GGMLQuantizationType as Type
 from interpreter import TARGETS
 from support import deepseek4_heads
-from support.checkpoints import SETTINGS
+from support.checkpoints import CHECKPOINT_SETTINGS, SETTINGS, reference_logits
 from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
 from support.drafters import assert_drafter_changes_nothing
 from support.gguf_files import read_gguf
@@ -42,10 +42,30 @@ def radeon(request, tmp_path):
     return RadeonProgram(tmp_path, variables)
 
 
-def test_these_are_all_the_architectures(models):
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    return {name: make_pair(tmp_path_factory.mktemp(name), name) for name in CHECKPOINT_SETTINGS}
+
+
+def test_these_are_all_the_architectures(program, models, checkpoints):
     known = re.findall(r"^ +X\((\w+)\)", (ROOT / "runtime/models/models.h").read_text(), re.M)
     tested = [read_gguf(path)[0]["general.architecture"] for path in models.values()]
-    assert sorted(name.replace("-", "_") for name in tested) == sorted(known)
+    tested += [
+        program.evaluate(pair.path, [1]).stats["model"]["architecture"]
+        for pair in checkpoints.values()
+    ]
+    assert {name.replace("-", "_") for name in tested} == set(known)
+
+
+@pytest.mark.parametrize("family", CHECKPOINT_SETTINGS)
+def test_a_checkpoint_matches_transformers(radeon, checkpoints, family):
+    pair = checkpoints[family]
+    assert pair.error(radeon.evaluate(pair.path, PROMPT[:9], "--no-rounding", generate=2)) < 1e-4
+    rounded = radeon.evaluate(pair.path, PROMPT[:9], "--wait-fill", generate=3)
+    assert (
+        np.median(row_errors(rounded.logits, reference_logits(pair.reference, rounded.tokens)))
+        < 1e-2
+    )
 
 
 def test_unrounded_logits_match_the_cpu_backend(radeon, program, model):

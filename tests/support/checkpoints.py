@@ -1,5 +1,6 @@
 """Small random models in transformers, the reference for the standard architectures."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -80,14 +81,54 @@ SETTINGS: dict[str, dict[str, Any]] = {
         },
     },
 }
+DELTA_NET = {
+    key: value
+    for key, value in SETTINGS["qwen3_5_moe_text"].items()
+    if "linear" in key or key in ("head_dim", "layer_types")
+}
+
+
+def partial_rope(share: float) -> dict[str, Any]:
+    return {"rope_parameters": {**COMMON["rope_parameters"], "partial_rotary_factor": share}}
+
+
+# The tests' own converter lacks these, so they run from their checkpoints, or through llama.cpp's.
+CHECKPOINT_SETTINGS: dict[str, dict[str, Any]] = {
+    "qwen3_next": {
+        "num_experts": 10,
+        "moe_intermediate_size": 96,
+        "shared_expert_intermediate_size": 64,
+        **DELTA_NET,
+        **partial_rope(0.4),
+    },
+    "glm4_moe": {
+        "n_routed_experts": 10,
+        "moe_intermediate_size": 96,
+        "n_shared_experts": 2,
+        "routed_scaling_factor": 2.5,
+        "head_dim": 48,
+        "attention_bias": True,
+        "use_qk_norm": True,
+        **partial_rope(0.5),
+    },
+    "minimax_m2": {"num_local_experts": 10, "head_dim": 48, "rotary_dim": 24, **partial_rope(0.5)},
+    "llama": {"tie_word_embeddings": True},
+    "qwen3": {"head_dim": 48},
+    "qwen3_5_text": DELTA_NET
+    | {"rope_parameters": SETTINGS["qwen3_5_moe_text"]["rope_parameters"]},
+}
+DENSE = ("llama", "qwen3", "qwen3_5_text")
 ROUTER_GAIN = 2.0  # spreads the chosen experts' weights, so that their order matters
 
 
 def random_model(model_type: str, **changes: Any) -> Any:
     """Every layer adds about as much as the embedding, so none can be wrong unnoticed."""
-    config = transformers.AutoConfig.for_model(
-        model_type, **COMMON | SETTINGS[model_type] | changes
-    )
+    settings = COMMON | (SETTINGS | CHECKPOINT_SETTINGS)[model_type] | changes
+    if model_type in DENSE:
+        settings = {
+            key: value for key, value in settings.items() if not re.search("expert|moe", key)
+        }
+    config = transformers.AutoConfig.for_model(model_type, **settings)
     model = transformers.AutoModelForCausalLM.from_config(
         config, attn_implementation="eager", experts_implementation="eager"
     )
@@ -106,6 +147,9 @@ def random_model(model_type: str, **changes: Any) -> Any:
             is_router = ".gate." in name or ".router." in name
             values = rng.normal(0, (ROUTER_GAIN if is_router else 1) * shape[-1] ** -0.5, shape)
         parameter.data = torch.from_numpy(values.astype(np.float32))
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.copy_(torch.from_numpy(rng.normal(0, 0.3, tuple(buffer.shape))))
     return model.eval()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gguf import GGMLQuantizationType as Type
 
-from support.checkpoints import random_model, reference_logits, save_checkpoint
+from support.checkpoints import CHECKPOINT_SETTINGS, random_model, reference_logits, save_checkpoint
 from support.convert.converter import convert
 from support.measure import relative_error
 from support.program import Evaluation
@@ -23,6 +23,9 @@ class Pair:
 
 
 def make_pair(folder: Path, model_type: str, kind: Type = Type.F32, **changes: Any) -> Pair:
+    """For the types of CHECKPOINT_SETTINGS, the path is the folder."""
     model = random_model(model_type, **changes)
+    if model_type in CHECKPOINT_SETTINGS:
+        return Pair(model, save_checkpoint(model, folder))
     convert(str(save_checkpoint(model, folder)), folder / "model.gguf", kind)
     return Pair(model, folder / "model.gguf")

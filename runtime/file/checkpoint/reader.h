@@ -27,12 +27,13 @@ struct stored {
 struct reader {
     struct model_file *file;
     ds4p_error *error;
-    json_t *keys;       /* GGUF's metadata: scalars, and arrays of one kind */
-    bool out_of_memory; /* while adding to those */
-    json_t *config;     /* the language model's part of config.json */
-    uint32_t layers, most_experts;
-    uint32_t experts;      /* in the layer in hand */
-    bool offset_norms;     /* a norm multiplies by its weight plus one */
+    json_t *keys;                  /* GGUF's metadata: scalars, and arrays of one kind */
+    bool out_of_memory;            /* while adding to those */
+    json_t *config;                /* the language model's part of config.json */
+    uint32_t layers, most_experts; /* the latter is 0 in a dense model */
+    bool ends_with_draft_layer;    /* one more than `layers`, which is left out */
+    uint32_t experts;              /* in the layer in hand */
+    bool offset_norms;             /* a norm multiplies by its weight plus one */
     bool woven_experts;    /* the rows of gate and up alternate; float experts are transposed */
     bool reads_head;       /* `stored` has the draft head's tensors, and not the model's */
     const char *moe_norm;  /* GGUF's name for post_attention_layernorm */

@@ -112,6 +112,10 @@ static ds4p_status read_qwen3(struct reader *reader) {
     return require(reader, reader->config, "use_sliding_window", "[null, false]");
 }
 
+static ds4p_status read_dense_qwen3(struct reader *reader) {
+    return require(reader, reader->config, "use_sliding_window", "[null, false]");
+}
+
 static ds4p_status read_olmoe(struct reader *reader) {
     TRY(require(reader, reader->config, "norm_topk_prob", "[null, false]"));
     return require(reader, reader->config, "clip_qkv", "[null]");
@@ -156,9 +160,56 @@ static ds4p_status read_gpt_oss(struct reader *reader) {
     return copy_settings(reader, reader->config, settings);
 }
 
+static ds4p_status read_rotary_share(struct reader *reader, double usual) {
+    const json_t *config = reader->config;
+    uint64_t head_size, heads = 1;
+    TRY(read_count(reader, config, member(config, "head_dim") ? "head_dim" : "hidden_size",
+                   MAX_COUNT, &head_size));
+    if (!member(config, "head_dim"))
+        TRY(read_count(reader, config, "num_attention_heads", MAX_COUNT, &heads));
+    head_size /= heads;
+    const json_t *stated = member(rope_settings(reader), "partial_rotary_factor");
+    if (!stated) stated = member(config, "partial_rotary_factor");
+    double share = stated ? json_number_value(stated) : usual;
+    if (share <= 0 || share > 1)
+        return refuse_damaged(reader, "partial_rotary_factor is %g", share);
+    put(reader, "rope.dimension_count", json_integer((json_int_t)((double)head_size * share)));
+    return DS4P_OK;
+}
+
+static ds4p_status read_minimax_m2(struct reader *reader) {
+    static const struct setting settings[] = {
+        {"rotary_dim", "rope.dimension_count", OPTIONAL_COUNT}, {0}};
+    TRY(read_rotary_share(reader, 1));
+    return copy_settings(reader, reader->config, settings);
+}
+
+static ds4p_status read_glm4(struct reader *reader) {
+    static const struct setting settings[] = {
+        {"routed_scaling_factor", "expert_weights_scale", OPTIONAL_NUMBER},
+        {"n_group", "expert_group_count", OPTIONAL_COUNT},
+        {"topk_group", "expert_group_used_count", OPTIONAL_COUNT},
+        {0}};
+    static const char *const counts[][2] = {{"first_k_dense_replace", "leading_dense_block_count"},
+                                            {"n_shared_experts", "expert_shared_count"}};
+    reader->moe_norm = "post_attention_norm.weight";
+    reader->ends_with_draft_layer = true;
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
+        uint64_t count = 1;
+        const json_t *value = member(reader->config, counts[i][0]);
+        if (value && !whole_number(value, MAX_COUNT, &count))
+            return refuse_damaged(reader, "%s in config.json is not a whole number", counts[i][0]);
+        put(reader, counts[i][1], json_integer((json_int_t)count));
+    }
+    put(reader, "expert_weights_norm",
+        json_integer(!json_is_false(member(reader->config, "norm_topk_prob"))));
+    TRY(read_rotary_share(reader, 0.5));
+    return copy_settings(reader, reader->config, settings);
+}
+
 static ds4p_status read_qwen35(struct reader *reader) {
     static const struct setting settings[] = {
-        {"shared_expert_intermediate_size", "expert_shared_feed_forward_length", NEEDED_COUNT},
+        {"shared_expert_intermediate_size", "expert_shared_feed_forward_length", OPTIONAL_COUNT},
         {"full_attention_interval", "full_attention_interval", OPTIONAL_COUNT},
         {"linear_conv_kernel_dim", "ssm.conv_kernel", NEEDED_COUNT},
         {"linear_key_head_dim", "ssm.state_size", NEEDED_COUNT},
@@ -168,19 +219,12 @@ static ds4p_status read_qwen35(struct reader *reader) {
     const json_t *config = reader->config;
     reader->offset_norms = true;
     reader->moe_norm = "post_attention_norm.weight";
-    uint64_t heads, size, head_size;
+    uint64_t heads, size;
     TRY(read_count(reader, config, "linear_num_value_heads", MAX_COUNT, &heads));
     TRY(read_count(reader, config, "linear_value_head_dim", MAX_COUNT, &size));
-    TRY(read_count(reader, config, "head_dim", MAX_COUNT, &head_size));
     put(reader, "ssm.inner_size", json_integer((json_int_t)heads * (json_int_t)size));
 
-    const json_t *stated = member(rope_settings(reader), "partial_rotary_factor");
-    if (!stated) stated = member(config, "partial_rotary_factor");
-    double share = stated ? json_number_value(stated) : 0.25;
-    if (share <= 0 || share > 1)
-        return refuse_damaged(reader, "partial_rotary_factor is %g", share);
-    put(reader, "rope.dimension_count", json_integer((json_int_t)((double)head_size * share)));
-
+    TRY(read_rotary_share(reader, 0.25));
     json_t *recurrent = json_array();
     for (size_t i = 0; member(config, "layer_types") && i < reader->layers; i++)
         reader->out_of_memory |=
@@ -190,18 +234,32 @@ static ds4p_status read_qwen35(struct reader *reader) {
     return copy_settings(reader, config, settings);
 }
 
+static ds4p_status read_qwen3_next(struct reader *reader) {
+    TRY(require(reader, reader->config, "norm_topk_prob", "[null, true]"));
+    TRY(require(reader, reader->config, "decoder_sparse_step", "[null, 1]"));
+    TRY(require(reader, reader->config, "mlp_only_layers", "[null, []]"));
+    return read_qwen35(reader);
+}
+
 static const struct family {
     const char *model_type, *architecture;
     ds4p_status (*read)(struct reader *);
     double epsilon;        /* if config.json has none */
     const char *text_type; /* of the language model, if that is only a part of the family's */
+    bool is_dense;
 } FAMILIES[] = {
-    {"qwen3_moe", "qwen3moe", read_qwen3, 1e-6, NULL},
-    {"qwen3_5_moe", "qwen35moe", read_qwen35, 1e-6, "qwen3_5_moe_text"},
-    {"gpt_oss", "gpt-oss", read_gpt_oss, 1e-5, NULL},
-    {"olmoe", "olmoe", read_olmoe, 1e-5, NULL},
-    {"granitemoe", "granitemoe", read_granite, 1e-6, NULL},
-    {"mixtral", "llama", read_mixtral, 1e-5, NULL},
+    {"qwen3_moe", "qwen3moe", read_qwen3, 1e-6, NULL, false},
+    {"qwen3_5_moe", "qwen35moe", read_qwen35, 1e-6, "qwen3_5_moe_text", false},
+    {"qwen3_next", "qwen3next", read_qwen3_next, 1e-6, NULL, false},
+    {"gpt_oss", "gpt-oss", read_gpt_oss, 1e-5, NULL, false},
+    {"glm4_moe", "glm4moe", read_glm4, 1e-5, NULL, false},
+    {"minimax_m2", "minimax-m2", read_minimax_m2, 1e-6, NULL, false},
+    {"olmoe", "olmoe", read_olmoe, 1e-5, NULL, false},
+    {"granitemoe", "granitemoe", read_granite, 1e-6, NULL, false},
+    {"mixtral", "llama", read_mixtral, 1e-5, NULL, false},
+    {"llama", "llama", read_mixtral, 1e-6, NULL, true},
+    {"qwen3", "qwen3", read_dense_qwen3, 1e-6, NULL, true},
+    {"qwen3_5", "qwen35", read_qwen35, 1e-6, "qwen3_5_text", true},
 };
 
 static ds4p_status find_family(struct reader *reader, const struct family **family) {
@@ -243,13 +301,27 @@ static ds4p_status check_quantisation(struct reader *reader, const json_t *setti
                   gguf_printable(member_text_or_empty(settings, "quant_method")).text);
 }
 
+static ds4p_status read_expert_counts(struct reader *reader) {
+    static const struct setting settings[] = {
+        {"num_experts_per_tok", "expert_used_count", NEEDED_COUNT}, {0}};
+    const json_t *config = reader->config;
+    uint64_t experts;
+    TRY(read_count(reader, config,
+                   member(config, "n_routed_experts") ? "n_routed_experts"
+                   : member(config, "num_experts")    ? "num_experts"
+                                                      : "num_local_experts",
+                   ROUTE_MAX_EXPERTS, &experts));
+    reader->most_experts = (uint32_t)experts;
+    put(reader, "expert_count", json_integer(reader->most_experts));
+    return copy_settings(reader, config, settings);
+}
+
 ds4p_status read_settings(struct reader *reader, const json_t *whole_config) {
     static const struct setting common[] = {
         {"num_hidden_layers", "block_count", NEEDED_COUNT},
         {"max_position_embeddings", "context_length", NEEDED_COUNT},
         {"hidden_size", "embedding_length", NEEDED_COUNT},
         {"num_attention_heads", "attention.head_count", NEEDED_COUNT},
-        {"num_experts_per_tok", "expert_used_count", NEEDED_COUNT},
         {"num_key_value_heads", "attention.head_count_kv", OPTIONAL_COUNT},
         {"head_dim", "attention.key_length", OPTIONAL_COUNT},
         {"intermediate_size", "feed_forward_length", OPTIONAL_COUNT},
@@ -263,16 +335,12 @@ ds4p_status read_settings(struct reader *reader, const json_t *whole_config) {
     TRY(check_quantisation(reader, member(whole_config, "quantization_config")));
     TRY(require(reader, config, "hidden_act", "[null, \"silu\"]"));
 
-    uint64_t layers, experts;
+    uint64_t layers;
     TRY(read_count(reader, config, "num_hidden_layers", MAX_LAYERS, &layers));
-    TRY(read_count(reader, config,
-                   member(config, "num_experts") ? "num_experts" : "num_local_experts",
-                   ROUTE_MAX_EXPERTS, &experts));
     reader->layers = (uint32_t)layers;
-    reader->most_experts = (uint32_t)experts;
     reader->moe_norm = "ffn_norm.weight";
     set_key(reader, "general.architecture", json_string(family->architecture));
-    put(reader, "expert_count", json_integer(reader->most_experts));
+    if (!family->is_dense) TRY(read_expert_counts(reader));
     put(reader, "attention.layer_norm_rms_epsilon", json_real(family->epsilon));
     TRY(copy_settings(reader, config, common));
     TRY(read_rope(reader));

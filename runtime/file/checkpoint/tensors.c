@@ -36,6 +36,8 @@ static const struct renaming {
       {"linear_attn.in_proj_z.weight", "attn_gate.weight", MATRIX},
       {"linear_attn.in_proj_a.weight", "ssm_alpha.weight", MATRIX},
       {"linear_attn.in_proj_b.weight", "ssm_beta.weight", MATRIX},
+      {"linear_attn.in_proj_qkvz.weight", "ssm_in.weight", MATRIX},
+      {"linear_attn.in_proj_ba.weight", "ssm_ba.weight", MATRIX},
       {"linear_attn.out_proj.weight", "ssm_out.weight", MATRIX},
       {"linear_attn.conv1d.weight", "ssm_conv1d.weight", FLOATS},
       {"linear_attn.A_log", "ssm_a", DECAY},
@@ -46,6 +48,12 @@ static const struct renaming {
       {"block_sparse_moe.gate.weight", "ffn_gate_inp.weight", MATRIX},
       {"block_sparse_moe.router.weight", "ffn_gate_inp.weight", MATRIX},
       {"block_sparse_moe.router.layer.weight", "ffn_gate_inp.weight", MATRIX},
+      {"mlp.gate.e_score_correction_bias", "exp_probs_b.bias", FLOATS},
+      {"mlp.e_score_correction_bias", "exp_probs_b.bias", FLOATS},
+      {"block_sparse_moe.e_score_correction_bias", "exp_probs_b.bias", FLOATS},
+      {"mlp.shared_experts.gate_proj.weight", "ffn_gate_shexp.weight", MATRIX},
+      {"mlp.shared_experts.up_proj.weight", "ffn_up_shexp.weight", MATRIX},
+      {"mlp.shared_experts.down_proj.weight", "ffn_down_shexp.weight", MATRIX},
       {"mlp.router.bias", "ffn_gate_inp.bias", FLOATS},
       {"mlp.experts.gate_up_proj_bias", "ffn_gate_exps.bias", GATE_BIAS},
       {"mlp.experts.gate_up_proj_bias", "ffn_up_exps.bias", UP_BIAS},
@@ -66,6 +74,10 @@ static const struct renaming HEAD[] = {
 enum { GATE, UP, DOWN, PARTS };
 static const char *const EXPERTS[PARTS] = {"ffn_gate_exps.weight", "ffn_up_exps.weight",
                                            "ffn_down_exps.weight"};
+
+static const struct renaming DENSE[PARTS] = {{"mlp.gate_proj.weight", "ffn_gate.weight", MATRIX},
+                                             {"mlp.up_proj.weight", "ffn_up.weight", MATRIX},
+                                             {"mlp.down_proj.weight", "ffn_down.weight", MATRIX}};
 
 /* Each expert's own tensors are named MODULE.experts.N.PART.weight. */
 static const struct separate {
@@ -295,13 +307,26 @@ static uint32_t count_experts(const struct reader *reader, size_t first) {
     return reader->most_experts;
 }
 
+/* In a dense model it is paged, as a layer's one expert. */
+static ds4p_status add_dense(struct reader *reader, uint32_t layer, const struct renaming *rule) {
+    if (reader->most_experts > 0) return add_renamed(reader, layer, rule);
+    struct stack stack;
+    struct file_tensor *tensor;
+    reader->experts = 1;
+    TRY(stack_find(reader, stored_name(reader, layer, rule->stored).text, false, &stack));
+    if (!stack.planar.values) return DS4P_OK;
+    TRY(add_stack(reader, layer, rule->name, &stack, 1, &tensor));
+    return settle_experts(reader, tensor, false);
+}
+
 static ds4p_status add_layer(struct reader *reader, uint32_t layer) {
     size_t first = reader->file->tensor_count;
     for (size_t i = 0; i < COUNT(INNER); i++) TRY(add_renamed(reader, layer, &INNER[i]));
     reader->experts = count_experts(reader, first);
     TRY(add_floats(reader, layer,
                    &(struct renaming){"post_attention_layernorm.weight", reader->moe_norm, NORM}));
-    bool found = false;
+    for (int part = 0; part < PARTS; part++) TRY(add_dense(reader, layer, &DENSE[part]));
+    bool found = reader->most_experts == 0;
     for (size_t i = 0; i < COUNT(SEPARATE) && !found; i++)
         for (int part = 0; part < PARTS; part++)
             TRY(add_separate(reader, layer, &SEPARATE[i], part, &found));
@@ -311,8 +336,11 @@ static ds4p_status add_layer(struct reader *reader, uint32_t layer) {
 }
 
 static ds4p_status check_all_used(struct reader *reader) {
+    struct name draft_layer = name_in("model.layers", reader->layers, "");
     for (size_t i = 0; i < reader->stored_count; i++)
-        if (!reader->stored[i].used)
+        if (!reader->stored[i].used &&
+            !(reader->ends_with_draft_layer &&
+              strncmp(reader->stored[i].name, draft_layer.text, strlen(draft_layer.text)) == 0))
             return refuse(reader, DS4P_UNSUPPORTED,
                           "it has a tensor %s, so it is a variant or a quantisation that is not "
                           "supported. " SUPPORTED_WEIGHTS,
@@ -330,7 +358,8 @@ ds4p_status name_head(struct reader *reader) {
 }
 
 ds4p_status name_tensors(struct reader *reader) {
-    size_t most = COUNT(OUTER) + COUNT(HEAD) + (reader->layers + 1) * (COUNT(INNER) + 1 + PARTS);
+    size_t most = COUNT(OUTER) + COUNT(HEAD) +
+                  (reader->layers + 1) * (COUNT(INNER) + 1 + COUNT(DENSE) + PARTS);
     if (!(reader->file->tensors = calloc(most, sizeof *reader->file->tensors)))
         return fail_out_of_memory(reader->error);
     for (size_t i = 0; i < COUNT(OUTER); i++) TRY(add_renamed(reader, OUTSIDE, &OUTER[i]));

@@ -1,15 +1,21 @@
-"""A real model, IBM's Granite 3.1 1B-A400M, with most of its 768 experts on the disk."""
+"""Real models: IBM's Granite 3.1 1B-A400M, with most of its 768 experts on the disk; SmolLM2."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from gguf import GGMLQuantizationType as Type
+from huggingface_hub import snapshot_download
+from support.checkpoints import reference_logits
 from support.convert.converter import convert
 from support.granite import cached_granite, granite_checkpoint
 from support.llama_cpp import llama_logits
+from support.measure import relative_error
 from support.serving import serving
 from support.text_models import GRANITE
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 THREE_TIERS = ("--vram-slots", 256, "--ram-slots", 256, "-c", 512)
 TEXT = "The pager keeps 3 kinds of memory: VRAM, RAM and the disk. When an expert is missing, it"
@@ -83,3 +89,16 @@ def test_calls_a_tool_and_uses_its_result(granite, tmp_path):
         assert call["function"] == {"name": "get_weather", "arguments": '{"city": "Oslo"}'}
         messages += [reply, {"role": "tool", "tool_call_id": call["id"], "content": "-17 C, snow"}]
         assert "17" in server.ask("/v1/chat/completions", body)["choices"][0]["message"]["content"]
+
+
+def test_a_real_dense_model_matches_transformers(program):
+    names = ["*.json", "*.safetensors", "merges.txt"]
+    folder = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=names))
+    reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    prompt = AutoTokenizer.from_pretrained(folder).encode(TEXT)
+    paged = ("--vram-slots", 10, "--ram-slots", 10)
+    ours = program.evaluate(folder, prompt, "--no-rounding", *paged, generate=6)
+    assert relative_error(ours.logits, reference_logits(reference, ours.tokens)) < 1e-4
+    question = ("-p", "What is the capital of France?", "--temp", 0, "-n", 32)
+    answer = program.run(folder, *question).stdout
+    assert "Paris" in answer and "<|" not in answer

@@ -5,7 +5,7 @@ import random
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support import deepseek4_heads as heads
-from support.checkpoints import SETTINGS
+from support.checkpoints import CHECKPOINT_SETTINGS, SETTINGS
 from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
 from support.pairs import make_pair
 from support.program import DEVICE, Program
@@ -103,7 +103,7 @@ def test_company_changes_no_bit(program, stateful_model, seed):
     )
 
 
-@pytest.mark.parametrize("family", SETTINGS)
+@pytest.mark.parametrize("family", SETTINGS | CHECKPOINT_SETTINGS)
 def test_that_holds_for_every_architecture(program, tmp_path, family):
     model = make_pair(tmp_path, family, Type.Q8_0).path
     run = assert_company_changes_nothing(program, model, 3, [1, 20, 9], replies=12)
