@@ -200,6 +200,13 @@ struct rope_store_op {
     float magnitude, epsilon;
 };
 
+/* Block j is the `size` positions from j * size on. A token sees the blocks of its list, and those
+ * positions of an unfinished block that it ends. */
+struct chosen_blocks {
+    const uint32_t *lists; /* [tokens][count], all finished by the token's position; or NULL */
+    uint32_t count, size;
+};
+
 /* Causal attention over the cache, with softmax(scale * q . k). Head h reads KV head
  * h / (heads / kv_heads). */
 struct attention_op {
@@ -210,6 +217,7 @@ struct attention_op {
     float scale;
     uint32_t window;    /* positions that a token sees, its own included; zero for all */
     const float *sinks; /* [heads], or NULL: one more score in the softmax, whose value is zero */
+    struct chosen_blocks blocks; /* not with a window */
 };
 
 enum gate_curve { GATE_SIGMOID, GATE_SILU };
@@ -242,6 +250,7 @@ struct delay_op {
 
 #include "kernels/ops_deepseek4.h"
 #include "kernels/ops_delta_net.h"
+#include "kernels/ops_streams.h"
 
 enum op_kind {
     OP_MATMUL,
@@ -261,6 +270,10 @@ enum op_kind {
     OP_V4_INDEX,
     OP_V4_ATTENTION,
     OP_PEAK,
+    OP_STREAM_MERGE,
+    OP_STREAM_BLEND,
+    OP_NGRAM_RECALL,
+    OP_NGRAM_CONVOLVE,
 };
 
 struct op {
@@ -285,6 +298,10 @@ struct op {
         struct v4_index_op v4_index;
         struct v4_attention_op v4_attention;
         struct peak_op peak;
+        struct stream_merge_op stream_merge;
+        struct stream_blend_op stream_blend;
+        struct ngram_recall_op ngram_recall;
+        struct ngram_convolve_op ngram_convolve;
     };
 };
 

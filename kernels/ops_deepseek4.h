@@ -111,7 +111,7 @@ struct v4_store_op {
  * list is left alone. */
 struct v4_index_op {
     float *q;                 /* [tokens][heads][rows.size]; destroyed */
-    const float *weights;     /* [tokens][heads] */
+    const float *weights;     /* [tokens][heads]; for float rows, NULL stands for ones */
     const float *frequencies; /* [rotary / 2] */
     uint32_t *chosen;         /* [tokens][top_k] */
     struct v4_rows rows;      /* floats or FP4 */

@@ -20,7 +20,7 @@ struct buffers {
     float *embeddings, *logits;
     void *op_scratch;
     void *undo; /* for state.undo_bytes; NULL without drafts */
-    float *host_embeddings, *host_logits;
+    float *host_embeddings, *host_table_rows, *host_logits;
 };
 
 /* `wanted` has no arenas yet. Sets the sizes: afterwards the three arenas' `used` are the bytes to

@@ -166,6 +166,9 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, bool drafts_fo
     TRY(open_first_sequence(engine, error));
     TRY(open_helpers(engine, error));
     TRY(open_pager(engine, device, drafts_for_another, error));
+    if (engine->network->table.tensor)
+        TRY(table_reader_open(engine->network, engine->plan.batch, options->io,
+                              &engine->table_reader, error));
     TRY(model_file_check_paths(model->file, error));
     moe_connect(&engine->moe, engine->pager, engine->helpers, engine->plan.helper_count);
     TRY(tune(engine, options->prefetch, options->cpu_experts, error));
@@ -278,6 +281,7 @@ void ds4p_engine_close(ds4p_engine *engine) {
     struct device *device = engine->device;
     const struct backend *backend = device->backend;
     ds4p_pager_close(engine->pager);
+    table_reader_close(engine->table_reader);
     ds4p_engine_close(engine->draft_model.engine);
     if (engine->stream) backend->stream_destroy(device, engine->stream);
     moe_close(&engine->moe, device);

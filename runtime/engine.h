@@ -6,6 +6,7 @@
 #include "runtime/latency.h"
 #include "runtime/model.h"
 #include "runtime/network/progress.h"
+#include "runtime/network/table_reader.h"
 #include "runtime/sequence/prompt_cache.h"
 #include "runtime/stagger.h"
 #include "runtime/trained_drafter.h"
@@ -15,6 +16,7 @@
 
 struct phase_counters {
     uint64_t tokens, cpu_experts, split_experts, launches;
+    struct table_counters table;
     struct timeline timeline;
 };
 
@@ -47,6 +49,7 @@ struct ds4p_engine {
     void *weight_memory, *state_memory, *scratch_memory, *shared_memory;
     struct buffers buffers;
     struct moe moe;
+    struct table_reader *table_reader; /* or NULL */
 
     struct drafting drafting;
     struct draft_model draft_model;

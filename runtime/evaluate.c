@@ -18,8 +18,9 @@ struct evaluation {
     ds4p_phase phase;
     uint32_t drafts; /* that follow the batch's one token */
     double drafter_seconds;
-    size_t done; /* tokens before this chunk */
-    double mark; /* the time so far has been counted */
+    struct table_counters table; /* of the latest pass */
+    size_t done;                 /* tokens before this chunk */
+    double mark;                 /* the time so far has been counted */
 };
 
 static enum arithmetic arithmetic_for(const ds4p_engine *engine, size_t tokens,
@@ -94,6 +95,8 @@ static void count_chunk(const struct evaluation *evaluation, const struct step *
     counters->moe = moe_take_counters(&engine->moe);
     phase->cpu_experts += counters->moe.cpu_experts;
     phase->split_experts += counters->moe.split_experts;
+    phase->table.rows += evaluation->table.rows;
+    phase->table.wait_seconds += evaluation->table.wait_seconds;
     phase->launches += device_launches(step->device) - launched_before;
     if (counters->first_token_seconds == 0 && evaluation->done == evaluation->batch.count)
         counters->first_token_seconds = step->timeline->mark - engine->opened_at;
@@ -138,6 +141,27 @@ static void run_staggered(const struct evaluation *evaluation, struct step *step
     timeline_charge(step->timeline, TIME_OTHER);
 }
 
+/* The tokens are put where they will be appended, since their rows depend on those before. */
+static void send_for_table_rows(ds4p_engine *engine, ds4p_sequence *const *sequences,
+                                struct step *step) {
+    for (uint32_t i = 0; i < step_spans(step); i++) {
+        struct token_span span = step_span(step, i);
+        ds4p_token *text = sequences[i]->live.tokens;
+        memmove(text + span.position, step->ids + span.first, span.tokens * sizeof *text);
+        table_reader_add(engine->table_reader, text, span);
+    }
+    table_reader_start(engine->table_reader, step, engine->buffers.host_table_rows);
+}
+
+/* `sequences` has one for each of the step's spans. */
+static void run_pass(struct evaluation *evaluation, ds4p_sequence *const *sequences,
+                     struct step *step) {
+    ds4p_engine *engine = evaluation->engine;
+    if (engine->table_reader) send_for_table_rows(engine, sequences, step);
+    (stagger_suits(engine, step) ? run_staggered : run_together)(evaluation, step);
+    if (engine->table_reader) evaluation->table = table_reader_finish(engine->table_reader);
+}
+
 static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens,
                                   ds4p_error *error) {
     ds4p_engine *engine = evaluation->engine;
@@ -158,7 +182,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     uint64_t launched_before = device_launches(engine->device);
     struct timeline before = timeline;
     engine->stagger.earlier_rows = 0;
-    (stagger_suits(engine, &step) ? run_staggered : run_together)(evaluation, &step);
+    run_pass(evaluation, &evaluation->sequence, &step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
     TRY(prompt_cache_append(&engine->cache, evaluation->sequence, step.ids, tokens, error));
     evaluation->done += tokens;
@@ -339,7 +363,7 @@ static ds4p_status run_company(struct evaluation *evaluation, ds4p_sequence *con
     step.tokens = count;
     step.drafts = count - 1;
     uint64_t launched_before = device_launches(engine->device);
-    (stagger_suits(engine, &step) ? run_staggered : run_together)(evaluation, &step);
+    run_pass(evaluation, sequences, &step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
     for (uint32_t i = 0; i < count; i++) {
         if (i > 0) pager_keep_draft(engine->pager, i - 1);

@@ -17,10 +17,11 @@ static json_t *text(const char *string) {
 
 static json_t *phase_report(const struct phase_counters *phase) {
     double seconds = timeline_total(&phase->timeline);
-    return json_pack("{sI sf sf sI sI sI}", "tokens", integer(phase->tokens), "seconds", seconds,
-                     "tokens_per_s", seconds > 0 ? (double)phase->tokens / seconds : 0.0,
+    return json_pack("{sI sf sf sI sI sI s{sI sf}}", "tokens", integer(phase->tokens), "seconds",
+                     seconds, "tokens_per_s", seconds > 0 ? (double)phase->tokens / seconds : 0.0,
                      "cpu_experts", integer(phase->cpu_experts), "split_experts",
-                     integer(phase->split_experts), "launches", integer(phase->launches));
+                     integer(phase->split_experts), "launches", integer(phase->launches), "table",
+                     "rows", integer(phase->table.rows), "wait_s", phase->table.wait_seconds);
 }
 
 static json_t *decode_report(const struct engine_counters *counters) {
@@ -90,14 +91,15 @@ static json_t *drafter_report(const ds4p_model_info *model) {
 }
 
 static json_t *model_report(const ds4p_model_info *model) {
-    return json_pack(
-        "{so ss si si si si si sI sI sI sI sI si so*}", "name", text(model->name), "architecture",
-        model->architecture, "layers", model->layers, "blocks", model->blocks, "experts",
-        model->experts, "total_experts", model->total_experts, "top_k", model->top_k, "file_bytes",
-        integer(model->file_bytes), "expert_bytes", integer(model->expert_bytes),
-        "expert_parameters", integer(model->expert_parameters), "dense_bytes",
-        integer(model->dense_bytes), "dense_parameters", integer(model->dense_parameters),
-        "operations", model->operations, "drafter", drafter_report(model));
+    return json_pack("{so ss si si si si si sI sI sI sI sI sI si so*}", "name", text(model->name),
+                     "architecture", model->architecture, "layers", model->layers, "blocks",
+                     model->blocks, "experts", model->experts, "total_experts",
+                     model->total_experts, "top_k", model->top_k, "file_bytes",
+                     integer(model->file_bytes), "expert_bytes", integer(model->expert_bytes),
+                     "expert_parameters", integer(model->expert_parameters), "dense_bytes",
+                     integer(model->dense_bytes), "dense_parameters",
+                     integer(model->dense_parameters), "table_bytes", integer(model->table_bytes),
+                     "operations", model->operations, "drafter", drafter_report(model));
 }
 
 /* The driver's figure is then of both. */

@@ -35,5 +35,6 @@ void workload_describe(struct network *network, ds4p_model_info *info) {
     for (uint32_t layer = 0; layer < network->layers; layer++)
         for (int part = 0; part < EXPERT_PARTS; part++)
             info->expert_parameters += values_in(network->moe[layer].experts[part]);
+    info->table_bytes = network->table.tensor ? network->table.tensor->bytes : 0;
     info->operations = count_operations(network);
 }

@@ -158,6 +158,7 @@ typedef struct ds4p_model_info {
     /* `layers` are those of them with experts. In a dense model, each has one. */
     uint32_t blocks;
     uint8_t reserved[4];
+    uint64_t table_bytes; /* of an n-gram table, which stays on disk */
 } ds4p_model_info;
 
 /* `path` is a GGUF file, any shard of a split one, or the folder of a safetensors checkpoint. */

@@ -192,6 +192,17 @@ ATTENTION(wide_attention, ATTENTION_MAX_HEAD_SIZE, 0)
 ATTENTION(window_attention, HEAD_SIZE / 2, 20)
 ATTENTION(wide_window_attention, ATTENTION_MAX_HEAD_SIZE, 20)
 
+static void block_attention(struct specimen *s, struct op *op, uint32_t tokens,
+                            enum tensor_type type) {
+    (void)type;
+    const size_t count = 5, size = 4;
+    attend(s, op, tokens, ATTENTION_MAX_HEAD_SIZE, 0);
+    const uint32_t *lists = specimen_ids(s, tokens * count, 0, 0);
+    uint32_t *written = (uint32_t *)(s->image + ((const uint8_t *)lists - s->base));
+    for (size_t i = 0; i < tokens * count; i++) written[i] = i % count * 2 + i / count % 3;
+    op->attention.blocks = (struct chosen_blocks){lists, count, size};
+}
+
 static void gate(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
     (void)type;
     const size_t heads = (size_t)tokens * HEADS;
@@ -221,6 +232,57 @@ static void delta_net(struct specimen *s, struct op *op, uint32_t tokens, enum t
     net->history = specimen_blank(s, (DELTA_TAPS - 1) * channels * sizeof(float));
     net->state = specimen_blank(s, heads * HEAD_SIZE * HEAD_SIZE * sizeof(float));
     net->out = specimen_output(s, tokens * heads * HEAD_SIZE);
+}
+
+/* ---- Gated streams ---- */
+
+enum { STREAMS = 3, STREAM_WIDTH = 1064, CHANNELS = STREAMS * STREAM_WIDTH };
+
+static void stream_merge(struct specimen *s, struct op *op, uint32_t tokens,
+                         enum tensor_type type) {
+    (void)type;
+    struct stream_merge_op *merge = &op->stream_merge;
+    *merge = (struct stream_merge_op){
+        .tokens = tokens, .count = STREAMS, .width = STREAM_WIDTH, .epsilon = EPSILON};
+    merge->streams = changed_in_place(s, (size_t)tokens * CHANNELS);
+    merge->y = inputs(s, (size_t)tokens * STREAM_WIDTH);
+    merge->gates = inputs(s, (size_t)tokens * STREAMS);
+    merge->norm = gains(s, CHANNELS);
+    merge->normed = specimen_output(s, (size_t)tokens * CHANNELS);
+}
+
+static void stream_blend(struct specimen *s, struct op *op, uint32_t tokens,
+                         enum tensor_type type) {
+    (void)type;
+    struct stream_blend_op *blend = &op->stream_blend;
+    *blend = (struct stream_blend_op){.tokens = tokens, .count = STREAMS, .width = STREAM_WIDTH};
+    blend->streams = inputs(s, (size_t)tokens * CHANNELS);
+    blend->gates = inputs(s, (size_t)tokens * CHANNELS);
+    blend->out = specimen_output(s, (size_t)tokens * STREAM_WIDTH);
+}
+
+static void ngram_recall(struct specimen *s, struct op *op, uint32_t tokens,
+                         enum tensor_type type) {
+    (void)type;
+    struct ngram_recall_op *recall = &op->ngram_recall;
+    *recall = (struct ngram_recall_op){.tokens = tokens, .count = STREAMS, .width = STREAM_WIDTH};
+    recall->streams = changed_in_place(s, (size_t)tokens * CHANNELS);
+    recall->keys = changed_in_place(s, (size_t)tokens * CHANNELS);
+    recall->queries = inputs(s, (size_t)tokens * CHANNELS);
+    recall->values = inputs(s, (size_t)tokens * STREAM_WIDTH);
+}
+
+static void ngram_convolve(struct specimen *s, struct op *op, uint32_t tokens,
+                           enum tensor_type type) {
+    (void)type;
+    const size_t channels = STREAM_WIDTH, ring = 16;
+    struct ngram_convolve_op *convolve = &op->ngram_convolve;
+    *convolve = (struct ngram_convolve_op){
+        .tokens = tokens, .position = 7, .channels = channels, .dilation = 3, .ring = ring};
+    convolve->x = inputs(s, tokens * channels);
+    convolve->earlier = inputs(s, ring * channels);
+    convolve->taps = inputs(s, channels * NGRAM_TAPS);
+    convolve->out = changed_in_place(s, tokens * channels);
 }
 
 /* ---- DeepSeek V4 ---- */
@@ -382,8 +444,13 @@ const struct check_case CHECK_CASES[] = {
     {CASE(wide_attention, OP_ATTENTION), .uses_tiles = true},
     {CASE(window_attention, OP_ATTENTION), .uses_tiles = true},
     {CASE(wide_window_attention, OP_ATTENTION), .uses_tiles = true},
+    {CASE(block_attention, OP_ATTENTION), .uses_tiles = true},
     {CASE(gate, OP_GATE)},
     {CASE(delta_net, OP_DELTA_NET)},
+    {CASE(stream_merge, OP_STREAM_MERGE)},
+    {CASE(stream_blend, OP_STREAM_BLEND)},
+    {CASE(ngram_recall, OP_NGRAM_RECALL)},
+    {CASE(ngram_convolve, OP_NGRAM_CONVOLVE)},
     {CASE(v4_mix, OP_V4_MIX), .has_float_weights = true},
     {CASE(v4_mean, OP_V4_MEAN)},
     {CASE(v4_store, OP_V4_STORE), .rounds_rows = true},

@@ -73,34 +73,48 @@ struct attention {
     const struct cpu_kernels *kernels;
 };
 
-static void attend_head(void *context, uint32_t index) {
-    const struct attention *attention = context;
-    const struct attention_op *op = attention->op;
-    const struct kv_cache *cache = &op->cache;
-    /* Neighbouring tasks share a head, and so find its keys in cache. */
-    uint32_t head = index / op->tokens, token = index % op->tokens;
-    uint32_t positions = op->position + token + 1;
-    size_t at = ((size_t)token * op->heads + head) * cache->head_size;
-
-    struct running_softmax softmax = {.peak = -INFINITY};
-    if (op->sinks) softmax = (struct running_softmax){.peak = op->sinks[head], .total = 1};
+/* Takes in the keys at positions `first` to `end`, of one KV head. */
+static void attend_run(const struct attention *attention, const float *q, uint32_t group,
+                       uint32_t first, uint32_t end, struct running_softmax *softmax) {
+    const struct kv_cache *cache = &attention->op->cache;
     struct cache_rows rows = {
         .stride = type_bytes(cache->type, (size_t)cache->kv_heads * cache->head_size),
         .type = cache->type,
         .size = cache->head_size};
-    uint32_t first = op->window && positions > op->window ? positions - op->window : 0;
-    for (; first < positions; first += rows.count) {
-        size_t offset = cache_offset(cache, first, head / (op->heads / cache->kv_heads));
+    for (; first < end; first += rows.count) {
+        size_t offset = cache_offset(cache, first, group);
         float scores[BLOCK_POSITIONS];
-        rows.count = task_items(positions, first, BLOCK_POSITIONS);
+        rows.count = task_items(end, first, BLOCK_POSITIONS);
         if (cache->ring) rows.count = task_items(cache->ring, first % cache->ring, rows.count);
         rows.data = (const uint8_t *)cache->keys + offset;
-        attention->kernels->score(&rows, op->q + at, scores);
-        softmax_weigh(&softmax, &rows, op->scale, scores);
+        attention->kernels->score(&rows, q, scores);
+        softmax_weigh(softmax, &rows, attention->op->scale, scores);
         rows.data = (const uint8_t *)cache->values + offset;
-        attention->kernels->blend(&rows, scores, softmax.sum);
+        attention->kernels->blend(&rows, scores, softmax->sum);
     }
-    for (uint32_t i = 0; i < cache->head_size; i++)
+}
+
+static void attend_head(void *context, uint32_t index) {
+    const struct attention *attention = context;
+    const struct attention_op *op = attention->op;
+    const struct chosen_blocks *blocks = &op->blocks;
+    /* Neighbouring tasks share a head, and so find its keys in cache. */
+    uint32_t head = index / op->tokens, token = index % op->tokens;
+    uint32_t positions = op->position + token + 1, group = head / (op->heads / op->cache.kv_heads);
+    size_t at = ((size_t)token * op->heads + head) * op->cache.head_size;
+
+    struct running_softmax softmax = {.peak = -INFINITY};
+    if (op->sinks) softmax = (struct running_softmax){.peak = op->sinks[head], .total = 1};
+    uint32_t first = op->window && positions > op->window ? positions - op->window : 0;
+    if (blocks->lists) {
+        for (uint32_t i = 0; i < blocks->count; i++) {
+            first = blocks->lists[(size_t)token * blocks->count + i] * blocks->size;
+            attend_run(attention, op->q + at, group, first, first + blocks->size, &softmax);
+        }
+        first = positions - positions % blocks->size;
+    }
+    attend_run(attention, op->q + at, group, first, positions, &softmax);
+    for (uint32_t i = 0; i < op->cache.head_size; i++)
         op->out[at + i] = softmax.sum[i] / softmax.total;
 }
 

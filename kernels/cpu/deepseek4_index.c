@@ -46,8 +46,9 @@ static float score_row(const struct index_tile *tile, size_t token, uint32_t row
                                  .count = op->heads,
                                  .size = op->rows.size};
     tile->kernels->score(&queries, key, dots);
-    const float *weights = op->weights + token * op->heads;
-    for (uint32_t h = 0; h < op->heads; h++) score += weights[h] * (dots[h] > 0 ? dots[h] : 0);
+    for (uint32_t h = 0; h < op->heads; h++)
+        score +=
+            (op->weights ? op->weights[token * op->heads + h] : 1) * (dots[h] > 0 ? dots[h] : 0);
     return score;
 }
 

@@ -69,6 +69,18 @@ void cpu_execute(struct pool *pool, const struct cpu_kernels *kernels, const str
     case OP_DELAY:
         delay(op->delay.microseconds);
         break;
+    case OP_STREAM_MERGE:
+        cpu_stream_merge(pool, op);
+        break;
+    case OP_STREAM_BLEND:
+        cpu_stream_blend(pool, op);
+        break;
+    case OP_NGRAM_RECALL:
+        cpu_ngram_recall(pool, op);
+        break;
+    case OP_NGRAM_CONVOLVE:
+        cpu_ngram_convolve(pool, op);
+        break;
     case OP_V4_MIX:
         cpu_v4_mix(pool, kernels, op);
         break;

@@ -17,6 +17,10 @@ void cpu_attention(struct pool *, const struct cpu_kernels *, const struct op *)
 void cpu_gate(struct pool *, const struct op *);
 void cpu_delta_net(struct pool *, const struct op *);
 void cpu_peak(struct pool *, const struct op *);
+void cpu_stream_merge(struct pool *, const struct op *);
+void cpu_stream_blend(struct pool *, const struct op *);
+void cpu_ngram_recall(struct pool *, const struct op *);
+void cpu_ngram_convolve(struct pool *, const struct op *);
 void cpu_v4_mix(struct pool *, const struct cpu_kernels *, const struct op *);
 void cpu_v4_mean(struct pool *, const struct op *);
 void cpu_v4_store(struct pool *, const struct op *);

@@ -21,26 +21,33 @@ struct half_format {
     }
 };
 
-template <typename Format, bool WINDOWED>
+/* Unless PARTIAL, a token sees every position up to its own. */
+template <typename Format, bool PARTIAL>
 struct causal : attention_shape {
     static constexpr uint32_t MAX_SPLITS = ATTENTION_SPLITS;
-    static constexpr bool KEYS_ARE_VALUES = false, KEYS_ARE_PREFIXES = !WINDOWED;
+    static constexpr bool KEYS_ARE_VALUES = false, KEYS_ARE_PREFIXES = !PARTIAL;
     static constexpr bool PREPARES_QUERIES = false;
 
     Format format;
     const uint8_t *keys, *values;
     const float *sinks;
     uint32_t position, groups, window, ring;
+    chosen_blocks blocks;
 
     __host__ __device__ uint32_t key_count(uint32_t token) const {
         uint32_t seen = position + token + 1;
-        return WINDOWED && window < seen ? window : seen;
+        if (PARTIAL && blocks.lists) return blocks.count * blocks.size + seen % blocks.size;
+        return PARTIAL && window < seen ? window : seen;
     }
 
     __device__ const uint8_t *key_row([[maybe_unused]] uint32_t token, uint32_t group,
                                       uint32_t key) const {
-        if constexpr (WINDOWED) {
-            key += position + token + 1 - key_count(token);
+        if constexpr (PARTIAL) {
+            if (key < blocks.count * blocks.size)
+                key = blocks.lists[(size_t)token * blocks.count + key / blocks.size] * blocks.size +
+                      key % blocks.size;
+            else
+                key += position + token + 1 - key_count(token);
             if (ring) key %= ring;
         }
         return keys + ((size_t)key * groups + group) * (size / 8) * sizeof(typename Format::raw);
@@ -51,7 +58,7 @@ struct causal : attention_shape {
     }
 
     __device__ bool knows_rows() const {
-        return true;
+        return !PARTIAL || !blocks.lists;
     }
 
     __device__ void prefetch_key(const uint8_t *key) const {
@@ -69,20 +76,21 @@ struct causal : attention_shape {
     }
 };
 
-template <typename Format, bool WINDOWED>
+template <typename Format, bool PARTIAL>
 device_fault attend(const queue &on, const op &work) {
     const attention_op &op = work.attention;
     const kv_cache &cache = op.cache;
-    causal<Format, WINDOWED> problem = {{const_cast<float *>(op.q), op.out, op.tokens, op.heads,
-                                         cache.head_size, op.heads / cache.kv_heads, op.scale},
-                                        {},
-                                        static_cast<const uint8_t *>(cache.keys),
-                                        static_cast<const uint8_t *>(cache.values),
-                                        op.sinks,
-                                        op.position,
-                                        cache.kv_heads,
-                                        op.window,
-                                        cache.ring};
+    causal<Format, PARTIAL> problem = {{const_cast<float *>(op.q), op.out, op.tokens, op.heads,
+                                        cache.head_size, op.heads / cache.kv_heads, op.scale},
+                                       {},
+                                       static_cast<const uint8_t *>(cache.keys),
+                                       static_cast<const uint8_t *>(cache.values),
+                                       op.sinks,
+                                       op.position,
+                                       cache.kv_heads,
+                                       op.window,
+                                       cache.ring,
+                                       op.blocks.lists ? op.blocks : chosen_blocks{}};
     bool narrow = cache.head_size <= ATTENTION_MAX_HEAD_SIZE / 2;
     if constexpr (FITS_HALVES<Format>)
         if (work.arithmetic == ARITHMETIC_MATRIX)
@@ -95,7 +103,8 @@ device_fault attend(const queue &on, const op &work) {
 
 template <typename Format>
 device_fault attend(const queue &on, const op &work) {
-    return work.attention.window ? attend<Format, true>(on, work) : attend<Format, false>(on, work);
+    bool is_partial = work.attention.window || work.attention.blocks.lists;
+    return is_partial ? attend<Format, true>(on, work) : attend<Format, false>(on, work);
 }
 
 } // namespace

@@ -44,7 +44,8 @@ __global__ void __launch_bounds__(THREADS) score_floats_kernel(v4_index_op op, r
         float dot = 0.0f;
         for (uint32_t i = 0; i < op.rows.size; i += 4)
             dot = add_dot(dot, load_quad(q + i), load_quad(key + i));
-        score = fmaf(op.weights[(size_t)token * op.heads + head], fmaxf(dot, 0.0f), score);
+        float weight = op.weights ? op.weights[(size_t)token * op.heads + head] : 1.0f;
+        score = fmaf(weight, fmaxf(dot, 0.0f), score);
     }
     tile.ranks[(size_t)blockIdx.y * tile.stride + row] = v4_score_rank(score);
 }
@@ -281,7 +282,7 @@ device_fault index_in_steps(const queue &on, const v4_index_op &op, const rank_t
 device_fault launch_v4_index(const queue &on, const op &work) {
     const v4_index_op &op = work.v4_index;
     bool at_once = op.rows.format == V4_ROWS_FP4 && work.arithmetic != ARITHMETIC_MATRIX;
-    if (!at_once)
+    if (!at_once && (op.rows.rotary > 0 || op.rows.format == V4_ROWS_FP4))
         TRY(launch(on, prepare_kernel, dim3(op.tokens, divide_up(op.heads, WARPS)), THREADS, op));
     for (uint32_t first = 0; first < op.tokens; first += V4_INDEX_TILE) {
         uint32_t tokens = std::min(op.tokens - first, (uint32_t)V4_INDEX_TILE);

@@ -27,6 +27,14 @@ device_fault launch_op(const queue &on, const op &work) {
         return launch_peak(on, work);
     case OP_DELAY:
         return launch_delay(on, work);
+    case OP_STREAM_MERGE:
+        return launch_stream_merge(on, work);
+    case OP_STREAM_BLEND:
+        return launch_stream_blend(on, work);
+    case OP_NGRAM_RECALL:
+        return launch_ngram_recall(on, work);
+    case OP_NGRAM_CONVOLVE:
+        return launch_ngram_convolve(on, work);
     case OP_V4_MIX:
         return launch_v4_mix(on, work);
     case OP_V4_MEAN:

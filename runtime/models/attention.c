@@ -2,7 +2,7 @@
 
 #include "base/bounds.h"
 #include "base/units.h"
-#include "runtime/models/rope.h"
+#include "runtime/models/block_index.h"
 
 #include <math.h>
 
@@ -14,6 +14,7 @@ struct attention {
     struct mixer mixer;
     const struct attention_shape *shape;
     uint32_t window;
+    struct block_index *index; /* or NULL */
     struct matrix q, k, v;
     const float *q_bias, *k_bias, *v_bias, *q_norm, *k_norm, *sinks;
     struct kv_cache cache;
@@ -47,6 +48,7 @@ static void lay_out(struct mixer *mixer, struct workspace *workspace) {
     layer->values = arena_floats(scratch, workspace->batch, layer->v.rows);
     if (shape->style.gated)
         layer->gated_queries = arena_floats(scratch, workspace->batch, layer->q.rows);
+    if (layer->index) block_index_lay_out(layer->index, workspace);
 }
 
 static void project(const struct attention *layer, struct step *step, const float *x,
@@ -64,6 +66,13 @@ static void project(const struct attention *layer, struct step *step, const floa
     if (!with_queries) {
         matmul.products[0] = matmul.products[--matmul.count];
         matmul.biases[0] = matmul.biases[matmul.count];
+    }
+    const struct block_index *index = layer->index;
+    if (index) {
+        matmul.biases[matmul.count] = NULL;
+        matmul.products[matmul.count++] = (struct product){index->k, index->keys};
+        if (with_queries)
+            matmul.products[matmul.count++] = (struct product){index->q, index->queries};
     }
     step_launch(step, &(struct op){.kind = OP_MATMUL, .matmul = matmul});
     if (shape->style.qk_norm != QK_NORM_ALL_HEADS) return;
@@ -105,6 +114,16 @@ void attention_store(const struct mixer *mixer, struct step *step, const float *
     struct op op = {.kind = OP_ROPE_STORE, .rope_store = storing(layer, step_span(step, 0))};
     op.rope_store.heads = 0;
     step_launch(step, &op);
+    if (layer->index) block_index_store(layer->index, step, step_span(step, 0));
+}
+
+/* How many of a span's first tokens can attend in one operation. */
+static uint32_t tokens_at_once(const struct attention *layer, struct token_span span) {
+    uint32_t most = span.tokens;
+    if (layer->cache.ring) most = layer->cache.ring - layer->window + 1;
+    if (layer->index && span.position < block_index_start(layer->index))
+        most = block_index_start(layer->index) - span.position;
+    return smaller(span.tokens, most);
 }
 
 static void attend(const struct attention *layer, struct step *step, struct token_span span,
@@ -113,6 +132,10 @@ static void attend(const struct attention *layer, struct step *step, struct toke
     struct rope_store_op store = storing(layer, span);
     float *out = step_at(mixed, (size_t)span.first * layer->mixer.output.cols);
     step_launch(step, &(struct op){.kind = OP_ROPE_STORE, .rope_store = store});
+    struct chosen_blocks blocks = {0};
+    if (layer->index) block_index_store(layer->index, step, span);
+    if (layer->index && span.position >= block_index_start(layer->index))
+        blocks = block_index_choose(layer->index, step, span);
     step_launch(step, &(struct op){.kind = OP_ATTENTION,
                                    .attention = {.q = store.q,
                                                  .out = out,
@@ -122,21 +145,21 @@ static void attend(const struct attention *layer, struct step *step, struct toke
                                                  .heads = shape->heads,
                                                  .scale = shape->scale,
                                                  .window = layer->window,
-                                                 .sinks = layer->sinks}});
+                                                 .sinks = layer->sinks,
+                                                 .blocks = blocks}});
 }
 
 static void mix(const struct mixer *mixer, struct step *step, const float *x, float *mixed) {
     const struct attention *layer = (const struct attention *)mixer;
     const struct attention_shape *shape = layer->shape;
     project(layer, step, x, true);
-    uint32_t most = layer->cache.ring ? layer->cache.ring - layer->window + 1 : step->tokens;
     for (uint32_t i = 0; i < step_spans(step); i++) {
-        struct token_span span = step_span(step, i);
-        for (uint32_t done = 0; done < span.tokens; done += most)
-            attend(layer, step,
-                   (struct token_span){span.first + done, smaller(span.tokens - done, most),
-                                       span.position + done, span.place},
-                   mixed);
+        for (struct token_span rest = step_span(step, i); rest.tokens > 0;) {
+            struct token_span piece = rest;
+            piece.tokens = tokens_at_once(layer, rest);
+            attend(layer, step, piece, mixed);
+            rest = span_after(rest, piece.tokens);
+        }
     }
     if (!shape->style.gated) return;
     struct gate_op gate = {.x = mixed,
@@ -176,11 +199,10 @@ struct attention_shape *attention_read(struct binder *binder, struct attention_s
     read_heads(shape, binder);
     shape->epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon");
     shape->scale = 1 / sqrtf((float)shape->head_size);
-    struct rope rope =
-        rope_read(binder, shape->rotary, bind_number_or(binder, "rope.freq_base", 10000));
-    rope.exact_yarn = style.exact_yarn;
-    rope_bind(binder, &rope, &shape->frequencies);
-    shape->magnitude = rope_magnitude(&rope);
+    shape->rope = rope_read(binder, shape->rotary, bind_number_or(binder, "rope.freq_base", 10000));
+    shape->rope.exact_yarn = style.exact_yarn;
+    rope_bind(binder, &shape->rope, &shape->frequencies);
+    shape->magnitude = rope_magnitude(&shape->rope);
     return bind_ok(binder) ? shape : NULL;
 }
 
@@ -232,5 +254,6 @@ struct mixer *attention_bind(struct binder *binder, const struct attention_shape
         bind_floats(binder, &layer->mixer.output_bias, index, "attn_output.bias", width, 1);
     if (style.sinks)
         bind_floats(binder, &layer->sinks, index, "attn_sinks.weight", shape->heads, 1);
+    layer->index = block_index_bind(binder, shape, index);
     return &layer->mixer;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/models/decoder.h"
+#include "runtime/models/rope.h"
 
 enum qk_norm { QK_NORM_NONE, QK_NORM_EACH_HEAD, QK_NORM_ALL_HEADS };
 
@@ -14,6 +15,7 @@ struct attention_style {
     bool biased_inputs, biased_output; /* the products for q, k and v; and the last */
     bool sinks;                        /* as in attention_op */
     bool exact_yarn;                   /* as in struct rope */
+    bool indexed;                      /* a layer may have a block_index */
 };
 
 /* What a network's attention layers have in common. */
@@ -22,6 +24,7 @@ struct attention_shape {
     uint32_t heads, kv_heads, head_size;
     uint32_t rotary; /* rotary_dim: the values of a head that are rotated */
     float epsilon, scale;
+    struct rope rope;
     float magnitude;          /* YaRN's mscale */
     const float *frequencies; /* inv_freq */
 };

@@ -13,6 +13,7 @@ struct delta_net {
     struct delta_net_op op;               /* its shape, weights and state */
     const float *norm;
     float epsilon;
+    enum gate_curve curve;
     struct inputs scratch, journal;
     float *gates;
 };
@@ -79,7 +80,7 @@ static void mix(const struct mixer *mixer, struct step *step, const float *x, fl
                                             .heads = step->tokens * layer->op.value_heads,
                                             .head_size = layer->op.size,
                                             .gate_stride = layer->op.size,
-                                            .curve = GATE_SILU,
+                                            .curve = layer->curve,
                                             .epsilon = layer->epsilon}});
 }
 
@@ -127,24 +128,11 @@ static void bind_parts(struct binder *binder, struct matrix *matrix, uint32_t in
                      count * key_heads);
 }
 
-/* The converter may have put the second's rows after the first's, under the first of `names`. */
-static void bind_pair(struct binder *binder, uint32_t index, const char *const names[3],
-                      struct matrix *first, uint32_t first_rows, struct matrix *second,
-                      uint32_t second_rows) {
-    uint32_t width = binder->network->width, all = first_rows + second_rows;
-    bool is_merged = bind_peek(binder, index, names[0]);
-    bind_matrix_rows(binder, first, index, names[is_merged ? 0 : 1], width,
-                     is_merged ? (struct row_range){0, first_rows, all} : all_rows(first_rows));
-    bind_matrix_rows(binder, second, index, names[is_merged ? 0 : 2], width,
-                     is_merged ? (struct row_range){first_rows, second_rows, all}
-                               : all_rows(second_rows));
-}
-
 /* Qwen3-Next has beta and alpha in one tensor. Its checkpoints and older files have the rest so
  * too. */
 static void bind_projections(struct binder *binder, struct delta_net *layer, uint32_t index) {
     const struct delta_net_op *op = &layer->op;
-    uint32_t heads = op->value_heads, group = heads / op->key_heads;
+    uint32_t width = binder->network->width, heads = op->value_heads, group = heads / op->key_heads;
     const struct interleaving qkvz = {"ssm_in.weight",
                                       4,
                                       {op->size, op->size, group * op->size, group * op->size}},
@@ -153,21 +141,23 @@ static void bind_projections(struct binder *binder, struct delta_net *layer, uin
         bind_parts(binder, &layer->qkv, index, op->key_heads, &qkvz, 0, 3);
         bind_parts(binder, &layer->gate, index, op->key_heads, &qkvz, 3, 1);
     } else {
-        bind_pair(binder, index,
-                  (const char *[]){"attn_qkv_gate.weight", "attn_qkv.weight", "attn_gate.weight"},
-                  &layer->qkv, (uint32_t)delta_channels(op), &layer->gate, heads * op->size);
+        bind_matrix_pair(
+            binder, index, "attn_qkv_gate.weight", width,
+            (struct named_matrix){&layer->qkv, "attn_qkv.weight", (uint32_t)delta_channels(op)},
+            (struct named_matrix){&layer->gate, "attn_gate.weight", heads * op->size});
     }
     if (bind_peek(binder, index, ba.name)) {
         bind_parts(binder, &layer->beta, index, op->key_heads, &ba, 0, 1);
         bind_parts(binder, &layer->alpha, index, op->key_heads, &ba, 1, 1);
     } else {
-        bind_pair(binder, index,
-                  (const char *[]){"ssm_beta_alpha.weight", "ssm_beta.weight", "ssm_alpha.weight"},
-                  &layer->beta, heads, &layer->alpha, heads);
+        bind_matrix_pair(binder, index, "ssm_beta_alpha.weight", width,
+                         (struct named_matrix){&layer->beta, "ssm_beta.weight", heads},
+                         (struct named_matrix){&layer->alpha, "ssm_alpha.weight", heads});
     }
 }
 
-struct mixer *delta_net_bind(struct binder *binder, uint32_t index, bool is_grouped) {
+struct mixer *delta_net_bind(struct binder *binder, uint32_t index, bool is_grouped,
+                             enum gate_curve curve) {
     struct delta_net *layer = bind_alloc(binder, 1, sizeof *layer);
     if (!layer) return NULL;
     layer->mixer = (struct mixer){.lay_out = lay_out, .mix = mix, .replay = replay};
@@ -175,6 +165,7 @@ struct mixer *delta_net_bind(struct binder *binder, uint32_t index, bool is_grou
     struct delta_net_op *op = &layer->op;
     read_shape(op, binder);
     op->grouped = is_grouped;
+    layer->curve = curve;
     uint32_t width = binder->network->width, heads = op->value_heads;
     uint32_t channels = (uint32_t)delta_channels(op), inner = heads * op->size;
     if (bind_ok(binder)) bind_projections(binder, layer, index);

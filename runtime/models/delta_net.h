@@ -3,5 +3,7 @@
 
 #include "runtime/models/decoder.h"
 
-/* For layer `index`. `is_grouped` is as in delta_net_op. NULL after a failure. */
-struct mixer *delta_net_bind(struct binder *binder, uint32_t index, bool is_grouped);
+/* For layer `index`. `is_grouped` is as in delta_net_op, and `curve` is that of the output's gate.
+ * NULL after a failure. */
+struct mixer *delta_net_bind(struct binder *binder, uint32_t index, bool is_grouped,
+                             enum gate_curve curve);

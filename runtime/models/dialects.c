@@ -17,6 +17,8 @@ static const struct dialect {
 } DIALECTS[] = {
     {"deepseek4", "blk.0.attn_kv_latent.weight", EARLY_FORKS},
     {"deepseek4", "hc_head_base", EARLY_FORKS},
+    {"qwen4exp", "ple_ngram_embd.0.weight", "a fork's dialect, with the n-gram table in pieces",
+     "Choose a file that current llama.cpp converted."},
     {NULL, "blk.0.ffn_gate.0.weight", "llama.cpp's old dialect, with tensors for each expert",
      "Choose a file that current llama.cpp converted."},
     {NULL, "prism.hadamard.version", "PrismML's dialect, with Hadamard-rotated weights",

@@ -15,13 +15,14 @@
     X(qwen35)                                                                                      \
     X(qwen35moe)                                                                                   \
     X(qwen3moe)                                                                                    \
-    X(qwen3next)
+    X(qwen3next)                                                                                   \
+    X(qwen4exp)
 
 #define DECLARE_ARCHITECTURE(name) extern const struct architecture name##_architecture;
 ARCHITECTURES(DECLARE_ARCHITECTURE)
 
 /* The draft heads. X(name) stands for a `name_head`. */
-#define DRAFT_HEADS(X) X(deepseek4_dspark) X(deepseek4_mtp) X(qwen35moe_mtp)
+#define DRAFT_HEADS(X) X(deepseek4_dspark) X(deepseek4_mtp) X(qwen35moe_mtp) X(qwen4exp_mtp)
 
 #define DECLARE_DRAFT_HEAD(name) extern const struct draft_head name##_head;
 DRAFT_HEADS(DECLARE_DRAFT_HEAD)

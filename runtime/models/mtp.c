@@ -14,9 +14,7 @@ enum { RING_ROWS = MOST_DRAFTS + 1 };
 struct mtp {
     struct decoder decoder; /* of one layer; it uses the model's output matrix */
     struct decoder_layer layer;
-    const float *embedding_norm, *hidden_norm; /* enorm and hnorm */
-    struct matrix joining;                     /* eh_proj */
-    const float *zeros;
+    struct mtp_joining joining;
     float *ring;    /* the model's h, for position p in row p % RING_ROWS */
     float *joined;  /* [tokens][2 * width] */
     float *carried; /* from one draft to the next */
@@ -38,12 +36,15 @@ static void pass_over_copies(struct binder *binder) {
     if (bind_peek(binder, NO_LAYER, "token_embd.weight"))
         bind_claim(binder, NO_LAYER, "token_embd.weight", network->width, network->vocabulary, 1);
     bind_ignore(binder, NO_LAYER, "output_norm.weight");
+    bind_ignore(binder, NO_LAYER, "output_hc_norm.weight");
+    bind_ignore(binder, NO_LAYER, "output_hc_down.weight");
+    bind_ignore(binder, NO_LAYER, "output_hc_up.weight");
     bind_ignore(binder, NO_LAYER, "output.weight");
     bind_ignore(binder, network->layers, "nextn.embed_tokens.weight");
     bind_ignore(binder, network->layers, "nextn.shared_head_head.weight");
 }
 
-struct decoder_layer *mtp_bind(struct binder *binder) {
+void mtp_bind_joining(struct binder *binder, struct mtp_joining *joining, uint32_t streams) {
     struct network *network = binder->network;
     uint32_t index = network->layers, width = network->width;
     if (!bind_peek(binder, index, JOINING_MATRIX))
@@ -51,20 +52,25 @@ struct decoder_layer *mtp_bind(struct binder *binder) {
                   "this draft head does not follow a model of %u layers. Choose the drafter that "
                   "was made for this model.",
                   index);
+    pass_over_copies(binder);
+    bind_floats(binder, &joining->embedding_norm, index, "nextn.enorm.weight", width, 1);
+    bind_floats(binder, &joining->hidden_norm, index, "nextn.hnorm.weight", streams * width, 1);
+    bind_matrix(binder, &joining->matrix, index, JOINING_MATRIX, 2 * width, width);
+    bind_constants(binder, &joining->zeros, streams * width);
+    network->paged_layers++;
+}
+
+struct decoder_layer *mtp_bind(struct binder *binder) {
+    struct network *network = binder->network;
     struct mtp *head = network->draft_body = bind_alloc(binder, 1, sizeof *head);
     if (!head) return NULL;
     head->decoder =
         (struct decoder){.epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon"),
                          .residual_scale = 1,
                          .layers = &head->layer};
-    pass_over_copies(binder);
-    bind_floats(binder, &head->embedding_norm, index, "nextn.enorm.weight", width, 1);
-    bind_floats(binder, &head->hidden_norm, index, "nextn.hnorm.weight", width, 1);
-    bind_matrix(binder, &head->joining, index, JOINING_MATRIX, 2 * width, width);
-    bind_floats(binder, &head->decoder.output_norm, index, "nextn.shared_head_norm.weight", width,
-                1);
-    bind_constants(binder, &head->zeros, width);
-    network->paged_layers++;
+    mtp_bind_joining(binder, &head->joining, 1);
+    bind_floats(binder, &head->decoder.output_norm, network->layers,
+                "nextn.shared_head_norm.weight", network->width, 1);
     return bind_ok(binder) ? &head->layer : NULL;
 }
 
@@ -88,17 +94,17 @@ void mtp_lay_out(struct network *network, struct workspace *workspace) {
 
 static float *ring_row(const struct mtp *head, const struct step *step, uint32_t position) {
     return step_at(state_at(step->place, head->ring),
-                   (size_t)(position % RING_ROWS) * head->joining.rows);
+                   (size_t)(position % RING_ROWS) * head->joining.matrix.rows);
 }
 
 static const float *hidden_before(const struct mtp *head, const struct step *step) {
-    return step->position > 0 ? ring_row(head, step, step->position - 1) : head->zeros;
+    return step->position > 0 ? ring_row(head, step, step->position - 1) : head->joining.zeros;
 }
 
 /* Normalises rows into every other half of `joined`, from half `first` on. */
 static void fill_halves(const struct mtp *head, struct step *step, const float *x,
                         const float *weight, uint32_t first, uint32_t rows) {
-    uint32_t width = head->joining.rows;
+    uint32_t width = head->joining.matrix.rows;
     struct rms_norm_op norm = {.x = x,
                                .weight = weight,
                                .out = step_at(head->joined, (size_t)first * width),
@@ -111,19 +117,8 @@ static void fill_halves(const struct mtp *head, struct step *step, const float *
 
 /* Once the halves of h are filled, makes the step's embeddings the input of the head's layer. */
 static void join(const struct mtp *head, struct step *step, const float *embeddings) {
-    fill_halves(head, step, embeddings, head->embedding_norm, 0, step->tokens);
-    step_matmul(step, &head->joining, head->joined, step->embeddings, step->tokens);
-}
-
-static void keep_last_rows(const struct mtp *head, struct step *step, float *hidden) {
-    size_t width = head->joining.rows;
-    for (uint32_t first = step->tokens - smaller(step->tokens, RING_ROWS), rows;
-         first < step->tokens; first += rows) {
-        uint32_t position = step->position + first;
-        rows = smaller(step->tokens - first, RING_ROWS - position % RING_ROWS);
-        step_move(step, step_at(hidden, first * width), ring_row(head, step, position),
-                  rows * width);
-    }
+    fill_halves(head, step, embeddings, head->joining.embedding_norm, 0, step->tokens);
+    step_matmul(step, &head->joining.matrix, head->joined, step->embeddings, step->tokens);
 }
 
 void mtp_absorb(const struct network *network, struct step *step) {
@@ -132,9 +127,10 @@ void mtp_absorb(const struct network *network, struct step *step) {
     float *rows = step->embeddings;
     step_rms_norm(step, rows, model->output_norm, rows, step->tokens, network->width,
                   model->epsilon);
-    fill_halves(head, step, hidden_before(head, step), head->hidden_norm, 1, 1);
-    if (step->tokens > 1) fill_halves(head, step, rows, head->hidden_norm, 3, step->tokens - 1);
-    keep_last_rows(head, step, rows);
+    fill_halves(head, step, hidden_before(head, step), head->joining.hidden_norm, 1, 1);
+    if (step->tokens > 1)
+        fill_halves(head, step, rows, head->joining.hidden_norm, 3, step->tokens - 1);
+    step_keep_in_ring(step, step_span(step, 0), rows, network->width, head->ring, RING_ROWS);
     join(head, step, step->host_embeddings);
     step_rms_norm(step, rows, head->layer.mixer_norm, head->decoder.normed, step->tokens,
                   network->width, head->decoder.epsilon);
@@ -151,7 +147,7 @@ void mtp_propose(const struct network *network, struct proposal *proposal) {
     do {
         uint32_t row = proposal->draft->count;
         proposal_embed(proposal, &next.token, 1);
-        fill_halves(head, step, hidden, head->hidden_norm, 1, 1);
+        fill_halves(head, step, hidden, head->joining.hidden_norm, 1, 1);
         join(head, step, step->embeddings);
         decoder_start_layer(&head->decoder, &head->layer, network->layers, step);
         step_add_experts(step, step->embeddings, 1);

@@ -12,6 +12,16 @@
 /* Whether a file of that architecture holds one. */
 bool mtp_is_in(const struct model_file *file, const struct architecture *architecture);
 
+/* What makes the input of a head's layer. */
+struct mtp_joining {
+    const float *embedding_norm, *hidden_norm; /* enorm and hnorm */
+    struct matrix matrix;                      /* eh_proj */
+    const float *zeros;                        /* h before the first token */
+};
+
+/* Begins a head of one layer, for a model whose h has so many streams. */
+void mtp_bind_joining(struct binder *binder, struct mtp_joining *joining, uint32_t streams);
+
 /* Binds all of the head but its layer, and returns that: the family binds it as the network's layer
  * `layers`, with attention that has no window. NULL after a failure. */
 struct decoder_layer *mtp_bind(struct binder *binder);

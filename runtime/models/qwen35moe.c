@@ -1,12 +1,13 @@
 /* Qwen3-Next, Qwen3.5 and Qwen3.6: gated delta nets with gated attention every few layers, and with
  * the experts a gated shared one. The rotary sections matter only to images, whose positions have
  * several coordinates. */
-#include "runtime/models/attention.h"
+#include "runtime/models/qwen35moe.h"
+
 #include "runtime/models/delta_net.h"
 #include "runtime/models/models.h"
 #include "runtime/models/mtp.h"
 
-static bool is_recurrent(struct binder *binder, uint32_t layer) {
+bool qwen35_is_recurrent(struct binder *binder, uint32_t layer) {
     int64_t listed;
     if (gguf_integer(bind_find(binder, "attention.recurrent_layers"), layer, &listed))
         return listed != 0;
@@ -14,35 +15,35 @@ static bool is_recurrent(struct binder *binder, uint32_t layer) {
     return interval == 0 || (layer + 1) % interval != 0;
 }
 
-static const struct attention_shape *read_attention(struct binder *binder) {
+struct attention_shape *qwen35_read_attention(struct binder *binder) {
     return attention_read(binder, (struct attention_style){.qk_norm = QK_NORM_EACH_HEAD,
                                                            .pairing = ROPE_HALVES,
                                                            .gated = true});
 }
 
+void qwen35_bind_experts(struct binder *binder, uint32_t layer) {
+    struct moe_layer *moe = &binder->network->moe[layer];
+    bind_moe(binder, layer, bind_count(binder, "expert_feed_forward_length"));
+    bind_shared_expert(binder, layer, bind_count(binder, "expert_shared_feed_forward_length"));
+    moe->normalise = true;
+    bind_matrix(binder, &moe->shared_gate, layer, "ffn_gate_inp_shexp.weight",
+                binder->network->width, 1);
+}
+
 static void bind_layer(struct binder *binder, struct decoder_layer *layer, uint32_t index,
                        struct mixer *mixer) {
-    struct moe_layer *moe = &binder->network->moe[index];
     decoder_bind_layer(binder, layer, index, mixer, "post_attention_norm.weight");
-    if (binder->network->is_dense) {
-        bind_as_one_expert(binder, index);
-        return;
-    }
-    bind_moe(binder, index, bind_count(binder, "expert_feed_forward_length"));
-    bind_shared_expert(binder, index, bind_count(binder, "expert_shared_feed_forward_length"));
-    moe->normalise = true;
-    bind_matrix(binder, &moe->shared_gate, index, "ffn_gate_inp_shexp.weight",
-                binder->network->width, 1);
+    (binder->network->is_dense ? bind_as_one_expert : qwen35_bind_experts)(binder, index);
 }
 
 static void describe(struct network *network, struct binder *binder, bool is_grouped) {
     bind_drop_draft_layers(binder);
     struct decoder *decoder = decoder_bind(binder);
-    const struct attention_shape *shape = read_attention(binder);
+    const struct attention_shape *shape = qwen35_read_attention(binder);
     for (uint32_t i = 0; i < network->layers && bind_ok(binder); i++)
         bind_layer(binder, &decoder->layers[i], i,
-                   is_recurrent(binder, i) ? delta_net_bind(binder, i, is_grouped)
-                                           : attention_bind(binder, shape, i, 0));
+                   qwen35_is_recurrent(binder, i) ? delta_net_bind(binder, i, is_grouped, GATE_SILU)
+                                                  : attention_bind(binder, shape, i, 0));
 }
 
 static void describe_qwen35(struct network *network, struct binder *binder) {
@@ -69,7 +70,7 @@ static bool has_head(const struct model_file *file) {
 
 static void describe_head(struct network *network, struct binder *binder) {
     struct decoder_layer *layer = mtp_bind(binder);
-    const struct attention_shape *shape = read_attention(binder);
+    const struct attention_shape *shape = qwen35_read_attention(binder);
     if (!bind_ok(binder)) return;
     bind_layer(binder, layer, network->layers, attention_bind(binder, shape, network->layers, 0));
 }

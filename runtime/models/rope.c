@@ -53,6 +53,7 @@ void rope_bind(struct binder *binder, const struct rope *rope, const float **fre
         float period = powf(rope->base, (float)(2 * pair) / (float)rope->size);
         float slowed = slowing(rope, pair);
         values[pair] = 1 / (rope->factor * period) * slowed + 1 / period * (1 - slowed);
+        if (rope->stride) values[pair] *= (float)rope->stride;
     }
 }
 

@@ -13,6 +13,7 @@ struct rope {
     uint32_t original_context;
     float beta_fast, beta_slow;
     bool exact_yarn; /* the ends of its ramp are not rounded to whole pairs */
+    uint32_t stride; /* unless zero, positions are counted in steps of so many tokens */
 };
 
 /* Takes the scaling from the file's rope.scaling keys. */

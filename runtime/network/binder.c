@@ -278,6 +278,20 @@ void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, c
     bind_matrix_rows(binder, matrix, layer, name, cols, all_rows(rows));
 }
 
+void bind_matrix_pair(struct binder *binder, uint32_t layer, const char *merged, uint32_t cols,
+                      struct named_matrix first, struct named_matrix second) {
+    uint32_t all = first.rows + second.rows;
+    if (bind_peek(binder, layer, merged)) {
+        bind_matrix_rows(binder, first.matrix, layer, merged, cols,
+                         (struct row_range){0, first.rows, all});
+        bind_matrix_rows(binder, second.matrix, layer, merged, cols,
+                         (struct row_range){first.rows, second.rows, all});
+    } else {
+        bind_matrix(binder, first.matrix, layer, first.name, cols, first.rows);
+        bind_matrix(binder, second.matrix, layer, second.name, cols, second.rows);
+    }
+}
+
 void bind_matrix_runs(struct binder *binder, struct matrix *matrix, uint32_t layer,
                       const char *name, uint32_t cols, const struct row_range *runs,
                       uint32_t run_count) {

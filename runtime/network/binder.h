@@ -72,6 +72,16 @@ void bind_matrix(struct binder *binder, struct matrix *matrix, uint32_t layer, c
 void bind_matrix_rows(struct binder *binder, struct matrix *matrix, uint32_t layer,
                       const char *name, uint32_t cols, struct row_range rows);
 
+/* Two matrices of one input. A converter may have put the second's rows after the first's, under
+ * the name `merged`. */
+struct named_matrix {
+    struct matrix *matrix;
+    const char *name;
+    uint32_t rows;
+};
+void bind_matrix_pair(struct binder *binder, uint32_t layer, const char *merged, uint32_t cols,
+                      struct named_matrix first, struct named_matrix second);
+
 /* A matrix of those runs of one tensor's rows. `runs` must last as long as the network. */
 void bind_matrix_runs(struct binder *binder, struct matrix *matrix, uint32_t layer,
                       const char *name, uint32_t cols, const struct row_range *runs,

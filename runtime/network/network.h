@@ -65,6 +65,24 @@ struct weight {
     struct weight *next;
 };
 
+enum { NGRAM_MOST_TOKENS = 8 };
+
+/* A table that is too large to load. Each token reads a row for each head, which a hash of the
+ * latest tokens chooses: see ngram_rows(). */
+struct ngram_table {
+    const struct file_tensor *tensor; /* NULL if there is none */
+    float scale;
+    uint32_t order; /* tokens in the longest n-gram; the shortest has two */
+    uint32_t heads_per_order, heads;
+    int32_t boundary;                /* the token that no n-gram looks past */
+    const uint64_t *multipliers;     /* [order] */
+    const uint64_t *offsets, *sizes; /* [heads]: the rows that each may read */
+};
+
+static inline size_t ngram_floats(const struct ngram_table *table) {
+    return table->tensor ? table->heads * table->tensor->shape[0] : 0;
+}
+
 struct network {
     const struct architecture *architecture;
     uint32_t layers, vocabulary, top_k, trained_context;
@@ -74,6 +92,7 @@ struct network {
     uint32_t width;   /* d_model, or hidden_size */
     const struct file_tensor *embedding; /* stays in the file: the engine looks rows up */
     float embedding_scale;
+    struct ngram_table table;
     const struct model_file *file;
     uint32_t paged_layers;               /* `layers`, and after them any of its draft head */
     struct moe_layer *moe;               /* [paged_layers] */

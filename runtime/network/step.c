@@ -1,5 +1,6 @@
 #include "runtime/network/step.h"
 
+#include "base/bounds.h"
 #include "base/error.h"
 
 void step_check(struct step *step, device_fault fault) {
@@ -90,4 +91,15 @@ void step_hold_swiglu(struct step *step, const struct matrix parts[EXPERT_PARTS]
 
 void step_move(struct step *step, const float *from, float *to, size_t count) {
     step_launch(step, &(struct op){.kind = OP_MOVE, .move = {from, to, count}});
+}
+
+void step_keep_in_ring(struct step *step, struct token_span span, float *rows, size_t width,
+                       float *ring, uint32_t ring_rows) {
+    for (uint32_t first = less(span.tokens, ring_rows), count; first < span.tokens;
+         first += count) {
+        uint32_t place = (span.position + first) % ring_rows;
+        count = smaller(span.tokens - first, ring_rows - place);
+        step_move(step, step_at(rows, (span.first + first) * width),
+                  step_at(state_at(span.place, ring), place * width), count * width);
+    }
 }

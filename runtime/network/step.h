@@ -17,6 +17,8 @@ struct token_span {
     const struct state_place *place;
 };
 
+struct table_reader;
+
 struct step {
     uint32_t tokens;
     /* The tokens continue one sequence from here, unless each continues its own: see step_span().
@@ -33,6 +35,8 @@ struct step {
     /* The rest is the engine's. */
     enum arithmetic expert_arithmetic; /* of the routed experts */
     const int32_t *ids;
+    struct table_reader *table_reader; /* that is filling `table_rows`; or NULL */
+    const float *table_rows;
     /* Its last tokens are so many of the pass's drafts, from that on. To the pager, the tokens of a
      * company after the first are drafts too, which will all be kept. */
     uint32_t drafts, first_draft;
@@ -68,6 +72,11 @@ static inline struct token_span step_span(const struct step *step, uint32_t inde
     return (struct token_span){index, 1, step->company[index].position, step->company[index].place};
 }
 
+static inline struct token_span span_after(struct token_span span, uint32_t skipped) {
+    return (struct token_span){span.first + skipped, span.tokens - skipped, span.position + skipped,
+                               span.place};
+}
+
 /* Fails the step if a device call did. */
 void step_check(struct step *step, device_fault fault);
 
@@ -85,6 +94,11 @@ void step_hold(struct step *step, struct op *op);
 
 /* Queues those that are held. */
 void step_release(struct step *step);
+
+/* Of `rows`, which are the step's, keeps a span's last in its sequence's state_ring(), with
+ * position p at p % ring_rows. */
+void step_keep_in_ring(struct step *step, struct token_span span, float *rows, size_t width,
+                       float *ring, uint32_t ring_rows);
 
 /* Queues all the layers. */
 void step_forward(struct step *step, const struct network *network);

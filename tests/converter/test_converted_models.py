@@ -1,6 +1,7 @@
 """A tiny model of every architecture, as llama.cpp's own converter and quantiser write it."""
 
 import re
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,8 +11,8 @@ import numpy as np
 import pytest
 import v4_checkpoint as v4
 from support.checkpoints import (
-    CHECKPOINT_SETTINGS,
-    SETTINGS,
+    ALL_SETTINGS,
+    QWEN38,
     random_model,
     reference_logits,
     save_checkpoint,
@@ -21,6 +22,7 @@ from support.llama_cpp import recent_llama_logits, recent_llama_quantise
 from support.measure import assert_same_bits, relative_error, row_errors
 from support.program import ROOT
 from support.published import LAYOUTS, MLP, Layout, fp8_tensor, method, publish
+from support.qwen38 import mend_ratios
 
 TOLERANCE = 1e-4
 PROMPT = list(b"Forty bytes, past a tile and the windows")
@@ -46,7 +48,8 @@ CHANGES = {
     "qwen3": {},
 }
 CHANGES["qwen3_next"] = CHANGES["qwen3_5_text"] = CHANGES["qwen3_5_moe_text"]
-HAVE_HEADS = ("qwen3_5_moe_text", "qwen3_5_text", "qwen3_next", "glm4_moe")
+CHANGES[QWEN38] = CHANGES["qwen3_next"] | {"ple_layer_ids": [1], "ple_embed_dim": 256}
+HAVE_HEADS = (QWEN38, "qwen3_5_moe_text", "qwen3_5_text", "qwen3_next", "glm4_moe")
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def options_for(model_type):
     return ("--outtype", "f32", *["--no-mtp"] * (model_type in HAVE_HEADS))
 
 
-@pytest.fixture(scope="module", params=[*SETTINGS, *CHECKPOINT_SETTINGS, "deepseek_v4"])
+@pytest.fixture(scope="module", params=[*ALL_SETTINGS, "deepseek_v4"])
 def converted(request, tmp_path_factory, convert):
     model_type, folder = request.param, tmp_path_factory.mktemp(request.param)
     if model_type == "deepseek_v4":
@@ -79,7 +82,7 @@ def test_every_architecture_is_here():
     listed = re.findall(
         r"^ +X\((\w+)\)", (ROOT / "runtime/models/models.h").read_text(), re.MULTILINE
     )
-    assert len(listed) == len(SETTINGS | CHECKPOINT_SETTINGS)  # with V4; llama is there twice
+    assert len(listed) == len(ALL_SETTINGS)  # with V4; llama is there twice
 
 
 def test_the_converters_file_matches_transformers(program, converted):
@@ -102,7 +105,9 @@ def test_fusing_changes_no_bit(program, convert, converted, tmp_path):
 @pytest.mark.parametrize("mix", ["Q4_K_M", "Q2_0"])
 def test_the_quantisers_file_matches_llama_cpp(program, converted, tmp_path, mix):
     """llama.cpp rounds no activations only with float weights, so it expands the file first."""
-    path = recent_llama_quantise(converted.path, tmp_path / "quantised.gguf", mix)
+    path = recent_llama_quantise(
+        mend_ratios(shutil.copy(converted.path, tmp_path)), tmp_path / "quantised.gguf", mix
+    )
     theirs = recent_llama_logits(recent_llama_quantise(path, tmp_path / "f32.gguf", "F32"), PROMPT)
     exact = program.evaluate(path, PROMPT, "--no-rounding", *PAGED)
     assert relative_error(exact.logits, theirs) < TOLERANCE

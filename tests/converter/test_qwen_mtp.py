@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from support.checkpoints import QWEN38
 from support.drafters import proposals
 from support.gguf_files import Tensor, read_gguf, write_gguf
 from support.llama_cpp import recent_llama_drafts
 from support.measure import relative_error
 from support.program import Program
-from support.qwen_mtp import write_checkpoint
+from support.qwen38 import mend_ratios
+from support.qwen_mtp import QWEN, write_checkpoint
 from support.shim import use_shim
 
 TOLERANCE = 1e-4
@@ -15,20 +17,26 @@ TOKENS = np.random.default_rng(5).integers(0, 256, 32).tolist()
 PROMPT = 27
 
 
-@pytest.fixture(scope="module")
-def files(tmp_path_factory, convert):
-    folder = write_checkpoint(
-        tmp_path_factory.mktemp("mtp"),
+def convert_all(convert, folder, family, **changes):
+    write_checkpoint(
+        folder,
+        family,
         num_hidden_layers=2,
         layer_types=["linear_attention", "full_attention"],
         full_attention_interval=2,
         rms_norm_eps=1e-6,
+        **changes,
     )
     options = {"whole": (), "trunk": ("--no-mtp",), "head": ("--mtp",)}
     return {"checkpoint": folder, None: None} | {
-        name: convert(folder, folder / f"{name}.gguf", "--outtype", "f32", *more)
+        name: mend_ratios(convert(folder, folder / f"{name}.gguf", "--outtype", "f32", *more))
         for name, more in options.items()
     }
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory, convert):
+    return convert_all(convert, tmp_path_factory.mktemp("mtp"), QWEN)
 
 
 def error_of(program, files, model, head, prompt=PROMPT, tokens=TOKENS, **options):
@@ -60,6 +68,12 @@ def test_every_draft_matches_llama_cpp(program, files, model, head, prompt, batc
     assert (
         error_of(program, files, files[model], files[head], prompt, tokens, batch=batch) < TOLERANCE
     )
+
+
+def test_every_draft_of_qwen38_matches_llama_cpp(program, tmp_path, convert):
+    files = convert_all(convert, tmp_path / "qwen38", QWEN38, ple_layer_ids=[1], ple_embed_dim=192)
+    assert error_of(program, files, files["whole"], None, 1, TOKENS[:20]) < TOLERANCE
+    assert error_of(program, files, files["trunk"], files["head"], batch=14) < TOLERANCE
 
 
 def test_the_gpu_kernels_match_it_too(files, tmp_path, monkeypatch):

@@ -183,13 +183,21 @@ static struct op new_attention(enum arithmetic arithmetic, struct shape shape,
     return op;
 }
 
+static bool is_visible(const struct attention_op *op, size_t token, size_t p) {
+    const struct chosen_blocks *blocks = &op->blocks;
+    if (!blocks->lists) return !op->window || p + op->window > op->position + token;
+    for (size_t i = 0; i < blocks->count; i++)
+        if (blocks->lists[token * blocks->count + i] == p / blocks->size) return true;
+    return p / blocks->size == (op->position + token + 1) / blocks->size;
+}
+
 static void assert_head_is_exact(const struct attention_op *op, size_t token, size_t head,
                                  double tolerance) {
     const struct kv_cache *cache = &op->cache;
     size_t size = cache->head_size, first = (token * op->heads + head) * size;
     double sum[ATTENTION_MAX_HEAD_SIZE] = {0}, total = op->sinks ? exp((double)op->sinks[head]) : 0;
     for (size_t p = 0; p <= op->position + token; p++) {
-        if (op->window && p + op->window <= op->position + token) continue;
+        if (!is_visible(op, token, p)) continue;
         size_t place = cache->ring ? p % cache->ring : p;
         size_t at = (place * cache->kv_heads + head / (op->heads / cache->kv_heads)) * size;
         double score = 0;
@@ -315,9 +323,38 @@ static void assert_chunks_change_no_bit(const struct op *whole, size_t chunk) {
         part.attention.out = out + first * values;
         part.attention.tokens = tokens - first < chunk ? tokens - first : chunk;
         part.attention.position += first;
+        if (part.attention.blocks.lists)
+            part.attention.blocks.lists += first * part.attention.blocks.count;
         run_tested(&part);
     }
     assert_same_bits(out, whole->attention.out, tokens * values);
+}
+
+/* A token's unfinished block may be longer than a later token's. */
+static void chosen_blocks_match_float64_in_any_company(void **state) {
+    (void)state;
+    static const struct {
+        struct shape shape;
+        uint32_t count, size;
+    } CASES[] = {
+        {{6, 298, 12, 1, 256}, 32, 4}, {{13, 11, 4, 2, 80}, 4, 3}, {{3, 40, 2, 2, 64}, 1, 1}};
+    for (enum arithmetic arithmetic = ARITHMETIC_DECODE; arithmetic <= ARITHMETIC_FLOAT;
+         arithmetic++)
+        for (size_t c = 0; c < COUNT_OF(CASES); c++) {
+            struct shape shape = CASES[c].shape;
+            if (arithmetic == ARITHMETIC_DECODE && shape.tokens > DECODE_MAX_TOKENS) continue;
+            struct op op = new_attention(arithmetic, shape,
+                                         arithmetic == ARITHMETIC_FLOAT ? TYPE_F32 : TYPE_F16);
+            size_t count = CASES[c].count;
+            uint32_t *lists = new_input(shape.tokens * count * sizeof *lists);
+            for (size_t i = 0; i < shape.tokens * count; i++) {
+                uint32_t spacing = (shape.position + i / count + 1) / CASES[c].size / count;
+                lists[i] = i % count * spacing + random_below(spacing);
+            }
+            op.attention.blocks = (struct chosen_blocks){lists, count, CASES[c].size};
+            assert_attends_exactly(&op, 1);
+            assert_chunks_change_no_bit(&op, 2);
+        }
 }
 
 static void a_token_attends_alike_in_any_company(void **state) {
@@ -394,6 +431,7 @@ int main(void) {
         KERNEL_TEST(rotation_and_storing_match_float64),
         TILE_TEST(attention_matches_float64),
         TILE_TEST(windows_and_sinks_match_float64),
+        TILE_TEST(chosen_blocks_match_float64_in_any_company),
         TILE_TEST(large_scores_do_not_overflow),
         TILE_TEST(a_token_attends_alike_in_any_company),
         TILE_TEST(faint_keys_behind_a_peak_all_count),

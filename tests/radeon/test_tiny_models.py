@@ -8,7 +8,7 @@ from cards import RadeonProgram, recorded_environment
 from gguf import GGMLQuantizationType as Type
 from interpreter import TARGETS
 from support import deepseek4_heads
-from support.checkpoints import CHECKPOINT_SETTINGS, SETTINGS, reference_logits
+from support.checkpoints import CHECKPOINT_SETTINGS, QWEN38, SETTINGS, reference_logits
 from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
 from support.drafters import assert_drafter_changes_nothing
 from support.gguf_files import read_gguf
@@ -24,13 +24,14 @@ FEWEST_SLOTS = ("--vram-slots", 5, "--ram-slots", 9)
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     made = {
-        name: make_pair(tmp_path_factory.mktemp(name), name, Type.Q8_0).path for name in SETTINGS
+        name: make_pair(tmp_path_factory.mktemp(name), name, Type.Q8_0).path
+        for name in (*SETTINGS, QWEN38)
     }
     made["deepseek4"] = write_v4_model(tmp_path_factory.mktemp("v4") / "v4.gguf", V4_SHAPE, TWO_BIT)
     return made
 
 
-@pytest.fixture(params=[*SETTINGS, "deepseek4"])
+@pytest.fixture(params=[*SETTINGS, QWEN38, "deepseek4"])
 def model(request, models):
     return models[request.param]
 

@@ -4,8 +4,8 @@ from support import deepseek4_model as v4
 from support.pairs import make_pair
 from support.small_model import Shape, write_small_model
 
-# Between them: growing rows, a ring, a delta net, and compressors' pools.
-KINDS = ["qwen3moe", "gpt_oss", "qwen3_5_moe_text", "deepseek4"]
+# Between them: growing rows, a ring, a delta net, compressors' pools, and an n-gram table.
+KINDS = ["qwen3moe", "gpt_oss", "qwen3_5_moe_text", "deepseek4", "qwen4_exp_text"]
 
 
 @pytest.fixture(scope="session", params=KINDS)

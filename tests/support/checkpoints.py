@@ -117,13 +117,30 @@ CHECKPOINT_SETTINGS: dict[str, dict[str, Any]] = {
     "qwen3_5_text": DELTA_NET
     | {"rope_parameters": SETTINGS["qwen3_5_moe_text"]["rope_parameters"]},
 }
+QWEN38 = "qwen4_exp_text"
+ALL_SETTINGS = SETTINGS | CHECKPOINT_SETTINGS
+ALL_SETTINGS[QWEN38] = SETTINGS["qwen3_5_moe_text"] | {
+    "output_gate_type": "sigmoid",
+    "hc_lowrank": 32,
+    "ple_layer_ids": [3],
+    "ple_embed_dim": 128,
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 50,
+    "split_ngram_parts": 2,
+    # With few heads, scores often tie at zero, and each implementation breaks ties its own way.
+    "indexer_n_heads": 24,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 64,
+    "indexer_budget": 12,
+    "indexer_compress_ratio": 4,
+}
 DENSE = ("llama", "qwen3", "qwen3_5_text")
 ROUTER_GAIN = 2.0  # spreads the chosen experts' weights, so that their order matters
 
 
 def random_model(model_type: str, **changes: Any) -> Any:
     """Every layer adds about as much as the embedding, so none can be wrong unnoticed."""
-    settings = COMMON | (SETTINGS | CHECKPOINT_SETTINGS)[model_type] | changes
+    settings = COMMON | ALL_SETTINGS[model_type] | changes
     if model_type in DENSE:
         settings = {
             key: value for key, value in settings.items() if not re.search("expert|moe", key)
@@ -139,6 +156,8 @@ def random_model(model_type: str, **changes: Any) -> Any:
             values = rng.uniform(-4, 0, shape)  # memories of one token to a few dozen
         elif name.endswith(("bias", "sinks")):
             values = rng.normal(0, 4 if "gate_up" in name else 0.5, shape)  # some pass the limit
+        elif model_type == QWEN38 and len(shape) == 1 and "linear_attn" not in name:
+            values = rng.uniform(-0.5, 0.5, shape)  # a norm adds one
         elif len(shape) == 1:
             values = rng.uniform(0.5, 1.5, shape)
         elif "embed_tokens" in name:

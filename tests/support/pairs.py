@@ -6,10 +6,17 @@ from typing import Any
 
 from gguf import GGMLQuantizationType as Type
 
-from support.checkpoints import CHECKPOINT_SETTINGS, random_model, reference_logits, save_checkpoint
+from support.checkpoints import (
+    CHECKPOINT_SETTINGS,
+    QWEN38,
+    random_model,
+    reference_logits,
+    save_checkpoint,
+)
 from support.convert.converter import convert
 from support.measure import relative_error
 from support.program import Evaluation
+from support.qwen38 import convert_qwen38
 
 
 @dataclass(frozen=True)
@@ -27,5 +34,8 @@ def make_pair(folder: Path, model_type: str, kind: Type = Type.F32, **changes: A
     model = random_model(model_type, **changes)
     if model_type in CHECKPOINT_SETTINGS:
         return Pair(model, save_checkpoint(model, folder))
+    if model_type == QWEN38:
+        folder.mkdir(exist_ok=True)
+        return Pair(model, convert_qwen38(model, folder / "model.gguf", kind))
     convert(str(save_checkpoint(model, folder)), folder / "model.gguf", kind)
     return Pair(model, folder / "model.gguf")

@@ -1,4 +1,4 @@
-"""A random Qwen3.5 with an MTP head, which transformers has no class for."""
+"""A random Qwen3.5 or 3.8 with an MTP head, which transformers has no class for."""
 
 import json
 from pathlib import Path
@@ -15,19 +15,31 @@ from support.gguf_files import Tensor, read_gguf, write_gguf
 QWEN = "qwen3_5_moe_text"
 
 
-def write_checkpoint(folder: Path, **changes: Any) -> Path:
+def write_checkpoint(folder: Path, family: str = QWEN, **changes: Any) -> Path:
     """The head has a shard to itself. Its layer is the last of a longer model."""
-    model = random_model(QWEN, **changes)
+    model = random_model(family, **changes)
     kinds, width = model.config.layer_types, model.config.hidden_size
     longer = {"num_hidden_layers": len(kinds) + 1, "layer_types": [*kinds, "full_attention"]}
-    last = random_model(QWEN, **changes | longer).model.layers[-1]
+    longer_model = random_model(family, **changes | longer)
+    last = longer_model.model.layers[-1]
     head = {f"mtp.layers.0.{name}": values for name, values in last.state_dict().items()}
-    # A norm adds one to these. Gains of two would double the rounding errors at every draft.
-    head |= {name: values - 1 for name, values in head.items() if name.endswith("norm.weight")}
     generator = torch.Generator().manual_seed(1)
-    head["mtp.fc.weight"] = torch.randn(width, 2 * width, generator=generator) / (2 * width) ** 0.5
-    for name in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"):
-        head[f"mtp.{name}.weight"] = torch.rand(width, generator=generator) - 0.5
+    joining = torch.randn(width, 2 * width, generator=generator) / (2 * width) ** 0.5
+    norms = {"pre_fc_norm_embedding": width, "pre_fc_norm_hidden": width}
+    if family == QWEN:
+        # A norm adds one to these. Gains of two would double the rounding errors at every draft.
+        head |= {name: values - 1 for name, values in head.items() if name.endswith("norm.weight")}
+        head["mtp.fc.weight"] = joining
+        norms["norm"] = width
+    else:
+        head["mtp.fc_embedding.weight"], head["mtp.fc_hidden.weight"] = map(
+            torch.Tensor.contiguous, joining.chunk(2, 1)
+        )
+        gate = longer_model.model.hyper_connection_mixer.state_dict()
+        head |= {f"mtp.hyper_connection_mixer.{name}": values for name, values in gate.items()}
+        norms["pre_fc_norm_hidden"] *= model.config.hc_count
+    for name, size in norms.items():
+        head[f"mtp.{name}.weight"] = torch.rand(size, generator=generator) - 0.5
     model.config.mtp_num_hidden_layers = 1
     save_checkpoint(model, folder)
     shard = (folder / "model.safetensors").rename(folder / "model-00001-of-00002.safetensors")

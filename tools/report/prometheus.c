@@ -46,6 +46,8 @@ static const struct metric metrics[] = {
     {"cpu_experts_total", "Misses that the CPU computed.", BY_PHASE("cpu_experts")},
     {"split_experts_total", "Misses that the CPU and the card shared by rows.", BY_PHASE("split_experts")},
     {"launches_total", "Kernels launched on the main device.", BY_PHASE("launches")},
+    {"table_rows_total", "Rows read from an n-gram table.", BY_PHASE("table.rows")},
+    {"table_wait_seconds_total", "Time spent waiting for rows of an n-gram table.", BY_PHASE("table.wait_s")},
     {"drafts_total", "Tokens tried ahead, and those of them that were kept.",
      {NAMED("outcome", "draft", "proposed"), NAMED("outcome", "draft", "kept")}},
     {"prefetches_total", "Experts fetched ahead, by how that turned out.",

@@ -58,6 +58,9 @@ void print_model(const json_t *report, FILE *out) {
               plural(query_count(model, "layers")), is_pruned ? "up to " : "",
               count_at(model, "experts").text, plural(query_count(model, "experts")),
               count_at(model, "top_k").text);
+    if (query_count(model, "table_bytes") > 0)
+        print_row(out, "", "an n-gram table of %s stays on disk",
+                  size_at(model, "table_bytes").text);
     const json_t *drafter = query(model, "drafter");
     /* A benchmark that sweeps --draft shows this row once, often while it is off. */
     bool is_left_out =

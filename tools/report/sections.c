@@ -239,6 +239,14 @@ static void print_cpu_experts(const json_t *report, FILE *out) {
             .text);
 }
 
+static void print_table(const json_t *decode, FILE *out) {
+    if (query_count(decode, "table.rows") > 0)
+        print_row(out, "Table", "%s row%s; waiting for them took %.1f%% of decode's time",
+                  count_at(decode, "table.rows").text, plural(query_count(decode, "table.rows")),
+                  100 *
+                      ratio(query_number(decode, "table.wait_s"), query_number(decode, "seconds")));
+}
+
 void print_traffic(const json_t *report, FILE *out) {
     const json_t *ceilings = query(report, "ceilings"), *prefetches = query(report, "prefetches");
     print_ceilings(report, out);
@@ -248,6 +256,7 @@ void print_traffic(const json_t *report, FILE *out) {
     if (query_count(report, "bytes_written_back") > 0)
         print_row(out, first_tier(report)->outflow, "%s",
                   size_at(report, "bytes_written_back").text);
+    print_table(query(report, "decode"), out);
     print_cpu_experts(report, out);
     if (query_count(prefetches, "issued") > 0)
         print_row(out, "Prefetches", "%s, %s, %s", part_in_words(prefetches, "useful").text,

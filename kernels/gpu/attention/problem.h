@@ -10,7 +10,7 @@
  *                             it is query_factor(squares) times the quad after
  *                             turns(token, column), which reads only weights. finished() then
  *                             turns the result back
- *   key_count(token)          at least one, and no fewer than an earlier token's
+ *   key_count(token)          at least one
  *   key_row(token, group, k)  an address
  *   knows_rows()              whether key_row() reads no input
  *   prefetch_key(key_row)     sends for a key, and for its value

@@ -5,10 +5,11 @@ import random
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support import deepseek4_heads as heads
-from support.checkpoints import CHECKPOINT_SETTINGS, SETTINGS
+from support.checkpoints import ALL_SETTINGS, QWEN38
 from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
 from support.pairs import make_pair
 from support.program import DEVICE, Program
+from support.qwen38 import with_head
 from support.qwen_mtp import QWEN, write_head, write_plain_model
 from support.sequences import ON, decode, do, drive, read, text_of
 from support.shim import use_shim
@@ -103,7 +104,7 @@ def test_company_changes_no_bit(program, stateful_model, seed):
     )
 
 
-@pytest.mark.parametrize("family", SETTINGS | CHECKPOINT_SETTINGS)
+@pytest.mark.parametrize("family", ALL_SETTINGS)
 def test_that_holds_for_every_architecture(program, tmp_path, family):
     model = make_pair(tmp_path, family, Type.Q8_0).path
     run = assert_company_changes_nothing(program, model, 3, [1, 20, 9], replies=12)
@@ -148,12 +149,16 @@ def test_sequences_take_no_more_vram(program, stateful_model):
     assert len({line["allocated"] for line in run.lines}) == 1
 
 
-@pytest.fixture(scope="module", params=["qwen", "dspark", "mtp"])
+@pytest.fixture(scope="module", params=["qwen", "qwen38", "dspark", "mtp"])
 def model_and_head(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("head")
     if request.param == "qwen":
         trunk = write_plain_model(make_pair(folder, QWEN, Type.Q8_0).path, folder / "trunk.gguf")
         return trunk, write_head(trunk, folder / "head.gguf", alone=True)
+    if request.param == "qwen38":
+        return with_head(
+            make_pair(folder, QWEN38, Type.Q8_0).path, folder / "whole.gguf", alone=False
+        ), None
     shape = Shape(window=12)
     head = getattr(heads, request.param)(shape, TWO_BIT)
     return write_v4_model(folder / "v4.gguf", shape, TWO_BIT), head.write(folder / "head.gguf")

@@ -50,7 +50,7 @@ def offer_large_model(program, hub, folder, metadata, tensors):
 @pytest.mark.parametrize(
     ("keys", "kind", "words"),
     [
-        ({"general.architecture": "qwen4exp"}, Type.Q8_0, ['"qwen4exp"', "qwen35moe"]),
+        ({"general.architecture": "rwkv7moe"}, Type.Q8_0, ['"rwkv7moe"', "qwen35moe"]),
         ({"tokenizer.ggml.pre": "tekken"}, Type.Q8_0, ['"tekken"', "qwen2"]),
         ({}, Type.TQ2_0, ["blk.2.ffn_down_exps.weight", "TQ2_0", "Q4_K"]),
     ],
@@ -210,7 +210,7 @@ def test_a_checkpoint_that_lacks_a_file_is_not_downloaded(program, hub, missing)
 
 @pytest.mark.parametrize(
     ("change", "cause", "requests"),
-    [({"model_type": "glm4_moe"}, 'the model_type "glm4_moe"', 1), ({}, 'the type "I32"', 4)],
+    [({"model_type": "jamba"}, 'the model_type "jamba"', 1), ({}, 'the type "I32"', 4)],
 )
 def test_an_unsupported_checkpoint_is_not_downloaded(program, hub, change, cause, requests):
     header = b'{"qweight": {"dtype": "I32", "shape": [1], "data_offsets": [0, 4]}}'

@@ -209,10 +209,10 @@ def test_an_update_that_fails_is_resumed_and_waited_for_only_if_asked_for(progra
     assert hub.downloads()[-1].range == "bytes=5000-" and cached(hub) == hub.files
 
 
-@pytest.mark.parametrize("cause", ["qwen4exp", "truncated on the hub"])
+@pytest.mark.parametrize("cause", ["rwkv7moe", "truncated on the hub"])
 def test_an_update_that_would_be_refused_does_not_replace_the_model(program, hub, old, cause):
     data = old[NAME]
-    hub.files[NAME] = data.replace(b"qwen3moe", b"qwen4exp") if cause == "qwen4exp" else data[:-99]
+    hub.files[NAME] = data.replace(b"qwen3moe", b"rwkv7moe") if cause == "rwkv7moe" else data[:-99]
     said = fetch(program).stderr
     assert cause in said and "not downloaded" in said and "using the cached copy" in said
     assert cached(hub) == old

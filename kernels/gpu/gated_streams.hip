@@ -1,0 +1,96 @@
+/* The operations of kernels/ops_streams.h. */
+#include "kernels/gpu/primitives/collective.h"
+#include "kernels/gpu/primitives/quads.h"
+#include "kernels/streams_math.h"
+
+namespace {
+
+constexpr uint32_t THREADS = 256, STRIDE = THREADS * 4;
+
+/* The grid is (tokens, streams). A thread reads again only what it wrote itself. */
+__global__ void __launch_bounds__(THREADS) merge_kernel(stream_merge_op op) {
+    fetch_arguments(op);
+    await_inputs();
+    size_t index = (size_t)blockIdx.x * op.count + blockIdx.y;
+    float *x = op.streams + index * op.width, squares = 0.0f;
+    float gate = op.gates ? 2.0f * sigmoid(op.gates[index]) : 1.0f;
+    for (uint32_t i = threadIdx.x * 4; i < op.width; i += STRIDE) {
+        float4 quad = op.y && !op.gates ? zero_quad() : load_quad(x + i);
+        if (op.y) {
+            quad = add_scaled(quad, gate, load_quad(op.y + (size_t)blockIdx.x * op.width + i));
+            store_quad(x + i, quad);
+        }
+        squares = add_dot(squares, quad, quad);
+    }
+    float factor = inverse_rms(block_sum(squares, THREADS), op.width, op.epsilon);
+    const float *norm = op.norm + (size_t)blockIdx.y * op.width;
+    float *normed = op.normed + index * (op.width + op.normed_gap);
+    for (uint32_t i = threadIdx.x * 4; i < op.width; i += STRIDE)
+        store_quad(normed + i,
+                   scaled(scaled(load_quad(x + i), factor), load_weight_quad(norm + i)));
+}
+
+/* The grid is (tokens, runs of columns). */
+__global__ void __launch_bounds__(THREADS) blend_kernel(stream_blend_op op, float share) {
+    fetch_arguments(op, share);
+    await_inputs();
+    size_t token = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x;
+    if (column >= op.width) return;
+    float sum = 0.0f;
+    for (uint32_t stream = 0; stream < op.count; stream++) {
+        size_t at = (token * op.count + stream) * op.width + column;
+        sum = fmaf(share * sigmoid(op.gates[at]), op.streams[at], sum);
+    }
+    op.out[token * op.width + column] = sum;
+}
+
+/* The grid is (tokens, streams). */
+__global__ void __launch_bounds__(THREADS) recall_kernel(ngram_recall_op op, float scale) {
+    fetch_arguments(op, scale);
+    await_inputs();
+    size_t at = ((size_t)blockIdx.x * op.count + blockIdx.y) * op.width;
+    float dot = 0.0f;
+    for (uint32_t i = threadIdx.x * 4; i < op.width; i += STRIDE)
+        dot = add_dot(dot, load_quad(op.keys + at + i), load_quad(op.queries + at + i));
+    float gate = recall_gate(block_sum(dot, THREADS) * scale);
+    for (uint32_t i = threadIdx.x * 4; i < op.width; i += STRIDE) {
+        float4 values = load_quad(op.values + (size_t)blockIdx.x * op.width + i);
+        store_quad(op.keys + at + i, scaled(values, gate));
+        store_quad(op.streams + at + i, add_scaled(load_quad(op.streams + at + i), gate, values));
+    }
+}
+
+/* The grid is (tokens, runs of channels). */
+__global__ void __launch_bounds__(THREADS) convolve_kernel(ngram_convolve_op op) {
+    fetch_arguments(op);
+    await_inputs();
+    size_t channel = blockIdx.y * THREADS + threadIdx.x;
+    if (channel < op.channels)
+        op.out[(size_t)blockIdx.x * op.channels + channel] +=
+            ngram_convolved(&op, blockIdx.x, channel);
+}
+
+} // namespace
+
+device_fault launch_stream_merge(const queue &on, const op &work) {
+    const stream_merge_op &merge = work.stream_merge;
+    return launch(on, merge_kernel, dim3(merge.tokens, merge.count), THREADS, merge);
+}
+
+device_fault launch_stream_blend(const queue &on, const op &work) {
+    const stream_blend_op &blend = work.stream_blend;
+    dim3 grid(blend.tokens, divide_up(blend.width, THREADS));
+    return launch(on, blend_kernel, grid, THREADS, blend, 1.0f / (float)blend.count);
+}
+
+device_fault launch_ngram_recall(const queue &on, const op &work) {
+    const ngram_recall_op &recall = work.ngram_recall;
+    return launch(on, recall_kernel, dim3(recall.tokens, recall.count), THREADS, recall,
+                  1.0f / sqrtf((float)recall.width));
+}
+
+device_fault launch_ngram_convolve(const queue &on, const op &work) {
+    const ngram_convolve_op &convolve = work.ngram_convolve;
+    dim3 grid(convolve.tokens, divide_up(convolve.channels, THREADS));
+    return launch(on, convolve_kernel, grid, THREADS, convolve);
+}

@@ -1,0 +1,137 @@
+/* Qwen3.8's draft head. It is that of runtime/models/mtp.h, but h is the streams as the last layer
+ * leaves them, and each is joined with the embedding by itself. */
+#include "runtime/models/mtp.h"
+
+#include "base/bounds.h"
+#include "runtime/drafting/proposal.h"
+#include "runtime/models/models.h"
+#include "runtime/models/qwen35moe.h"
+#include "runtime/models/qwen4exp/model.h"
+
+enum { RING_ROWS = MOST_DRAFTS + 1 };
+
+struct head {
+    struct mtp_joining joining;
+    struct stream_layer layer;
+    struct stream_gate output_gate;
+    float *ring;   /* the model's h, for position p in row p % RING_ROWS */
+    float *joined; /* [tokens][streams][2 * width] */
+};
+
+static bool is_in(const struct model_file *file) {
+    return mtp_is_in(file, &qwen4exp_architecture);
+}
+
+static void describe(struct network *network, struct binder *binder) {
+    const struct qwen4exp *model = network->body;
+    const struct streams *streams = &model->streams;
+    struct head *head = network->draft_body = bind_alloc(binder, 1, sizeof *head);
+    if (!head) return;
+    uint32_t index = network->layers;
+    mtp_bind_joining(binder, &head->joining, streams->count);
+    streams_bind_gate(streams, binder, &head->output_gate, index, "nextn.hc_head", false);
+    streams_bind_layer(streams, binder, &head->layer, index,
+                       attention_bind(binder, model->attention, index, 0));
+    qwen35_bind_experts(binder, index);
+}
+
+/* The head works after the model, so it uses the model's buffers. */
+static void lay_out(struct network *network, struct workspace *workspace) {
+    struct streams *streams = &((struct qwen4exp *)network->body)->streams;
+    struct head *head = network->draft_body;
+    struct arena *scratch = &workspace->scratch;
+    size_t all = (size_t)streams->count * streams->width, end = scratch->used;
+    scratch->used = streams->scratch_start;
+    head->joined = arena_floats(scratch, workspace->batch, 2 * all);
+    scratch->used = larger(end, scratch->used);
+    streams_lay_out_mixer(streams, head->layer.mixer, workspace);
+    head->ring = state_ring(&workspace->state, RING_ROWS * all * sizeof(float));
+}
+
+static float *hidden_before(const struct head *head, const struct streams *streams,
+                            const struct step *step) {
+    if (step->position == 0) return (float *)head->joining.zeros;
+    return step_at(state_at(step->place, head->ring),
+                   (size_t)((step->position - 1) % RING_ROWS) * streams->count * streams->width);
+}
+
+/* Normalises so many tokens' h into their halves of `joined`, from token `first` on. */
+static void fill_hidden(const struct head *head, const struct streams *streams, struct step *step,
+                        float *hidden, size_t first, uint32_t tokens) {
+    struct stream_merge_op merge =
+        streams_merge(streams, step, PENDING_NOTHING, head->joining.hidden_norm);
+    merge.streams = hidden;
+    merge.tokens = tokens;
+    merge.normed = step_at(head->joined, (2 * first * streams->count + 1) * streams->width);
+    merge.normed_gap = streams->width;
+    step_launch(step, &(struct op){.kind = OP_STREAM_MERGE, .stream_merge = merge});
+}
+
+/* Once the halves of h are filled, makes the streams the input of the head's layer. */
+static void join(const struct head *head, const struct streams *streams, struct step *step,
+                 const float *embeddings) {
+    size_t width = streams->width;
+    for (size_t i = 0; i < streams->count; i++) {
+        struct rms_norm_op norm = {.x = embeddings,
+                                   .weight = head->joining.embedding_norm,
+                                   .out = step_at(head->joined, 2 * i * width),
+                                   .rows = step->tokens,
+                                   .cols = width,
+                                   .epsilon = streams->epsilon,
+                                   .out_gap = (2 * streams->count - 1) * width};
+        step_launch(step, &(struct op){.kind = OP_RMS_NORM, .rms_norm = norm});
+    }
+    uint32_t rows = step->tokens * streams->count,
+             most = step->arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : rows;
+    for (size_t first = 0; first < rows; first += most)
+        step_matmul(step, &head->joining.matrix, step_at(head->joined, 2 * first * width),
+                    step_at(streams->values, first * width), smaller(rows - first, most));
+}
+
+/* It overwrites only the first rows of the streams, which are this span's or an earlier one's. */
+static void absorb(const struct network *network, struct step *step) {
+    const struct streams *streams = &((const struct qwen4exp *)network->body)->streams;
+    const struct head *head = network->draft_body;
+    const struct stream_gate *gate = &head->layer.mixer_gate;
+    size_t all = (size_t)streams->count * streams->width;
+    float *hidden = step_at(streams->values, step->first_row * all);
+    fill_hidden(head, streams, step, hidden_before(head, streams, step), 0, 1);
+    if (step->tokens > 1) fill_hidden(head, streams, step, hidden, 1, step->tokens - 1);
+    step_keep_in_ring(step, step_span(step, 0), hidden, all, head->ring, RING_ROWS);
+    join(head, streams, step, step->host_embeddings);
+    streams_read(streams, step, gate, streams_merge(streams, step, PENDING_NOTHING, gate->norm));
+    attention_store(head->layer.mixer, step, streams->x);
+}
+
+/* The keys that drafts leave are past the sequence's end, where absorb() replaces them. */
+static void propose(const struct network *network, struct proposal *proposal) {
+    const struct qwen4exp *model = network->body;
+    const struct streams *streams = &model->streams;
+    const struct head *head = network->draft_body;
+    struct step *step = proposal->step;
+    float *hidden = hidden_before(head, streams, step);
+    struct likeliest next = {.token = proposal->newest};
+    do {
+        uint32_t row = proposal->draft->count;
+        proposal_embed(proposal, &next.token, 1);
+        fill_hidden(head, streams, step, hidden, 0, 1);
+        join(head, streams, step, step->embeddings);
+        streams_start_layer(streams, &head->layer, network->layers, PENDING_NOTHING, step);
+        streams_finish_layer(step);
+        streams_read(streams, step, &head->output_gate,
+                     streams_merge(streams, step, PENDING_OUTPUT, head->output_gate.norm));
+        step_matmul(step, &model->output, streams->x,
+                    step_at(proposal->logits, (size_t)row * network->vocabulary), 1);
+        next = proposal_choose(proposal, row);
+        hidden = streams->values;
+        step->position++;
+    } while (draft_add(proposal->draft, next.token, next.probability));
+}
+
+const struct draft_head qwen4exp_mtp_head = {.name = "MTP",
+                                             .architecture = &qwen4exp_architecture,
+                                             .is_in = is_in,
+                                             .describe = describe,
+                                             .lay_out = lay_out,
+                                             .absorb = absorb,
+                                             .propose = propose};
