@@ -17,7 +17,7 @@ from planted.decoys import Decoys
 from planted.drafter import Drafters, check_room
 from planted.recipe import ACCEPTANCE
 from planted.routing import Routes, choose_routes, write_trace
-from planted.shapes import SHAPES, Shape, metadata, tensors
+from planted.shapes import SHAPES, TABLE_LAYER, Shape, metadata, tensors, with_table_of
 from planted.tensor_types import BF16, IQ2_XXS, MXFP4, Q2_K, Q4_K, Q8_0
 from planted.weights import Weights
 from planted.writer import write_model
@@ -29,6 +29,7 @@ EXPERT_TYPES = {
     "q8_0": (Q8_0, Q8_0),
     "bf16": (BF16, BF16),
 }
+MOST_TABLE_GB = 100
 
 
 def make_model(path: Path, shape: Shape, routes: Routes, label: str, fold: int | None) -> int:
@@ -61,6 +62,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def gigabytes(text: str) -> float:
+    if not 0 < float(text) <= MOST_TABLE_GB:
+        raise argparse.ArgumentTypeError(f"must be above 0 and at most {MOST_TABLE_GB}")
+    return float(text)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -69,6 +76,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--expert-type", type=str.lower, choices=EXPERT_TYPES, help="default: as published")
     add("--layers", type=count, metavar="N", help="keep only the first N layers")
     add("--fold", type=count, metavar="N", help="layer L reuses the expert bytes of layer L mod N")
+    add("--table-gb", type=gigabytes, metavar="N", help="of the n-gram table; default: published")
     add("--tokens", type=count, metavar="N", help="how many tokens come before the text repeats")
     add("--trace", type=Path, nargs="+", default=[], help="moe-traces; default: synthetic routing")
     add("--hash-trace", type=Path, help="a moe-trace of all layers, for those routed by token id")
@@ -80,8 +88,15 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--drafters does not apply to {args.shape}: DSpark is DeepSeek V4's")
     if args.drafters and (args.layers or shape.layers) < dspark.LAYERS:
         parser.error(f"--drafters needs at least {dspark.LAYERS} layers")
-    if args.layers and not shape.hash_layers < args.layers <= shape.layers:
-        parser.error(f"--layers must be from {shape.hash_layers + 1} to {shape.layers}")
+    fewest = 1 + (TABLE_LAYER if shape.table_head_rows else shape.hash_layers)
+    if args.layers and not fewest <= args.layers <= shape.layers:
+        parser.error(f"--layers must be from {fewest} to {shape.layers}")
+    if args.table_gb and not shape.table_head_rows:
+        parser.error(f"--table-gb does not apply to {args.shape}, which has no n-gram table")
+    if args.expert_type:
+        up, down = EXPERT_TYPES[args.expert_type]
+        if shape.width % up.block_values or shape.expert_width % down.block_values:
+            parser.error(f"blocks of {args.expert_type} do not divide the rows of {args.shape}")
     if args.hash_trace and not shape.hash_layers:
         parser.error(f"--hash-trace does not apply to {args.shape}, which has no hashed layers")
     return args
@@ -90,11 +105,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     whole = SHAPES[args.shape]
-    shape = replace(
-        whole,
-        layers=args.layers or whole.layers,
-        expert_types=EXPERT_TYPES.get(args.expert_type, whole.expert_types),
-    )
+    shape = replace(whole, layers=args.layers or whole.layers)
+    if args.expert_type:
+        shape = replace(shape, expert_types=(EXPERT_TYPES[args.expert_type],))
+    if args.table_gb:
+        shape = with_table_of(shape, args.table_gb * 1e9)
     try:
         routes, label = choose_routes(whole, args.trace, args.hash_trace, args.tokens)
         routes = routes[:, : shape.layers]

@@ -37,6 +37,7 @@ class Case:
     prompt_tokens: int = SHORT_PROMPT
     environment: dict[str, str] = field(default_factory=dict)
     most_tokens: int = sys.maxsize  # to decode, if its model's routing repeats sooner than most
+    decodes_in_full: bool = False  # even after a long prompt
     drafter: str = ""  # which of the planted ones
     plain: str = ""  # the same case without it
 
@@ -46,6 +47,11 @@ CASES = {
     "qwen3-ssd": Case("qwen3", "--vram 10G --ram 10G -c 8192 --strict"),
     "qwen3.6-ram": Case("qwen36", "--vram 22G -c 8192"),
     "qwen3.6-prefill": Case("qwen36", "--vram 22G -c 8192", prompt_tokens=4096),
+    "qwen3.8-ram": Case("qwen38", "--vram 22G -c 8192"),
+    "qwen3.8-prefill": Case("qwen38", "--vram 22G -c 8192", prompt_tokens=4096),
+    "qwen3.8-long": Case(
+        "qwen38", "--vram 22G -c 102400", prompt_tokens=100000, decodes_in_full=True
+    ),
     "gpt-oss-ram": Case("gpt_oss", "--vram 22G -c 8192", most_tokens=399),
     "gpt-oss-prefill": Case("gpt_oss", "--vram 22G -c 8192", prompt_tokens=4096),
     "v4-ram": Case("deepseek4", "--vram 22G -c 8192"),
@@ -75,6 +81,7 @@ DRAFTED = {
 CASES |= DRAFTED
 ONLY_IF_NAMED = {
     *DRAFTED,
+    "qwen3.8-long",
     "v4-ram-no-cpu",
     "v4-resident",
     "v4-small",
@@ -123,6 +130,12 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
+def drop_from_page_cache(path: Path) -> None:
+    """Every run reads the same rows of an n-gram table, which the last one would leave cached."""
+    with suppress(OSError), path.open("rb") as file:  # the run will name the fault
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def prompt_ids(count: int, vocabulary: int = 128000) -> str:
     """A long prompt is uniform over ordinary ids. A short one suits the tiny model too."""
     is_small = count == SHORT_PROMPT or vocabulary < 128000
@@ -155,9 +168,10 @@ def common_options(program: Path, model: Path, drafter: str) -> list[str]:
 
 def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
     case, model = CASES[name], getattr(args, CASES[name].model)
-    decodes = case.prompt_tokens == SHORT_PROMPT
+    is_short = case.prompt_tokens == SHORT_PROMPT
+    decodes = is_short or case.decodes_in_full
     tokens = min(args.tokens, case.most_tokens) if decodes else TOKENS_AFTER_LONG_PROMPT
-    hashes = args.hash_logits and decodes
+    hashes = args.hash_logits and is_short
     options = common_options(args.program, model, case.drafter)
     options += case.options.format(pair=args.pair).split()
     options += ["-n", str(tokens), *args.run_options]
@@ -170,6 +184,8 @@ def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
     command += ["--trace-out", trace] if trace else []
 
     print(f"== {name}: {' '.join(options)}", file=sys.stderr, flush=True)
+    if case.model == "qwen38":
+        drop_from_page_cache(model)
     start = time.monotonic()
     # Leaves the user's last run alone.
     environment = case.environment | {"XDG_STATE_HOME": str(folder)}
@@ -219,10 +235,16 @@ def tokens_per_pass(result: Result) -> str:
     return f"{tokens / (tokens - kept):.2f}"
 
 
-def tier_shares(result: Result) -> str:
+def tier_shares(result: Result, phase: str) -> str:
+    counters = result["report"][phase]
+    counts = (counters[tier] for tier in ("vram_hits", "ram_hits", "disk_reads"))
+    return " / ".join(f"{100 * count / max(counters['uses'], 1):.1f}" for count in counts)
+
+
+def table_wait(result: Result) -> str:
     decode = result["report"]["decode"]
-    counts = (decode[tier] for tier in ("vram_hits", "ram_hits", "disk_reads"))
-    return " / ".join(f"{100 * count / max(decode['uses'], 1):.1f}" for count in counts)
+    table = decode.get("table", {})  # older programs report none
+    return f"{100 * table['wait_s'] / decode['seconds']:.1f}" if table.get("rows") else ""
 
 
 def busy_rate(result: Result, link: str) -> str:
@@ -245,8 +267,10 @@ def reads_per_token(result: Result) -> str:
 
 COLUMNS: dict[str, Callable[[Result], str]] = {
     "Decode, tok/s": lambda result: f"{result['report']['decode']['tokens_per_s']:.1f}",
+    "Device / RAM / disk, %": lambda result: tier_shares(result, "decode"),
+    "Table wait, %": table_wait,
     "Prefill, tok/s": lambda result: f"{result['report']['prefill']['tokens_per_s']:.0f}",
-    "Device / RAM / disk, %": tier_shares,
+    "Its device / RAM / disk, %": lambda result: tier_shares(result, "prefill"),
     "Reads a token / replayed": reads_per_token,
     "Peak / plan, GiB": vram_against_plan,
     "Copies, GB/s": lambda result: busy_rate(result, "copy"),
@@ -306,6 +330,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--deepseek4", type=Path, metavar="FILE", help="the model for the v4 cases")
     add("--qwen3", type=Path, metavar="FILE", help="the model for the qwen3 cases")
     add("--qwen36", type=Path, metavar="FILE", help="the model for the qwen3.6 cases")
+    add("--qwen38", type=Path, metavar="FILE", help="the model for the qwen3.8 cases")
     add("--gpt-oss", type=Path, metavar="FILE", help="the model for the gpt-oss cases")
     add("-n", "--tokens", type=int, default=1000, help="to decode (default: %(default)s)")
     add("--hash-logits", action="store_true", help="compare the decode cases' logits")
@@ -318,7 +343,7 @@ def parse_arguments() -> argparse.Namespace:
     args.cases += DRAFTED if args.drafted else []
     possible = [name for name, case in CASES.items() if getattr(args, case.model)]
     if not possible:
-        parser.error("name a model with --deepseek4, --qwen3, --qwen36 or --gpt-oss")
+        parser.error("name a model with --deepseek4, --qwen3, --qwen36, --qwen38 or --gpt-oss")
     if impossible := set(args.cases) - set(possible):
         parser.error(f"cannot run {min(impossible)}; these models allow {', '.join(possible)}")
     if not args.pair and any("{pair}" in CASES[name].options for name in args.cases):

@@ -1,8 +1,11 @@
 """A GGUF file's header, and where each tensor lies."""
 
 import struct
+from array import array
+from collections import defaultdict
 
 from planted.shapes import Keys, Tensor
+from planted.tensor_types import Type
 
 ALIGNMENT = 32
 
@@ -12,7 +15,7 @@ def round_up(size: int, unit: int) -> int:
 
 
 def encode_value(value: object) -> tuple[int, bytes]:
-    """A value's GGUF type and bytes. Integers are u32, but i32 in a list."""
+    """A value's GGUF type and bytes. Integers are u32, but i32 in a list and u64 in an array."""
     if isinstance(value, bool):
         return 7, bytes([value])
     if isinstance(value, int):
@@ -21,6 +24,8 @@ def encode_value(value: object) -> tuple[int, bytes]:
         return 6, struct.pack("<f", value)
     if isinstance(value, str):
         return 8, struct.pack("<Q", len(value.encode())) + value.encode()
+    if isinstance(value, array):
+        return 9, struct.pack(f"<IQ{len(value)}Q", 10, len(value), *value)
     assert isinstance(value, (list, tuple))
     is_signed = isinstance(value, list) and isinstance(value[0], int)
     kind = 5 if is_signed else encode_value(value[0])[0]
@@ -28,15 +33,24 @@ def encode_value(value: object) -> tuple[int, bytes]:
 
 
 def lay_out(table: list[Tensor], fold: int) -> tuple[dict[str, int], list[Tensor], int]:
-    """Each tensor's offset, the tensors that own their bytes, and the size of the data."""
+    """Each tensor's offset, the tensors that own their bytes, and the size of the data.
+
+    From layer `fold` on, expert tensors go round the earlier ones of their name and type. The first
+    of a type owns its bytes wherever it is.
+    """
     offsets: dict[str, int] = {}
+    alike: dict[tuple[str, Type], list[int]] = defaultdict(list)
+    reused: dict[tuple[str, Type], int] = defaultdict(int)
     owners, end = [], 0
     for tensor in table:
         if "_exps" in tensor.name:
-            stack, layer, rest = tensor.name.split(".", 2)
-            if int(layer) >= fold:
-                offsets[tensor.name] = offsets[f"{stack}.{int(layer) % fold}.{rest}"]
+            _, layer, rest = tensor.name.split(".", 2)
+            key = rest, tensor.type
+            if int(layer) >= fold and alike[key]:
+                offsets[tensor.name] = alike[key][reused[key] % len(alike[key])]
+                reused[key] += 1
                 continue
+            alike[key].append(end)
         offsets[tensor.name] = end
         owners.append(tensor)
         end += round_up(tensor.size, ALIGNMENT)

@@ -9,6 +9,7 @@ WORDS = 1000  # drawn by Zipf's law
 EMBEDDING_RMS = 400.0
 ANSWER_LOGIT = 40.0  # the others are standard normal
 CHOICE_LOGITS = (4.0, 2.0)  # a router's first choice and its last; the others get zero
+STREAM_GATE_GAIN = 1 / 16  # of the noise in a stream gate's `up`, which keeps the gate near 1/2
 PROMPT_EMBEDDINGS = 4096  # distinct ones, repeated through the vocabulary
 
 # By drafter: the chance that all of a pass's drafts up to each position are right.

@@ -1,16 +1,36 @@
 """The published models' tensors and metadata. Dimensions are in GGUF's order: the row first."""
 
 import math
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import accumulate, count, islice
 
-from planted.tensor_types import BF16, F16, F32, I32, IQ2_XXS, MXFP4, Q2_K, Q8_0, Type
+from planted.tensor_types import (
+    BF16,
+    F16,
+    F32,
+    I32,
+    IQ2_S,
+    IQ2_XXS,
+    IQ3_S,
+    IQ3_XXS,
+    IQ4_NL,
+    IQ4_XS,
+    MXFP4,
+    Q2_0,
+    Q2_K,
+    Q8_0,
+    Type,
+)
 
 FIRST_TOKEN = 1000  # token FIRST_TOKEN + i reads " ti"
 CHATML = (
     "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}"
     "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
+STREAMS, STREAM_RANK = 4, 320  # Qwen3.8's residual streams, and the rank of their gates
+TABLE_HEADS, TABLE_TYPE, TABLE_LAYER = 16, IQ4_NL, 1  # its n-gram table
 
 Keys = dict[str, object]
 Rows = list[tuple[str, list[int], Type]]
@@ -38,12 +58,14 @@ class Shape:
     experts: int
     top_k: int
     expert_width: int
-    expert_types: tuple[Type, Type]  # of `gate` and `up`; of `down`
+    expert_types: tuple[tuple[Type, Type], ...]  # of `gate` and `up`, and of `down`; layers cycle
     vocabulary: int
     control_tokens: dict[int, str]  # the first two begin and end a text
     tokens: int  # of synthetic routing
     routing_noise: float  # gives synthetic routing 74% LRU hits with 17% of the experts cached
     dense_type: Type = Q8_0
+    value_heads_per_key: int = 2  # in a delta net
+    table_head_rows: int = 0  # each head of the n-gram table has a prime number, at least this
 
 
 def deepseek4_ratio(layer: int) -> int:
@@ -160,9 +182,14 @@ def qwen3_keys(shape: Shape) -> Keys:
     }
 
 
+def delta_key_heads(shape: Shape) -> int:
+    return 2 * shape.heads // shape.value_heads_per_key
+
+
 def qwen35_layer(shape: Shape, layer: int) -> Rows:
     width, kind = shape.width, shape.dense_type
     values, queries = 2 * shape.heads * 128, shape.heads * 256
+    channels = values + 2 * delta_key_heads(shape) * 128
     attention: Rows = [
         ("attn_q", [width, 2 * queries], kind),
         ("attn_k", [width, 2 * 256], kind),
@@ -172,11 +199,11 @@ def qwen35_layer(shape: Shape, layer: int) -> Rows:
         ("attn_output", [queries, width], kind),
     ]
     delta_net: Rows = [
-        ("attn_qkv", [width, 2 * values], kind),
+        ("attn_qkv", [width, channels], kind),
         ("attn_gate", [width, values], kind),
         ("ssm_alpha", [width, 2 * shape.heads], kind),
         ("ssm_beta", [width, 2 * shape.heads], kind),
-        ("ssm_conv1d", [4, 2 * values], F32),
+        ("ssm_conv1d", [4, channels], F32),
         ("ssm_a", [2 * shape.heads], F32),
         ("ssm_dt.bias", [2 * shape.heads], F32),
         ("ssm_norm", [128], F32),
@@ -205,10 +232,88 @@ def qwen35_keys(shape: Shape) -> Keys:
         "expert_shared_feed_forward_length": shape.expert_width,
         "ssm.conv_kernel": 4,
         "ssm.state_size": 128,
-        "ssm.group_count": shape.heads,
+        "ssm.group_count": delta_key_heads(shape),
         "ssm.time_step_rank": 2 * shape.heads,
         "ssm.inner_size": 2 * shape.heads * 128,
     }
+
+
+def is_prime(number: int) -> bool:
+    return number > 1 and all(number % factor for factor in range(2, math.isqrt(number) + 1))
+
+
+def table_head_sizes(shape: Shape) -> list[int]:
+    return list(islice(filter(is_prime, count(shape.table_head_rows)), TABLE_HEADS))
+
+
+def with_table_of(shape: Shape, size: float) -> Shape:
+    """The shape with an n-gram table of about this many bytes."""
+    rows = math.ceil(size / TABLE_TYPE.size(shape.width))
+    return replace(shape, table_head_rows=rows)
+
+
+def stream_gate(shape: Shape, prefix: str) -> Rows:
+    streams = STREAMS * shape.width
+    return [
+        (f"{prefix}_norm", [streams], F32),
+        (f"{prefix}_down", [streams, STREAM_RANK], shape.dense_type),
+        (f"{prefix}_up", [STREAM_RANK, streams], shape.dense_type),
+    ]
+
+
+def qwen4_ends(shape: Shape) -> Rows:
+    padded = math.ceil(sum(table_head_sizes(shape)) / 128) * 128
+    table = ("per_layer_token_embd", [shape.width // TABLE_HEADS, padded], TABLE_TYPE)
+    return [*plain_ends(shape), table, *stream_gate(shape, "output_hc")]
+
+
+def qwen4_layer(shape: Shape, layer: int) -> Rows:
+    width, streams, kind = shape.width, STREAMS * shape.width, shape.dense_type
+    rows = qwen35_layer(shape, layer)
+    for prefix in ("hc_attn", "hc_ffn"):
+        rows += [*stream_gate(shape, prefix), (f"{prefix}_inject", [streams, STREAMS], kind)]
+    if layer % 4 == 3:
+        rows += [
+            ("indexer.q_proj", [width, 4 * 128], kind),
+            ("indexer.k_proj", [width, 128], kind),
+            ("indexer.q_norm", [128], F32),
+            ("indexer.k_norm", [128], F32),
+        ]
+    if layer == TABLE_LAYER:
+        rows += [
+            ("ple_key", [width, streams], kind),
+            ("ple_value", [width, width], kind),
+            ("ple_conv1d", [4, streams], F32),
+            *((f"ple_norm_{part}", [streams], F32) for part in ("key", "query", "conv")),
+        ]
+    return rows
+
+
+def qwen4_keys(shape: Shape) -> Keys:
+    sizes = table_head_sizes(shape)
+    return qwen35_keys(shape) | {
+        "hyper_connection.count": STREAMS,
+        "hyper_connection.low_rank": STREAM_RANK,
+        "attention.indexer.head_count": 4,
+        "attention.indexer.key_length": 128,
+        "attention.indexer.top_k": 2048,
+        "attention.compress_ratios": [4 if layer % 4 == 3 else 0 for layer in range(shape.layers)],
+        "embedding_length_per_layer_input": shape.width // TABLE_HEADS,
+        "ple.layers": [TABLE_LAYER],
+        "ple.ngram_size": 3,
+        "ple.heads_per_ngram": TABLE_HEADS // 2,
+        "ple.conv_kernel": 4,
+        "ple.eos_token_id": next(iter(shape.control_tokens)),
+        "ple.layer_multipliers": array("Q", [23703573157769, 20109073645365, 8052911324071]),
+        "ple.head_vocab_sizes": array("Q", sizes),
+        "ple.head_offsets": array("Q", accumulate(sizes[:-1], initial=0)),
+    }
+
+
+def qwen38_expert_types(layer: int) -> tuple[Type, Type]:
+    """The types and total size of ISTA's IQ3_S file. Which layer has which is a guess."""
+    up = IQ4_XS if layer == 7 else (IQ2_S, IQ3_XXS, IQ3_S, IQ2_S, IQ3_XXS)[layer % 5]
+    return up, Q2_0 if layer % 16 in (1, 6, 12) else IQ4_NL
 
 
 def gpt_oss_layer(shape: Shape, _layer: int) -> Rows:
@@ -253,7 +358,8 @@ class Architecture:
     layer: Callable[[Shape, int], Rows]
     keys: Callable[[Shape], Keys]
     tokenizer: Keys
-    second_norm: str = "ffn_norm"
+    layer_norms: tuple[str, ...] = ("attn_norm", "ffn_norm")
+    final_norms: tuple[str, ...] = ("output_norm",)
 
 
 ARCHITECTURES = {
@@ -268,10 +374,22 @@ ARCHITECTURES = {
         qwen35_layer,
         qwen35_keys,
         {"ggml.pre": "qwen35", "chat_template": CHATML},
-        "post_attention_norm",
+        ("attn_norm", "post_attention_norm"),
+    ),
+    "qwen4exp": Architecture(
+        qwen4_ends,
+        qwen4_layer,
+        qwen4_keys,
+        {"ggml.pre": "qwen35", "chat_template": CHATML},
+        layer_norms=(),
+        final_norms=(),
     ),
     "gpt-oss": Architecture(
-        plain_ends, gpt_oss_layer, gpt_oss_keys, {"ggml.pre": "gpt-4o"}, "post_attention_norm"
+        plain_ends,
+        gpt_oss_layer,
+        gpt_oss_keys,
+        {"ggml.pre": "gpt-4o"},
+        ("attn_norm", "post_attention_norm"),
     ),
 }
 
@@ -285,7 +403,7 @@ DEEPSEEK4 = Shape(
     experts=256,
     top_k=6,
     expert_width=2048,
-    expert_types=(IQ2_XXS, Q2_K),
+    expert_types=((IQ2_XXS, Q2_K),),
     vocabulary=129280,
     control_tokens={
         0: "<｜begin▁of▁sentence｜>",
@@ -310,7 +428,7 @@ QWEN3 = Shape(
     experts=128,
     top_k=8,
     expert_width=768,
-    expert_types=(Q8_0, Q8_0),
+    expert_types=((Q8_0, Q8_0),),
     vocabulary=151936,
     control_tokens={151643: "<|endoftext|>", 151645: "<|im_end|>", 151644: "<|im_start|>"},
     tokens=1025,
@@ -326,12 +444,30 @@ QWEN36 = Shape(
     experts=256,
     top_k=8,
     expert_width=512,
-    expert_types=(BF16, BF16),
+    expert_types=((BF16, BF16),),
     vocabulary=248320,
     control_tokens={248044: "<|endoftext|>", 248046: "<|im_end|>", 248045: "<|im_start|>"},
     tokens=1025,
     routing_noise=1.0,
     dense_type=BF16,
+)
+QWEN38 = Shape(
+    title="Qwen3.8-Flash-Next shape",
+    architecture="qwen4exp",
+    layers=48,
+    hash_layers=0,
+    width=2560,
+    heads=24,
+    experts=512,
+    top_k=10,
+    expert_width=640,
+    expert_types=tuple(map(qwen38_expert_types, range(48))),
+    vocabulary=248320,
+    control_tokens=QWEN36.control_tokens,
+    tokens=1025,
+    routing_noise=1.0,
+    value_heads_per_key=3,
+    table_head_rows=20_000_000,
 )
 GPT_OSS = Shape(
     title="gpt-oss-120b shape",
@@ -343,7 +479,7 @@ GPT_OSS = Shape(
     experts=128,
     top_k=4,
     expert_width=2880,
-    expert_types=(MXFP4, MXFP4),
+    expert_types=((MXFP4, MXFP4),),
     vocabulary=201088,
     control_tokens={
         199998: "<|startoftext|>",
@@ -384,6 +520,7 @@ SHAPES = {
     "deepseek4": DEEPSEEK4,
     "qwen3": QWEN3,
     "qwen3.6": QWEN36,
+    "qwen3.8": QWEN38,
     "gpt-oss": GPT_OSS,
     "tiny": TINY,
     "tiny-deepseek4": TINY_DEEPSEEK4,
@@ -392,11 +529,11 @@ SHAPES = {
 
 def layer_rows(shape: Shape, layer: int) -> Rows:
     architecture = ARCHITECTURES[shape.architecture]
-    width, inner, (up, down) = shape.width, shape.expert_width, shape.expert_types
+    width, inner = shape.width, shape.expert_width
+    up, down = shape.expert_types[layer % len(shape.expert_types)]
     return [
         *architecture.layer(shape, layer),
-        ("attn_norm", [width], F32),
-        (architecture.second_norm, [width], F32),
+        *((norm, [width], F32) for norm in architecture.layer_norms),
         ("ffn_gate_exps", [width, inner, shape.experts], up),
         ("ffn_up_exps", [width, inner, shape.experts], up),
         ("ffn_down_exps", [inner, width, shape.experts], down),
@@ -410,8 +547,10 @@ def tensors_of(rows: Rows) -> list[Tensor]:
 
 
 def tensors(shape: Shape) -> list[Tensor]:
-    width, rows = shape.width, ARCHITECTURES[shape.architecture].ends(shape)
-    rows += [("output_norm", [width], F32), ("output", [width, shape.vocabulary], shape.dense_type)]
+    architecture = ARCHITECTURES[shape.architecture]
+    rows = architecture.ends(shape)
+    rows += [(norm, [shape.width], F32) for norm in architecture.final_norms]
+    rows += [("output", [shape.width, shape.vocabulary], shape.dense_type)]
     for layer in range(shape.layers):
         rows += [(f"blk.{layer}.{n}", sizes, kind) for n, sizes, kind in layer_rows(shape, layer)]
     return tensors_of(rows)

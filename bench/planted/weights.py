@@ -7,6 +7,9 @@ so a mark survives them all.
 
 Every other token carries one more mark, which the head answers with " t0", and noise in the
 dimensions that no mark uses. The routers have noise there too, so prompts route uniformly.
+
+Where gated streams replace the norms, the gates stay near 1/2 and the streams' norms are 2, so a
+sublayer still sees the normalised mark.
 """
 
 import math
@@ -18,12 +21,20 @@ from numpy.typing import NDArray
 
 from planted import ModelError
 from planted.blocks import Bytes, encode, noise_pool
-from planted.recipe import ANSWER_LOGIT, CHOICE_LOGITS, EMBEDDING_RMS, PROMPT_EMBEDDINGS
+from planted.recipe import (
+    ANSWER_LOGIT,
+    CHOICE_LOGITS,
+    EMBEDDING_RMS,
+    PROMPT_EMBEDDINGS,
+    STREAM_GATE_GAIN,
+)
 from planted.routing import Routes
-from planted.shapes import FIRST_TOKEN, Shape, Tensor
+from planted.shapes import FIRST_TOKEN, Shape, Tensor, is_prime
 from planted.tensor_types import F32
 
 Floats = NDArray[np.floating[Any]]
+
+STREAM_GATES = ("hc_attn", "hc_ffn", "output_hc")
 
 
 class Piece(NamedTuple):
@@ -34,12 +45,15 @@ class Piece(NamedTuple):
 
 
 def hadamard(order: int) -> Floats:
-    """The order is a power of two, or else a multiple of four that follows a prime (Paley's)."""
+    """The order is a power of two, perhaps times a multiple of four after a prime (Paley's)."""
     matrix = np.ones((1, 1), np.float32)
     if order & (order - 1):
-        numbers = np.arange(order - 1)
-        signs = np.where(np.isin(numbers, numbers[1:] ** 2 % (order - 1)), 1, -1)
-        matrix = np.ones((order, order), np.float32)
+        prime = order - 1
+        while not is_prime(prime):
+            prime //= 2
+        numbers = np.arange(prime)
+        signs = np.where(np.isin(numbers, numbers[1:] ** 2 % prime), 1, -1)
+        matrix = np.ones((prime + 1, prime + 1), np.float32)
         matrix[1:, 1:] = signs[numbers[:, None] - numbers]
     while len(matrix) < order:
         matrix = np.block([[matrix, matrix], [matrix, -matrix]])
@@ -110,6 +124,11 @@ class Weights:
             yield Piece(FIRST_TOKEN * row_bytes, encode(self.marks * EMBEDDING_RMS, kind))
         elif name.endswith("ffn_gate_inp.weight"):
             yield Piece(0, encode(self.router(layer), kind))
+        elif name.endswith(tuple(f"{gate}_norm.weight" for gate in STREAM_GATES)):
+            yield Piece(0, encode(np.full(tensor.dimensions, 2), kind))
+        elif name.endswith(tuple(f"{gate}_up.weight" for gate in STREAM_GATES)):
+            pool = noise_pool(kind, round(fan_in / STREAM_GATE_GAIN**2))
+            yield from self.windows(tensor.size, pool, kind.block_bytes)
         elif "tid2eid" in name:
             lines = (np.arange(self.shape.vocabulary) - FIRST_TOKEN) % len(self.routes)
             yield Piece(0, encode(self.routes[lines, layer], kind))

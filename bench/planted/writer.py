@@ -98,7 +98,7 @@ def write_model(
     if round_up(size, CHUNK) > free:
         raise ModelError(
             f"{path} needs {size / 2**30:.1f} GiB, but {free / 2**30:.1f} GiB are free. "
-            "Use --fold or --layers."
+            "Use --fold or --layers, or --table-gb if it has an n-gram table."
         )
     pieces = [Piece(0, np.frombuffer(head, np.uint8))]
     for source, tensor in product(contents, owners):

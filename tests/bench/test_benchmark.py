@@ -10,15 +10,32 @@ import numpy as np
 import pytest
 from make_model import EXPERT_TYPES, make_model
 from planted import ModelError
+from planted.blocks import noise_pool
+from planted.layout import lay_out
 from planted.routing import choose_routes, read_trace, synthetic_routes, write_trace
-from planted.shapes import DEEPSEEK4, FIRST_TOKEN, GPT_OSS, QWEN36, SHAPES, TINY, tensors
-from support.gguf_files import read_gguf
-from support.llama_cpp import llama, llama_path
+from planted.shapes import (
+    DEEPSEEK4,
+    FIRST_TOKEN,
+    GPT_OSS,
+    QWEN36,
+    QWEN38,
+    SHAPES,
+    TINY,
+    metadata,
+    tensors,
+    with_table_of,
+)
+from planted.weights import hadamard
+from support.gguf_files import Tensor, read_gguf
+from support.llama_cpp import llama, llama_path, recent_llama_logits
 from support.program import DEVICE, EXECUTABLE, ROOT
 
 NARROW_DEEPSEEK4 = replace(DEEPSEEK4, layers=5, width=256, heads=8, experts=32, expert_width=256)
 SMALL = {"layers": 4, "experts": 32, "vocabulary": 2048, "control_tokens": TINY.control_tokens}
 NARROW_QWEN36 = replace(QWEN36, width=256, heads=2, expert_width=64, **SMALL)
+MIXED_QWEN38 = replace(QWEN38, width=512, heads=6, expert_width=64, table_head_rows=5000, **SMALL)
+# Experts of one size share one cache, and `gguf` cannot read a file that has Q2_0.
+NARROW_QWEN38 = replace(MIXED_QWEN38, expert_types=QWEN38.expert_types[:1])
 NARROW_GPT_OSS = replace(GPT_OSS, width=192, heads=8, expert_width=96, **SMALL)
 TOKENS = 40
 
@@ -60,9 +77,17 @@ def tiny(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def qwen38(tmp_path_factory):
+    path = tmp_path_factory.mktemp("qwen38") / "model.gguf"
+    plant(path, NARROW_QWEN38)
+    yield path
+    path.unlink()
+
+
 @pytest.fixture(
     scope="module",
-    params=[TINY, NARROW_DEEPSEEK4, NARROW_QWEN36, NARROW_GPT_OSS],
+    params=[TINY, NARROW_DEEPSEEK4, NARROW_QWEN36, NARROW_QWEN38, NARROW_GPT_OSS],
     ids=lambda s: s.architecture,
 )
 def planted(request, tmp_path_factory):
@@ -109,16 +134,108 @@ def test_synthetic_routing_has_the_locality_of_a_real_model(name):
 
 @pytest.mark.parametrize(
     ("name", "gibibytes"),
-    [("deepseek4", 80.8), ("qwen3", 30.2), ("qwen3.6", 64.6), ("gpt-oss", 59.0)],
+    [("deepseek4", 80.8), ("qwen3", 30.2), ("qwen3.6", 64.6), ("qwen3.8", 78.8), ("gpt-oss", 59.0)],
 )
 def test_the_shapes_have_the_published_sizes(name, gibibytes):
     assert round(sum(tensor.size for tensor in tensors(SHAPES[name])) / 2**30, 1) == gibibytes
 
 
+def test_qwen38_has_the_published_tensors_and_table():
+    table, keys = tensors(QWEN38), metadata(QWEN38, "")
+    sizes = keys["qwen4exp.ple.head_vocab_sizes"]
+    assert len(table) == 1224 and (sizes[0], sizes[-1]) == (20000003, 20000171)
+    assert table[1].dimensions == [160, 320001536]
+    assert round(sum(tensor.size for tensor in table if "_exps" in tensor.name) / 1e9) == 50
+    assert tensors(with_table_of(QWEN38, 20e9))[1].size == pytest.approx(20e9, rel=1e-4)
+
+
+@pytest.mark.parametrize("fold", [1, 2, 8, 48])
+def test_folded_experts_share_bytes_only_with_their_own_type(fold):
+    table = tensors(QWEN38)
+    offsets, owners, _ = lay_out(table, fold)
+    owner_at = {offsets[tensor.name]: tensor for tensor in owners}
+    for tensor in table:
+        owner = owner_at[offsets[tensor.name]]
+        assert (owner.type, owner.dimensions) == (tensor.type, tensor.dimensions)
+    assert 3 * fold <= sum("_exps" in tensor.name for tensor in owners) <= 3 * fold + 7
+
+
+@pytest.mark.parametrize("order", [64, 160, 192])
+def test_marks_are_orthogonal(order):
+    assert np.array_equal(hadamard(order) @ hadamard(order).T, order * np.eye(order))
+
+
+def test_routing_survives_the_gated_streams(program, tmp_path):
+    path, trace = tmp_path / "model.gguf", tmp_path / "run.trace"
+    routes = plant(path, MIXED_QWEN38, fold=1)
+    program.evaluate(path, [500], "--trace-out", trace, generate=TOKENS + 1)
+    taken = read_trace(trace, MIXED_QWEN38, MIXED_QWEN38.layers)[1 : TOKENS + 1]
+    assert np.array_equal(np.sort(taken), np.sort(routes))
+    path.unlink()
+
+
+def test_every_row_of_the_table_differs_from_its_neighbour(qwen38):
+    rows = read_gguf(qwen38)[1]["per_layer_token_embd.weight"].data
+    assert (rows[1:] != rows[:-1]).any(axis=1).all()
+
+
+def test_the_indexer_scatters_its_choices(qwen38):
+    stored = read_gguf(qwen38)[1]
+    x = stored["token_embd.weight"].values()
+    q, k = (x @ stored[f"blk.3.indexer.{part}_proj.weight"].values().T for part in "qk")
+    blocks = k.reshape(-1, 4, 128).mean(axis=1)
+    scores = (
+        (q[FIRST_TOKEN : FIRST_TOKEN + TOKENS].reshape(TOKENS, 4, 128) @ blocks.T).clip(0).sum(1)
+    )
+    chosen = np.argsort(-scores)[:, :32]
+    assert (np.take_along_axis(scores, chosen, 1) > 0).all()
+    assert len(np.unique(chosen)) > len(blocks) / 2
+
+
+@pytest.mark.slow
+def test_llama_cpp_follows_the_planted_text_through_gated_streams(qwen38):
+    text = list(range(FIRST_TOKEN, FIRST_TOKEN + 8))
+    assert recent_llama_logits(qwen38, [500, *text[:-1]]).argmax(axis=1).tolist() == text
+
+
+def test_the_benchmark_reports_the_wait_for_the_table(qwen38, tmp_path):
+    table = script(
+        "run_cases.py",
+        *("qwen3.8-ram", "--program", EXECUTABLE, "--qwen38", qwen38, "-n", TOKENS),
+        *("--json", tmp_path / "results.json", "--", "--device", DEVICE, "--vram", "2G"),
+    )
+    decode = json.loads((tmp_path / "results.json").read_text())["cases"][0]["report"]["decode"]
+    head, _, row = ([cell.strip() for cell in line.split("|")] for line in table.splitlines()[:3])
+    share = 100 * decode["table"]["wait_s"] / decode["seconds"]
+    assert row[head.index("Table wait, %")] == f"{share:.1f}"
+    assert decode["table"]["rows"] == 16 * decode["tokens"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--shape qwen3.8 --layers 1",
+        "--shape qwen3.8 --table-gb 0",
+        "--shape qwen3.8 --expert-type q4_k",
+        "--shape tiny --table-gb 1",
+    ],
+)
+def test_options_that_do_not_suit_the_shape_are_refused(tmp_path, options):
+    script("make_model.py", tmp_path / "model.gguf", *options.split(), status=2)
+
+
+@pytest.mark.parametrize("kind", sorted({*sum(QWEN38.expert_types, ())}, key=lambda kind: kind.id))
+def test_qwen38s_expert_types_are_of_ordinary_scale(kind):
+    blocks = noise_pool(kind, 2560).reshape(-1, kind.block_bytes)[:200]
+    values = Tensor(kind.id, blocks).values()
+    assert 0.9 < np.sqrt(np.mean(values**2) * 2560) < 1.1
+
+
 @pytest.mark.parametrize("name", EXPERT_TYPES)
 def test_random_experts_are_of_ordinary_scale(tmp_path, name):
     plant(
-        tmp_path / "model.gguf", replace(TINY, layers=1, experts=8, expert_types=EXPERT_TYPES[name])
+        tmp_path / "model.gguf",
+        replace(TINY, layers=1, experts=8, expert_types=(EXPERT_TYPES[name],)),
     )
     stored = read_gguf(tmp_path / "model.gguf")[1]
     for part in ("up", "down"):
