@@ -32,6 +32,8 @@ ds4p_status pager_open_for_engine(ds4p_device *device, const ds4p_layout *layout
                                   const struct helper_budget *helpers, bool is_published,
                                   ds4p_pager **pager, ds4p_error *error);
 
+bool pager_reads_by_uring(const ds4p_pager *pager);
+
 /* ---- Choosing who computes a miss ---- */
 
 struct standing {

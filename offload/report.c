@@ -107,6 +107,10 @@ static json_t *ram_report(const ds4p_pager *pager) {
     return report;
 }
 
+bool pager_reads_by_uring(const ds4p_pager *pager) {
+    return strcmp(disk_reader_name(pager->mover.disk), "uring") == 0;
+}
+
 struct pager_modes pager_modes(const ds4p_pager *pager) {
     return (struct pager_modes){.io = disk_reader_name(pager->mover.disk),
                                 .direct_io = files_are_direct(&pager->files),

@@ -58,8 +58,7 @@ static ds4p_status add_model(ds4p_model *model, const char *path, ds4p_error *er
 /* With a head of its own. */
 static bool is_whole_model(const struct model_file *file, const struct draft_head *head) {
     const char *name = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
-    return name && strcmp(name, head->architecture->name) == 0 &&
-           model_file_tensor(file, "blk.0.attn_norm.weight");
+    return name && strcmp(name, head->architecture->name) == 0 && model_file_has_block(file, 0);
 }
 
 ds4p_status ds4p_model_add_drafter(ds4p_model *model, const char *path, ds4p_error *error) {
@@ -70,7 +69,13 @@ ds4p_status ds4p_model_add_drafter(ds4p_model *model, const char *path, ds4p_err
                                  : model_file_open)(path, &model->head_file, error));
     const struct draft_head *head = draft_head_find(model->head_file);
     if (head && !is_whole_model(model->head_file, head)) return add_head(model, head, error);
+    bool is_other_head = is_only_a_head(model->head_file);
     model_file_close(model->head_file);
     model->head_file = NULL;
+    if (is_other_head)
+        return fail(error, DS4P_UNSUPPORTED,
+                    "%s is a draft head of a kind that is not supported. Leave it out, or name a "
+                    "small model with the same vocabulary.",
+                    path);
     return add_model(model, path, error);
 }

@@ -140,14 +140,16 @@ static ds4p_status name_head(ds4p_model *model, ds4p_error *error) {
 
 static ds4p_status survey(ds4p_model *model, struct network *network, ds4p_error *error) {
     const char *name = gguf_string(model_file_value(model->file, "general.name"), 0, NULL);
-    model->info = (ds4p_model_info){.name = name ? name : network->architecture->name,
-                                    .architecture = network->architecture->name,
-                                    .layers = network->layers,
-                                    .blocks = network_blocks(network),
-                                    .experts = network->experts,
-                                    .top_k = network->top_k,
-                                    .vocabulary = network->vocabulary,
-                                    .trained_context = network->trained_context};
+    model->info =
+        (ds4p_model_info){.name = name ? name : network->architecture->name,
+                          .architecture = network->architecture->name,
+                          .layers = network->layers,
+                          .blocks = network_blocks(network),
+                          .takes_draft_head = architecture_takes_head(network->architecture),
+                          .experts = network->experts,
+                          .top_k = network->top_k,
+                          .vocabulary = network->vocabulary,
+                          .trained_context = network->trained_context};
     workload_describe(network, &model->info);
     if (model->draft_head) {
         TRY(add_head(model, network, error));

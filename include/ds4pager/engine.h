@@ -157,7 +157,8 @@ typedef struct ds4p_model_info {
     uint64_t draft_expert_bytes, draft_dense_bytes;
     /* `layers` are those of them with experts. In a dense model, each has one. */
     uint32_t blocks;
-    uint8_t reserved[4];
+    bool takes_draft_head; /* heads for its architecture are supported */
+    uint8_t reserved[3];
     uint64_t table_bytes; /* of an n-gram table, which stays on disk */
 } ds4p_model_info;
 

@@ -99,6 +99,13 @@ static void route(struct specimen *s, struct op *op, uint32_t tokens, enum tenso
     op->route.weights = specimen_output(s, uses);
 }
 
+static void sigmoid_route(struct specimen *s, struct op *op, uint32_t tokens,
+                          enum tensor_type type) {
+    route(s, op, tokens, type);
+    op->route.scoring = SCORING_SIGMOID;
+    op->route.bias = inputs(s, op->route.experts);
+}
+
 static void combine(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
     (void)type;
     const size_t width = 264, top_k = 3;
@@ -373,6 +380,14 @@ static void v4_index(struct specimen *s, struct op *op, uint32_t tokens, enum te
     index->rows = specimen_rows(s, index_rows(op, (V4_POSITION + tokens) / V4_RATIO));
 }
 
+static void block_index(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    v4_index(s, op, tokens, type);
+    struct v4_rows *rows = &op->v4_index.rows;
+    *rows =
+        specimen_rows(s, (struct v4_rows){NULL, V4_ROWS_FLOAT, V4_INDEX_SIZE, 0, rows->capacity});
+    op->v4_index.weights = op->v4_index.frequencies = NULL;
+}
+
 static void v4_attention(struct specimen *s, struct op *op, uint32_t tokens,
                          enum tensor_type type) {
     (void)type;
@@ -435,6 +450,7 @@ const struct check_case CHECK_CASES[] = {
     {CASE(experts, OP_EXPERTS), .is_product = true, .uses_tiles = true},
     {CASE(planar_matmul, OP_MATMUL), .is_product = true, .is_planar = true, .uses_tiles = true},
     {CASE(route, OP_ROUTE)},
+    {CASE(sigmoid_route, OP_ROUTE)},
     {CASE(combine, OP_COMBINE)},
     {CASE(rms_norm, OP_RMS_NORM)},
     {CASE(move, OP_MOVE)},
@@ -455,6 +471,7 @@ const struct check_case CHECK_CASES[] = {
     {CASE(v4_mean, OP_V4_MEAN)},
     {CASE(v4_store, OP_V4_STORE), .rounds_rows = true},
     {CASE(v4_index, OP_V4_INDEX), .uses_tiles = true},
+    {CASE(block_index, OP_V4_INDEX)},
     {CASE(v4_attention, OP_V4_ATTENTION), .uses_tiles = true},
     {CASE(fused_queries, OP_V4_STORE), .chain = 3, .rounds_rows = true},
     {CASE(fused_router, OP_MATMUL), .chain = 4},

@@ -39,13 +39,24 @@ __global__ void __launch_bounds__(THREADS) score_floats_kernel(v4_index_op op, r
     if (row >= visible_rows(op, token)) return;
     const float *key = reinterpret_cast<const float *>(v4_row(&op.rows, row));
     float score = 0.0f;
-    for (uint32_t head = 0; head < op.heads; head++) {
-        const float *q = find_head(op, token, head);
-        float dot = 0.0f;
-        for (uint32_t i = 0; i < op.rows.size; i += 4)
-            dot = add_dot(dot, load_quad(q + i), load_quad(key + i));
-        float weight = op.weights ? op.weights[(size_t)token * op.heads + head] : 1.0f;
-        score = fmaf(weight, fmaxf(dot, 0.0f), score);
+    /* The row is read once for several heads. Those that do not exist repeat the last. */
+    constexpr uint32_t TOGETHER = 4;
+    for (uint32_t first = 0; first < op.heads; first += TOGETHER) {
+        float dots[TOGETHER] = {};
+        for (uint32_t i = 0; i < op.rows.size; i += 4) {
+            float4 quad = load_quad(key + i);
+#pragma unroll
+            for (uint32_t h = 0; h < TOGETHER; h++)
+                dots[h] = add_dot(dots[h],
+                                  load_quad(find_head(op, token, min(first + h, op.heads - 1)) + i),
+                                  quad);
+        }
+#pragma unroll
+        for (uint32_t h = 0; h < TOGETHER; h++) {
+            if (first + h >= op.heads) continue;
+            float weight = op.weights ? op.weights[(size_t)token * op.heads + first + h] : 1.0f;
+            score = fmaf(weight, fmaxf(dots[h], 0.0f), score);
+        }
     }
     tile.ranks[(size_t)blockIdx.y * tile.stride + row] = v4_score_rank(score);
 }

@@ -291,6 +291,14 @@ ds4p_status model_file_check_paths(const struct model_file *model_file, ds4p_err
     return DS4P_OK;
 }
 
+bool model_file_has_block(const struct model_file *model_file, uint32_t block) {
+    char prefix[24];
+    size_t length = (size_t)snprintf(prefix, sizeof prefix, "blk.%u.", block);
+    for (size_t i = 0; i < model_file->tensor_count; i++)
+        if (strncmp(model_file->tensors[i].name, prefix, length) == 0) return true;
+    return false;
+}
+
 const struct file_tensor *model_file_tensor(const struct model_file *model_file, const char *name) {
     const struct file_tensor wanted = {.name = (char *)name};
     return bsearch(&wanted, model_file->tensors, model_file->tensor_count, sizeof wanted,

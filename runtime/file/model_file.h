@@ -92,6 +92,9 @@ ds4p_status model_file_check_paths(const struct model_file *model_file, ds4p_err
 const struct file_tensor *model_file_tensor(const struct model_file *model_file, const char *name);
 const struct gguf_value *model_file_value(const struct model_file *model_file, const char *key);
 
+/* Whether it has any tensor of that block. */
+bool model_file_has_block(const struct model_file *model_file, uint32_t block);
+
 /* A value is read as an array; a scalar has one element, and NULL none. The getters give false or
  * NULL if there is no such element or it is of another kind. */
 size_t gguf_length(const struct gguf_value *value);

@@ -9,13 +9,11 @@
 #define LIST_ARCHITECTURE(name) &name##_architecture,
 static const struct architecture *const architectures[] = {ARCHITECTURES(LIST_ARCHITECTURE)};
 
-static bool is_only_a_head(const struct model_file *file) {
+bool is_only_a_head(const struct model_file *file) {
     bool drafts = draft_head_find(file);
-    for (size_t i = 0; i < file->tensor_count; i++) {
-        if (strncmp(file->tensors[i].name, "blk.0.", strlen("blk.0.")) == 0) return false;
+    for (size_t i = 0; i < file->tensor_count; i++)
         drafts |= strstr(file->tensors[i].name, ".nextn.") != NULL;
-    }
-    return drafts;
+    return drafts && !model_file_has_block(file, 0);
 }
 
 static ds4p_status refuse_head(const struct model_file *file, ds4p_error *error) {
@@ -50,5 +48,11 @@ static const struct draft_head *const draft_heads[] = {DRAFT_HEADS(LIST_DRAFT_HE
 const struct draft_head *draft_head_find(const struct model_file *file) {
     const struct draft_head *const *head = draft_heads;
     while (*head && !(*head)->is_in(file)) head++;
+    return *head;
+}
+
+bool architecture_takes_head(const struct architecture *architecture) {
+    const struct draft_head *const *head = draft_heads;
+    while (*head && (*head)->architecture != architecture) head++;
     return *head;
 }

@@ -30,6 +30,11 @@ DRAFT_HEADS(DECLARE_DRAFT_HEAD)
 /* The first that a file holds, or NULL. */
 const struct draft_head *draft_head_find(const struct model_file *file);
 
+/* Whether a file holds a head, of any kind, and no model. */
+bool is_only_a_head(const struct model_file *file);
+
+bool architecture_takes_head(const struct architecture *architecture);
+
 /* The one that the file names. */
 ds4p_status architecture_find(const struct model_file *file,
                               const struct architecture **architecture, ds4p_error *error);

@@ -355,14 +355,16 @@ static void ignore_tensors(struct binder *binder, const char *prefix) {
             binder->claimed[i] = true;
 }
 
-/* Some files count such layers in block_count. Others announce them and hold none, so only the
- * tensors can tell. */
+/* Some files count such layers in block_count, whether or not they hold them. Others announce them
+ * and count none, so only the tensors can tell. */
 void bind_drop_draft_layers(struct binder *binder) {
     struct network *network = binder->network;
     uint32_t drafts = bind_count_or(binder, "nextn_predict_layers", 0);
     if (drafts >= network->layers) return;
     uint32_t kept = network->layers - drafts;
-    if (!bind_peek(binder, kept, "nextn.eh_proj.weight")) return;
+    if (!bind_peek(binder, kept, "nextn.eh_proj.weight") &&
+        model_file_has_block(binder->file, kept))
+        return;
     for (uint32_t layer = kept; layer < network->layers; layer++)
         ignore_tensors(binder, full_name(binder, layer, "").text);
     network->layers = kept;

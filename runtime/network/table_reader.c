@@ -5,8 +5,10 @@
 #include "base/threads.h"
 #include "runtime/file/tensor_floats.h"
 
+#include <errno.h>
 #include <liburing.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { DEPTH = 128, BLOCKS_ALIGNMENT = 32 };
 
@@ -72,12 +74,23 @@ static void queue_read(struct table_reader *reader, size_t index, size_t slot) {
     entry->user_data = index * DEPTH + slot;
 }
 
+/* What is left in a ring that has failed must not be taken for a later pass's rows. */
+static bool wait_on_ring(struct table_reader *reader) {
+    int code = -io_uring_submit_and_wait(&reader->ring, 1);
+    if (code <= 0 || code == EINTR || code == EAGAIN || code == EBUSY) return true;
+    error_set(&reader->error, DS4P_IO,
+              "io_uring failed on the n-gram table (%s), which is now read without it. Try again.",
+              strerror(code));
+    io_uring_queue_exit(&reader->ring);
+    reader->has_ring = false;
+    return false;
+}
+
 static void read_by_ring(struct table_reader *reader) {
     const struct file_tensor *tensor = reader->table->tensor;
     size_t queued = 0, done = 0;
     for (; queued < reader->count && queued < DEPTH; queued++) queue_read(reader, queued, queued);
-    while (done < queued) {
-        io_uring_submit_and_wait(&reader->ring, 1);
+    while (done < queued && wait_on_ring(reader)) {
         for (struct io_uring_cqe *entry; !io_uring_peek_cqe(&reader->ring, &entry); done++) {
             size_t index = entry->user_data / DEPTH, slot = entry->user_data % DEPTH;
             if (entry->res == (int)reader->row_bytes)
@@ -132,7 +145,7 @@ static void await_rows(struct table_reader *reader) {
     pthread_mutex_unlock(&reader->lock);
 }
 
-ds4p_status table_reader_open(const struct network *network, uint32_t batch, ds4p_io io,
+ds4p_status table_reader_open(const struct network *network, uint32_t batch, bool by_uring,
                               struct table_reader **opened, ds4p_error *error) {
     const struct file_tensor *tensor = network->table.tensor;
     struct table_reader *reader = *opened = malloc(sizeof *reader);
@@ -149,7 +162,11 @@ ds4p_status table_reader_open(const struct network *network, uint32_t batch, ds4
     reader->slots = aligned_alloc(BLOCKS_ALIGNMENT, DEPTH * reader->slot_bytes);
     reader->rows = calloc((size_t)batch * network->table.heads, sizeof *reader->rows);
     if (!reader->slots || !reader->rows) return fail_out_of_memory(error);
-    reader->has_ring = io != DS4P_IO_THREADS && io_uring_queue_init(DEPTH, &reader->ring, 0) == 0;
+    int code = by_uring ? -io_uring_queue_init(DEPTH, &reader->ring, 0) : 0;
+    if (code)
+        return fail(error, DS4P_IO, "io_uring cannot read the n-gram table (%s). Use --io threads.",
+                    strerror(code));
+    reader->has_ring = by_uring;
     return thread_start(&reader->thread, "ds4p-table", run, reader, error);
 }
 

@@ -13,9 +13,8 @@ struct table_counters {
     double wait_seconds;
 };
 
-/* For passes of up to `batch` tokens. It does without io_uring only where the pager does, which
- * tells the user. */
-ds4p_status table_reader_open(const struct network *network, uint32_t batch, ds4p_io io,
+/* For passes of up to `batch` tokens. Close it even if this fails. */
+ds4p_status table_reader_open(const struct network *network, uint32_t batch, bool by_uring,
                               struct table_reader **reader, ds4p_error *error);
 void table_reader_close(struct table_reader *reader);
 

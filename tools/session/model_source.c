@@ -79,7 +79,8 @@ static enum outcome add_drafter(const struct model_source *source, const char *m
 }
 
 static void offer_drafter(const struct hub_model *found, const ds4p_model *model) {
-    if (!found->drafter[0] || ds4p_model_describe(model)->drafter) return;
+    const ds4p_model_info *info = ds4p_model_describe(model);
+    if (!found->drafter[0] || info->drafter || !info->takes_draft_head) return;
     console_note("This model has a draft head (%s), which may speed up replies. To use it, add: "
                  "-hfd %s",
                  format_size(found->drafter_bytes).text, found->drafter);

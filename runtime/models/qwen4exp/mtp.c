@@ -28,6 +28,11 @@ static void describe(struct network *network, struct binder *binder) {
     struct head *head = network->draft_body = bind_alloc(binder, 1, sizeof *head);
     if (!head) return;
     uint32_t index = network->layers;
+    if (bind_peek(binder, index, "nextn.shared_head_norm.weight"))
+        bind_fail(
+            binder, DS4P_UNSUPPORTED,
+            "this draft head is in the dialect of early forks, which is not supported. Choose "
+            "one that current llama.cpp converted.");
     mtp_bind_joining(binder, &head->joining, streams->count);
     streams_bind_gate(streams, binder, &head->output_gate, index, "nextn.hc_head", false);
     streams_bind_layer(streams, binder, &head->layer, index,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from support.measure import assert_same_bits, row_errors
 from support.newer_types import NewerType
 from support.pairs import make_pair
 from support.processes import only_error
-from support.program import DEVICE, HANG_SECONDS, Program
+from support.program import DEVICE, EXECUTABLE, HANG_SECONDS, Program
 from support.qwen38 import TABLE, with_head, write_qwen38
 from support.serving import serving
 from support.shim import use_shim
@@ -182,6 +183,31 @@ def test_a_table_that_is_cut_while_in_use_is_an_error(pair, tmp_path, io):
         server.process.wait(HANG_SECONDS)
 
 
+def test_the_table_does_without_a_ring_that_cannot_be_used(program, pair):
+    fault = ("strace", "-f", "-o", os.devnull, "-e", "inject=io_uring_enter:error=EPERM")
+    run = (
+        EXECUTABLE,
+        "run",
+        "-m",
+        pair.path,
+        "--device",
+        DEVICE,
+        "--tokens",
+        1,
+        "-n",
+        9,
+        "--ignore-eos",
+    )
+    done = subprocess.run(
+        list(map(str, (*fault, *run))),
+        env=program.environment,
+        capture_output=True,
+        timeout=HANG_SECONDS,
+        check=False,
+    )
+    assert done.returncode == 0 and b"io_uring is not available" in done.stderr, done.stderr
+
+
 @pytest.mark.parametrize(
     ("change", "told"),
     [
@@ -234,3 +260,28 @@ def test_kept_and_rejected_drafts_leave_the_head_as_single_steps_do(program, who
     single = proposals(program, whole, None, text, 3)[-1]
     assert drafted["kept"] > 0
     assert drafted["logits"] == single["logits"]
+
+
+def test_a_whole_model_with_a_head_drafts_as_a_model(program, pair, whole):
+    run = assert_drafter_changes_nothing(program, pair.path, whole, seed=3, generate=24)
+    assert run.stats["plan"]["drafter"] == "model"
+
+
+def test_a_head_that_is_counted_and_absent_is_no_layer(program, pair, tmp_path):
+    metadata, tensors = read_gguf(pair.path)
+    counts = {"qwen4exp.block_count": 4, "qwen4exp.nextn_predict_layers": 1}
+    path = write_qwen38(tmp_path / "counted.gguf", metadata | counts, tensors)
+    assert_same_bits(*(program.evaluate(each, PROMPT).logits for each in (path, pair.path)))
+
+
+@pytest.mark.parametrize("told", ["early forks", "kind that is not supported"])
+def test_other_heads_are_refused_by_name(program, pair, tmp_path, told):
+    metadata, tensors = read_gguf(with_head(pair.path, tmp_path / "head.gguf", alone=True))
+    if told == "early forks":
+        tensors["blk.3.nextn.shared_head_norm.weight"] = tensors.pop(
+            "blk.3.nextn.hc_head_norm.weight"
+        )
+    else:
+        metadata["general.architecture"] = "glm4moe"
+    other = write_qwen38(tmp_path / "other.gguf", metadata, tensors)
+    assert told in only_error(program.run(pair.path, "--tokens", 1, "-md", other, status=1))

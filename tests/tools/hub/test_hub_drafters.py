@@ -73,15 +73,22 @@ def offer_in(done):
         ("gpt-oss-120b-MXFP4.gguf", ["eagle3-gpt-oss-120b-Q8_0.gguf"], None),
     ],
 )
-def test_the_head_that_is_named_for_the_model_is_offered(program, hub, model, others, offered):
+def test_the_head_that_is_named_for_the_model_is_offered(
+    program, hub, qwen, model, others, offered
+):
     """-1 is the last of the others, which is the smallest."""
-    hub.files = {model: hub.files[NAME]}
+    hub.files = {model: qwen["trunk"].read_bytes()}
     hub.files |= {name: bytes(2048 * (len(others) - i)) for i, name in enumerate(others)}
     offered = others[-1] if offered == -1 else offered
     done = run(program, quant=model)
     assert offer_in(done) == (offered and f"{REPOSITORY}:{offered}")
     assert ("(2.00 KiB)" in done.stderr) == bool(offered)
     assert list(cached(hub)) == [model]
+
+
+def test_no_head_is_offered_that_would_be_refused(program, hub):
+    hub.files[HEAD] = bytes(2048)
+    assert not offer_in(run(program))
 
 
 def test_the_offer_can_be_taken_and_then_needs_no_hub(program, qwen_hub):
