@@ -238,6 +238,9 @@ stage_agents() {
     DS4P_TEST_DEVICE=cpu run_pytest "$everyday_folder" tests/agents -raP
 }
 
+# Between them, V4 and Qwen3.8 have every kind of sequence state, and Qwen3.8 has every thread.
+readonly for_each_state="(test_archive or test_company)" simpler="(qwen3moe or gpt_oss or qwen3_5)"
+
 # queue_sanitized FOLDER SANITIZERS CMAKE_OPTION...
 queue_sanitized() {
     queue "$1" build "$1" -DDS4P_TESTS=ON "-DDS4P_SANITIZE=$2" -DCMAKE_BUILD_TYPE=RelWithDebInfo \
@@ -249,7 +252,7 @@ prepare_address() {
 }
 
 stage_address() {
-    DS4P_TEST_DEVICE=cpu run_tests build-address -m sanitize
+    DS4P_TEST_DEVICE=cpu run_tests build-address -m sanitize -k "not ($for_each_state and $simpler)"
 }
 
 # TSan's runtime became twice as fast with GCC 13, and still serves the programs of GCC 12.
@@ -261,7 +264,8 @@ prepare_thread() {
 }
 
 stage_thread() {
-    DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize
+    DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize --ignore tests/runtime/text \
+        -k "not (($for_each_state or test_drafts) and ($simpler or deepseek4))"
 }
 
 # Nothing else waits for it, so it takes what time both the tests and the builds leave.

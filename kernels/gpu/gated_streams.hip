@@ -37,10 +37,12 @@ __global__ void __launch_bounds__(THREADS) blend_kernel(stream_blend_op op, floa
     size_t token = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x;
     if (column >= op.width) return;
     float sum = 0.0f;
-    for (uint32_t stream = 0; stream < op.count; stream++) {
-        size_t at = (token * op.count + stream) * op.width + column;
+    size_t at = token * op.count * op.width + column;
+    uint32_t stream = 0;
+    do {
         sum = fmaf(share * sigmoid(op.gates[at]), op.streams[at], sum);
-    }
+        at += op.width;
+    } while (++stream < op.count);
     op.out[token * op.width + column] = sum;
 }
 
