@@ -88,7 +88,7 @@ bool stagger_suits(const ds4p_engine *engine, const struct step *pass) {
     /* Both groups' leases are open at once. */
     for (uint32_t layer = 0; layer < network->layers; layer++)
         if (ds4p_pager_lease_limit(engine->pager, layer) <
-            smaller(pass->tokens * network->top_k, 2 * network->moe[layer].count))
+            smaller((size_t)pass->tokens * network->top_k, (size_t)2 * network->moe[layer].count))
             return false;
     return true;
 }

@@ -238,9 +238,6 @@ stage_agents() {
     DS4P_TEST_DEVICE=cpu run_pytest "$everyday_folder" tests/agents -raP
 }
 
-# Between them, V4 and Qwen3.8 have every kind of sequence state, and Qwen3.8 has every thread.
-readonly for_each_state="(test_archive or test_company)" simpler="(qwen3moe or gpt_oss or qwen3_5)"
-
 # queue_sanitized FOLDER SANITIZERS CMAKE_OPTION...
 queue_sanitized() {
     queue "$1" build "$1" -DDS4P_TESTS=ON "-DDS4P_SANITIZE=$2" -DCMAKE_BUILD_TYPE=RelWithDebInfo \
@@ -251,8 +248,10 @@ prepare_address() {
     queue_sanitized build-address address,undefined
 }
 
+# Between them, V4 and Qwen3.8 have every kind of sequence state.
 stage_address() {
-    DS4P_TEST_DEVICE=cpu run_tests build-address -m sanitize -k "not ($for_each_state and $simpler)"
+    DS4P_TEST_DEVICE=cpu run_tests build-address -m sanitize \
+        -k "not ((test_archive or test_company) and (qwen3moe or gpt_oss or qwen3_5))"
 }
 
 # TSan's runtime became twice as fast with GCC 13, and still serves the programs of GCC 12.
@@ -263,9 +262,10 @@ prepare_thread() {
     queue_sanitized build-thread thread "-DCMAKE_BUILD_RPATH=$cache/tsan/lib"
 }
 
+# Text starts no thread. The server's tests reach those of sequences, with far shorter prompts.
 stage_thread() {
     DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize --ignore tests/runtime/text \
-        -k "not (($for_each_state or test_drafts) and ($simpler or deepseek4))"
+        -k "not (test_archive or test_company or test_checkpoint_families or qwen4_exp)"
 }
 
 # Nothing else waits for it, so it takes what time both the tests and the builds leave.

@@ -376,7 +376,7 @@ void residency_learn(struct residency *residency, uint32_t layer, const uint32_t
                      uint32_t tokens) {
     const struct catalog *catalog = residency->catalog;
     keep_time(residency, layer, tokens);
-    uint32_t spacing = layer < catalog->model_layers; /* a draft layer's rows are all of now */
+    uint64_t spacing = layer < catalog->model_layers; /* a draft layer's rows are all of now */
     for (uint32_t later = tokens; later-- > 0; chosen += catalog->top_k)
         for (uint32_t i = 0; i < catalog->top_k; i++)
             if (!repeats_earlier(chosen, i))

@@ -12,9 +12,13 @@
 /* NULL sets errno. O_NONBLOCK keeps a pipe in a file's place from holding us up. */
 static FILE *open_stream(const char *path, int flags, const char *mode) {
     int descriptor = open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
-    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, mode);
-    if (!stream && descriptor >= 0) close(descriptor);
-    return stream;
+    if (descriptor < 0) return NULL;
+    FILE *stream = fdopen(descriptor, mode);
+    if (stream) return stream;
+    int cause = errno;
+    close(descriptor);
+    errno = cause;
+    return NULL;
 }
 
 ds4p_status checked_file_write(const char *path, uint64_t seed, const void *bytes, size_t length,

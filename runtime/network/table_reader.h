@@ -15,7 +15,7 @@ struct table_counters {
 
 /* For passes of up to `batch` tokens. Close it even if this fails. */
 ds4p_status table_reader_open(const struct network *network, uint32_t batch, bool by_uring,
-                              struct table_reader **reader, ds4p_error *error);
+                              struct table_reader **opened, ds4p_error *error);
 void table_reader_close(struct table_reader *reader);
 
 /* Adds the pass's next tokens, which are a span of `text`. */

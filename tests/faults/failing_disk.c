@@ -13,7 +13,8 @@ __attribute__((visibility("default"))) ssize_t pread(int fd, void *to, size_t by
         return syscall(SYS_pread64, fd, to, bytes, offset);
     static _Atomic long failed;
     const char *most = getenv("FAILING_READS");
-    if (most && ++failed % strtol(most, NULL, 10) == 0) unlink(sign);
+    long period = most ? strtol(most, NULL, 10) : 0;
+    if (period > 0 && ++failed % period == 0) unlink(sign);
     errno = EIO;
     return -1;
 }
