@@ -73,6 +73,7 @@ either(bool first, const Part &one, const Part &other) {
 
 /* How much of an argument to fetch at the start. */
 template <typename Argument>
+// NOLINTNEXTLINE(bugprone-sizeof-expression): an argument may be a pointer
 constexpr size_t FETCHED_BYTES = sizeof(Argument);
 
 template <typename... Arguments>

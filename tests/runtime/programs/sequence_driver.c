@@ -115,12 +115,13 @@ static void take_step(ds4p_engine *engine, ds4p_sequence **sequences, const json
         if (!*sequence) check(ds4p_sequence_open(engine, sequence, &call.error), &call.error);
         call.on[i] = *sequence;
     }
-    if (!(call.tokens = calloc(call.token_count + 1, sizeof *call.tokens))) abort();
+    ds4p_token *ids = call.tokens = calloc(call.token_count + 1, sizeof *ids);
+    if (!ids) abort();
     for (size_t i = 0; i < call.token_count; i++)
         call.tokens[i] = (ds4p_token)json_integer_value(json_array_get(tokens, i));
     const char *verb = json_string_value(json_object_get(step, "do"));
     ds4p_status status = perform(&call, verb);
-    free(call.tokens);
+    free(ids);
     for (size_t i = 1; strcmp(verb, "close") == 0 && i < SEQUENCES; i++)
         if (sequences[i] == call.on[0]) sequences[i] = NULL;
 
