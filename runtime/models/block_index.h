@@ -21,9 +21,9 @@ struct block_index {
     uint32_t *lists;
 };
 
-/* For layer `index`. NULL if that has no indexer, or after a failure. */
+/* NULL if the layer has no indexer, or after a failure. */
 struct block_index *block_index_bind(struct binder *binder, const struct attention_shape *shape,
-                                     uint32_t index);
+                                     uint32_t layer);
 void block_index_lay_out(struct block_index *index, struct workspace *workspace);
 
 /* Before this position, a token sees every block. */
