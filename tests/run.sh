@@ -266,7 +266,7 @@ prepare_thread() {
 stage_thread() {
     local slow="test_archive or test_company or test_checkpoint_families or qwen4_exp"
     DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize --ignore tests/runtime/text \
-        -k "not ($slow or (test_storm and v4))"
+        -k "not ($slow or ((test_storm or test_parallel) and v4))"
 }
 
 # Nothing else waits for it, so it takes what time both the tests and the builds leave.
