@@ -265,8 +265,9 @@ prepare_thread() {
 # Text starts no thread. The server's tests reach those of sequences, with far shorter prompts.
 stage_thread() {
     local slow="test_archive or test_company or test_checkpoint_families or qwen4_exp"
-    DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize --ignore tests/runtime/text \
-        -k "not ($slow or ((test_storm or test_parallel) and v4))"
+    slow+=" or ((test_storm or test_parallel) and v4)"
+    slow+=" or ((test_drafts or test_draft_models) and (gpt_oss or qwen3_5 or deepseek4))"
+    DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize --ignore tests/runtime/text -k "not ($slow)"
 }
 
 # Nothing else waits for it, so it takes what time both the tests and the builds leave.
