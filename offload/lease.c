@@ -221,13 +221,6 @@ static void fetch(ds4p_lease *lease) {
     mover_advance(&lease->pager->mover);
 }
 
-static void count_reuse(const ds4p_lease *lease) {
-    if (lease->phase == DS4P_PHASE_DECODE && lease->count > 0 &&
-        !catalog_is_for_drafts(&lease->pager->catalog, lease->placements[0].key))
-        counters_note_reuse(&lease->pager->counters, lease->placements,
-                            lease->count - lease->drafted);
-}
-
 ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, ds4p_lease **lease,
                                ds4p_error *error) {
     *lease = NULL;
@@ -239,7 +232,7 @@ ds4p_status ds4p_pager_acquire(ds4p_pager *pager, const ds4p_request *request, d
     if (status == DS4P_OK) {
         *lease = take_filled_in(pager);
         fetch(*lease);
-        count_reuse(*lease);
+        counters_catch_up(&pager->counters);
     }
     mover_unlock(&pager->mover);
     return status;
@@ -272,7 +265,7 @@ void lease_fetch(ds4p_lease *lease) {
 void lease_teach(ds4p_lease *lease, uint32_t layer, const uint32_t *chosen, uint32_t tokens) {
     mover_lock(&lease->pager->mover);
     residency_learn(&lease->pager->residency, layer, chosen, tokens);
-    count_reuse(lease);
+    counters_catch_up(&lease->pager->counters);
     mover_unlock(&lease->pager->mover);
 }
 

@@ -59,6 +59,7 @@ static void count_decoded(struct counters *counters, uint32_t layer, uint32_t ke
     struct finding *finding = &counters->findings[key];
     counters->layers[layer].found[finding->tier]++;
     counters->uses[key]++;
+    reuse_note(&counters->reuse, key);
     card_tally_add(counters->cards,
                    &(struct placement){.card = finding->card, .on_host = finding->on_host},
                    finding->tier);
@@ -87,17 +88,15 @@ void counters_note_request(struct counters *counters, const struct mover *mover,
 
 void counters_note_kept(struct counters *counters, const struct catalog *catalog,
                         const ds4p_request *request) {
-    for (uint32_t i = 0; i < request->count; i++) {
-        uint32_t key = request->layer * catalog->experts + request->ids[i];
-        count_decoded(counters, request->layer, key);
-        reuse_note(&counters->reuse, key);
-    }
+    for (uint32_t i = 0; i < request->count; i++)
+        count_decoded(counters, request->layer,
+                      request->layer * catalog->experts + request->ids[i]);
 }
 
-void counters_note_reuse(struct counters *counters, const struct placement *placements,
-                         uint32_t count) {
+void counters_catch_up(struct counters *counters) {
+    if (counters->reuse.queued < REUSE_QUEUE / 2) return;
     double start = clock_seconds();
-    for (uint32_t i = 0; i < count; i++) reuse_note(&counters->reuse, placements[i].key);
+    reuse_flush(&counters->reuse);
     counters->seconds += clock_seconds() - start;
 }
 

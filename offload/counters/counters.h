@@ -52,9 +52,8 @@ void counters_note_request(struct counters *counters, const struct mover *mover,
 void counters_note_kept(struct counters *counters, const struct catalog *catalog,
                         const ds4p_request *request);
 
-/* For each of decoding's requests, at any time before the next. */
-void counters_note_reuse(struct counters *counters, const struct placement *placements,
-                         uint32_t count);
+/* For a moment when the token does not wait: counts the queued uses before their queue fills. */
+void counters_catch_up(struct counters *counters);
 
 /* Before a report: counts the queued uses, and as wasted the prefetches that have been evicted. */
 void counters_settle(struct counters *counters, const struct residency *residency);

@@ -1,5 +1,6 @@
 /* The miss curve, the map, the fate of prefetches, and the ceilings. */
 #include "offload/counters/reuse.h"
+#include "offload/engine_side.h"
 #include "tests/offload/rig.h"
 
 #include <sched.h>
@@ -91,6 +92,20 @@ static void the_map_shows_tiers_and_heat(void **state) {
     assert_reported(rig, "tiers.ram.pinned_bytes", (uint64_t)rig_number(rig, "tiers.ram.bytes"));
 }
 
+/* The live page can be written at any moment. */
+static void the_curve_has_every_use_before_the_policy_is_taught(void **state) {
+    struct rig *rig = *state;
+    rig_open(rig, SLOTS(3, 48, .policy = "lru"));
+    ds4p_request request = REQUEST(2, 3, 4, 11);
+    ds4p_lease *lease;
+    ds4p_error error;
+    assert_ok(pager_pin(rig->pager, &request, (struct lease_terms){0}, &lease, &error));
+    assert_reported(rig, "decode.uses", 3);
+    rig_assert_reports(rig, "\"misses\": [3, ");
+    lease_fetch(lease);
+    assert_ok(rig_finish(rig, lease, 2, 3, &error));
+}
+
 static void ceilings_are_measured_within_the_memory_allowed(void **state) {
     struct rig *rig = *state;
     struct device_usage before, after;
@@ -119,6 +134,7 @@ int main(void) {
         RIGGED(a_prefetch_is_useful_pending_or_wasted),
         RIGGED(a_late_prefetch_is_no_hit),
         RIGGED(the_map_shows_tiers_and_heat),
+        RIGGED(the_curve_has_every_use_before_the_policy_is_taught),
         RIGGED(ceilings_are_measured_within_the_memory_allowed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
