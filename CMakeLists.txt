@@ -26,6 +26,7 @@ include(cmake/HostCode.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 
+add_subdirectory(platform)
 add_subdirectory(base)
 add_subdirectory(kernels)
 add_subdirectory(machine)

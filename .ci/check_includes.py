@@ -11,8 +11,9 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
 
-# What each layer may include, besides itself. docs/architecture.md gives the reasons.
+# What each layer may include, besides itself and platform/. docs/architecture.md gives the reasons.
 BELOW = {
+    "platform": set(),
     "base": {"ds4pager/pager.h"},
     "kernels": set(),
     "machine": {"base", "kernels", "ds4pager/pager.h"},
@@ -31,7 +32,7 @@ def read_includes(sources: Iterable[Path]) -> list[Include]:
 
 def is_allowed(source: Path, header: Path) -> bool:
     layer = source.parts[0]
-    return layer not in BELOW or any(map(header.is_relative_to, BELOW[layer] | {layer}))
+    return layer not in BELOW or any(map(header.is_relative_to, BELOW[layer] | {layer, "platform"}))
 
 
 def find_cycle(includes: list[Include]) -> list[Include]:

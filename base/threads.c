@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,16 +11,11 @@ enum { JITTER_ONE_IN = 4, JITTER_MAX_MICROSECONDS = 400 };
 
 ds4p_status thread_start(struct thread *thread, const char *name, void *(*run)(void *),
                          void *argument, ds4p_error *error) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int code = pthread_create(&thread->id, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int code = thread_create_named(&thread->id, name, run, argument);
     if (code)
         return fail(error, DS4P_NO_MEMORY,
                     "cannot start a thread (%s). Raise the limit on processes.", strerror(code));
     thread->running = true;
-    pthread_setname_np(thread->id, name);
     return DS4P_OK;
 }
 
@@ -30,23 +24,15 @@ void thread_join(struct thread *thread) {
     thread->running = false;
 }
 
-void condition_init(pthread_cond_t *condition) {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(condition, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-}
-
 void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds) {
     struct timespec deadline = clock_deadline(seconds);
-    pthread_cond_timedwait(condition, lock, &deadline);
+    condition_wait_until(condition, lock, &deadline);
 }
 
 bool condition_sleep(pthread_cond_t *condition, pthread_mutex_t *lock, const bool *stopping,
                      double seconds) {
     struct timespec deadline = clock_deadline(seconds);
-    while (!*stopping && pthread_cond_timedwait(condition, lock, &deadline) == 0) continue;
+    while (!*stopping && condition_wait_until(condition, lock, &deadline) == 0) continue;
     return !*stopping;
 }
 

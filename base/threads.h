@@ -2,8 +2,7 @@
 #pragma once
 
 #include "ds4pager/pager.h"
-
-#include <pthread.h>
+#include "platform/threads.h"
 
 struct thread {
     pthread_t id;
@@ -17,10 +16,7 @@ ds4p_status thread_start(struct thread *thread, const char *name, void *(*run)(v
 /* Does nothing to a thread that is zeroed, or joined already. */
 void thread_join(struct thread *thread);
 
-/* A condition whose timed waits follow CLOCK_MONOTONIC. */
-void condition_init(pthread_cond_t *condition);
-
-/* Waits on such a condition until it is signalled, or for so long. */
+/* Waits on a condition from condition_init() until it is signalled, or for so long. */
 void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds);
 
 /* Waits so long on such a condition, unless `stopping`, which the lock guards, is set. False if it

@@ -6,8 +6,6 @@ target_compile_definitions(ds4p_host INTERFACE _GNU_SOURCE DS4P_VERSION="${PROJE
 target_compile_options(ds4p_host INTERFACE -ffp-contract=off -Wall -Wextra -Wshadow -Wvla
     $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes -Wmissing-prototypes>
     $<$<BOOL:${DS4P_WERROR}>:-Werror>)
-# Saved conversations are tied to the code that computed them.
-target_link_options(ds4p_host INTERFACE LINKER:--build-id)
 if(DS4P_SANITIZE)
     # Their reports need only lines. Tracking variables through their checks slows the compiler.
     target_compile_options(ds4p_host INTERFACE -fsanitize=${DS4P_SANITIZE}

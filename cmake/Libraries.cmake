@@ -22,7 +22,7 @@ function(ds4p_add_shared_library name public_name)
     install(FILES ${PROJECT_BINARY_DIR}/package/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
-set(pager_layers ds4p_offload ds4p_machine ds4p_kernels ds4p_base)
+set(pager_layers ds4p_offload ds4p_machine ds4p_kernels ds4p_base ds4p_platform)
 ds4p_add_shared_library(ds4pager pager ${pager_layers})
 ds4p_add_shared_library(ds4pager-engine engine ds4p_runtime ${pager_layers})
 

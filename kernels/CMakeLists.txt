@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c check/*.c cpu/*.c cpu/vector/*.c formats/*.c)
 add_library(ds4p_kernels STATIC ${sources})
-target_link_libraries(ds4p_kernels PUBLIC ds4p_host Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(ds4p_kernels PUBLIC ds4p_platform)
 
 # Installed modules are found by a relative path, so that a prefix can be moved.
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/ds4-pager)

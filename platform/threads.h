@@ -1,0 +1,15 @@
+/* What POSIX threads leave to the system. */
+#pragma once
+
+#include <pthread.h>
+#include <time.h>
+
+/* As pthread_create(). The thread takes none of the program's signals. */
+int thread_create_named(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/* A condition for condition_wait_until(). */
+void condition_init(pthread_cond_t *condition);
+
+/* As pthread_cond_timedwait(), with a deadline on CLOCK_MONOTONIC. */
+int condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock,
+                         const struct timespec *deadline);
