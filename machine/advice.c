@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/units.h"
+#include "platform/driver.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -58,8 +59,9 @@ static void advise_on_gpu(json_t *advice, const json_t *gpu, bool has_discrete) 
 static void advise_on_card(json_t *advice, const json_t *card, double numa_nodes) {
     const char *address = text_of(card, "address");
     const char *driver = text_of(json_object_get(card, "driver"), "name");
-    const char *wanted = strcmp(text_of(card, "vendor"), "AMD") == 0 ? "amdgpu" : "nvidia";
-    if (!driver || strcmp(driver, wanted) != 0)
+    const char *wanted = driver_wanted(
+        strcmp(text_of(card, "vendor"), "AMD") == 0 ? PCI_VENDOR_AMD : PCI_VENDOR_NVIDIA);
+    if (wanted && (!driver || strcmp(driver, wanted) != 0))
         advice_add(advice, ADVICE_NOTE, "The card at %s is driven by %s, and needs %s.", address,
                    driver ? driver : "nothing", wanted);
 

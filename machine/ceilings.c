@@ -7,13 +7,13 @@
 #include "machine/devices.h"
 #include "machine/stopwatch.h"
 #include "machine/topology.h"
+#include "platform/memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -229,18 +229,16 @@ ds4p_status probe_open(struct probe *probe, ds4p_device *device,
     if (probe->options.memory_bytes) most = smaller(most, probe->options.memory_bytes);
     while (probe->bytes > most && probe->bytes > LEAST_PROBE_BYTES) probe->bytes /= 2;
 
-    void *memory =
-        mmap(NULL, probe->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) return fail_out_of_memory(error);
-    probe->memory = memory;
-    madvise(memory, probe->bytes, MADV_HUGEPAGE);
-    topology_place_memory(topology_of(device), memory, probe->bytes);
+    probe->memory = region_reserve(probe->bytes);
+    if (!probe->memory || !region_commit(probe->memory, probe->bytes))
+        return fail_out_of_memory(error);
+    topology_place_memory(topology_of(device), probe->memory, probe->bytes);
     sweep_memory(probe, fill_piece, 1);
     return DS4P_OK;
 }
 
 void probe_close(struct probe *probe) {
-    if (probe->memory) munmap(probe->memory, probe->bytes);
+    region_release(probe->memory, probe->bytes);
 }
 
 ds4p_status probe_measure(const struct probe *probe, ds4p_ceilings *ceilings, ds4p_error *error) {

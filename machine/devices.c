@@ -3,10 +3,10 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "machine/host.h"
 #include "machine/topology.h"
+#include "platform/driver.h"
+#include "platform/hardware.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,15 +26,9 @@ static const struct vendor {
     enum device_kind kind;
     uint32_t pci_id;
     const char *prefix, *name, *toolchain;
-    const char *node, *if_absent, *if_forbidden; /* the driver's device node */
 } vendors[] = {
-    {DEVICE_HIP, PCI_VENDOR_AMD, "hip", "AMD", "ROCm", "/dev/kfd",
-     "there is no /dev/kfd; load amdgpu, or start the container with --device /dev/kfd --device "
-     "/dev/dri",
-     "this user may not open /dev/kfd; run `sudo usermod -aG render,video $USER` and log in again"},
-    {DEVICE_CUDA, PCI_VENDOR_NVIDIA, "cuda", "NVIDIA", "the CUDA toolkit", "/dev/nvidiactl",
-     "there is no /dev/nvidiactl; load the driver, or start the container with --gpus all",
-     "this user may not open /dev/nvidiactl; join the group that owns it"},
+    {DEVICE_HIP, PCI_VENDOR_AMD, "hip", "AMD", "ROCm"},
+    {DEVICE_CUDA, PCI_VENDOR_NVIDIA, "cuda", "NVIDIA", "the CUDA toolkit"},
 };
 enum { VENDORS = sizeof vendors / sizeof *vendors };
 
@@ -83,12 +77,6 @@ ds4p_status device_open_host(const ds4p_device *handle, struct device **host, ds
 /* Failures in this part give a cause without an ending, since "auto" goes on and a name does not.
  */
 
-static const char *explain_no_cards(const struct machine *machine, const struct vendor *vendor) {
-    int code = host_access(machine->root, vendor->node);
-    if (code == EACCES || code == EPERM) return vendor->if_forbidden;
-    return code == ENOENT ? vendor->if_absent : "the driver lists none";
-}
-
 /* Succeeds only if the vendor has a card for us. */
 static ds4p_status load_vendor(const struct machine *machine, const struct vendor *vendor,
                                const struct backend **backend, uint32_t *count, ds4p_error *cause) {
@@ -101,7 +89,7 @@ static ds4p_status load_vendor(const struct machine *machine, const struct vendo
     if (!fault) fault = (*backend)->count(count);
     if (fault || !*count)
         return fail(cause, DS4P_DEVICE, "no %s card can be used (%s)", vendor->name,
-                    fault ? fault : explain_no_cards(machine, vendor));
+                    fault ? fault : driver_explain_no_cards(machine->root, vendor->pci_id));
     return DS4P_OK;
 }
 
@@ -172,7 +160,7 @@ static uint32_t list_cards(const struct machine *machine, struct card *cards,
         uint32_t count;
         ds4p_error why;
         if (load_vendor(machine, vendor, &backend, &count, &why) != DS4P_OK) {
-            if (host_has_card(machine->root, vendor->pci_id))
+            if (driver_has_card(machine->root, vendor->pci_id))
                 error_set(passed_over, why.status, "an %s card is present, but %s", vendor->name,
                           why.message);
             continue;

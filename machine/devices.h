@@ -25,7 +25,7 @@ ds4p_status device_declare_fallbacks(const ds4p_device *handle, struct fallbacks
 
 /* Where devices are looked for. Tests describe other machines with it. */
 struct machine {
-    const char *root; /* as in host.h */
+    const char *root; /* as in platform/hardware.h */
     device_fault (*load_backend)(enum device_kind, const struct backend **, bool *built);
 };
 

@@ -2,39 +2,19 @@
 
 #include "base/json.h"
 #include "machine/advice.h"
-#include "machine/host.h"
 #include "machine/topology.h"
+#include "platform/driver.h"
+#include "platform/hardware.h"
 
-#include <glob.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 enum { INVENTORY_SCHEMA = 1 };
 
-static json_t *text_in(const char *folder, const char *name, const char *label) {
-    char text[HOST_LINE_BYTES];
-    return host_read_text(folder, name, label, text) ? report_text(text) : json_null();
-}
-
-static double number_in(const char *folder, const char *name, const char *label, double otherwise) {
-    char text[HOST_LINE_BYTES], *end;
-    if (!host_read_text(folder, name, label, text)) return otherwise;
-    double number = strtod(text, &end);
-    return end == text ? otherwise : number;
-}
-
-/* Free it with globfree(). */
-static glob_t find_files(const char *root, const char *pattern) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s%s", root, pattern);
-    glob_t found = {0};
-    glob(path, 0, NULL, &found);
-    return found;
+static json_t *text_or_null(const char *text) {
+    return *text ? report_text(text) : json_null();
 }
 
 /* ---- The system ---- */
@@ -44,32 +24,29 @@ static json_t *limit_or_null(uint64_t limit, uint64_t none) {
 }
 
 static json_t *system_report(const char *root) {
-    struct utsname names = {0};
-    uname(&names);
-    struct rlimit memlock = {0};
-    getrlimit(RLIMIT_MEMLOCK, &memlock);
+    struct host_system system = host_describe(root);
     struct device_info cpu = {0};
     cpu_backend()->describe(0, &cpu);
     struct topology *topology = topology_load("");
     uint32_t cores = topology_cores(topology);
     topology_free(topology);
-    glob_t nodes = find_files(root, "/sys/devices/system/node/node[0-9]*");
     // clang-format off
-    json_t *report = json_pack("{so so so ss si so sI sI si so sb}",
-        "distribution", text_in(root, "etc/os-release", "PRETTY_NAME="),
-        "kernel", report_text(names.release),
+    return json_pack("{ss so so so ss si so sI sI si so so so sb}",
+        "family", system.family,
+        "distribution", text_or_null(system.distribution),
+        "kernel", report_text(system.kernel),
         "cpu", report_text(cpu.name),
         "instruction_set", cpu.architecture,
         "cores", (int)cores,
         "cpu_quota", limit_or_null(host_cpu_quota(root), UINT32_MAX),
-        "ram_bytes", (json_int_t)number_in(root, "proc/meminfo", "MemTotal:", 0) * 1024,
+        "ram_bytes", (json_int_t)host_total_ram(root),
         "available_ram_bytes", (json_int_t)host_available_ram(root),
-        "numa_nodes", nodes.gl_pathc ? (int)nodes.gl_pathc : 1,
-        "memlock_bytes", limit_or_null(memlock.rlim_cur, RLIM_INFINITY),
-        "root_user", geteuid() == 0);
+        "numa_nodes", (int)system.numa_nodes,
+        "memlock_bytes", limit_or_null(system.memlock_bytes, UINT64_MAX),
+        "commit_limit_bytes", limit_or_null(system.commit_limit_bytes, UINT64_MAX),
+        "commit_left_bytes", limit_or_null(host_commit_left(root), UINT64_MAX),
+        "root_user", system.privileged);
     // clang-format on
-    globfree(&nodes);
-    return report;
 }
 
 /* The variables that change how a GPU's runtime, or this library, behaves. */
@@ -90,83 +67,38 @@ static json_t *environment_report(void) {
     return report;
 }
 
-static json_t *nodes_report(const char *root) {
-    static const char *const patterns[] = {"/dev/kfd", "/dev/dri/renderD*", "/dev/dxg",
-                                           "/dev/nvidiactl"};
-    json_t *report = json_array();
-    for (size_t i = 0; i < sizeof patterns / sizeof *patterns; i++) {
-        glob_t found = find_files(root, patterns[i]);
-        for (size_t n = 0; n < found.gl_pathc; n++) {
-            const char *node = found.gl_pathv[n] + strlen(root);
-            json_array_append_new(report, json_pack("{so sb}", "path", report_text(node), "usable",
-                                                    host_access(root, node) == 0));
-        }
-        globfree(&found);
-    }
-    return report;
+static void add_node(void *nodes, const char *path, bool usable) {
+    json_array_append_new(nodes, json_pack("{so sb}", "path", report_text(path), "usable", usable));
 }
 
 /* ---- Cards on the bus ---- */
 
-struct link {
-    double rate, lanes; /* the rate is in GT/s */
-};
-
-static struct link link_of(const char *folder, const char *speed, const char *width) {
-    return (struct link){number_in(folder, speed, "", 0), number_in(folder, width, "", 0)};
-}
-
-static json_t *link_report(struct link link) {
+static json_t *link_report(struct pcie_link link) {
     return json_pack("{sf si}", "gt_per_s", link.rate, "lanes", (int)link.lanes);
 }
 
-static struct link narrower(struct link a, struct link b) {
-    if (b.rate <= 0 || b.lanes <= 0) return a;
-    return (struct link){b.rate < a.rate ? b.rate : a.rate, b.lanes < a.lanes ? b.lanes : a.lanes};
+static json_t *pcie_report(const struct bus_card *card) {
+    if (card->best.rate <= 0 || card->best.lanes <= 0) return json_null();
+    return json_pack("{so so so}", "card", link_report(card->best), "slot", link_report(card->slot),
+                     "now", link_report(card->now));
 }
 
-/* A Radeon has a switch of its own, to which its link is always at its best. What counts is the
- * narrowest link on the way to the processor. */
-static json_t *pcie_report(const char *folder) {
-    struct link card = link_of(folder, "max_link_speed", "max_link_width"), path = card, now = card;
-    char above[PATH_MAX];
-    if (card.rate <= 0 || card.lanes <= 0 || !realpath(folder, above)) return json_null();
-    for (char *slash; (slash = strrchr(above, '/')); *slash = '\0') {
-        path = narrower(path, link_of(above, "max_link_speed", "max_link_width"));
-        now = narrower(now, link_of(above, "current_link_speed", "current_link_width"));
-    }
-    return json_pack("{so so so}", "card", link_report(card), "slot", link_report(path), "now",
-                     link_report(now));
+static json_t *driver_report(const struct bus_card *card) {
+    if (!*card->driver) return json_null();
+    return json_pack("{so so}", "name", report_text(card->driver), "version",
+                     text_or_null(card->driver_version));
 }
 
-static json_t *driver_report(const char *folder) {
-    char link[PATH_MAX + 8], target[PATH_MAX];
-    snprintf(link, sizeof link, "%s/driver", folder);
-    if (!realpath(link, target)) return json_null();
-    return json_pack("{so so}", "name", report_text(strrchr(target, '/') + 1), "version",
-                     text_in(target, "module/version", ""));
-}
-
-static json_t *bus_report(const char *root) {
-    json_t *report = json_array();
-    glob_t found = find_files(root, "/sys/bus/pci/devices/*");
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        const char *folder = found.gl_pathv[i];
-        uint32_t vendor = host_card_vendor(folder);
-        if (vendor != PCI_VENDOR_AMD && vendor != PCI_VENDOR_NVIDIA) continue;
-        double node = number_in(folder, "numa_node", "", -1);
-        // clang-format off
-        json_array_append_new(report, json_pack("{so ss so so so so}",
-            "address", report_text(strrchr(folder, '/') + 1),
-            "vendor", vendor == PCI_VENDOR_AMD ? "AMD" : "NVIDIA",
-            "product", text_in(folder, "device", ""),
-            "driver", driver_report(folder),
-            "pcie", pcie_report(folder),
-            "numa_node", node < 0 ? json_null() : json_integer((json_int_t)node)));
-        // clang-format on
-    }
-    globfree(&found);
-    return report;
+static void add_card(void *cards, const struct bus_card *card) {
+    // clang-format off
+    json_array_append_new(cards, json_pack("{so ss so so so so}",
+        "address", report_text(card->address),
+        "vendor", card->vendor == PCI_VENDOR_AMD ? "AMD" : "NVIDIA",
+        "product", text_or_null(card->product),
+        "driver", driver_report(card),
+        "pcie", pcie_report(card),
+        "numa_node", card->numa_node < 0 ? json_null() : json_integer(card->numa_node)));
+    // clang-format on
 }
 
 /* ---- Cards as the backends see them ---- */
@@ -187,7 +119,9 @@ static void add_gpu(void *gpus, const struct device_info *info, const char *refu
 }
 
 json_t *inventory_take(const struct machine *machine) {
-    json_t *gpus = json_array();
+    json_t *gpus = json_array(), *nodes = json_array(), *cards = json_array();
+    driver_list_nodes(machine->root, add_node, nodes);
+    driver_list_cards(machine->root, add_card, cards);
     ds4p_error unreachable = {0};
     devices_survey(machine, add_gpu, gpus, &unreachable);
     // clang-format off
@@ -196,8 +130,8 @@ json_t *inventory_take(const struct machine *machine) {
         "version", ds4p_version(),
         "system", system_report(machine->root),
         "environment", environment_report(),
-        "nodes", nodes_report(machine->root),
-        "cards", bus_report(machine->root),
+        "nodes", nodes,
+        "cards", cards,
         "gpus", gpus,
         "unreachable", unreachable.status ? report_text(unreachable.message) : json_null());
     // clang-format on

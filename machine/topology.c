@@ -1,7 +1,8 @@
 #include "machine/topology.h"
 
+#include "platform/hardware.h"
+
 #include <hwloc.h>
-#include <sched.h>
 #include <stdlib.h>
 
 struct topology {
@@ -71,9 +72,7 @@ static hwloc_obj_t next_core(const struct topology *topology, hwloc_obj_t previo
 uint32_t topology_cores(const struct topology *topology) {
     uint32_t cores = 0;
     for (hwloc_obj_t core = NULL; topology && (core = next_core(topology, core));) cores++;
-    if (cores) return cores;
-    cpu_set_t cpus;
-    return sched_getaffinity(0, sizeof cpus, &cpus) ? 1 : (uint32_t)CPU_COUNT(&cpus);
+    return cores ? cores : host_threads();
 }
 
 void topology_pin_thread(const struct topology *topology, uint32_t core) {

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "machine/devices.h"
+#include "platform/memory.h"
 #include "runtime/model.h"
 #include "runtime/network/expert_parts.h"
 
@@ -72,12 +73,12 @@ static ds4p_status time_experts(const struct probe *probe, const struct network 
     expert_set_types(layer, &op.experts);
     size_t scratch_bytes = aligned(op_scratch_bytes(&op));
     char *memory =
-        aligned_alloc(ALIGNMENT, scratch_bytes + aligned(sizeof(float) * JOBS * network->width));
+        aligned_allocate(ALIGNMENT, scratch_bytes + aligned(sizeof(float) * JOBS * network->width));
     if (!memory) return fail_out_of_memory(error);
     op.scratch = memory;
     op.experts.out = (float *)(memory + scratch_bytes);
     ds4p_status status = time_launches(probe, layer, cpu, &op, rate, error);
-    free(memory);
+    aligned_free(memory);
     return status;
 }
 

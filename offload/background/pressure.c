@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/units.h"
-#include "machine/host.h"
+#include "platform/hardware.h"
 
 #include <math.h>
 

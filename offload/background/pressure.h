@@ -11,7 +11,7 @@
 struct pressure {
     struct mover *mover;
     struct fill *fill;
-    const char *root;   /* as in host.h */
+    const char *root;   /* as in platform/hardware.h */
     uint64_t low_bytes; /* with less available, slabs are given back */
     struct thread watcher;
     pthread_cond_t stop;

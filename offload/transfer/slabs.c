@@ -3,11 +3,11 @@
 #include "base/error.h"
 #include "base/threads.h"
 #include "base/units.h"
+#include "platform/memory.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 /* RAM is given back by the slab, so even a small tier has several, if each can hold a layer. */
 enum { RAM_SLABS_AT_LEAST = 4 };
@@ -48,14 +48,12 @@ static ds4p_status allocate_vram(struct slabs *slabs, struct slab *slab, ds4p_er
 
 static ds4p_status map_ram(struct slab *slab, ds4p_error *error) {
     size_t bytes = slab_bytes(slab);
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
+    void *memory = region_reserve(bytes);
+    if (!memory)
         return fail(error, DS4P_NO_MEMORY, "cannot map %s of RAM for experts (%s). Lower --ram.",
                     format_size(bytes).text, strerror(errno));
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    madvise(memory, bytes, MADV_DONTDUMP);
     /* Copy-on-write after a fork would part our view of a page from the card's. */
-    madvise(memory, bytes, MADV_DONTFORK);
+    region_keep_private(memory, bytes);
     slab->memory = memory;
     return DS4P_OK;
 }
@@ -129,7 +127,7 @@ void slabs_free(struct slabs *slabs) {
     if (slabs->tier == DS4P_TIER_VRAM) slabs_free_vram(slabs);
     for (uint32_t i = 0; i < slabs->count && slabs->tier == DS4P_TIER_RAM; i++) {
         unpin(slabs, &slabs->list[i]);
-        munmap(slabs->list[i].memory, slab_bytes(&slabs->list[i]));
+        region_release(slabs->list[i].memory, slab_bytes(&slabs->list[i]));
     }
     free(slabs->list);
     free(slabs->slab_of);
@@ -197,6 +195,11 @@ static ds4p_status pin(struct slabs *slabs, uint32_t index, uint32_t pinner,
 ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topology *topology,
                           struct fallbacks *fallbacks, ds4p_error *error) {
     struct slab *slab = &slabs->list[index];
+    if (!region_commit(slab->memory, slab_bytes(slab)))
+        return fail(error, DS4P_NO_MEMORY,
+                    "the system will not commit another %s of RAM for experts. Lower --ram, or "
+                    "enlarge the page file.",
+                    format_size(slab_bytes(slab)).text);
     if (!topology_place_memory(topology, slab->memory, slab_bytes(slab)))
         TRY(fallback_take(fallbacks, FALLBACK_ANY_NODE, error,
                           "RAM cannot be placed near the card (%s)", strerror(errno)));
@@ -215,5 +218,5 @@ ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topo
 
 void slabs_discard(const struct slabs *slabs, struct slab *slab) {
     unpin(slabs, slab);
-    madvise(slab->memory, slab_bytes(slab), MADV_DONTNEED);
+    region_decommit(slab->memory, slab_bytes(slab));
 }

@@ -1,7 +1,7 @@
 /* Choosing a device and reading limits, on machines made up of files and fake backends. */
 #include "machine/devices.h"
-#include "machine/host.h"
 #include "machine/inventory.h"
+#include "platform/hardware.h"
 #include "tests/offload/testing.h"
 
 #include <limits.h>

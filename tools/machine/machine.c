@@ -1,18 +1,14 @@
 #include "tools/machine/machine.h"
 
+#include "base/json.h"
+#include "platform/hardware.h"
 #include "tools/io/console.h"
 
-#include <stdio.h>
-#include <unistd.h>
-
 static json_t *describe_host(void) {
-    char line[256], name[sizeof line] = "";
-    FILE *file = fopen("/proc/cpuinfo", "re");
-    while (file && fgets(line, sizeof line, file))
-        if (sscanf(line, "model name : %255[ -~]", name) == 1) break;
-    if (file) fclose(file);
-    return json_pack("{ss sI}", "cpu", name, "memory_bytes",
-                     (json_int_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    char name[256] = "";
+    host_processor_name(name, sizeof name);
+    return json_pack("{so sI}", "cpu", report_text(name), "memory_bytes",
+                     (json_int_t)host_total_ram(""));
 }
 
 json_t *describe_ceilings(const ds4p_ceilings *ceilings) {
