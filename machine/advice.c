@@ -4,6 +4,8 @@
 #include "base/json.h"
 #include "base/units.h"
 #include "platform/driver.h"
+#include "platform/remedies.h"
+#include "platform/video_memory.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -46,8 +48,8 @@ static void advise_on_gpu(json_t *advice, const json_t *gpu, bool has_discrete) 
     if (holds(gpu, "integrated") && has_discrete)
         advice_add(advice, ADVICE_NOTE,
                    "%s is the processor's own GPU, and is passed over. If the runtime crashes, "
-                   "hide it with ROCR_VISIBLE_DEVICES or turn it off in the firmware.",
-                   id);
+                   "hide it with %s or turn it off in the firmware.",
+                   id, video_memory_habits().hiding_variable);
     else if (refusal)
         advice_add(advice, ADVICE_PROBLEM, "%s cannot be used: %s.", id, refusal);
     else if (!holds(gpu, "integrated") && used > total / 8)
@@ -76,9 +78,8 @@ static void advise_on_card(json_t *advice, const json_t *card, double numa_nodes
                    address, 100 * can / could);
     if (numa_nodes > 1 && json_is_null(json_object_get(card, "numa_node")))
         advice_add(advice, ADVICE_NOTE,
-                   "The firmware does not say which NUMA node the card at %s is near. Try each "
-                   "with numactl --preferred.",
-                   address);
+                   "The firmware does not say which NUMA node the card at %s is near. %s", address,
+                   remedies.unknown_node);
 }
 
 static void advise_on_environment(json_t *advice, const json_t *environment) {
@@ -127,9 +128,7 @@ json_t *advice_for(const json_t *inventory) {
 
     double available = number_of(system, "available_ram_bytes");
     if (available < number_of(system, "ram_bytes") / 2)
-        advice_add(advice, ADVICE_NOTE,
-                   "Only %s of RAM is available to this process. Close other programs, or raise "
-                   "the container's limit, and fewer experts are read from disk.",
-                   format_size((uint64_t)available).text);
+        advice_add(advice, ADVICE_NOTE, "Only %s of RAM is available to this process. %s",
+                   format_size((uint64_t)available).text, remedies.little_ram);
     return advice;
 }

@@ -25,10 +25,10 @@ struct ds4p_device {
 static const struct vendor {
     enum device_kind kind;
     uint32_t pci_id;
-    const char *prefix, *name, *toolchain;
+    const char *prefix, *name;
 } vendors[] = {
-    {DEVICE_HIP, PCI_VENDOR_AMD, "hip", "AMD", "ROCm"},
-    {DEVICE_CUDA, PCI_VENDOR_NVIDIA, "cuda", "NVIDIA", "the CUDA toolkit"},
+    {DEVICE_HIP, PCI_VENDOR_AMD, "hip", "AMD"},
+    {DEVICE_CUDA, PCI_VENDOR_NVIDIA, "cuda", "NVIDIA"},
 };
 enum { VENDORS = sizeof vendors / sizeof *vendors };
 
@@ -83,9 +83,8 @@ static ds4p_status load_vendor(const struct machine *machine, const struct vendo
     bool built = true;
     device_fault fault = machine->load_backend(vendor->kind, backend, &built);
     if (fault && !built)
-        return fail(cause, DS4P_UNSUPPORTED,
-                    "this build has no backend for %s cards (install %s and build again)",
-                    vendor->name, vendor->toolchain);
+        return fail(cause, DS4P_UNSUPPORTED, "this build has no backend for %s cards (%s)",
+                    vendor->name, driver_remedy_for_no_backend(vendor->pci_id));
     if (!fault) fault = (*backend)->count(count);
     if (fault || !*count)
         return fail(cause, DS4P_DEVICE, "no %s card can be used (%s)", vendor->name,

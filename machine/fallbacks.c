@@ -1,35 +1,45 @@
 #include "machine/fallbacks.h"
 
 #include "base/error.h"
+#include "platform/remedies.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
 static const struct advice {
     const char *instead, *way_out;
+    const char *const *of_system; /* the way out, if it depends on that */
 } advice[] = {
-    [FALLBACK_THREADS] = {"reading with a pool of threads",
-                          "Allow io_uring in the container or kernel, or use --io threads."},
-    [FALLBACK_BUFFERED] = {"reading through the page cache",
-                           "Move the model to a file system with direct I/O, such as ext4 or XFS."},
-    [FALLBACK_UNPINNED] = {"slower copies through the driver's staging buffers", "Lower --ram."},
+    [FALLBACK_THREADS] = {"reading with a pool of threads", .of_system = &remedies.no_ring},
+    [FALLBACK_BUFFERED] = {"reading through the page cache", .of_system = &remedies.no_direct_io},
+    [FALLBACK_UNPINNED] = {"slower copies through the driver's staging buffers",
+                           .way_out = "Lower --ram."},
     [FALLBACK_LESS_RAM] = {"a smaller RAM tier until that eases",
-                           "Close other programs, or lower --ram."},
-    [FALLBACK_NO_FILL] = {"reading experts only as they are needed", "Mend that, and start again."},
-    [FALLBACK_NO_TRACE] = {"working without a trace", "Make room for it, or write it elsewhere."},
-    [FALLBACK_ANY_NODE] = {"using memory of any NUMA node", "Allow mbind in the container."},
-    [FALLBACK_OTHER_DEVICE] = {"another device",
-                               "`ds4-pager doctor` says more, and --device settles the choice."},
-    [FALLBACK_PORTABLE_KERNELS] = {"slower, portable kernels",
-                                   "Please report this, with the output of `ds4-pager doctor`."},
+                           .way_out = "Close other programs, or lower --ram."},
+    [FALLBACK_NO_FILL] = {"reading experts only as they are needed",
+                          .way_out = "Mend that, and start again."},
+    [FALLBACK_NO_TRACE] = {"working without a trace",
+                           .way_out = "Make room for it, or write it elsewhere."},
+    [FALLBACK_ANY_NODE] = {"using memory of any NUMA node", .of_system = &remedies.no_binding},
+    [FALLBACK_OTHER_DEVICE] =
+        {"another device",
+         .way_out = "`ds4-pager doctor` says more, and --device settles the choice."},
+    [FALLBACK_PORTABLE_KERNELS] =
+        {"slower, portable kernels",
+         .way_out = "Please report this, with the output of `ds4-pager doctor`."},
     [FALLBACK_SPILLED] = {"reading it over PCIe, many times slower",
-                          "Lower --vram, or close other programs that use the card."},
-    [FALLBACK_DROPPED_CARD] = {"working without it",
-                               "Check it with `ds4-pager doctor`, or leave it out of --device."},
+                          .way_out = "Lower --vram, or close other programs that use the card."},
+    [FALLBACK_DROPPED_CARD] =
+        {"working without it",
+         .way_out = "Check it with `ds4-pager doctor`, or leave it out of --device."},
 };
 
 static const struct advice *advice_for(enum fallback_kind kind) {
     return &advice[kind < FALLBACK_DROPPED_CARD ? kind : FALLBACK_DROPPED_CARD];
+}
+
+static const char *way_out(const struct advice *told) {
+    return told->of_system ? *told->of_system : told->way_out;
 }
 
 void fallback_announce(struct fallbacks *fallbacks, enum fallback_kind kind, const char *cause) {
@@ -37,7 +47,7 @@ void fallback_announce(struct fallbacks *fallbacks, enum fallback_kind kind, con
     struct fallback *fallback = &fallbacks->kinds[kind];
     if (atomic_exchange(&fallback->claimed, true)) return;
     error_set(&fallback->note, DS4P_FALLBACK, "%s: falling back to %s. %s", cause, told->instead,
-              told->way_out);
+              way_out(told));
     atomic_store(&fallback->written, true); /* pairs with fallback_message() */
     if (fallbacks->on_fallback) fallbacks->on_fallback(fallbacks->user, fallback->note.message);
 }
@@ -52,7 +62,7 @@ ds4p_status fallback_take(struct fallbacks *fallbacks, enum fallback_kind kind, 
     const struct advice *told = advice_for(kind);
     if (fallbacks->strict)
         return fail(error, DS4P_FALLBACK, "%s, and --strict forbids %s. %s", cause, told->instead,
-                    told->way_out);
+                    way_out(told));
     fallback_announce(fallbacks, kind, cause);
     return DS4P_OK;
 }

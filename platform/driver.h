@@ -38,3 +38,6 @@ const char *driver_explain_no_cards(const char *root, uint32_t vendor);
 
 /* What the vendor's cards must be driven by; NULL if that has no one name. */
 const char *driver_wanted(uint32_t vendor);
+
+/* What to do about a missing module for the vendor's cards. */
+const char *driver_remedy_for_no_backend(uint32_t vendor);

@@ -127,3 +127,8 @@ const char *driver_explain_no_cards(const char *root, uint32_t vendor) {
     if (code == EACCES || code == EPERM) return node->if_forbidden;
     return code == ENOENT ? node->if_absent : "the driver lists none";
 }
+
+const char *driver_remedy_for_no_backend(uint32_t vendor) {
+    return vendor == PCI_VENDOR_AMD ? "install ROCm and build again"
+                                    : "install the CUDA toolkit and build again";
+}

@@ -1,1 +1,1 @@
-target_link_libraries(ds4p_platform PUBLIC synchronization)
+target_link_libraries(ds4p_platform PUBLIC synchronization dxguid)

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <windows.h>
 
+#include <psapi.h>
+
 enum { WHOLE_RATE = 10000 }; /* of a job's share of the processors */
 
 static uint64_t smaller(uint64_t a, uint64_t b) {
@@ -63,13 +65,47 @@ uint64_t host_unused_ram(const char *root) {
     return memory_status().ullAvailPhys;
 }
 
-uint64_t host_available_ram(const char *root) {
-    return smaller(host_unused_ram(root), host_commit_left(root));
+/* `setting` is a path, and its least and most size in MiB unless Windows manages it. Windows then
+ * goes up to three times the RAM, within an eighth of the volume. "?:" is the system's drive. */
+static uint64_t page_file_most(const char *setting, uint64_t ram, uint64_t *disk_free) {
+    char drive[MAX_PATH] = {*setting, ':', '\\'};
+    if (*setting == '?' && !GetWindowsDirectoryA(drive, sizeof drive)) return 0;
+    ULARGE_INTEGER unused, volume;
+    if (!GetDiskFreeSpaceExA(drive, &unused, &volume, NULL)) return 0;
+    *disk_free += unused.QuadPart;
+    unsigned mebibytes = 0;
+    if (sscanf(setting, "%*s %*u %u", &mebibytes) == 1 && mebibytes)
+        return (uint64_t)mebibytes << 20;
+    return smaller(3 * ram, volume.QuadPart / 8);
+}
+
+/* How far the commit limit would rise as it is neared, leaving half of the disk's free space. */
+static uint64_t page_file_growth(const MEMORYSTATUSEX *status) {
+    char settings[1024] = {0};
+    DWORD size = sizeof settings - 2;
+    PERFORMANCE_INFORMATION machine;
+    if (!K32GetPerformanceInfo(&machine, sizeof machine) ||
+        status->ullTotalPageFile < machine.CommitLimit * machine.PageSize || /* a job's limit */
+        RegGetValueA(HKEY_LOCAL_MACHINE,
+                     "SYSTEM\\CurrentControlSet\\Control\\Session Manager\\Memory Management",
+                     "PagingFiles", RRF_RT_REG_MULTI_SZ, NULL, settings, &size) != ERROR_SUCCESS)
+        return 0;
+    uint64_t most = status->ullTotalPhys, disk_free = 0;
+    for (const char *setting = settings; *setting; setting += strlen(setting) + 1)
+        most += page_file_most(setting, status->ullTotalPhys, &disk_free);
+    return smaller(most - smaller(most, status->ullTotalPageFile), disk_free / 2);
 }
 
 uint64_t host_commit_left(const char *root) {
     (void)root;
-    return memory_status().ullAvailPageFile;
+    MEMORYSTATUSEX status = memory_status();
+    return status.ullAvailPageFile + page_file_growth(&status);
+}
+
+uint64_t host_available_ram(const char *root) {
+    MEMORYSTATUSEX status = memory_status();
+    if (status.ullAvailPhys <= status.ullAvailPageFile) return status.ullAvailPhys;
+    return smaller(status.ullAvailPhys, host_commit_left(root));
 }
 
 /* ---- The system ---- */
@@ -107,12 +143,14 @@ static bool is_elevated(void) {
 
 struct host_system host_describe(const char *root) {
     (void)root;
+    MEMORYSTATUSEX status = memory_status();
     ULONG last_node = 0;
     GetNumaHighestNodeNumber(&last_node);
     struct host_system system = {.family = "Windows",
                                  .numa_nodes = last_node + 1,
                                  .memlock_bytes = UINT64_MAX,
-                                 .commit_limit_bytes = memory_status().ullTotalPageFile,
+                                 .commit_limit_bytes =
+                                     status.ullTotalPageFile + page_file_growth(&status),
                                  .privileged = is_elevated()};
     name_system(&system);
     return system;

@@ -12,19 +12,25 @@ enum { MOST_FAILURES_SHOWN = 8 };
 
 /* ---- The machine ---- */
 
+static struct label limit_on_ram(const json_t *system) {
+    if (json_is_integer(query(system, "commit_limit_bytes")))
+        return make_label("with the page file, %s of %s", size_at(system, "commit_left_bytes").text,
+                          size_at(system, "commit_limit_bytes").text);
+    bool limited = json_is_integer(query(system, "memlock_bytes"));
+    return make_label("memlock %s", limited ? size_at(system, "memlock_bytes").text : "unlimited");
+}
+
 static void print_system(const json_t *system, FILE *out) {
-    print_row(out, "System", "%s, Linux %s", query_text(system, "distribution"),
-              query_text(system, "kernel"));
+    print_row(out, "System", "%s, %s %s", query_text(system, "distribution"),
+              query_text(system, "family"), query_text(system, "kernel"));
     uint64_t cores = query_count(system, "cores"), quota = query_count(system, "cpu_quota");
     print_row(out, "CPU", "%s (%s), %s core%s%s", query_text(system, "cpu"),
               query_text(system, "instruction_set"), format_count(cores).text, plural(cores),
               quota ? make_label(", limited to %s", format_count(quota).text).text : "");
     uint64_t nodes = query_count(system, "numa_nodes");
-    bool limited = json_is_integer(query(system, "memlock_bytes"));
-    print_row(out, "RAM", "%s available of %s, on %s NUMA node%s; memlock %s",
+    print_row(out, "RAM", "%s available of %s, on %s NUMA node%s; %s",
               size_at(system, "available_ram_bytes").text, size_at(system, "ram_bytes").text,
-              format_count(nodes).text, plural(nodes),
-              limited ? size_at(system, "memlock_bytes").text : "unlimited");
+              format_count(nodes).text, plural(nodes), limit_on_ram(system).text);
 }
 
 static struct label link_at(const json_t *card, const char *path) {
