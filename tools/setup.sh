@@ -48,6 +48,31 @@ install_missing() {
         die "apt-get could not install: ${missing[*]}"
 }
 
+# Runs apt-get or apt-cache with state of its own in $work, in which nothing is installed.
+# shellcheck disable=SC2154  # the caller's
+private_apt() {
+    "$1" -qq -o "Dir::Etc::SourceList=$work/sources.list" -o "Dir::Etc::SourceParts=$work/none" \
+        -o "Dir::Cache=$work" -o "Dir::State::Lists=$work/lists" -o Dir::State::status=/dev/null \
+        -o "APT::Sandbox::User=$(id -un)" -o Acquire::Languages=none "${@:2}"
+}
+
+# list_debian_suites deb|deb-src SUITE...: for private_apt.
+list_debian_suites() {
+    local mirror suite
+    # shellcheck disable=SC2016  # for apt to expand
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
+    [[ $mirror ]] || die "apt lists no Debian mirror. Run apt-get update, on Debian."
+    mkdir -p "$work/lists/partial" "$work/archives/partial" "$work/none"
+    for suite in "${@:2}"; do echo "$1 $mirror $suite main"; done >"$work/sources.list"
+    private_apt apt-get update
+}
+
+# pin_debian PACKAGE PREFIX: prints PACKAGE=VERSION for the newest listed version that starts so.
+pin_debian() {
+    private_apt apt-cache madison "$1" | awk -v prefix="$2" 'index($3, prefix) == 1 { print $1 "=" $3 }' |
+        sort -V | tail -n 1 | grep . || die "Debian no longer has $1 $2*. Change the recipe in $0."
+}
+
 install_build_tools() {
     install_missing command:g++=build-essential command:cmake=cmake command:ninja=ninja-build \
         command:pkg-config=pkg-config command:python3=python3 \
