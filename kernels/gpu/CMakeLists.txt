@@ -5,6 +5,10 @@ set_property(CACHE DS4P_HIP DS4P_CUDA PROPERTY STRINGS AUTO ON OFF)
 
 include(${PROJECT_SOURCE_DIR}/cmake/GpuToolchains.cmake)
 file(GLOB sources CONFIGURE_DEPENDS *.hip)
+if(WIN32)
+    include(${PROJECT_SOURCE_DIR}/packaging/windows/hip_module.cmake)
+    return()
+endif()
 
 function(ds4p_add_module name language)
     add_library(${name} MODULE ${ARGN})

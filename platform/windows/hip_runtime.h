@@ -1,5 +1,5 @@
 /* What the HIP module needs of the DLL that AMD's driver installs. modules.c finds and checks the
- * DLL; the module then binds itself to whichever version was loaded. */
+ * DLL; hip_runtime.c binds the module to it. */
 #pragma once
 
 /* The best first. Both have the same functions, structs and constants, as far as we use them. */
@@ -9,7 +9,6 @@ enum { HIP_LIBRARY_COUNT = sizeof HIP_LIBRARIES / sizeof *HIP_LIBRARIES };
 /* The module does not link if it calls any other. */
 #define HIP_FUNCTIONS(X)                                                                           \
     X(__hipPopCallConfiguration)                                                                   \
-    X(__hipPushCallConfiguration)                                                                  \
     X(__hipRegisterFatBinary)                                                                      \
     X(__hipRegisterFunction)                                                                       \
     X(__hipUnregisterFatBinary)                                                                    \
