@@ -12,3 +12,19 @@ if(DS4P_SANITIZE)
         -fno-sanitize-recover=all -fno-omit-frame-pointer $<$<NOT:$<CONFIG:Debug>>:-g1> -UNDEBUG)
     target_link_options(ds4p_host INTERFACE -fsanitize=${DS4P_SANITIZE})
 endif()
+
+# Checks on the address of a local vector keep it out of registers, which makes kernels several
+# times slower to compile and to run. ASan still checks the bounds of all that they touch.
+function(ds4p_sanitize_as_kernels)
+    if(DS4P_SANITIZE MATCHES address)
+        set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
+            -fno-sanitize-address-use-after-scope -fno-sanitize=null,object-size,pointer-overflow)
+    endif()
+endfunction()
+
+# For arithmetic that takes a byte at a time, where TSan sees the same accesses in the vector code.
+function(ds4p_hide_from_tsan)
+    if(DS4P_SANITIZE MATCHES thread)
+        set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=thread)
+    endif()
+endfunction()

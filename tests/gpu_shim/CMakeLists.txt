@@ -14,6 +14,7 @@ file(GLOB gpu_sources CONFIGURE_DEPENDS ${gpu}/*.hip)
 # C lets a function share a struct's name, which g++ calls shadowing.
 set_source_files_properties(${gpu_sources} test_faults.cpp PROPERTIES
     LANGUAGE CXX COMPILE_OPTIONS -Wno-shadow)
+ds4p_sanitize_as_kernels(${gpu_sources})
 
 add_library(shim_runtime OBJECT grid.cpp runtime.cpp script.cpp)
 target_include_directories(shim_runtime SYSTEM PUBLIC include)
