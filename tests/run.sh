@@ -4,7 +4,8 @@
 #     tests/run.sh [STAGE...]      by default, everyday
 #
 # Each stage has two functions. prepare_STAGE installs its tools and queues its builds, which go on
-# in the background while earlier stages run. stage_STAGE awaits them and runs the tests.
+# in the background while earlier stages run. stage_STAGE awaits them and runs the tests, in a
+# subshell: its failure fails the run only after the later stages.
 set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "$0")/../tools/setup.sh"
@@ -22,7 +23,6 @@ readonly without_gpus=(-DDS4P_HIP=OFF -DDS4P_CUDA=OFF)
 # Going on after a race can take minutes.
 export TSAN_OPTIONS="halt_on_error=1 ${TSAN_OPTIONS:-}"
 skipped=()
-everyday_passed=false
 declare -A rocm_roots
 
 skip() {
@@ -88,12 +88,14 @@ run_pytest() {
 
 # run_tests FOLDER PYTEST_OPTION...
 run_tests() {
+    local status=0
     await "$1"
     in_build "$1" ctest --test-dir "$1" --output-on-failure --no-tests=error -j "$workers" \
-        --output-junit ctest.xml
+        --output-junit ctest.xml || status=$?
     await_python
-    python tests/support/skips.py "$1"
+    python tests/support/skips.py "$1" || status=$?
     run_pytest "$@"
+    return $status
 }
 
 # Without the GPU modules it has a folder of its own, or it would take them from the user's program.
@@ -116,7 +118,6 @@ stage_everyday() {
     await "$everyday_folder"
     if [[ $everyday_folder == build ]]; then advise_on_cards build; fi
     run_tests "$everyday_folder" -m "not slow"
-    everyday_passed=true
 }
 
 queue_llama_cpp_python() {
@@ -132,8 +133,7 @@ prepare_release() {
 }
 
 stage_release() {
-    $everyday_passed || stage_everyday
-    await llama-cpp-python
+    await build llama-cpp-python
     run_pytest build -m slow
 }
 
@@ -282,18 +282,20 @@ stage_lint() {
 }
 
 (($#)) || set -- everyday
-readonly chosen=("$@")
 for stage; do
     [[ " ${stages[*]} " == *" $stage "* && $stage != *' '* ]] ||
         die "there is no stage '$stage'. Choose from: ${stages[*]}."
 done
+[[ " $* " != *" release "* || " $* " == *" everyday "* ]] || set -- everyday "$@"
+readonly chosen=("$@")
 
 install_test_packages
 start python install_test_python
 for stage; do "prepare_$stage"; done
 for stage; do
     say "Stage $stage, at $SECONDS s"
-    "stage_$stage"
+    attempt "$stage" "stage_$stage"
 done
 for reason in "${skipped[@]}"; do say "SKIPPED $reason"; done
+((${#failed_attempts[@]} == 0)) || die "failed: ${failed_attempts[*]}"
 say "Passed: $*, in $SECONDS s"

@@ -43,3 +43,16 @@ def test_a_failed_step_fails_the_run_and_ends_the_other_jobs(tmp_path):
     assert (done.returncode, done.stdout) == (1, "why\n")
     assert "broken failed" in done.stderr
     wait_for(lambda: has_ended(int((tmp_path / "pid").read_text())))
+
+
+def test_an_attempt_stops_at_its_first_failure_and_the_next_still_runs(tmp_path):
+    script = """
+        queue shared sh -c 'until test -e go; do sleep 0.05; done; echo built'
+        steps() { touch go; await shared; "$1"; echo "past $1"; }
+        attempt first steps false
+        attempt second steps true
+        attempt third die why
+        echo "${failed_attempts[*]}"
+    """
+    done = run(tmp_path, script)
+    assert (done.returncode, done.stdout) == (0, "built\npast true\nfirst third\n"), done.stderr

@@ -4,6 +4,7 @@
 
 declare -A job_ids # of those that have not been awaited
 last_queued=
+failed_attempts=()
 job_logs=$(mktemp -d)
 
 end_jobs() {
@@ -68,7 +69,22 @@ await() {
     for name; do
         [[ -v job_ids[$name] ]] || continue
         follow "$name" "$job_logs/$name"
+        : >"$job_logs/$name" # a later subshell may await it again
         grep -sqx 0 "$job_logs/$name.status" || die "$name failed."
         unset "job_ids[$name]"
     done
+}
+
+# attempt NAME COMMAND...: in the foreground. A failure ends only the command, and adds the name to
+# failed_attempts. With `||`, bash would go on past a failed step.
+attempt() {
+    trap 'exit 130' INT # pytest takes Ctrl-C for a failure of its own
+    set +e
+    (
+        set -e
+        "${@:2}"
+    )
+    local status=$?
+    set -e
+    ((status == 0)) || failed_attempts+=("$1")
 }
