@@ -2,13 +2,19 @@
 include(CMakePackageConfigHelpers)
 set(staged ${PROJECT_BINARY_DIR}/package)
 
-install(TARGETS ds4-pager)
 install(DIRECTORY include/ds4pager TYPE INCLUDE)
 
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ds4pager)
 install(EXPORT ds4pager NAMESPACE ds4pager:: FILE ds4pagerConfig.cmake DESTINATION ${cmake_folder})
 write_basic_package_version_file(${staged}/ds4pagerConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${staged}/ds4pagerConfigVersion.cmake DESTINATION ${cmake_folder})
+
+if(WIN32)
+    include(packaging/windows/zip.cmake)
+    return()
+endif()
+
+install(TARGETS ds4-pager)
 
 # The program writes its own manual, from its tables of options.
 if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)

@@ -132,6 +132,13 @@ install_test_tools() {
     PATH=$cache/venv/bin:$PATH
 }
 
+install_windows_tools() {
+    install_missing command:x86_64-w64-mingw32-g++-posix=g++-mingw-w64-x86-64-posix \
+        command:cmake=cmake command:ninja=ninja-build command:pkg-config=pkg-config \
+        command:dpkg-source=dpkg-dev 'file:/usr/include/*/sys/queue.h=libc6-dev' \
+        file:/usr/share/javascript/marked/marked.min.js=libjs-marked
+}
+
 install_lint_tools() {
     install_missing command:shellcheck=shellcheck command:clang-format-19=clang-format-19 \
         command:clang-tidy-19=clang-tidy-19

@@ -25,10 +25,7 @@ fetch_sources() {
 }
 
 grep -qx ID=debian /etc/os-release || die "the build for Windows needs Debian. A container will do."
-install_missing command:x86_64-w64-mingw32-g++-posix=g++-mingw-w64-x86-64-posix command:cmake=cmake \
-    command:ninja=ninja-build command:pkg-config=pkg-config command:dpkg-source=dpkg-dev \
-    file:/usr/include/x86_64-linux-gnu/sys/queue.h=libc6-dev \
-    file:/usr/share/javascript/marked/marked.min.js=libjs-marked
+install_windows_tools
 recipe=$({ echo "${packages[*]}" && cat "$here"/dependencies/*; } | sha256sum)
 mkdir -p "$cache"
 exec 9>"$built.lock"

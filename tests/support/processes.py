@@ -12,7 +12,7 @@ from subprocess import DEVNULL, PIPE, Popen
 
 import psutil
 
-from support.program import DEVICE, EXECUTABLE, HANG_SECONDS
+from support.program import DEVICE, HANG_SECONDS
 from support.serving import wait_for
 
 # A reply that outlasts any test.
@@ -22,7 +22,7 @@ ENDLESS = ("--tokens", 1, "--ignore-eos", "-c", 100_000)
 @contextlib.contextmanager
 def started(program, *arguments, **streams):
     streams = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE, **streams}
-    command = [EXECUTABLE, *map(str, arguments)]
+    command = program.command(*arguments)
     with Popen(command, env=program.environment, bufsize=0, **streams) as process:
         try:
             yield process

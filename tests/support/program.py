@@ -61,12 +61,15 @@ class Program:
             "DS4P_LIVE_DIR": str(folder),
         }
 
+    def command(self, *arguments: object) -> list[str]:
+        return [str(EXECUTABLE), *map(str, arguments)]
+
     def __call__(
         self, *arguments: object, status: int = 0, env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[str]:
         """Runs any command, and checks its exit status."""
         done = subprocess.run(
-            [EXECUTABLE, *map(str, arguments)],
+            self.command(*arguments),
             env={**self.environment, **(env or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,

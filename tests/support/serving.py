@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 
-from support.program import DEVICE, EXECUTABLE, HANG_SECONDS, Program
+from support.program import DEVICE, HANG_SECONDS, Program
 
 
 def wait_for(condition):
@@ -64,20 +64,21 @@ class Server(Client):
 
 
 @contextlib.contextmanager
-def serving(folder, model, *options, status=0):
+def serving(folder, model, *options, status=0, program=None, stop=signal.SIGTERM):
     """Afterwards, checks that the server stops cleanly."""
     folder.mkdir(exist_ok=True)
     log = folder / "server.log"
-    command = [EXECUTABLE, "serve", "-m", model, "--device", DEVICE, "--port", 0, "-t", 1, *options]
+    program = program or Program(folder)
+    arguments = ("serve", "-m", model, "--device", DEVICE, "--port", 0, "-t", 1, *options)
     with (
         log.open("wb") as output,
         subprocess.Popen(
-            list(map(str, command)), env=Program(folder).environment, stdout=output, stderr=output
+            program.command(*arguments), env=program.environment, stdout=output, stderr=output
         ) as process,
     ):
         try:
             yield Server(process, log)
-            process.send_signal(signal.SIGTERM)
+            process.send_signal(stop)
             assert process.wait(HANG_SECONDS) == status, log.read_text()
         finally:
             process.kill()
