@@ -9,13 +9,13 @@ if(NOT DS4P_RADEON_ROCM)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/windows/[^/]*$")
 add_library(radeon_interpreter MODULE EXCLUDE_FROM_ALL ${sources})
-target_link_libraries(radeon_interpreter PRIVATE ds4p_host)
+target_link_libraries(radeon_interpreter PRIVATE ds4p_platform)
 target_include_directories(radeon_interpreter SYSTEM PRIVATE ${DS4P_RADEON_ROCM}/include)
 target_compile_definitions(radeon_interpreter PRIVATE __HIP_PLATFORM_AMD__)
-# Its speed is that of its loops over lanes, which must vectorise.
-target_compile_options(radeon_interpreter PRIVATE -O3 -march=native -mprefer-vector-width=512
-    -fno-trapping-math -fno-math-errno -fno-semantic-interposition)
+include(Flags.cmake)
+target_compile_options(radeon_interpreter PRIVATE ${interpreter_flags})
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/runtime/exports.map)
 target_link_options(radeon_interpreter PRIVATE LINKER:--version-script=${exports})
 set_target_properties(radeon_interpreter PROPERTIES CXX_STANDARD 20 LINK_DEPENDS ${exports}

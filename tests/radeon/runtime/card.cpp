@@ -2,10 +2,13 @@
 
 #include "tests/radeon/machine/fault.h"
 
+extern "C" {
+#include "platform/memory.h"
+}
+
 #include <cstring>
 #include <cxxabi.h>
 #include <fstream>
-#include <sys/mman.h>
 #include <unistd.h>
 
 namespace radeon {
@@ -62,8 +65,11 @@ card &card::instance() {
 
 /* With `address` 0, the card sees it where the host does. */
 void *card::allocate(uint64_t bytes, uint64_t address) {
-    void *pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED) return nullptr;
+    void *pages = region_reserve(bytes);
+    if (!pages || !region_commit(pages, bytes)) {
+        region_release(pages, bytes);
+        return nullptr;
+    }
     memset(pages, 0xff, bytes);
     if (!address) address = (uintptr_t)pages;
     memory.map({address, bytes, (uint8_t *)pages, true});
@@ -84,7 +90,8 @@ void *card::allocate_shared(uint64_t bytes) {
 bool card::release(void *address) {
     region freed = memory.unmap((uintptr_t)address);
     if (freed.address >= VRAM_START) used -= freed.bytes;
-    return freed.contents && munmap(freed.contents, freed.bytes) == 0;
+    region_release(freed.contents, freed.bytes);
+    return freed.contents;
 }
 
 uint8_t *card::contents_of_vram(const void *address, uint64_t bytes, access kind) {
