@@ -34,15 +34,25 @@ set(flags -std=gnu++17 -ffp-contract=off -DNDEBUG -D__USE_MINGW_ANSI_STDIO=1
     "-DDS4P_GPU_TARGETS=\"${targets}\"" -I${PROJECT_SOURCE_DIR} -isystem ${headers}
     ${standard_headers} -Wall -Wextra $<$<BOOL:${DS4P_WERROR}>:-Werror>)
 set(scripts ${CMAKE_CURRENT_LIST_DIR}/hip_object.py ${CMAKE_CURRENT_LIST_DIR}/hip_arguments.py)
+set(compile Python3::Interpreter -B ${CMAKE_CURRENT_LIST_DIR}/hip_object.py)
+
+# Reading HIP's headers would be half of the work for each source.
+set(common ${CMAKE_CURRENT_BINARY_DIR}/common.hip)
+file(CONFIGURE OUTPUT ${common} CONTENT "#include \"kernels/gpu/primitives/launch.h\"\n")
+add_custom_command(OUTPUT ${common}.pch
+    COMMAND ${compile} ${rocm} ${common} ${common}.pch --
+        ${flags} -MD -MF ${common}.d -MT ${common}.pch
+    DEPENDS ${common} ${scripts} DEPFILE ${common}.d VERBATIM COMMAND_EXPAND_LISTS)
+
 set(objects)
 foreach(source ${sources})
     cmake_path(GET source FILENAME name)
     set(linux_object ${DS4P_HIP_BUILD}/kernels/gpu/CMakeFiles/ds4pager-hip.dir/${name}.o)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.obj)
     add_custom_command(OUTPUT ${object}
-        COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_LIST_DIR}/hip_object.py ${rocm} ${source}
-            ${linux_object} ${object} -- ${flags} -MD -MF ${object}.d -MT ${object}
-        DEPENDS ${source} ${linux_object} ${scripts} DEPFILE ${object}.d
+        COMMAND ${compile} --linux-object ${linux_object} ${rocm} ${source} ${object} --
+            ${flags} -Xclang -include-pch -Xclang ${common}.pch -MD -MF ${object}.d -MT ${object}
+        DEPENDS ${source} ${linux_object} ${common}.pch DEPFILE ${object}.d
         COMMENT "Building the host side of ${name}" VERBATIM COMMAND_EXPAND_LISTS)
     list(APPEND objects ${object})
 endforeach()

@@ -52,35 +52,44 @@ def read_kernels(elf: bytes, llvm: Path, scratch: Path) -> Kernels:
     }
 
 
+def translate_host_side(given: argparse.Namespace, *options: str | Path) -> None:
+    host_only = ["-x", "hip", "--cuda-host-only", "-nogpulib", f"--rocm-path={given.rocm}"]
+    described = ["-S", "-g", "-fstandalone-debug", "-Xclang", "-disable-llvm-passes"]
+    clang = given.rocm / "llvm/bin/clang++"
+    run(clang, *WINDOWS, *host_only, *described, *given.flags, given.source, *options)
+
+
 def build(given: argparse.Namespace, scratch: Path) -> None:
     llvm = given.rocm / "llvm/bin"
     bundle, code = scratch / "bundle", scratch / "host.ll"
     run(llvm / "llvm-objcopy", "-Obinary", "-j.hip_fatbin", given.linux_object, bundle)
-    machine_code = bundle.read_bytes()
 
-    host_only = ["-x", "hip", "--cuda-host-only", "-nogpulib", f"--rocm-path={given.rocm}"]
-    if machine_code:
-        host_only += ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", str(bundle)]
     # Each file defines a symbol that is named after this.
-    host_only += ["-Xclang", f"-cuid={given.source.name}"]
-    described = ["-S", "-emit-llvm", "-g", "-fstandalone-debug", "-Xclang", "-disable-llvm-passes"]
-    run(llvm / "clang++", *WINDOWS, *host_only, *described, *given.flags, given.source, "-o", code)
-
-    targets = code_objects(machine_code) if machine_code else []
-    kernels = {target: read_kernels(elf, llvm, scratch) for target, elf in targets}
-    check_agreement(code.read_text(), kernels)
+    options = ["-Xclang", f"-cuid={given.source.name}"]
+    targets = {}
+    if machine_code := bundle.read_bytes():
+        options += ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", str(bundle)]
+        targets = {
+            name: read_kernels(elf, llvm, scratch) for name, elf in code_objects(machine_code)
+        }
+    translate_host_side(given, *options, "-emit-llvm", "-o", code)
+    check_agreement(code.read_text(), targets)
     run(llvm / "clang++", *WINDOWS, "-c", code, "-o", given.output)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("rocm", "source", "linux_object", "output"):
+    parser.add_argument("--linux-object", type=Path, help="without it, a header is precompiled")
+    for name in ("rocm", "source", "output"):
         parser.add_argument(name, type=Path)
     parser.add_argument("flags", nargs="*", help="for clang, after --")
     given = parser.parse_args()
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            build(given, Path(scratch))
+        if given.linux_object:
+            with tempfile.TemporaryDirectory() as scratch:
+                build(given, Path(scratch))
+        else:
+            translate_host_side(given, "-Xclang", "-emit-pch", "-o", given.output)
     except DisagreementError as error:
         sys.exit(f"{given.source} cannot use {given.linux_object} on Windows: {error}.")
     except subprocess.CalledProcessError as error:

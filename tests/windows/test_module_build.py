@@ -29,8 +29,8 @@ def build_sample(folder, linux_flags, windows_flags):
     common = ["-w", "-nogpuinc", *SOUND]
     compiler = [rocm / "llvm/bin/clang++", "--offload-arch=gfx1100", "-nogpulib", "-O1"]
     subprocess.run([*compiler, *common, *linux_flags, "-c", source, "-o", linux], check=True)
-    script = [sys.executable, ROOT / "packaging/windows/hip_object.py"]
-    command = [*script, rocm, source, linux, folder / "windows.obj", "--", *common, *windows_flags]
+    script = [sys.executable, ROOT / "packaging/windows/hip_object.py", "--linux-object", linux]
+    command = [*script, rocm, source, folder / "windows.obj", "--", *common, *windows_flags]
     return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
 
 
