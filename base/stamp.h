@@ -18,3 +18,7 @@ ds4p_status stamp_check_unwritten(const struct stat *opened, int descriptor, con
 
 /* Fails if `path` no longer names the file as it was. */
 ds4p_status stamp_check_unreplaced(const struct stat *opened, const char *path, ds4p_error *error);
+
+static inline double stamp_written_at(const struct stat *status) {
+    return (double)status->st_mtim.tv_sec + (double)status->st_mtim.tv_nsec * 1e-9;
+}

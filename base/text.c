@@ -81,25 +81,29 @@ ds4p_status text_decode(const char *name, char *bytes, size_t length, struct utf
 
 /* ---- Streams ---- */
 
-struct stream {
-    int descriptor;
+enum { STREAM_BYTES = 8192 };
+
+struct text_stream {
+    int descriptor, failure;
     bool has_ended;
     const struct encoding *encoding; /* NULL until enough has arrived to tell */
-    char held[BUFSIZ], *next;
+    char held[STREAM_BYTES], *next;
     size_t left;
+    char text[STREAM_BYTES];
+    size_t length, taken;
 };
 
-static bool read_more(struct stream *stream) {
+static bool read_more(struct text_stream *stream) {
     stream->next = memmove(stream->held, stream->next, stream->left);
-    ssize_t count = read(stream->descriptor, stream->held + stream->left, BUFSIZ - stream->left);
+    ssize_t count =
+        read(stream->descriptor, stream->held + stream->left, STREAM_BYTES - stream->left);
     if (count > 0) stream->left += count;
     stream->has_ended = count == 0;
     return count >= 0;
 }
 
 /* Waits for no byte that it can do without, since whoever writes to a pipe may await an answer. */
-static ssize_t read_stream(void *cookie, char *text, size_t room) {
-    struct stream *stream = cookie;
+static ssize_t decode_more(struct text_stream *stream, char *text, size_t room) {
     while (!stream->encoding) {
         const struct encoding *found = encoding_of(stream->next, stream->left, stream->has_ended);
         if (found->mark_bytes <= stream->left) {
@@ -129,28 +133,74 @@ static ssize_t read_stream(void *cookie, char *text, size_t room) {
     }
 }
 
-static int close_stream(void *cookie) {
-    int descriptor = ((struct stream *)cookie)->descriptor;
-    free(cookie);
-    return close(descriptor);
-}
-
-FILE *text_stream(int descriptor) {
+struct text_stream *text_stream(int descriptor) {
     if (descriptor < 0) return NULL;
-    struct stream *stream = calloc(1, sizeof *stream);
-    cookie_io_functions_t functions = {.read = read_stream, .close = close_stream};
-    FILE *file = stream ? fopencookie(stream, "r", functions) : NULL;
-    if (file) {
-        stream->descriptor = descriptor;
-        stream->next = stream->held;
-        return file;
+    struct text_stream *stream = calloc(1, sizeof *stream);
+    if (!stream) {
+        close(descriptor);
+        errno = ENOMEM;
+        return NULL;
     }
-    free(stream);
-    close(descriptor);
-    errno = ENOMEM;
-    return NULL;
+    stream->descriptor = descriptor;
+    stream->next = stream->held;
+    return stream;
 }
 
-FILE *text_open(const char *path) {
+struct text_stream *text_open(const char *path) {
     return text_stream(open(path, O_RDONLY | O_CLOEXEC));
+}
+
+void text_close(struct text_stream *stream) {
+    if (stream) close(stream->descriptor);
+    free(stream);
+}
+
+int text_peek(struct text_stream *stream) {
+    if (stream->taken == stream->length) {
+        ssize_t count =
+            stream->failure ? 0 : decode_more(stream, stream->text, sizeof stream->text);
+        if (count < 0) stream->failure = errno;
+        if (count <= 0) return EOF;
+        stream->length = count;
+        stream->taken = 0;
+    }
+    return (unsigned char)stream->text[stream->taken];
+}
+
+int text_take(struct text_stream *stream) {
+    int byte = text_peek(stream);
+    stream->taken += byte != EOF;
+    return byte;
+}
+
+int text_failure(const struct text_stream *stream) {
+    return stream->failure;
+}
+
+void text_read_first_line(const char *path, char *line, size_t size) {
+    struct text_stream *stream = text_open(path);
+    size_t length = 0;
+    for (int byte;
+         stream && length + 1 < size && (byte = text_take(stream)) != EOF && byte != '\n';)
+        line[length++] = (char)byte;
+    line[length] = '\0';
+    text_close(stream);
+}
+
+static size_t feed_parser(void *bytes, size_t room, void *user) {
+    struct text_stream *stream = user;
+    if (text_peek(stream) == EOF) return 0;
+    size_t count = smaller(room, stream->length - stream->taken);
+    memcpy(bytes, stream->text + stream->taken, count);
+    stream->taken += count;
+    return count;
+}
+
+json_t *text_parse_json(struct text_stream *stream, json_error_t *error, int *cause) {
+    *cause = errno;
+    if (!stream) return NULL;
+    json_t *json = json_load_callback(feed_parser, stream, 0, error);
+    *cause = json ? 0 : stream->failure;
+    text_close(stream);
+    return json;
 }

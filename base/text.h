@@ -6,6 +6,7 @@
 
 #include "ds4pager/pager.h"
 
+#include <jansson.h>
 #include <stdio.h>
 
 #define UTF8_MARK "\xEF\xBB\xBF"
@@ -21,11 +22,25 @@ struct utf8_text {
 ds4p_status text_decode(const char *name, char *bytes, size_t length, struct utf8_text *text,
                         ds4p_error *error);
 
-/* The same for a file or a pipe, as its bytes arrive. A read fails with EILSEQ where the encoding
- * is broken. The stream owns the descriptor. NULL, with errno, if that is negative or memory ran
- * out. */
-FILE *text_stream(int descriptor);
-FILE *text_open(const char *path);
+/* The same for a file or a pipe, as its bytes arrive. The stream owns the descriptor. NULL, with
+ * errno, if that is negative or memory ran out. */
+struct text_stream *text_stream(int descriptor);
+struct text_stream *text_open(const char *path);
+void text_close(struct text_stream *stream);
+
+/* The next byte; or EOF, at the end and after a failure. */
+int text_peek(struct text_stream *stream);
+int text_take(struct text_stream *stream);
+
+/* 0 or an errno, which is EILSEQ where the encoding is broken. */
+int text_failure(const struct text_stream *stream);
+
+/* As much of it as fits, without its line feed. Empty if the file cannot be read. */
+void text_read_first_line(const char *path, char *line, size_t size);
+
+/* Parses a stream that has just been opened, or NULL, and closes it. Without a result, `cause` is
+ * an errno, or else 0 and `error` is set. */
+json_t *text_parse_json(struct text_stream *stream, json_error_t *error, int *cause);
 
 /* strerror(), for the failures of such a stream. */
 const char *text_strerror(int cause);

@@ -9,8 +9,8 @@
 #include "machine/topology.h"
 #include "platform/memory.h"
 
+#include "platform/files.h"
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -115,11 +115,14 @@ static bool read_piece(struct sweep *sweep, size_t piece, size_t worker) {
 
 static ds4p_status measure_disk(const struct probe *probe, double *rate, ds4p_error *error) {
     const char *path = probe->options.path;
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) return fail(error, DS4P_BAD_FILE, "cannot open %s: %s.", path, strerror(errno));
+    int buffered = file_open_promptly(path);
+    if (buffered < 0)
+        return fail(error, DS4P_BAD_FILE, "cannot open %s: %s.", path, strerror(errno));
     struct stat status;
-    if (fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
-        fcntl(file, F_SETFL, O_DIRECT) == 0) {
+    bool is_regular = fstat(buffered, &status) == 0 && S_ISREG(status.st_mode);
+    int file = is_regular ? file_reopen_direct(buffered) : -1;
+    close(buffered);
+    if (file >= 0) {
         struct sweep sweep = {.probe = probe,
                               .piece_bytes = smaller(PIECE_BYTES, probe->bytes),
                               .deadline = clock_seconds() + DISK_SECONDS,
@@ -127,8 +130,8 @@ static ds4p_status measure_disk(const struct probe *probe, double *rate, ds4p_er
                               .file = file};
         sweep.pieces = sweep.places = (size_t)status.st_size / sweep.piece_bytes;
         *rate = run_sweep(&sweep, smaller(DISK_READERS, probe->bytes / sweep.piece_bytes));
+        close(file);
     }
-    close(file);
     return DS4P_OK;
 }
 

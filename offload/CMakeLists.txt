@@ -1,5 +1,3 @@
-pkg_check_modules(liburing REQUIRED IMPORTED_TARGET liburing)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(ds4p_offload STATIC ${sources})
-target_link_libraries(ds4p_offload PUBLIC ds4p_machine PRIVATE PkgConfig::liburing)
+target_link_libraries(ds4p_offload PUBLIC ds4p_machine)

@@ -2,8 +2,8 @@
 #include "runtime/engine.h"
 #include "runtime/sequence/archived_history.h"
 
+#include "platform/process.h"
 #include <errno.h>
-#include <link.h>
 #include <string.h>
 #include <sys/random.h>
 #include <xxhash.h>
@@ -32,40 +32,15 @@ static void mix_weights(uint64_t *hash, const struct model_file *model_file) {
     }
 }
 
-struct code_search {
-    uint64_t *hash;
-    uintptr_t addresses[2];
-};
-
-static bool holds_any(const struct dl_phdr_info *object, const struct code_search *search) {
-    for (const ElfW(Phdr) *segment = object->dlpi_phdr;
-         segment < object->dlpi_phdr + object->dlpi_phnum; segment++)
-        for (size_t i = 0; i < 2 && segment->p_type == PT_LOAD; i++)
-            if (search->addresses[i] - (object->dlpi_addr + segment->p_vaddr) < segment->p_memsz)
-                return true;
-    return false;
-}
-
-/* Among an object's notes is its build id. */
-static int mix_notes(struct dl_phdr_info *object, size_t size, void *user) {
-    (void)size;
-    const struct code_search *search = user;
-    if (!holds_any(object, search)) return 0;
-    for (const ElfW(Phdr) *segment = object->dlpi_phdr;
-         segment < object->dlpi_phdr + object->dlpi_phnum; segment++)
-        if (segment->p_type == PT_NOTE)
-            // NOLINTNEXTLINE(performance-no-int-to-ptr)
-            mix_bytes(search->hash, (const void *)(object->dlpi_addr + segment->p_vaddr),
-                      segment->p_memsz);
-    return 0;
+static void mix_code(void *hash, const void *bytes, size_t length) {
+    mix_bytes(hash, bytes, length);
 }
 
 static void mix_arithmetic(uint64_t *hash, const ds4p_engine *engine) {
     const struct device *device = engine->device;
     mix_text(hash, DS4P_VERSION);
-    dl_iterate_phdr(
-        mix_notes,
-        &(struct code_search){hash, {(uintptr_t)mix_notes, (uintptr_t)device->backend->launch}});
+    process_identify_code((uintptr_t)mix_code, mix_code, hash);
+    process_identify_code((uintptr_t)device->backend->launch, mix_code, hash);
     mix_number(hash, device->info.kind);
     /* Every instruction set gives the same bits. */
     if (device->info.kind != DEVICE_CPU) mix_text(hash, device->info.architecture);

@@ -6,6 +6,7 @@
 #include "tools/io/output.h"
 #include "tools/machine/kernarg.h"
 
+#include "platform/program/terminal.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -96,7 +97,7 @@ static enum outcome dispatch(char **arguments) {
 }
 
 int main(int argc, char **argv) {
-    console_open();
+    terminal_prepare();
     kernarg_apply();
     interrupt_catch();
     enum outcome outcome = dispatch(argv + (argc > 0));

@@ -3,6 +3,7 @@
 #include "kernels/check/cases.h"
 #include "kernels/cpu/operations.h"
 
+#include "platform/memory.h"
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -133,7 +134,7 @@ device_fault check_kernels(struct device *device, const struct check_scope *scop
         .device = device,
         .scope = scope,
         .pool = pool_create(&(struct device_settings){.threads = 1}),
-        .images = {aligned_alloc(256, SPECIMEN_BYTES), aligned_alloc(256, SPECIMEN_BYTES)}};
+        .images = {aligned_allocate(256, SPECIMEN_BYTES), aligned_allocate(256, SPECIMEN_BYTES)}};
     bool ready = checker.pool && checker.images[0] && checker.images[1];
     device_fault fault = ready ? NULL : "out of host memory for checking the kernels";
     if (!fault) fault = backend->stream_create(device, &checker.stream);
@@ -142,7 +143,7 @@ device_fault check_kernels(struct device *device, const struct check_scope *scop
     if (checker.stream) backend->stream_destroy(device, checker.stream);
     if (checker.memory) backend->free(device, checker.memory);
     if (checker.pool) pool_destroy(checker.pool);
-    free(checker.images[0]);
-    free(checker.images[1]);
+    aligned_free(checker.images[0]);
+    aligned_free(checker.images[1]);
     return fault;
 }

@@ -1,11 +1,8 @@
 #include "kernels/cpu/counter.h"
 
-#include <limits.h>
-#include <linux/futex.h>
+#include "platform/threads.h"
 #include <sched.h>
-#include <sys/syscall.h>
 #include <time.h>
-#include <unistd.h>
 
 double monotonic_seconds(void) {
     struct timespec now;
@@ -20,8 +17,7 @@ uint32_t counter_read(const struct counter *counter) {
 void counter_add(struct counter *counter, uint32_t amount) {
     /* sleep_until() takes these steps in the other order, so one of the two sees the other. */
     atomic_fetch_add(&counter->value, amount);
-    if (atomic_load(&counter->sleepers))
-        syscall(SYS_futex, &counter->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    if (atomic_load(&counter->sleepers)) word_wake_all((const void *)&counter->value);
 }
 
 static bool reached(uint32_t value, uint32_t target) {
@@ -35,7 +31,7 @@ bool counter_reached(const struct counter *counter, uint32_t target) {
 static void sleep_until(struct counter *counter, uint32_t target) {
     atomic_fetch_add(&counter->sleepers, 1);
     for (uint32_t seen; !reached(seen = counter_read(counter), target);)
-        syscall(SYS_futex, &counter->value, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+        word_wait((const void *)&counter->value, seen);
     atomic_fetch_sub(&counter->sleepers, 1);
 }
 

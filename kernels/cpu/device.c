@@ -3,47 +3,15 @@
 
 #include "kernels/fault.h"
 
+#include "platform/hardware.h"
+#include "platform/memory.h"
 #include <errno.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* An allocation's size is kept this far before it. */
 enum { ALIGNMENT = 256 };
-
-/* Finds the line "KEY: value" in a file of /proc. */
-static bool read_field(const char *path, const char *key, char *value, size_t size) {
-    FILE *file = fopen(path, "re");
-    if (!file) return false;
-    char line[256];
-    const char *colon = NULL;
-    while (!colon && fgets(line, sizeof line, file))
-        if (strncmp(line, key, strlen(key)) == 0) colon = strchr(line, ':');
-    fclose(file);
-    if (!colon) return false;
-    const char *text = colon + 1 + strspn(colon + 1, " \t");
-    snprintf(value, size, "%.*s", (int)strcspn(text, "\n"), text);
-    return true;
-}
-
-static uint64_t page_bytes(int which) {
-    return (uint64_t)sysconf(which) * (uint64_t)sysconf(_SC_PAGESIZE);
-}
-
-static uint64_t available_bytes(void) {
-    char kibibytes[32];
-    if (!read_field("/proc/meminfo", "MemAvailable", kibibytes, sizeof kibibytes))
-        return page_bytes(_SC_AVPHYS_PAGES);
-    return strtoull(kibibytes, NULL, 10) * 1024;
-}
-
-static uint32_t usable_threads(void) {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return (uint32_t)CPU_COUNT(&allowed);
-    return (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
-}
 
 static device_fault count(uint32_t *devices) {
     *devices = 1;
@@ -60,11 +28,11 @@ static device_fault inspect(uint32_t index, struct device_info *info,
         .id = "cpu",
         .name = "CPU",
         .integrated = true,
-        .processors = usable_threads(),
-        .total_bytes = page_bytes(_SC_PHYS_PAGES),
-        .free_bytes = available_bytes(),
+        .processors = host_threads(),
+        .total_bytes = host_total_ram(""),
+        .free_bytes = host_unused_ram(""),
     };
-    read_field("/proc/cpuinfo", "model name", info->name, sizeof info->name);
+    host_processor_name(info->name, sizeof info->name);
     snprintf(info->architecture, sizeof info->architecture, "%s", (*kernels)->name);
     return NULL;
 }
@@ -100,12 +68,12 @@ static device_fault usage(struct device *device, struct device_usage *result) {
     struct cpu_device *cpu = (struct cpu_device *)device;
     *result = (struct device_usage){.allocated_bytes = cpu->allocated_bytes,
                                     .peak_allocated_bytes = cpu->peak_allocated_bytes,
-                                    .free_bytes = available_bytes()};
+                                    .free_bytes = host_unused_ram("")};
     return NULL;
 }
 
 static device_fault allocate(size_t header, size_t bytes, void **memory) {
-    if (bytes <= PTRDIFF_MAX - header && posix_memalign(memory, ALIGNMENT, header + bytes) == 0)
+    if (bytes <= PTRDIFF_MAX - header && (*memory = aligned_allocate(ALIGNMENT, header + bytes)))
         return NULL;
     return format_fault("out of memory for %zu bytes", bytes);
 }
@@ -129,7 +97,7 @@ static void free_device(struct device *device, void *memory) {
     if (!memory) return;
     void *header = (uint8_t *)memory - ALIGNMENT;
     atomic_fetch_sub(&((struct cpu_device *)device)->allocated_bytes, *(size_t *)header);
-    free(header);
+    aligned_free(header);
 }
 
 static device_fault alloc_shared(struct device *device, size_t bytes, void **memory) {
@@ -139,7 +107,7 @@ static device_fault alloc_shared(struct device *device, size_t bytes, void **mem
 
 static void free_shared(struct device *device, void *memory) {
     (void)device;
-    free(memory);
+    aligned_free(memory);
 }
 
 /* The CPU copies from any page. */

@@ -15,6 +15,7 @@
 
 #include "kernels/cpu/counter.h"
 
+#include "platform/memory.h"
 #include <errno.h>
 #include <pthread.h>
 #include <stdalign.h>
@@ -221,7 +222,7 @@ static int start_workers(struct pool *pool) {
 
 struct pool *pool_create(const struct device_settings *settings) {
     size_t shares = (size_t)POOL_MAX_STAGES * settings->threads;
-    struct pool *pool = aligned_alloc(APART, sizeof *pool + shares * sizeof *pool->shares);
+    struct pool *pool = aligned_allocate(APART, sizeof *pool + shares * sizeof *pool->shares);
     if (!pool) return NULL;
     *pool = (struct pool){.settings = *settings};
     for (size_t i = 0; i < shares; i++) atomic_init(&pool->shares[i].left, (struct span){0});
@@ -237,5 +238,5 @@ void pool_destroy(struct pool *pool) {
     counter_add(&pool->posted, 1);
     for (uint32_t i = 0; i < pool->worker_count; i++) pthread_join(pool->workers[i], NULL);
     free(pool->workers);
-    free(pool);
+    aligned_free(pool);
 }

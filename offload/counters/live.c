@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
+#include "platform/process.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,7 +67,7 @@ static int update(struct live *live) {
     json_t *report = make_report(live);
     json_object_set_new(report, "live",
                         json_pack("{si so sf sf}", "pid", (int)getpid(), "program",
-                                  report_text(program_invocation_short_name), "uptime_s",
+                                  report_text(process_name()), "uptime_s",
                                   clock_seconds() - live->opened_at, "updated_ms",
                                   seconds_on(CLOCK_REALTIME) * 1000));
     char *text = report ? json_dumps(report, JSON_COMPACT | JSON_REAL_PRECISION(13)) : NULL;

@@ -1,14 +1,14 @@
 #include "offload/counters/live_page.h"
 
+#include "platform/files.h"
+#include "platform/paths.h"
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -39,7 +39,7 @@ static uint64_t checksum(uint64_t sequence, const char *text, size_t length) {
 
 const char *live_page_folder(void) {
     const char *folder = getenv("DS4P_LIVE_DIR");
-    if (!folder || !*folder) return "/dev/shm";
+    if (!folder || !*folder) return folder_for_sharing();
     return strcmp(folder, "off") == 0 ? NULL : folder;
 }
 
@@ -62,7 +62,7 @@ static int for_each_page(const char *path, void (*act)(const struct found_page *
         page.file = openat(page.folder, page.name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
         if (page.file < 0) continue;
         if (fstat(page.file, &page.status) == 0 && S_ISREG(page.status.st_mode) &&
-            page.status.st_uid == geteuid())
+            file_is_ours(page.file))
             act(&page, context);
         close(page.file);
     }
@@ -73,7 +73,7 @@ static int for_each_page(const char *path, void (*act)(const struct found_page *
 static bool is_stale(const struct found_page *page) {
     if (page->status.st_size == 0 && time(NULL) - page->status.st_mtime < GRACE_SECONDS)
         return false;
-    return flock(page->file, LOCK_SH | LOCK_NB) == 0;
+    return !file_is_claimed(page->file);
 }
 
 /* ---- Writing ---- */
@@ -94,9 +94,14 @@ int live_page_create(struct live_page *page, const char *folder) {
         return cause;
     }
     *page = (struct live_page){.path = path, .file = file};
-    int cause = flock(file, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    int cause = file_claim(file) ? 0 : errno;
     if (cause) live_page_remove(page);
     return cause;
+}
+
+static int write_at(int file, const void *bytes, size_t length, off_t offset) {
+    ssize_t written = pwrite(file, bytes, length, offset);
+    return written == (ssize_t)length ? 0 : written < 0 ? errno : ENOSPC;
 }
 
 int live_page_write(struct live_page *page, const char *text) {
@@ -104,11 +109,11 @@ int live_page_write(struct live_page *page, const char *text) {
     if (header.length > COPY_BYTES - sizeof header) return EFBIG;
     memcpy(header.magic, MAGIC, sizeof MAGIC);
     header.checksum = checksum(header.sequence, text, header.length);
-    struct iovec parts[] = {{&header, sizeof header}, {(void *)text, header.length}};
-    ssize_t written = pwritev(page->file, parts, 2, (off_t)(page->sequence % COPIES) * COPY_BYTES);
-    if (written != (ssize_t)(sizeof header + header.length)) return written < 0 ? errno : ENOSPC;
-    page->sequence++;
-    return 0;
+    off_t at = (off_t)(page->sequence % COPIES) * COPY_BYTES;
+    int cause = write_at(page->file, text, header.length, at + (off_t)sizeof header);
+    if (cause == 0) cause = write_at(page->file, &header, sizeof header, at);
+    page->sequence += cause == 0;
+    return cause;
 }
 
 void live_page_remove(struct live_page *page) {

@@ -13,20 +13,20 @@
 /* Room to name every expert of the largest layout. */
 enum { LONGEST_LINE = 64 << 20, FIRST_ROOM = 4096 };
 
-static ds4p_status fail_to_read(const struct lines *lines, ds4p_error *error) {
-    return fail(error, errno == EINTR ? DS4P_CANCELLED : DS4P_BAD_FILE, "cannot read %s: %s.",
-                lines->path, text_strerror(errno));
+static ds4p_status fail_to_read(const struct lines *lines, int cause, ds4p_error *error) {
+    return fail(error, cause == EINTR ? DS4P_CANCELLED : DS4P_BAD_FILE, "cannot read %s: %s.",
+                lines->path, text_strerror(cause));
 }
 
 ds4p_status lines_open(struct lines *lines, const char *path, ds4p_error *error) {
     *lines = (struct lines){.path = path, .room = FIRST_ROOM, .text = malloc(FIRST_ROOM)};
     if (!lines->text) return fail_out_of_memory(error);
     lines->file = text_open(path);
-    return lines->file ? DS4P_OK : fail_to_read(lines, error);
+    return lines->file ? DS4P_OK : fail_to_read(lines, errno, error);
 }
 
 void lines_close(struct lines *lines) {
-    if (lines->file) fclose(lines->file);
+    text_close(lines->file);
     free(lines->text);
 }
 
@@ -44,7 +44,7 @@ ds4p_status lines_next(struct lines *lines, bool *found, ds4p_error *error) {
     size_t length = 0;
     int byte;
     lines->number++;
-    while ((byte = getc_unlocked(lines->file)) != EOF && byte != '\n' && byte != '\r') {
+    while ((byte = text_take(lines->file)) != EOF && byte != '\n' && byte != '\r') {
         if (byte == 0)
             return lines_fail(
                 lines, error,
@@ -53,9 +53,8 @@ ds4p_status lines_next(struct lines *lines, bool *found, ds4p_error *error) {
         lines->text[length++] = (char)byte;
     }
     *found = byte != EOF || length > 0;
-    if (byte == '\r' && (byte = getc_unlocked(lines->file)) != '\n' && byte != EOF)
-        ungetc(byte, lines->file);
-    if (ferror(lines->file)) return fail_to_read(lines, error);
+    if (byte == '\r' && text_peek(lines->file) == '\n') text_take(lines->file);
+    if (text_failure(lines->file)) return fail_to_read(lines, text_failure(lines->file), error);
     lines->text[length] = '\0';
     /* Files that were joined have a mark each. */
     size_t mark = strlen(UTF8_MARK);

@@ -4,11 +4,11 @@
 
 #include "ds4pager/pager.h"
 
-#include <stdio.h>
+#include <stddef.h>
 
 struct lines {
     const char *path;
-    FILE *file;
+    struct text_stream *file;
     size_t number; /* of the line in hand, from 1 */
     char *text, *rest;
     size_t room;

@@ -6,6 +6,7 @@
 #include "offload/trace/lines.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

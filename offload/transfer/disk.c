@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "offload/transfer/reader.h"
 
+#include "platform/ring.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -209,7 +210,7 @@ struct traffic disk_traffic(struct disk *disk) {
 
 static ds4p_status start_reader(struct disk *disk, ds4p_error *error) {
     ds4p_io io = disk->settings.io;
-    if (io != DS4P_IO_THREADS) {
+    if (io == DS4P_IO_URING || (io != DS4P_IO_THREADS && system_has_rings)) {
         ds4p_error why;
         ds4p_status status = uring_reader_start(disk, &disk->reader, &why);
         if (status == DS4P_OK) return DS4P_OK;

@@ -2,15 +2,14 @@
 
 #include "base/error.h"
 
+#include "platform/files.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/magic.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 ds4p_status file_check(const struct file *file, uint64_t end, ds4p_error *error) {
@@ -66,14 +65,11 @@ static ds4p_status open_next(struct files *files, const ds4p_layout *layout, ds4
     if (!layout->paths || !layout->paths[index])
         return fail(error, DS4P_INVALID, "the layout has no path for file %u.", index);
     if (!(file->path = strdup(layout->paths[index]))) return fail_out_of_memory(error);
-    /* Opening a pipe would otherwise wait for a writer. */
-    file->buffered = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file->buffered < 0 || fcntl(file->buffered, F_SETFL, 0) ||
-        fstat(file->buffered, &file->opened))
+    file->buffered = file_open_promptly(file->path);
+    if (file->buffered < 0 || fstat(file->buffered, &file->opened))
         return fail(error, DS4P_BAD_FILE, "cannot open %s: %s.", file->path, strerror(errno));
     TRY(file_check(file, last_byte_used(layout, index), error));
-    struct statfs system;
-    file->in_memory = fstatfs(file->buffered, &system) == 0 && system.f_type == TMPFS_MAGIC;
+    file->in_memory = file_is_in_memory(file->buffered);
     TRY(open_direct(files, file, error));
     return stamp_check_unreplaced(&file->opened, file->path, error);
 }

@@ -45,7 +45,7 @@ void mover_wait(struct mover *mover) {
 }
 
 bool mover_wait_until(struct mover *mover, const struct timespec *deadline) {
-    return pthread_cond_timedwait(&mover->changed, &mover->lock, deadline) == 0;
+    return condition_wait_until(&mover->changed, &mover->lock, deadline) == 0;
 }
 
 bool mover_sleep(struct mover *mover, pthread_cond_t *condition, const bool *stopping,

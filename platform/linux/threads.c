@@ -1,6 +1,10 @@
 #include "platform/threads.h"
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 int thread_create_named(pthread_t *thread, const char *name, void *(*run)(void *), void *argument) {
     sigset_t all, before;
@@ -23,4 +27,12 @@ void condition_init(pthread_cond_t *condition) {
 int condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock,
                          const struct timespec *deadline) {
     return pthread_cond_timedwait(condition, lock, deadline);
+}
+
+void word_wait(const volatile void *word, uint32_t seen) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+}
+
+void word_wake_all(const volatile void *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }

@@ -7,8 +7,8 @@
 #include "runtime/archive/checked_file.h"
 #include "runtime/archive/folder.h"
 
+#include "platform/files.h"
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -119,8 +119,7 @@ uint32_t archived_common_prefix(const struct archived *archived, const ds4p_toke
 
 bool archive_prepare_to_read(struct archive *archive, const struct archived *archived) {
     writer_await(&archive->writer, archived->tasks);
-    if (utimensat(AT_FDCWD, path_of(archive, archived->name).text, NULL, 0) == 0 || errno != ENOENT)
-        return true;
+    if (file_touch(path_of(archive, archived->name).text) || errno != ENOENT) return true;
     forget(archive, archived - archive->conversations.items);
     return false;
 }

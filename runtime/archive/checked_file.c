@@ -24,7 +24,7 @@ static FILE *open_stream(const char *path, int flags, const char *mode) {
 ds4p_status checked_file_write(const char *path, uint64_t seed, const void *bytes, size_t length,
                                ds4p_error *error) {
     uint64_t checksum = XXH3_64bits_withSeed(bytes, length, seed);
-    FILE *stream = open_stream(path, O_WRONLY | O_CREAT | O_EXCL, "w");
+    FILE *stream = open_stream(path, O_WRONLY | O_CREAT | O_EXCL, "wb");
     if (!stream) return fail(error, DS4P_IO, "%s", strerror(errno));
     bool is_written = fwrite(bytes, 1, length, stream) == length &&
                       fwrite(&checksum, sizeof checksum, 1, stream) == 1;
@@ -35,7 +35,7 @@ ds4p_status checked_file_write(const char *path, uint64_t seed, const void *byte
 
 static ds4p_status read_start(const char *path, void *bytes, size_t length, uint64_t *checksum,
                               ds4p_error *error) {
-    FILE *stream = open_stream(path, O_RDONLY, "r");
+    FILE *stream = open_stream(path, O_RDONLY, "rb");
     if (!stream)
         return errno == ENOENT ? fail(error, DS4P_BAD_FILE, "a file of it is missing")
                                : fail(error, DS4P_IO, "%s", strerror(errno));

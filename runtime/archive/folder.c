@@ -3,13 +3,14 @@
 #include "base/bounds.h"
 #include "base/list.h"
 
+#include "base/stamp.h"
+#include "platform/files.h"
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -53,7 +54,7 @@ static const char *suffix_of(const char *entry) {
 
 int folder_claim(struct path unfinished) {
     int descriptor = open(unfinished.text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (descriptor < 0 || flock(descriptor, LOCK_EX | LOCK_NB) == 0) return descriptor;
+    if (descriptor < 0 || file_claim(descriptor)) return descriptor;
     close(descriptor);
     return -1;
 }
@@ -126,8 +127,7 @@ static void add_dated(void *user, uint64_t name) {
     struct census *census = user;
     struct stat found;
     if (lstat(conversation_path(census->folder, name).text, &found) != 0) return;
-    struct dated dated = {name,
-                          (double)found.st_mtim.tv_sec + (double)found.st_mtim.tv_nsec * 1e-9};
+    struct dated dated = {name, stamp_written_at(&found)};
     (void)list_push(&census->conversations, dated);
 }
 

@@ -7,6 +7,7 @@
 #include "offload/engine_side.h"
 #include "runtime/doctor/kernel_check.h"
 
+#include "platform/process.h"
 #include <sys/stat.h>
 
 /* Enough to tell pinning from a memlock limit, which is most often 8 MiB. */
@@ -117,7 +118,7 @@ static void note_modes(const ds4p_pager *pager, bool of_a_model, json_t *modes, 
 /* Takes the start of a file for an expert, and brings it to the device as a run would. */
 static ds4p_status try_paging(ds4p_device *device, const char *path, json_t *modes, json_t *advice,
                               ds4p_error *error) {
-    const char *file = path ? path : "/proc/self/exe";
+    const char *file = path ? path : process_own_path();
     struct stat status;
     bool is_small =
         stat(file, &status) == 0 && status.st_size > 0 && status.st_size < TRIAL_EXPERT_BYTES;

@@ -2,24 +2,17 @@
 
 #include "base/stamp.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/uio.h>
+#include "platform/files.h"
 #include <unistd.h>
 
 bool bulk_is_uncached(const struct model_file *model_file, const struct file_tensor *tensor) {
-    char byte;
-    return preadv2(model_file->files[tensor->file].descriptor, &(struct iovec){&byte, 1}, 1,
-                   (off_t)(tensor->offset + tensor->bytes / 2), RWF_NOWAIT) < 0 &&
-           errno == EAGAIN;
+    return file_is_uncached_at(model_file->files[tensor->file].descriptor,
+                               tensor->offset + tensor->bytes / 2);
 }
 
 /* By its descriptor, since the path may name another file by now. */
 static bool read_direct(const struct gguf_file *file, uint64_t start, uint64_t end, char *buffer) {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", file->descriptor);
-    int direct = open(path, O_RDONLY | O_CLOEXEC | O_DIRECT);
+    int direct = file_reopen_direct(file->descriptor);
     if (direct < 0) return false;
     uint64_t first = block_floor(start);
     ssize_t got = pread(direct, buffer, block_ceiling(end) - first, (off_t)first);

@@ -5,8 +5,8 @@
 #include "runtime/file/checkpoint.h"
 #include "runtime/file/gguf_header.h"
 
+#include "platform/files.h"
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -36,11 +36,9 @@ static ds4p_status open_file(char *path, const char *if_missing, struct gguf_fil
                              ds4p_error *error) {
     *file = (struct gguf_file){.path = path, .descriptor = -1};
     if (!path) return fail_out_of_memory(error);
-    /* O_NONBLOCK keeps a pipe from hanging us; it is cleared again for io_uring's sake. */
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    file->descriptor = file_open_promptly(path);
     struct stat status;
-    if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0 ||
-        fcntl(file->descriptor, F_SETFL, 0) != 0)
+    if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
         return report_unopened(path, if_missing, error);
     if (!S_ISREG(status.st_mode))
         return fail(

@@ -1,5 +1,6 @@
 #include "runtime/file/release.h"
 
+#include "platform/paths.h"
 #include <ctype.h>
 #include <string.h>
 
@@ -22,6 +23,5 @@ bool file_names_release(const struct model_file *file, const char *release) {
                                        "general.base_model.0.repo_url"};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         if (mentions(gguf_string(model_file_value(file, keys[i]), 0, NULL), release)) return true;
-    const char *path = model_file_path(file), *slash = strrchr(path, '/');
-    return mentions(slash ? slash + 1 : path, release);
+    return mentions(path_last_part(model_file_path(file)), release);
 }

@@ -5,8 +5,8 @@
 #include "base/threads.h"
 #include "runtime/file/tensor_floats.h"
 
-#include <errno.h>
-#include <liburing.h>
+#include "platform/memory.h"
+#include "platform/ring.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,9 +16,8 @@ struct table_reader {
     const struct model_file *file;
     const struct ngram_table *table;
     size_t row_values, row_bytes, slot_bytes;
-    bool has_ring;
-    struct io_uring ring;
-    char *slots; /* a row for each read in flight */
+    struct ring *ring; /* or NULL */
+    char *slots;       /* a row for each read in flight */
     struct thread thread;
     struct table_counters counters;
 
@@ -67,22 +66,23 @@ static void read_without_ring(struct table_reader *reader) {
 
 static void queue_read(struct table_reader *reader, size_t index, size_t slot) {
     const struct file_tensor *tensor = reader->table->tensor;
-    struct io_uring_sqe *entry = io_uring_get_sqe(&reader->ring);
-    io_uring_prep_read(entry, reader->file->files[tensor->file].descriptor,
-                       reader->slots + slot * reader->slot_bytes, reader->row_bytes,
-                       tensor->offset + reader->rows[index] * reader->row_bytes);
-    entry->user_data = index * DEPTH + slot;
+    struct ring_read read = {.descriptor = reader->file->files[tensor->file].descriptor,
+                             .to = reader->slots + slot * reader->slot_bytes,
+                             .bytes = reader->row_bytes,
+                             .offset = tensor->offset + reader->rows[index] * reader->row_bytes,
+                             .tag = index * DEPTH + slot};
+    reader->ring->queue(reader->ring, read);
 }
 
 /* What is left in a ring that has failed must not be taken for a later pass's rows. */
 static bool wait_on_ring(struct table_reader *reader) {
-    int code = -io_uring_submit_and_wait(&reader->ring, 1);
-    if (code <= 0 || code == EINTR || code == EAGAIN || code == EBUSY) return true;
+    int code = reader->ring->await_read(reader->ring);
+    if (code == 0) return true;
     error_set(&reader->error, DS4P_IO,
               "io_uring failed on the n-gram table (%s), which is now read without it. Try again.",
               strerror(code));
-    io_uring_queue_exit(&reader->ring);
-    reader->has_ring = false;
+    reader->ring->close(reader->ring);
+    reader->ring = NULL;
     return false;
 }
 
@@ -91,15 +91,15 @@ static void read_by_ring(struct table_reader *reader) {
     size_t queued = 0, done = 0;
     for (; queued < reader->count && queued < DEPTH; queued++) queue_read(reader, queued, queued);
     while (done < queued && wait_on_ring(reader)) {
-        for (struct io_uring_cqe *entry; !io_uring_peek_cqe(&reader->ring, &entry); done++) {
-            size_t index = entry->user_data / DEPTH, slot = entry->user_data % DEPTH;
-            if (entry->res == (int)reader->row_bytes)
+        uint64_t tag;
+        for (int result; reader->ring->take(reader->ring, &tag, &result); done++) {
+            size_t index = tag / DEPTH, slot = tag % DEPTH;
+            if (result == (int)reader->row_bytes)
                 type_info(tensor->type)
                     ->dequantise(reader->slots + slot * reader->slot_bytes,
                                  reader->floats + index * reader->row_values, reader->row_values);
             else
                 read_plainly(reader, index);
-            io_uring_cqe_seen(&reader->ring, entry);
             if (queued < reader->count && reader->error.status == DS4P_OK)
                 queue_read(reader, queued++, slot);
         }
@@ -118,7 +118,7 @@ static void *run(void *argument) {
             continue;
         }
         pthread_mutex_unlock(&reader->lock);
-        (reader->has_ring ? read_by_ring : read_without_ring)(reader);
+        (reader->ring ? read_by_ring : read_without_ring)(reader);
         float scale = reader->table->scale;
         for (size_t i = 0; scale != 1 && i < reader->count * reader->row_values; i++)
             reader->floats[i] *= scale;
@@ -159,14 +159,13 @@ ds4p_status table_reader_open(const struct network *network, uint32_t batch, boo
                               .slot_bytes = (row_bytes / BLOCKS_ALIGNMENT + 1) * BLOCKS_ALIGNMENT,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .changed = PTHREAD_COND_INITIALIZER};
-    reader->slots = aligned_alloc(BLOCKS_ALIGNMENT, DEPTH * reader->slot_bytes);
+    reader->slots = aligned_allocate(BLOCKS_ALIGNMENT, DEPTH * reader->slot_bytes);
     reader->rows = calloc((size_t)batch * network->table.heads, sizeof *reader->rows);
     if (!reader->slots || !reader->rows) return fail_out_of_memory(error);
-    int code = by_uring ? -io_uring_queue_init(DEPTH, &reader->ring, 0) : 0;
+    int code = by_uring ? ring_open(DEPTH, &reader->ring) : 0;
     if (code)
         return fail(error, DS4P_IO, "io_uring cannot read the n-gram table (%s). Use --io threads.",
                     strerror(code));
-    reader->has_ring = by_uring;
     return thread_start(&reader->thread, "ds4p-table", run, reader, error);
 }
 
@@ -174,8 +173,8 @@ void table_reader_close(struct table_reader *reader) {
     if (!reader) return;
     announce(reader, &reader->is_stopping);
     thread_join(&reader->thread);
-    if (reader->has_ring) io_uring_queue_exit(&reader->ring);
-    free(reader->slots);
+    if (reader->ring) reader->ring->close(reader->ring);
+    aligned_free(reader->slots);
     free(reader->rows);
     free(reader);
 }

@@ -4,11 +4,11 @@
 #include "runtime/file/bulk_read.h"
 #include "runtime/file/tensor_floats.h"
 
+#include "platform/memory.h"
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum {
     /* A disk needs several reads in flight to reach its speed. */
@@ -139,8 +139,8 @@ static void run_loader(struct load *load, bool tells_progress) {
     struct stream *stream = NULL;
     ds4p_error error;
     device_fault fault = device->backend->stream_create(device, &stream);
-    void *staging = aligned_alloc(HUGE_PAGE_BYTES, STAGING_BYTES);
-    if (staging) madvise(staging, STAGING_BYTES, MADV_HUGEPAGE);
+    void *staging = aligned_allocate(HUGE_PAGE_BYTES, STAGING_BYTES);
+    if (staging) memory_prefer_huge_pages(staging, STAGING_BYTES);
     /* The RAM tier may have taken all that can be pinned, and has then said so. */
     bool pinned = staging && !device->backend->pin(device, staging, STAGING_BYTES);
     if (!staging) fault = "out of host memory while loading the weights. Close other programs";
@@ -152,7 +152,7 @@ static void run_loader(struct load *load, bool tells_progress) {
     }
     if (stream) device->backend->stream_destroy(device, stream);
     if (pinned) device->backend->unpin(device, staging);
-    free(staging);
+    aligned_free(staging);
 }
 
 static void *loader_thread(void *load) {

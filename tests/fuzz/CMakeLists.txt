@@ -10,10 +10,11 @@ if(NOT DS4P_SANITIZE MATCHES fuzzer-no-link)
 endif()
 
 get_target_property(program ds4-pager SOURCES)
-list(FILTER program EXCLUDE REGEX "/(main|server|connections|routes|documents|page/page|line_editor)\\.c$|/commands/")
+list(FILTER program EXCLUDE REGEX "/(main|server|connections|routes|documents|page/page)\\.c$|/commands/")
 target_sources(fuzz_support PRIVATE ${program})
 pkg_check_modules(hub REQUIRED IMPORTED_TARGET libcurl libmd)
-target_link_libraries(fuzz_support PUBLIC PkgConfig::hub PkgConfig::utf8proc PkgConfig::xxhash)
+target_link_libraries(fuzz_support PUBLIC ds4p_platform_program PkgConfig::hub PkgConfig::utf8proc
+    PkgConfig::xxhash)
 foreach(target ${targets})
     cmake_path(GET target STEM name)
     add_executable(${name} ${target})

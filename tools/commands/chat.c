@@ -326,17 +326,17 @@ static bool is_command(const char *line) {
 
 /* On a terminal Ctrl-C never ends the chat, even if it comes too late to stop a reply. */
 static bool is_told_to_quit(const struct line_editor *editor) {
-    return interrupt_signal() && !(editor->editor && forgive_ctrl_c());
+    return interrupt_signal() && !(editor->terminal && forgive_ctrl_c());
 }
 
 static enum outcome converse(struct conversation *conversation, struct line_editor *editor) {
     struct buffer line = {0};
     enum outcome outcome = DONE;
-    if (editor->editor)
+    if (editor->terminal)
         console_note("Type a message, or /help. Ctrl-C stops a reply; Ctrl-D quits.\n");
     while (outcome == DONE && !conversation->is_over && !is_told_to_quit(editor)) {
         if (!line_editor_read(editor, &line))
-            conversation->is_over = !editor->editor || !forgive_ctrl_c();
+            conversation->is_over = !editor->terminal || !forgive_ctrl_c();
         else if (line.is_out_of_memory)
             outcome = out_of_memory();
         else if (line.length > 0)

@@ -278,7 +278,7 @@ static enum outcome serve_prepared(const struct settings *settings,
 static enum outcome serve(const void *parsed) {
     const struct settings *settings = parsed;
     TRY(check_settings(settings));
-    if (!console_never_wait()) return out_of_memory();
+    console_never_wait();
     struct prepared prepared = {0};
     enum outcome outcome = prepare_keys(settings, &prepared.keys);
     if (outcome == DONE)

@@ -12,11 +12,13 @@
 #include "tools/report/store.h"
 #include "tools/report/verdict.h"
 
+#include "platform/process.h"
+#include "platform/program/memory_stream.h"
+#include "platform/program/terminal.h"
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -107,18 +109,13 @@ static enum outcome list_processes(const json_t *reports) {
 
 /* ---- Showing it ---- */
 
-static bool is_capable_terminal(void) {
-    const char *terminal = environment("TERM");
-    return isatty(STDOUT_FILENO) && terminal && strcmp(terminal, "dumb") != 0;
-}
-
 static struct view choose_view(const struct settings *settings) {
-    struct winsize size = {0};
-    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
-    bool suits = is_capable_terminal() && !environment("NO_COLOR");
+    struct terminal_size size;
+    terminal_measure(STDOUT_FILENO, &size);
+    bool suits = terminal_is_capable(STDOUT_FILENO) && !environment("NO_COLOR");
     return (struct view){
-        .columns = size.ws_col ? size.ws_col : PAGE_COLUMNS,
-        .rows = size.ws_row ? size.ws_row : 24,
+        .columns = size.columns ? size.columns : PAGE_COLUMNS,
+        .rows = size.rows ? size.rows : 24,
         .colour = settings->colour == DS4P_SWITCH_AUTO ? suits : settings->colour == DS4P_SWITCH_ON,
         .by_id = settings->by_id};
 }
@@ -133,12 +130,12 @@ static enum outcome save_svg(const struct settings *settings, const json_t *repo
         render_svg(report, settings->by_id, stdout);
         return DONE;
     }
-    char *text;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
+    struct memory_stream stream;
+    FILE *out = memory_stream_open(&stream);
     if (!out) return out_of_memory();
     render_svg(report, settings->by_id, out);
-    int cause = fclose(out) == 0 ? file_replace(settings->svg, text) : ENOMEM;
+    char *text = memory_stream_close(&stream);
+    int cause = text ? file_replace(settings->svg, text) : ENOMEM;
     free(text);
     return cause ? failed("cannot write %s: %s.", settings->svg, strerror(cause)) : DONE;
 }
@@ -190,25 +187,21 @@ static void remember(struct watch *watch, json_t *report) {
     watch->reports[0] = json_incref(report);
 }
 
-/* A process has no page between one model and the next. A zombie has no executable. */
-static bool may_return(uint64_t pid) {
-    return access(make_label("/proc/%llu/exe", (unsigned long long)pid).text, F_OK) == 0;
-}
-
 static enum outcome follow(struct watch *watch) {
     const struct real *given = &watch->settings->interval;
     double interval = given->given ? fmax(given->value, 0.05) : 1;
     uint64_t pid = query_count(watch->reports[0], "live.pid");
     for (bool has_page = true; json_is_true(query(watch->reports[0], "live.running"));) {
         if (has_page) TRY(draw(watch));
-        nanosleep(&(struct timespec){(time_t)interval, (long)(fmod(interval, 1) * 1e9)}, NULL);
+        interrupt_sleep(interval);
         if (interrupt_signal()) break;
         json_t *found;
         TRY(find_live(pid, &found));
         has_page = json_array_size(found) > 0;
         if (has_page) remember(watch, json_array_get(found, 0));
         json_decref(found);
-        if (!has_page && !may_return(pid)) break;
+        /* A process has no page between one model and the next. */
+        if (!has_page && !process_is_running(pid)) break;
     }
     return DONE;
 }
@@ -218,7 +211,7 @@ static enum outcome watch_process(const struct settings *settings, json_t *repor
         return failed("--watch needs a running process. Start `ds4-pager run`, `chat` or `serve` "
                       "first, or leave --watch out to see a run that has ended.");
     struct watch watch = {.settings = settings,
-                          .full_screen = is_capable_terminal() && !settings->json &&
+                          .full_screen = terminal_is_capable(STDOUT_FILENO) && !settings->json &&
                                          !settings->prometheus && !settings->svg};
     remember(&watch, report);
     /* The other screen, without a cursor and without wrapping. */

@@ -4,10 +4,11 @@
 #include "base/units.h"
 #include "tools/hub/choice.h"
 
+#include "base/list.h"
+#include "base/stamp.h"
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fts.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -129,9 +130,8 @@ static bool name_ref(const struct repository *repository, char path[PATH_MAX]) {
 
 static void read_ref(const struct repository *repository, char commit[SHA1_DIGITS + 1]) {
     char path[PATH_MAX];
-    FILE *file = name_ref(repository, path) ? text_open(path) : NULL;
-    if (!file || !fgets(commit, SHA1_DIGITS + 1, file)) *commit = '\0';
-    if (file) fclose(file);
+    *commit = '\0';
+    if (name_ref(repository, path)) text_read_first_line(path, commit, SHA1_DIGITS + 1);
 }
 
 void cache_move_ref(const struct repository *repository, const char *commit) {
@@ -164,29 +164,51 @@ static bool choose_in_snapshot(struct listing *listing, const struct repository 
            (!listing->is_checkpoint || is_whole_checkpoint(listing, repository));
 }
 
-static double written_at(const FTSENT *entry) {
-    const struct timespec *time = &entry->fts_statp->st_mtim;
-    return entry->fts_info == FTS_D ? (double)time->tv_sec + (double)time->tv_nsec * 1e-9 : 0;
+struct snapshot {
+    char commit[SHA1_DIGITS + 1];
+    double written_at;
+};
+
+typedef LIST(struct snapshot) snapshot_list;
+
+static int newest_first(const void *first, const void *second) {
+    const struct snapshot *a = first, *b = second;
+    return (a->written_at < b->written_at) - (a->written_at > b->written_at);
 }
 
-static int newest_first(const FTSENT **a, const FTSENT **b) {
-    return (written_at(*a) < written_at(*b)) - (written_at(*a) > written_at(*b));
+static snapshot_list list_snapshots(const struct repository *repository) {
+    snapshot_list all = {0};
+    char path[PATH_MAX];
+    if (snprintf(path, PATH_MAX, "%s/snapshots", repository->folder) >= PATH_MAX) return all;
+    DIR *folder = opendir(path);
+    if (!folder) return all;
+    int descriptor = dirfd(folder);
+    for (const struct dirent *entry; descriptor >= 0 && (entry = readdir(folder));) {
+        struct stat status;
+        if (strlen(entry->d_name) != SHA1_DIGITS ||
+            fstatat(descriptor, entry->d_name, &status, 0) != 0)
+            continue;
+        struct snapshot snapshot = {.written_at = stamp_written_at(&status)};
+        memcpy(snapshot.commit, entry->d_name, SHA1_DIGITS);
+        (void)list_push(&all, snapshot);
+    }
+    closedir(folder);
+    if (all.count > 1) qsort(all.items, all.count, sizeof *all.items, newest_first);
+    return all;
 }
 
 /* Fetching another file may have moved the branch on, so other snapshots count too. */
 bool cache_choose(struct listing *listing, const struct repository *repository,
                   const struct wish *wish) {
-    char latest[SHA1_DIGITS + 1], snapshots[PATH_MAX];
+    char latest[SHA1_DIGITS + 1];
     read_ref(repository, latest);
     if (choose_in_snapshot(listing, repository, latest, wish)) return true;
-    if (snprintf(snapshots, PATH_MAX, "%s/snapshots", repository->folder) >= PATH_MAX) return false;
-    FTS *walk = fts_open((char *[]){snapshots, NULL}, FTS_LOGICAL, newest_first);
-    const FTSENT *entry = walk && fts_read(walk) ? fts_children(walk, 0) : NULL;
-    if (entry && !*latest) snprintf(latest, sizeof latest, "%s", entry->fts_name);
-    while (entry && !choose_in_snapshot(listing, repository, entry->fts_name, wish))
-        entry = entry->fts_link;
-    bool found = entry != NULL;
-    if (walk) fts_close(walk);
+    snapshot_list all = list_snapshots(repository);
+    if (all.count > 0 && !*latest) memcpy(latest, all.items[0].commit, sizeof latest);
+    bool found = false;
+    for (size_t i = 0; i < all.count && !found; i++)
+        found = choose_in_snapshot(listing, repository, all.items[i].commit, wish);
+    free(all.items);
     return found || choose_in_snapshot(listing, repository, latest, wish);
 }
 
@@ -197,10 +219,9 @@ bool cache_choose(struct listing *listing, const struct repository *repository,
 static int examine_disk(const char *folder, struct statvfs *disk) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s", folder);
-    char *nearest = path;
-    while (statvfs(nearest, disk) != 0) {
-        if (errno != ENOENT || strcmp(nearest, ".") == 0) return errno;
-        nearest = dirname(nearest);
+    while (statvfs(*path ? path : ".", disk) != 0) {
+        size_t length = strlen(path);
+        if (errno != ENOENT || strlen(path_drop_last_part(path)) == length) return errno;
     }
     return 0;
 }

@@ -9,16 +9,14 @@
 #include "tools/io/interrupt.h"
 #include "tools/io/progress.h"
 
+#include "platform/files.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
-#include <poll.h>
 #include <sha1.h>
 #include <sha2.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -144,7 +142,7 @@ static void remove_if_empty(const struct download *download) {
     char blobs[PATH_MAX];
     if (stat(download->partial, &partial) == 0 && partial.st_size == 0) unlink(download->partial);
     memcpy(blobs, download->blob, sizeof blobs);
-    if (rmdir(dirname(blobs)) == 0) rmdir(download->client->repository->folder);
+    if (rmdir(path_drop_last_part(blobs)) == 0) rmdir(download->client->repository->folder);
 }
 
 static enum outcome transfer(struct download *download) {
@@ -163,12 +161,10 @@ static enum outcome transfer(struct download *download) {
 /* A file system without locks is no reason to refuse. */
 static enum outcome wait_for_lock(const struct download *download, int fd) {
     const char *name = download->file->path;
-    for (bool told = false; flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-         told = true) {
+    for (bool told = false; !file_take_lock(fd) && errno == EWOULDBLOCK; told = true) {
         if (download->client->is_hurried) return failed("another program is downloading %s.", name);
         if (!told) console_note("Waiting for another program that is downloading %s", name);
-        poll(NULL, 0, 200);
-        if (interrupt_signal()) return INTERRUPTED;
+        if (!interrupt_sleep(0.2)) return INTERRUPTED;
     }
     return DONE;
 }

@@ -4,8 +4,9 @@
 #include "base/text.h"
 #include "tools/hub/patience.h"
 
+#include "base/buffer.h"
+#include <dirent.h>
 #include <fnmatch.h>
-#include <fts.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -123,8 +124,11 @@ static enum outcome give_up_on_memory(struct inquiry *inquiry) {
     return give_up(inquiry, "Close other programs.", "out of memory");
 }
 
-static bool collect(void *stream, uint64_t offset, const char *bytes, size_t length) {
-    return offset < LARGEST_PAGE_BYTES && fwrite(bytes, 1, length, stream) == length;
+static bool collect(void *user, uint64_t offset, const char *bytes, size_t length) {
+    struct buffer *page = user;
+    if (offset >= LARGEST_PAGE_BYTES) return false;
+    buffer_add(page, bytes, length);
+    return !page->is_out_of_memory;
 }
 
 json_t *listing_parse_json(char *bytes, size_t length, size_t flags) {
@@ -136,14 +140,11 @@ json_t *listing_parse_json(char *bytes, size_t length, size_t flags) {
 }
 
 static enum outcome try_json(struct inquiry *inquiry, json_t **json) {
-    char *text = NULL;
-    size_t length;
-    FILE *stream = open_memstream(&text, &length);
-    if (!stream) return give_up_on_memory(inquiry);
-    inquiry->request.user = stream;
+    struct buffer page = {0};
+    inquiry->request.user = &page;
     enum outcome outcome = http_get(inquiry->client, &inquiry->request);
-    *json = fclose(stream) == 0 && outcome == DONE ? listing_parse_json(text, length, 0) : NULL;
-    free(text);
+    *json = outcome == DONE && page.bytes ? listing_parse_json(page.bytes, page.length, 0) : NULL;
+    buffer_free(&page);
     return outcome;
 }
 
@@ -224,18 +225,43 @@ enum outcome listing_from_hub(struct listing *listing, struct client *client,
 
 /* ---- From the cache ---- */
 
+/* Links are followed, so each folder on the way is remembered. */
+struct trail {
+    const struct trail *parent;
+    struct stat folder;
+};
+
+static bool is_on(const struct trail *trail, const struct stat *folder) {
+    while (trail &&
+           (trail->folder.st_dev != folder->st_dev || trail->folder.st_ino != folder->st_ino))
+        trail = trail->parent;
+    return trail != NULL;
+}
+
+/* Adds the file at `path`, or those under it. Their names start at the byte `name`. */
+static bool add_cached(struct listing *listing, char path[PATH_MAX], size_t name,
+                       const struct trail *trail) {
+    struct stat status;
+    if (stat(path, &status) != 0 || is_on(trail, &status)) return true;
+    if (S_ISREG(status.st_mode) && trail)
+        return !is_wanted(path + name) || add_file(listing, path + name, status.st_size, NULL);
+    DIR *folder = opendir(path);
+    if (!folder) return true;
+    size_t length = strlen(path);
+    bool sound = true;
+    for (const struct dirent *entry; sound && (entry = readdir(folder));)
+        if (strcmp(entry->d_name, "..") != 0 &&
+            length + snprintf(path + length, PATH_MAX - length, "/%s", entry->d_name) < PATH_MAX)
+            sound = add_cached(listing, path, name, &(struct trail){trail, status});
+    closedir(folder);
+    return sound;
+}
+
 bool listing_from_cache(struct listing *listing, const struct repository *repository,
                         const char *commit) {
     char snapshot[PATH_MAX];
     int length = snprintf(snapshot, sizeof snapshot, "%s/snapshots/%s", repository->folder, commit);
     if (!is_hex(commit, SHA1_DIGITS) || length >= PATH_MAX) return false;
     memcpy(listing->commit, commit, sizeof listing->commit);
-    FTS *walk = fts_open((char *[]){snapshot, NULL}, FTS_LOGICAL, NULL);
-    bool sound = walk != NULL;
-    for (const FTSENT *entry; sound && (entry = fts_read(walk));)
-        if (entry->fts_info == FTS_F && is_wanted(entry->fts_path + length + 1))
-            sound =
-                add_file(listing, entry->fts_path + length + 1, entry->fts_statp->st_size, NULL);
-    if (walk) fts_close(walk);
-    return sound;
+    return add_cached(listing, snapshot, length + 1, NULL);
 }

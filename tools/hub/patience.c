@@ -1,11 +1,9 @@
 #include "tools/hub/patience.h"
 
-#include "base/clock.h"
 #include "base/units.h"
 #include "tools/io/interrupt.h"
 
 #include <math.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,16 +12,6 @@
 enum { FIRST_PAUSE_SHARE = 600, LONGEST_PAUSE_SHARE = 20, UNANSWERED_SHARE = 100 };
 
 enum { LONGEST_NAMED_WAIT_SECONDS = 3600 };
-
-static enum outcome pause_for(double seconds) {
-    double end = clock_seconds() + seconds;
-    while (!interrupt_signal()) {
-        double left = end - clock_seconds();
-        if (left <= 0) return DONE;
-        poll(NULL, 0, (int)ceil(1000 * left));
-    }
-    return INTERRUPTED;
-}
 
 enum outcome patience_wait(struct patience *patience, const struct client *client,
                            const char *setback, struct trouble *trouble) {
@@ -43,5 +31,5 @@ enum outcome patience_wait(struct patience *patience, const struct client *clien
     patience->paused += seconds;
     console_note("%s: %s; trying again in %s.", setback, trouble->cause,
                  format_duration(seconds).text);
-    return pause_for(seconds);
+    return interrupt_sleep(seconds) ? DONE : INTERRUPTED;
 }

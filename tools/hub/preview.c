@@ -7,6 +7,7 @@
 #include "tools/hub/cache.h"
 #include "tools/hub/remote_file.h"
 
+#include "platform/paths.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -181,9 +182,8 @@ static enum outcome open_under(struct preview *preview, const char *parent) {
 }
 
 static enum outcome open_remote(struct preview *preview) {
-    const char *temporary = environment("TMPDIR");
     char parent[PATH_MAX];
-    TRY(path_format(preview->folder, "%s", temporary ? temporary : "/tmp"));
+    TRY(path_format(preview->folder, "%s", folder_for_temporaries()));
     TRY(path_format(parent, "%s/ds4-pager-XXXXXX", preview->folder));
     if (!mkdtemp(parent)) return fail_locally(preview, errno);
     enum outcome outcome = open_under(preview, parent);

@@ -2,9 +2,9 @@
 
 #include "base/text.h"
 
+#include "platform/paths.h"
 #include <ctype.h>
 #include <math.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,11 +30,9 @@ static const char *either(const char *variable, const char *older_name) {
 /* These two take ~ or ~USER, and $NAME or ${NAME}, at `text`. NULL if it stands for nothing. */
 static const char *home_at(const char *text, size_t *length) {
     char name[NAME_MAX];
-    *length = strcspn(text, "/");
-    if (*length == 1 && environment("HOME")) return environment("HOME");
+    *length = strcspn(text, "/\\");
     snprintf(name, sizeof name, "%.*s", (int)*length - 1, text + 1);
-    const struct passwd *user = *name ? getpwnam(name) : getpwuid(getuid());
-    return user ? user->pw_dir : NULL;
+    return folder_of_user(*name ? name : NULL);
 }
 
 static const char *variable_at(const char *text, size_t *length) {
@@ -76,13 +74,9 @@ static bool hub_path(char path[PATH_MAX], const char *given, const char *name) {
 static void find_token(char token[TOKEN_BYTES]) {
     char path[PATH_MAX], line[TOKEN_BYTES] = "";
     const char *text = either("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
-    FILE *file =
-        !text && hub_path(path, environment("HF_TOKEN_PATH"), "token") ? text_open(path) : NULL;
-    if (file) {
-        text = fgets(line, sizeof line, file);
-        fclose(file);
-    }
-    if (!text) text = "";
+    if (!text && hub_path(path, environment("HF_TOKEN_PATH"), "token"))
+        text_read_first_line(path, line, sizeof line);
+    if (!text) text = line;
     text += strspn(text, " \t\r\n");
     snprintf(token, TOKEN_BYTES, "%.*s", (int)strcspn(text, " \t\r\n"), text);
 }

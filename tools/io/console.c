@@ -1,48 +1,61 @@
-/* Invariants, under the stream's lock:
+/* Invariants, under the lock:
  *  (1) A status line, if shown, is the last thing on the terminal.
  *  (2) Every message starts in the first column. */
 #include "tools/io/console.h"
 
-#include "tools/io/lossy_stream.h"
+#include "tools/io/lossy_log.h"
 #include "tools/io/safe_text.h"
 
+#include "platform/program/terminal.h"
+#include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
-static FILE *stream;
-static _Atomic bool status_shown, reply_mid_line;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool never_waits, status_shown;
+static _Atomic bool reply_mid_line;
 
-void console_open(void) {
-    static char buffer[BUFSIZ];
-    stream = stderr;
-    setvbuf(stream, buffer, _IOLBF, sizeof buffer);
+void console_never_wait(void) {
+    never_waits = true;
 }
 
-bool console_never_wait(void) {
-    FILE *lossy = lossy_stream_open();
-    if (lossy) stream = lossy;
-    return lossy != NULL;
+static void emit(const char *text) {
+    if (never_waits) {
+        lossy_log_write(text, strlen(text));
+    } else {
+        fputs(text, stderr);
+        fflush(stderr);
+    }
 }
 
-static void start_line(void) {
-    if (status_shown) fputs("\r\033[K", stream);
-    if (reply_mid_line && isatty(STDERR_FILENO)) fputc('\n', stream);
-    status_shown = reply_mid_line = false;
+/* An `ending` of "" makes it the status line. Without a message, that line is only erased. */
+static void show(const char *prefix, const char *message, const char *ending) {
+    struct buffer line = {0};
+    pthread_mutex_lock(&lock);
+    if (status_shown) buffer_add_text(&line, "\r\033[K");
+    if ((message || status_shown) && atomic_exchange(&reply_mid_line, false) &&
+        isatty(STDERR_FILENO))
+        buffer_add_text(&line, "\n");
+    status_shown = message && !*ending;
+    if (message) {
+        buffer_add_text(&line, prefix);
+        safe_text_collect((struct safe_text){.hide_controls = true}, message, strlen(message),
+                          &line);
+        buffer_add_text(&line, ending);
+    }
+    emit(line.is_out_of_memory ? "ds4-pager: out of memory\n" : buffer_text(&line));
+    pthread_mutex_unlock(&lock);
+    buffer_free(&line);
 }
 
 static void print_line(const char *prefix, const char *format, va_list arguments) {
     char *message;
     if (vasprintf(&message, format, arguments) < 0) message = NULL;
-    flockfile(stream);
-    start_line();
-    fputs(prefix, stream);
-    safe_text_print(message ? message : "out of memory", stream);
-    fputc('\n', stream);
-    funlockfile(stream);
+    show(prefix, message ? message : "out of memory", "\n");
     free(message);
 }
 
@@ -62,19 +75,14 @@ void console_complain(const char *format, ...) {
 
 int console_columns(void) {
     const char *terminal = getenv("TERM");
-    struct winsize size;
+    struct terminal_size size;
     if (terminal && strcmp(terminal, "dumb") == 0) return 0;
-    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
-    return size.ws_col ? size.ws_col : 80;
+    if (!terminal_measure(STDERR_FILENO, &size)) return 0;
+    return size.columns ? size.columns : 80;
 }
 
 void console_status(const char *line) {
-    flockfile(stream);
-    if (line || status_shown) start_line();
-    if (line) safe_text_print(line, stream);
-    status_shown = line != NULL;
-    fflush(stream);
-    funlockfile(stream);
+    show("", line, "");
 }
 
 void console_set_mid_line(bool mid_line) {

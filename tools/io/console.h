@@ -4,10 +4,8 @@
 
 #include <stdbool.h>
 
-void console_open(void);
-/* From now on, lines are dropped while nothing reads them. Call it before any thread is started.
- * False if memory ran out. */
-bool console_never_wait(void);
+/* From now on, lines are dropped while nothing reads them. Call it before any thread is started. */
+void console_never_wait(void);
 
 /* A line of its own; the newline is added. */
 __attribute__((format(printf, 1, 2))) void console_note(const char *format, ...);

@@ -2,12 +2,13 @@
 
 #include "tools/io/interrupt.h"
 
+#include "base/buffer.h"
+#include "platform/paths.h"
+#include "platform/process.h"
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <pwd.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,16 +33,22 @@ const char *environment(const char *name) {
 
 bool path_in_home(char path[PATH_MAX], const char *variable, const char *fallback,
                   const char *name) {
-    const char *folder = environment(variable), *home = environment("HOME");
+    const char *folder = environment(variable);
     if (folder) return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
-    const struct passwd *user = home ? NULL : getpwuid(getuid());
-    if (user) home = user->pw_dir;
+    const char *home = folder_of_user(NULL);
     return home && snprintf(path, PATH_MAX, "%s/%s/%s", home, fallback, name) < PATH_MAX;
+}
+
+char *path_drop_last_part(char *path) {
+    size_t length = path_last_part(path) - path;
+    bool is_root = length <= 1 || path[length - 1] == ':';
+    path[length - !is_root] = '\0';
+    return path;
 }
 
 /* Returns the last part of `path`. */
 static const char *split_path(const char *path, char folder[PATH_MAX]) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = path_last_part(path);
     snprintf(folder, PATH_MAX, "%.*s.", (int)(name - path), path);
     return name;
 }
@@ -67,32 +74,27 @@ bool file_is_same(const char *a, const char *b) {
 
 /* ---- Reading ---- */
 
-static int copy_to_stream(int fd, FILE *stream) {
-    char buffer[1 << 16];
+static int read_all(int fd, struct buffer *all) {
+    char bytes[1 << 16];
     while (!interrupt_signal()) {
-        ssize_t count = read(fd, buffer, sizeof buffer);
-        if (count == 0) return 0;
+        ssize_t count = read(fd, bytes, sizeof bytes);
         if (count < 0 && errno != EINTR) return errno;
-        if (count > 0 && fwrite(buffer, count, 1, stream) != 1) return ENOMEM;
+        if (count >= 0) buffer_add(all, bytes, count);
+        if (all->is_out_of_memory) return ENOMEM;
+        if (count == 0) return 0;
     }
     return EINTR;
 }
 
-static int read_all(int fd, char **text, size_t *length) {
-    FILE *stream = open_memstream(text, length);
-    if (!stream) return ENOMEM;
-    int cause = copy_to_stream(fd, stream);
-    return fclose(stream) != 0 ? ENOMEM : cause;
-}
-
 enum outcome file_read(const char *path, char **text, size_t *length) {
-    *text = NULL;
+    struct buffer all = {0};
     int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    int cause = fd < 0 ? errno : read_all(fd, text, length);
+    int cause = fd < 0 ? errno : read_all(fd, &all);
     if (fd >= 0) close(fd);
+    if (cause) buffer_free(&all);
+    *text = all.bytes;
+    *length = all.length;
     if (cause == 0) return DONE;
-    free(*text);
-    *text = NULL;
     return cause == EINTR ? INTERRUPTED : failed("cannot read %s: %s.", path, strerror(cause));
 }
 
@@ -108,15 +110,22 @@ int file_write_all(int fd, const void *bytes, size_t length) {
     return 0;
 }
 
+/* `folder` is cut short on the way, and restored. */
+static int make_folder(char *folder) {
+    if (!*folder || mkdir(folder, 0777) == 0 || errno == EEXIST) return 0;
+    size_t name = path_last_part(folder) - folder;
+    if (errno != ENOENT || name <= 1) return errno;
+    char separator = folder[name - 1];
+    folder[name - 1] = '\0';
+    int cause = make_folder(folder);
+    folder[name - 1] = separator;
+    return cause || mkdir(folder, 0777) == 0 || errno == EEXIST ? cause : errno;
+}
+
 int file_make_parents(const char *path) {
     char folder[PATH_MAX];
-    split_path(path, folder);
-    for (char *slash = folder; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        if (mkdir(folder, 0777) != 0 && errno != EEXIST) return errno;
-        *slash = '/';
-    }
-    return 0;
+    snprintf(folder, sizeof folder, "%s", path);
+    return make_folder(path_drop_last_part(folder));
 }
 
 /* A pipe, a device, or the file that our own output goes to, as /dev/stdout may be. */
@@ -134,9 +143,8 @@ bool file_is_abandoned(const char *entry, const char *name) {
         !isdigit((unsigned char)entry[length + 1]))
         return false;
     char *end;
-    long writer = strtol(entry + length + 1, &end, 10);
-    return strcmp(end, ".tmp") == 0 && writer <= INT_MAX && kill((pid_t)writer, 0) != 0 &&
-           errno == ESRCH;
+    uint64_t writer = strtoull(entry + length + 1, &end, 10);
+    return strcmp(end, ".tmp") == 0 && process_is_gone(writer);
 }
 
 /* What kill -9 or a power cut left of earlier attempts to replace `path`. */
@@ -204,8 +212,7 @@ static bool is_model(const char *path) {
     bool found = read(fd, start, sizeof start) >= 4 &&
                  (memcmp(start, "GGUF", 4) == 0 || memcmp(start + 4, "\0\0\0\0{\"", 6) == 0);
     close(fd);
-    const char *slash = strrchr(path, '/');
-    return found || names_checkpoint_settings(slash ? slash + 1 : path);
+    return found || names_checkpoint_settings(path_last_part(path));
 }
 
 static int why_unwritable(const char *path) {

@@ -9,6 +9,9 @@
 __attribute__((format(printf, 2, 3))) enum outcome path_format(char path[PATH_MAX],
                                                                const char *format, ...);
 
+/* Cuts it short, to its folder: "" if it names none. */
+char *path_drop_last_part(char *path);
+
 /* An environment variable, or NULL if it is unset or empty. */
 const char *environment(const char *name);
 

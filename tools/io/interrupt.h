@@ -8,8 +8,11 @@
 void interrupt_catch(void);
 
 /* The signal that asked, or zero. Until this has told of a signal, blocking calls keep failing with
- * EINTR, even those that begin after it came. That takes SIGALRM. */
+ * EINTR, even those that begin after it came. */
 int interrupt_signal(void);
 
 /* Takes back a Ctrl-C that has been acted on. Tells whether there was one. */
 bool interrupt_forgive(void);
+
+/* False if a signal cut it short. */
+bool interrupt_sleep(double seconds);

@@ -4,20 +4,16 @@
 #include "base/buffer.h"
 #include "tools/io/outcome.h"
 
-#include <histedit.h>
 #include <limits.h>
-#include <stdio.h>
 
 struct line_editor {
-    EditLine *editor; /* NULL unless stdin and stdout are terminals */
-    FILE *piped;      /* stdin as text, if there is no editor */
-    History *history;
+    struct line_input *terminal; /* NULL unless stdin and stdout are terminals */
+    struct text_stream *piped;   /* stdin, otherwise */
     char history_path[PATH_MAX]; /* or empty */
     bool continues, has_ended;
     enum outcome outcome; /* FAILED once the input has proved not to be text */
 };
 
-/* It must not move once open. */
 enum outcome line_editor_open(struct line_editor *editor, bool saves_history);
 void line_editor_close(struct line_editor *editor);
 

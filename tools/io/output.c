@@ -2,15 +2,14 @@
 
 #include "tools/io/interrupt.h"
 
+#include "platform/program/terminal.h"
 #include <errno.h>
-#include <stdio_ext.h>
 #include <string.h>
 #include <unistd.h>
 
 enum outcome output_flush(void) {
-    if (fflush(stdout) == 0 && !ferror(stdout)) return DONE;
-    int cause = errno;
-    __fpurge(stdout); /* or exit() would block on it again */
+    int cause = standard_output_flush();
+    if (cause == 0) return DONE;
     if (interrupt_signal()) return INTERRUPTED;
     return cause == EPIPE ? UNHEARD : failed("cannot write the output: %s.", strerror(cause));
 }

@@ -19,30 +19,58 @@ static size_t whole_length(const struct safe_text *text, utf8proc_int32_t *chara
     return 0;
 }
 
-static void write_character(struct safe_text *text, utf8proc_int32_t character, FILE *out) {
+/* One of the two is NULL. */
+struct sink {
+    FILE *file;
+    struct buffer *buffer;
+};
+
+static void put(struct sink out, const void *bytes, size_t length) {
+    if (out.buffer)
+        buffer_add(out.buffer, bytes, length);
+    else
+        fwrite(bytes, 1, length, out.file);
+}
+
+static void put_character(struct safe_text *text, utf8proc_int32_t character, struct sink out) {
+    char escape[16];
     if (text->hide_controls && character != '\n' && character != '\t' &&
         utf8proc_category(character) == UTF8PROC_CATEGORY_CC)
-        fprintf(out, "\\x%02x", character);
+        put(out, escape, snprintf(escape, sizeof escape, "\\x%02x", character));
     else
-        fwrite(text->held, 1, text->held_count, out);
+        put(out, text->held, text->held_count);
     text->held_count = 0;
 }
 
-void safe_text_add(struct safe_text *text, const char *bytes, size_t length, FILE *out) {
+static void replace_held(struct safe_text *text, struct sink out) {
+    if (text->held_count > 0) put(out, replacement, strlen(replacement));
+    text->held_count = 0;
+}
+
+static void convert(struct safe_text *text, const char *bytes, size_t length, struct sink out) {
     for (size_t i = 0; i < length; i++) {
         text->held[text->held_count++] = bytes[i];
         utf8proc_int32_t character;
         size_t needed = whole_length(text, &character);
-        if (needed == text->held_count) write_character(text, character, out);
+        if (needed == text->held_count) put_character(text, character, out);
         if (needed > 0) continue;
         if (text->held_count > 1) i--; /* the byte that broke one character may begin the next */
-        safe_text_finish(text, out);
+        replace_held(text, out);
     }
 }
 
+void safe_text_collect(struct safe_text text, const char *bytes, size_t length,
+                       struct buffer *out) {
+    convert(&text, bytes, length, (struct sink){.buffer = out});
+    replace_held(&text, (struct sink){.buffer = out});
+}
+
+void safe_text_add(struct safe_text *text, const char *bytes, size_t length, FILE *out) {
+    convert(text, bytes, length, (struct sink){.file = out});
+}
+
 void safe_text_finish(struct safe_text *text, FILE *out) {
-    if (text->held_count > 0) fputs(replacement, out);
-    text->held_count = 0;
+    replace_held(text, (struct sink){.file = out});
 }
 
 void safe_text_print(const char *string, FILE *out) {

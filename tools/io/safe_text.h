@@ -1,6 +1,7 @@
 /* Turns any bytes into valid UTF-8 and, for a terminal, into text that cannot command it. */
 #pragma once
 
+#include "base/buffer.h"
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -18,3 +19,6 @@ void safe_text_finish(struct safe_text *text, FILE *out);
 
 /* Writes a whole string, hiding its control characters. */
 void safe_text_print(const char *string, FILE *out);
+
+/* Adds a whole text to a buffer. */
+void safe_text_collect(struct safe_text text, const char *bytes, size_t length, struct buffer *out);

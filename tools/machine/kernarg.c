@@ -37,9 +37,7 @@ void kernarg_apply(void) {
     char path[PATH_MAX];
     is_users = getenv(KERNARG_VARIABLE) != NULL;
     if (is_users || !find_file(path) || access(path, F_OK) != 0) return;
-    FILE *file = text_open(path);
-    applied = file ? json_loadf(file, 0, NULL) : NULL;
-    if (file) fclose(file);
+    applied = text_parse_json(text_open(path), NULL, &(int){0});
     is_unreadable = !is_sound(applied);
     if (!is_unreadable) kernarg_set(query_text(applied, "value"));
 }

@@ -8,15 +8,9 @@
 #include "tools/report/query.h"
 #include "tools/report/store.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
-#include <spawn.h>
+#include "platform/process.h"
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum {
     SCHEMA = 1,
@@ -61,52 +55,36 @@ static json_t *failure(const char *what, const char *detail) {
     return json_pack("{ss++}", "failure", what, detail, ".");
 }
 
-static int spawn_timer(const char *device_name, int output, pid_t *child) {
-    const char *words[] = {"ds4-pager", "doctor", "--time-launch", "--device", device_name, NULL};
-    posix_spawn_file_actions_t actions;
-    int cause = posix_spawn_file_actions_init(&actions);
-    if (cause != 0) return cause;
-    cause = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    if (cause == 0)
-        cause = posix_spawn(child, "/proc/self/exe", &actions, NULL, (char **)words, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return cause;
-}
-
 /* False if it had to be killed. It is then not waited for, since a hung driver may never let go. */
-static bool await_exit(pid_t child, int *status) {
+static bool await_exit(struct child *child) {
     double deadline = clock_seconds() + PATIENCE_SECONDS;
-    while (!interrupt_signal() && clock_seconds() < deadline) {
-        if (waitpid(child, status, WNOHANG) != 0) return true;
-        poll(NULL, 0, POLL_MILLISECONDS);
-    }
-    kill(child, SIGKILL);
+    do {
+        if (child_has_ended(child)) return true;
+    } while (interrupt_sleep(POLL_MILLISECONDS * 1e-3) && clock_seconds() < deadline);
+    child_kill(child);
     return false;
 }
 
 /* The runtime logs to stderr, so the timing is all that there is to read. */
-static json_t *collect(pid_t child, int output) {
-    int status = 0;
-    if (!await_exit(child, &status))
+static json_t *collect(struct child *child) {
+    if (!await_exit(child))
         return failure("there was no answer in ", format_duration(PATIENCE_SECONDS).text);
-    if (WIFSIGNALED(status)) return failure("the process died: ", strsignal(WTERMSIG(status)));
-    json_t *timing = json_loadfd(output, JSON_DISABLE_EOF_CHECK, NULL);
+    if (child->death) return failure("the process died: ", child->death);
+    json_t *timing = json_loadfd(child->output, JSON_DISABLE_EOF_CHECK, NULL);
     return timing ? timing
                   : failure("the process printed no timing, and ended with status ",
-                            format_count(WEXITSTATUS(status)).text);
+                            format_count(child->status).text);
 }
 
 static json_t *time_in_child(const char *device_name, const char *value) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
-        return failure("no pipe could be made: ", strerror(errno));
+    const char *device = device_name ? device_name : "auto";
+    const char *words[] = {"ds4-pager", "doctor", "--time-launch", "--device", device, NULL};
     kernarg_set(value);
-    pid_t child;
-    int cause = spawn_timer(device_name ? device_name : "auto", ends[1], &child);
-    close(ends[1]);
-    json_t *timing =
-        cause ? failure("no process could be started: ", strerror(cause)) : collect(child, ends[0]);
-    close(ends[0]);
+    struct child child;
+    int cause = child_start(&child, words);
+    if (cause) return failure("no process could be started: ", strerror(cause));
+    json_t *timing = collect(&child);
+    child_close(&child);
     return timing;
 }
 

@@ -7,15 +7,14 @@
 #include <string.h>
 
 void print_row(FILE *out, const char *title, const char *format, ...) {
-    char raw[1024], text[4 * sizeof raw] = "";
+    char raw[1024];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
-    FILE *safe = fmemopen(text, sizeof text, "w");
-    if (!safe) return;
-    safe_text_print(raw, safe);
-    fclose(safe);
+    struct buffer safe = {0};
+    safe_text_collect((struct safe_text){.hide_controls = true}, raw, strlen(raw), &safe);
+    char *text = safe.bytes ? safe.bytes : (char[]){""};
 
     size_t column = fprintf(out, "%-*s", TITLE_COLUMNS - 1, title);
     char *rest;
@@ -25,6 +24,7 @@ void print_row(FILE *out, const char *title, const char *format, ...) {
         column += fprintf(out, " %s", word);
     }
     fputc('\n', out);
+    buffer_free(&safe);
 }
 
 struct label size_at(const json_t *root, const char *path) {

@@ -6,6 +6,7 @@
 #include "tools/report/sections.h"
 #include "tools/report/verdict.h"
 
+#include "platform/program/memory_stream.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,13 +75,11 @@ static void print_section(const struct frame *frame, enum section section, FILE 
 
 /* For the caller to free. NULL if memory ran out. */
 static char *section_text(const struct frame *frame, enum section section) {
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
+    struct memory_stream stream;
+    FILE *out = memory_stream_open(&stream);
     if (!out) return NULL;
     print_section(frame, section, out);
-    fclose(out);
-    return text;
+    return memory_stream_close(&stream);
 }
 
 static int lines_in(const char *text) {

@@ -50,7 +50,7 @@ void report_add_heap(json_t *report) {
 void report_add_process(json_t *report, json_t *run) {
     char ended[32];
     struct tm parts;
-    strftime(ended, sizeof ended, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &parts));
+    strftime(ended, sizeof ended, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){time(NULL)}, &parts));
     json_object_set_new(run, "ended", json_string(ended));
     json_object_set_new(run, "version", json_string(ds4p_version()));
     json_object_set(report, "run", run);
@@ -110,12 +110,10 @@ static enum outcome check_schema(const char *path, const json_t *report) {
 
 static enum outcome parse_file(const char *path, json_t **report) {
     /* Parsed as it is read, so that naming a model by mistake costs nothing. */
-    FILE *file = strcmp(path, "-") == 0 ? text_stream(dup(STDIN_FILENO)) : text_open(path);
-    if (!file) return failed("cannot read %s: %s.", path, strerror(errno));
     json_error_t error;
-    *report = json_loadf(file, 0, &error);
-    int cause = ferror(file) ? errno : 0;
-    fclose(file);
+    int cause;
+    *report = text_parse_json(
+        strcmp(path, "-") == 0 ? text_stream(dup(STDIN_FILENO)) : text_open(path), &error, &cause);
     if (*report) return DONE;
     if (cause == EINTR) return INTERRUPTED;
     if (cause) return failed("cannot read %s: %s.", path, text_strerror(cause));

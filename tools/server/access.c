@@ -1,6 +1,7 @@
 #include "tools/server/access.h"
 
-#include <arpa/inet.h>
+#include "platform/program/sockets.h"
+#include <stdio.h>
 #include <string.h>
 
 static const char *without_scheme(const char *origin) {
@@ -28,12 +29,10 @@ bool access_lists_origin(const struct access *access, const char *origin) {
 /* Whether it is an address or "localhost", which no other site's DNS can stand behind. */
 static bool is_own_host(const char *host) {
     char name[64];
-    unsigned char address[sizeof(struct in6_addr)];
     bool is_bracketed = host[0] == '[';
     host += is_bracketed;
     snprintf(name, sizeof name, "%.*s", (int)strcspn(host, is_bracketed ? "]" : ":"), host);
-    return strcasecmp(name, "localhost") == 0 ||
-           inet_pton(is_bracketed ? AF_INET6 : AF_INET, name, address) == 1;
+    return strcasecmp(name, "localhost") == 0 || is_numeric_address(name, is_bracketed);
 }
 
 void access_check_site(const struct access *access, const char *host, const char *origin,

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "tools/io/console.h"
 
+#include "platform/program/sockets.h"
 #include <stdlib.h>
-#include <sys/socket.h>
 
 static const double warning_interval_s = 60;
 
@@ -27,7 +27,7 @@ void connections_destroy(struct connections *connections) {
 int connection_socket(struct MHD_Connection *handle) {
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD);
-    return info ? info->connect_fd : -1;
+    return info ? (int)info->connect_fd : -1;
 }
 
 static void list(struct connections *connections, struct connection *connection) {
@@ -50,7 +50,7 @@ static void make_room(struct connections *connections) {
     struct connection *idle = TAILQ_FIRST(&connections->open);
     while (idle->awaits_answer) idle = TAILQ_NEXT(idle, link);
     unlist(connections, idle);
-    shutdown(idle->socket, SHUT_RDWR); /* its thread wakes, and ends */
+    socket_cut(idle->socket); /* its thread wakes, and ends */
     if (clock_seconds() < connections->next_warning) return;
     connections->next_warning = clock_seconds() + warning_interval_s;
     console_complain(
@@ -62,7 +62,7 @@ static void make_room(struct connections *connections) {
 static struct connection *admit(struct connections *connections, int socket) {
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection) {
-        if (socket >= 0) shutdown(socket, SHUT_RDWR);
+        if (socket >= 0) socket_cut(socket);
         return NULL;
     }
     connection->socket = socket;

@@ -5,6 +5,7 @@
 #include "tools/server/jobs/strings.h"
 #include "tools/server/page/page.h"
 
+#include "platform/program/memory_stream.h"
 #include <stdlib.h>
 #include <time.h>
 
@@ -78,7 +79,7 @@ struct document stats_document(struct server *server) {
 
 static void print_gauge(FILE *out, const char *name, const char *help, json_int_t value) {
     render_prometheus_header(make_label("server_%s", name).text, help, out);
-    fprintf(out, "ds4pager_server_%s %" JSON_INTEGER_FORMAT "\n", name, value);
+    fprintf(out, "ds4pager_server_%s %lld\n", name, value);
 }
 
 static void print_counters(FILE *out, const json_t *server, const char *name, const char *label,
@@ -87,8 +88,8 @@ static void print_counters(FILE *out, const json_t *server, const char *name, co
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(server, name), key, value) {
-        fprintf(out, "ds4pager_server_%s_total{%s=\"%s\"} %" JSON_INTEGER_FORMAT "\n", name, label,
-                key, json_integer_value(value));
+        fprintf(out, "ds4pager_server_%s_total{%s=\"%s\"} %lld\n", name, label, key,
+                json_integer_value(value));
     }
 }
 
@@ -109,10 +110,12 @@ struct document metrics_document(struct server *server) {
     struct document document = {.status = HTTP_OK,
                                 .type = "text/plain; version=0.0.4; charset=utf-8"};
     json_t *report = make_report(server);
-    FILE *out = report ? open_memstream(&document.body.bytes, &document.body.length) : NULL;
+    struct memory_stream stream;
+    FILE *out = report ? memory_stream_open(&stream) : NULL;
     if (out) {
         print_metrics(report, out);
-        document.body.is_out_of_memory = fclose(out) != 0;
+        document.body.bytes = memory_stream_close(&stream);
+        document.body.length = stream.length;
     }
     json_decref(report);
     return document;

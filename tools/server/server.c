@@ -6,8 +6,8 @@
 #include "tools/server/request/log.h"
 #include "tools/server/routes.h"
 
+#include "platform/program/sockets.h"
 #include <microhttpd.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -99,8 +99,7 @@ static enum MHD_Result send_refusal(struct visit *visit, const struct refusal *r
 
 /* libmicrohttpd notices only when it next writes. */
 static bool has_hung_up(const struct visit *visit) {
-    struct pollfd socket = {.fd = connection_socket(visit->connection), .events = POLLRDHUP};
-    return poll(&socket, 1, 0) > 0;
+    return socket_has_hung_up(connection_socket(visit->connection));
 }
 
 /* A wait of ours does not count as the client's idleness. */
@@ -289,9 +288,9 @@ enum outcome server_start(struct server *server, const struct listener *listener
     connections_init(&server->connections, server->queue.limit + SPARE_CONNECTIONS);
     // clang-format off
     server->daemon = MHD_start_daemon(
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC,
         0, NULL, NULL, on_request, server,
-        MHD_OPTION_LISTEN_SOCKET, listener->fd,
+        MHD_OPTION_LISTEN_SOCKET, (MHD_socket)listener->fd,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
         MHD_OPTION_NOTIFY_CONNECTION, connections_notice, &server->connections,
         MHD_OPTION_CONNECTION_LIMIT, server->connections.limit + CLOSING_CONNECTIONS,

@@ -4,6 +4,7 @@
 #include "tools/io/files.h"
 #include "tools/report/query.h"
 
+#include "platform/program/memory_stream.h"
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
@@ -105,10 +106,9 @@ static const char *read_file(const struct hot_list *list, struct tally *tally) {
     if (stat(list->path, &status) != 0) return errno == ENOENT ? NULL : strerror(errno);
     if (!S_ISREG(status.st_mode)) return "it is not an ordinary file";
     if (status.st_size == 0) return NULL;
-    FILE *file = text_open(list->path);
-    if (!file) return strerror(errno);
-    json_t *root = json_loadf(file, 0, NULL);
-    fclose(file);
+    int cause;
+    json_t *root = text_parse_json(text_open(list->path), NULL, &cause);
+    if (cause) return text_strerror(cause);
     const char *fault = read_tree(root, list->model, tally);
     json_decref(root);
     return fault;
@@ -159,9 +159,8 @@ static void add_run(struct tally *tally, const ds4p_model_info *model, const uin
 
 /* A line for each layer. NULL if memory ran out. */
 static char *to_text(const struct tally *tally, const ds4p_model_info *model) {
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
+    struct memory_stream stream;
+    FILE *out = memory_stream_open(&stream);
     if (!out) return NULL;
     json_t *description = describe_model(model);
     fprintf(out, "{\"format\": \"" FORMAT "\", \"version\": %d,\n\"model\": ", VERSION);
@@ -173,8 +172,8 @@ static char *to_text(const struct tally *tally, const ds4p_model_info *model) {
         fprintf(out, "%.6g", tally->uses[i] < LEAST_COUNT ? 0 : tally->uses[i]);
     }
     fputs("]]}\n", out);
-    whole &= !ferror(out);
-    if (fclose(out) == 0 && whole) return text;
+    char *text = memory_stream_close(&stream);
+    if (whole) return text;
     free(text);
     return NULL;
 }

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "tools/io/files.h"
 
+#include "base/stamp.h"
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -113,7 +114,7 @@ static saved_list list_saved(const struct saves *saves) {
         if (strcmp(entry->d_name + length, ".messages") != 0 ||
             fstatat(descriptor, entry->d_name, &file, 0) != 0 || !S_ISREG(file.st_mode))
             continue;
-        saved.written_at = (double)file.st_mtim.tv_sec + (double)file.st_mtim.tv_nsec * 1e-9;
+        saved.written_at = stamp_written_at(&file);
         saved.bytes = block_ceiling(file.st_size);
         (void)list_push(&all, saved);
     }

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "runtime/file/checkpoint/reader.h"
 
+#include "platform/paths.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -160,8 +161,8 @@ static ds4p_status read_indexed_shards(struct reader *reader, json_t *places, js
     json_object_foreach(places, tensor, place) {
         const char *name = member_text_or_empty(places, tensor);
         if (is_skipped(reader, tensor) || json_object_get(seen, name)) continue;
-        if (!*name || strchr(name, '/') || strcmp(name, gguf_printable(name).text) != 0 ||
-            json_object_size(seen) == MAX_SHARDS)
+        if (!*name || path_last_part(name) != name ||
+            strcmp(name, gguf_printable(name).text) != 0 || json_object_size(seen) == MAX_SHARDS)
             return refuse_damaged(reader, "%s names \"%s\", which cannot be a shard in this folder",
                                   INDEX, gguf_printable(name).text);
         if (json_object_set(seen, name, place) != 0) return fail_out_of_memory(reader->error);

@@ -1,6 +1,7 @@
 /* Reads DSpark's hyperparameters and binds its tensors. */
 #include "runtime/models/deepseek4/dspark.h"
 
+#include "platform/paths.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -59,8 +60,8 @@ bool dspark_is_in(const struct model_file *file) {
 
 /* antirez's two files have the same keys. */
 static enum v4_release release_of(const struct model_file *file) {
-    const char *path = model_file_path(file), *slash = strrchr(path, '/');
-    bool is_first = strcmp(slash ? slash + 1 : path, "DeepSeek-V4-Flash-DSpark-support.gguf") == 0;
+    const char *name = path_last_part(model_file_path(file));
+    bool is_first = strcmp(name, "DeepSeek-V4-Flash-DSpark-support.gguf") == 0;
     return is_first ? V4_PREVIEW : v4_release_of(file);
 }
 

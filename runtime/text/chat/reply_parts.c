@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-static void tell(const struct reply_parts *parts, ds4p_reply_part_kind kind, const char *text,
-                 size_t length, const json_t *name) {
+static void tell_of(const struct reply_parts *parts, ds4p_reply_part_kind kind, const char *text,
+                    size_t length, const json_t *name) {
     if (!parts->is_out_of_memory)
         parts->on_part(parts->user,
                        &(ds4p_reply_part){kind, text, length, json_string_value(name)});
@@ -29,7 +29,7 @@ void parts_give(struct reply_parts *parts, ds4p_reply_part_kind kind, const char
                 size_t length) {
     if (length == 0) return;
     if (parts->delayed.count == 0) {
-        tell(parts, kind, text, length, NULL);
+        tell_of(parts, kind, text, length, NULL);
         return;
     }
     struct kept_part part = {.kind = kind};
@@ -46,9 +46,9 @@ bool parts_may_stream(const struct reply_parts *parts) {
 }
 
 static void stream(struct reply_parts *parts, const json_t *name, const char *text, size_t end) {
-    if (!parts->has_started) tell(parts, DS4P_REPLY_CALL_START, "", 0, name);
+    if (!parts->has_started) tell_of(parts, DS4P_REPLY_CALL_START, "", 0, name);
     if (end > parts->streamed)
-        tell(parts, DS4P_REPLY_CALL_PIECE, text + parts->streamed, end - parts->streamed, name);
+        tell_of(parts, DS4P_REPLY_CALL_PIECE, text + parts->streamed, end - parts->streamed, name);
     parts->has_started = true;
     parts->streamed = end;
 }
@@ -64,7 +64,7 @@ void parts_hold_call(struct reply_parts *parts, struct call_reader *reader) {
 }
 
 static void tell_kept(const struct reply_parts *parts, const struct kept_part *part) {
-    tell(parts, part->kind, part->text.text.items, part->text.text.count, part->name);
+    tell_of(parts, part->kind, part->text.text.items, part->text.text.count, part->name);
 }
 
 void parts_give_held(struct reply_parts *parts) {

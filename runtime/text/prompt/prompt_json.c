@@ -81,7 +81,7 @@ static void write_value(struct prompt *prompt, const json_t *value, unsigned ind
         write_real(prompt, json_real_value(value));
     } else if (json_is_integer(value)) {
         char digits[24];
-        snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+        snprintf(digits, sizeof digits, "%lld", json_integer_value(value));
         prompt_text(prompt, digits);
     } else {
         prompt_text(prompt, json_is_null(value) ? "null" : json_is_true(value) ? "true" : "false");

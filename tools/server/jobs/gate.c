@@ -2,9 +2,8 @@
 
 #include "base/clock.h"
 #include "base/threads.h"
+#include "platform/program/sockets.h"
 #include "tools/io/console.h"
-
-#include <sys/socket.h>
 
 static const double patience_s = 5;
 
@@ -36,7 +35,7 @@ void gate_drain(struct gate *gate) {
     if (!LIST_EMPTY(&gate->passes))
         console_complain("warning: closing the connections of requests that hold up the loading.");
     for (struct pass *pass = LIST_FIRST(&gate->passes); pass; pass = LIST_NEXT(pass, link))
-        shutdown(pass->socket, SHUT_RDWR);
+        socket_cut(pass->socket);
     while (!LIST_EMPTY(&gate->passes)) pthread_cond_wait(&gate->emptied, &gate->lock);
     pthread_mutex_unlock(&gate->lock);
 }

@@ -8,15 +8,11 @@
 #include <string.h>
 
 static json_t *lenient_bytes(const char *bytes, size_t length) {
-    char *valid = NULL;
-    size_t valid_length;
-    FILE *out = open_memstream(&valid, &valid_length);
-    if (!out) return NULL;
-    struct safe_text text = {0};
-    safe_text_add(&text, bytes, length, out);
-    safe_text_add(&text, "\n", 1, out); /* gives out a character that was cut short */
-    json_t *string = fclose(out) == 0 ? json_stringn(valid, valid_length - 1) : NULL;
-    free(valid);
+    struct buffer valid = {0};
+    safe_text_collect((struct safe_text){0}, bytes, length, &valid);
+    json_t *string =
+        valid.is_out_of_memory ? NULL : json_stringn(buffer_text(&valid), valid.length);
+    buffer_free(&valid);
     return string;
 }
 
