@@ -118,7 +118,7 @@ configure_file(${source}/src/config.h.generic ${generated}/config.h COPYONLY)
 configure_file(${source}/src/pcre2.h.generic ${generated}/pcre2.h COPYONLY)
 configure_file(${source}/src/pcre2_chartables.c.dist ${generated}/pcre2_chartables.c COPYONLY)
 file(GLOB files ${source}/src/pcre2_*.c)
-list(FILTER files EXCLUDE REGEX "_(dfa_match|dftables|fuzzsupport|jit_match|jit_misc|jit_test|printint|ucptables).c")
+list(FILTER files EXCLUDE REGEX "_(dftables|fuzzsupport|jit_match|jit_misc|jit_test|printint|ucptables).c")
 add_dependency(libpcre2-8 FILES ${files} ${generated}/pcre2_chartables.c INCLUDES src
     HEADERS ${generated}/pcre2.h LICENCES LICENCE.md debian/copyright CFLAGS -DPCRE2_STATIC
     DEFINITIONS HAVE_CONFIG_H PCRE2_CODE_UNIT_WIDTH=8 SUPPORT_JIT SUPPORT_PCRE2_8 SUPPORT_UNICODE)
