@@ -29,11 +29,26 @@ struct device_info {
     char pci_address[16];  /* "0000:03:00.0", or empty */
     char runtime[32];      /* "HIP 6.3.42134", or empty */
     bool integrated;       /* its memory is the host's */
-    bool carved_out;       /* but the firmware has set that memory aside for it alone */
     bool lacks_code;       /* it is known that open() will refuse it */
     uint32_t processors;   /* compute units, or CPU threads */
     uint64_t total_bytes, free_bytes;
+    /* What the firmware has set aside for an integrated card, and how much of `total_bytes` lies
+     * there. That much is not the host's after all. */
+    uint64_t carve_out_bytes, carved_bytes;
+
+    /* The ways of its driver. A size of 0 is no limit. */
+    bool lacks_budget;           /* the system keeps one, but does not say what it is */
+    bool mistimes_copies;        /* event_seconds() is not to be believed across a copy */
+    uint64_t budget_bytes;       /* the system's for this process; more is granted, and spills */
+    uint64_t largest_allocation; /* that stays in VRAM */
+    uint64_t pinnable_bytes;
+    uint64_t commit_bytes; /* that the system will promise, of VRAM and RAM together */
 };
+
+/* What may stay pinned. The rest is for the driver's staging buffers, and our own. */
+static inline uint64_t device_pin_allowance(uint64_t pinnable_bytes) {
+    return pinnable_bytes - pinnable_bytes / 16;
+}
 
 struct device_settings {
     uint32_t threads; /* of the CPU backend; 0 counts as 1 */
@@ -47,6 +62,9 @@ struct device_usage {
     uint64_t allocated_bytes, peak_allocated_bytes; /* through alloc() */
     uint64_t free_bytes;                            /* as the driver sees it now */
     uint64_t spilled_bytes; /* of those allocated, what the driver put in system memory */
+    /* These are 0 where struct device_info has no such limit. */
+    uint64_t budget_bytes, excess_bytes; /* the budget now, and what is in use beyond it */
+    uint64_t pinnable_bytes;             /* beside what is pinned */
 };
 
 struct device {
@@ -126,7 +144,7 @@ static inline device_fault device_launch_chain(struct device *device, struct str
 }
 
 /* Refuses a module left over from another build. Raise the first term when a meaning changes. */
-#define BACKEND_ABI ((uint32_t)(2u << 24 | sizeof(struct backend) << 12 | sizeof(struct op)))
+#define BACKEND_ABI ((uint32_t)(3u << 24 | sizeof(struct backend) << 12 | sizeof(struct op)))
 
 /* The one symbol that a GPU module, libds4pager-hip.so or libds4pager-cuda.so, exports. */
 const struct backend *ds4p_backend(void);

@@ -58,6 +58,25 @@ static void advise_on_gpu(json_t *advice, const json_t *gpu, bool has_discrete) 
                    format_size((uint64_t)used).text, id);
 }
 
+/* Of a card that a run could use. */
+static void advise_on_memory(json_t *advice, const json_t *gpu, const json_t *system) {
+    const double notable_bytes = 2.0 * (1 << 30);
+    double carve_out = number_of(gpu, "carve_out_bytes"), carved = number_of(gpu, "carved_bytes");
+    if (carve_out - carved > notable_bytes)
+        advice_add(advice, ADVICE_NOTE,
+                   "The firmware sets %s aside for %s, and HIP takes the host's RAM instead. Make "
+                   "that carve-out small, and more experts fit.",
+                   format_size(carve_out).text, text_of(gpu, "id"));
+    double own = holds(gpu, "integrated") ? carved : number_of(gpu, "free_bytes");
+    double missing =
+        own + number_of(system, "available_ram_bytes") - number_of(system, "commit_left_bytes");
+    if (json_is_integer(json_object_get(system, "commit_left_bytes")) && missing > notable_bytes)
+        advice_add(advice, ADVICE_NOTE,
+                   "RAM and the page file must be able to hold what is on %s too. A page file that "
+                   "may grow by %s more leaves room for more experts.",
+                   text_of(gpu, "id"), format_size(missing).text);
+}
+
 static void advise_on_card(json_t *advice, const json_t *card, double numa_nodes) {
     const char *address = text_of(card, "address");
     const char *driver = text_of(json_object_get(card, "driver"), "name");
@@ -121,7 +140,11 @@ json_t *advice_for(const json_t *inventory) {
                        "log in again.",
                        text_of(item, "path"));
     }
-    json_array_foreach(gpus, i, item) advise_on_gpu(advice, item, has_discrete);
+    json_array_foreach(gpus, i, item) {
+        advise_on_gpu(advice, item, has_discrete);
+        if (!text_of(item, "refusal") && !(has_discrete && holds(item, "integrated")))
+            advise_on_memory(advice, item, system);
+    }
     json_array_foreach(json_object_get(inventory, "cards"), i, item)
         advise_on_card(advice, item, number_of(system, "numa_nodes"));
     advise_on_environment(advice, json_object_get(inventory, "environment"));

@@ -167,21 +167,28 @@ static device_fault launch_and_wait(const struct rig *rig) {
     return fault ? fault : rig->device->backend->stream_sync(rig->device, rig->watch.stream);
 }
 
-/* The seconds that `work` takes by the device's clock, when it is repeated. */
-static ds4p_status time_work(const struct rig *rig, device_fault (*work)(const struct rig *),
-                             int repeats, double *best, ds4p_error *error) {
+static ds4p_status time_trial(const struct rig *rig, device_fault (*work)(const struct rig *),
+                              int repeats, double *seconds, ds4p_error *error) {
     struct device *device = rig->device;
     const struct backend *backend = device->backend;
+    double start = clock_seconds();
+    TRY(check_device(backend->event_record(device, rig->watch.start, rig->watch.stream), error));
+    for (int i = 0; i < repeats; i++) TRY(check_device(work(rig), error));
+    TRY(check_device(backend->event_record(device, rig->watch.end, rig->watch.stream), error));
+    TRY(check_device(backend->event_sync(device, rig->watch.end), error));
+    *seconds = clock_seconds() - start;
+    if (device->info.mistimes_copies) return DS4P_OK;
+    return check_device(backend->event_seconds(device, rig->watch.start, rig->watch.end, seconds),
+                        error);
+}
+
+/* The seconds that `work` takes when it is repeated: by the device's clock, if that is sound. */
+static ds4p_status time_work(const struct rig *rig, device_fault (*work)(const struct rig *),
+                             int repeats, double *best, ds4p_error *error) {
     *best = INFINITY;
     for (int trial = 0; trial < TRIALS; trial++) {
         double seconds;
-        TRY(check_device(backend->event_record(device, rig->watch.start, rig->watch.stream),
-                         error));
-        for (int i = 0; i < repeats; i++) TRY(check_device(work(rig), error));
-        TRY(check_device(backend->event_record(device, rig->watch.end, rig->watch.stream), error));
-        TRY(check_device(backend->event_sync(device, rig->watch.end), error));
-        TRY(check_device(backend->event_seconds(device, rig->watch.start, rig->watch.end, &seconds),
-                         error));
+        TRY(time_trial(rig, work, repeats, &seconds, error));
         *best = fmin(*best, fmax(seconds, 1e-9) / repeats);
     }
     return DS4P_OK;

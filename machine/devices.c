@@ -241,7 +241,12 @@ static void describe(const struct machine *machine, ds4p_device *handle) {
     info->total_bytes = found->total_bytes;
     info->is_gpu = found->kind != DEVICE_CPU;
     info->free_bytes = info->is_gpu ? found->free_bytes : host_available_ram(machine->root);
-    info->shares_host_memory = !info->is_gpu || (found->integrated && !found->carved_out);
+    info->shares_host_memory =
+        !info->is_gpu || (found->integrated && found->carved_bytes < found->total_bytes);
+    info->carved_bytes = info->shares_host_memory ? found->carved_bytes : 0;
+    info->budget_bytes = found->budget_bytes;
+    info->pinnable_bytes = found->pinnable_bytes;
+    info->commit_bytes = found->commit_bytes;
 }
 
 /* ---- Opening ---- */
@@ -347,12 +352,23 @@ ds4p_status device_declare_fallbacks(const ds4p_device *handle, struct fallbacks
     TRY(declare(&handle->passed_over, FALLBACK_OTHER_DEVICE, fallbacks, error));
     TRY(declare(&handle->portable, FALLBACK_PORTABLE_KERNELS, fallbacks, error));
     if (!handle->info.is_gpu) return DS4P_OK;
+    if (handle->device->info.lacks_budget) {
+        ds4p_error cause;
+        error_set(&cause, DS4P_FALLBACK, "the system does not give its VRAM budget for %s",
+                  handle->info.id);
+        fallback_announce(fallbacks, FALLBACK_NO_BUDGET, cause.message);
+    }
     struct device_usage usage;
     TRY(check_device(handle->device->backend->usage(handle->device, &usage), error));
-    if (!usage.spilled_bytes) return DS4P_OK;
+    return device_declare_spill(handle->device, &usage, fallbacks, error);
+}
+
+ds4p_status device_declare_spill(const struct device *card, const struct device_usage *usage,
+                                 struct fallbacks *fallbacks, ds4p_error *error) {
+    if (!usage->spilled_bytes) return DS4P_OK;
     return fallback_take(fallbacks, FALLBACK_SPILLED, error,
                          "the driver put %s meant for %s in system memory",
-                         format_size(usage.spilled_bytes).text, handle->info.id);
+                         format_size(usage->spilled_bytes).text, card->info.id);
 }
 
 uint64_t ds4p_available_ram(void) {

@@ -23,6 +23,10 @@ void device_note_portable(ds4p_device *handle, const char *cause);
 ds4p_status device_declare_fallbacks(const ds4p_device *handle, struct fallbacks *fallbacks,
                                      ds4p_error *error);
 
+/* The last of those alone. */
+ds4p_status device_declare_spill(const struct device *card, const struct device_usage *usage,
+                                 struct fallbacks *fallbacks, ds4p_error *error);
+
 /* Where devices are looked for. Tests describe other machines with it. */
 struct machine {
     const char *root; /* as in platform/hardware.h */

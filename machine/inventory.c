@@ -105,7 +105,7 @@ static void add_card(void *cards, const struct bus_card *card) {
 
 static void add_gpu(void *gpus, const struct device_info *info, const char *refusal) {
     // clang-format off
-    json_array_append_new(gpus, json_pack("{ss so so so ss sb sI sI so}",
+    json_array_append_new(gpus, json_pack("{ss so so so ss sb sI sI so so so so so}",
         "id", info->id,
         "name", report_text(info->name),
         "architecture", report_text(info->architecture),
@@ -114,6 +114,10 @@ static void add_gpu(void *gpus, const struct device_info *info, const char *refu
         "integrated", info->integrated,
         "total_bytes", (json_int_t)info->total_bytes,
         "free_bytes", (json_int_t)info->free_bytes,
+        "budget_bytes", limit_or_null(info->budget_bytes, 0),
+        "pinnable_bytes", limit_or_null(info->pinnable_bytes, 0),
+        "carve_out_bytes", limit_or_null(info->carve_out_bytes, 0),
+        "carved_bytes", limit_or_null(info->carved_bytes, 0),
         "refusal", refusal ? report_text(refusal) : json_null()));
     // clang-format on
 }

@@ -40,12 +40,14 @@ struct standing {
     ds4p_tier tier; /* where an expert is, or is on its way to */
     uint32_t card;  /* that holds it, or that it would be copied to */
     bool admitted;  /* the policy would copy it there even if the CPU computed it */
+    bool staged;    /* it is in RAM that is not pinned for that card */
 };
 
 /* Speeds are as observed, and zero until they have been. */
 struct link {
     double bytes_per_second;
     double backlog_seconds; /* that a new copy would wait */
+    double staged_bytes_per_second;
 };
 
 struct conditions {
@@ -200,6 +202,12 @@ struct chunk_routing {
 /* Lets the end of the prompt decide which experts stay. Call it before they are released. */
 void pager_seed(ds4p_pager *pager, const struct chunk_routing *routing);
 void pager_leave_layer(ds4p_pager *pager, uint32_t layer);
+
+/* ---- The system's budget for VRAM ---- */
+
+/* Between passes. Where the system keeps a budget, frees slots of the main card until it is met,
+ * takes them again when there is room, and tells of what spills even so. */
+ds4p_status pager_heed_budget(ds4p_pager *pager, ds4p_error *error);
 
 /* ---- Sleeping ---- */
 

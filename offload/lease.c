@@ -319,12 +319,20 @@ static struct conditions observe(struct mover *mover) {
                                         disk_traffic(mover->disk).bytes_per_second};
     for (uint32_t card = 0; card < mover->residency->cards; card++) {
         const struct lane *lane = &mover->ports[card].uploads.lane;
-        double speed = lane_recent_speed(lane);
+        struct link *link = &conditions.links[card];
+        *link = (struct link){.bytes_per_second = lane_recent_speed(lane, false),
+                              .staged_bytes_per_second = lane_recent_speed(lane, true)};
         /* Until a helper's link has been timed, the main card's is the best guess. */
-        conditions.links[card] = (struct link){
-            speed > 0 ? speed : conditions.links[0].bytes_per_second, lane_backlog_seconds(lane)};
+        if (link->bytes_per_second == 0) *link = conditions.links[0];
+        link->backlog_seconds = lane_backlog_seconds(lane);
     }
     return conditions;
+}
+
+static bool is_staged(const ds4p_pager *pager, const struct placement *expert) {
+    if (expert->found != DS4P_TIER_RAM) return false;
+    uint32_t slot = pager->residency.tables[STORE_RAM].slot_of[expert->key];
+    return slot != NO_SLOT && mover_is_staged(&pager->mover, slot, expert->card);
 }
 
 struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t *ids,
@@ -339,7 +347,8 @@ struct conditions pager_survey(ds4p_pager *pager, uint32_t layer, const uint32_t
         standings[i] = (struct standing){
             experts[i].found, experts[i].card,
             experts[i].found == DS4P_TIER_VRAM ||
-                residency_admits(&pager->residency, experts[i].card, experts[i].key)};
+                residency_admits(&pager->residency, experts[i].card, experts[i].key),
+            is_staged(pager, &experts[i])};
     struct conditions conditions = observe(&pager->mover);
     mover_unlock(&pager->mover);
     return conditions;

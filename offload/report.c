@@ -114,7 +114,8 @@ bool pager_reads_by_uring(const ds4p_pager *pager) {
 struct pager_modes pager_modes(const ds4p_pager *pager) {
     return (struct pager_modes){.io = disk_reader_name(pager->mover.disk),
                                 .direct_io = files_are_direct(&pager->files),
-                                .pinned = !fallback_message(&pager->fallbacks, FALLBACK_UNPINNED),
+                                .pinned = !fallback_message(&pager->fallbacks, FALLBACK_UNPINNED) &&
+                                          !fallback_message(&pager->fallbacks, FALLBACK_PIN_LIMIT),
                                 .fallbacks = &pager->fallbacks};
 }
 

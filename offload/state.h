@@ -1,10 +1,11 @@
-/* The parts of a pager. Only the six files beside this one see it:
+/* The parts of a pager. Only the seven files beside this one see it:
  *
  *   pager.c      plans, opens and closes, and starts the fill and traces
  *   lease.c      requests, hints and leases
  *   sweeping.c   prompts
  *   drafts.c     tokens that may not be kept
  *   sleeping.c   giving the cards back
+ *   spilling.c   keeping within the system's budget for VRAM
  *   report.c     the counters as JSON
  *
  * They implement ds4pager/pager.h and engine_side.h, take the mover's lock, and give each part what
@@ -50,6 +51,7 @@ struct ds4p_pager {
     struct pressure pressure;
     struct live live;
     struct lending lending;
+    uint32_t calm_turns; /* the calling thread's: with VRAM to spare, and a slab to take again */
 
     /* Guarded by the mover's lock. */
     struct mover mover;

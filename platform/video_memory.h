@@ -32,10 +32,13 @@ bool video_memory_budget(const char *pci_address, struct video_budget *budget);
 struct video_habits {
     bool keeps_budget;
     bool mistimes_copies; /* by its events */
+    bool sleeps_long;     /* the shortest sleep may take a timer's tick */
     uint64_t largest_allocation;
     uint64_t pinnable_bytes;     /* unless a budget's `shared_bytes` tell */
     uint64_t commit_bytes;       /* host_commit_left() */
     const char *hiding_variable; /* lists the cards that HIP is to see */
+    const char
+        *without_code; /* the way out for a card that was not built for; NULL to build again */
 };
 
 struct video_habits video_memory_habits(void);

@@ -13,9 +13,8 @@
 
 static const double FILL_POLL_SECONDS = 0.05;
 
-static ds4p_status allocate(ds4p_engine *engine, size_t bytes, const char *purpose, void **memory,
-                            ds4p_error *error) {
-    device_fault fault = engine->device->backend->alloc(engine->device, bytes, memory);
+static ds4p_status check_allocated(const ds4p_engine *engine, device_fault fault, size_t bytes,
+                                   const char *purpose, ds4p_error *error) {
     if (!fault) return DS4P_OK;
     return fail(error, DS4P_NO_MEMORY,
                 "could not allocate %s on %s for %s (%s). Close other programs that use the "
@@ -23,9 +22,16 @@ static ds4p_status allocate(ds4p_engine *engine, size_t bytes, const char *purpo
                 format_size(bytes).text, engine->device_info->id, purpose, fault);
 }
 
+static ds4p_status allocate(ds4p_engine *engine, size_t bytes, const char *purpose, void **memory,
+                            ds4p_error *error) {
+    device_fault fault = engine->device->backend->alloc(engine->device, bytes, memory);
+    return check_allocated(engine, fault, bytes, purpose, error);
+}
+
 ds4p_status engine_allocate_vram(ds4p_engine *engine, ds4p_error *error) {
     const ds4p_engine_plan *plan = &engine->plan;
-    TRY(allocate(engine, plan->weight_bytes, "weights", &engine->weight_memory, error));
+    device_fault fault = weights_allocate(engine->network, engine->device, &engine->weight_memory);
+    TRY(check_allocated(engine, fault, plan->weight_bytes, "weights", error));
     TRY(allocate(engine, plan->state_bytes, "the context", &engine->state_memory, error));
     TRY(allocate(engine, plan->scratch_bytes, "scratch", &engine->scratch_memory, error));
     buffers_place(&engine->buffers, engine->network, &engine->moe, engine->state_memory,
@@ -36,11 +42,32 @@ ds4p_status engine_allocate_vram(ds4p_engine *engine, ds4p_error *error) {
 }
 
 void engine_free_vram(ds4p_engine *engine) {
-    void **all[] = {&engine->weight_memory, &engine->state_memory, &engine->scratch_memory};
+    weights_free(engine->device, &engine->weight_memory);
+    void **all[] = {&engine->state_memory, &engine->scratch_memory};
     for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
         if (*all[i]) engine->device->backend->free(engine->device, *all[i]);
         *all[i] = NULL;
     }
+}
+
+/* The context and the scratch cannot be cut, as the weights are. The pager tells of the spill. */
+static void explain_large_piece(const ds4p_engine *engine) {
+    const ds4p_engine_plan *plan = &engine->plan;
+    struct device *device = engine->device;
+    uint64_t largest = device->info.largest_allocation;
+    bool is_context = plan->state_bytes > largest;
+    uint64_t bytes = is_context ? plan->state_bytes : plan->scratch_bytes;
+    struct device_usage usage;
+    if (!largest || bytes <= largest || !engine->options.on_fallback ||
+        device->backend->usage(device, &usage) || usage.spilled_bytes < bytes)
+        return;
+    ds4p_error notice;
+    error_set(&notice, DS4P_FALLBACK,
+              "the %s takes %s in one piece, and this driver keeps none above %s in VRAM. Update "
+              "the driver, or lower %s.",
+              is_context ? "context" : "scratch", format_size(bytes).text,
+              format_size(largest).text, is_context ? "--ctx" : "--batch");
+    engine->options.on_fallback(engine->options.user, notice.message);
 }
 
 static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
@@ -56,6 +83,7 @@ static ds4p_status allocate_buffers(ds4p_engine *engine, ds4p_error *error) {
     state->regions = calloc(state->region_count, sizeof *state->regions);
     if (!state->regions) return fail_out_of_memory(error);
     TRY(engine_allocate_vram(engine, error));
+    explain_large_piece(engine);
     return check_device(device->backend->stream_create(device, &engine->stream), error);
 }
 
@@ -125,7 +153,7 @@ static ds4p_status open_helpers(ds4p_engine *engine, ds4p_error *error) {
 }
 
 ds4p_status engine_load_weights(ds4p_engine *engine, ds4p_error *error) {
-    TRY(weights_load(engine->network, engine->model->file, engine->device, engine->weight_memory,
+    TRY(weights_load(engine->network, engine->model->file, engine->device, &engine->weight_memory,
                      &engine->progress, error));
     for (uint32_t i = 0; i < engine->plan.helper_count; i++) {
         if (pager_has_dropped(engine->pager, i + 1)) continue;

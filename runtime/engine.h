@@ -7,6 +7,7 @@
 #include "runtime/model.h"
 #include "runtime/network/progress.h"
 #include "runtime/network/table_reader.h"
+#include "runtime/network/weights.h"
 #include "runtime/sequence/prompt_cache.h"
 #include "runtime/stagger.h"
 #include "runtime/trained_drafter.h"
@@ -46,7 +47,8 @@ struct ds4p_engine {
     struct stream *stream;
     struct device *host; /* the CPU beside a card, or NULL */
     struct helper_card helpers[DS4P_MAX_HELPERS];
-    void *weight_memory, *state_memory, *scratch_memory, *shared_memory;
+    struct weight_memory weight_memory;
+    void *state_memory, *scratch_memory, *shared_memory;
     struct buffers buffers;
     struct moe moe;
     struct table_reader *table_reader; /* or NULL */

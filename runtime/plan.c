@@ -43,7 +43,8 @@ struct planner {
     const ds4p_device_info *device; /* the main card, which its helpers follow */
     const ds4p_engine_options *options;
     uint64_t available_ram;
-    uint64_t cache_bytes;   /* of that, what default budgets leave for the prompt cache */
+    uint64_t commit_bytes;  /* to which default budgets keep, together; or 0 */
+    uint64_t cache_bytes;   /* of the RAM, what default budgets leave for the prompt cache */
     ds4p_pager_plan limits; /* of which the least and full figures count */
     ds4p_engine_plan plan;
 };
@@ -53,11 +54,14 @@ static struct label enough(uint64_t bytes) {
     return make_label("%lluM", (unsigned long long)((bytes + MIB - 1) / MIB));
 }
 
-static uint64_t spare_ram(const struct planner *planner) {
-    uint64_t available = planner->available_ram;
+static uint64_t spare_of(const struct planner *planner, uint64_t available) {
     uint64_t spare = available - smaller(larger(6 * GIB, available / 100 * 15), available / 2);
     /* Every token needs experts, and the cache may never fill. */
     return spare - smaller(planner->cache_bytes, spare / 4 * 3);
+}
+
+static uint64_t spare_ram(const struct planner *planner) {
+    return spare_of(planner, planner->available_ram);
 }
 
 static uint64_t staging_bytes(const struct planner *planner) {
@@ -84,10 +88,35 @@ static uint64_t planned_bytes(const struct planner *planner, const ds4p_device_i
     return bytes;
 }
 
+static uint64_t planned_vram_bytes(const ds4p_engine_plan *plan) {
+    uint64_t bytes = 0;
+    for (uint32_t card = 0; card <= plan->helper_count; card++) bytes += planned_for(plan, card);
+    return bytes;
+}
+
+/* A desktop's share of the card grows as windows open. */
+static uint64_t desktop_bytes(uint64_t vram) {
+    return smaller(vram / 24, GIB);
+}
+
+/* An integrated card has this much before it takes any of the host's RAM. */
+static uint64_t carved_room(const ds4p_device_info *device) {
+    return device->carved_bytes - desktop_bytes(device->carved_bytes);
+}
+
+static bool is_named_before(const struct planner *planner, uint32_t card) {
+    for (uint32_t other = 0; other < card; other++)
+        if (strcmp(planner->device[other].id, planner->device[card].id) == 0) return true;
+    return false;
+}
+
 static uint64_t planned_host_bytes(const struct planner *planner) {
     uint64_t bytes = 0;
-    for (uint32_t card = 0; card <= planner->plan.helper_count; card++)
-        if (planner->device[card].shares_host_memory) bytes += planned_for(&planner->plan, card);
+    for (uint32_t card = 0; card <= planner->plan.helper_count; card++) {
+        const ds4p_device_info *device = &planner->device[card];
+        if (device->shares_host_memory && !is_named_before(planner, card))
+            bytes += less(planned_bytes(planner, device), carved_room(device));
+    }
     return bytes;
 }
 
@@ -95,19 +124,49 @@ static uint64_t room_on(const struct planner *planner, const ds4p_device_info *d
     return less(card_usable_bytes(device), planned_bytes(planner, device));
 }
 
+static uint64_t spare_commit(const struct planner *planner) {
+    if (!planner->commit_bytes) return UINT64_MAX;
+    return less(spare_of(planner, planner->commit_bytes), planned_vram_bytes(&planner->plan));
+}
+
+/* How much of the RAM tier every card can have pinned. */
+static uint64_t pinnable_ram(const struct planner *planner) {
+    uint64_t bytes = UINT64_MAX;
+    for (uint32_t card = 0; card <= planner->plan.helper_count; card++) {
+        const ds4p_device_info *device = &planner->device[card];
+        uint64_t drawn = device->shares_host_memory
+                             ? less(planned_bytes(planner, device), device->carved_bytes)
+                             : 0;
+        if (device->pinnable_bytes)
+            bytes = smaller(bytes, less(device_pin_allowance(device->pinnable_bytes),
+                                        drawn + planner->share.ram_bytes));
+        if (device->shares_host_memory && device->budget_bytes)
+            bytes = smaller(bytes, room_on(planner, device));
+    }
+    return bytes;
+}
+
 static uint64_t default_vram(const struct planner *planner, const ds4p_device_info *device) {
-    /* A desktop's share of the card grows as windows open. */
-    uint64_t free = less(room_on(planner, device), smaller(device->total_bytes / 24, GIB));
-    if (!device->shares_host_memory) return free;
-    uint64_t ram = planner->options->ram_bytes;
-    uint64_t shared = less(spare_ram(planner),
-                           planned_host_bytes(planner) + (ram ? ram : staging_bytes(planner)));
-    return device->is_gpu ? smaller(free, shared) : shared;
+    uint64_t ram =
+        planner->options->ram_bytes ? planner->options->ram_bytes : staging_bytes(planner);
+    uint64_t free = less(room_on(planner, device), desktop_bytes(device->total_bytes));
+    uint64_t promised = less(spare_commit(planner), ram);
+    if (!device->shares_host_memory) return smaller(free, promised);
+    /* Pinned RAM counts against an integrated card's budget. */
+    if (device->budget_bytes) free = less(free, staging_bytes(planner));
+    uint64_t shared = less(spare_ram(planner), planned_host_bytes(planner) + ram) +
+                      less(carved_room(device), planned_bytes(planner, device));
+    return smaller(device->is_gpu ? smaller(free, shared) : shared, promised);
 }
 
 static uint64_t default_ram(const struct planner *planner) {
     const ds4p_engine_plan *plan = &planner->plan;
-    uint64_t spare = less(spare_ram(planner), planned_host_bytes(planner));
+    uint64_t spare =
+        smaller(less(spare_ram(planner), planned_host_bytes(planner)), spare_commit(planner));
+    /* RAM that is not pinned beats the disk, but is a fallback. The weights pass through some too.
+     */
+    if (planner->options->strict)
+        spare = smaller(spare, device_pin_allowance(pinnable_ram(planner)));
     bool all_in_vram =
         plan->vram_slot_bytes >= planner->limits.vram.full_bytes && !plan->borrowed_bytes;
     return all_in_vram && !planner->options->ram_slots ? smaller(spare, staging_bytes(planner))
@@ -356,7 +415,9 @@ static ds4p_status plan_ram(struct planner *planner, ds4p_error *error) {
                     "--ram-slots %u takes %s, but there is room for %u slot%s. Ask for fewer.",
                     options->ram_slots, format_size(limits->bytes).text, tiers.ram.slots,
                     plural(tiers.ram.slots));
-    uint64_t host = tiers.ram.bytes + planned_host_bytes(planner);
+    plan->host_vram_bytes = planned_host_bytes(planner);
+    plan->unpinned_bytes = less(tiers.ram.bytes, pinnable_ram(planner));
+    uint64_t host = tiers.ram.bytes + plan->host_vram_bytes;
     if (host > planner->available_ram)
         return fail(error, DS4P_NO_MEMORY, "the plan takes %s of RAM, but %s is available. %s.",
                     format_size(host).text, format_size(planner->available_ram).text,
@@ -392,6 +453,38 @@ static ds4p_status plan_beside_cache(struct planner *planner, ds4p_error *error)
     return plan_all(planner, error);
 }
 
+static uint64_t committed_bytes(const ds4p_engine_plan *plan) {
+    return planned_vram_bytes(plan) + plan->ram_slot_bytes;
+}
+
+/* The least that any card reports, or 0. */
+static uint64_t commit_limit(const struct planner *planner) {
+    uint64_t limit = 0;
+    for (uint32_t card = 0; card <= planner->device->helper_count; card++) {
+        uint64_t told = planner->device[card].commit_bytes;
+        if (told && (!limit || told < limit)) limit = told;
+    }
+    return limit;
+}
+
+/* Some systems promise no more, of VRAM and RAM together, than RAM and the page file could hold. */
+static ds4p_status plan_within_commit(struct planner *planner, ds4p_error *error) {
+    TRY(plan_beside_cache(planner, error));
+    uint64_t wanted = committed_bytes(&planner->plan), limit = commit_limit(planner);
+    if (!limit) return DS4P_OK;
+    planner->commit_bytes = larger(less(limit, planner->share.ram_bytes), 1);
+    if (wanted <= spare_of(planner, planner->commit_bytes)) return DS4P_OK;
+    if (plan_beside_cache(planner, NULL) != DS4P_OK ||
+        committed_bytes(&planner->plan) > planner->commit_bytes)
+        return fail(
+            error, DS4P_NO_MEMORY,
+            "the plan takes %s of VRAM and RAM, but the system will commit only %s. Enlarge "
+            "the page file, close other programs, or lower --vram and --ram.",
+            format_size(wanted).text, format_size(limit).text);
+    planner->plan.withheld_bytes = less(wanted, committed_bytes(&planner->plan));
+    return DS4P_OK;
+}
+
 ds4p_status plan_memory(const ds4p_model *model, const struct hardware *hardware,
                         const ds4p_engine_options *options, struct drafter_share share,
                         ds4p_engine_plan *plan, ds4p_error *error) {
@@ -404,7 +497,7 @@ ds4p_status plan_memory(const ds4p_model *model, const struct hardware *hardware
                               .options = options,
                               .available_ram = less(hardware->available_ram, share.ram_bytes)};
     TRY(model_open_network(model, share.drafter, &planner.network, error));
-    ds4p_status status = plan_beside_cache(&planner, error);
+    ds4p_status status = plan_within_commit(&planner, error);
     network_close(planner.network);
     if (status == DS4P_OK) *plan = planner.plan;
     return status;

@@ -116,9 +116,14 @@ static json_t *device_report(const ds4p_engine *engine, bool is_asleep) {
     struct device_usage usage;
     if (engine->device->backend->usage(engine->device, &usage) != NULL) return report;
     json_object_set_new(report, "peak_bytes", json_integer(integer(usage.peak_allocated_bytes)));
-    /* Nothing is freed while an engine is awake, so the driver's figure now is its peak. */
+    if (info->is_gpu)
+        json_object_set_new(report, "spilled_bytes", json_integer(integer(usage.spilled_bytes)));
+    if (usage.budget_bytes)
+        json_object_set_new(report, "budget_bytes", json_integer(integer(usage.budget_bytes)));
+    /* While the system's budget holds, nothing is freed as long as an engine is awake, so the
+     * driver's figure now is its peak. */
     if (info->is_gpu && !is_asleep && !is_its_own_helper(engine) &&
-        usage.free_bytes <= info->free_bytes)
+        usage.budget_bytes == info->budget_bytes && usage.free_bytes <= info->free_bytes)
         json_object_set_new(
             report, "peak_driver_bytes",
             json_integer(integer(card_context_bytes(info) + info->free_bytes - usage.free_bytes)));
@@ -162,7 +167,10 @@ static json_t *plan_report(const ds4p_engine_plan *plan) {
                                    {"ram_slot_bytes", plan->ram_slot_bytes},
                                    {"ram_slots", plan->ram_slots},
                                    {"draft_model_vram_bytes", plan->draft_model_vram_bytes},
-                                   {"draft_model_ram_bytes", plan->draft_model_ram_bytes}};
+                                   {"draft_model_ram_bytes", plan->draft_model_ram_bytes},
+                                   {"host_vram_bytes", plan->host_vram_bytes},
+                                   {"unpinned_bytes", plan->unpinned_bytes},
+                                   {"withheld_bytes", plan->withheld_bytes}};
     static const char *const drafters[] = {"none", "lookup", "head", "model"};
     json_t *report = object_of(fields, sizeof fields / sizeof *fields), *helpers = json_array();
     for (uint32_t i = 0; i < plan->helper_count && i < DS4P_MAX_HELPERS; i++)

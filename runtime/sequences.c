@@ -48,6 +48,7 @@ static bool is_among(ds4p_sequence *const *sequences, size_t count, const ds4p_s
 ds4p_status engine_take_turn(ds4p_engine *engine, ds4p_sequence *const *sequences, size_t count,
                              ds4p_error *error) {
     TRY(ds4p_engine_wake(engine, error));
+    TRY(pager_heed_budget(engine->pager, error));
     if (count > 1 || sequences[0] != engine->current) TRY(engine_reject_drafts(engine, error));
     engine->current = sequences[0];
     ds4p_sequence *other;

@@ -39,7 +39,7 @@ size_t stagger_scratch_bytes(struct network *network, struct workspace wanted,
 
 void stagger_place(ds4p_engine *engine) {
     struct stagger *stagger = &engine->stagger;
-    weights_place(stagger->twin, engine->weight_memory);
+    weights_place(stagger->twin, &engine->weight_memory);
     buffers_place(&stagger->buffers, stagger->twin, &stagger->moe, engine->state_memory,
                   (char *)engine->scratch_memory + engine->buffers.workspace.scratch.used,
                   stagger->shared_memory);

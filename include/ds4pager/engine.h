@@ -264,6 +264,9 @@ typedef struct ds4p_engine_plan {
     uint64_t draft_model_vram_bytes, draft_model_ram_bytes; /* the latter is beside ram_budget */
     ds4p_drafter drafter;
     uint8_t reserved[4];
+    uint64_t host_vram_bytes; /* of all the cards' memory, what is the host's RAM */
+    uint64_t unpinned_bytes;  /* of ram_slot_bytes, about what the system will not let be pinned */
+    uint64_t withheld_bytes;  /* what a larger page file would add to the default budgets */
 } ds4p_engine_plan;
 
 /* The plan that ds4p_engine_open() would follow now; allocates nothing on the device. */

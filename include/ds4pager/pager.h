@@ -100,6 +100,11 @@ typedef struct ds4p_device_info {
     bool shares_host_memory; /* the CPU, or an integrated GPU */
     const char *unused;      /* a card that "auto" left idle, and how to add it; or NULL */
     uint32_t helper_count;
+    /* Of a GPU that shares the host's memory: what the firmware has set aside for it alone. */
+    uint64_t carved_bytes;
+    /* The system's limits on opening, or 0 where it sets none: on this process's VRAM, on the RAM
+     * that can be pinned, and on all that it will promise of VRAM and RAM together. */
+    uint64_t budget_bytes, pinnable_bytes, commit_bytes;
 } ds4p_device_info;
 
 ds4p_status ds4p_device_open(const ds4p_device_options *options, ds4p_device **device,

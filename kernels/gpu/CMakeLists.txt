@@ -10,8 +10,13 @@ if(WIN32)
     return()
 endif()
 
+# Not from ds4p_platform, whose sanitizers another compiler could not link.
+add_library(ds4p_video_memory OBJECT EXCLUDE_FROM_ALL
+    ${PROJECT_SOURCE_DIR}/platform/linux/video_memory.c)
+target_include_directories(ds4p_video_memory PRIVATE ${PROJECT_SOURCE_DIR})
+
 function(ds4p_add_module name language)
-    add_library(${name} MODULE ${ARGN})
+    add_library(${name} MODULE ${ARGN} $<TARGET_OBJECTS:ds4p_video_memory>)
     list(JOIN CMAKE_${language}_ARCHITECTURES " " targets)
     message(STATUS "ds4-pager: building lib${name}.so for ${targets}")
     set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

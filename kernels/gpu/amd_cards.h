@@ -1,9 +1,6 @@
-/* What is known of AMD's cards apart from HIP: their names, and what amdgpu says of their memory.
- */
+/* What is known of AMD's cards from their architecture's name. */
 #pragma once
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 /* `words` are separated by spaces. A feature, as in gfx942:xnack-, is no part of a word. */
@@ -32,30 +29,4 @@ static inline bool has_code_for(const char *targets, const char *architecture) {
             lists_word(targets, family.target))
             return true;
     return lists_word(targets, architecture);
-}
-
-/* Over all processes, the desktop's included. */
-struct amdgpu_memory {
-    uint64_t vram_total, vram_free, gtt_used;
-};
-
-static inline bool read_amdgpu_number(const char *pci_address, const char *name, uint64_t *value) {
-    char path[96];
-    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s/mem_info_%s", pci_address, name);
-    FILE *file = fopen(path, "re");
-    if (!file) return false;
-    bool found = fscanf(file, "%" SCNu64, value) == 1;
-    fclose(file);
-    return found;
-}
-
-/* False under any other driver. */
-static inline bool read_amdgpu_memory(const char *pci_address, amdgpu_memory *memory) {
-    uint64_t used = 0;
-    if (!read_amdgpu_number(pci_address, "vram_total", &memory->vram_total) ||
-        !read_amdgpu_number(pci_address, "vram_used", &used) ||
-        !read_amdgpu_number(pci_address, "gtt_used", &memory->gtt_used))
-        return false;
-    memory->vram_free = used < memory->vram_total ? memory->vram_total - used : 0;
-    return true;
 }

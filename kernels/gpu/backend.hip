@@ -4,10 +4,11 @@
  *  (1) The runtime's current device belongs to the thread, so every entry point selects its own.
  *  (2) A status comes from the call that it describes, never from the runtime's "last error",
  *      which check() clears: one failure cannot be mistaken for a later call's.
- *  (3) `allocated` and `spilled` are sums over `blocks`. All, `peak` and `counters` are guarded by
- *      `lock`. */
+ *  (3) `allocated` and `spilled` are sums over `blocks`, and `pinned` over `pins`. All, `peak` and
+ *      `counters` are guarded by `lock`. */
 #include "kernels/gpu/amd_cards.h"
 #include "kernels/gpu/primitives/launch.h"
+#include "platform/video_memory.h"
 
 #include <algorithm>
 #include <chrono>
@@ -48,11 +49,12 @@ struct allocation {
 };
 
 struct gpu : device {
-    bool starts_early = false;
+    bool starts_early = false, may_sleep = true;
     std::mutex lock;
     std::unordered_map<void *, allocation> blocks;
+    std::unordered_map<void *, size_t> pins;           /* only if pinning has a limit */
     std::unordered_map<stream *, uint32_t *> counters; /* as in struct queue */
-    uint64_t allocated = 0, spilled = 0, peak = 0;
+    uint64_t allocated = 0, spilled = 0, peak = 0, pinned = 0;
 };
 
 gpu &gpu_of(device *card) {
@@ -76,7 +78,11 @@ device_fault enter(const device *card) {
 }
 
 bool has_own_memory(const device_info &info) {
-    return !info.integrated || info.carved_out;
+    return !info.integrated || info.carved_bytes == info.total_bytes;
+}
+
+uint64_t less(uint64_t whole, uint64_t part) {
+    return whole > part ? whole - part : 0;
 }
 
 device_fault check_bytes(hipError_t status, const char *doing, size_t bytes, const char *what) {
@@ -87,15 +93,40 @@ device_fault check_bytes(hipError_t status, const char *doing, size_t bytes, con
 }
 
 /* HIP's figure leaves out what the desktop holds; amdgpu's own does not, but on an integrated GPU
- * it covers only the firmware's carve-out. */
+ * it covers only the firmware's carve-out. Nor does the system's budget, where there is one. */
 device_fault measure_free(const device_info &info, uint64_t *free_bytes) {
     size_t available = 0, total = 0;
     TRY(check(hipMemGetInfo(&available, &total), "asking for the free VRAM"));
     *free_bytes = std::min(available, total);
-    amdgpu_memory driver;
-    if (has_own_memory(info) && read_amdgpu_memory(info.pci_address, &driver))
+    video_counters driver;
+    if (has_own_memory(info) && video_memory_count(info.pci_address, &driver))
         *free_bytes = std::min(*free_bytes, driver.vram_free);
+    video_budget system;
+    if (video_memory_budget(info.pci_address, &system))
+        *free_bytes = std::min(*free_bytes, less(system.budget_bytes, system.used_bytes));
     return nullptr;
+}
+
+/* Under amdgpu, HIP gives an integrated card either the carve-out or the host's RAM. Where there is
+ * a budget, it gives both. */
+void describe_driver(device_info *info) {
+    video_habits habits = video_memory_habits();
+    info->mistimes_copies = habits.mistimes_copies;
+    info->largest_allocation = habits.largest_allocation;
+    info->pinnable_bytes = habits.pinnable_bytes;
+    info->commit_bytes = habits.commit_bytes;
+    video_budget system;
+    video_counters driver;
+    if (video_memory_budget(info->pci_address, &system)) {
+        info->budget_bytes = system.budget_bytes;
+        if (system.shared_bytes) info->pinnable_bytes = system.shared_bytes;
+        info->carve_out_bytes = info->integrated ? system.dedicated_bytes : 0;
+        info->carved_bytes = std::min(info->carve_out_bytes, info->total_bytes);
+    } else if (info->integrated && video_memory_count(info->pci_address, &driver)) {
+        info->carve_out_bytes = driver.vram_total;
+        info->carved_bytes = info->total_bytes <= driver.vram_total ? info->total_bytes : 0;
+    }
+    info->lacks_budget = habits.keeps_budget && !info->budget_bytes;
 }
 
 device_fault gpu_count(uint32_t *count) {
@@ -129,11 +160,9 @@ device_fault gpu_describe(uint32_t index, device_info *info) {
     discard(hipRuntimeGetVersion(&version));
     name_runtime(version, info->runtime, sizeof info->runtime);
     info->integrated = card.integrated || is_apu(info->architecture);
-    amdgpu_memory driver;
-    info->carved_out = info->integrated && read_amdgpu_memory(info->pci_address, &driver) &&
-                       card.totalGlobalMem <= driver.vram_total;
     info->processors = (uint32_t)card.multiProcessorCount;
     info->total_bytes = card.totalGlobalMem;
+    describe_driver(info);
     /* HIP can abort the process over a card that it has no code for, so leave that one alone. */
     info->lacks_code =
         info->kind == DEVICE_HIP && !has_code_for(DS4P_GPU_TARGETS, info->architecture);
@@ -143,6 +172,9 @@ device_fault gpu_describe(uint32_t index, device_info *info) {
 }
 
 device_fault not_built_for(const device_info &info) {
+    if (const char *way_out = video_memory_habits().without_code)
+        return fault("%s (%s) is a %s, but this program was built for " DS4P_GPU_TARGETS ". %s",
+                     info.id, info.name, info.architecture, way_out);
     const char *target = info.architecture + (info.kind == DEVICE_CUDA ? strlen("sm_") : 0);
     return fault("%s (%s) is a %s, but this program was built for " DS4P_GPU_TARGETS
                  ". Build it again with -DCMAKE_" VENDOR_RUNTIME "_ARCHITECTURES=%s",
@@ -157,8 +189,9 @@ device_fault blame_other_card(const device_info &info) {
         device_info other = {};
         if (gpu_describe(index, &other) || !other.lacks_code) continue;
         return fault("HIP will not load the kernels while it sees %s, a %s, which this program was "
-                     "not built for. Hide that one with ROCR_VISIBLE_DEVICES=%u",
-                     other.id, other.architecture, info.index);
+                     "not built for. Hide that one with %s=%u",
+                     other.id, other.architecture, video_memory_habits().hiding_variable,
+                     info.index);
     }
     return nullptr;
 }
@@ -182,6 +215,7 @@ device_fault gpu_open(uint32_t index, const device_settings *, device **opened) 
     card->portable_tiles = card->portable_vectors = false;
     card->launches = 0;
     card->starts_early = can_start_early(probe);
+    card->may_sleep = !video_memory_habits().sleeps_long;
     *opened = card;
     return nullptr;
 }
@@ -190,14 +224,34 @@ void gpu_close(device *card) {
     delete &gpu_of(card);
 }
 
+/* An integrated card's allocations beyond its carve-out draw on the same allowance. */
+uint64_t pinnable_now(const gpu &self) {
+    const device_info &info = self.info;
+    uint64_t drawn = info.integrated ? less(self.allocated, info.carved_bytes) : 0;
+    return less(device_pin_allowance(info.pinnable_bytes), self.pinned + drawn);
+}
+
 device_fault gpu_usage(device *card, device_usage *usage) {
     TRY(enter(card));
+    *usage = {};
     TRY(measure_free(card->info, &usage->free_bytes));
+    video_budget system;
+    bool has_budget = video_memory_budget(card->info.pci_address, &system);
     gpu &self = gpu_of(card);
     std::lock_guard<std::mutex> held(self.lock);
     usage->allocated_bytes = self.allocated;
     usage->peak_allocated_bytes = self.peak;
-    usage->spilled_bytes = self.spilled;
+    usage->pinnable_bytes = pinnable_now(self);
+    if (has_budget) {
+        /* What has been paged out may no longer count as used. */
+        uint64_t used = std::max(system.used_bytes, self.allocated);
+        usage->budget_bytes = system.budget_bytes;
+        usage->excess_bytes = less(used, system.budget_bytes);
+        usage->free_bytes = std::min(usage->free_bytes, less(system.budget_bytes, used));
+        if (card->info.integrated) /* what it pins counts against its budget */
+            usage->pinnable_bytes = std::min(usage->pinnable_bytes, usage->free_bytes);
+    }
+    usage->spilled_bytes = std::max(self.spilled, std::min(usage->excess_bytes, self.allocated));
     return nullptr;
 }
 
@@ -222,22 +276,39 @@ void forget(gpu &self, void *memory) {
     self.spilled -= entry.mapped().spilled ? entry.mapped().bytes : 0;
 }
 
-/* A driver may grant VRAM that it does not have, from system memory. amdgpu then counts it as GTT.
- * Without amdgpu, as under WSL, the sign is that more was granted than was free. */
+/* Of the card's own memory, and of the host's on its behalf. */
+struct holdings {
+    uint64_t own, hosted;
+};
+
+bool find_holdings(const device_info &info, holdings *held) {
+    video_counters driver;
+    video_budget system;
+    if (video_memory_count(info.pci_address, &driver))
+        *held = {driver.vram_total - driver.vram_free, driver.gtt_used};
+    else if (video_memory_budget(info.pci_address, &system))
+        *held = {system.used_bytes, system.shared_used_bytes};
+    else
+        return false;
+    return true;
+}
+
+/* A driver may grant VRAM that it does not have, from system memory, and then counts it there.
+ * Without a count, as under WSL, the sign is that more was granted than was free. */
 hipError_t allocate_watching(const device_info &info, void **memory, allocation *block) {
     constexpr size_t SUBALLOCATED_BYTES = 2 << 20; /* the runtime serves less from its own pool */
     size_t bytes = std::max<size_t>(block->bytes, 1), available = 0, total = 0;
     if (bytes < SUBALLOCATED_BYTES || !has_own_memory(info)) return hipMalloc(memory, bytes);
 
-    amdgpu_memory before, after;
-    bool counted = read_amdgpu_memory(info.pci_address, &before);
+    holdings before, after;
+    bool counted = find_holdings(info, &before);
     hipError_t status = counted ? hipSuccess : hipMemGetInfo(&available, &total);
     if (status == hipSuccess) status = hipMalloc(memory, bytes);
     if (!counted)
         block->spilled = bytes > available;
-    else if (read_amdgpu_memory(info.pci_address, &after))
-        block->spilled = after.gtt_used >= before.gtt_used + bytes / 2 &&
-                         after.vram_free + bytes / 2 > before.vram_free;
+    else if (find_holdings(info, &after))
+        block->spilled =
+            after.hosted >= before.hosted + bytes / 2 && after.own < before.own + bytes / 2;
     return status;
 }
 
@@ -268,14 +339,31 @@ void gpu_free_shared(device *card, void *memory) {
     if (memory && !enter(card)) discard(hipHostFree(memory));
 }
 
-device_fault gpu_pin(device *card, void *memory, size_t bytes) {
-    TRY(enter(card));
-    return check_bytes(hipHostRegister(memory, bytes, hipHostRegisterPortable), "pinning", bytes,
-                       "RAM");
+bool remember_pin(gpu &self, void *memory, size_t bytes) {
+    std::lock_guard<std::mutex> held(self.lock);
+    try {
+        self.pinned += self.pins[memory] = bytes;
+    } catch (const std::bad_alloc &) {
+        return false;
+    }
+    return true;
 }
 
 void gpu_unpin(device *card, void *memory) {
-    if (memory && !enter(card)) discard(hipHostUnregister(memory));
+    if (!memory || enter(card)) return;
+    discard(hipHostUnregister(memory));
+    gpu &self = gpu_of(card);
+    std::lock_guard<std::mutex> held(self.lock);
+    if (auto entry = self.pins.extract(memory)) self.pinned -= entry.mapped();
+}
+
+device_fault gpu_pin(device *card, void *memory, size_t bytes) {
+    TRY(enter(card));
+    TRY(check_bytes(hipHostRegister(memory, bytes, hipHostRegisterPortable), "pinning", bytes,
+                    "RAM"));
+    if (!card->info.pinnable_bytes || remember_pin(gpu_of(card), memory, bytes)) return nullptr;
+    gpu_unpin(card, memory);
+    return "out of host memory while pinning RAM";
 }
 
 uint32_t *counters_of(gpu &self, stream *handle) {
@@ -365,7 +453,7 @@ device_fault poll_event(device *card, event *handle) {
     for (bool fired;;) {
         TRY(gpu_event_query(card, handle, &fired));
         if (fired) return nullptr;
-        if (steady_clock::now() < patient_from)
+        if (!gpu_of(card).may_sleep || steady_clock::now() < patient_from)
             std::this_thread::yield();
         else
             std::this_thread::sleep_for(microseconds(50));

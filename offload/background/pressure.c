@@ -36,10 +36,6 @@ static uint64_t available_now(struct pressure *pressure) {
     return bytes;
 }
 
-static struct slot_range slots_of(const struct slab *slab) {
-    return (struct slot_range){slab->pool, slab->first_slot, slab->slots};
-}
-
 /* The last slab in service that (2) does not keep, or NULL. */
 static struct slab *next_to_give(const struct slabs *slabs) {
     for (uint32_t i = slabs->count; i-- > 0;) {
@@ -66,7 +62,7 @@ static bool is_in_use(struct mover *mover, const struct slab *slab) {
 
 static void give_back(struct pressure *pressure, struct slab *slab, uint64_t available) {
     struct mover *mover = pressure->mover;
-    residency_withdraw_ram(mover->residency, slots_of(slab));
+    residency_withdraw_ram(mover->residency, slab_slots(slab));
     while (is_in_use(mover, slab))
         if (!sleep_for(pressure, DRAIN_POLL_SECONDS)) return;
     slab->given_back = true;
@@ -84,7 +80,7 @@ static void take_again(struct pressure *pressure, struct slab *slab) {
     struct mover *mover = pressure->mover;
     fill_prepare_slab(pressure->fill, slab - mover->slabs[RAM].list);
     slab->given_back = false;
-    residency_reinstate(mover->residency, RAM, slots_of(slab));
+    residency_reinstate(mover->residency, RAM, slab_slots(slab));
 }
 
 static void *watch(void *argument) {
@@ -102,7 +98,8 @@ static void *watch(void *argument) {
         if (!missing || available < low + low / 2 + slab_bytes(missing))
             scarce_at = clock_seconds();
         bool gives = available < low && spare;
-        bool takes = missing && clock_seconds() - scarce_at >= CALM_SECONDS;
+        bool takes =
+            missing && clock_seconds() - scarce_at >= CALM_SECONDS && slabs_reclaim(missing);
         if (gives) give_back(pressure, spare, available);
         if (takes) take_again(pressure, missing);
         changed = gives || takes || (changed && !fill_again(pressure->fill));

@@ -8,6 +8,8 @@
  * on an idle stream the first event fires at once, and the time includes the driver's call. */
 enum { SAMPLE_GAP_BUSY = 8, SAMPLE_GAP_IDLE = 64 };
 static const double SAMPLE_KEEP = 1 - 1.0 / 32;
+/* Assumed until one has been timed: a staged copy is two, one after the other. */
+static const double STAGED_SLOWNESS = 2;
 
 #define TRY_DEVICE(call)                                                                           \
     do {                                                                                           \
@@ -47,9 +49,15 @@ static device_fault record(const struct lane *lane, struct event *event) {
     return lane->device->backend->event_record(lane->device, event, lane->stream);
 }
 
-static bool should_time(const struct lane *lane) {
+static bool by_host(const struct lane *lane) {
+    return lane->device->info.mistimes_copies;
+}
+
+static bool should_time(const struct lane *lane, const struct span_list *list) {
     const struct stopwatch *stopwatch = &lane->stopwatch;
-    uint64_t gap = lane->issued > lane->finished ? SAMPLE_GAP_BUSY : SAMPLE_GAP_IDLE;
+    bool is_busy = lane->issued > lane->finished;
+    if (list->is_partial || (by_host(lane) && (is_busy || list->is_held_up))) return false;
+    uint64_t gap = is_busy || by_host(lane) ? SAMPLE_GAP_BUSY : SAMPLE_GAP_IDLE;
     return !stopwatch->running &&
            (!stopwatch->ticket || lane->issued + 1 >= stopwatch->ticket + gap);
 }
@@ -61,21 +69,23 @@ device_fault lane_copy(struct lane *lane, const struct span_list *list) {
         TRY_DEVICE(device->backend->launch(device, lane->stream,
                                            &(struct op){.kind = OP_DELAY, .delay = {delay}}));
     struct stopwatch *stopwatch = &lane->stopwatch;
-    bool timed = !list->is_partial && should_time(lane);
-    double rate = lane_recent_speed(lane);
-    lane->free_at = clock_seconds() + lane_backlog_seconds(lane) +
-                    (rate > 0 ? (double)list->useful_bytes / rate : 0);
-    if (timed) TRY_DEVICE(record(lane, stopwatch->start));
+    bool timed = should_time(lane, list), by_events = timed && !by_host(lane);
+    double rate = lane_recent_speed(lane, list->is_staged), now = clock_seconds();
+    lane->free_at =
+        now + lane_backlog_seconds(lane) + (rate > 0 ? (double)list->useful_bytes / rate : 0);
+    if (by_events) TRY_DEVICE(record(lane, stopwatch->start));
     for (const struct span *span = list->spans; span < list->spans + list->count; span++)
         TRY_DEVICE(device->backend->copy(device, lane->stream,
                                          span->within_device ? COPY_WITHIN_DEVICE : lane->direction,
                                          span->to, span->from, span->bytes));
-    if (timed) TRY_DEVICE(record(lane, stopwatch->stop));
+    if (by_events) TRY_DEVICE(record(lane, stopwatch->stop));
     TRY_DEVICE(record(lane, event_of(lane, lane->issued + 1)));
     lane->issued++;
     lane->bytes += list->useful_bytes;
     if (timed) {
         stopwatch->running = true;
+        stopwatch->is_staged = list->is_staged;
+        stopwatch->queued_at = now;
         stopwatch->ticket = lane->issued;
         stopwatch->bytes = list->useful_bytes;
     }
@@ -87,19 +97,28 @@ device_fault lane_order(const struct lane *lane, uint64_t ticket, struct stream 
     return lane->device->backend->stream_wait(lane->device, stream, event_of(lane, ticket));
 }
 
-void lane_finish(struct lane *lane, uint64_t ticket) {
+bool lane_wants_watching(const struct lane *lane) {
+    return by_host(lane) && lane->stopwatch.running && lane->stopwatch.ticket == lane->issued;
+}
+
+void lane_finish_at(struct lane *lane, uint64_t ticket, double seen_at) {
     if (ticket > lane->finished) lane->finished = ticket;
     struct stopwatch *stopwatch = &lane->stopwatch;
     if (!stopwatch->running || stopwatch->ticket > ticket) return;
     stopwatch->running = false;
-    double seconds;
-    if (lane->device->backend->event_seconds(lane->device, stopwatch->start, stopwatch->stop,
-                                             &seconds))
+    double seconds = seen_at - stopwatch->queued_at;
+    if (!by_host(lane) && lane->device->backend->event_seconds(lane->device, stopwatch->start,
+                                                               stopwatch->stop, &seconds))
         return;
     stopwatch->total_bytes += stopwatch->bytes;
     stopwatch->total_seconds += seconds;
-    stopwatch->recent_bytes = stopwatch->recent_bytes * SAMPLE_KEEP + (double)stopwatch->bytes;
-    stopwatch->recent_seconds = stopwatch->recent_seconds * SAMPLE_KEEP + seconds;
+    struct samples *recent = &stopwatch->recent[stopwatch->is_staged];
+    recent->bytes = recent->bytes * SAMPLE_KEEP + (double)stopwatch->bytes;
+    recent->seconds = recent->seconds * SAMPLE_KEEP + seconds;
+}
+
+void lane_finish(struct lane *lane, uint64_t ticket) {
+    lane_finish_at(lane, ticket, by_host(lane) ? clock_seconds() : 0);
 }
 
 /* A fault reads as "not yet". Whoever needs that copy waits for it, and meets the fault there. */
@@ -132,9 +151,15 @@ struct traffic lane_traffic(const struct lane *lane) {
     return (struct traffic){lane->bytes, (double)lane->bytes / rate, rate};
 }
 
-double lane_recent_speed(const struct lane *lane) {
-    const struct stopwatch *stopwatch = &lane->stopwatch;
-    return stopwatch->recent_seconds > 0 ? stopwatch->recent_bytes / stopwatch->recent_seconds : 0;
+static double speed_of(struct samples samples) {
+    return samples.seconds > 0 ? samples.bytes / samples.seconds : 0;
+}
+
+double lane_recent_speed(const struct lane *lane, bool staged) {
+    double of_pinned = speed_of(lane->stopwatch.recent[false]);
+    double of_staged = speed_of(lane->stopwatch.recent[true]);
+    if (staged) return of_staged > 0 ? of_staged : of_pinned / STAGED_SLOWNESS;
+    return of_pinned > 0 ? of_pinned : of_staged;
 }
 
 double lane_backlog_seconds(const struct lane *lane) {

@@ -20,14 +20,18 @@ struct lane {
     uint64_t issued, finished;
     uint64_t bytes;
     double free_at; /* when the copies should have ended, at the speed seen so far */
-    /* Timing every copy would slow them all, so one pair of events samples them. */
+    /* Timing every copy would slow them all, so one pair of events samples them. Where events
+     * mistime copies, the host's clock does, from queueing one on an idle lane to seeing it end. */
     struct stopwatch {
         struct event *start, *stop;
-        bool running;
+        bool running, is_staged;
         uint64_t ticket, bytes; /* of the latest copy timed */
+        double queued_at;
         uint64_t total_bytes;
         double total_seconds;
-        double recent_bytes, recent_seconds; /* both fading */
+        struct samples {
+            double bytes, seconds; /* both fading */
+        } recent[2];               /* by `is_staged` */
     } stopwatch;
 };
 
@@ -48,6 +52,8 @@ struct span_list {
     uint32_t count;
     uint64_t useful_bytes; /* that cross the bus */
     bool is_partial;       /* of an expert: its time would say little of the link's speed */
+    bool is_staged;        /* by the driver, since its RAM is not pinned */
+    bool is_held_up;       /* its stream has been told to wait for another */
 };
 
 /* Queues a copy, whose ticket is then `issued`. After a fault, it may be running without a ticket:
@@ -66,11 +72,16 @@ device_fault lane_drain(const struct lane *lane);
 
 /* Notes that the copies up to this one have ended. */
 void lane_finish(struct lane *lane, uint64_t ticket);
+/* The same, if that was seen earlier, by clock_seconds(). */
+void lane_finish_at(struct lane *lane, uint64_t ticket, double seen_at);
+
+/* Whether the latest copy is being timed by the host, so that its end must be seen at once. */
+bool lane_wants_watching(const struct lane *lane);
 
 struct traffic lane_traffic(const struct lane *lane);
 
 /* Of the latest few dozen samples, or 0. The CPU's experts slow copies down. */
-double lane_recent_speed(const struct lane *lane);
+double lane_recent_speed(const struct lane *lane, bool staged);
 
 /* How long a new copy would wait. It asks the device nothing. */
 double lane_backlog_seconds(const struct lane *lane);

@@ -66,6 +66,14 @@ static ds4p_status withdraw(struct mover *mover, struct slot_range range,
     return status != DS4P_OK ? status : drained;
 }
 
+ds4p_status loan_withdraw(struct mover *mover, struct slot_range range, ds4p_error *error) {
+    struct relocation *relocations = calloc(range.count, sizeof *relocations);
+    if (!relocations) return fail_out_of_memory(error);
+    ds4p_status status = withdraw(mover, range, relocations, error);
+    free(relocations);
+    return status;
+}
+
 ds4p_status loan_take(struct mover *mover, const struct budget *budget, uint64_t bytes,
                       struct slot_range *loan, ds4p_error *error) {
     const struct slabs *slabs = &mover->slabs[VRAM];
@@ -79,10 +87,7 @@ ds4p_status loan_take(struct mover *mover, const struct budget *budget, uint64_t
             format_size(bytes).text, format_size(limit).text);
     struct slot_range range = {pool, slabs->list[pool].first_slot,
                                (bytes - 1) / catalog->classes[pool].slot_bytes + 1};
-    struct relocation *relocations = calloc(range.count, sizeof *relocations);
-    if (!relocations) return fail_out_of_memory(error);
-    ds4p_status status = withdraw(mover, range, relocations, error);
-    free(relocations);
-    if (status == DS4P_OK) *loan = range;
-    return status;
+    TRY(loan_withdraw(mover, range, error));
+    *loan = range;
+    return DS4P_OK;
 }

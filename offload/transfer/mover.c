@@ -1,5 +1,6 @@
 #include "offload/transfer/mover.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 
 #include <assert.h>
@@ -239,9 +240,10 @@ static void *watch(void *argument) {
         }
         mover_unlock(mover);
         device_fault fault = lane_await(&channel->lane, ticket);
+        double seen_at = clock_seconds();
         mover_lock(mover);
         check_waited(channel, fault);
-        lane_finish(&channel->lane, ticket);
+        lane_finish_at(&channel->lane, ticket, seen_at);
         end_finished_copies(channel);
         mover_advance(mover);
     }
@@ -288,6 +290,13 @@ static char *address_in(const struct mover *mover, const struct move *move, int 
     return slabs_address(&mover->slabs[store_of(tier, move->card)], move->slot[tier]);
 }
 
+bool mover_is_staged(const struct mover *mover, uint32_t ram_slot, uint32_t card) {
+    const struct slabs *ram = &mover->slabs[STORE_RAM];
+    uint32_t index = ram->slab_of[ram_slot];
+    return index < mover->ready_slabs && !ram->list[index].given_back &&
+           !slabs_is_pinned_for(ram, &ram->list[index], card);
+}
+
 static void mark_started(struct mover *mover, struct transfer *transfer,
                          struct transfer_list *list) {
     transfer->started = true;
@@ -331,7 +340,9 @@ static struct span_list list_spans(const struct mover *mover, const struct trans
 static device_fault queue_copy(struct mover *mover, const struct transfer *copy, ds4p_tier from,
                                ds4p_tier to) {
     struct lane *lane = &channel_of(mover, copy)->lane;
-    device_fault fault = fences_pass(&mover->fences, slot_in(mover, &copy->move, to)->fence);
+    uint64_t fence = slot_in(mover, &copy->move, to)->fence;
+    bool is_held_up = fence > mover->fences.passed || copy->before[from] || copy->before[to];
+    device_fault fault = fences_pass(&mover->fences, fence);
     for (int tier = 0; !fault && tier < TIERS; tier++) {
         const struct transfer *before = copy->before[tier];
         if (before)
@@ -339,6 +350,8 @@ static device_fault queue_copy(struct mover *mover, const struct transfer *copy,
     }
     if (fault) return fault;
     struct span_list list = list_spans(mover, copy, from, to);
+    list.is_held_up = is_held_up;
+    list.is_staged = mover_is_staged(mover, copy->move.slot[DS4P_TIER_RAM], copy->move.card);
     return lane_copy(lane, &list);
 }
 
@@ -364,7 +377,8 @@ static void start_copy(struct mover *mover, struct transfer *copy) {
     }
     copy->ticket = channel->lane.issued;
     mark_started(mover, copy, &channel->started);
-    if (copy->move.cause == CAUSE_FILL) want(channel, copy->ticket);
+    if (copy->move.cause == CAUSE_FILL || lane_wants_watching(&channel->lane))
+        want(channel, copy->ticket);
 }
 
 /* By (1) and (3), a transfer's turn comes after those of all that it waits for. */
@@ -412,6 +426,7 @@ ds4p_status mover_fill_tray(struct mover *mover, struct tray tray, uint32_t ram_
     struct image image = catalog_image(catalog, tray.key);
     struct span_list list = tray_filling(&tray, &image, catalog->parts,
                                          slabs_address(&mover->slabs[STORE_RAM], ram_slot));
+    list.is_staged = mover_is_staged(mover, ram_slot, 0);
     device_fault fault = lane_copy(&uploads->lane, &list);
     if (fault) {
         ds4p_status status = fail(error, DS4P_DEVICE, "cannot copy an expert: %s", fault);

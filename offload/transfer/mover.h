@@ -155,6 +155,9 @@ ds4p_status mover_drain_uploads(struct mover *mover, ds4p_error *error);
 /* The tier that an expert counts under: where a prefetch still in flight is coming from. */
 ds4p_tier mover_source(const struct mover *mover, struct location at);
 
+/* Whether a card's copies of this slot go through its driver's staging buffers. */
+bool mover_is_staged(const struct mover *mover, uint32_t ram_slot, uint32_t card);
+
 /* Fails if the mover is broken. */
 ds4p_status mover_status(const struct mover *mover, ds4p_error *error);
 

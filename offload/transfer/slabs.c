@@ -1,5 +1,6 @@
 #include "offload/transfer/slabs.h"
 
+#include "base/bounds.h"
 #include "base/error.h"
 #include "base/threads.h"
 #include "base/units.h"
@@ -12,9 +13,13 @@
 /* RAM is given back by the slab, so even a small tier has several, if each can hold a layer. */
 enum { RAM_SLABS_AT_LEAST = 4 };
 
+/* Likewise VRAM, where the system's budget may shrink. */
+enum { YIELDING_SHARE = 16, YIELDING_BYTES = 512 << 20 };
+
 enum { MAX_TOUCHERS = 8, BYTES_PER_TOUCHER = 64 << 20 };
 
-/* Drivers cope badly with pinning more than 1 GiB at once. */
+/* Drivers cope badly with pinning more than 1 GiB at once, and some put an allocation of more than
+ * 4 GiB in system memory. */
 static const uint64_t slab_limit[TIERS] = {
     [DS4P_TIER_VRAM] = UINT64_C(4) << 30, [DS4P_TIER_RAM] = UINT64_C(1) << 30};
 
@@ -29,7 +34,26 @@ uint32_t slabs_slots_in_each(uint32_t store, const struct catalog *catalog,
     return slots ? (uint32_t)slots : 1;
 }
 
-static ds4p_status allocate_vram(struct slabs *slabs, struct slab *slab, ds4p_error *error) {
+bool slabs_follow_budget(const struct slabs *slabs) {
+    return slabs->store == STORE_MAIN && slabs->device->info.budget_bytes && !slabs->supplied &&
+           !catalog_is_banked(slabs->catalog, slabs->tier);
+}
+
+/* How many of a class's slots lie in its first so many slabs. */
+static uint32_t slots_in_first(const struct slabs *slabs, const struct budget *budget,
+                               uint32_t pool, uint32_t count) {
+    uint64_t all = budget->slots[slabs->store][pool];
+    uint64_t first = slabs_slots_in_each(slabs->store, slabs->catalog, budget, pool), later = first;
+    if (slabs_follow_budget(slabs)) {
+        first = smaller(first, (all + 1) / 2);
+        later = larger(smaller(all / YIELDING_SHARE,
+                               YIELDING_BYTES / slabs->catalog->classes[pool].slot_bytes),
+                       1);
+    }
+    return count ? (uint32_t)smaller(all, first + (count - 1) * later) : 0;
+}
+
+ds4p_status slabs_allocate_one(struct slabs *slabs, struct slab *slab, ds4p_error *error) {
     if (slabs->supplied) {
         slab->memory = slabs->supplied;
         slabs->supplied += slab_bytes(slab);
@@ -54,8 +78,15 @@ static ds4p_status map_ram(struct slab *slab, ds4p_error *error) {
                     format_size(bytes).text, strerror(errno));
     /* Copy-on-write after a fork would part our view of a page from the card's. */
     region_keep_private(memory, bytes);
-    slab->memory = memory;
-    return DS4P_OK;
+    if (region_commit(memory, bytes)) {
+        slab->memory = memory;
+        return DS4P_OK;
+    }
+    region_release(memory, bytes);
+    return fail(error, DS4P_NO_MEMORY,
+                "the system will not commit another %s of RAM for experts. Lower --ram, or "
+                "enlarge the page file.",
+                format_size(bytes).text);
 }
 
 /* Adds the `round`-th slab of each class that has so many. */
@@ -63,15 +94,15 @@ static ds4p_status add_round(struct slabs *slabs, const struct catalog *catalog,
                              const struct budget *budget, uint32_t round, ds4p_error *error) {
     const uint32_t *class_slots = budget->slots[slabs->store];
     for (uint32_t i = 0, first = 0; i < catalog->class_count; first += class_slots[i++]) {
-        uint32_t most = slabs_slots_in_each(slabs->store, catalog, budget, i);
-        if ((uint64_t)round * most >= class_slots[i]) continue;
-        uint32_t left = class_slots[i] - round * most;
+        uint32_t begin = slots_in_first(slabs, budget, i, round),
+                 end = slots_in_first(slabs, budget, i, round + 1);
+        if (begin == end) continue;
         struct slab *slab = &slabs->list[slabs->count];
         *slab = (struct slab){.slot_bytes = catalog_slot_bytes(catalog, slabs->tier, i),
                               .pool = i,
-                              .first_slot = first + round * most,
-                              .slots = left < most ? left : most};
-        TRY(slabs->tier == DS4P_TIER_VRAM ? allocate_vram(slabs, slab, error)
+                              .first_slot = first + begin,
+                              .slots = end - begin};
+        TRY(slabs->tier == DS4P_TIER_VRAM ? slabs_allocate_one(slabs, slab, error)
                                           : map_ram(slab, error));
         for (uint32_t slot = 0; slot < slab->slots; slot++)
             slabs->slab_of[slab->first_slot + slot] = slabs->count;
@@ -89,14 +120,14 @@ ds4p_status slabs_allocate(struct slabs *slabs, struct device *device, uint32_t 
                             .tier = tier_of_store(store),
                             .supplied = supplied};
     slabs_serve(slabs, device);
-    uint32_t total = catalog->class_count, slots = budget_of(budget, store)->slots;
-    for (uint32_t i = 0; i < catalog->class_count; i++)
-        total += (budget->slots[store][i] - 1) / slabs_slots_in_each(store, catalog, budget, i);
+    uint32_t slots = budget_of(budget, store)->slots;
     slabs->list = calloc(slots, sizeof *slabs->list); /* no slab is without a slot */
     slabs->slab_of = calloc(slots, sizeof *slabs->slab_of);
     if (!slabs->list || !slabs->slab_of) return fail_out_of_memory(error);
-    for (uint32_t round = 0; slabs->count < total; round++)
+    for (uint32_t round = 0, before = UINT32_MAX; slabs->count != before; round++) {
+        before = slabs->count;
         TRY(add_round(slabs, catalog, budget, round, error));
+    }
     return DS4P_OK;
 }
 
@@ -110,16 +141,19 @@ static void unpin(const struct slabs *slabs, struct slab *slab) {
     slab->pinned = 0;
 }
 
+void slabs_free_one(const struct slabs *slabs, struct slab *slab) {
+    if (slab->memory) slabs->device->backend->free(slabs->device, slab->memory);
+    slab->memory = NULL;
+}
+
 void slabs_free_vram(struct slabs *slabs) {
-    for (uint32_t i = 0; i < slabs->count && !slabs->supplied; i++) {
-        struct slab *slab = &slabs->list[i];
-        if (slab->memory) slabs->device->backend->free(slabs->device, slab->memory);
-        slab->memory = NULL;
-    }
+    for (uint32_t i = 0; i < slabs->count && !slabs->supplied; i++)
+        slabs_free_one(slabs, &slabs->list[i]);
 }
 
 ds4p_status slabs_allocate_vram(struct slabs *slabs, ds4p_error *error) {
-    for (uint32_t i = 0; i < slabs->count; i++) TRY(allocate_vram(slabs, &slabs->list[i], error));
+    for (uint32_t i = 0; i < slabs->count; i++)
+        if (!slabs->list[i].given_back) TRY(slabs_allocate_one(slabs, &slabs->list[i], error));
     return DS4P_OK;
 }
 
@@ -177,10 +211,21 @@ static void touch_slab(const struct slab *slab, uint32_t cores) {
     for (size_t i = 1; i < MAX_TOUCHERS; i++) thread_join(&helpers[i]);
 }
 
+/* Pinning until it is refused would leave the driver none for its own needs. */
+static bool may_pin(struct device *card, size_t bytes) {
+    struct device_usage usage;
+    return !card->info.pinnable_bytes || card->backend->usage(card, &usage) ||
+           bytes <= usage.pinnable_bytes;
+}
+
 static ds4p_status pin(struct slabs *slabs, uint32_t index, uint32_t pinner,
                        struct fallbacks *fallbacks, ds4p_error *error) {
     struct slab *slab = &slabs->list[index];
     struct device *card = slabs->cards[pinner];
+    if (!may_pin(card, slab_bytes(slab)))
+        return fallback_take(fallbacks, FALLBACK_PIN_LIMIT, error,
+                             "the system lets %s pin no more than %s of RAM", card->info.id,
+                             format_size(card->info.pinnable_bytes).text);
     device_fault fault = card->backend->pin(card, slab->memory, slab_bytes(slab));
     slab->pinned |= (uint32_t)!fault << pinner;
     if (!fault) return DS4P_OK;
@@ -195,11 +240,6 @@ static ds4p_status pin(struct slabs *slabs, uint32_t index, uint32_t pinner,
 ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topology *topology,
                           struct fallbacks *fallbacks, ds4p_error *error) {
     struct slab *slab = &slabs->list[index];
-    if (!region_commit(slab->memory, slab_bytes(slab)))
-        return fail(error, DS4P_NO_MEMORY,
-                    "the system will not commit another %s of RAM for experts. Lower --ram, or "
-                    "enlarge the page file.",
-                    format_size(slab_bytes(slab)).text);
     if (!topology_place_memory(topology, slab->memory, slab_bytes(slab)))
         TRY(fallback_take(fallbacks, FALLBACK_ANY_NODE, error,
                           "RAM cannot be placed near the card (%s)", strerror(errno)));
@@ -214,6 +254,17 @@ ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topo
         TRY(pin(slabs, index, card, fallbacks, error));
     }
     return DS4P_OK;
+}
+
+bool slabs_is_pinned_for(const struct slabs *slabs, const struct slab *slab, uint32_t card) {
+    for (uint32_t i = 0; i < slabs->card_count; i++)
+        if (slab->pinned >> i & 1 && slabs->cards[i]->info.kind == slabs->cards[card]->info.kind)
+            return true;
+    return false;
+}
+
+bool slabs_reclaim(const struct slab *slab) {
+    return region_commit(slab->memory, slab_bytes(slab));
 }
 
 void slabs_discard(const struct slabs *slabs, struct slab *slab) {

@@ -5,6 +5,7 @@
 #include "machine/fallbacks.h"
 #include "machine/topology.h"
 #include "offload/cache/budget.h"
+#include "offload/cache/slot_table.h"
 
 struct slab {
     char *memory;
@@ -13,11 +14,15 @@ struct slab {
     /* A bit for each card that has pinned it. It changes without the lock, until the slab is ready
      * and while it is given back. */
     uint32_t pinned;
-    bool given_back; /* see pressure.h; guarded by the mover's lock */
+    bool given_back; /* see pressure.h, and spilling.c for VRAM; guarded by the mover's lock */
 };
 
 static inline size_t slab_bytes(const struct slab *slab) {
     return slab->slots * slab->slot_bytes;
+}
+
+static inline struct slot_range slab_slots(const struct slab *slab) {
+    return (struct slot_range){slab->pool, slab->first_slot, slab->slots};
 }
 
 struct slabs {
@@ -33,7 +38,8 @@ struct slabs {
     uint32_t *slab_of; /* by slot */
 };
 
-/* How many slots a slab of this size class has at most. Only the class's last has fewer. */
+/* How many slots a slab of this size class has at most. The first has at least as many as a
+ * loan can take. */
 uint32_t slabs_slots_in_each(uint32_t store, const struct catalog *catalog,
                              const struct budget *budget, uint32_t pool);
 
@@ -48,6 +54,12 @@ void slabs_free(struct slabs *slabs);
 void slabs_free_vram(struct slabs *slabs);
 ds4p_status slabs_allocate_vram(struct slabs *slabs, ds4p_error *error);
 
+/* Whether they are the main card's, and are cut small so as to follow the system's budget. */
+bool slabs_follow_budget(const struct slabs *slabs);
+/* The same two for one of those. */
+void slabs_free_one(const struct slabs *slabs, struct slab *slab);
+ds4p_status slabs_allocate_one(struct slabs *slabs, struct slab *slab, ds4p_error *error);
+
 /* Has RAM pinned for the next card too. Call it before any slab is prepared. */
 void slabs_serve(struct slabs *slabs, struct device *card);
 
@@ -56,8 +68,13 @@ void slabs_serve(struct slabs *slabs, struct device *card);
 ds4p_status slabs_prepare(struct slabs *slabs, uint32_t index, const struct topology *topology,
                           struct fallbacks *fallbacks, ds4p_error *error);
 
-/* Undoes that. It may wait for every stream of the device. */
+bool slabs_is_pinned_for(const struct slabs *slabs, const struct slab *slab, uint32_t card);
+
+/* Undoes slabs_prepare(). It may wait for every stream of the device. */
 void slabs_discard(const struct slabs *slabs, struct slab *slab);
+
+/* Before it is prepared again. False if the system will not promise the memory. */
+bool slabs_reclaim(const struct slab *slab);
 
 /* Where a part of the expert with this image lies, in a slot. */
 char *slabs_part(const struct slabs *slabs, uint32_t slot, const struct image *image,

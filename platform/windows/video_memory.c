@@ -45,8 +45,10 @@ struct video_habits video_memory_habits(void) {
     uint64_t commit = host_commit_left("");
     return (struct video_habits){.keeps_budget = true,
                                  .mistimes_copies = true,
+                                 .sleeps_long = true,
                                  .largest_allocation = UINT64_C(4) << 30,
                                  .pinnable_bytes = host_total_ram("") / 2,
                                  .commit_bytes = commit ? commit : 1,
-                                 .hiding_variable = "HIP_VISIBLE_DEVICES"};
+                                 .hiding_variable = "HIP_VISIBLE_DEVICES",
+                                 .without_code = "Use --device cpu, and please report that card"};
 }

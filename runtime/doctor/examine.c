@@ -6,6 +6,7 @@
 #include "machine/devices.h"
 #include "offload/engine_side.h"
 #include "runtime/doctor/kernel_check.h"
+#include "runtime/doctor/pinning.h"
 
 #include "platform/process.h"
 #include <sys/stat.h>
@@ -151,7 +152,9 @@ ds4p_status ds4p_device_examine(ds4p_device *device, const char *path, char **js
         advice_add(advice, ADVICE_PROBLEM, "The kernels could not be checked: %s", cause.message);
     if (try_paging(device, path, modes, advice, &cause) != DS4P_OK)
         advice_add(advice, ADVICE_PROBLEM, "Paging does not work: %s", cause.message);
-    return report_print(json_pack("{ss so so so}", "chosen", ds4p_device_describe(device)->id,
-                                  "kernels", runs, "modes", modes, "advice", advice),
+    json_t *pinning = pinning_examine(device_of(device), advice);
+    return report_print(json_pack("{ss so so so* so}", "chosen", ds4p_device_describe(device)->id,
+                                  "kernels", runs, "modes", modes, "pinning", pinning, "advice",
+                                  advice),
                         json, error);
 }

@@ -16,26 +16,37 @@ void assignment_survey(struct assignment *assignment, ds4p_pager *pager, uint32_
 struct queue {
     uint32_t count;
     uint32_t indices[ROUTE_MAX_EXPERTS], uses[ROUTE_MAX_EXPERTS];
-    struct by_link on;
+    struct by_link on, staged;
 };
 
-/* Those that the policy admits will cross the bus anyway, so they come last. Otherwise the fewest
- * uses come first, since the bus takes no longer for many. */
+/* Those that are not pinned come first, since their copies are slower and keep this thread busy.
+ * Those that the policy admits will cross the bus anyway, so they come last of their kind.
+ * Otherwise the fewest uses come first, since the bus takes no longer for many. */
+static uint64_t place_in_line(const struct standing *standing, uint32_t uses, bool in_sweep) {
+    uint64_t kind = 2 * !standing->staged + (standing->admitted && !in_sweep);
+    return kind << 32 | uses;
+}
+
 static void line_up(struct queue *queue, const struct assignment *assignment,
-                    const struct expert_groups *groups, bool admitted, bool in_sweep) {
-    uint32_t first = queue->count;
+                    const struct expert_groups *groups, bool in_sweep) {
+    uint64_t places[ROUTE_MAX_EXPERTS];
+    queue->count = 0;
+    queue->on = queue->staged = (struct by_link){0};
     for (uint32_t i = assignment->count; i-- > 0;) {
         const struct standing *standing = &assignment->standings[i];
-        if (standing->tier != DS4P_TIER_RAM || (standing->admitted && !in_sweep) != admitted)
-            continue;
+        if (standing->tier != DS4P_TIER_RAM) continue;
         uint32_t uses = groups->use_count[assignment->ids[i]], at = queue->count++;
-        for (; at > first && queue->uses[at - 1] > uses; at--) {
+        uint64_t place = place_in_line(standing, uses, in_sweep);
+        for (; at > 0 && places[at - 1] > place; at--) {
+            places[at] = places[at - 1];
             queue->indices[at] = queue->indices[at - 1];
             queue->uses[at] = queue->uses[at - 1];
         }
+        places[at] = place;
         queue->indices[at] = i;
         queue->uses[at] = uses;
         queue->on.misses[standing->card]++;
+        queue->staged.misses[standing->card] += standing->staged;
     }
 }
 
@@ -70,13 +81,11 @@ void assignment_share(struct assignment *assignment, const struct expert_groups 
             takes_late(steering, terms.expert_bytes, groups->use_count[assignment->ids[i]],
                        conditions->links[assignment->standings[i].card]);
     struct queue queue;
-    queue.count = 0;
-    queue.on = (struct by_link){0};
-    line_up(&queue, assignment, groups, false, terms.in_sweep);
-    line_up(&queue, assignment, groups, true, terms.in_sweep);
+    line_up(&queue, assignment, groups, terms.in_sweep);
     if (queue.count == 0) return;
 
-    struct layer_misses misses = {queue.on, terms.expert_bytes, queue.uses, terms.splittable};
+    struct layer_misses misses = {queue.on, terms.expert_bytes, queue.uses, terms.splittable,
+                                  queue.staged};
     struct cpu_share share = steering_assign(steering, misses, conditions, now);
     if (terms.forced_split > 0) {
         share.split = terms.forced_split;

@@ -30,6 +30,15 @@ double steering_work(uint32_t uses) {
     return 1 + FURTHER_USE * (uses - 1);
 }
 
+/* How many times as long as a pinned expert's a link's first copy takes. */
+static double first_slowness(const struct layer_misses *misses, const struct conditions *conditions,
+                             int card) {
+    const struct link *link = &conditions->links[card];
+    return misses->staged.misses[card]
+               ? fmax(link->bytes_per_second / link->staged_bytes_per_second, 1)
+               : 1;
+}
+
 /* The link that would be the last to finish, and when; 0 seconds if none has a miss. The main
  * card's is spared `split` of an expert. */
 static int last_link(const struct layer_misses *misses, double split,
@@ -39,7 +48,9 @@ static int last_link(const struct layer_misses *misses, double split,
     for (int card = 0; card < MAX_CARDS; card++) {
         const struct link *link = &conditions->links[card];
         if (!misses->on.misses[card]) continue;
-        double bytes = (misses->on.misses[card] - (card ? 0 : split)) * misses->expert_bytes;
+        double slowness = first_slowness(misses, conditions, card);
+        double copies = misses->on.misses[card] + misses->staged.misses[card] * (slowness - 1);
+        double bytes = (copies - (card ? 0 : split * slowness)) * misses->expert_bytes;
         double end = link->backlog_seconds + bytes / link->bytes_per_second + KERNEL_SECONDS;
         if (end <= *seconds) continue;
         *seconds = end;
@@ -73,7 +84,8 @@ static void try_share(struct search *search, double split) {
 
 /* The main card's link ends last, at `bus`. */
 static void try_splits(struct search *search, double bus) {
-    double copy = search->rest.expert_bytes / search->conditions->links[0].bytes_per_second;
+    double copy = first_slowness(&search->rest, search->conditions, 0) * search->rest.expert_bytes /
+                  search->conditions->links[0].bytes_per_second;
     double lead = bus - search->work * search->cpu_seconds - HANDOFF_SECONDS;
     double even = lead / (copy + search->cpu_seconds);
     if (even > 0 && even < search->rest.splittable) try_share(search, even);
@@ -98,6 +110,7 @@ struct cpu_share steering_cpu_share(const struct steering *steering, struct laye
         uint32_t uses = misses.uses ? misses.uses[taken] : 1;
         if (card == 0 && uses == 1 && misses.splittable > 0) try_splits(&search, bus);
         search.rest.on.misses[card]--;
+        search.rest.staged.misses[card] -= search.rest.staged.misses[card] > 0;
         search.whole.misses[card]++;
         search.work += steering_work(uses);
     }

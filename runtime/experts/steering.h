@@ -31,7 +31,8 @@ struct layer_misses {
     double expert_bytes;
     /* How many tokens chose each, in the order that the CPU would take them; NULL for one each. */
     const uint32_t *uses;
-    double splittable; /* the most of an expert's bytes that a split can give the CPU; or 0 */
+    double splittable;     /* the most of an expert's bytes that a split can give the CPU; or 0 */
+    struct by_link staged; /* of those `on` a link, the first so many are not pinned */
 };
 
 /* What goes to the CPU instead. */

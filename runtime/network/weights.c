@@ -39,10 +39,16 @@ struct piece {
     size_t offset, bytes;
 };
 
-static size_t place(const struct network *network, void *memory) {
+/* Lays out the `index`-th block, from `*next` on, and returns its size. It takes at least one
+ * weight, and the last takes all. */
+static size_t place_block(const struct weight **next, uint64_t largest, uint32_t index,
+                          void *memory) {
+    if (!largest || index == MOST_WEIGHT_BLOCKS - 1) largest = UINT64_MAX;
     struct arena arena = {.base = memory};
     arena_take(&arena, MARGIN_BYTES);
-    for (const struct weight *weight = network->weights; weight; weight = weight->next) {
+    for (const struct weight *first = *next, *weight; (weight = *next); *next = weight->next) {
+        if (weight != first && arena.used + arena_rounded(weight->bytes) + MARGIN_BYTES > largest)
+            break;
         void *address = arena_take(&arena, weight->bytes);
         if (memory && weight->address) memcpy(weight->address, &address, sizeof address);
     }
@@ -50,12 +56,31 @@ static size_t place(const struct network *network, void *memory) {
     return arena.used;
 }
 
-void weights_place(struct network *network, void *memory) {
-    place(network, memory);
+void weights_place(struct network *network, const struct weight_memory *memory) {
+    const struct weight *next = network->weights;
+    for (uint32_t i = 0; next; i++) place_block(&next, memory->largest, i, memory->blocks[i]);
 }
 
 size_t weights_bytes(const struct network *network) {
-    return place(network, NULL);
+    const struct weight *next = network->weights;
+    return place_block(&next, 0, 0, NULL);
+}
+
+device_fault weights_allocate(const struct network *network, struct device *device,
+                              struct weight_memory *memory) {
+    const struct weight *next = network->weights;
+    device_fault fault = NULL;
+    memory->largest = device->info.largest_allocation;
+    for (uint32_t i = 0; next && !fault; i++)
+        fault = device->backend->alloc(device, place_block(&next, memory->largest, i, NULL),
+                                       &memory->blocks[i]);
+    return fault;
+}
+
+void weights_free(struct device *device, struct weight_memory *memory) {
+    for (uint32_t i = 0; i < MOST_WEIGHT_BLOCKS && memory->blocks[i]; i++)
+        device->backend->free(device, memory->blocks[i]);
+    *memory = (struct weight_memory){0};
 }
 
 static bool take_piece(struct load *load, struct piece *piece, uint64_t *done) {
@@ -186,9 +211,9 @@ static bool mostly_uncached(const struct network *network, const struct model_fi
 }
 
 ds4p_status weights_load(struct network *network, const struct model_file *file,
-                         struct device *device, void *memory, const struct progress *progress,
-                         ds4p_error *error) {
-    place(network, memory);
+                         struct device *device, const struct weight_memory *memory,
+                         const struct progress *progress, ds4p_error *error) {
+    weights_place(network, memory);
     struct load load = {.file = file,
                         .device = device,
                         .progress = progress,

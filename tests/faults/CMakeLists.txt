@@ -6,8 +6,10 @@ foreach(name malloc calloc realloc reallocarray aligned_alloc posix_memalign str
     target_link_options(fault_sweep PRIVATE LINKER:--wrap=${name})
 endforeach()
 
-add_executable(plan_sweep plan_sweep.c)
-target_link_libraries(plan_sweep PRIVATE ds4p_runtime)
+foreach(name plan_sweep plan_report)
+    add_executable(${name} ${name}.c)
+    target_link_libraries(${name} PRIVATE ds4p_runtime)
+endforeach()
 
 # For LD_PRELOAD.
 add_library(failing_disk MODULE failing_disk.c)

@@ -16,14 +16,16 @@ set_source_files_properties(${gpu_sources} test_faults.cpp PROPERTIES
     LANGUAGE CXX COMPILE_OPTIONS -Wno-shadow)
 ds4p_sanitize_as_kernels(${gpu_sources})
 
-add_library(shim_runtime OBJECT grid.cpp runtime.cpp script.cpp)
+add_library(shim_runtime OBJECT grid.cpp runtime.cpp script.cpp
+    ${PROJECT_SOURCE_DIR}/platform/linux/video_memory.c)
 target_include_directories(shim_runtime SYSTEM PUBLIC include)
 target_compile_definitions(shim_runtime PUBLIC DS4P_SHIM DS4P_GPU_TARGETS="host gfx1100 gfx1151 gfx12-generic")
-# The script answers for amdgpu's files in /sys too.
-target_link_options(shim_runtime INTERFACE LINKER:--wrap=fopen)
+# The script answers for amdgpu's files in /sys too, and for a system that keeps a budget.
+target_link_options(shim_runtime INTERFACE LINKER:--wrap=fopen LINKER:--wrap=video_memory_budget
+    LINKER:--wrap=video_memory_habits)
 # Kernels read memory as whatever type loads fastest. Without the FMA instruction they crawl.
 target_compile_options(shim_runtime PUBLIC -O1 -mfma -mf16c -fno-strict-aliasing
-    -fvisibility-inlines-hidden -Wno-unknown-pragmas)
+    $<$<COMPILE_LANGUAGE:CXX>:-fvisibility-inlines-hidden> -Wno-unknown-pragmas)
 target_link_libraries(shim_runtime PUBLIC ds4p_host Threads::Threads)
 
 add_library(gpu_shim MODULE ${gpu_sources})

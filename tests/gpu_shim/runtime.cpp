@@ -7,6 +7,7 @@
  *      sum of `pins`.
  *  (3) New memory holds NaNs. */
 #include "hip/hip_runtime_api.h"
+#include "platform/video_memory.h"
 #include "tests/gpu_shim/script.h"
 
 #include <chrono>
@@ -31,6 +32,7 @@ struct shim_event {
     bool timed;
     std::optional<steady_clock::time_point> recorded;
     uint64_t queries_left = 0; /* until it has fired */
+    uint64_t copies = 0;       /* before it */
 };
 
 namespace {
@@ -50,7 +52,7 @@ std::unordered_map<void *, size_t> pins;
 uint64_t pinned_bytes;
 const char *launch_failure;
 std::unordered_map<const void *, uint64_t> kernel_numbers;
-uint64_t launches;
+uint64_t launches, copies;
 
 /* HIP reads its variables once, as it starts. */
 const bool kernarg_in_vram = [] {
@@ -133,10 +135,32 @@ extern "C" FILE *__wrap_fopen(const char *path, const char *mode) {
         return __real_fopen(path, mode);
     std::lock_guard held(card_lock);
     const card &asked = the_script().cards.at(bus - '0');
-    if (asked.no_sysfs) return nullptr;
+    if (asked.no_sysfs || asked.budget) return nullptr;
     if (strcmp(name, "vram_total") == 0)
         return file_of(asked.carve_out ? asked.carve_out : asked.vram);
     return file_of(strcmp(name, "vram_used") == 0 ? asked.desktop + asked.used : asked.spilled);
+}
+
+extern "C" bool __wrap_video_memory_budget(const char *pci_address, video_budget *budget) {
+    std::lock_guard held(card_lock);
+    const card &asked = the_script().cards.at(pci_address[strlen("ffff:0")] - '0');
+    bool is_squeezed = asked.launches >= asked.squeezed_from;
+    *budget = {asked.carve_out ? asked.carve_out : asked.vram,
+               is_squeezed ? asked.squeezed : asked.budget, asked.used, asked.shared,
+               asked.spilled + pinned_bytes};
+    return asked.budget;
+}
+
+extern "C" video_habits __real_video_memory_habits();
+extern "C" video_habits __wrap_video_memory_habits() {
+    const script &told = the_script();
+    video_habits habits = __real_video_memory_habits();
+    habits.keeps_budget = habits.sleeps_long = told.keeps_budget;
+    habits.mistimes_copies = told.mistimes_copies && !told.habits_untold;
+    habits.largest_allocation = told.habits_untold ? 0 : told.largest_allocation;
+    habits.pinnable_bytes = told.pinnable;
+    habits.commit_bytes = told.commit;
+    return habits;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -201,7 +225,8 @@ hipError_t hipMalloc(void **memory, size_t bytes) {
     card &on = current();
     bool fits = on.desktop + on.latecomer + on.used + bytes <= on.vram;
     if ((!fits && !on.spills) || allocate(memory, bytes) != hipSuccess) return hipErrorOutOfMemory;
-    uint64_t *account = fits ? &on.used : &on.spilled;
+    uint64_t largest = the_script().largest_allocation;
+    uint64_t *account = fits && (!largest || bytes <= largest) ? &on.used : &on.spilled;
     allocations[*memory] = {bytes, account};
     *account += bytes;
     on.desktop += std::exchange(on.latecomer, 0);
@@ -272,6 +297,7 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
     if (is_foreign(event) || is_foreign(stream)) return hipErrorInvalidHandle;
     std::lock_guard held(card_lock);
     event->recorded = event_time();
+    event->copies = copies;
     event->queries_left = the_script().event_lag;
     return hipSuccess;
 }
@@ -294,7 +320,8 @@ hipError_t hipEventElapsedTime(float *milliseconds, hipEvent_t start, hipEvent_t
     if (!start->timed || !end->timed || !start->recorded || !end->recorded)
         return hipErrorInvalidHandle;
     std::chrono::duration<float, std::milli> elapsed = *end->recorded - *start->recorded;
-    *milliseconds = elapsed.count();
+    *milliseconds =
+        the_script().mistimes_copies && start->copies != end->copies ? 1e-6f : elapsed.count();
     return hipSuccess;
 }
 
@@ -302,6 +329,7 @@ hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, hipMemcpyKin
                           hipStream_t stream) {
     if (is_foreign(stream)) return hipErrorInvalidHandle;
     std::lock_guard held(card_lock);
+    copies++;
     if (bytes) memcpy(to, from, bytes);
     return hipSuccess;
 }
@@ -326,6 +354,7 @@ hipError_t shim_launch(dim3 grid, dim3 block, hipStream_t stream,
     if (!current().lifetime) return hipSuccess;
     uint64_t number = kernel_numbers.emplace(kernel, kernel_numbers.size() + 1).first->second;
     current().lifetime -= number > 1;
+    current().launches += number > 1;
     if (the_script().idle || number == the_script().miscompiled) return hipSuccess;
     int selected = current_card; /* the grid poisons all thread-local memory, as its LDS */
     const char *broken = shim::run_grid(grid, block, thread);

@@ -12,6 +12,7 @@ uint64_t number_in(const std::string &word) {
     if (equals == std::string::npos) return 1;
     return std::stoull(word.substr(equals + 1)) << (word.back() == 'G'   ? 30
                                                     : word.back() == 'M' ? 20
+                                                    : word.back() == 'K' ? 10
                                                                          : 0);
 }
 
@@ -29,11 +30,19 @@ uint64_t &field(script &whole, const std::string &name) {
                                                                 FIELD(script, vram_kernarg_ns),
                                                                 FIELD(script, vram_kernarg_host_ns),
                                                                 FIELD(script, vram_kernarg_loses),
-                                                                FIELD(script, vram_kernarg_aborts)};
+                                                                FIELD(script, vram_kernarg_aborts),
+                                                                FIELD(script, keeps_budget),
+                                                                FIELD(script, mistimes_copies),
+                                                                FIELD(script, largest_allocation),
+                                                                FIELD(script, pinnable),
+                                                                FIELD(script, commit),
+                                                                FIELD(script, habits_untold)};
     const std::map<std::string, uint64_t card::*> of_card = {
-        FIELD(card, vram),    FIELD(card, carve_out),  FIELD(card, desktop), FIELD(card, latecomer),
-        FIELD(card, phantom), FIELD(card, integrated), FIELD(card, spills),  FIELD(card, no_sysfs),
-        FIELD(card, foreign), FIELD(card, lifetime)};
+        FIELD(card, vram),          FIELD(card, carve_out), FIELD(card, desktop),
+        FIELD(card, latecomer),     FIELD(card, phantom),   FIELD(card, integrated),
+        FIELD(card, spills),        FIELD(card, no_sysfs),  FIELD(card, foreign),
+        FIELD(card, lifetime),      FIELD(card, budget),    FIELD(card, squeezed),
+        FIELD(card, squeezed_from), FIELD(card, shared)};
     if (of_whole.count(name)) return whole.*of_whole.at(name);
     return whole.cards.at(whole.cards.size() - 1).*of_card.at(name);
 }

@@ -1,6 +1,6 @@
 /* The machine that the shim pretends to be, from $DS4P_SHIM_SCRIPT. A word such as gfx1100 adds a
  * card. NAME=NUMBER sets a field below, of the latest card or of the whole; NAME alone sets 1. A
- * number may end in M or G:
+ * number may end in K, M or G:
  *
  *     gfx1036 foreign vram=512M gfx1100 vram=24G desktop=2G pin_limit=8M
  *
@@ -26,8 +26,12 @@ struct card {
     uint64_t foreign = 0;  /* the module has no code for it, and selecting it aborts */
     /* After so many launches, not counting those that time one, nothing runs and waits fail. */
     uint64_t lifetime = UINT64_MAX;
+    /* The system's budget, as under Windows, where there is no sysfs. It is `squeezed` from so many
+     * launches on, counted likewise. */
+    uint64_t budget = 0, squeezed = 0, squeezed_from = UINT64_MAX;
+    uint64_t shared = 0; /* the host's RAM that the system lets it reach */
 
-    uint64_t used = 0, spilled = 0;
+    uint64_t used = 0, spilled = 0, launches = 0;
 };
 
 struct script {
@@ -44,6 +48,12 @@ struct script {
     uint64_t vram_kernarg_host_ns = 0; /* what it costs the host to put them in VRAM */
     uint64_t vram_kernarg_loses = 0;   /* with them in VRAM, one launch in twenty does nothing */
     uint64_t vram_kernarg_aborts = 0;  /* or any launch ends the process */
+
+    /* As in struct video_habits. An allocation above the largest goes to system memory, and events
+     * that are mistimed say that no copy takes any time. */
+    uint64_t keeps_budget = 0, mistimes_copies = 0;
+    uint64_t largest_allocation = 0, pinnable = 0, commit = 0;
+    uint64_t habits_untold = 0; /* video_memory_habits() keeps quiet about those two flaws */
 };
 
 script &the_script();

@@ -163,6 +163,117 @@ def test_events_that_fire_late_are_waited_for(run):
     assert_same_bits(late.logits, run("gfx1100", prompt=(1, 2, 3)).logits)
 
 
+# ---- A driver with Windows' ways ----
+
+STEADY = ("--cpu-experts", "off", "--draft", "off", "--wait-fill")
+
+
+@pytest.fixture
+def plan_v4(v4_header):
+    def on(script, *options):
+        words = [runner.BUILD / "plan_report", v4_header, *options]
+        return json.loads(subprocess.check_output(words, env=os.environ | machine(script)))["plan"]
+
+    return on
+
+
+def test_the_systems_budget_bounds_the_plan_and_its_absence_is_told(run):
+    stats = run("keeps_budget gfx1100 vram=24G budget=19G").stats
+    assert 18 * GIB <= stats["plan"]["vram_budget"] < 19 * GIB
+    assert (stats["device"]["budget_bytes"], stats["device"]["spilled_bytes"]) == (19 * GIB, 0)
+    assert "does not give its VRAM budget" in only_fallback(run("keeps_budget gfx1100"))
+
+
+def test_a_budget_that_shrinks_is_followed_and_changes_no_bit(program, model):
+    def reply(script):
+        arguments = ("-c", 16, "--device", "hip:0", *STEADY)
+        return program.evaluate(model, [1], *arguments, generate=4, env=machine(script))
+
+    calm = reply("gfx1100 budget=1G")
+    shrinks = "gfx1100 budget=1G squeezed_from=5 squeezed="
+    followed = reply(f"{shrinks}{calm.stats['device']['peak_bytes'] - MIB}")
+    assert_same_bits(followed.logits, calm.logits)
+    assert "fewer experts in VRAM" in only_fallback(followed)
+    assert followed.stats["tiers"]["vram"]["lent_slots"] >= 8
+    assert followed.stats["device"]["spilled_bytes"] == 0
+    swamped = reply(f"{shrinks}1M")
+    assert_same_bits(swamped.logits, calm.logits)
+    assert any("in system memory" in text for text in swamped.stats["fallbacks"])
+    assert swamped.stats["device"]["spilled_bytes"] > MIB
+
+
+def test_weights_are_cut_so_that_no_allocation_is_too_large(program, tmp_path):
+    model = write_small_model(tmp_path / "dense.gguf", Shape(10, experts=2))
+
+    def reply(script):
+        arguments = ("-c", 16, "--device", "hip:0")
+        return program.evaluate(model, [1], *arguments, env=machine(script))
+
+    whole = reply("gfx1100 budget=1G largest_allocation=2M habits_untold")
+    assert whole.stats["device"]["spilled_bytes"] >= whole.stats["plan"]["weight_bytes"] > 2 * MIB
+    assert "in system memory" in only_fallback(whole)
+    cut = reply("gfx1100 budget=1G largest_allocation=2M")
+    assert cut.stats["device"]["spilled_bytes"] == 0
+    assert_same_bits(cut.logits, whole.logits)
+    long = ("run", "-m", model, "--tokens", 1, "-n", 0, "-c", 1024, "--batch", 1)
+    said = program(*long, env=machine("gfx1100 budget=1G largest_allocation=2M")).stderr
+    assert "Update the driver, or lower --ctx" in " ".join(said.split())
+
+
+def test_pinning_stops_short_of_the_systems_limit(run):
+    options = ("--vram-slots", 4, "--ram-slots", 56, "--wait-fill", "--cpu-experts", "auto")
+    limited = run("gfx1100 budget=1G shared=5M", *options, prompt=(1, 2, 3))
+    assert_same_bits(limited.logits, run("gfx1100", prompt=(1, 2, 3)).logits)
+    assert "pin no more than 5.00 MiB" in only_fallback(limited)
+    assert 0 < limited.stats["tiers"]["ram"]["pinned_bytes"] < 5 * MIB
+    assert limited.stats["plan"]["unpinned_bytes"] > MIB
+
+
+def test_copies_that_events_mistime_are_timed_by_the_host(run):
+    """The events give a nanosecond, and no machine copies ten terabytes a second."""
+
+    def speeds(script):
+        stats = run(f"gfx1100 mistimes_copies {script}", "--vram-slots", 4, *STEADY).stats
+        return stats["copy"]["bytes_per_s"], stats["ceilings"]["copy_bytes_per_s"]
+
+    assert all(speed > 1e13 for speed in speeds("habits_untold"))
+    assert all(0 < speed < 1e13 for speed in speeds(""))
+
+
+def test_the_plan_keeps_within_the_commit_limit_and_says_what_that_costs(plan_v4, refusal):
+    assert plan_v4("gfx1100 vram=24G commit=8192G")["withheld_bytes"] == 0
+    plan = plan_v4("gfx1100 vram=24G commit=22G")
+    assert 15 * GIB < plan["vram_bytes"] + plan["ram_slot_bytes"] <= 16 * GIB
+    assert plan["withheld_bytes"] > 6 * GIB
+    assert "Enlarge the page file" in refusal("gfx1100 commit=32M")
+
+
+def test_a_strict_plan_takes_only_the_ram_that_can_be_pinned(plan_v4):
+    script = "gfx1100 vram=24G pinnable=128M"
+    assert plan_v4(script)["unpinned_bytes"] > 0
+    strict = plan_v4(script, "--strict")
+    assert strict["unpinned_bytes"] == 0 and strict["ram_slot_bytes"] < 128 * MIB
+
+
+@pytest.mark.parametrize("carve_out", [32, 64])
+def test_strix_halo_fills_its_carve_out_and_takes_the_rest_from_ram_once(plan_v4, carve_out):
+    """HIP's total is the carve-out and a share of the host's RAM, here far more than there is."""
+    host = int(re.search(r"MemTotal:\s*(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
+    plan = plan_v4(f"gfx1151 vram=8192G carve_out={carve_out}G budget=8000G shared=8000G")
+    assert plan["vram_bytes"] - plan["host_vram_bytes"] == (carve_out - 1) * GIB
+    assert plan["host_vram_bytes"] + plan["ram_slot_bytes"] < host
+
+
+def test_doctor_shows_the_budget_and_measures_pinning_and_the_round_trip(program, model):
+    script = "gfx1100 vram=8G budget=7G shared=64M pin_limit=40M idle"
+    page = program("doctor", "-m", model, status=1, env=machine(script)).stdout
+    words = " ".join(page.split())
+    assert "budget for this process is 7.00 GiB" in words
+    assert "Pinning refused after 40.0 MiB; the plan expects a limit of 64.0 MiB" in words
+    assert "hip:0 pinned only 40.0 MiB" in words
+    assert re.search(r"Round trip [\d.]+ us", words)
+
+
 # ---- A second card ----
 
 PAIR = ("--device", "hip:0,hip:1", "--vram-slots", "6,40", "--cpu-experts", "off", "--wait-fill")

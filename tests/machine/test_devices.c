@@ -16,6 +16,7 @@
 static struct fake_card {
     uint64_t free_gib; /* 0 ends the list */
     bool integrated, refuses;
+    uint64_t carve_out_gib; /* of which HIP takes nothing */
 } cards[4];
 
 static void put(const char *root, const char *name, const char *text) {
@@ -55,6 +56,8 @@ static device_fault describe_card(uint32_t index, struct device_info *info) {
     *info = (struct device_info){.kind = DEVICE_HIP,
                                  .index = index,
                                  .integrated = cards[index].integrated,
+                                 .total_bytes = cards[index].free_gib * GIB,
+                                 .carve_out_bytes = cards[index].carve_out_gib * GIB,
                                  .free_bytes = cards[index].free_gib * GIB};
     snprintf(info->id, sizeof info->id, "hip:%u", index);
     return NULL;
@@ -240,6 +243,13 @@ static void the_inventory_finds_the_narrowest_link_and_a_missing_driver(void **s
     assert_inventory(root, "which NUMA node", true);
 }
 
+static void a_large_carve_out_that_lies_idle_is_pointed_out(void **state) {
+    cards[0] = (struct fake_card){48, .integrated = true, .carve_out_gib = 1};
+    assert_inventory(*state, "carve-out", false);
+    cards[0].carve_out_gib = 32;
+    assert_inventory(*state, "sets 32.0 GiB aside for hip:0, and HIP takes the host's RAM", true);
+}
+
 static void the_inventory_shows_settings_and_no_secrets(void **state) {
     setenv("HSA_ENABLE_SDMA", "0", 1);
     setenv("DS4P_API_KEY", "hunter2", 1);
@@ -274,6 +284,7 @@ int main(void) {
         MADE_UP(the_tightest_v2_ancestor_limits_memory_and_threads),
         MADE_UP(a_v1_container_limits_memory_and_threads),
         MADE_UP(the_inventory_finds_the_narrowest_link_and_a_missing_driver),
+        MADE_UP(a_large_carve_out_that_lies_idle_is_pointed_out),
         MADE_UP(the_inventory_shows_settings_and_no_secrets),
         MADE_UP(a_user_outside_the_render_group_is_told_to_join_it),
     };

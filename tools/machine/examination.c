@@ -60,6 +60,12 @@ static void print_gpu(const json_t *gpu, FILE *out) {
                                     : make_label("%s free of %s", size_at(gpu, "free_bytes").text,
                                                  size_at(gpu, "total_bytes").text)
                                           .text);
+    if (query_count(gpu, "budget_bytes"))
+        print_row(out, "", "the system's budget for this process is %s",
+                  size_at(gpu, "budget_bytes").text);
+    if (query_count(gpu, "carved_bytes"))
+        print_row(out, "", "%s of it is set aside by the firmware",
+                  size_at(gpu, "carved_bytes").text);
 }
 
 static void print_launch(const json_t *timing, const char *title, int value, FILE *out) {
@@ -145,12 +151,25 @@ static void print_for_pasting(const json_t *report, FILE *out) {
     fputs("```\n", out);
 }
 
+/* Where pinning has a limit, launches may go the long way round too. */
+static void print_driver(const json_t *findings, FILE *out) {
+    const json_t *pinning = query(findings, "pinning");
+    if (!pinning) return;
+    print_row(out, "Pinning", "%s after %s; the plan expects a limit of %s",
+              *query_text(pinning, "refusal") ? "refused" : "not yet refused",
+              size_at(pinning, "pinned_bytes").text, size_at(pinning, "expected_bytes").text);
+    if (query(findings, "ceilings"))
+        print_row(out, "Round trip", "%s us to launch a kernel and see it end",
+                  format_rate(query_number(findings, "ceilings.round_trip_s") * 1e6).text);
+}
+
 static void print_trial(const json_t *findings, const char *title, FILE *out) {
     size_t i;
     const json_t *run;
     if (query(findings, "chosen")) print_row(out, title, "%s", query_text(findings, "chosen"));
     print_modes(query(findings, "modes"), out);
     print_ceilings(findings, out);
+    print_driver(findings, out);
     json_array_foreach(query(findings, "kernels"), i, run)
         print_kernels(run, i ? "" : "Kernels", out);
 }

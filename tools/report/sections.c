@@ -285,6 +285,12 @@ void print_memory(const json_t *report, FILE *out) {
         print_row(out, "", "card %zu has %s, of a budget of %s", i + 2,
                   size_at(plan, "vram_bytes").text, size_at(plan, "vram_budget").text);
     }
+    if (query(report, "device.budget_bytes"))
+        print_row(out, "Allowed", "%s of VRAM by the system now",
+                  size_at(report, "device.budget_bytes").text);
+    if (query_count(report, "device.spilled_bytes") > 0)
+        print_row(out, "Spilled", "%s to system memory",
+                  size_at(report, "device.spilled_bytes").text);
     if (query(report, "tiers.ram.pinned_bytes"))
         print_row(out, "Pinned", "%s", size_at(report, "tiers.ram.pinned_bytes").text);
     if (query(report, "heap.allocated_bytes"))

@@ -152,6 +152,7 @@ static void print_plan(const struct session *session) {
     console_note("%-8s %s of a budget of %s%s", first_tier_of(device->is_gpu)->title,
                  format_size(plan->vram_bytes).text, format_size(plan->vram_budget).text,
                  !device->is_gpu              ? ", in RAM; --vram sets it"
+                 : device->carved_bytes       ? ", in the carve-out and then host memory"
                  : device->shares_host_memory ? ", in host memory"
                                               : "");
     console_note("         %s weights, %s context, %s scratch%s%s%s",
@@ -164,6 +165,12 @@ static void print_plan(const struct session *session) {
         print_helper(ds4p_device_describe(ds4p_device_helper(session->device, i)),
                      &plan->helpers[i], experts);
     print_tier("RAM", plan->ram_slots, plan->ram_slot_bytes, experts);
+    if (plan->unpinned_bytes)
+        console_note("         about %s of it is more than the system will pin",
+                     format_size(plan->unpinned_bytes).text);
+    if (plan->withheld_bytes)
+        console_note("         a larger page file would let experts have %s more",
+                     format_size(plan->withheld_bytes).text);
     print_cache(session->options.cache_bytes);
     if (session->saves) saves_print(session->saves);
     console_note("Disk     %s of experts, read in place\n", format_size(model->expert_bytes).text);

@@ -1,5 +1,5 @@
 /* Steering against a simulated machine: a bus and a CPU of given speeds, and a clock. */
-#include "runtime/experts/steering.h"
+#include "runtime/experts/assignment.h"
 
 #include <math.h>
 #include <setjmp.h>
@@ -22,7 +22,7 @@ struct cpu {
     uint32_t layers_between_stalls;
 };
 
-static const struct conditions IDLE_BUS = {.links = {{50e9, 0}}};
+static const struct conditions IDLE_BUS = {.links = {{.bytes_per_second = 50e9}}};
 
 static struct layer_misses on_one_link(uint32_t misses) {
     return (struct layer_misses){.on = {{misses}}, .expert_bytes = EXPERT_BYTES};
@@ -156,6 +156,36 @@ static void an_expert_of_many_uses_is_left_whole_to_the_bus(void **state) {
     assert_true(share.split == 0);
 }
 
+/* Three misses in RAM. Returns a bit for each that the CPU takes. */
+static int taken_of(int staged_bits, double cpu_seconds, double staged_slowness) {
+    static struct expert_groups groups = {.use_count = {1, 1, 1}};
+    static struct assignment assignment;
+    double speed = EXPERT_BYTES / COPY_SECONDS;
+    assignment = (struct assignment){.ids = (const uint32_t[]){0, 1, 2}, .count = 3};
+    assignment.conditions.links[0] = (struct link){speed, 0, speed / staged_slowness};
+    for (int i = 0; i < 3; i++)
+        assignment.standings[i] =
+            (struct standing){.tier = DS4P_TIER_RAM, .staged = staged_bits >> i & 1};
+    struct steering steering = having_seen(cpu_seconds);
+    steering.next_trial_at = INFINITY;
+    assignment_share(&assignment, &groups, &steering,
+                     (struct cpu_terms){.expert_bytes = EXPERT_BYTES}, 0);
+    return assignment.on_host[0] | assignment.on_host[1] << 1 | assignment.on_host[2] << 2;
+}
+
+static void the_cpu_takes_the_experts_that_are_not_pinned(void **state) {
+    (void)state;
+    for (int bit = 1; bit <= 4; bit *= 2)
+        assert_int_equal(taken_of(bit, 1.5 * COPY_SECONDS, 2), bit);
+}
+
+static void slow_staged_copies_make_a_slow_cpu_worth_using(void **state) {
+    (void)state;
+    assert_int_equal(taken_of(0, 4 * COPY_SECONDS, 8), 0);
+    assert_int_equal(taken_of(3, 4 * COPY_SECONDS, 1), 0);
+    assert_int_equal(taken_of(3, 4 * COPY_SECONDS, 8), 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(auto_is_never_far_behind_the_better_forced_mode),
@@ -166,6 +196,8 @@ int main(void) {
         cmocka_unit_test(a_split_makes_the_bus_and_the_cpu_end_together),
         cmocka_unit_test(nothing_is_split_that_would_not_end_sooner),
         cmocka_unit_test(an_expert_of_many_uses_is_left_whole_to_the_bus),
+        cmocka_unit_test(the_cpu_takes_the_experts_that_are_not_pinned),
+        cmocka_unit_test(slow_staged_copies_make_a_slow_cpu_worth_using),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
