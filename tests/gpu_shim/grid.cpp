@@ -32,8 +32,7 @@ shim_switch:
     .irp r, r15, r14, r13, r12, rbx, rbp
     pop %\r
     .endr
-    pop %rax
-    jmp *%rax
+    ret
     .popsection
 )");
 
@@ -60,6 +59,10 @@ alignas(64) void *stacks[MAX_THREADS][STACK_WORDS];
 fiber fibers[MAX_THREADS];
 fiber *running;
 void *scheduler;
+struct {
+    fiber *lanes;
+    int count, step;
+} turns; /* of the wave that is running */
 uint64_t exchanged[2 * GROUP];
 const std::function<void()> *thread_body;
 bool backwards; /* for this launch */
@@ -69,10 +72,22 @@ int in_turn(int step, int count) {
     return backwards ? count - 1 - step : step;
 }
 
+/* To the wave's next lane that is ready, or after the last to the scheduler. From lane to lane, the
+ * processor predicts the returns, since both wait in the same calls. */
+void pass_turn(void **from) {
+    while (turns.step < turns.count) {
+        running = &turns.lanes[in_turn(turns.step++, turns.count)];
+        if (running->now != state::READY) continue;
+        threadIdx = running->index;
+        return shim_switch(from, running->stack_pointer);
+    }
+    if (from != &scheduler) shim_switch(from, scheduler);
+}
+
 void suspend(state why, int line) {
     running->now = why;
     running->line = line;
-    shim_switch(&running->stack_pointer, scheduler);
+    pass_turn(&running->stack_pointer);
 }
 
 void fiber_main() {
@@ -106,12 +121,8 @@ bool release(fiber *first, int count, state what, bool *woke) {
 /* Runs a wave until each lane is at a barrier or done. False if its lanes part ways. */
 bool run_wave(fiber *lanes, int count) {
     for (bool woke = true; woke;) {
-        for (int step = 0; step < count; step++) {
-            running = &lanes[in_turn(step, count)];
-            if (running->now != state::READY) continue;
-            threadIdx = running->index;
-            shim_switch(&scheduler, running->stack_pointer);
-        }
+        turns = {lanes, count, 0};
+        pass_turn(&scheduler);
         for (int i = 0; i < count; i++) exchanged[i] = std::exchange(lanes[i].offered, POISON);
         woke = false;
         for (int i = 0; i < count; i += GROUP)
