@@ -25,7 +25,7 @@ lint_clang_tidy() {
     fi
     configure build-lint -DDS4P_TESTS=ON -DDS4P_HIP=OFF -DDS4P_CUDA=OFF --log-level=WARNING \
         "-DDS4P_RADEON_ROCM=$rocm" &&
-        run-clang-tidy-19 -p build-lint -quiet -j "$(nproc)" 2>&1 |
+        with_huge_pages run-clang-tidy-19 -p build-lint -quiet -j "$(nproc)" 2>&1 |
         sed -E '/^(\[.*\] .*clang-tidy|[0-9]+ warnings? generated|$)/d'
 }
 

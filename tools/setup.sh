@@ -112,6 +112,11 @@ use_caches() {
     export CCACHE_BASEDIR=$root CCACHE_DEPEND=1
 }
 
+# with_huge_pages COMMAND...: for malloc, which makes LLVM's programs faster.
+with_huge_pages() {
+    GLIBC_TUNABLES=${GLIBC_TUNABLES:+$GLIBC_TUNABLES:}glibc.malloc.hugetlb=1 "$@"
+}
+
 install_test_packages() {
     install_build_tools library:cmocka=libcmocka-dev command:git=git command:file=file \
         command:groff=groff-base command:strace=strace command:ccache=ccache \

@@ -53,7 +53,7 @@ start_after() {
 
 run_nicely() {
     renice -n 10 -p $BASHPID >/dev/null
-    "$@"
+    with_huge_pages "$@"
 }
 
 # queue NAME COMMAND...: once for each name. Queued jobs run in turn, and give way to the foreground.
