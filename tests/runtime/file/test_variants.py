@@ -188,7 +188,7 @@ def test_a_draft_head_is_named(write, refusal):
 
 def test_mixtrals_old_files_are_named(write, refusal):
     tensors = {name: t for name, t in small_tensors(SHAPE).items() if "_exps" not in name}
-    tensors["blk.0.ffn_gate.0.weight"] = random_tensor(np.random.default_rng(), (8, 8), Type.F32)
+    tensors["blk.0.ffn_gate.0.weight"] = random_tensor(np.random.default_rng(0), (8, 8), Type.F32)
     assert "tensors for each expert" in refusal(write(tensors))
 
 

@@ -105,7 +105,7 @@ def test_a_shorter_context_takes_a_prefix(run, small_model):
 @pytest.mark.sanitize
 @pytest.mark.parametrize("cache_bytes", [1, 300_000])
 def test_what_leaves_memory_comes_back_from_disk(run, stateful_model, cache_bytes):
-    others = [read(text_of(RNG, 30)) for _ in range(18)]
+    others = [read(text_of(random.Random(seed), 30)) for seed in range(2, 20)]
     expected = run(stateful_model, *TURN, NEXT, archive=None, cache_bytes=cache_bytes)
     found = run(stateful_model, *TURN, read(OTHER), *others, NEXT, cache_bytes=cache_bytes)
     assert found.lines[-1]["reused"] == len(FIRST + REPLY)
@@ -141,7 +141,8 @@ def test_a_private_conversation_leaves_nothing(run, archive, stateful_model):
 
 
 def test_the_least_recently_used_give_way(run, archive, small_model):
-    texts = [text_of(RNG, 600) for _ in range(4)]
+    rng = random.Random(2)
+    texts = [text_of(rng, 600) for _ in range(4)]
     run(small_model, read(texts[0]), do("save"))
     budget = bytes_in(archive) * 7 // 2
     for steps in ([read(texts[1]), do("save")], [read(texts[2]), do("save")], [read(texts[0])]):
@@ -151,7 +152,7 @@ def test_the_least_recently_used_give_way(run, archive, small_model):
     assert [run(small_model, read(text)).lines[0]["reused"] for text in texts] == [599, 0, 599, 599]
 
     kept = saved(archive)
-    refused = run(small_model, read(text_of(RNG, 2000)), do("save"), archive_bytes=budget // 2)
+    refused = run(small_model, read(text_of(rng, 2000)), do("save"), archive_bytes=budget // 2)
     assert "2,000 tokens is not saved" in refused.warnings[0] and saved(archive) == kept
 
 

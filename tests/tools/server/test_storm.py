@@ -13,7 +13,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.program import BUILD
+from support.program import BUILD, HANG_SECONDS
 from support.serving import serving, wait_for
 from support.small_model import Shape, write_small_model
 from support.talking_models import write_random_v4
@@ -93,7 +93,7 @@ def kill_during_a_save(server, folder):
         server.process.send_signal(signal.SIGKILL if caught else signal.SIGCONT)
         return caught
 
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + HANG_SECONDS
     while not is_caught():
         assert time.monotonic() < deadline
         time.sleep(0.0002)
