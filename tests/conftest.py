@@ -4,7 +4,7 @@ import pytest
 from support.program import Program
 from support.small_model import write_small_model
 
-pytest_plugins = ["support.deadline", "support.skips"]
+pytest_plugins = ["support.brief", "support.deadline", "support.skips"]
 # These need real agents, llama.cpp's source, AMD's toolchain or Wine, and run only when named.
 collect_ignore = ["agents", "converter", "machine_code", "radeon", "toolchains/test_real_rocm.py"]
 collect_ignore += ["windows"]

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests. docs/testing.md describes the stages.
 #
-#     tests/run.sh [STAGE...]      by default, everyday
+#     tests/run.sh [--thorough] [STAGE...]      by default, everyday
+#
+# --thorough adds the repetitions that hip, radeon, address and thread leave out for time.
 #
 # Each stage has two functions. prepare_STAGE installs its tools and queues its builds, which go on
 # in the background while earlier stages run. stage_STAGE awaits them and runs the tests, in a
@@ -12,6 +14,12 @@ source "$(dirname "$0")/../tools/setup.sh"
 # shellcheck source=tests/support/background.sh
 source "$root/tests/support/background.sh"
 cd "$root"
+
+thorough=false
+if [[ ${1:-} == --thorough ]]; then
+    thorough=true
+    shift
+fi
 
 readonly stages=(everyday release converter agents hip radeon address thread lint granite perplexity)
 readonly llama_build=9222 llama_cpp_python=0.3.38 libsanitizer=16.2.0
@@ -28,6 +36,12 @@ declare -A rocm_roots
 skip() {
     [[ ${CI:-} != true ]] || die "CI may not skip $*"
     skipped+=("$*")
+}
+
+# briefly WORD...: sets `brief` to those words, or to none under --thorough.
+briefly() {
+    brief=("$@")
+    if $thorough; then brief=(); fi
 }
 
 # install_conda FOLDER PACKAGE
@@ -86,12 +100,12 @@ run_pytest() {
     OMP_NUM_THREADS=1 in_build "$1" python -m pytest -q -n "$workers" "${@:2}"
 }
 
-# run_tests FOLDER PYTEST_OPTION...
+# run_tests FOLDER PYTEST_OPTION...: the C tests too, but for any that match $c_tests_left_out.
 run_tests() {
     local status=0
     await "$1"
     in_build "$1" ctest --test-dir "$1" --output-on-failure --no-tests=error -j "$workers" \
-        --output-junit ctest.xml || status=$?
+        --output-junit ctest.xml ${c_tests_left_out:+-E "$c_tests_left_out"} || status=$?
     await_python
     python tests/support/skips.py "$1" || status=$?
     run_pytest "$@"
@@ -161,8 +175,10 @@ stage_perplexity() {
 # prepare_rocm MAJOR: once in a run. Without that ROCm, its root is left empty.
 prepare_rocm() {
     [[ -v rocm_roots[$1] ]] && return
+    # ROCm 6 builds every target, and 7 those that the interpreter runs.
+    if (($1 == 7)); then briefly gfx1100 gfx1151 gfx1201; else briefly; fi
     if rocm_roots[$1]=$(.ci/hip-toolchain.sh "$1"); then
-        queue "build-hip$1" .ci/hip-build.sh --rocm "$1"
+        queue "build-hip$1" .ci/hip-build.sh --rocm "$1" "${brief[@]}"
     else
         skip "the code of ROCm $1: it needs that ROCm, or Debian with micromamba."
     fi
@@ -181,7 +197,8 @@ stage_hip() {
     for major in 6 7; do
         [[ ${rocm_roots[$major]} ]] || continue
         await build-hip$major
-        DS4P_ROCM_ROOT=${rocm_roots[$major]} run_pytest build tests/machine_code
+        # Each worker would compile the samples.
+        DS4P_ROCM_ROOT=${rocm_roots[$major]} run_pytest build tests/machine_code -n 0
     done
     [[ ${rocm_roots[7]} ]] || return 0
     DS4P_ROCM_ROOT=${rocm_roots[7]} run_pytest build tests/toolchains/test_real_rocm.py
@@ -202,7 +219,8 @@ prepare_radeon() {
 stage_radeon() {
     [[ ${rocm_roots[7]} ]] || return 0
     rm -rf build-hip?/reach
-    run_interpreted tests/radeon --ignore tests/radeon/test_granite.py
+    briefly --brief
+    run_interpreted tests/radeon --ignore tests/radeon/test_granite.py "${brief[@]}"
     python tests/radeon/reach.py
 }
 
@@ -248,10 +266,9 @@ prepare_address() {
     queue_sanitized build-address address,undefined
 }
 
-# Between them, V4 and Qwen3.8 have every kind of sequence state.
 stage_address() {
-    DS4P_TEST_DEVICE=cpu run_tests build-address -m sanitize \
-        -k "not ((test_archive or test_company) and (qwen3moe or gpt_oss or qwen3_5))"
+    briefly --brief
+    DS4P_TEST_DEVICE=cpu run_tests build-address -m sanitize "${brief[@]}"
 }
 
 # TSan's runtime became twice as fast with GCC 13, and still serves the programs of GCC 12.
@@ -262,12 +279,14 @@ prepare_thread() {
     queue_sanitized build-thread thread "-DCMAKE_BUILD_RPATH=$cache/tsan/lib"
 }
 
-# Text starts no thread. The server's tests reach those of sequences, with far shorter prompts.
+# What is ignored starts no thread, but for sequences, whose threads the server's tests reach with far
+# shorter prompts. The two models take longest, and the server's tests have a smaller V4.
 stage_thread() {
-    local slow="test_archive or test_company or test_checkpoint_families or qwen4_exp"
-    slow+=" or ((test_storm or test_parallel) and v4)"
-    slow+=" or ((test_drafts or test_draft_models) and (gpt_oss or qwen3_5 or deepseek4))"
-    DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize --ignore tests/runtime/text -k "not ($slow)"
+    local c_tests_left_out='^(offload_residency|offload_simulate|runtime_sampler)$'
+    if $thorough; then c_tests_left_out=; fi
+    briefly --brief --ignore=tests/{base,runtime/text,runtime/sequence,tools/cli,tools/hub} \
+        -k "not (deepseek4 or qwen4_exp or (test_storm and v4))"
+    DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize "${brief[@]}"
 }
 
 # Nothing else waits for it, so it takes what time both the tests and the builds leave.

@@ -7,6 +7,8 @@ from cards import RadeonProgram, recorded_environment, run_suite
 from interpreter import TARGETS
 from support.program import ROOT
 
+pytestmark = pytest.mark.every_combination
+
 SUITES = sorted(
     path.stem.removeprefix("test_")
     for path in (ROOT / "tests/kernels").glob("test_*.c")
@@ -14,8 +16,15 @@ SUITES = sorted(
 )
 
 
-@pytest.mark.parametrize("rocm", [6, 7])
-@pytest.mark.parametrize("target", ["gfx1030", *TARGETS])
+@pytest.mark.parametrize(
+    ("target", "rocm"),
+    [
+        *((each, 6) for each in ("gfx1030", "gfx1151", "gfx1201")),
+        *((each, 7) for each in TARGETS),
+        pytest.param("gfx1030", 7, marks=pytest.mark.thorough),
+        pytest.param("gfx1100", 6, marks=pytest.mark.thorough),
+    ],
+)
 def test_doctor_finds_every_kernel_sound(tmp_path, target, rocm):
     program = RadeonProgram(tmp_path, recorded_environment(target, rocm))
     findings = json.loads(program("doctor", "--json").stdout)
