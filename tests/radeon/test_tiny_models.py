@@ -31,7 +31,9 @@ def models(tmp_path_factory):
     return made
 
 
-@pytest.fixture(params=[*SETTINGS, QWEN38, "deepseek4"])
+@pytest.fixture(
+    params=[*SETTINGS, QWEN38, pytest.param("deepseek4", marks=pytest.mark.every_combination)]
+)
 def model(request, models):
     return models[request.param]
 
