@@ -21,7 +21,8 @@ if [[ ${1:-} == --thorough ]]; then
     shift
 fi
 
-readonly stages=(everyday release converter agents hip radeon address thread lint granite perplexity)
+readonly stages=(everyday release converter agents hip radeon windows address thread lint granite
+    perplexity)
 readonly llama_build=9222 llama_cpp_python=0.3.38 libsanitizer=16.2.0
 # Each Python worker loads torch, and the program under test has threads of its own.
 readonly workers=$(($(nproc) < 4 ? $(nproc) : 4))
@@ -232,6 +233,31 @@ prepare_granite() {
 stage_granite() {
     [[ ${rocm_roots[7]} ]] || return 0
     run_interpreted tests/radeon/test_granite.py -raP
+}
+
+# The zip, and the interpreter as the driver's DLL.
+build_for_windows() {
+    packaging/windows/build.sh --kernels build-hip6
+    cmake -S tests/radeon/windows -B build-windows/interpreter -G Ninja "${compiler_launchers[@]}" \
+        --toolchain "$root/packaging/windows/toolchain.cmake" "-DDS4P_ROCM_6=${rocm_roots[6]}" \
+        "-DDS4P_ROCM_7=$(.ci/hip-toolchain.sh 7)"
+    cmake --build build-windows/interpreter --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+}
+
+prepare_windows() {
+    prepare_rocm 6
+    [[ ${rocm_roots[6]} ]] || return 0
+    .ci/hip-toolchain.sh 7 >/dev/null
+    install_windows_tools
+    install_missing command:wine=wine file:/usr/lib/wine/wine64=wine64 command:openssl=openssl
+    queue_everyday
+    queue build-windows build_for_windows
+}
+
+stage_windows() {
+    [[ ${rocm_roots[6]} ]] || return 0
+    await "$everyday_folder" build-hip6 build-windows
+    DS4P_TEST_DEVICE=cpu run_pytest "$everyday_folder" tests/windows
 }
 
 # In a folder of their own, which only tests/agents/ looks in.

@@ -1,6 +1,8 @@
 """-hf, against a mock of the hub."""
 
 import signal
+import ssl
+import subprocess
 
 import pytest
 from support.fetching import NAME, blobs, cached, checkpoint_files, fetch
@@ -59,6 +61,28 @@ def test_damaged_bytes_never_enter_the_cache(windows, hub):
     hub.faults = [lambda handler, status, body: handler.reply(status, b"x" + body[1:])]
     assert "arrived damaged" in only_error(fetch(windows, status=1))
     assert blobs(hub) == []
+
+
+def write_certificate(path):
+    """With its key, for the mock's address."""
+    names = ("-subj", "/CN=mock", "-addext", "subjectAltName=IP:127.0.0.1")
+    request = ("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names)
+    subprocess.run([*request, "-keyout", path, "-out", path], capture_output=True, check=True)
+    return path
+
+
+def test_https_takes_only_a_certificate_that_is_trusted(windows, hub):
+    """Wine's Schannel never consults the system's store, so the certificates are named."""
+    ours, other = (write_certificate(windows.folder / f"{name}.pem") for name in ("证书", "other"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(ours)
+    hub.servers[0].socket = context.wrap_socket(hub.servers[0].socket, server_side=True)
+    hub.in_git, hub.url = True, hub.url.replace("http:", "https:")
+    windows.environment["HF_ENDPOINT"] = hub.url
+    refused = fetch(windows, status=1, env={"SSL_CERT_FILE": windows_path(other)})
+    assert "SSL_CERT_FILE names" in only_error(refused) and not hub.requests
+    fetch(windows, env={"SSL_CERT_FILE": windows_path(ours)})
+    assert cached(hub) == hub.files
 
 
 def test_a_checkpoint_is_fetched_whole(windows, hub):
