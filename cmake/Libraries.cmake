@@ -15,7 +15,8 @@ function(ds4p_add_shared_library name public_name)
     target_link_libraries(${name} PRIVATE ${ARGN})
     target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined
         LINKER:-Bsymbolic LINKER:--as-needed)
-    install(TARGETS ${name} EXPORT ds4pager RUNTIME DESTINATION .) # on Windows, beside the GPU module
+    # A DLL goes beside the GPU module.
+    install(TARGETS ${name} EXPORT ds4pager ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR} RUNTIME DESTINATION .)
 
     file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
     configure_file(cmake/library.pc.in package/${name}.pc @ONLY)

@@ -1,12 +1,15 @@
 """The other commands, and text on its way in and out."""
 
 import json
+import os
+import pty
 import re
 import signal
+import termios
 from subprocess import DEVNULL, PIPE
 
 import pytest
-from support.processes import ENDLESS, only_error, started, started_run
+from support.processes import ENDLESS, only_error, read_until, started, started_run
 from support.program import HANG_SECONDS, ROOT
 from support.serving import wait_for
 from support.talking_models import GREETING, write_qwen3
@@ -14,6 +17,7 @@ from wine import windows_path
 
 TEXT = "Hello wörld 😀 <b> END!"
 CHINESE = '天空为什么是 "蓝色" 的？😀'
+FORMAT = ("--chat-template", "qwen3")  # or it warns that it has guessed
 PAGED = ("-t", 1, "--vram-slots", 8, "--ram-slots", 8)
 TIERS = ("vram_hits", "ram_hits", "disk_reads")
 
@@ -38,7 +42,7 @@ def test_every_command_has_the_help_that_it_has_on_linux(windows, program):
 
 
 def test_a_reply_is_utf8_without_carriage_returns(windows, talker):
-    out, err = raw(windows, "run", "-m", talker, "--device", "cpu", "-p", CHINESE)
+    out, err = raw(windows, "run", "-m", talker, "--device", "cpu", *FORMAT, "-p", CHINESE)
     assert out == f"{TEXT}\n".encode()
     assert b"tokens/s" in err and b"\r" not in err and b"warning" not in err
 
@@ -79,10 +83,29 @@ def test_a_chat_is_resumed_after_a_restart(windows, talker):
     assert chat("Ho\n", "--resume") == unbroken[2:] and int(unbroken[2][1]) > 0
 
 
+def test_chat_on_a_console_takes_chinese(windows, talker):
+    """Wine makes a console of the terminal, and redraws on it what the program writes."""
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (50, 200))
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    with started(windows, "chat", "-m", talker, "--device", "cpu", *FORMAT, **streams) as process:
+        os.close(terminal)
+        read_until(screen, b"quits.")
+        wait_for(lambda: not termios.tcgetattr(screen)[3] & termios.ICANON)  # Wine reads keys
+        os.write(screen, "你好\r".encode())
+        shown = read_until(screen, b"reused").decode()
+        tokens = len("_user\n你好_\n_assistant\n".encode())
+        assert "örld" in shown and re.search(rf"\[{tokens}\b", shown)
+        os.write(screen, b"/quit\r")
+        read_until(screen)
+        assert process.wait(HANG_SECONDS) == 0
+    os.close(screen)
+
+
 def test_state_goes_under_the_users_profile_by_default(windows, wine, talker):
     for name in ("XDG_STATE_HOME", "XDG_CACHE_HOME", "DS4P_LIVE_DIR"):
         del windows.environment[name]
-    assert "warning" not in windows.run(talker, "-p", "hi").stderr
+    assert "warning" not in windows.run(talker, *FORMAT, "-p", "hi").stderr
     assert json.loads(windows("stats", "--json").stdout)["decode"]["tokens"] == len(GREETING)
     assert list(wine.prefix.glob("drive_c/users/*/**/ds4-pager/*.json"))
 

@@ -14,7 +14,7 @@ WINDOWS_DLLS = {
     *("advapi32.dll", "api-ms-win-core-synch-l1-2-0.dll", "bcrypt.dll", "crypt32.dll"),
     *("iphlpapi.dll", "kernel32.dll", "msvcrt.dll", "winmm.dll", "ws2_32.dll"),
 }
-# A part of each library's name, and words of its licence.
+# Each folder of licences, and words from it.
 LICENCES = {
     "bsd-queue": "Regents of the University of California",
     "curl": "Daniel Stenberg",
@@ -25,7 +25,7 @@ LICENCES = {
     "libmd": "Aaron D. Gifford",
     "libmicrohttpd": "eCos",
     "marked": "Christopher Jeffrey",
-    "mingw-w64": "Zope Public License",
+    "mingw-w64": "ZPL-2.1",
     "pcre2": "Zoltan Herczeg",
     "rocm-device-libs": "NCSA",
     "utf8proc": "Unicode",

@@ -36,10 +36,10 @@ class Wine:
             "LC_ALL": "C.UTF-8",
         }
 
-    def control(self, *command):
+    def control(self, *command, check=True):
         """What this starts outlives it, and so must hold no pipe of a test's."""
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
-        subprocess.run(command, env=self.environment, timeout=HANG_SECONDS, check=True, **streams)
+        subprocess.run(command, env=self.environment, timeout=HANG_SECONDS, check=check, **streams)
 
     def __enter__(self):
         self.control("wineserver", f"--persistent={HANG_SECONDS}")
@@ -47,7 +47,7 @@ class Wine:
         return self
 
     def __exit__(self, *_):
-        self.control("wineserver", "--kill")
+        self.control("wineserver", "--kill", check=False)  # a test's deadline may have done so
 
 
 class WindowsProgram(Program):
