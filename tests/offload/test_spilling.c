@@ -133,12 +133,27 @@ static void a_survey_tells_which_experts_are_not_pinned(void **state) {
     take_turns(rig, 4);
 }
 
+static struct link link_with(void **state, uint32_t pinned_slabs) {
+    struct rig *rig = open_filled(state, 3, 48, pinned_slabs);
+    struct link link = pager_survey(rig->pager, 0, NULL, 0, false, NULL).links[0];
+    assert_true(link.bytes_per_second > 0);
+    rig_close(rig);
+    return link;
+}
+
+static void staged_copies_are_assumed_slower_until_they_are_timed(void **state) {
+    struct link all_pinned = link_with(state, UINT32_MAX), none_pinned = link_with(state, 0);
+    assert_true(all_pinned.staged_bytes_per_second == all_pinned.bytes_per_second / 2);
+    assert_true(none_pinned.staged_bytes_per_second == none_pinned.bytes_per_second);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIGGED(vram_follows_the_budget_down_and_up),
         RIGGED(what_is_left_can_lend_and_sleep_and_the_rest_is_a_spill),
         RIGGED(nothing_is_given_back_under_a_lease_or_if_strict),
         RIGGED(a_survey_tells_which_experts_are_not_pinned),
+        RIGGED(staged_copies_are_assumed_slower_until_they_are_timed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -109,8 +109,8 @@ static void the_cpu_takes_from_the_link_that_would_end_last(void **state) {
     (void)state;
     struct steering steering = having_seen(2 * COPY_SECONDS);
     struct layer_misses one_each = {.on = {{1, 1}}, .expert_bytes = EXPERT_BYTES};
-    struct conditions equal = {.links = {{50e9, 0}, {50e9, 0}}},
-                      narrow = {.links = {{50e9, 0}, {6e9, 0}}};
+    struct conditions equal = {.links = {{50e9, 0, 0}, {50e9, 0, 0}}},
+                      narrow = {.links = {{50e9, 0, 0}, {6e9, 0, 0}}};
     struct by_link share = steering_cpu_share(&steering, one_each, &equal).whole;
     assert_int_equal(share.misses[0] + share.misses[1], 0);
     share = steering_cpu_share(&steering, one_each, &narrow).whole;
