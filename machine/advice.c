@@ -132,7 +132,9 @@ json_t *advice_for(const json_t *inventory) {
     if (unreachable)
         advice_add(advice, has_discrete ? ADVICE_NOTE : ADVICE_PROBLEM, "%s.", unreachable);
     else if (json_array_size(gpus) == 0)
-        advice_add(advice, ADVICE_NOTE, "No GPU was found, so models run on the CPU.");
+        advice_add(advice, ADVICE_NOTE, "No GPU was found, so models run on the CPU.%s%s",
+                   remedies.unseen_card ? " " : "",
+                   remedies.unseen_card ? remedies.unseen_card : "");
     json_array_foreach(json_object_get(inventory, "nodes"), i, item) {
         if (!holds(item, "usable"))
             advice_add(advice, has_gpu ? ADVICE_NOTE : ADVICE_PROBLEM,

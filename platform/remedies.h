@@ -7,4 +7,5 @@ extern const struct remedies {
     const char *no_binding;   /* memory cannot be put on a NUMA node */
     const char *unknown_node; /* nobody knows which node is near a card */
     const char *little_ram;
+    const char *unseen_card; /* NULL if a card without a driver would have been seen */
 } remedies;

@@ -6,4 +6,5 @@ const struct remedies remedies = {
     .no_binding = "Choose the node with `start /node N`.",
     .unknown_node = "Try each with `start /node N`.",
     .little_ram = "Close other programs, and fewer experts are read from disk.",
+    .unseen_card = "If there is a Radeon, install AMD Software: Adrenalin Edition.",
 };
