@@ -1,11 +1,13 @@
 /* Opens a GGUF file and the other shards of its model, and joins their tensors into one table. */
 #include "base/error.h"
 #include "base/stamp.h"
+#include "base/table_shard.h"
 #include "base/units.h"
 #include "runtime/file/checkpoint.h"
 #include "runtime/file/gguf_header.h"
 
 #include "platform/files.h"
+#include "platform/paths.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -136,10 +138,31 @@ static ds4p_status find_prefix(const char *path, const struct split *split, int 
     int length = snprintf(suffix, sizeof suffix, SHARD_SUFFIX, split->index + 1, split->count);
     *prefix = (int)strlen(path) - length;
     if (*prefix >= 0 && strcmp(path + *prefix, suffix) == 0) return DS4P_OK;
+    if (strcmp(path_last_part(path), TABLE_SHARD_NAME) == 0)
+        return fail(error, DS4P_BAD_FILE,
+                    "%s holds only Engram tables. Name the model's first shard, and this file will "
+                    "be found.",
+                    path);
     return fail(error, DS4P_BAD_FILE,
                 "%s is shard %" PRId64 " of %" PRId64 ", but its name does not end in %s, so the "
                 "others cannot be found. Give the shards their original names.",
                 path, split->index + 1, split->count, suffix);
+}
+
+/* Takes over `path`, the usual name of that shard. Gives NULL if memory ran out. */
+static char *find_table_shard(char *path) {
+    static const char *const places[] = {"", "../"};
+    for (size_t i = 0; i < sizeof places / sizeof *places && access(path, F_OK) != 0; i++) {
+        char *table;
+        int folder = (int)(path_last_part(path) - path);
+        if (asprintf(&table, "%.*s%s" TABLE_SHARD_NAME, folder, path, places[i]) < 0) table = NULL;
+        if (!table || access(table, F_OK) == 0) {
+            free(path);
+            return table;
+        }
+        free(table);
+    }
+    return path;
 }
 
 static ds4p_status add_shard(struct model_file *model_file, const char *named,
@@ -147,12 +170,20 @@ static ds4p_status add_shard(struct model_file *model_file, const char *named,
     int64_t index = model_file->file_count;
     int prefix;
     TRY(find_prefix(named, model, &prefix, error));
-    char *path, if_missing[128];
+    char *path, if_missing[256];
     if (asprintf(&path, "%.*s" SHARD_SUFFIX, prefix, named, index + 1, model->count) < 0)
         return fail_out_of_memory(error);
+    const struct gguf_value *architecture = model_file_value(model_file, "general.architecture");
+    const char *name = gguf_string(architecture, 0, NULL);
+    bool may_be_table = index + 1 == TABLE_SHARD_NUMBER && model->count == TABLE_SHARD_NUMBER &&
+                        name && strcmp(name, "deepseek41") == 0;
+    if (may_be_table) path = find_table_shard(path);
     snprintf(if_missing, sizeof if_missing,
-             "The model is split into %" PRId64 " shards. Download them all into one folder.",
-             model->count);
+             "The model is split into %" PRId64 " shards. Download them all into one folder.%s",
+             model->count,
+             may_be_table ? " ISTA calls this one " TABLE_SHARD_NAME
+                            ", which may also lie in the folder above."
+                          : "");
     struct split split;
     TRY(add_file(model_file, path, if_missing, &split, error));
     if (split.index != index || split.count != model->count)

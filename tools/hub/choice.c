@@ -1,5 +1,6 @@
 #include "tools/hub/choice.h"
 
+#include "base/table_shard.h"
 #include "base/units.h"
 #include "tools/hub/head_names.h"
 
@@ -57,11 +58,46 @@ static double model_bytes(const struct listing *listing, size_t first) {
     return bytes;
 }
 
+static bool is_table(const char *path) {
+    return strcmp(path_name(path), TABLE_SHARD_NAME) == 0;
+}
+
+/* Whether `table` lies in the folder of `shard`, or in the one above. */
+static bool is_near(const char *table, const char *shard) {
+    size_t folder = path_name(table) - table;
+    return strncmp(table, shard, folder) == 0 &&
+           strchr(shard + folder, '/') == strrchr(shard + folder, '/');
+}
+
+/* The file that stands for the last shard of the model at `first`, if only that is missing; or
+ * NULL. Like the engine, it prefers one beside the others. */
+static struct hub_file *table_for(const struct listing *listing, size_t first) {
+    size_t end = model_end(listing, first);
+    const char *last = listing->files[end - 1].path;
+    struct family family = family_of(last);
+    if (family.shards != TABLE_SHARD_NUMBER || end - first != family.shards - 1 ||
+        strtoul(last + family.stem_length + 1, NULL, 10) != family.shards - 1)
+        return NULL;
+    struct hub_file *table = NULL;
+    for (struct hub_file *file = listing->files; file < listing->files + listing->count; file++)
+        if (is_table(file->path) && is_near(file->path, last) &&
+            (!table || strlen(file->path) > strlen(table->path)))
+            table = file;
+    return table;
+}
+
+static bool is_needed_table(const struct listing *listing, const struct hub_file *file) {
+    for (size_t i = 0; i < listing->count; i = model_end(listing, i))
+        if (table_for(listing, i) == file) return true;
+    return false;
+}
+
 /* ---- Matching ---- */
 
 enum fit { FIT_NONE, FIT_ANY, FIT_WORD, FIT_NAME, FIT_PATH };
 
 static enum fit fit_of(const char *path, const char *quant) {
+    if (is_table(path)) return FIT_NONE;
     if (quant && same_model(path, quant)) return FIT_PATH;
     if (quant && same_model(path_name(path), quant)) return FIT_NAME;
     if (path_has_word(path, quant ? quant : usual_quant)) return FIT_WORD;
@@ -118,6 +154,7 @@ static void drop_companions(struct listing *listing, const char *quant) {
         const char *path = listing->files[i].path;
         bool drops = path_is_gguf(path) && fit_of(path, quant) < FIT_NAME &&
                      is_companion(path, model_bytes(listing, i), largest);
+        if (is_table(path)) drops = !is_needed_table(listing, &listing->files[i]);
         listing->had_companions |= drops;
         for (size_t end = model_end(listing, i); i < end; i++)
             listing->files[i].is_unwanted = drops;
@@ -197,6 +234,12 @@ static void keep_gguf(struct listing *listing) {
     listing_prune(listing);
 }
 
+static int compare_shards(const void *a, const void *b) {
+    int order =
+        is_table(((const struct hub_file *)a)->path) - is_table(((const struct hub_file *)b)->path);
+    return order ? order : compare_paths(a, b);
+}
+
 bool choice_make(struct listing *listing, const struct wish *wish) {
     const char *quant = wish->quant;
     if (listing->count == 0) return false;
@@ -209,11 +252,15 @@ bool choice_make(struct listing *listing, const struct wish *wish) {
     if (listing->count == 0) return false;
     struct matches best = best_of(listing, wish);
     size_t end = model_end(listing, best.first);
-    if (best.count != 1 || end - best.first != family_of(listing->files[best.first].path).shards)
+    struct hub_file *table = table_for(listing, best.first);
+    size_t shards = end - best.first + (table != NULL);
+    if (best.count != 1 || shards != family_of(listing->files[best.first].path).shards)
         return false;
     for (size_t i = 0; i < listing->count; i++)
         listing->files[i].is_unwanted = i < best.first || i >= end;
+    if (table) table->is_unwanted = false;
     listing_prune(listing);
+    qsort(listing->files, listing->count, sizeof *listing->files, compare_shards);
     return true;
 }
 
@@ -247,10 +294,13 @@ bool choice_keep_shards(struct listing *listing, char *index, size_t length) {
 /* ---- Explaining ---- */
 
 static void print_models(const struct listing *listing, const char *quant, enum fit least) {
-    for (size_t i = 0; i < listing->count; i = model_end(listing, i))
-        if (fit_of(listing->files[i].path, quant) >= least)
-            console_note("%12s  %s", format_size(model_bytes(listing, i)).text,
-                         listing->files[i].path);
+    for (size_t i = 0; i < listing->count; i = model_end(listing, i)) {
+        const char *path = listing->files[i].path;
+        if (is_table(path) || fit_of(path, quant) < least) continue;
+        const struct hub_file *table = table_for(listing, i);
+        double bytes = model_bytes(listing, i) + (table ? (double)table->size : 0);
+        console_note("%12s  %s", format_size(bytes).text, path);
+    }
 }
 
 enum outcome choice_explain(const struct listing *listing, const char *repository,
@@ -261,9 +311,10 @@ enum outcome choice_explain(const struct listing *listing, const char *repositor
                       "-hfd REPO:FILE.",
                       repository);
     if (listing->count == 0 && listing->had_companions)
-        return failed("the GGUF files of %s are draft heads, projectors or importance matrices, "
-                      "and none is a model. Look for the model that they go with.",
-                      repository);
+        return failed(
+            "the GGUF files of %s are draft heads, projectors, tables or importance matrices, "
+            "and none is a model. Look for the model that they go with.",
+            repository);
     if (listing->count == 0)
         return failed("%s has no GGUF files%s. Look for a conversion of it, often named NAME-GGUF.",
                       repository,

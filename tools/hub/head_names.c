@@ -2,6 +2,7 @@
 
 #include "tools/hub/listing.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
@@ -27,10 +28,13 @@ struct word {
     char text[64];
 };
 
-/* Moves `at` past the next word. */
+/* Moves `at` past the next word. A version is one: V4 is not V4.1. */
 static bool take_word(const char **at, struct word *word) {
     *at += strspn(*at, "-./");
     size_t length = strcspn(*at, "-./");
+    while (length > 0 && isdigit((unsigned char)(*at)[length - 1]) && (*at)[length] == '.' &&
+           isdigit((unsigned char)(*at)[length + 1]))
+        length += 1 + strcspn(*at + length + 1, "-./");
     snprintf(word->text, sizeof word->text, "%.*s", (int)length, *at);
     *at += length;
     return length > 0;
@@ -38,6 +42,12 @@ static bool take_word(const char **at, struct word *word) {
 
 static bool is_like(const char *pattern, const struct word *word) {
     return fnmatch(pattern, word->text, FNM_CASEFOLD) == 0;
+}
+
+static bool has_word(const char *name, const struct word *wanted) {
+    for (struct word word; take_word(&name, &word);)
+        if (strcasecmp(word.text, wanted->text) == 0) return true;
+    return false;
 }
 
 enum head_kind head_kind_of(const char *path, bool is_slight) {
@@ -65,11 +75,11 @@ unsigned head_likeness(const char *head_path, const char *model_path) {
     const char *head = path_name(head_path), *model = path_name(model_path);
     struct word word;
     for (const char *at = model; take_word(&at, &word);)
-        if (is_like(DATE, &word) && !path_has_word(head, word.text)) return 0;
+        if (is_like(DATE, &word) && !has_word(head, &word)) return 0;
     unsigned shared = 0;
     for (const char *at = head; take_word(&at, &word);) {
         if (!tells_of_the_model(&word)) continue;
-        if (!path_has_word(model, word.text)) return 0;
+        if (!has_word(model, &word)) return 0;
         shared++;
     }
     return shared;

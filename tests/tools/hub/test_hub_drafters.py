@@ -19,6 +19,7 @@ V4 = "DeepSeek-V4-Flash"
 Q2 = "IQ2XXS-w2Q2K-AProjQ8-SExpQ8-OutQ8-chat-v2-imatrix"
 MTP, DSPARK = f"{V4}-MTP-Q4K-Q8_0-F32.gguf", f"{V4}-DSpark-support.gguf"
 DSPARK_0731 = f"{V4}-DSpark-support-0731.gguf"
+V41 = "DeepSeek-V4.1-Flash"
 QWEN36 = "Qwen3.6-35B-A3B"
 HEAD = "mtp-m-Q8_0.gguf"
 
@@ -65,6 +66,14 @@ def offer_in(done):
         (
             f"{V4}-0731-Q2_K.gguf",
             [f"dspark-{V4}-0731-{t}.gguf" for t in ("MXFP4", "BF16")][::-1],
+            -1,
+        ),
+        (f"{V41}-Q2.gguf", [MTP, DSPARK], None),
+        (f"{V4}-{Q2}.gguf", [f"dspark-{V41}-Q8_0.gguf"], None),
+        (f"{V41}-Q2.gguf", [f"dspark-{V41}-1017-Q8_0.gguf", f"{V41}-Engram-IQ4_NL.gguf"], None),
+        (
+            f"UD-Q2_K_XL/{V41}-1017-UD-Q2_K_XL.gguf",
+            [f"dspark/dspark-{V41}-1017-BF16.gguf", f"dspark-{V41}-1017-Q8_0.gguf"],
             -1,
         ),
         (f"{QWEN36}-Q8_0.gguf", [f"mtp-{QWEN36}-{t}.gguf" for t in ("BF16", "Q8_0", "Q4_0")], -1),
