@@ -122,7 +122,12 @@ const char *ds4p_chat_template(const ds4p_tokenizer *tokenizer);
 ds4p_status ds4p_tokenizer_choose_format(ds4p_tokenizer *tokenizer, const char *name,
                                          const char *jinja, ds4p_error *error);
 
-enum { DS4P_CAN_THINK = 1, DS4P_CAN_SKIP_THINKING = 2, DS4P_CAN_CALL_TOOLS = 4 };
+enum {
+    DS4P_CAN_THINK = 1,
+    DS4P_CAN_SKIP_THINKING = 2,
+    DS4P_CAN_CALL_TOOLS = 4,
+    DS4P_LACKS_THINKING_SWITCH = 8 /* it skips thinking in a way that its makers do not offer */
+};
 uint32_t ds4p_chat_abilities(const ds4p_tokenizer *tokenizer);
 
 /* The prompt that asks for the next reply, for the caller to free. Control tokens spelled out in a

@@ -9,6 +9,7 @@
 #include "tools/report/render.h"
 #include "tools/report/rows.h"
 #include "tools/server/jobs/strings.h"
+#include "tools/session/chat_template.h"
 #include "tools/session/generation.h"
 #include "tools/session/sampling.h"
 
@@ -236,6 +237,7 @@ static enum outcome answer(struct conversation *conversation, const char *questi
                       .think = conversation->think,
                       .thinking_budget =
                           conversation_thinking_budget(&conversation->settings->conversation)};
+    chat_template_review_thinking(tokenizer, chat.think);
     struct turn turn = {.shown = reply_begin(),
                         .generation = {.is_chat = true, .limit = limit->given ? limit->value : -1}};
     struct generation *generation = &turn.generation;

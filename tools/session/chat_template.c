@@ -3,6 +3,7 @@
 #include "tools/io/console.h"
 
 #include <sha2.h>
+#include <stdatomic.h>
 #include <string.h>
 
 /* The SHA-256 of each published template, without the white space at its end. */
@@ -11,6 +12,8 @@ static const struct {
 } compared[] = {
     {"deepseek4", "f8b442fab67e75b3aa468334b5cdda671003b852ffd71f23cb23377d31d9c7be"},
     {"deepseek4", "8b6f730567ea3e0a994ce80ac79c18a4d49716e821fd13ad7a2c061b712e3520"},
+    {"deepseek4.1", "8b645fb37c772781611a5ee71c5f5b96acef8240834c8ac4ecd52f09fa84117d"},
+    {"deepseek4.1", "040344d19ffaf30e013dd96ce4dac5d9637a0bb599702bddf4b18820adf8867f"},
     {"harmony", "a4c9919cbbd4acdd51ccffe22da049264b1b73e59055fa58811a99efbd7c8146"},
     {"qwen3.6", "e84f32a23fdda27689f868aa4a1a5621f41133e51a48d7f3efcbea2839574259"},
     {"qwen3.5", "a4aee8afcf2e0711942cf848899be66016f8d14a889ff9ede07bca099c28f715"},
@@ -26,6 +29,9 @@ static const struct {
     {"glm-4.5", "44f815868bf02fa458dd2f741a338046f4bf45f398eb6d067766726b9d96cce3"},
     {"glm-4.5", "e6e2ddfb13f8aef529a869e362f74743725c0919b8675139b93c0cb1623796c8"},
     {"glm-4.7", "d63ad536c3c81880043e22ec7fd08db42b4d8fb7c89c7138bc562bfa25281375"},
+    {"glm-5.3", "a7dbce598b5afb3701299a528beeceab0353be8c98c7c5f7a9912addd831377c"},
+    {"glm-5.3", "9aa76abe9ddeb8bf5c2e3e24b84ed764df641eca0ca800ae0024a34407f93fb0"},
+    {"glm-5.3", "0a64db92e9fb50d5209cc7ddb402861fbbeb2497e84e8e92d29ffe3fa5de395f"},
     {"minimax-m2", "a3e05b110e2d1ccf5373f2d2a09f8e2e6c7fc48247c8cb6cab5160a462dc2209"},
     {"smollm2", "872be49dbb638044ad01b60388f48d469ff2980e5f0dccdc22ec907db54d0788"},
 };
@@ -43,4 +49,15 @@ void chat_template_review(const ds4p_tokenizer *tokenizer) {
                      "%.12s), and has not been compared with it. To choose a format, or to accept "
                      "this one, add --chat-template %s or another name.",
                      format, hash, format);
+}
+
+void chat_template_review_thinking(const ds4p_tokenizer *tokenizer, ds4p_switch think) {
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    if (think != DS4P_SWITCH_OFF ||
+        !(ds4p_chat_abilities(tokenizer) & DS4P_LACKS_THINKING_SWITCH) ||
+        atomic_flag_test_and_set(&has_warned))
+        return;
+    console_complain("warning: this model's template cannot turn thinking off, so the prompt "
+                     "closes the thinking at once. If replies suffer, turn it on and ask for low "
+                     "effort or a small budget.");
 }

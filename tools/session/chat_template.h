@@ -5,3 +5,6 @@
 
 /* Warns unless the tests compare this template with the format that stands in for it. */
 void chat_template_review(const ds4p_tokenizer *tokenizer);
+
+/* Warns, once, if thinking is off in a model that has no switch for it. Any thread may call it. */
+void chat_template_review_thinking(const ds4p_tokenizer *tokenizer, ds4p_switch think);

@@ -3,6 +3,7 @@
 #include "base/bounds.h"
 #include "tools/io/files.h"
 #include "tools/io/text_file.h"
+#include "tools/session/chat_template.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -77,6 +78,7 @@ enum outcome prompt_tokenize_chat(struct prompt *prompt, const ds4p_tokenizer *t
     ds4p_message messages[2];
     ds4p_chat chat;
     TRY(make_chat(prompt, settings, messages, &chat));
+    chat_template_review_thinking(tokenizer, chat.think);
     ds4p_error error;
     ds4p_token *tokens;
     size_t count;
@@ -89,6 +91,7 @@ enum outcome prompt_render_chat(const struct prompt *prompt, const ds4p_tokenize
     ds4p_message messages[2];
     ds4p_chat chat;
     TRY(make_chat(prompt, settings, messages, &chat));
+    chat_template_review_thinking(tokenizer, chat.think);
     ds4p_error error;
     return outcome_of(ds4p_chat_render(tokenizer, &chat, text, &error), &error);
 }

@@ -93,7 +93,8 @@ static void classify(const char *text, struct tag *tag) {
         {"param", TAG_PARAMETER, false},
     };
     tag->kind = tag->dialect == DIALECT_DSML ? TAG_CALLS : TAG_OTHER;
-    tag->is_misspelt = true;
+    /* V4.1's word, which is too common to be taken for markup in any other dialect. */
+    tag->is_misspelt = tag->dialect != DIALECT_DSML || !span_is(text, tag->word, "calls");
     size_t fewest = MOST_TYPOS + 1;
     for (size_t i = 0; i < sizeof words / sizeof *words && fewest > 0; i++) {
         size_t typos = count_typos(text, tag->word, words[i].word);

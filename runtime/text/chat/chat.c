@@ -8,6 +8,7 @@ uint32_t ds4p_chat_abilities(const ds4p_tokenizer *tokenizer) {
     if (!format) return 0;
     return (format->thinking != THINKS_NEVER ? DS4P_CAN_THINK : 0) |
            (format->thinking != THINKS_ALWAYS ? DS4P_CAN_SKIP_THINKING : 0) |
+           (format->lacks_switch ? DS4P_LACKS_THINKING_SWITCH : 0) |
            (format->calls ? DS4P_CAN_CALL_TOOLS : 0);
 }
 

@@ -25,6 +25,7 @@ struct chat_format {
     const char *alias; /* llama.cpp's name for it; for a `release`, the only one that chooses it */
     /* A file must have each of these that is set. */
     const char *architecture, *token;
+    const char *early_architecture; /* another spelling of `architecture` */
     /* Its template must have each of these. A format with a `token` also fits a file without one.
      */
     const char *template_has[2];
@@ -35,18 +36,20 @@ struct chat_format {
     bool starts_with_bos; /* even if the file's other prompts do not */
     const char *start;    /* markup that stands in place of BOS, or NULL */
     enum thinking thinking;
-    bool states_effort; /* its prompt asks for low or medium effort, so reasoning needs no cap */
+    bool lacks_switch; /* its template cannot turn thinking off, so `render` closes it at once */
+    bool states_low, states_medium; /* its prompt asks for that effort, which then needs no cap */
     /* Writes all that follows BOS, through the opening of the next reply. */
     void (*render)(struct prompt *prompt, const struct conversation *conversation);
     const struct reply_syntax *reply; /* NULL if it never thinks */
     const struct call_syntax *calls;  /* NULL if it has no tools */
 };
 
-extern const struct chat_format deepseek4_format, deepseek4_0731_format, harmony_format,
-    qwen3_5_format, qwen3_6_format, qwen3_8_format, qwen3_format, qwen3_thinking_format,
-    qwen3_coder_format, qwen3_coder_next_format, smollm2_format, glm_4_5_format, glm_4_7_format,
-    minimax_m2_format, chatml_format, granite_3_0_format, granite_3_1_format, olmoe_format,
-    mixtral_format, mixtral_v3_format;
+extern const struct chat_format deepseek4_format, deepseek4_0731_format, deepseek4_1_format,
+    deepseek4_1_1017_format, harmony_format, qwen3_5_format, qwen3_6_format, qwen3_8_format,
+    qwen3_format, qwen3_thinking_format, qwen3_coder_format, qwen3_coder_next_format,
+    smollm2_format, glm_4_5_format, glm_4_7_format, glm_5_3_format, minimax_m2_format,
+    chatml_format, granite_3_0_format, granite_3_1_format, olmoe_format, mixtral_format,
+    mixtral_v3_format;
 
 static inline const char *role_name(ds4p_role role) {
     static const char *const names[] = {[DS4P_ROLE_USER] = "user",

@@ -9,11 +9,29 @@
 
 /* The first that fits a file is its format. */
 static const struct chat_format *const formats[] = {
-    &deepseek4_0731_format, &deepseek4_format,  &harmony_format,        &glm_4_5_format,
-    &glm_4_7_format,        &minimax_m2_format, &qwen3_8_format,        &qwen3_6_format,
-    &qwen3_5_format,        &qwen3_format,      &qwen3_thinking_format, &qwen3_coder_next_format,
-    &qwen3_coder_format,    &smollm2_format,    &chatml_format,         &granite_3_1_format,
-    &granite_3_0_format,    &olmoe_format,      &mixtral_v3_format,     &mixtral_format,
+    &deepseek4_1_1017_format,
+    &deepseek4_1_format,
+    &deepseek4_0731_format,
+    &deepseek4_format,
+    &harmony_format,
+    &glm_5_3_format,
+    &glm_4_5_format,
+    &glm_4_7_format,
+    &minimax_m2_format,
+    &qwen3_8_format,
+    &qwen3_6_format,
+    &qwen3_5_format,
+    &qwen3_format,
+    &qwen3_thinking_format,
+    &qwen3_coder_next_format,
+    &qwen3_coder_format,
+    &smollm2_format,
+    &chatml_format,
+    &granite_3_1_format,
+    &granite_3_0_format,
+    &olmoe_format,
+    &mixtral_v3_format,
+    &mixtral_format,
 };
 enum { FORMATS = sizeof formats / sizeof formats[0] };
 
@@ -27,13 +45,17 @@ static bool has_token(const struct chat_format *format, const ds4p_tokenizer *to
     return !format->token || vocabulary_has_markup(&tokenizer->vocabulary, format->token);
 }
 
+static bool has_architecture(const struct chat_format *format, const struct model_file *file) {
+    const char *name = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
+    if (!format->architecture) return true;
+    return name && (strcmp(name, format->architecture) == 0 ||
+                    (format->early_architecture && strcmp(name, format->early_architecture) == 0));
+}
+
 static bool fits_file(const struct chat_format *format, const struct model_file *file,
                       const ds4p_tokenizer *tokenizer) {
-    const char *architecture = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
     const char *template = tokenizer->chat_template;
-    if (format->architecture && (!architecture || strcmp(architecture, format->architecture) != 0))
-        return false;
-    if (!has_token(format, tokenizer)) return false;
+    if (!has_architecture(format, file) || !has_token(format, tokenizer)) return false;
     if (template && has_marks(format, template)) return true;
     if (format->release) return file_names_release(file, format->release);
     return template ? format->fits_any_template : format->token != NULL;

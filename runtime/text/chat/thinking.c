@@ -29,8 +29,9 @@ void thinking_start(struct thinking_guard *guard, const ds4p_tokenizer *tokenize
     for (size_t i = 0; i < json_array_size(conversation->strict); i++)
         guard->checks_calls |= json_is_true(json_array_get(conversation->strict, i));
     guard->budget = chat->thinking_budget;
-    if (!guard->budget && !tokenizer->chat_format->states_effort)
-        guard->budget = effort_budgets[chat->effort];
+    const struct chat_format *format = tokenizer->chat_format;
+    bool is_stated = chat->effort == DS4P_EFFORT_LOW ? format->states_low : format->states_medium;
+    if (!guard->budget && !is_stated) guard->budget = effort_budgets[chat->effort];
 }
 
 void thinking_free(struct thinking_guard *guard) {

@@ -39,6 +39,7 @@
 static const struct split_scheme schemes[] = {
     {.name = "deepseek-v3", .patterns = {DEEPSEEK_PATTERNS}},
     {.name = "glm4", .patterns = {GPT4_WORDS("\\p{N}{1,3}")}, .prefers_whole_words = true},
+    {.name = "glm5", .patterns = {GPT4_WORDS("\\p{N}{1,3}")}, .prefers_whole_words = true},
     {.name = "gpt-2", .patterns = {GPT2_WORDS}},
     {.name = "gpt-4o", .patterns = {GPT4O_WORDS}, .prefers_whole_words = true},
     {.name = "joyai-llm", .patterns = {DEEPSEEK_PATTERNS}},

@@ -229,6 +229,10 @@ ds4p_status vocabulary_load(const struct model_file *file, enum spelling spellin
     TRY(allocate(vocabulary, spellings, error));
     TRY(read_ids(file, vocabulary, error));
 
+    /* ds4's files of V4.1 call an added token ordinary unless it is special, and <think> is not.
+     * The added tokens come last, and the first of them is special. */
+    bool hides_added = model_file_value(file, "deepseek41.engram.encoding");
+    bool has_ordinary = false, is_past_ordinary = false;
     char *text = vocabulary->text;
     for (ds4p_token id = 0; id < (ds4p_token)vocabulary->count; id++) {
         size_t length;
@@ -237,6 +241,9 @@ ds4p_status vocabulary_load(const struct model_file *file, enum spelling spellin
         int64_t type = is_boundary ? TOKEN_CONTROL : TOKEN_NORMAL;
         gguf_integer(types, id, &type);
         if (is_boundary && type == TOKEN_USER_DEFINED) type = TOKEN_CONTROL;
+        has_ordinary |= type == TOKEN_NORMAL;
+        is_past_ordinary |= has_ordinary && type == TOKEN_CONTROL;
+        if (hides_added && is_past_ordinary && type == TOKEN_NORMAL) type = TOKEN_USER_DEFINED;
         add_token(vocabulary, id, type, spelling, spelled, length, text);
         text += length + 1;
     }

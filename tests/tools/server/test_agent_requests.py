@@ -160,6 +160,23 @@ def test_an_effort_that_changes_late_keeps_the_prefix(tmp_path):
             assert server.stats()["server"]["tokens"]["reused"] > before
 
 
+def test_v4_1_takes_xhigh_for_high(tmp_path):
+    model = write_random_v4(tmp_path / "v4.gguf")
+    with serving(tmp_path, model, "-c", 2048, "--chat-template", "deepseek4.1") as server:
+        for effort, number in ("xhigh", 75), ("max", 100):
+            assert f"Effort: {number} " in prompt_of(server, reasoning_effort=effort)
+
+
+def test_glm_5_3_is_made_to_skip_thinking_with_one_warning(tmp_path):
+    model = write_random_v4(tmp_path / "v4.gguf")
+    with serving(tmp_path, model, "-c", 2048, "--chat-template", "glm-5.3") as server:
+        assert prompt_of(server).endswith("<think>")
+        assert "cannot turn thinking off" not in server.log.read_text()
+        for fields in {"reasoning_effort": "none"}, {"enable_thinking": False}:
+            assert prompt_of(server, **fields).endswith("<think></think>")
+        assert server.log.read_text().count("cannot turn thinking off") == 1
+
+
 def test_a_late_effort_limits_the_thinking(server):
     late = {"type": "configuration_update", "reasoning": {"effort": "none"}}
     answer = server.ask(RESPONSES, {"input": [*HI, late], "max_tokens": 12})

@@ -4,6 +4,7 @@
 #include "tools/server/request/fields.h"
 #include "tools/server/request/log.h"
 #include "tools/server/request/thinking.h"
+#include "tools/session/chat_template.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -148,6 +149,7 @@ static void open_chat(struct prompts *prompts, struct request *request) {
     chat->schema = json_string_value(request->schema);
     if (chat->tool_count > 0 && !model_can(request, DS4P_CAN_CALL_TOOLS))
         warn_once("requests have tools, and this model's chat format has none. They are left out.");
+    chat_template_review_thinking(ds4p_model_tokenizer(request->offer->model), chat->think);
     size_t call_count = 0;
     for (size_t i = 0; i < chat->message_count; i++)
         call_count += json_array_size(field(json_array_get(request->messages, i), "calls"));

@@ -23,16 +23,23 @@ static void set_thinking(struct request *request, bool thinks) {
 }
 
 static const char effort_words[] = "none|minimal|low|medium|high|xhigh|max|ultra";
-enum { EFFORT_NONE, EFFORT_MINIMAL };
+enum { EFFORT_NONE, EFFORT_MINIMAL, EFFORT_XHIGH = 5 };
 static const ds4p_effort efforts[] = {DS4P_EFFORT_DEFAULT, DS4P_EFFORT_LOW,  DS4P_EFFORT_LOW,
                                       DS4P_EFFORT_MEDIUM,  DS4P_EFFORT_HIGH, DS4P_EFFORT_MAX,
                                       DS4P_EFFORT_MAX,     DS4P_EFFORT_MAX};
+
+/* DeepSeek takes `xhigh` for `high` in V4.1. */
+static ds4p_effort effort_of(const struct request *request, int word) {
+    const char *format = ds4p_chat_format(ds4p_model_tokenizer(request->offer->model));
+    return word == EFFORT_XHIGH && is_one_of(format, "deepseek4.1") ? DS4P_EFFORT_HIGH
+                                                                    : efforts[word];
+}
 
 void read_effort(struct request *request, const json_t *object, const char *key, bool switches) {
     if (is_one_of(text_at(object, key), "|default|auto")) return;
     int word = field_choice(request, object, key, effort_words);
     if (word < 0) return;
-    request->chat.effort = efforts[word];
+    request->chat.effort = effort_of(request, word);
     bool skips = word == EFFORT_NONE ||
                  (word == EFFORT_MINIMAL && model_can(request, DS4P_CAN_SKIP_THINKING));
     if (switches) set_thinking(request, !skips);

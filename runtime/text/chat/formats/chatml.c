@@ -85,10 +85,12 @@ void chatml_render_tool_list(struct prompt *prompt, const json_t *tools) {
     prompt_markup(prompt, "\n</tools>");
 }
 
+const char tools_introduction[] =
+    "# Tools\n\nYou may call one or more functions to assist with the user query.\n\n"
+    "You are provided with function signatures within <tools></tools> XML tags:\n";
+
 void chatml_introduce_tools(struct prompt *prompt, const json_t *tools) {
-    prompt_markup(prompt, "# Tools\n\nYou may call one or more functions to assist with the user "
-                          "query.\n\nYou are provided with function signatures within "
-                          "<tools></tools> XML tags:\n");
+    prompt_markup(prompt, tools_introduction);
     chatml_render_tool_list(prompt, tools);
 }
 

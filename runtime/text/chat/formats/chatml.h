@@ -19,6 +19,7 @@ void chatml_render_result(struct prompt *prompt, const struct conversation *conv
 void chatml_render_tool_list(struct prompt *prompt, const json_t *tools);
 
 /* That list, under the heading and the sentences that Qwen3 has before it. */
+extern const char tools_introduction[];
 void chatml_introduce_tools(struct prompt *prompt, const json_t *tools);
 
 /* A client may send a reply back whole, with its reasoning in tags. Returns the content. */

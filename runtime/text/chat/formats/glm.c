@@ -1,5 +1,6 @@
-/* GLM-4.5, 4.6 and 4.7. A turn has no end of its own: the next role's token ends it. 4.7 drops the
- * line breaks between tags, and opens the reasoning in the prompt. */
+/* GLM-4.5, 4.6, 4.7 and 5.3. A turn has no end of its own: the next role's token ends it. 4.7 drops
+ * the line breaks between tags, and opens the reasoning in the prompt. 5.3 also states an effort,
+ * and keeps earlier reasoning as it was written. */
 #include "runtime/text/chat/formats/chatml.h"
 
 #define NO_THINKING "/nothink"
@@ -26,12 +27,15 @@ static const struct call_syntax calls_in_lines = KEYED_CALLS("\n"),
 static const struct reply_syntax own_thinking = {
     .padding = "", .think_open = "\n" THINK_OPEN, .think_close = THINK_CLOSE, .text_indent = "\n"};
 static const struct reply_syntax prompted_thinking = {.padding = "", .think_close = THINK_CLOSE};
+static const struct reply_syntax verbatim_thinking = {.think_close = THINK_CLOSE};
 
 struct layout {
     const char *line; /* between tags */
     const struct call_syntax *calls;
     const char *no_reasoning;
     bool asks_not_to_think; /* after each of the user's messages */
+    bool lists_bare_tools;  /* without {"type": "function"} around each */
+    bool keeps_verbatim;    /* earlier reasoning: untrimmed, and unless it is told not to */
 };
 
 static void write_line(struct prompt *prompt, const struct layout *layout, const char *markup) {
@@ -39,9 +43,19 @@ static void write_line(struct prompt *prompt, const struct layout *layout, const
     prompt_markup(prompt, markup);
 }
 
+static void list_bare_tools(struct prompt *prompt, const json_t *tools) {
+    prompt_markup(prompt, tools_introduction);
+    prompt_markup(prompt, "<tools>\n");
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        prompt_json(prompt, json_array_get(tools, i), 0);
+        prompt_text(prompt, "\n");
+    }
+    prompt_markup(prompt, "</tools>");
+}
+
 static void render_tools(struct prompt *prompt, const struct layout *layout, const json_t *tools) {
     prompt_markup(prompt, "<|system|>\n");
-    chatml_introduce_tools(prompt, tools);
+    (layout->lists_bare_tools ? list_bare_tools : chatml_introduce_tools)(prompt, tools);
     prompt_markup(prompt, "\n\nFor each function call, output the function name and arguments "
                           "within the following XML format:\n<tool_call>{function-name}");
     write_line(prompt, layout, "<arg_key>{arg-key-1}</arg_key>");
@@ -56,10 +70,17 @@ static void render_reply(struct prompt *prompt, const struct layout *layout,
                          const struct conversation *conversation, size_t index) {
     const struct message *reply = &conversation->messages[index];
     struct text_range reasoning, content = trimmed(chatml_split_reasoning(reply, &reasoning));
+    bool keeps = keeps_reasoning(conversation);
+    if (layout->keeps_verbatim) {
+        keeps = conversation->chat.keep_reasoning != DS4P_SWITCH_OFF;
+        if (!reply->reasoning && strstr(reply->content, THINK_CLOSE))
+            while (reasoning.start > reply->content && reasoning.start[-1] == '\n')
+                reasoning.start--;
+    }
     if (reasoning.start < reasoning.end &&
-        (keeps_reasoning(conversation) || index >= conversation->after_last[DS4P_ROLE_USER])) {
+        (keeps || index >= conversation->after_last[DS4P_ROLE_USER])) {
         write_line(prompt, layout, THINK_OPEN);
-        prompt_range(prompt, trimmed_range(reasoning));
+        prompt_range(prompt, layout->keeps_verbatim ? reasoning : trimmed_range(reasoning));
         prompt_markup(prompt, THINK_CLOSE);
     } else {
         write_line(prompt, layout, layout->no_reasoning);
@@ -119,6 +140,21 @@ static void render_glm_4_7(struct prompt *prompt, const struct conversation *con
     if (conversation->in_thinking_mode) prompt_markup(prompt, THINK_OPEN);
 }
 
+/* The template takes every effort but these two for the highest. It cannot turn thinking off, so we
+ * ask for the least, and close the reasoning as it does in an earlier reply that had none. */
+static void render_glm_5_3(struct prompt *prompt, const struct conversation *conversation) {
+    ds4p_effort effort =
+        conversation->in_thinking_mode ? conversation->chat.effort : DS4P_EFFORT_LOW;
+    prompt_markup(prompt, "<|system|>Reasoning Effort: ");
+    prompt_text(prompt, effort == DS4P_EFFORT_LOW    ? "Low"
+                        : effort == DS4P_EFFORT_HIGH ? "High"
+                                                     : "Max");
+    struct layout layout = {"", &calls_in_a_row, THINK_OPEN THINK_CLOSE, .lists_bare_tools = true,
+                            .keeps_verbatim = true};
+    render_turns(prompt, &layout, conversation);
+    if (conversation->in_thinking_mode) prompt_markup(prompt, THINK_OPEN);
+}
+
 const struct chat_format glm_4_5_format = {
     .name = "glm-4.5",
     .token = "<|observation|>",
@@ -137,5 +173,21 @@ const struct chat_format glm_4_7_format = {
     .thinking = THINKS_BY_DEFAULT,
     .render = render_glm_4_7,
     .reply = &prompted_thinking,
+    .calls = &calls_in_a_row,
+};
+
+const struct chat_format glm_5_3_format = {
+    .name = "glm-5.3",
+    .architecture = "glm5-next",
+    .early_architecture = "glm5next",
+    .token = "<|observation|>",
+    .template_has = {"</arg_key><arg_value>", "in ['low', 'high']"},
+    .fits_any_template = true,
+    .start = "[gMASK]<sop>",
+    .thinking = THINKS_BY_DEFAULT,
+    .lacks_switch = true,
+    .states_low = true,
+    .render = render_glm_5_3,
+    .reply = &verbatim_thinking,
     .calls = &calls_in_a_row,
 };

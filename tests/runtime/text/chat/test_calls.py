@@ -5,7 +5,7 @@ import random
 
 import pytest
 from support.text_models import ask
-from tool_formats import CALL_WRITERS, FAMILIES, HARMONY, driver_request, spelled
+from tool_formats import CALL_WRITERS, FAMILIES, HARMONY, as_v4_1, driver_request, spelled
 
 pytestmark = pytest.mark.sanitize
 
@@ -28,16 +28,16 @@ def as_object(name, arguments):
     return spelled({"name": name, "arguments": arguments})
 
 
-def in_dsml(*calls):
+def in_dsml(*calls, mark="｜DSML｜", block="tool_calls"):
     def parameter(key, value):
-        tag = f'<｜DSML｜parameter name="{key}" string="{str(isinstance(value, str)).lower()}">'
-        return f"{tag}{spelled(value)}</｜DSML｜parameter>\n"
+        tag = f'<{mark}parameter name="{key}" string="{str(isinstance(value, str)).lower()}">'
+        return f"{tag}{spelled(value)}</{mark}parameter>\n"
 
     def invoke(name, arguments):
         body = "".join(parameter(*pair) for pair in arguments.items())
-        return f'<｜DSML｜invoke name="{name}">\n{body}</｜DSML｜invoke>\n'
+        return f'<{mark}invoke name="{name}">\n{body}</{mark}invoke>\n'
 
-    return f"<｜DSML｜tool_calls>\n{''.join(invoke(*c) for c in calls)}</｜DSML｜tool_calls>"
+    return f"<{mark}{block}>\n{''.join(invoke(*c) for c in calls)}</{mark}{block}>"
 
 
 def in_xml(*calls):
@@ -65,14 +65,15 @@ def in_channels(*calls):
 
 WRITERS = {
     "deepseek4": in_dsml,
+    "deepseek4.1": lambda *calls: in_dsml(*calls, mark="｜DSML｜ ", block="calls"),
     "qwen3.6": in_xml,
     "qwen3": in_json,
     "granite-3.1": in_list,
     "harmony": in_channels,
     **CALL_WRITERS,
 }
-TAGGED = ["deepseek4", "qwen3.6", "minimax-m2"]
-KEYED = ["glm-4.5", "glm-4.7"]
+TAGGED = ["deepseek4", "deepseek4.1", "qwen3.6", "minimax-m2"]
+KEYED = ["glm-4.5", "glm-4.7", "glm-5.3"]
 
 
 class Reader:
@@ -170,6 +171,9 @@ def slips_of(name):
         ("a.c</arg_value>", "a.c</path>"),
     ]
     others = [in_json(FIRST), in_xml(FIRST), f"<tool_call>save{spelled(FIRST[1])}</tool_call>"]
+    if name == "deepseek4.1":
+        respelt = [(as_v4_1(right), as_v4_1(wrong)) for right, wrong in slips_of("deepseek4")]
+        return [*respelt, ("DSML｜ calls", "DSML｜tool_calls"), ("｜ invoke", "｜invoke")]
     if name in KEYED:
         others += [WRITERS[version](FIRST) for version in KEYED]
         return keyed + [(WRITERS[name](FIRST), other) for other in others]
@@ -280,7 +284,8 @@ def test_markup_in_an_argument_is_its_text(reader):
         "",
         *(
             f"Write:\n{write(FIRST, SECOND)}{end}"
-            for write in WRITERS.values()
+            for name, write in WRITERS.items()
+            if name != "glm-5.3"  # whose calls are 4.7's
             for end in ("", "\n.")
         ),
     ]

@@ -6,7 +6,7 @@ import re
 
 import pytest
 from support.text_models import ask
-from tool_formats import CALL_WRITERS, FAMILIES, HARMONY, Family, driver_request
+from tool_formats import CALL_WRITERS, FAMILIES, HARMONY, Family, as_v4_1, driver_request
 
 pytestmark = pytest.mark.sanitize
 
@@ -91,11 +91,12 @@ def generations(name):
     if name in CALL_WRITERS:
         calls = "\n" * (name == "minimax-m2") + CALL_WRITERS[name](*[("f", values)] * 2)
         gap = "\n" * (name == "glm-4.5")
-    elif name == "deepseek4":
+    elif name in ("deepseek4", "deepseek4.1"):
         tag = '<｜DSML｜parameter name="{}" string="{}">{}</｜DSML｜parameter>\n'
         body = "".join(tag.format(k, str(k == "z").lower(), v) for k, v in values.items())
         invoke = f'<｜DSML｜invoke name="f">\n{body}</｜DSML｜invoke>\n'
         gap, calls = "", f"\n\n<｜DSML｜tool_calls>\n{invoke * 2}</｜DSML｜tool_calls>"
+        calls = calls if name == "deepseek4" else as_v4_1(calls)
     elif name == "granite-3.1":
         call = f'{{"name": "f", "arguments": {arguments}}}'
         gap, calls = "", f"<tool_call>[{call}, {call}]"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.text_models import ask
-from tool_formats import CALL_WRITERS, FAMILIES, driver_request
+from tool_formats import CALL_WRITERS, FAMILIES, as_v4_1, driver_request
 
 pytestmark = pytest.mark.sanitize
 
@@ -52,6 +52,7 @@ TWO_CALLS = {
     + "</function>\n</tool_call>\n<tool_call>\n<function=now>\n</function>\n</tool_call>",
     "granite-3.1": f'<tool_call>[{{"name": "f", "arguments": {AS_JSON}}}, {{"name": "now"}}]',
 }
+TWO_CALLS["deepseek4.1"] = as_v4_1(TWO_CALLS["deepseek4"])
 TWO_CALLS["qwen3.5"] = TWO_CALLS["qwen3-coder"]
 TWO_CALLS |= {name: write(("f", ARGUMENTS), ("now", {})) for name, write in CALL_WRITERS.items()}
 

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import json
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -62,9 +63,9 @@ def qwen35(name, detected_by):
     return qwen(name, detected_by, "R\n</think>\n\n", ("</parameter>",), "qwen35moe")
 
 
-def glm(name, detected_by, thinking):
+def glm(name, detected_by, thinking, architecture="glm4moe"):
     template = functools.partial(published_template, name)
-    return Family("glm4moe", GLM_MARKUP, template, f"[gMASK]<sop>{detected_by}", thinking)
+    return Family(architecture, GLM_MARKUP, template, f"[gMASK]<sop>{detected_by}", thinking)
 
 
 HARMONY = Family(
@@ -86,6 +87,13 @@ FAMILIES = {
         None,
         "R</think>",
     ),
+    "deepseek4.1": Family(
+        "deepseek41",
+        [*V4_MARKUP, "<｜System｜>", "</｜DSML｜ parameter>"],
+        functools.partial(published_template, "deepseekv4_1_flash"),
+        "<｜DSML｜ calls>",
+        "R</think>",
+    ),
     "qwen3": qwen("qwen3", "enable_thinking", "<think>\nR\n</think>\n\n"),
     "qwen3-thinking": qwen("qwen3_thinking_2507", "assistant\\n<think>", "R\n</think>\n\n"),
     "chatml": qwen("qwen3_instruct_2507", ""),
@@ -101,6 +109,9 @@ FAMILIES = {
     "qwen3.8": qwen35("qwen3_8", "<function=preserve_thinking Reasoning effort is set to "),
     "glm-4.5": glm("glm4moe", "<arg_key>/nothink", "\n<think>R</think>\n"),
     "glm-4.7": glm("glm4_7", "</arg_key><arg_value>", "R</think>"),
+    "glm-5.3": glm(
+        "glm5_3_flash", "</arg_key><arg_value> in ['low', 'high']", "R</think>", "glm5-next"
+    ),
     "minimax-m2": Family(
         "minimax-m2", MINIMAX_MARKUP, lambda: None, None, "R\n</think>\n\n", ("</parameter>",)
     ),
@@ -139,9 +150,15 @@ def in_invocations(*calls):
     return f"<minimax:tool_call>\n{''.join(invoke(*c) for c in calls)}</minimax:tool_call>"
 
 
+def as_v4_1(text):
+    """Respells V4's tags."""
+    return text.replace("DSML｜tool_calls", "DSML｜calls").replace("DSML｜", "DSML｜ ")
+
+
 CALL_WRITERS = {
     "glm-4.5": in_keys,
     "glm-4.7": functools.partial(in_keys, line=""),
+    "glm-5.3": functools.partial(in_keys, line=""),
     "minimax-m2": in_invocations,
 }
 
@@ -154,6 +171,13 @@ def deepseek_encoder():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@functools.cache
+def deepseek_recipe():
+    """DeepSeek's encoder for V4.1."""
+    sys.path.append(str(package_data("deepseek-recipe==0.2.0")))
+    return importlib.import_module("deepseek_recipe")
 
 
 def driver_request(messages, tools=(), **fields):

@@ -34,7 +34,7 @@ def babble(tmp_path, name, count=12, tools=(), **fields):
     """What a model that knows nothing says within the constraints, without its reasoning."""
     family = FAMILIES[name]
     urged = "</think></｜DSML｜parameter></parameter><tool_call><|tool_call|>"
-    urged += "</arg_value><minimax:tool_call>"
+    urged += "</arg_value><minimax:tool_call></｜DSML｜ parameter>"
     requests = [
         driver_request(QUESTION, tools, urged=urged, seed=i, **fields) for i in range(count)
     ]

@@ -8,6 +8,7 @@ import sentencepiece
 import transformers
 from support.bare_checkpoint import write_bare_checkpoint
 from support.convert.vocabulary import PRE_TOKENIZERS
+from support.gguf_files import write_gguf
 from support.text_models import (
     DEEPSEEK,
     GRANITE,
@@ -70,6 +71,17 @@ def test_deepseek_v4(tmp_path, program):
         "a  你好": "67 262 30594",
     }.items():
         assert program("tokenize", "-m", model, "-p", text).stdout.strip() == ids
+
+
+def test_antirezs_v4_1_calls_most_added_tokens_ordinary(tmp_path):
+    tokenizer = load(DEEPSEEK)
+    keys = byte_level_keys(tokenizer, "joyai-llm")
+    keys["token_type"] = [kind if kind == 3 else 1 for kind in keys["token_type"]]
+    metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    metadata |= {"general.architecture": "deepseek41", "deepseek41.engram.encoding": "e4m3"}
+    added = ["<｜User｜>", "<think>", "｜DSML｜", "<dsml:", "<｜end▁of▁sentence｜>"]
+    model = write_gguf(tmp_path / "v4.1.gguf", metadata, {})
+    assert_same_ids(model, corpus(added), encoder(tokenizer))
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +164,7 @@ FAMILIES = {
     "olmo": olmo,
     "llama-bpe": llama3,
     "glm4": llama3,
+    "glm5": llama3,
     "minimax-m2": minimax,
     "starcoder": starcoder,
     "deepseek-v3": deepseek,
