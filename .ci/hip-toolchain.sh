@@ -59,40 +59,17 @@ install_llvm() {
         "file:/usr/lib/llvm-$1/lib/clang/$1/lib/linux/libclang_rt.builtins*=libclang-rt-$1-dev"
 }
 
-# Runs apt-get or apt-cache with state of its own, in which nothing is installed.
-private() {
-    "$1" -qq -o "Dir::Etc::SourceList=$work/sources.list" -o "Dir::Etc::SourceParts=$work/none" \
-        -o "Dir::Cache=$work" -o "Dir::State::Lists=$work/lists" -o Dir::State::status=/dev/null \
-        -o "APT::Sandbox::User=$(id -un)" -o Acquire::Languages=none "${@:2}"
-}
-
-list_suites() {
-    local mirror suite
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
-    [[ $mirror ]] || die "apt lists no Debian mirror. Run apt-get update on Debian, or install ROCm."
-    mkdir -p "$work/lists/partial" "$work/archives/partial" "$work/none"
-    for suite; do echo "deb $mirror $suite main"; done >"$work/sources.list"
-    private apt-get update
-}
-
-# pin PACKAGE RELEASE: prints PACKAGE=VERSION for the newest version of that release in any suite.
-pin() {
-    private apt-cache madison "$1" |
-        awk -v release="$2." 'index($3, release) == 1 { print $1 "=" $3; exit }' | grep . ||
-        die "Debian no longer has $1 $2. Change the recipe in $0, or install ROCm."
-}
-
 # Debian drops a package's old revisions, so this pins the release, and follows it from experimental
 # to sid and forky.
 assemble_7() {
     local release=7.2 llvm=22 usr=$work/files/usr package packages=()
     install_llvm $llvm
-    list_suites experimental sid forky
+    list_debian_suites deb experimental sid forky
     for package in libamdhip64-dev libamdhip64-7 libhsa-runtime64-1 rocm-device-libs-$llvm; do
-        packages+=("$(pin "$package" $release)")
+        packages+=("$(pin_debian "$package" $release.)")
     done
     # With what the runtime loads at its start. Its compiler, comgr, is large and is loaded on demand.
-    (cd "$work" && private apt-get download "${packages[@]}" libc6 libgcc-s1 libstdc++6 \
+    (cd "$work" && private_apt apt-get download "${packages[@]}" libc6 libgcc-s1 libstdc++6 \
         libelf1t64 libdrm2 libdrm-amdgpu1 libnuma1 zlib1g libzstd1)
     for package in "$work"/*.deb; do dpkg-deb -x "$package" "$work/files"; done
 
