@@ -44,6 +44,7 @@ class Wine:
     def __enter__(self):
         self.control("wineserver", f"--persistent={HANG_SECONDS}")
         self.control("wine", "wineboot")
+        self.control("wine", "winecfg", "-v", "win10")
         return self
 
     def __exit__(self, *_):
