@@ -17,7 +17,7 @@ from planted.decoys import Decoys
 from planted.drafter import Drafters, check_room
 from planted.recipe import ACCEPTANCE
 from planted.routing import Routes, choose_routes, write_trace
-from planted.shapes import SHAPES, TABLE_LAYER, Shape, metadata, tensors, with_table_of
+from planted.shapes import SHAPES, Shape, fewest_layers, metadata, tensors, with_table_of
 from planted.tensor_types import BF16, IQ2_XXS, MXFP4, Q2_K, Q4_K, Q8_0
 from planted.weights import Weights
 from planted.writer import write_model
@@ -35,7 +35,8 @@ MOST_TABLE_GB = 100
 def make_model(path: Path, shape: Shape, routes: Routes, label: str, fold: int | None) -> int:
     """Returns the size of the file."""
     contents = Weights(shape, routes).pieces
-    return write_model(path, metadata(shape, label), tensors(shape), fold or shape.layers, contents)
+    distinct = shape.dense_layers + fold if fold else shape.layers
+    return write_model(path, metadata(shape, label), tensors(shape), distinct, contents)
 
 
 def make_drafted_model(
@@ -85,10 +86,10 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     shape = SHAPES[args.shape]
     if args.drafters and shape.architecture != "deepseek4":
-        parser.error(f"--drafters does not apply to {args.shape}: DSpark is DeepSeek V4's")
+        parser.error(f"--drafters does not apply to {args.shape}: only DeepSeek V4's are planted")
     if args.drafters and (args.layers or shape.layers) < dspark.LAYERS:
         parser.error(f"--drafters needs at least {dspark.LAYERS} layers")
-    fewest = 1 + (TABLE_LAYER if shape.table_head_rows else shape.hash_layers)
+    fewest = fewest_layers(shape)
     if args.layers and not fewest <= args.layers <= shape.layers:
         parser.error(f"--layers must be from {fewest} to {shape.layers}")
     if args.table_gb and not shape.table_head_rows:

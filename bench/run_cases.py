@@ -69,6 +69,15 @@ CASES = {
     "v4-prefill": Case("deepseek4", "--vram 22G -c 8192", prompt_tokens=4096),
     "v4-long": Case("deepseek4", "--vram 22G -c 33792", prompt_tokens=32768),
 }
+for prefix, model in (("glm5.3", "glm53"), ("v4.1", "deepseek41")):
+    CASES |= {
+        f"{prefix}-ram": Case(model, "--vram 22G -c 8192"),
+        f"{prefix}-ssd": Case(model, "--vram 22G --ram 48G -c 8192 --strict"),
+        f"{prefix}-prefill": Case(model, "--vram 22G -c 8192", prompt_tokens=4096),
+        f"{prefix}-long": Case(
+            model, "--vram 22G -c 102400", prompt_tokens=100000, decodes_in_full=True
+        ),
+    }
 DRAFTED = {
     f"{plain}-planted-{drafter}": replace(CASES[plain], drafter=drafter, plain=plain)
     for plain, drafters in {
@@ -82,6 +91,8 @@ CASES |= DRAFTED
 ONLY_IF_NAMED = {
     *DRAFTED,
     "qwen3.8-long",
+    "glm5.3-long",
+    "v4.1-long",
     "v4-ram-no-cpu",
     "v4-resident",
     "v4-small",
@@ -184,7 +195,7 @@ def run_case(name: str, args: argparse.Namespace, folder: Path) -> Result:
     command += ["--trace-out", trace] if trace else []
 
     print(f"== {name}: {' '.join(options)}", file=sys.stderr, flush=True)
-    if case.model == "qwen38":
+    if case.model in ("qwen38", "deepseek41"):
         drop_from_page_cache(model)
     start = time.monotonic()
     # Leaves the user's last run alone.
@@ -328,6 +339,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--drafted", action="store_true", help="run all the cases with planted drafters")
     add("--program", type=Path, default=Path("build/ds4-pager"), help="default: %(default)s")
     add("--deepseek4", type=Path, metavar="FILE", help="the model for the v4 cases")
+    add("--deepseek41", type=Path, metavar="FILE", help="the model for the v4.1 cases")
+    add("--glm53", type=Path, metavar="FILE", help="the model for the glm5.3 cases")
     add("--qwen3", type=Path, metavar="FILE", help="the model for the qwen3 cases")
     add("--qwen36", type=Path, metavar="FILE", help="the model for the qwen3.6 cases")
     add("--qwen38", type=Path, metavar="FILE", help="the model for the qwen3.8 cases")
@@ -343,7 +356,10 @@ def parse_arguments() -> argparse.Namespace:
     args.cases += DRAFTED if args.drafted else []
     possible = [name for name, case in CASES.items() if getattr(args, case.model)]
     if not possible:
-        parser.error("name a model with --deepseek4, --qwen3, --qwen36, --qwen38 or --gpt-oss")
+        parser.error(
+            "name a model with --deepseek4, --deepseek41, --glm53, --qwen3, --qwen36, --qwen38 "
+            "or --gpt-oss"
+        )
     if impossible := set(args.cases) - set(possible):
         parser.error(f"cannot run {min(impossible)}; these models allow {', '.join(possible)}")
     if not args.pair and any("{pair}" in CASES[name].options for name in args.cases):

@@ -4,6 +4,8 @@ import struct
 from array import array
 from collections import defaultdict
 
+import numpy as np
+
 from planted.shapes import Keys, Tensor
 from planted.tensor_types import Type
 
@@ -15,11 +17,14 @@ def round_up(size: int, unit: int) -> int:
 
 
 def encode_value(value: object) -> tuple[int, bytes]:
-    """A value's GGUF type and bytes. Integers are u32, but i32 in a list and u64 in an array."""
+    """A value's GGUF type and bytes. Integers are u32, but i32 in a list or from numpy, and u64
+    in an array."""
     if isinstance(value, bool):
         return 7, bytes([value])
     if isinstance(value, int):
         return 4, struct.pack("<I", value)
+    if isinstance(value, np.int32):
+        return 5, struct.pack("<i", value)
     if isinstance(value, float):
         return 6, struct.pack("<f", value)
     if isinstance(value, str):

@@ -60,12 +60,12 @@ def choose_routes(
     shape: Shape, traces: list[Path], hash_trace: Path | None, tokens: int | None
 ) -> tuple[Routes, str]:
     """The routes for every layer of the shape, and a label that says where they came from."""
-    hashed, routed = shape.hash_layers, shape.layers - shape.hash_layers
+    hashed, routed = shape.hash_layers, shape.layers - shape.hash_layers - shape.dense_layers
     if traces:
         recorded = np.vstack([read_trace(path, shape, routed)[:, -routed:] for path in traces])
         recorded = recorded[:tokens]
-        routes = np.empty((len(recorded), shape.layers, shape.top_k), np.int32)
-        routes[:, hashed:] = recorded
+        routes = np.zeros((len(recorded), shape.layers, shape.top_k), np.int32)
+        routes[:, -routed:] = recorded
         if not hash_trace:
             routes[:, :hashed] = synthetic_routes(shape, len(routes))[:, :hashed]
         label = "routing of " + " + ".join(path.stem for path in traces)
@@ -81,8 +81,10 @@ def choose_routes(
 
 
 def write_trace(path: Path, shape: Shape, routes: Routes) -> None:
+    """A trace has only the layers with experts."""
+    routes = routes[:, shape.dense_layers :]
     head = (
-        f"moe-trace v1 model={shape.architecture} layers={shape.layers} experts={shape.experts} "
-        f"topk={shape.top_k}"
+        f"moe-trace v1 model={shape.architecture} layers={routes.shape[1]} "
+        f"experts={shape.experts} topk={shape.top_k}"
     )
     np.savetxt(path, routes.reshape(len(routes), -1), fmt="%d", header=head)

@@ -15,7 +15,9 @@ from planted.layout import lay_out
 from planted.routing import choose_routes, read_trace, synthetic_routes, write_trace
 from planted.shapes import (
     DEEPSEEK4,
+    DEEPSEEK41,
     FIRST_TOKEN,
+    GLM53,
     GPT_OSS,
     QWEN36,
     QWEN38,
@@ -37,6 +39,9 @@ MIXED_QWEN38 = replace(QWEN38, width=512, heads=6, expert_width=64, table_head_r
 # Experts of one size share one cache, and `gguf` cannot read a file that has Q2_0.
 NARROW_QWEN38 = replace(MIXED_QWEN38, expert_types=QWEN38.expert_types[:1])
 NARROW_GPT_OSS = replace(GPT_OSS, width=192, heads=8, expert_width=96, **SMALL)
+NARROW = SMALL | {"width": 256, "heads": 8, "expert_width": 256}
+NARROW_GLM53 = replace(GLM53, **NARROW | {"layers": 6})
+NARROW_DEEPSEEK41 = replace(DEEPSEEK41, **NARROW, table_head_rows=500)
 TOKENS = 40
 
 
@@ -149,6 +154,14 @@ def test_qwen38_has_the_published_tensors_and_table():
     assert tensors(with_table_of(QWEN38, 20e9))[1].size == pytest.approx(20e9, rel=1e-4)
 
 
+def test_v4_1_and_glm_have_the_published_experts_and_tables():
+    for shape, count, size in (DEEPSEEK41, 15360, 9953280), (GLM53, 12096, 7077888):
+        assert sum(t.size for t in tensors(shape) if "_exps" in t.name) == count * size
+    offsets = metadata(DEEPSEEK41, "")["deepseek41.ple.head_offsets"]
+    assert (tensors(DEEPSEEK41)[1].dimensions, offsets[24]) == ([256, 768022850], 384006168)
+    assert tensors(with_table_of(DEEPSEEK41, 12e9))[1].size == pytest.approx(12e9, rel=1e-3)
+
+
 @pytest.mark.parametrize("fold", [1, 2, 8, 48])
 def test_folded_experts_share_bytes_only_with_their_own_type(fold):
     table = tensors(QWEN38)
@@ -198,6 +211,18 @@ def test_llama_cpp_follows_the_planted_text_through_gated_streams(qwen38):
     assert recent_llama_logits(qwen38, [500, *text[:-1]]).argmax(axis=1).tolist() == text
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "shape", [NARROW_GLM53, replace(NARROW_DEEPSEEK41, layers=25)], ids=["glm5.3", "v4.1"]
+)
+def test_llama_cpp_follows_the_planted_text_of_the_newest_shapes(tmp_path, shape):
+    plant(tmp_path / "model.gguf", shape)
+    text = list(range(FIRST_TOKEN, FIRST_TOKEN + 4))
+    logits = recent_llama_logits(tmp_path / "model.gguf", [500, *text[:-1]])
+    assert logits.argmax(axis=1).tolist() == text
+    (tmp_path / "model.gguf").unlink()
+
+
 def test_the_benchmark_reports_the_wait_for_the_table(qwen38, tmp_path):
     table = script(
         "run_cases.py",
@@ -218,6 +243,8 @@ def test_the_benchmark_reports_the_wait_for_the_table(qwen38, tmp_path):
         "--shape qwen3.8 --table-gb 0",
         "--shape qwen3.8 --expert-type q4_k",
         "--shape tiny --table-gb 1",
+        "--shape glm5.3 --layers 3",
+        "--shape v4.1 --layers 2",
     ],
 )
 def test_options_that_do_not_suit_the_shape_are_refused(tmp_path, options):
