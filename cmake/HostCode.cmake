@@ -22,9 +22,9 @@ function(ds4p_sanitize_as_kernels)
     endif()
 endfunction()
 
-# For arithmetic that takes a byte at a time, where TSan sees the same accesses in the vector code.
+# For inner loops whose reads TSan sees otherwise: from kernels/cpu/products.c, or in a vector twin.
 function(ds4p_hide_from_tsan)
-    if(DS4P_SANITIZE MATCHES thread)
+    if(DS4P_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
         set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=thread)
     endif()
 endfunction()

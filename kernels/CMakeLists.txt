@@ -4,7 +4,7 @@ target_link_libraries(ds4p_kernels PUBLIC ds4p_platform)
 file(GLOB vector_code cpu/vector/*.c)
 file(GLOB scalar_code cpu/scalar.c formats/*.c)
 ds4p_sanitize_as_kernels(${vector_code} ${scalar_code})
-ds4p_hide_from_tsan(${scalar_code})
+ds4p_hide_from_tsan(${scalar_code} cpu/vector/avx2.c cpu/vector/avx512.c)
 
 # Installed modules are found by a relative path, so that a prefix can be moved.
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/ds4-pager)

@@ -91,6 +91,18 @@ static struct piece piece_at(struct cutting cutting, uint32_t first, uint32_t co
     return (struct piece){first / cutting.tasks, row, rows, tasks_for(rows, cutting.task_rows)};
 }
 
+/* TSan takes ranges far faster than it would follow the product's own loop. */
+static void show_reads_to_tsan(const struct matrix *run, const struct batch *batch) {
+#if defined(__SANITIZE_THREAD__) && !defined(__clang__)
+    size_t input_bytes = tasks_for(run->cols, TILE_VALUES) * sizeof(struct rounded_tile);
+    __builtin___tsan_read_range((void *)run->data, run->rows * type_bytes(run->type, run->cols));
+    for (uint32_t i = 0; i < batch->count; i++)
+        __builtin___tsan_read_range((void *)batch->inputs[i], input_bytes);
+#else
+    (void)run, (void)batch;
+#endif
+}
+
 static void multiply_rounded(const struct run *run, const struct inputs *inputs,
                              const uint32_t *rows, uint32_t count, float out[][RUN_ROWS]) {
     struct matrix weights = run->matrix;
@@ -101,6 +113,7 @@ static void multiply_rounded(const struct run *run, const struct inputs *inputs,
     for (uint32_t i = 0; i < count; i++) batch.inputs[i] = rounded_row(inputs, rows[i]);
     weights.data = (const uint8_t *)weights.data + run->first * row_bytes;
     weights.rows = run->rows;
+    show_reads_to_tsan(&weights, &batch);
     const struct cpu_kernels *kernels = inputs->kernels;
     (inputs->tailored ? kernels->tailored.multiply : kernels->multiply_rounded)(&weights, &batch,
                                                                                 out);
