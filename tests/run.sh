@@ -305,13 +305,15 @@ prepare_thread() {
     queue_sanitized build-thread thread "-DCMAKE_BUILD_RPATH=$cache/tsan/lib"
 }
 
-# What is ignored starts no thread, but for sequences, whose threads the server's tests reach with far
-# shorter prompts. The two models take longest, and the server's tests have a smaller V4.
+# These reach every kind of thread: the server's tests the archive's, and Qwen3.8 its table's. Other
+# models only add arithmetic.
 stage_thread() {
     local c_tests_left_out='^(offload_residency|offload_simulate|runtime_sampler)$'
     if $thorough; then c_tests_left_out=; fi
-    briefly --brief --ignore=tests/{base,runtime/text,runtime/sequence,tools/cli,tools/hub} \
-        -k "not (deepseek4 or qwen4_exp or (test_storm and v4))"
+    briefly --brief tests/{faults,runtime/experts,tools/{commands,io,server,session}} \
+        tests/runtime/drafting/test_{drafts,draft_models}.py \
+        tests/runtime/models/test_qwen38.py::test_it_matches_transformers \
+        -k "not (v4 or deepseek4 or qwen4_exp or test_pruned)"
     DS4P_TEST_DEVICE=cpu run_tests build-thread -m sanitize "${brief[@]}"
 }
 
