@@ -31,6 +31,10 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or triton reports its objects as leaked
+
+
 @pytest.fixture
 def program(tmp_path):
     return Program(tmp_path)
