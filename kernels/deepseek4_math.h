@@ -11,6 +11,15 @@
 #include "kernels/ops.h"
 
 enum { V4_FP8_GROUP = 64, V4_FP4_GROUP = 32 };
+enum { V4_FP8_IN_HALF_GROUP = 32, V4_FP4_IN_HALF_GROUP = 16 };
+
+PORTABLE bool v4_is_fp4(const struct v4_rows *rows) {
+    return rows->format == V4_ROWS_FP4 || rows->format == V4_ROWS_PLAIN_FP4;
+}
+
+PORTABLE bool v4_is_half(const struct v4_rows *rows) {
+    return rows->format >= V4_ROWS_HALF;
+}
 
 /* Where a rounded row's scales begin. An FP8 row's halves begin at size - rotary. */
 PORTABLE uint32_t v4_scales_offset(const struct v4_rows *rows) {
@@ -19,6 +28,7 @@ PORTABLE uint32_t v4_scales_offset(const struct v4_rows *rows) {
 
 PORTABLE uint32_t v4_row_bytes(const struct v4_rows *rows) {
     if (rows->format == V4_ROWS_FLOAT) return rows->size * 4;
+    if (v4_is_half(rows)) return rows->size * 2;
     uint32_t groups = rows->format == V4_ROWS_FP8 ? (rows->size - rows->rotary) / V4_FP8_GROUP
                                                   : rows->size / V4_FP4_GROUP;
     return (v4_scales_offset(rows) + groups + 15) / 16 * 16;
@@ -101,6 +111,23 @@ PORTABLE float v4_half_value(uint32_t code) {
     return v4_decode(code, 5, 10);
 }
 
+/* V4.1's roundings, of a value whose group has that peak. */
+PORTABLE float v4_through_fp8(float value, float peak) {
+    uint8_t scale = v4_fp8_scale(peak);
+    return v4_fp8_value(v4_fp8_code(value * v4_scale_inverse(scale))) * v4_scale_value(scale);
+}
+
+PORTABLE float v4_through_fp4(float value, float peak) {
+    float scale = v4_fp8_value(v4_fp8_code(fmaxf(peak, 0x6p-9f) / 6.0f));
+    return v4_fp4_value(v4_fp4_code(value / scale)) * scale;
+}
+
+PORTABLE uint16_t v4_half_of(enum v4_row_format format, float value, float peak) {
+    return v4_half_code(format == V4_ROWS_FP8_IN_HALF   ? v4_through_fp8(value, peak)
+                        : format == V4_ROWS_FP4_IN_HALF ? v4_through_fp4(value, peak)
+                                                        : value);
+}
+
 /* The Hadamard transform is butterflies (a + b, a - b) at strides 1, 2, 4 and so on, then this. */
 PORTABLE float v4_hadamard_scale(uint32_t size) {
     return 1.0f / sqrtf((float)size);
@@ -128,12 +155,107 @@ PORTABLE float v4_pool_mean(const struct v4_pool *pool) {
     return pool->sum / pool->total;
 }
 
+PORTABLE uint32_t block_pool_count(const struct block_pool_op *op) {
+    return (op->position + op->tokens) / op->ratio - op->position / op->ratio;
+}
+
+/* One channel of the operation's `index`-th block. The first, even if it is unfinished, is the only
+ * one that reads the ring, and so it writes that too. */
+PORTABLE void block_pool_channel(const struct block_pool_op *op, uint32_t index, size_t channel) {
+    size_t size = op->size;
+    uint32_t first = (op->position / op->ratio + index) * op->ratio;
+    if (first + op->ratio <= op->position + op->tokens) {
+        struct v4_pool pool = v4_pool_empty();
+        for (uint32_t t = first; t < first + op->ratio; t++) {
+            const float *kept = op->ring + (size_t)(t % op->ring_rows) * 2 * size + channel;
+            bool is_new = t >= op->position;
+            size_t at = is_new ? (t - op->position) * size + channel : 0;
+            float bias = op->bias ? op->bias[(t - first) * size + channel] : 0.0f;
+            v4_pool_add(&pool, *(is_new ? op->values + at : kept),
+                        *(is_new ? op->gates + at : kept + size) + bias);
+        }
+        op->out[index * size + channel] = v4_pool_mean(&pool);
+    }
+    if (index > 0) return;
+    for (uint32_t i = op->tokens > op->ring_rows ? op->tokens - op->ring_rows : 0; i < op->tokens;
+         i++) {
+        float *kept = op->ring + (size_t)((op->position + i) % op->ring_rows) * 2 * size + channel;
+        kept[0] = op->values[i * size + channel];
+        kept[size] = op->gates[i * size + channel];
+    }
+}
+
+/* ---- The keys of a v4_attention_op that lie beyond its window ---- */
+
+PORTABLE uint32_t v4_compressed_count(const struct v4_attention_op *op, uint32_t token,
+                                      uint32_t run) {
+    uint32_t rows = op->ratio ? (op->position + token + 1) / op->ratio : 0;
+    return op->chosen && rows / run > op->top_k ? op->top_k * run + rows % run : rows;
+}
+
+PORTABLE uint32_t v4_compressed_row(const struct v4_attention_op *op, uint32_t token, uint32_t run,
+                                    uint32_t key) {
+    if (!op->chosen) return key;
+    if (run > 1) {
+        uint32_t runs = (op->position + token + 1) / op->ratio / run;
+        if (key / run >= (runs < op->top_k ? runs : op->top_k)) return runs * run + key % run;
+    }
+    return op->chosen[(size_t)token * op->top_k + key / run] * run + key % run;
+}
+
+PORTABLE float v4_attention_scale(const struct v4_attention_op *op) {
+    return op->scale != 0.0f ? op->scale : 1.0f / sqrtf((float)op->window.size);
+}
+
+/* ---- Choosing rows ---- */
+
+/* The choice of an operation's candidates, as one among rows that are its groups. */
+PORTABLE struct v4_index_op v4_choice_of_groups(const struct v4_index_op *op) {
+    struct v4_index_op groups = *op;
+    groups.chosen = op->candidates.lists;
+    groups.top_k = op->candidates.count;
+    groups.position += (op->candidates.size - 1) * op->ratio;
+    groups.ratio *= op->candidates.size;
+    return groups;
+}
+
+/* Of a group that has some of the `seen` rows. */
+PORTABLE uint32_t v4_group_rank(const struct v4_candidates *candidates, const uint32_t *ranks,
+                                uint32_t seen, uint32_t group) {
+    uint32_t first = group * candidates->size, best = 0;
+    if (first + candidates->size >= seen) return UINT32_MAX;
+    for (uint32_t row = first; row < first + candidates->size; row++)
+        best = ranks[row] > best ? ranks[row] : best;
+    return best;
+}
+
+/* Gives its rows the lowest rank, unless it is in the token's list. */
+PORTABLE void v4_bar_group(const struct v4_candidates *candidates, size_t token, uint32_t *ranks,
+                           uint32_t seen, uint32_t group) {
+    if (seen <= candidates->count * candidates->size) return;
+    const uint32_t *list = candidates->lists + token * candidates->count;
+    uint32_t low = 0;
+    for (uint32_t high = candidates->count; high - low > 1;) {
+        uint32_t middle = (low + high) / 2;
+        if (list[middle] <= group)
+            low = middle;
+        else
+            high = middle;
+    }
+    uint32_t first = group * candidates->size;
+    for (uint32_t row = first; list[low] != group && row < first + candidates->size && row < seen;
+         row++)
+        ranks[row] = 0;
+}
+
 /* Orders scores as unsigned integers. The two zeros are equal, and NaN is lowest. */
 PORTABLE uint32_t v4_score_rank(float score) {
     uint32_t bits = float_bits(score), magnitude = bits & 0x7fffffffu;
     if (magnitude > 0x7f800000u) return 0;
     return bits >> 31 ? 0x80000000u - magnitude : 0x80000000u + magnitude;
 }
+
+/* ---- Hyper-connections ---- */
 
 /* Stream i's share of the next sublayer's input; `m` is the i-th product. */
 PORTABLE float v4_pre_gate(const struct v4_mix_op *op, float m, uint32_t i) {

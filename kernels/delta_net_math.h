@@ -18,12 +18,42 @@ struct delta_rates {
     float kept, learned;
 };
 
-PORTABLE struct delta_rates delta_rates_of(const struct delta_net_op *op, size_t token,
-                                           uint32_t head) {
+PORTABLE struct delta_rates delta_rates_of(const struct delta_net_op *op, bool has_floor,
+                                           size_t token, uint32_t head) {
     size_t at = token * op->value_heads + head;
-    float step = softplus(op->alpha[at] + op->alpha_bias[head]);
-    struct delta_rates rates = {expf(op->decay_rates[head] * step), sigmoid(op->beta[at])};
+    struct delta_rates rates = {1.0f, sigmoid(op->beta[at])};
+    if (!has_floor)
+        rates.kept = expf(op->decay_rates[head] * softplus(op->alpha[at] + op->alpha_bias[head]));
     return rates;
+}
+
+/* With a floor, each channel of the key has first kept this much. */
+PORTABLE float delta_channel_kept(const struct delta_net_op *op, size_t token, uint32_t head,
+                                  uint32_t channel) {
+    size_t at = (size_t)head * op->size + channel;
+    float alpha = op->alpha[token * op->value_heads * op->size + at] + op->alpha_bias[at];
+    return expf(op->decay_floor * sigmoid(-op->decay_rates[head] * alpha));
+}
+
+/* Where a head's channels lie before the convolution. */
+struct delta_source {
+    const float *inputs, *taps;
+    size_t stride; /* of a token's inputs */
+};
+
+PORTABLE struct delta_source delta_source_of(const struct delta_net_op *op, bool has_floor,
+                                             uint32_t head) {
+    struct delta_source source = {op->mixed, op->taps, delta_channels(op)};
+    if (has_floor) {
+        uint32_t part = (head >= op->key_heads) + (head >= 2 * op->key_heads);
+        source.inputs = part == 0 ? op->mixed : part == 1 ? op->keys : op->values;
+        source.taps = part == 0 ? op->taps : part == 1 ? op->key_taps : op->value_taps;
+        source.stride = (size_t)op->key_heads * op->size;
+        head -= part * op->key_heads;
+    }
+    source.inputs += (size_t)head * op->size;
+    source.taps += (size_t)head * op->size * DELTA_TAPS;
+    return source;
 }
 
 /* What a head of the convolved channels is multiplied by, given the sum of its squares. Heads are
@@ -34,12 +64,22 @@ PORTABLE float delta_head_scale(const struct delta_net_op *op, uint32_t head, fl
     return head < op->key_heads ? unit / sqrtf((float)op->size) : unit;
 }
 
-/* Scratch holds q, k and v in the shape of `mixed`, and then the rates as [tokens][value_heads]. */
-PORTABLE struct delta_rates *delta_scratch_rates(const struct delta_net_op *op, float *scratch) {
-    return (struct delta_rates *)(scratch + op->tokens * delta_channels(op));
+/* Scratch holds each token's q, k and v; then with a floor, what each channel keeps, in the shape
+ * of alpha; and then the rates as [tokens][value_heads]. */
+PORTABLE float *delta_scratch_kept(const struct delta_net_op *op, float *scratch) {
+    return scratch + op->tokens * delta_channels(op);
+}
+
+PORTABLE size_t delta_scratch_floats(const struct delta_net_op *op, bool has_floor) {
+    return op->tokens * (delta_channels(op) + (has_floor ? op->value_heads * op->size : 0));
+}
+
+PORTABLE struct delta_rates *delta_scratch_rates(const struct delta_net_op *op, bool has_floor,
+                                                 float *scratch) {
+    return (struct delta_rates *)(scratch + delta_scratch_floats(op, has_floor));
 }
 
 PORTABLE size_t delta_scratch_bytes(const struct delta_net_op *op) {
-    return op->tokens *
-           (delta_channels(op) * sizeof(float) + op->value_heads * sizeof(struct delta_rates));
+    return delta_scratch_floats(op, op->decay_floor < 0.0f) * sizeof(float) +
+           (size_t)op->tokens * op->value_heads * sizeof(struct delta_rates);
 }

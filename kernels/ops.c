@@ -25,9 +25,10 @@ static size_t at_most(size_t value, size_t limit) {
     return value < limit ? value : limit;
 }
 
-/* A tile of scores, each token's padded to 64 rows. */
+/* A tile of scores, each token's padded to 64 rows, and as much again for its groups'. */
 static size_t v4_index_scratch_bytes(const struct v4_index_op *op) {
     size_t rows = ((size_t)op->position + op->tokens) / op->ratio + 64;
+    if (op->candidates.count > 0) rows *= 2;
     return at_most(op->tokens, V4_INDEX_TILE) * rows * sizeof(float) + SCRATCH_SLACK;
 }
 

@@ -274,6 +274,8 @@ enum op_kind {
     OP_STREAM_BLEND,
     OP_NGRAM_RECALL,
     OP_NGRAM_CONVOLVE,
+    OP_V4_KEY,
+    OP_BLOCK_POOL,
 };
 
 struct op {
@@ -302,6 +304,8 @@ struct op {
         struct stream_blend_op stream_blend;
         struct ngram_recall_op ngram_recall;
         struct ngram_convolve_op ngram_convolve;
+        struct v4_key_op v4_key;
+        struct block_pool_op block_pool;
     };
 };
 

@@ -1,4 +1,5 @@
-/* The operations of DeepSeek V4, under the conventions of ops.h, which includes this file.
+/* The operations of DeepSeek V4 and the models that follow it, under the conventions of ops.h,
+ * which includes this file.
  *
  * N(x) is x / sqrt(mean(x * x) + epsilon). R(p, x) turns the last `rotary` values of x in adjacent
  * pairs, pair i by the float product p * frequencies[i]. deepseek4_math.h has the scalar steps and
@@ -32,7 +33,8 @@ enum v4_mix_stage {
  *   gates  = v4_merge_gates(m, ...)
  *   x      = N(the sum of pre[i] * X[i]) * norm
  *
- * The product with fn never rounds its input. */
+ * The product with fn never rounds its input. With `later_pre`, as in V4.1, pre is only left there,
+ * and x is made with `earlier_pre`, or without that from X[0] alone. */
 struct v4_mix_op {
     const float *y;    /* [tokens][width] */
     float *streams;    /* [tokens][n][width] */
@@ -47,6 +49,8 @@ struct v4_mix_op {
     float epsilon, gate_epsilon;
     /* Unless its top_k is 0, this gives y. Its `out` is y, which a backend need not write. */
     struct combine_op mixture;
+    const float *earlier_pre; /* [tokens][n] */
+    float *later_pre;         /* the same; not `earlier_pre` */
 };
 
 /* The mean of each token's streams. What lies between the rows of `out` is left alone. */
@@ -61,6 +65,11 @@ enum v4_row_format {
     V4_ROWS_FLOAT,
     V4_ROWS_FP8, /* the rotary part as halves; size - rotary is a multiple of V4_FP8_GROUP */
     V4_ROWS_FP4, /* after the Hadamard transform; size is a power of two */
+    /* Only a v4_key_op writes the rest. */
+    V4_ROWS_PLAIN_FP4, /* without the transform */
+    V4_ROWS_HALF,
+    V4_ROWS_FP8_IN_HALF, /* halves that hold what v4_through_fp8() gives */
+    V4_ROWS_FP4_IN_HALF, /* likewise for v4_through_fp4() */
 };
 
 /* Keys kept between steps, v4_row_bytes() apart. Row i is at place i % capacity, which wraps only
@@ -104,8 +113,40 @@ struct v4_store_op {
     float epsilon;
 };
 
+/* Row j, from `first` on, becomes R(ratio * j, u), where u is x; or with `norm`, N(x) * norm; or
+ * with `bias` too, N(x - its mean) * norm + bias. */
+struct v4_key_op {
+    const float *x;           /* [count][rows.size]; may be the rows, if they are floats */
+    const float *norm, *bias; /* [rows.size], or NULL */
+    const float *frequencies; /* [rotary / 2] */
+    struct v4_rows rows;      /* not V4_ROWS_FP8 or V4_ROWS_FP4 */
+    uint32_t first, count, ratio;
+    float epsilon;
+};
+
+/* For each block of `ratio` positions that the tokens finish, a row of `out`. Each channel is a
+ * v4_pool of values[t] with the scores gates[t] + bias[t % ratio]. Positions before the first token
+ * are read from the ring, where the last tokens are then left. */
+struct block_pool_op {
+    const float *values, *gates; /* [tokens][size] */
+    const float *bias;           /* [ratio][size], or NULL */
+    float *ring;                 /* [ring_rows][2][size]: position p at p % ring_rows */
+    float *out;                  /* [blocks][size] */
+    uint32_t tokens, position, size, ratio;
+    uint32_t ring_rows; /* at least ratio - 1 */
+};
+
+/* Rows go in groups of `size`, and a group scores as its best visible row. */
+struct v4_candidates {
+    uint32_t
+        *lists; /* [tokens][count]: the best groups, always with the newest, as rows are listed */
+    uint32_t count; /* 0 if there are none; else (count - 1) * size is at least top_k - 1 */
+    uint32_t size;
+    bool are_named; /* the operation writes the lists; otherwise it chooses only within them */
+};
+
 /* The token at position p sees the first n = (p + 1) / ratio rows. Each query head becomes
- * a = R(p, head), then, if the rows are FP4, is transformed and rounded as they were. Row j scores
+ * a = R(p, head), then, if the rows are FP4, is treated and rounded as they were. Row j scores
  * the sum over heads of weight * max(0, a . row j). The min(n, top_k) rows with the highest
  * v4_score_rank() are listed in rising order; the lowest row wins a tie. The rest of a token's
  * list is left alone. */
@@ -116,6 +157,7 @@ struct v4_index_op {
     uint32_t *chosen;         /* [tokens][top_k] */
     struct v4_rows rows;      /* floats or FP4 */
     uint32_t tokens, position, heads, ratio, top_k;
+    struct v4_candidates candidates;
 };
 
 /* The token at position p attends to window rows p - span + 1 to p, from 0 at the earliest, and to
@@ -131,9 +173,15 @@ struct v4_attention_op {
     const float *frequencies;  /* [rotary / 2] */
     const uint32_t *chosen;    /* [tokens][top_k], or NULL */
     struct v4_rows window;     /* its capacity is at least span + tokens - 1 */
-    struct v4_rows compressed; /* of the window's format and sizes; unused if ratio is 0 */
+    struct v4_rows compressed; /* stored as the window is; unused if ratio is 0 */
     uint32_t tokens, position, heads, span, ratio, top_k;
     float epsilon;
     /* Every token sees the window rows that the last does, and so depends on their number. */
     bool is_block;
+
+    /* FP8 rows allow none of the rest, nor a span of 0, nor NULL for the sinks. */
+    bool keeps_lengths; /* q = R(p, head) */
+    float scale;        /* unless zero, it replaces 1 / sqrt(size) */
+    /* Unless zero, the lists name runs of so many rows, and an unfinished run is always seen. */
+    uint32_t run;
 };

@@ -18,6 +18,11 @@ enum {
  *   S   = S + k (outer) sigmoid(beta[h]) * (v - k . S)
  *   out = q . S
  *
+ * With a `decay_floor`, as in Kimi's delta attention (arXiv 2510.26692), alpha and its bias have a
+ * value for each channel i of the key, and S's row i is multiplied by
+ *
+ *   exp(decay_floor * sigmoid(-decay_rates[h] * (alpha[h][i] + alpha_bias[h][i])))
+ *
  * At position 0, S and the earlier inputs count as zero, whatever their memory holds. */
 struct delta_net_op {
     const float *mixed;                    /* [tokens][delta_channels()]: q, k, then v */
@@ -28,6 +33,11 @@ struct delta_net_op {
     float *state;   /* [value_heads][size * size]: each S, in an order of the backend's own */
     float *out;     /* [tokens][value_heads][size] */
     uint32_t tokens, position, key_heads, value_heads;
-    uint32_t size; /* of every head; a multiple of 16 */
-    bool grouped;  /* the value heads of a key head are neighbours; otherwise they take turns */
+    uint32_t size;     /* of every head; a multiple of 16 */
+    bool grouped;      /* the value heads of a key head are neighbours; otherwise they take turns */
+    float decay_floor; /* negative, or zero for none */
+    /* With a floor, there are as many key heads as value heads, and `mixed` and `taps` are only
+     * q's.
+     */
+    const float *keys, *key_taps, *values, *value_taps;
 };

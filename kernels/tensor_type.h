@@ -33,6 +33,7 @@ enum tensor_type {
     TYPE_IQ3_S = 21,
     TYPE_IQ2_S = 22,
     TYPE_IQ4_XS = 23,
+    TYPE_I8 = 24,
     TYPE_I32 = 26,
     TYPE_IQ1_M = 29,
     TYPE_BF16 = 30,

@@ -7,9 +7,9 @@
 #include "machine/devices.h"
 #include "machine/stopwatch.h"
 #include "machine/topology.h"
+#include "platform/files.h"
 #include "platform/memory.h"
 
-#include "platform/files.h"
 #include <errno.h>
 #include <math.h>
 #include <stdatomic.h>

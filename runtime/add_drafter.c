@@ -57,8 +57,7 @@ static ds4p_status add_model(ds4p_model *model, const char *path, ds4p_error *er
 
 /* With a head of its own. */
 static bool is_whole_model(const struct model_file *file, const struct draft_head *head) {
-    const char *name = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
-    return name && strcmp(name, head->architecture->name) == 0 && model_file_has_block(file, 0);
+    return architecture_name_in(head->architecture, file) && model_file_has_block(file, 0);
 }
 
 ds4p_status ds4p_model_add_drafter(ds4p_model *model, const char *path, ds4p_error *error) {

@@ -29,8 +29,8 @@ void buffers_place(struct buffers *buffers, struct network *network, struct moe 
     buffers->op_scratch = arena_take(&workspace->scratch, buffers->op_scratch_bytes);
     buffers->host_embeddings =
         arena_floats(&buffers->shared, buffers->largest_batch, network->width);
-    buffers->host_table_rows =
-        arena_floats(&buffers->shared, buffers->largest_batch, ngram_floats(&network->table));
+    buffers->host_table_rows = arena_floats(&buffers->shared, buffers->largest_batch,
+                                            network->tables.count * ngram_floats(&network->tables));
     buffers->host_logits = arena_floats(&buffers->shared, buffers->logit_rows, network->vocabulary);
 }
 

@@ -194,7 +194,7 @@ static ds4p_status load(ds4p_engine *engine, ds4p_device *device, bool drafts_fo
     TRY(open_first_sequence(engine, error));
     TRY(open_helpers(engine, error));
     TRY(open_pager(engine, device, drafts_for_another, error));
-    if (engine->network->table.tensor)
+    if (engine->network->tables.count > 0)
         TRY(table_reader_open(engine->network, engine->plan.batch,
                               pager_reads_by_uring(engine->pager), &engine->table_reader, error));
     TRY(model_file_check_paths(model->file, error));

@@ -17,6 +17,7 @@ struct evaluation {
     enum arithmetic arithmetic, expert_arithmetic;
     ds4p_phase phase;
     uint32_t drafts; /* that follow the batch's one token */
+    bool is_shallow; /* the chunk in hand, as in struct step */
     double drafter_seconds;
     struct table_counters table; /* of the latest pass */
     size_t done;                 /* tokens before this chunk */
@@ -52,15 +53,18 @@ static void tell_progress(struct step *step, uint32_t layer) {
                   &step->error);
 }
 
-/* Computes those of the chunk's logits that the caller wants. The request's last always are. */
+/* The first token whose logits are wanted. The request's last always are. */
+static size_t first_wanted(const ds4p_batch *batch) {
+    return batch->on_logits ? smaller(batch->logits_from, batch->count - 1) : batch->count - 1;
+}
+
 static void deliver_logits(const struct evaluation *evaluation, struct step *step) {
     ds4p_sequence *sequence = evaluation->sequence;
     const struct network *network = evaluation->engine->network;
     const struct buffers *buffers = &evaluation->engine->buffers;
     const ds4p_batch *batch = &evaluation->batch;
-    size_t from = batch->count - 1, end = evaluation->done + step->tokens;
-    if (batch->on_logits && batch->logits_from < from) from = batch->logits_from;
-    if (from < evaluation->done) from = evaluation->done;
+    size_t from = larger(first_wanted(batch), evaluation->done);
+    size_t end = evaluation->done + step->tokens;
 
     while (from < end && step_ok(step)) {
         size_t rows = end - from < buffers->logit_rows ? end - from : buffers->logit_rows;
@@ -171,6 +175,7 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     step.tokens = tokens + evaluation->drafts;
     step.drafts = evaluation->drafts;
     step.may_be_undone = step.drafts > 0;
+    step.is_shallow = evaluation->is_shallow;
     step.arithmetic = evaluation->arithmetic;
     step.expert_arithmetic = evaluation->expert_arithmetic;
     step.ids = batch->tokens + evaluation->done;
@@ -197,12 +202,30 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     return DS4P_OK;
 }
 
+/* A trace has every layer of every token. */
+static bool may_be_shallow(const struct evaluation *evaluation, size_t end) {
+    const ds4p_engine *engine = evaluation->engine;
+    size_t reach = engine->network->deep_reach;
+    return reach > 0 && end + reach <= first_wanted(&evaluation->batch) + 1 &&
+           !engine->drafting.is_traced;
+}
+
+static bool wants_pause(const struct evaluation *evaluation) {
+    return evaluation->piece.should_pause && evaluation->piece.should_pause(evaluation->sequence);
+}
+
+/* A pause waits until no layer's state is wrong, since anything may then be done with it. */
 static ds4p_status evaluate_chunks(struct evaluation *evaluation, uint32_t chunk,
                                    ds4p_error *error) {
-    bool (*should_pause)(ds4p_sequence *) = evaluation->piece.should_pause;
-    size_t count = evaluation->batch.count;
-    do TRY(evaluate_chunk(evaluation, smaller(count - evaluation->done, chunk), error));
-    while (evaluation->done < count && !(should_pause && should_pause(evaluation->sequence)));
+    size_t count = evaluation->batch.count, sound_at = 0;
+    bool pauses = may_be_shallow(evaluation, chunk) && wants_pause(evaluation);
+    do {
+        size_t tokens = smaller(count - evaluation->done, chunk), end = evaluation->done + tokens;
+        evaluation->is_shallow = !pauses && may_be_shallow(evaluation, end);
+        if (evaluation->is_shallow) sound_at = end + evaluation->engine->network->deep_reach;
+        TRY(evaluate_chunk(evaluation, tokens, error));
+        pauses = pauses || (end < count && wants_pause(evaluation));
+    } while (evaluation->done < count && !(pauses && evaluation->done >= sound_at));
     return DS4P_OK;
 }
 

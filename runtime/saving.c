@@ -1,8 +1,8 @@
 /* Gives an engine its archive, and saves its conversations there. */
+#include "platform/process.h"
 #include "runtime/engine.h"
 #include "runtime/sequence/archived_history.h"
 
-#include "platform/process.h"
 #include <errno.h>
 #include <string.h>
 #include <sys/random.h>

@@ -151,7 +151,7 @@ void stagger_run(ds4p_engine *engine, struct step *pass) {
     divide(engine, pass, groups);
     groups[1].step.ids += stagger->earlier_rows;
     if (pass->table_rows)
-        groups[1].step.table_rows += stagger->earlier_rows * ngram_floats(&engine->network->table);
+        groups[1].step.table_rows += stagger->earlier_rows * ngram_floats(&engine->network->tables);
     groups[1].step.stream = stagger->stream;
     moe_pair(&engine->moe, &stagger->moe);
     for (struct group *group = groups; group < groups + 2; group++) {

@@ -35,6 +35,9 @@ void workload_describe(struct network *network, ds4p_model_info *info) {
     for (uint32_t layer = 0; layer < network->layers; layer++)
         for (int part = 0; part < EXPERT_PARTS; part++)
             info->expert_parameters += values_in(network->moe[layer].experts[part]);
-    info->table_bytes = network->table.tensor ? network->table.tensor->bytes : 0;
+    const struct ngram_table *tables = network->tables.each;
+    for (uint32_t i = 0; i < network->tables.count; i++)
+        if (i == 0 || tables[i].tensor != tables[i - 1].tensor)
+            info->table_bytes += tables[i].tensor->bytes;
     info->operations = count_operations(network);
 }

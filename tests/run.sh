@@ -52,6 +52,21 @@ install_conda() {
     micromamba create -q -y -p "$cache/$1" -c conda-forge "$2"
 }
 
+# install_apart FOLDER REQUIREMENTS NAMES: Python packages, without what they depend on.
+install_apart() {
+    local folder=$cache/$1
+    cmp -s "$2" "$folder/installed" && return
+    say "Installing $3 in $folder"
+    rm -rf "$folder"
+    "$cache/venv/bin/pip" install --quiet --no-compile --no-deps --target "$folder" -r "$2"
+    cp "$2" "$folder/installed"
+}
+
+install_references() {
+    install_test_python
+    install_apart nemo tests/support/nemo-requirements.txt nemo-automodel
+}
+
 install_llama_cpp() {
     [[ -x $cache/llama/bin/llama-perplexity || ${DS4P_LLAMA_BIN:-} ]] ||
         install_conda llama "llama.cpp=$llama_build=cpu*" || has_command llama-perplexity ||
@@ -262,12 +277,7 @@ stage_windows() {
 
 # In a folder of their own, which only tests/agents/ looks in.
 install_agents() {
-    local wanted=tests/agents/requirements.txt folder=$cache/agents
-    cmp -s $wanted "$folder/installed" && return
-    say "Installing Claude Code, Codex, lm-eval and SGLang's router in $folder"
-    rm -rf "$folder"
-    "$cache/venv/bin/pip" install --quiet --no-compile --no-deps --target "$folder" -r $wanted
-    cp $wanted "$folder/installed"
+    install_apart agents tests/agents/requirements.txt "Claude Code, Codex, lm-eval and SGLang's router"
 }
 
 prepare_agents() {
@@ -337,7 +347,7 @@ done
 readonly chosen=("$@")
 
 install_test_packages
-start python install_test_python
+start python install_references
 for stage; do "prepare_$stage"; done
 for stage; do
     say "Stage $stage, at $SECONDS s"

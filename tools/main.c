@@ -1,3 +1,4 @@
+#include "platform/program/terminal.h"
 #include "tools/cli/command.h"
 #include "tools/cli/help/completion.h"
 #include "tools/cli/help/manual.h"
@@ -6,7 +7,6 @@
 #include "tools/io/output.h"
 #include "tools/machine/kernarg.h"
 
-#include "platform/program/terminal.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

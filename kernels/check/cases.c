@@ -2,6 +2,7 @@
 #include "kernels/check/cases.h"
 
 #include "kernels/deepseek4_math.h"
+#include "kernels/delta_net_math.h"
 
 #define EPSILON 1e-6f
 
@@ -241,6 +242,28 @@ static void delta_net(struct specimen *s, struct op *op, uint32_t tokens, enum t
     net->out = specimen_output(s, tokens * heads * HEAD_SIZE);
 }
 
+static void delta_by_channel(struct specimen *s, struct op *op, uint32_t tokens,
+                             enum tensor_type type) {
+    (void)type;
+    const size_t heads = 2, inner = heads * HEAD_SIZE;
+    struct delta_net_op *net = &op->delta_net;
+    *net = (struct delta_net_op){.tokens = tokens,
+                                 .key_heads = heads,
+                                 .value_heads = heads,
+                                 .size = HEAD_SIZE,
+                                 .decay_floor = -5};
+    const float **parts[] = {&net->mixed, &net->keys, &net->values, &net->alpha};
+    const float **taps[] = {&net->taps, &net->key_taps, &net->value_taps};
+    for (size_t i = 0; i < 4; i++) *parts[i] = inputs(s, tokens * inner);
+    for (size_t i = 0; i < 3; i++) *taps[i] = inputs(s, inner * DELTA_TAPS);
+    net->beta = inputs(s, tokens * heads);
+    net->decay_rates = specimen_floats(s, heads, -2, -1);
+    net->alpha_bias = specimen_floats(s, inner, -3, 0);
+    net->history = specimen_blank(s, (DELTA_TAPS - 1) * delta_channels(net) * sizeof(float));
+    net->state = specimen_blank(s, inner * HEAD_SIZE * sizeof(float));
+    net->out = specimen_output(s, tokens * inner);
+}
+
 /* ---- Gated streams ---- */
 
 enum { STREAMS = 3, STREAM_WIDTH = 1064, CHANNELS = STREAMS * STREAM_WIDTH };
@@ -406,6 +429,79 @@ static void v4_attention(struct specimen *s, struct op *op, uint32_t tokens,
     step->compressed = specimen_rows(s, key_rows(op, (V4_POSITION + tokens) / V4_RATIO));
 }
 
+/* ---- DeepSeek V4.1 and GLM-5.3 ---- */
+
+static struct v4_rows rows_of(const struct op *op, enum v4_row_format rounded, uint32_t size,
+                              uint32_t capacity) {
+    enum v4_row_format format = op->arithmetic == ARITHMETIC_FLOAT ? V4_ROWS_FLOAT : rounded;
+    return (struct v4_rows){NULL, format, size, V4_ROTARY, capacity};
+}
+
+static void lagging_mix(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    v4_mix(s, op, tokens, TYPE_F16);
+    op->v4_mix.earlier_pre = gains(s, (size_t)tokens * V4_MAX_STREAMS);
+    op->v4_mix.later_pre = specimen_output(s, (size_t)tokens * V4_MAX_STREAMS);
+}
+
+static void v4_key(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    struct v4_key_op *key = &op->v4_key;
+    *key = (struct v4_key_op){.first = tokens, .count = tokens, .ratio = 2, .epsilon = EPSILON};
+    key->x = inputs(s, (size_t)tokens * V4_SIZE);
+    key->norm = gains(s, V4_SIZE);
+    key->bias = inputs(s, V4_SIZE);
+    key->frequencies = frequencies(s, V4_ROTARY);
+    key->rows = specimen_output_rows(s, rows_of(op, V4_ROWS_FP8_IN_HALF, V4_SIZE, tokens));
+}
+
+/* Its first token finishes a block. */
+static void block_pool(struct specimen *s, struct op *op, uint32_t tokens, enum tensor_type type) {
+    (void)type;
+    const size_t size = V4_INDEX_SIZE, ring = 5;
+    struct block_pool_op *pool = &op->block_pool;
+    *pool = (struct block_pool_op){.tokens = tokens,
+                                   .position = V4_POSITION,
+                                   .size = size,
+                                   .ratio = V4_RATIO,
+                                   .ring_rows = ring};
+    pool->values = inputs(s, tokens * size);
+    pool->gates = inputs(s, tokens * size);
+    pool->bias = inputs(s, V4_RATIO * size);
+    pool->ring = changed_in_place(s, ring * 2 * size);
+    pool->out = specimen_output(s, block_pool_count(pool) * size);
+}
+
+static void candidate_index(struct specimen *s, struct op *op, uint32_t tokens,
+                            enum tensor_type type) {
+    const size_t count = 3, listed = tokens * count;
+    v4_index(s, op, tokens, type);
+    struct v4_index_op *index = &op->v4_index;
+    index->rows =
+        specimen_rows(s, rows_of(op, V4_ROWS_PLAIN_FP4, V4_INDEX_SIZE, index->rows.capacity));
+    index->candidates = (struct v4_candidates){
+        specimen_expect(s, specimen_ids(s, listed, 0, 0), OUTPUT_IDS, listed), count, 2, true};
+}
+
+static void latent_attention(struct specimen *s, struct op *op, uint32_t tokens,
+                             enum tensor_type type) {
+    (void)type;
+    struct v4_attention_op *step = &op->v4_attention;
+    *step = (struct v4_attention_op){.tokens = tokens,
+                                     .position = V4_POSITION,
+                                     .heads = HEADS,
+                                     .ratio = 1,
+                                     .top_k = 1,
+                                     .keeps_lengths = true,
+                                     .scale = 0.06f,
+                                     .run = 2};
+    step->q = changed_in_place(s, (size_t)tokens * HEADS * V4_SIZE);
+    step->chosen = specimen_ids(s, tokens, 3, 1);
+    struct v4_rows rows = rows_of(op, V4_ROWS_HALF, V4_SIZE, V4_POSITION + tokens);
+    rows.rotary = 0;
+    step->window = step->compressed = specimen_rows(s, rows);
+}
+
 /* ---- Chains ---- */
 
 static void chained_matmul(struct specimen *s, struct op *op, const float *x, enum tensor_type type,
@@ -463,6 +559,7 @@ const struct check_case CHECK_CASES[] = {
     {CASE(block_attention, OP_ATTENTION), .uses_tiles = true},
     {CASE(gate, OP_GATE)},
     {CASE(delta_net, OP_DELTA_NET)},
+    {CASE(delta_by_channel, OP_DELTA_NET)},
     {CASE(stream_merge, OP_STREAM_MERGE)},
     {CASE(stream_blend, OP_STREAM_BLEND)},
     {CASE(ngram_recall, OP_NGRAM_RECALL)},
@@ -473,6 +570,11 @@ const struct check_case CHECK_CASES[] = {
     {CASE(v4_index, OP_V4_INDEX), .uses_tiles = true},
     {CASE(block_index, OP_V4_INDEX)},
     {CASE(v4_attention, OP_V4_ATTENTION), .uses_tiles = true},
+    {CASE(lagging_mix, OP_V4_MIX)},
+    {CASE(v4_key, OP_V4_KEY), .rounds_rows = true},
+    {CASE(block_pool, OP_BLOCK_POOL)},
+    {CASE(candidate_index, OP_V4_INDEX), .uses_tiles = true},
+    {CASE(latent_attention, OP_V4_ATTENTION), .uses_tiles = true},
     {CASE(fused_queries, OP_V4_STORE), .chain = 3, .rounds_rows = true},
     {CASE(fused_router, OP_MATMUL), .chain = 4},
 };

@@ -2,8 +2,8 @@
 
 #include "kernels/check/cases.h"
 #include "kernels/cpu/operations.h"
-
 #include "platform/memory.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,6 +1,7 @@
 #include "kernels/cpu/counter.h"
 
 #include "platform/threads.h"
+
 #include <sched.h>
 #include <time.h>
 

@@ -12,20 +12,16 @@ struct v4_attention {
 
 /* The rows that one token attends to: those of its window, then compressed ones. */
 struct visible_rows {
-    uint32_t window_first, window_count, count;
-    const uint32_t *chosen;
+    uint32_t token, run, window_first, window_count, count;
 };
 
 static struct visible_rows visible_to(const struct v4_attention_op *op, size_t token) {
     uint32_t seen = op->position + token + 1;
     uint32_t window_end = op->is_block ? op->position + op->tokens : seen;
     uint32_t in_window = window_end < op->span ? window_end : op->span;
-    uint32_t compressed = op->ratio ? seen / op->ratio : 0;
-    if (op->chosen && compressed > op->top_k) compressed = op->top_k;
-    return (struct visible_rows){.window_first = window_end - in_window,
-                                 .window_count = in_window,
-                                 .count = in_window + compressed,
-                                 .chosen = op->chosen ? op->chosen + token * op->top_k : NULL};
+    uint32_t run = op->run ? op->run : 1;
+    return (struct visible_rows){token, run, window_end - in_window, in_window,
+                                 in_window + v4_compressed_count(op, token, run)};
 }
 
 static void load_visible(const struct v4_attention_op *op, const struct visible_rows *visible,
@@ -34,7 +30,8 @@ static void load_visible(const struct v4_attention_op *op, const struct visible_
         v4_load_row(&op->window, visible->window_first + index, key);
     } else {
         index -= visible->window_count;
-        v4_load_row(&op->compressed, visible->chosen ? visible->chosen[index] : index, key);
+        v4_load_row(&op->compressed, v4_compressed_row(op, visible->token, visible->run, index),
+                    key);
     }
 }
 
@@ -42,7 +39,7 @@ static void gather(const struct v4_attention *attention, uint32_t token, const f
                    struct running_softmax *softmaxes, uint32_t heads) {
     const struct v4_attention_op *op = attention->op;
     struct visible_rows visible = visible_to(op, token);
-    float keys[BLOCK_ROWS][V4_MAX_HEAD_SIZE], scale = 1 / sqrtf((float)op->window.size);
+    float keys[BLOCK_ROWS][V4_MAX_HEAD_SIZE], scale = v4_attention_scale(op);
     struct cache_rows block = {
         .data = keys, .stride = sizeof *keys, .type = TYPE_F32, .size = op->window.size};
     for (uint32_t first = 0; first < visible.count; first += BLOCK_ROWS) {
@@ -69,10 +66,11 @@ static void attend_heads(void *context, uint32_t index) {
     struct running_softmax softmaxes[TASK_HEADS];
     for (size_t h = 0; h < heads; h++) {
         float *query = queries + h * size;
-        normalise_row(query, NULL, size, op->epsilon, query);
+        if (!op->keeps_lengths) normalise_row(query, NULL, size, op->epsilon, query);
         v4_rotate(&rotation, V4_FORWARD, query);
         /* The sink is a score whose value is zero. */
-        softmaxes[h] = (struct running_softmax){.peak = op->sinks[first + h], .total = 1};
+        softmaxes[h] = (struct running_softmax){
+            .peak = op->sinks ? op->sinks[first + h] : -INFINITY, .total = 1};
     }
     gather(attention, token, queries, softmaxes, heads);
     for (size_t h = 0; h < heads; h++) {

@@ -90,6 +90,28 @@ static void choose_rows(void *context, uint32_t token) {
     }
 }
 
+static void bar_groups(void *context, uint32_t token) {
+    const struct index_tile *tile = context;
+    const struct v4_candidates *candidates = &tile->op->candidates;
+    uint32_t seen = rows_seen(tile->op, tile->first + token);
+    for (uint32_t group = 0; group * candidates->size < seen; group++)
+        v4_bar_group(candidates, tile->first + token, tile->ranks + (size_t)token * tile->most_rows,
+                     seen, group);
+}
+
+/* Once the rows are chosen, so the groups' ranks can take their place. */
+static void name_groups(void *context, uint32_t token) {
+    struct index_tile tile = *(const struct index_tile *)context;
+    const struct v4_candidates *candidates = &tile.op->candidates;
+    uint32_t *ranks = tile.ranks + (size_t)token * tile.most_rows;
+    uint32_t seen = rows_seen(tile.op, tile.first + token);
+    for (uint32_t group = 0; group * candidates->size < seen; group++)
+        ranks[group] = v4_group_rank(candidates, ranks, seen, group);
+    struct v4_index_op groups = v4_choice_of_groups(tile.op);
+    tile.op = &groups;
+    choose_rows(&tile, token);
+}
+
 void cpu_v4_index(struct pool *pool, const struct cpu_kernels *kernels, const struct op *op) {
     const struct v4_index_op *index = &op->v4_index;
     pool_run(pool, index->tokens, prepare_queries, (void *)index);
@@ -98,6 +120,9 @@ void cpu_v4_index(struct pool *pool, const struct cpu_kernels *kernels, const st
         tile.tokens = task_items(index->tokens, tile.first, V4_INDEX_TILE);
         tile.most_rows = rows_seen(index, tile.first + tile.tokens - 1);
         pool_run(pool, tile.tokens * tasks_for(tile.most_rows, TASK_ROWS), rank_rows, &tile);
+        if (index->candidates.count > 0 && !index->candidates.are_named)
+            pool_run(pool, tile.tokens, bar_groups, &tile);
         pool_run(pool, tile.tokens, choose_rows, &tile);
+        if (index->candidates.are_named) pool_run(pool, tile.tokens, name_groups, &tile);
     }
 }

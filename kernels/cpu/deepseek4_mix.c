@@ -35,11 +35,19 @@ static void update_streams(const struct v4_mix_op *op, const float *gates, const
             merge_columns(op, gates, y + c, streams + c, task_items(op->width, c, MERGE_COLUMNS));
 }
 
-static void collapse_streams(const struct v4_mix_op *op, const float *m, const float *streams,
-                             float *x) {
+/* Stream i's share of x. */
+static float take_share(const struct v4_mix_op *op, size_t token, float m, uint32_t i) {
+    float pre = v4_pre_gate(op, m, i);
+    if (!op->later_pre) return pre;
+    op->later_pre[token * op->count + i] = pre;
+    return op->earlier_pre ? op->earlier_pre[token * op->count + i] : (float)(i == 0);
+}
+
+static void collapse_streams(const struct v4_mix_op *op, size_t token, const float *m,
+                             const float *streams, float *x) {
     memset(x, 0, op->width * sizeof *x);
     for (uint32_t i = 0; i < op->count; i++, streams += op->width) {
-        float pre = v4_pre_gate(op, m[i], i);
+        float pre = take_share(op, token, m[i], i);
         for (uint32_t c = 0; c < op->width; c++) x[c] += pre * streams[c];
     }
     if (op->norm) normalise_row(x, op->norm, op->width, op->epsilon, x);
@@ -58,7 +66,7 @@ static void mix_token(void *context, uint32_t token) {
     float scale = inverse_rms(streams, op->fn.cols, op->epsilon);
     for (uint32_t i = 0; i < op->fn.rows; i++) m[i] *= scale;
 
-    collapse_streams(op, m, streams, op->x + at);
+    collapse_streams(op, token, m, streams, op->x + at);
     if (op->stage != V4_MIX_LAST) v4_merge_gates(op, m, gates);
 }
 

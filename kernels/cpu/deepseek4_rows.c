@@ -60,7 +60,7 @@ static void load_fp8(const struct v4_rows *rows, const uint8_t *codes, float *x)
 }
 
 static void store_fp4(const struct v4_rows *rows, float *x, uint8_t *codes) {
-    hadamard(x, rows->size);
+    if (rows->format == V4_ROWS_FP4) hadamard(x, rows->size);
     uint8_t *scale = codes + v4_scales_offset(rows);
     for (uint32_t first = 0; first < rows->size; first += V4_FP4_GROUP, scale++) {
         *scale = v4_fp4_scale(peak_of(x + first, V4_FP4_GROUP));
@@ -79,11 +79,23 @@ static void load_fp4(const struct v4_rows *rows, const uint8_t *codes, float *x)
     }
 }
 
+static void store_halves(const struct v4_rows *rows, const float *x, uint16_t *halves) {
+    uint32_t group =
+        rows->format == V4_ROWS_FP8_IN_HALF ? V4_FP8_IN_HALF_GROUP : V4_FP4_IN_HALF_GROUP;
+    for (uint32_t first = 0; first < rows->size; first += group) {
+        float peak = peak_of(x + first, group);
+        for (uint32_t i = first; i < first + group; i++)
+            halves[i] = v4_half_of(rows->format, x[i], peak);
+    }
+}
+
 void v4_store_row(const struct v4_rows *rows, uint32_t row, float *x) {
     if (rows->format == V4_ROWS_FP8)
         store_fp8(rows, x, v4_row(rows, row));
-    else if (rows->format == V4_ROWS_FP4)
+    else if (v4_is_fp4(rows))
         store_fp4(rows, x, v4_row(rows, row));
+    else if (v4_is_half(rows))
+        store_halves(rows, x, (uint16_t *)v4_row(rows, row));
     else
         memcpy(v4_row(rows, row), x, rows->size * sizeof *x);
 }
@@ -91,8 +103,10 @@ void v4_store_row(const struct v4_rows *rows, uint32_t row, float *x) {
 void v4_load_row(const struct v4_rows *rows, uint32_t row, float *x) {
     if (rows->format == V4_ROWS_FP8)
         load_fp8(rows, v4_row(rows, row), x);
-    else if (rows->format == V4_ROWS_FP4)
+    else if (v4_is_fp4(rows))
         load_fp4(rows, v4_row(rows, row), x);
+    else if (v4_is_half(rows))
+        type_info(TYPE_F16)->dequantise(v4_row(rows, row), x, rows->size);
     else
         memcpy(x, v4_row(rows, row), rows->size * sizeof *x);
 }

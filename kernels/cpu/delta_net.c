@@ -17,17 +17,18 @@ static void convolve_head(void *context, uint32_t head) {
     const struct delta_net_op *op = net->op;
     size_t channels = delta_channels(op), first = (size_t)head * op->size;
     size_t head_bytes = op->size * sizeof(float);
+    struct delta_source source = delta_source_of(op, op->decay_floor < 0, head);
     float window[DELTA_TAPS][DELTA_MAX_HEAD_SIZE] = {{0}};
     for (size_t i = 0; i < EARLIER && op->position > 0; i++)
         memcpy(window[i], op->history + i * channels + first, head_bytes);
 
     for (size_t token = 0; token < op->tokens; token++) {
         float *out = net->convolved + token * channels + first, squares = 0;
-        memcpy(window[EARLIER], op->mixed + token * channels + first, head_bytes);
+        memcpy(window[EARLIER], source.inputs + token * source.stride, head_bytes);
         for (size_t c = 0; c < op->size; c++) {
             float sum = 0;
             for (size_t i = 0; i < DELTA_TAPS; i++)
-                sum += op->taps[(first + c) * DELTA_TAPS + i] * window[i][c];
+                sum += source.taps[c * DELTA_TAPS + i] * window[i][c];
             out[c] = sum * sigmoid(sum);
             squares += out[c] * out[c];
         }
@@ -55,6 +56,14 @@ static void advance(float *restrict state, const float *q, const float *k, const
         }
 }
 
+static void decay_channels(const struct delta_net_op *op, size_t token, uint32_t head,
+                           float *state) {
+    for (uint32_t i = 0; i < op->size; i++, state += op->size) {
+        float kept = delta_channel_kept(op, token, head, i);
+        for (size_t j = 0; j < op->size; j++) state[j] *= kept;
+    }
+}
+
 static void follow_head(void *context, uint32_t head) {
     const struct delta_net *net = context;
     const struct delta_net_op *op = net->op;
@@ -63,8 +72,9 @@ static void follow_head(void *context, uint32_t head) {
     if (op->position == 0) memset(state, 0, size * size * sizeof *state);
     for (size_t token = 0; token < op->tokens; token++) {
         const float *row = net->convolved + token * delta_channels(op);
+        if (op->decay_floor < 0) decay_channels(op, token, head, state);
         advance(state, row + key_at, row + keys + key_at, row + 2 * keys + head * size,
-                delta_rates_of(op, token, head), size,
+                delta_rates_of(op, op->decay_floor < 0, token, head), size,
                 op->out + (token * op->value_heads + head) * size);
     }
 }

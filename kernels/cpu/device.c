@@ -2,9 +2,9 @@
 #include "kernels/cpu/device.h"
 
 #include "kernels/fault.h"
-
 #include "platform/hardware.h"
 #include "platform/memory.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>

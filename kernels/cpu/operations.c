@@ -81,6 +81,12 @@ void cpu_execute(struct pool *pool, const struct cpu_kernels *kernels, const str
     case OP_NGRAM_CONVOLVE:
         cpu_ngram_convolve(pool, op);
         break;
+    case OP_V4_KEY:
+        cpu_v4_key(pool, op);
+        break;
+    case OP_BLOCK_POOL:
+        cpu_block_pool(pool, op);
+        break;
     case OP_V4_MIX:
         cpu_v4_mix(pool, kernels, op);
         break;

@@ -21,6 +21,8 @@ void cpu_stream_merge(struct pool *, const struct op *);
 void cpu_stream_blend(struct pool *, const struct op *);
 void cpu_ngram_recall(struct pool *, const struct op *);
 void cpu_ngram_convolve(struct pool *, const struct op *);
+void cpu_v4_key(struct pool *, const struct op *);
+void cpu_block_pool(struct pool *, const struct op *);
 void cpu_v4_mix(struct pool *, const struct cpu_kernels *, const struct op *);
 void cpu_v4_mean(struct pool *, const struct op *);
 void cpu_v4_store(struct pool *, const struct op *);

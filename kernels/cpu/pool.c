@@ -14,8 +14,8 @@
 #include "kernels/cpu/pool.h"
 
 #include "kernels/cpu/counter.h"
-
 #include "platform/memory.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdalign.h>

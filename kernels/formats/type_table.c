@@ -95,7 +95,7 @@ static const struct type_info TYPES[TYPE_ID_LIMIT] = {
                     .planar = NUMBER_MXFP8},
     MEASURED(9, Q8_1, 32, 40),
     MEASURED(15, Q8_K, 256, 292),
-    MEASURED(24, I8, 1, 1),
+    MEASURED(TYPE_I8, I8, 1, 1),
     MEASURED(25, I16, 1, 2),
     MEASURED(TYPE_I32, I32, 1, 4),
     MEASURED(27, I64, 1, 8),

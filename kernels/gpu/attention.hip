@@ -5,22 +5,6 @@
 
 namespace {
 
-struct half_format {
-    using raw = uint4;
-
-    __device__ raw fetch(const uint8_t *row, uint32_t column) const {
-        return reinterpret_cast<const uint4 *>(row)[column / 8];
-    }
-
-    __device__ quad_pair expand(const raw &halves, uint32_t) const {
-        return {quad_from_halves(halves.x, halves.y), quad_from_halves(halves.z, halves.w)};
-    }
-
-    __device__ half_octet halves(const raw &from, uint32_t) const {
-        return {{from.x, from.y, from.z, from.w}};
-    }
-};
-
 /* Unless PARTIAL, a token sees every position up to its own. */
 template <typename Format, bool PARTIAL>
 struct causal : attention_shape {

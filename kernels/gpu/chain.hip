@@ -110,7 +110,8 @@ void take_merge(cursor &at, const batch &work, fusion &with) {
 /* Whether the kernel has room for what comes before the products. */
 bool fits(const batch &work, const fusion &with) {
     if (work.inputs == 1)
-        return with.store.tokens <= 1 && (with.input == INPUT_READ || work.cols <= FUSED_MAX_COLS);
+        return with.store.tokens <= 1 && !with.mix.later_pre &&
+               (with.input == INPUT_READ || work.cols <= FUSED_MAX_COLS);
     if (with.input == INPUT_MIXED) return with.mix.stage != V4_MIX_LAST;
     return with.input == INPUT_READ ||
            work.inputs * divide_up(work.cols, OCTET_VALUES * WARP) <= FUSED_NORM_WARPS;

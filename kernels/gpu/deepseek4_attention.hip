@@ -73,8 +73,14 @@ struct windowed : attention_shape {
     static constexpr bool KEYS_ARE_VALUES = true, KEYS_ARE_PREFIXES = false;
     static constexpr bool PREPARES_QUERIES = true;
 
+    static constexpr bool IS_V4 = std::is_same_v<Format, fp8_format>;
+
     Format format;
     v4_attention_op op;
+
+    __host__ __device__ uint32_t run() const {
+        return IS_V4 || op.run == 0 ? 1 : op.run;
+    }
 
     __host__ __device__ uint32_t window_end(uint32_t token) const {
         return op.position + (op.is_block ? op.tokens : token + 1);
@@ -86,15 +92,13 @@ struct windowed : attention_shape {
     }
 
     __host__ __device__ uint32_t key_count(uint32_t token) const {
-        uint32_t rows = op.ratio ? (op.position + token + 1) / op.ratio : 0;
-        return window_count(token) + (op.chosen && rows > op.top_k ? op.top_k : rows);
+        return window_count(token) + v4_compressed_count(&op, token, run());
     }
 
     __device__ const uint8_t *key_row(uint32_t token, uint32_t, uint32_t key) const {
         uint32_t recent = window_count(token);
         if (key < recent) return v4_row(&op.window, window_end(token) - recent + key);
-        key -= recent;
-        return v4_row(&op.compressed, op.chosen ? op.chosen[(size_t)token * op.top_k + key] : key);
+        return v4_row(&op.compressed, v4_compressed_row(&op, token, run(), key - recent));
     }
 
     __device__ bool knows_rows() const {
@@ -110,7 +114,7 @@ struct windowed : attention_shape {
     }
 
     __device__ float query_factor(float squares) const {
-        return inverse_rms(squares, size, op.epsilon);
+        return !IS_V4 && op.keeps_lengths ? 1.0f : inverse_rms(squares, size, op.epsilon);
     }
 
     __device__ float4 prepared(float4 quad, float squares, uint32_t token, uint32_t column) const {
@@ -119,7 +123,7 @@ struct windowed : attention_shape {
     }
 
     __device__ float sink(uint32_t head) const {
-        return op.sinks[head];
+        return IS_V4 || op.sinks ? op.sinks[head] : -INFINITY;
     }
 
     __device__ float4 finished(float4 quad, uint32_t token, uint32_t column) const {
@@ -132,13 +136,16 @@ device_fault attend(const queue &on, const op &work, Format format) {
     const v4_attention_op &op = work.v4_attention;
     uint32_t size = op.window.size;
     windowed<Format> problem = {
-        {op.q, op.q, op.tokens, op.heads, size, op.heads, 1.0f / sqrtf((float)size)}, format, op};
+        {op.q, op.q, op.tokens, op.heads, size, op.heads, v4_attention_scale(&op)}, format, op};
     if (work.arithmetic == ARITHMETIC_DECODE)
         return attend_in_splits<WARP, V4_MAX_HEAD_SIZE / WARP / 8>(on, problem, work.scratch);
     if constexpr (FITS_HALVES<Format>)
         if (work.arithmetic == ARITHMETIC_MATRIX)
             return attend_by_matrices<V4_MAX_HEAD_SIZE / 128>(on, problem);
-    return attend_in_tiles<V4_MAX_HEAD_SIZE / WARP / 4>(on, problem);
+    if constexpr (std::is_same_v<Format, half_format>)
+        return "rows of halves need decode or matrix arithmetic";
+    else
+        return attend_in_tiles<V4_MAX_HEAD_SIZE / WARP / 4>(on, problem);
 }
 
 } // namespace
@@ -146,5 +153,6 @@ device_fault attend(const queue &on, const op &work, Format format) {
 device_fault launch_v4_attention(const queue &on, const op &work) {
     const v4_rows &window = work.v4_attention.window;
     if (window.format == V4_ROWS_FLOAT) return attend(on, work, float_format{});
+    if (v4_is_half(&window)) return attend(on, work, half_format{});
     return attend(on, work, fp8_format{window.size - window.rotary, v4_scales_offset(&window)});
 }

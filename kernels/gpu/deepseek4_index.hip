@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(THREADS) prepare_kernel(v4_index_op op) {
     uint32_t size = op.rows.size;
     float *q = find_head(op, blockIdx.x, head);
     float4 quad = turned(column < size ? load_quad(q + column) : zero_quad(), turns);
-    if (op.rows.format == V4_ROWS_FP4)
+    if (v4_is_fp4(&op.rows))
         write_fp4(op.rows, reinterpret_cast<uint8_t *>(q), column, quad);
     else if (column < size)
         store_quad(q + column, quad);
@@ -190,6 +190,26 @@ __global__ void __launch_bounds__(SELECT_THREADS) select_kernel(v4_index_op op, 
     select_rows(op, tile, blockIdx.x);
 }
 
+__host__ __device__ bool is_restricted(const v4_index_op &op) {
+    return op.candidates.count > 0 && !op.candidates.are_named;
+}
+
+/* The grid is (runs of groups, tokens). It ranks each group into `group_ranks`, in the shape of the
+ * tile's, or without those bars it. */
+__global__ void __launch_bounds__(THREADS)
+    group_kernel(v4_index_op op, rank_tile tile, uint32_t *group_ranks) {
+    fetch_arguments(op, tile, group_ranks);
+    await_inputs();
+    uint32_t group = blockIdx.x * THREADS + threadIdx.x, token = tile.first_token + blockIdx.y;
+    uint32_t seen = visible_rows(op, token);
+    size_t first = (size_t)blockIdx.y * tile.stride;
+    if (group * op.candidates.size >= seen || seen <= op.top_k) return;
+    if (group_ranks)
+        group_ranks[first + group] = v4_group_rank(&op.candidates, tile.ranks + first, seen, group);
+    else
+        v4_bar_group(&op.candidates, token, tile.ranks + first, seen, group);
+}
+
 /* The block rounds all the token's heads, and each lane gets one: half of the warps have the first
  * 32. Heads that do not exist repeat the last. */
 DEVICE doubled_row round_heads(const v4_index_op &op, uint32_t token, quad_turns turns) {
@@ -256,7 +276,8 @@ DEVICE void score_runs(const v4_index_op &op, uint32_t token, quad_turns turns, 
     }
 }
 
-/* For FP4 rows. The grid is (blocks, tokens), and a token's last block selects. */
+/* For FP4 rows. The grid is (blocks, tokens), and a token's last block selects, unless
+ * groups are yet to be barred. */
 __global__ void __launch_bounds__(SELECT_THREADS)
     index_kernel(v4_index_op op, rank_tile tile, uint32_t *counters, uint32_t blocks) {
     fetch_arguments(op, tile, counters, blocks);
@@ -266,7 +287,8 @@ __global__ void __launch_bounds__(SELECT_THREADS)
     await_inputs();
     if (visible_rows(op, token) > op.top_k)
         score_runs(op, token, turns, blocks, tile.ranks + (size_t)blockIdx.y * tile.stride);
-    if (arrives_last(counters + blockIdx.y, blocks)) select_rows(op, tile, blockIdx.y);
+    if (!is_restricted(op) && arrives_last(counters + blockIdx.y, blocks))
+        select_rows(op, tile, blockIdx.y);
 }
 
 device_fault index_at_once(const queue &on, const v4_index_op &op, const rank_tile &tile) {
@@ -278,29 +300,45 @@ device_fault index_at_once(const queue &on, const v4_index_op &op, const rank_ti
 }
 
 /* The heads are prepared. */
-device_fault index_in_steps(const queue &on, const v4_index_op &op, const rank_tile &tile) {
-    if (visible_rows(op, tile.first_token + tile.tokens - 1) > op.top_k) {
-        dim3 grid(divide_up(tile.stride, THREADS), tile.tokens);
-        TRY(op.rows.format == V4_ROWS_FLOAT
-                ? launch(on, score_floats_kernel, grid, THREADS, op, tile)
-                : score_by_matrices(on, op, tile));
-    }
-    return launch(on, select_kernel, tile.tokens, SELECT_THREADS, op, tile);
+device_fault score_in_steps(const queue &on, const v4_index_op &op, const rank_tile &tile) {
+    if (visible_rows(op, tile.first_token + tile.tokens - 1) <= op.top_k) return nullptr;
+    dim3 grid(divide_up(tile.stride, THREADS), tile.tokens);
+    return op.rows.format == V4_ROWS_FLOAT
+               ? launch(on, score_floats_kernel, grid, THREADS, op, tile)
+               : score_by_matrices(on, op, tile);
+}
+
+device_fault visit_groups(const queue &on, const v4_index_op &op, const rank_tile &tile,
+                          uint32_t *group_ranks) {
+    dim3 grid(tile.stride / op.candidates.size / THREADS + 1, tile.tokens);
+    return launch(on, group_kernel, grid, THREADS, op, tile, group_ranks);
+}
+
+device_fault index_tile(const queue &on, const v4_index_op &op, rank_tile tile, bool at_once) {
+    TRY(at_once ? index_at_once(on, op, tile) : score_in_steps(on, op, tile));
+    if (is_restricted(op)) TRY(visit_groups(on, op, tile, nullptr));
+    if (is_restricted(op) || !at_once)
+        TRY(launch(on, select_kernel, tile.tokens, SELECT_THREADS, op, tile));
+    if (!op.candidates.are_named) return nullptr;
+    uint32_t *group_ranks = tile.ranks + (size_t)tile.tokens * tile.stride;
+    TRY(visit_groups(on, op, tile, group_ranks));
+    tile.ranks = group_ranks;
+    return launch(on, select_kernel, tile.tokens, SELECT_THREADS, v4_choice_of_groups(&op), tile);
 }
 
 } // namespace
 
 device_fault launch_v4_index(const queue &on, const op &work) {
     const v4_index_op &op = work.v4_index;
-    bool at_once = op.rows.format == V4_ROWS_FP4 && work.arithmetic != ARITHMETIC_MATRIX;
-    if (!at_once && (op.rows.rotary > 0 || op.rows.format == V4_ROWS_FP4))
+    bool at_once = v4_is_fp4(&op.rows) && work.arithmetic != ARITHMETIC_MATRIX;
+    if (!at_once && (op.rows.rotary > 0 || v4_is_fp4(&op.rows)))
         TRY(launch(on, prepare_kernel, dim3(op.tokens, divide_up(op.heads, WARPS)), THREADS, op));
     for (uint32_t first = 0; first < op.tokens; first += V4_INDEX_TILE) {
         uint32_t tokens = std::min(op.tokens - first, (uint32_t)V4_INDEX_TILE);
         uint32_t rows = visible_rows(op, first + tokens - 1);
         rank_tile tile = {static_cast<uint32_t *>(work.scratch), first, tokens,
                           divide_up(rows, RUN_ROWS) * RUN_ROWS};
-        TRY(at_once ? index_at_once(on, op, tile) : index_in_steps(on, op, tile));
+        TRY(index_tile(on, op, tile, at_once));
     }
     return nullptr;
 }

@@ -228,8 +228,8 @@ DEVICE octet collapsed(const stream_octets &streams, const float (&pre)[STREAMS]
 }
 
 /* Octet `index` of x, where `index` is the thread's own plus a multiple of `threads`. The whole
- * block calls this, and measures all of x, which is no wider than the block unless WIDE. It awaits
- * the inputs. */
+ * block calls this, and measures all of x, which is no wider than the block unless WIDE. Only
+ * then may the operation have a `later_pre`. It awaits the inputs. */
 template <bool WIDE>
 DEVICE octet input_octet(const v4_mix_op &op, const partial_sums &sums, uint32_t token,
                          uint32_t index, uint32_t threads) {
@@ -239,6 +239,11 @@ DEVICE octet input_octet(const v4_mix_op &op, const partial_sums &sums, uint32_t
     await_inputs();
     stream_octets streams = load_streams(op, token, index);
     float gate = sigmoid(logit_of<STREAMS>(op, sums, token, source, threads)) + op.gate_epsilon;
+    if (WIDE && op.later_pre && lane < op.count) {
+        size_t at = (size_t)token * op.count + lane;
+        if (index < op.count) op.later_pre[at] = gate;
+        gate = op.earlier_pre ? op.earlier_pre[at] : (float)(lane == 0);
+    }
     float pre[STREAMS];
 #pragma unroll
     for (uint32_t i = 0; i < STREAMS; i++) pre[i] = shuffle(lane < op.count ? gate : 0.0f, i);

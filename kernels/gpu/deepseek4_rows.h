@@ -38,10 +38,9 @@ DEVICE float4 hadamard(float4 a, uint32_t size) {
     return scaled(a, v4_hadamard_scale(size));
 }
 
-/* Transforms and rounds a row that lies in one warp. It may overwrite the floats that it came from.
- */
+/* For a row that lies in one warp. It may overwrite the floats that it came from. */
 DEVICE void write_fp4(const v4_rows &rows, uint8_t *row, uint32_t column, float4 quad) {
-    quad = hadamard(quad, rows.size);
+    if (rows.format == V4_ROWS_FP4) quad = hadamard(quad, rows.size);
     uint8_t scale = v4_fp4_scale(lanes_max<V4_FP4_GROUP / 4>(largest_magnitude(quad)));
     if (column >= rows.size) return;
     quad = scaled(quad, v4_scale_inverse(scale));

@@ -35,6 +35,10 @@ device_fault launch_op(const queue &on, const op &work) {
         return launch_ngram_recall(on, work);
     case OP_NGRAM_CONVOLVE:
         return launch_ngram_convolve(on, work);
+    case OP_V4_KEY:
+        return launch_v4_key(on, work);
+    case OP_BLOCK_POOL:
+        return launch_block_pool(on, work);
     case OP_V4_MIX:
         return launch_v4_mix(on, work);
     case OP_V4_MEAN:

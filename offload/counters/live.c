@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
-
 #include "platform/process.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

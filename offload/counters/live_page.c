@@ -2,6 +2,7 @@
 
 #include "platform/files.h"
 #include "platform/paths.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

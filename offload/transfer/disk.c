@@ -11,8 +11,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "offload/transfer/reader.h"
-
 #include "platform/ring.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>

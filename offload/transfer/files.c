@@ -1,8 +1,8 @@
 #include "offload/transfer/files.h"
 
 #include "base/error.h"
-
 #include "platform/files.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

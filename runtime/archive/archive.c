@@ -4,10 +4,10 @@
 #include "base/disk_block.h"
 #include "base/error.h"
 #include "base/units.h"
+#include "platform/files.h"
 #include "runtime/archive/checked_file.h"
 #include "runtime/archive/folder.h"
 
-#include "platform/files.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

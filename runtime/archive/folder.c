@@ -2,9 +2,9 @@
 
 #include "base/bounds.h"
 #include "base/list.h"
-
 #include "base/stamp.h"
 #include "platform/files.h"
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,14 +1,13 @@
 /* Tries a device for `doctor`: every kernel, and a small pager. docs/doctor.md has the keys. */
-#include "ds4pager/engine.h"
-
 #include "base/error.h"
+#include "ds4pager/engine.h"
 #include "machine/advice.h"
 #include "machine/devices.h"
 #include "offload/engine_side.h"
+#include "platform/process.h"
 #include "runtime/doctor/kernel_check.h"
 #include "runtime/doctor/pinning.h"
 
-#include "platform/process.h"
 #include <sys/stat.h>
 
 /* Enough to tell pinning from a memlock limit, which is most often 8 MiB. */

@@ -173,6 +173,16 @@ static ds4p_status pin(struct service *service, const uint32_t *ids, uint32_t co
 
 /* ---- A pass of a few tokens ---- */
 
+/* The pager knows one top_k, so a layer with fewer repeats its choice. */
+static void teach(const struct service *service, uint32_t tokens) {
+    const struct moe *moe = service->moe;
+    uint32_t all = moe->network->top_k, own = moe_top_k(moe);
+    uint32_t repeated[DECODE_MAX_TOKENS * ROUTE_MAX_TOP_K];
+    for (uint32_t use = 0; own < all && use < tokens * all; use++)
+        repeated[use] = moe->chosen[use / all * own + use % all % own];
+    lease_teach(service->lease, service->layer, own < all ? repeated : moe->chosen, tokens);
+}
+
 static void look_ahead(const struct service *service) {
     struct moe *moe = service->moe;
     uint32_t drafts = service->step->drafts, certain = service->step->tokens - drafts;
@@ -180,7 +190,7 @@ static void look_ahead(const struct service *service) {
         pager_hold_drafts(moe->pager, service->layer,
                           moe->chosen + (size_t)certain * moe->network->top_k,
                           service->step->first_draft, drafts);
-    if (certain) lease_teach(service->lease, service->layer, moe->chosen, certain);
+    if (certain) teach(service, certain);
     if (lookahead_wants_guess(&moe->lookahead, service->layer)) router_await_all(service->step);
     lookahead_advance(&moe->lookahead, service->step, service->layer, &moe->groups,
                       moe->assignment.standings, &moe->assignment.conditions);

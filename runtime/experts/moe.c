@@ -138,13 +138,13 @@ void moe_send_uses(struct step *step) {
     struct moe *moe = step->moe;
     if (!moe->groups.in_order)
         step_move(step, (const float *)moe->groups.uses, (float *)moe->uses,
-                  (size_t)step->tokens * moe->network->top_k);
+                  (size_t)step->tokens * moe_top_k(moe));
 }
 
 /* Fills moe->groups, and gives the device its list of uses unless the experts are launched. */
 static const uint32_t *group_uses(struct step *step, uint32_t layer) {
     struct moe *moe = step->moe;
-    uint32_t count = step->tokens * moe->network->top_k;
+    uint32_t count = step->tokens * moe_top_k(moe);
     if (!moe->remote.partner) await_copies(step); /* some would be the other group's */
     pager_get_ready(moe->pager, layer);
     router_await_choice(step);
@@ -166,7 +166,7 @@ static void start_routed_experts(struct step *step, uint32_t index, const float 
                       .experts = {.x = x,
                                   .out = step->moe->rows,
                                   .tokens = step->tokens,
-                                  .top_k = network->top_k,
+                                  .top_k = layer->top_k,
                                   .width = network->width,
                                   .hidden = layer->hidden,
                                   .limit = layer->limit,
@@ -210,7 +210,7 @@ struct combine_op step_finish_experts(struct step *step, float *out) {
                                .shared_gates = gates,
                                .out = out,
                                .tokens = step->tokens,
-                               .top_k = network->top_k,
+                               .top_k = moe_top_k(moe),
                                .width = network->width,
                                .scale = 1};
 }

@@ -51,6 +51,11 @@ struct moe {
     bool is_computed, is_unfinished; /* see resident_layers.h; and dispatch_finish() */
 };
 
+/* Of the layer in hand. */
+static inline uint32_t moe_top_k(const struct moe *moe) {
+    return moe->network->moe[moe->layer].top_k;
+}
+
 /* `moe` starts zeroed. Close it even if this fails. */
 ds4p_status moe_open(struct moe *moe, struct device *device, ds4p_error *error);
 void moe_close(struct moe *moe, struct device *device);

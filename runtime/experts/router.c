@@ -14,7 +14,7 @@ static struct op choice_of(const struct step *step, uint32_t index, const float 
                                  .weights = weights,
                                  .tokens = step->tokens,
                                  .experts = layer->count,
-                                 .top_k = network->top_k,
+                                 .top_k = layer->top_k,
                                  .scoring = layer->scoring,
                                  .normalise = layer->normalise,
                                  .scale = layer->weight_scale}};
@@ -52,7 +52,7 @@ static void hold_scores(struct step *step, uint32_t index, const float *x, bool 
 static void hold_choices(struct step *step, uint32_t index, const float *x, bool guessing) {
     struct moe *moe = step->moe;
     struct lookahead *lookahead = &moe->lookahead;
-    uint32_t uses = step->tokens * moe->network->top_k;
+    uint32_t uses = step->tokens * moe_top_k(moe);
     bool watches = watches_choice(step);
     moe->awaited = (struct awaited){0};
     if (watches) choice_expect(&moe->awaited, moe->chosen, uses);

@@ -56,13 +56,13 @@ static bool worth_streaming(const struct sweep *sweep, size_t tokens) {
 
 /* The layer after the last is the next chunk's first. */
 static bool will_stream(const struct sweep *sweep, const struct step *step, uint32_t layer) {
-    if (layer < sweep->network->layers) return worth_streaming(sweep, step->tokens);
+    if (layer < sweep->layers) return worth_streaming(sweep, step->tokens);
     return worth_streaming(sweep, smaller(sweep->tokens_left - step->tokens, step->tokens));
 }
 
 static void plan_following(struct sweep *sweep, struct step *step, uint32_t layer) {
     sweep->streaming = will_stream(sweep, step, layer);
-    layer %= sweep->network->layers;
+    layer %= sweep->layers;
     if (sweep->streaming)
         make_backlog(sweep, &sweep->following, layer, NULL, sweep->network->moe[layer].count);
 }
@@ -141,9 +141,9 @@ static void read_ahead(struct sweep *sweep, struct step *step, uint32_t followin
     if (!read_rest(sweep, &sweep->current) || !sweep->streaming ||
         !read_rest(sweep, &sweep->following))
         return;
-    uint32_t end = following + smaller(READ_AHEAD_LAYERS, network->layers - 1);
+    uint32_t end = following + smaller(READ_AHEAD_LAYERS, sweep->layers - 1);
     for (uint32_t layer = following + 1; layer < end && will_stream(sweep, step, layer); layer++) {
-        uint32_t index = layer % network->layers;
+        uint32_t index = layer % sweep->layers;
         if (!pager_read_ahead(sweep->pager, index, NULL, network->moe[index].count)) return;
     }
 }
@@ -208,7 +208,7 @@ void sweep_run_layer(struct sweep *sweep, struct step *step, uint32_t layer,
         sweep->current_leases--;
     }
     pager_leave_layer(sweep->pager, layer);
-    if (layer + 1 == sweep->network->layers) sweep->tokens_left -= step->tokens;
+    if (layer + 1 == sweep->layers) sweep->tokens_left -= step->tokens;
 }
 
 /* ---- Beginning and ending ---- */
@@ -223,6 +223,7 @@ void sweep_begin(struct sweep *sweep, size_t tokens, bool may_stream) {
 }
 
 void sweep_start_chunk(struct sweep *sweep, struct step *step) {
+    sweep->layers = step_layers(step, sweep->network);
     if (!sweep->active || sweep->streaming) return;
     plan_following(sweep, step, 0);
     fill_window(sweep, step, 0);

@@ -19,6 +19,7 @@ struct sweep {
 
     /* From sweep_begin() to sweep_end(). */
     bool active, may_stream;
+    uint32_t layers;    /* that this chunk runs */
     size_t tokens_left; /* in this chunk and the later ones */
     /* Of the layers so far: the experts that they have, and those that some token chose. */
     uint64_t offered, chosen;

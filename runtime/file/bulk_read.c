@@ -1,8 +1,8 @@
 #include "runtime/file/bulk_read.h"
 
 #include "base/stamp.h"
-
 #include "platform/files.h"
+
 #include <unistd.h>
 
 bool bulk_is_uncached(const struct model_file *model_file, const struct file_tensor *tensor) {

@@ -1,13 +1,14 @@
 /* Opens a GGUF file and the other shards of its model, and joins their tensors into one table. */
 #include "base/error.h"
+
 #include "base/stamp.h"
 #include "base/table_shard.h"
 #include "base/units.h"
+#include "platform/files.h"
+#include "platform/paths.h"
 #include "runtime/file/checkpoint.h"
 #include "runtime/file/gguf_header.h"
 
-#include "platform/files.h"
-#include "platform/paths.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>

@@ -1,6 +1,7 @@
 #include "runtime/file/release.h"
 
 #include "platform/paths.h"
+
 #include <ctype.h>
 #include <string.h>
 

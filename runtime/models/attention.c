@@ -108,7 +108,8 @@ static struct rope_store_op storing(const struct attention *layer, struct token_
                                   .epsilon = shape->epsilon};
 }
 
-void attention_store(const struct mixer *mixer, struct step *step, const float *x) {
+/* It must have no window. */
+static void store_only(const struct mixer *mixer, struct step *step, const float *x) {
     const struct attention *layer = (const struct attention *)mixer;
     project(layer, step, x, false);
     struct op op = {.kind = OP_ROPE_STORE, .rope_store = storing(layer, step_span(step, 0))};
@@ -238,8 +239,9 @@ struct mixer *attention_bind(struct binder *binder, const struct attention_shape
                              uint32_t index, uint32_t window) {
     struct attention *layer = bind_alloc(binder, 1, sizeof *layer);
     if (!layer) return NULL;
-    *layer = (struct attention){
-        .mixer = {.lay_out = lay_out, .mix = mix}, .shape = shape, .window = window};
+    *layer = (struct attention){.mixer = {.lay_out = lay_out, .mix = mix, .store = store_only},
+                                .shape = shape,
+                                .window = window};
     struct attention_style style = shape->style;
     uint32_t width = binder->network->width, size = shape->head_size;
     uint32_t q_width = shape->heads * size, kv_width = shape->kv_heads * size;

@@ -36,7 +36,3 @@ struct attention_shape *attention_read(struct binder *binder, struct attention_s
  * failure. */
 struct mixer *attention_bind(struct binder *binder, const struct attention_shape *shape,
                              uint32_t index, uint32_t window);
-
-/* Queues only what a mixer of attention_bind() keeps of the step's tokens: their keys and values.
- * It must have no window. */
-void attention_store(const struct mixer *mixer, struct step *step, const float *x);

@@ -6,8 +6,12 @@
 #include <math.h>
 
 struct decoder *decoder_bind(struct binder *binder) {
+    return decoder_bind_body(binder, sizeof(struct decoder));
+}
+
+struct decoder *decoder_bind_body(struct binder *binder, size_t body_bytes) {
     struct network *network = binder->network;
-    struct decoder *decoder = network->body = bind_alloc(binder, 1, sizeof *decoder);
+    struct decoder *decoder = network->body = bind_alloc(binder, 1, body_bytes);
     if (!decoder) return NULL;
     decoder->layers = bind_alloc(binder, network->layers, sizeof *decoder->layers);
     decoder->epsilon = bind_number(binder, "attention.layer_norm_rms_epsilon");

@@ -18,6 +18,8 @@ struct mixer {
     void (*mix)(const struct mixer *, struct step *, const float *x, float *mixed);
     /* As in struct architecture; NULL if it has no state_rolling() memory. */
     void (*replay)(const struct mixer *, struct step *, float *mixed);
+    /* For a draft head: queues only what it keeps of the step's tokens. NULL if it cannot. */
+    void (*store)(const struct mixer *, struct step *, const float *x);
     struct matrix output;     /* o_proj */
     const float *output_bias; /* or NULL */
 };
@@ -40,6 +42,9 @@ struct decoder {
 
 /* Makes the network's body, and binds its head. NULL after a failure. */
 struct decoder *decoder_bind(struct binder *binder);
+
+/* The same, for a body that starts with one. */
+struct decoder *decoder_bind_body(struct binder *binder, size_t body_bytes);
 
 /* Gives layer `index` its mixer and its two norms; families differ in the second's name. */
 void decoder_bind_layer(struct binder *binder, struct decoder_layer *layer, uint32_t index,

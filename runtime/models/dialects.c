@@ -17,6 +17,11 @@ static const struct dialect {
 } DIALECTS[] = {
     {"deepseek4", "blk.0.attn_kv_latent.weight", EARLY_FORKS},
     {"deepseek4", "hc_head_base", EARLY_FORKS},
+    {"deepseek41", "blk.1.engram_wkv.weight",
+     "the dialect of ISTA's four shards and of early forks",
+     "Choose ISTA's six shards, a file that current llama.cpp converted, or one of ds4's."},
+    {"glm5-next", "blk.0.ffn_gate.weight_scale_inv", "ds4's FP8 layout",
+     "Choose ds4's Q2 or Q4_K file, or one that current llama.cpp converted."},
     {"qwen4exp", "ple_ngram_embd.0.weight", "a fork's dialect, with the n-gram table in pieces",
      "Choose a file that current llama.cpp converted."},
     {NULL, "blk.0.ffn_gate.0.weight", "llama.cpp's old dialect, with tensors for each expert",

@@ -30,8 +30,8 @@ ds4p_status architecture_find(const struct model_file *file,
     char known[256] = "";
     for (size_t i = 0; i < sizeof architectures / sizeof architectures[0]; i++) {
         *architecture = architectures[i];
-        if (name && strcmp(name, architectures[i]->name) == 0)
-            return dialect_check(file, name, error);
+        if (architecture_name_in(architectures[i], file))
+            return dialect_check(file, architectures[i]->name, error);
         size_t used = strlen(known);
         snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
                  architectures[i]->name);

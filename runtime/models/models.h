@@ -5,7 +5,9 @@
 
 #define ARCHITECTURES(X)                                                                           \
     X(deepseek4)                                                                                   \
+    X(deepseek41)                                                                                  \
     X(glm4moe)                                                                                     \
+    X(glm5_next)                                                                                   \
     X(gpt_oss)                                                                                     \
     X(granitemoe)                                                                                  \
     X(llama)                                                                                       \
@@ -22,7 +24,9 @@
 ARCHITECTURES(DECLARE_ARCHITECTURE)
 
 /* The draft heads. X(name) stands for a `name_head`. */
-#define DRAFT_HEADS(X) X(deepseek4_dspark) X(deepseek4_mtp) X(qwen35moe_mtp) X(qwen4exp_mtp)
+#define DRAFT_HEADS(X)                                                                             \
+    X(deepseek4_dspark)                                                                            \
+    X(deepseek4_mtp) X(deepseek41_dspark) X(glm5_next_mtp) X(qwen35moe_mtp) X(qwen4exp_mtp)
 
 #define DECLARE_DRAFT_HEAD(name) extern const struct draft_head name##_head;
 DRAFT_HEADS(DECLARE_DRAFT_HEAD)

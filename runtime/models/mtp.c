@@ -3,7 +3,6 @@
 #include "base/bounds.h"
 #include "runtime/drafting/proposal.h"
 #include "runtime/experts/moe.h"
-#include "runtime/models/attention.h"
 
 #include <string.h>
 
@@ -23,8 +22,7 @@ struct mtp {
 /* ---- Reading the file ---- */
 
 bool mtp_is_in(const struct model_file *file, const struct architecture *architecture) {
-    const char *name = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
-    if (!name || strcmp(name, architecture->name) != 0) return false;
+    if (!architecture_name_in(architecture, file)) return false;
     for (size_t i = 0; i < file->tensor_count; i++)
         if (strstr(file->tensors[i].name, "." JOINING_MATRIX)) return true;
     return false;
@@ -51,7 +49,7 @@ void mtp_bind_joining(struct binder *binder, struct mtp_joining *joining, uint32
         bind_fail(binder, DS4P_UNSUPPORTED,
                   "this draft head does not follow a model of %u layers. Choose the drafter that "
                   "was made for this model.",
-                  index);
+                  network_blocks(network));
     pass_over_copies(binder);
     bind_floats(binder, &joining->embedding_norm, index, "nextn.enorm.weight", width, 1);
     bind_floats(binder, &joining->hidden_norm, index, "nextn.hnorm.weight", streams * width, 1);
@@ -134,7 +132,7 @@ void mtp_absorb(const struct network *network, struct step *step) {
     join(head, step, step->host_embeddings);
     step_rms_norm(step, rows, head->layer.mixer_norm, head->decoder.normed, step->tokens,
                   network->width, head->decoder.epsilon);
-    attention_store(head->layer.mixer, step, head->decoder.normed);
+    head->layer.mixer->store(head->layer.mixer, step, head->decoder.normed);
 }
 
 /* The keys that drafts leave are past the sequence's end, where mtp_absorb() replaces them. */

@@ -3,6 +3,14 @@
 #include <math.h>
 #include <string.h>
 
+/* ds4 writes it as a float. */
+static uint32_t read_original_context(struct binder *binder) {
+    const char *key = "rope.scaling.original_context_length";
+    double length = 0;
+    gguf_number(bind_find(binder, key), 0, &length);
+    return length >= 1 && length <= UINT32_MAX ? (uint32_t)length : bind_count(binder, key);
+}
+
 struct rope rope_read(struct binder *binder, uint32_t size, float base) {
     struct rope rope = {.size = size, .base = base, .factor = 1};
     const char *type = gguf_string(bind_find(binder, "rope.scaling.type"), 0, NULL);
@@ -13,7 +21,7 @@ struct rope rope_read(struct binder *binder, uint32_t size, float base) {
     } else if (strcmp(type, "yarn") == 0) {
         rope.scaling = ROPE_YARN;
         rope.factor = bind_number(binder, "rope.scaling.factor");
-        rope.original_context = bind_count(binder, "rope.scaling.original_context_length");
+        rope.original_context = read_original_context(binder);
         rope.beta_fast = bind_number_or(binder, "rope.scaling.yarn_beta_fast", 32);
         rope.beta_slow = bind_number_or(binder, "rope.scaling.yarn_beta_slow", 1);
     } else if (strcmp(type, "none") != 0) {

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "runtime/file/tensor_floats.h"
+#include "runtime/network/bind_settings.h"
 
 #include <math.h>
 
@@ -46,7 +47,8 @@ static void bind_part(struct binder *binder, uint32_t layer, enum expert_part pa
         bind_matrices(binder, layer, name, cols, rows, moe->count, &moe->strides[part]);
 }
 
-static void set_plain(struct moe_layer *moe, uint32_t count, uint32_t hidden) {
+static void set_plain(struct moe_layer *moe, uint32_t count, uint32_t top_k, uint32_t hidden) {
+    moe->top_k = top_k;
     moe->count = count;
     moe->hidden = hidden;
     moe->limit = moe->shared_limit = INFINITY;
@@ -58,7 +60,7 @@ void bind_as_one_expert(struct binder *binder, uint32_t layer) {
     uint32_t width = binder->network->width, hidden = bind_count(binder, "feed_forward_length");
     if (!bind_ok(binder)) return;
     struct moe_layer *moe = &binder->network->moe[layer];
-    set_plain(moe, 1, hidden);
+    set_plain(moe, 1, 1, hidden);
     moe->router = (struct matrix){.type = TYPE_F32, .rows = 1, .cols = width};
     bind_constants(binder, (const float **)&moe->router.data, width);
     bind_part(binder, layer, PART_GATE, "ffn_gate.weight", width, all_rows(hidden));
@@ -70,7 +72,7 @@ void bind_moe(struct binder *binder, uint32_t layer, uint32_t hidden) {
     if (!bind_ok(binder)) return;
     uint32_t width = binder->network->width;
     struct moe_layer *moe = &binder->network->moe[layer];
-    set_plain(moe, count_experts(binder, layer), hidden);
+    set_plain(moe, count_experts(binder, layer), binder->network->top_k, hidden);
     bind_matrix_rows(binder, &moe->router, layer, ROUTER, width, router_rows(binder, layer));
     if (bind_peek(binder, layer, FUSED)) {
         bind_part(binder, layer, PART_GATE, FUSED, width,
@@ -144,4 +146,22 @@ void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden) 
     bind_matrix(binder, &parts[PART_GATE], layer, "ffn_gate_shexp.weight", width, hidden);
     bind_matrix(binder, &parts[PART_UP], layer, "ffn_up_shexp.weight", width, hidden);
     bind_matrix(binder, &parts[PART_DOWN], layer, "ffn_down_shexp.weight", hidden, width);
+}
+
+float bind_shared_limit(struct binder *binder, uint32_t block) {
+    const char *own = "swiglu_clamp_shexp";
+    return bind_limit_for(binder, bind_find(binder, own) ? own : "swiglu_clamp_exp", block);
+}
+
+void bind_clamped_moe(struct binder *binder, uint32_t layer) {
+    struct moe_layer *moe = &binder->network->moe[layer];
+    uint32_t hidden = bind_count_within(binder, "expert_feed_forward_length", 8, LARGE_COUNT);
+    uint32_t block = layer - binder->first_block;
+    bind_moe(binder, layer, hidden);
+    moe->normalise = bind_count_or(binder, "expert_weights_norm", 1) != 0;
+    moe->weight_scale = bind_number(binder, "expert_weights_scale");
+    moe->limit = bind_limit_for(binder, "swiglu_clamp_exp", block);
+    bind_shared_expert(binder, layer,
+                       hidden * bind_count_within(binder, "expert_shared_count", 1, SMALL_COUNT));
+    moe->shared_limit = bind_shared_limit(binder, block);
 }

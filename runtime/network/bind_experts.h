@@ -24,3 +24,8 @@ void bind_as_one_expert(struct binder *binder, uint32_t layer);
 void bind_token_experts(struct binder *binder, uint32_t layer, const char *name);
 
 void bind_shared_expert(struct binder *binder, uint32_t layer, uint32_t hidden);
+
+/* bind_moe() and a shared expert, with their clamps and the scaling of their weights, as DeepSeek
+ * V4 has them. The scoring is left to the caller. */
+void bind_clamped_moe(struct binder *binder, uint32_t layer);
+float bind_shared_limit(struct binder *binder, uint32_t block);

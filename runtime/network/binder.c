@@ -40,10 +40,23 @@ void *bind_alloc(struct binder *binder, size_t count, size_t size) {
 
 /* ---- Hyperparameters ---- */
 
-const struct gguf_value *bind_find(const struct binder *binder, const char *key) {
+/* NULL if there is none. */
+static const char *alias_of(const struct binder *binder, const char *usual) {
+    const struct alias *alias = binder->network->architecture->aliases;
+    while (alias && alias->usual && strcmp(alias->usual, usual) != 0) alias++;
+    return alias ? alias->other : NULL;
+}
+
+static const struct gguf_value *find_as(const struct binder *binder, const char *key) {
     char name[NAME_BYTES];
     snprintf(name, sizeof name, "%s.%s", binder->key_prefix, key);
     return model_file_value(binder->file, name);
+}
+
+const struct gguf_value *bind_find(const struct binder *binder, const char *key) {
+    const struct gguf_value *value = find_as(binder, key);
+    const char *other = value ? NULL : alias_of(binder, key);
+    return other ? find_as(binder, other) : value;
 }
 
 static void reject_key(struct binder *binder, const char *key, const char *wanted) {
@@ -108,7 +121,23 @@ static struct tensor_name full_name(const struct binder *binder, uint32_t layer,
 }
 
 const struct file_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name) {
-    return model_file_tensor(binder->file, full_name(binder, layer, name).text);
+    const struct file_tensor *tensor =
+        model_file_tensor(binder->file, full_name(binder, layer, name).text);
+    const char *other = tensor ? NULL : alias_of(binder, name);
+    return other ? model_file_tensor(binder->file, full_name(binder, layer, other).text) : tensor;
+}
+
+/* Files differ in whether the rows of a matrix are split into planes, as by head. */
+static const struct file_tensor *in_one_plane(struct binder *binder,
+                                              const struct file_tensor *tensor, uint32_t rows) {
+    if (tensor->shape[2] == 1 || tensor->shape[1] * tensor->shape[2] != rows || tensor->matrices)
+        return tensor;
+    struct file_tensor *flat = bind_alloc(binder, 1, sizeof *flat);
+    if (!flat) return tensor;
+    *flat = *tensor;
+    flat->shape[1] = rows;
+    flat->shape[2] = 1;
+    return flat;
 }
 
 const struct file_tensor *bind_claim(struct binder *binder, uint32_t layer, const char *name,
@@ -122,6 +151,8 @@ const struct file_tensor *bind_claim(struct binder *binder, uint32_t layer, cons
                                        : FOREIGN_ADVICE);
         return NULL;
     }
+    binder->claimed[tensor - binder->file->tensors] = true;
+    if (planes == 1) tensor = in_one_plane(binder, tensor, rows);
     const uint64_t *shape = tensor->shape;
     if (shape[0] != cols || shape[1] != rows || shape[2] != planes || shape[3] != 1 ||
         tensor->bytes == 0) {
@@ -134,7 +165,6 @@ const struct file_tensor *bind_claim(struct binder *binder, uint32_t layer, cons
                                            : FOREIGN_ADVICE);
         return NULL;
     }
-    binder->claimed[tensor - binder->file->tensors] = true;
     return tensor;
 }
 
@@ -331,6 +361,17 @@ void bind_floats(struct binder *binder, const float **floats, uint32_t layer, co
                                     .tensor = bind_tensor(binder, layer, name, cols, rows, 1),
                                     .bytes = (size_t)cols * rows * sizeof(float),
                                     .address = (void *)floats});
+}
+
+void bind_adjusted(struct binder *binder, const float **floats, uint32_t layer, const char *name,
+                   uint32_t count, enum adjustment adjustment) {
+    bind_floats(binder, floats, layer, name, count, 1);
+    struct file_tensor *adjusted = bind_alloc(binder, 1, sizeof *adjusted);
+    if (!adjusted) return;
+    struct weight *weight = binder->network->weights;
+    *adjusted = *weight->tensor;
+    adjusted->adjustment = adjustment;
+    weight->tensor = adjusted;
 }
 
 float *bind_constants(struct binder *binder, const float **floats, uint32_t count) {

@@ -42,7 +42,8 @@ __attribute__((format(printf, 3, 4))) void bind_fail(struct binder *binder, ds4p
 /* Zeroed host memory that lasts as long as the network; NULL after a failure. */
 void *bind_alloc(struct binder *binder, size_t count, size_t size);
 
-/* Keys are given without the architecture's prefix. Those without a default are required. */
+/* Keys are given without the architecture's prefix. Those without a default are required.
+ * Keys and tensors are also found under the architecture's aliases. */
 const struct gguf_value *bind_find(const struct binder *binder, const char *key);
 uint32_t bind_count(struct binder *binder, const char *key); /* 1 to 2^24; 1 after a failure */
 uint32_t bind_count_or(struct binder *binder, const char *key, uint32_t absent); /* 0 to 2^24 */
@@ -94,6 +95,8 @@ void bind_bias_rows(struct binder *binder, const float **floats, uint32_t layer,
 /* A small tensor, as floats whatever its type in the file. */
 void bind_floats(struct binder *binder, const float **floats, uint32_t layer, const char *name,
                  uint32_t cols, uint32_t rows);
+void bind_adjusted(struct binder *binder, const float **floats, uint32_t layer, const char *name,
+                   uint32_t count, enum adjustment adjustment);
 
 /* Device floats that the architecture computes: fill the host array that this returns. NULL after
  * a failure. */

@@ -70,10 +70,20 @@ static void reject_unclaimed(struct binder *binder) {
                       binder->network->architecture->name);
 }
 
+const char *architecture_name_in(const struct architecture *architecture,
+                                 const struct model_file *file) {
+    const char *name = gguf_string(model_file_value(file, "general.architecture"), 0, NULL);
+    const char *early = architecture->early_name;
+    return name && (strcmp(name, architecture->name) == 0 || (early && strcmp(name, early) == 0))
+               ? name
+               : NULL;
+}
+
 static struct binder binder_for(struct network *network, const struct model_file *file) {
+    const char *name = architecture_name_in(network->architecture, file);
     struct binder binder = {.file = file,
                             .network = network,
-                            .key_prefix = network->architecture->name,
+                            .key_prefix = name ? name : network->architecture->name,
                             .block_name = "blk"};
     binder.claimed = bind_alloc(&binder, file->tensor_count, sizeof *binder.claimed);
     return binder;

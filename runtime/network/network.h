@@ -20,7 +20,8 @@ struct moe_layer {
     const struct file_tensor *experts[EXPERT_PARTS]; /* paged, never loaded whole */
     uint64_t strides[EXPERT_PARTS];                  /* bytes from one expert's part to the next */
     uint32_t count;                                  /* of routed experts */
-    uint32_t hidden;                                 /* d_ff, or moe_intermediate_size */
+    uint32_t top_k;  /* the network's; a draft head's may be fewer */
+    uint32_t hidden; /* d_ff, or moe_intermediate_size */
     /* As in experts_op. The biases are never paged: the device and the host both keep them. */
     float limit;
     enum activation activation;
@@ -65,22 +66,33 @@ struct weight {
     struct weight *next;
 };
 
-enum { NGRAM_MOST_TOKENS = 8 };
+enum { NGRAM_MOST_TOKENS = 8, MOST_TABLES = 4 };
 
-/* A table that is too large to load. Each token reads a row for each head, which a hash of the
- * latest tokens chooses: see ngram_rows(). */
+/* What one layer reads of a tensor that is too large to load. */
 struct ngram_table {
-    const struct file_tensor *tensor; /* NULL if there is none */
-    float scale;
-    uint32_t order; /* tokens in the longest n-gram; the shortest has two */
-    uint32_t heads_per_order, heads;
-    int32_t boundary;                /* the token that no n-gram looks past */
+    uint32_t layer;
+    const struct file_tensor *tensor;
     const uint64_t *multipliers;     /* [order] */
     const uint64_t *offsets, *sizes; /* [heads]: the rows that each may read */
 };
 
-static inline size_t ngram_floats(const struct ngram_table *table) {
-    return table->tensor ? table->heads * table->tensor->shape[0] : 0;
+/* In each table, a token reads a row for each head, which a hash of the latest tokens chooses: see
+ * ngram_rows(). */
+struct ngram_tables {
+    uint32_t count;
+    struct ngram_table each[MOST_TABLES];
+    uint32_t row_values; /* if a table's type is I8, they are E4M3, and their scales follow them */
+    float scale;
+    uint32_t order; /* tokens in the longest n-gram; the shortest has two */
+    uint32_t heads_per_order, heads;
+    const uint64_t *token_map; /* [vocabulary]: what a token counts as; or NULL */
+    int32_t padding;           /* counts for each token before the first */
+    bool stops_at_padding;     /* no n-gram looks past that token in the text either */
+};
+
+/* That a token reads of one table. */
+static inline size_t ngram_floats(const struct ngram_tables *tables) {
+    return (size_t)tables->heads * tables->row_values;
 }
 
 struct network {
@@ -92,7 +104,10 @@ struct network {
     uint32_t width;   /* d_model, or hidden_size */
     const struct file_tensor *embedding; /* stays in the file: the engine looks rows up */
     float embedding_scale;
-    struct ngram_table table;
+    struct ngram_tables tables;
+    /* Unless `deep_reach` is zero, the experts of `first_deep_layer`, and all that follows them, no
+     * longer bear on anything so many tokens later. See `is_shallow` in struct step. */
+    uint32_t first_deep_layer, deep_reach;
     const struct model_file *file;
     uint32_t paged_layers;               /* `layers`, and after them any of its draft head */
     struct moe_layer *moe;               /* [paged_layers] */
@@ -120,8 +135,20 @@ static inline float *workspace_journal(struct workspace *workspace, size_t float
     return workspace->drafts ? arena_floats(&workspace->journal, DECODE_MAX_TOKENS, floats) : NULL;
 }
 
+static inline enum v4_row_format workspace_rows(const struct workspace *workspace,
+                                                enum v4_row_format rounded) {
+    return workspace->no_rounding ? V4_ROWS_FLOAT : rounded;
+}
+
+/* Another dialect's name for a key or a tensor, without its prefix. */
+struct alias {
+    const char *usual, *other;
+};
+
 struct architecture {
-    const char *name; /* general.architecture */
+    const char *name;            /* general.architecture */
+    const char *early_name;      /* or NULL */
+    const struct alias *aliases; /* up to an empty one; or NULL */
     /* Reads the hyperparameters and binds the tensors. The network's counts, its embedding and its
      * `moe` array are ready; `body` and each layer's mixture are left to this. */
     void (*describe)(struct network *, struct binder *);
@@ -139,6 +166,9 @@ struct architecture {
     void (*replay)(const struct network *, struct step *);
     bool may_be_dense;
 };
+
+/* The name under which a file is of that architecture; else NULL. */
+const char *architecture_name_in(const struct architecture *, const struct model_file *);
 
 enum { MOST_HEAD_LAYERS = 4 };
 

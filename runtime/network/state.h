@@ -71,3 +71,8 @@ struct state_place {
 
 /* `region` is what one of the three functions gave, or NULL. `place` is NULL in a dry step. */
 void *state_at(const struct state_place *place, void *region);
+
+static inline struct v4_rows rows_at(struct v4_rows rows, const struct state_place *place) {
+    rows.data = state_at(place, rows.data);
+    return rows;
+}

@@ -33,12 +33,12 @@ void step_launch(struct step *step, struct op *op) {
 }
 
 void step_forward(struct step *step, const struct network *network) {
-    for (uint32_t layer = 0; layer <= network->layers; layer++)
+    for (uint32_t layer = 0; layer <= step_layers(step, network); layer++)
         network->architecture->forward(network, step, layer);
 }
 
 void step_absorb(struct step *step, const struct network *network) {
-    for (uint32_t i = 0; network->draft_head && i < step_spans(step); i++) {
+    for (uint32_t i = 0; network->draft_head && !step->is_shallow && i < step_spans(step); i++) {
         struct token_span span = step_span(step, i);
         struct step alone = *step;
         alone.company = NULL;
@@ -57,13 +57,9 @@ void step_absorb(struct step *step, const struct network *network) {
 
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,
                  uint32_t tokens) {
-    step_launch(step, &(struct op){.kind = OP_MATMUL,
-                                   .matmul = {.x = x,
-                                              .tokens = tokens,
-                                              .groups = 1,
-                                              .scale = 1,
-                                              .count = 1,
-                                              .products = {{*weights, out}}}});
+    struct op op = products_of(x, tokens);
+    add_product(&op, weights, out);
+    step_launch(step, &op);
 }
 
 void step_hold_swiglu(struct step *step, const struct matrix parts[EXPERT_PARTS], float limit,
@@ -102,4 +98,8 @@ void step_keep_in_ring(struct step *step, struct token_span span, float *rows, s
         step_move(step, step_at(rows, (span.first + first) * width),
                   step_at(state_at(span.place, ring), place * width), count * width);
     }
+}
+
+void step_store_keys(struct step *step, struct v4_key_op keys) {
+    if (keys.count > 0) step_launch(step, &(struct op){.kind = OP_V4_KEY, .v4_key = keys});
 }

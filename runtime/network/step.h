@@ -8,7 +8,7 @@
 #include "runtime/network/network.h"
 #include "runtime/network/timeline.h"
 
-enum { STEP_MAX_CHAIN = 6 };
+enum { STEP_MAX_CHAIN = 6, STEP_TILE_TOKENS = 512 };
 
 /* Those of a step's tokens that continue one sequence. */
 struct token_span {
@@ -31,12 +31,16 @@ struct step {
     const float *host_embeddings; /* the same, in shared memory, where they stay */
     enum arithmetic arithmetic;
     bool may_be_undone; /* its pass has drafts, so it must keep the journal */
+    /* It ends with what the network's `first_deep_layer` stores, and leaves the state of later
+     * layers wrong until `deep_reach` more tokens have been through them. */
+    bool is_shallow;
 
     /* The rest is the engine's. */
     enum arithmetic expert_arithmetic; /* of the routed experts */
     const int32_t *ids;
     struct table_reader *table_reader; /* that is filling `table_rows`; or NULL */
-    const float *table_rows;
+    const float *table_rows; /* the first table's; each other's follow `table_stride` floats on */
+    size_t table_stride;
     /* Its last tokens are so many of the pass's drafts, from that on. To the pager, the tokens of a
      * company after the first are drafts too, which will all be kept. */
     uint32_t drafts, first_draft;
@@ -77,6 +81,35 @@ static inline struct token_span span_after(struct token_span span, uint32_t skip
                                span.place};
 }
 
+/* Where buffers for a whole step would be large, a layer takes it a tile at a time. */
+struct step_tile {
+    uint32_t first, tokens;
+};
+
+/* Start from a zeroed tile. The short one goes first, so that the plan's dry step ends with the
+ * costliest there is. */
+static inline bool step_next_tile(const struct step *step, struct step_tile *tile) {
+    tile->first += tile->tokens;
+    tile->tokens = (step->tokens - tile->first - 1) % STEP_TILE_TOKENS + 1;
+    return tile->first < step->tokens;
+}
+
+/* Counted from the tile's first token. A company is a single tile. */
+static inline struct token_span tile_span(const struct step *step, struct step_tile tile,
+                                          uint32_t index) {
+    if (step->company) return step_span(step, index);
+    return (struct token_span){0, tile.tokens, step->position + tile.first, step->place};
+}
+
+static inline size_t workspace_tile(const struct workspace *workspace) {
+    return workspace->batch < STEP_TILE_TOKENS ? workspace->batch : STEP_TILE_TOKENS;
+}
+
+/* The layers whose experts it runs. */
+static inline uint32_t step_layers(const struct step *step, const struct network *network) {
+    return step->is_shallow ? network->first_deep_layer : network->layers;
+}
+
 /* Fails the step if a device call did. */
 void step_check(struct step *step, device_fault fault);
 
@@ -106,6 +139,16 @@ void step_forward(struct step *step, const struct network *network);
 /* Queues the absorb() of the network's draft head, if it has one, for each span. */
 void step_absorb(struct step *step, const struct network *network);
 
+/* An operation that multiplies x by the matrices that are then added to it. */
+static inline struct op products_of(const float *x, uint32_t tokens) {
+    return (struct op){.kind = OP_MATMUL,
+                       .matmul = {.x = x, .tokens = tokens, .groups = 1, .scale = 1}};
+}
+
+static inline void add_product(struct op *op, const struct matrix *weights, float *out) {
+    op->matmul.products[op->matmul.count++] = (struct product){*weights, out};
+}
+
 /* out = weights . x */
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,
                  uint32_t tokens);
@@ -116,3 +159,6 @@ void step_hold_swiglu(struct step *step, const struct matrix parts[EXPERT_PARTS]
 
 /* Copies a few rows, to or from shared memory too. */
 void step_move(struct step *step, const float *from, float *to, size_t count);
+
+/* Stores keys, if there are any. */
+void step_store_keys(struct step *step, struct v4_key_op keys);

@@ -1,77 +1,113 @@
 #include "runtime/network/table_reader.h"
 
+#include "base/bounds.h"
 #include "base/error.h"
 #include "base/stamp.h"
 #include "base/threads.h"
-#include "runtime/file/tensor_floats.h"
-
+#include "kernels/formats/planar.h"
 #include "platform/memory.h"
 #include "platform/ring.h"
+
+#include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEPTH = 128, BLOCKS_ALIGNMENT = 32 };
+enum { DEPTH = 128, BLOCKS_ALIGNMENT = 32, SCALE_BIAS = 127 };
 
 struct table_reader {
     const struct model_file *file;
-    const struct ngram_table *table;
-    size_t row_values, row_bytes, slot_bytes;
-    struct ring *ring; /* or NULL */
-    char *slots;       /* a row for each read in flight */
+    const struct ngram_tables *tables;
+    size_t slot_bytes, most_rows; /* the second of each table, in a pass */
+    struct ring *ring;            /* or NULL */
+    char *slots;                  /* a row for each read in flight */
     struct thread thread;
     struct table_counters counters;
 
     /* The thread's while it is busy. */
-    uint64_t *rows;
-    size_t count;
+    uint64_t *rows; /* [tables][most_rows] */
+    size_t count;   /* of each table's */
     float *floats;
     ds4p_error error;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    bool is_busy, is_stopping;
+    uint32_t tables_left; /* it is busy unless that is 0. A failure leaves none. */
+    bool is_stopping;
 };
 
-void ngram_rows(const struct ngram_table *table, const int32_t *text, uint32_t position,
-                uint64_t *rows) {
-    uint64_t hash = (uint64_t)text[position] * table->multipliers[0];
+/* The rows of the token at `position` of a text, one for each head. */
+static void ngram_rows(const struct ngram_tables *tables, const struct ngram_table *table,
+                       const int32_t *text, uint32_t position, uint64_t *rows) {
+    uint64_t hash = 0;
     bool is_cut = false;
-    for (uint32_t back = 1, head = 0; back < table->order; back++) {
-        int32_t token = is_cut || back > position ? table->boundary : text[position - back];
-        is_cut = token == table->boundary;
-        hash ^= (uint64_t)token * table->multipliers[back];
-        for (; head < back * table->heads_per_order; head++)
+    for (uint32_t back = 0, head = 0; back < tables->order; back++) {
+        uint64_t token = is_cut || back > position ? (uint64_t)tables->padding
+                         : tables->token_map       ? tables->token_map[text[position - back]]
+                                                   : (uint64_t)text[position - back];
+        is_cut = tables->stops_at_padding && back > 0 && token == (uint64_t)tables->padding;
+        hash ^= token * table->multipliers[back];
+        for (; head < back * tables->heads_per_order; head++)
             rows[head] = table->offsets[head] + hash % table->sizes[head];
     }
 }
 
 /* ---- The thread ---- */
 
+/* One table's share of a pass. */
+struct reading {
+    struct table_reader *reader;
+    const struct file_tensor *tensor;
+    size_t row_bytes;
+    const uint64_t *rows;
+    float *floats;
+};
+
+static size_t row_bytes_of(const struct file_tensor *tensor) {
+    return tensor->bytes / tensor->shape[1];
+}
+
+static char *slot_at(const struct table_reader *reader, size_t slot) {
+    return reader->slots + slot * reader->slot_bytes;
+}
+
+static void expand(const struct reading *reading, size_t index, const char *row) {
+    const struct ngram_tables *tables = reading->reader->tables;
+    size_t count = tables->row_values;
+    float *floats = reading->floats + index * count;
+    bool has_scales = reading->tensor->type == TYPE_I8;
+    type_info(has_scales ? TYPE_F8_E4M3 : reading->tensor->type)->dequantise(row, floats, count);
+    for (size_t i = 0; has_scales && i < count; i++)
+        floats[i] *= ldexpf(1, (uint8_t)row[count + i / MXFP8_VALUES] - SCALE_BIAS);
+    for (size_t i = 0; tables->scale != 1 && i < count; i++) floats[i] *= tables->scale;
+}
+
 /* This also names the fault, if a read by the ring has failed. */
-static void read_plainly(struct table_reader *reader, size_t index) {
-    if (reader->error.status == DS4P_OK)
-        tensor_read_floats(reader->file, reader->table->tensor,
-                           reader->rows[index] * reader->row_values, reader->row_values,
-                           reader->floats + index * reader->row_values, &reader->error);
+static void read_plainly(const struct reading *reading, size_t index, size_t slot) {
+    struct table_reader *reader = reading->reader;
+    if (reader->error.status == DS4P_OK &&
+        model_file_read(reader->file, reading->tensor, reading->rows[index] * reading->row_bytes,
+                        reading->row_bytes, slot_at(reader, slot), &reader->error) == DS4P_OK)
+        expand(reading, index, slot_at(reader, slot));
 }
 
-static void read_without_ring(struct table_reader *reader) {
-    for (size_t i = 0; i < reader->count + DEPTH; i++) {
-        if (i < reader->count)
-            tensor_expect_floats(reader->file, reader->table->tensor,
-                                 reader->rows[i] * reader->row_values, reader->row_values);
-        if (i >= DEPTH) read_plainly(reader, i - DEPTH);
+static struct ring_read read_of(const struct reading *reading, size_t index, size_t slot) {
+    return (struct ring_read){
+        .descriptor = reading->reader->file->files[reading->tensor->file].descriptor,
+        .to = slot_at(reading->reader, slot),
+        .bytes = reading->row_bytes,
+        .offset = reading->tensor->offset + reading->rows[index] * reading->row_bytes,
+        .tag = index * DEPTH + slot};
+}
+
+static void read_without_ring(const struct reading *reading) {
+    for (size_t i = 0; i < reading->reader->count + DEPTH; i++) {
+        if (i < reading->reader->count) {
+            struct ring_read read = read_of(reading, i, 0);
+            posix_fadvise(read.descriptor, (off_t)read.offset, read.bytes, POSIX_FADV_WILLNEED);
+        }
+        if (i >= DEPTH) read_plainly(reading, i - DEPTH, 0);
     }
-}
-
-static void queue_read(struct table_reader *reader, size_t index, size_t slot) {
-    const struct file_tensor *tensor = reader->table->tensor;
-    struct ring_read read = {.descriptor = reader->file->files[tensor->file].descriptor,
-                             .to = reader->slots + slot * reader->slot_bytes,
-                             .bytes = reader->row_bytes,
-                             .offset = tensor->offset + reader->rows[index] * reader->row_bytes,
-                             .tag = index * DEPTH + slot};
-    reader->ring->queue(reader->ring, read);
 }
 
 /* What is left in a ring that has failed must not be taken for a later pass's rows. */
@@ -86,25 +122,25 @@ static bool wait_on_ring(struct table_reader *reader) {
     return false;
 }
 
-static void read_by_ring(struct table_reader *reader) {
-    const struct file_tensor *tensor = reader->table->tensor;
+static void read_by_ring(const struct reading *reading) {
+    struct table_reader *reader = reading->reader;
+    struct ring *ring = reader->ring;
     size_t queued = 0, done = 0;
-    for (; queued < reader->count && queued < DEPTH; queued++) queue_read(reader, queued, queued);
+    for (; queued < reader->count && queued < DEPTH; queued++)
+        ring->queue(ring, read_of(reading, queued, queued));
     while (done < queued && wait_on_ring(reader)) {
         uint64_t tag;
-        for (int result; reader->ring->take(reader->ring, &tag, &result); done++) {
+        for (int result; ring->take(ring, &tag, &result); done++) {
             size_t index = tag / DEPTH, slot = tag % DEPTH;
-            if (result == (int)reader->row_bytes)
-                type_info(tensor->type)
-                    ->dequantise(reader->slots + slot * reader->slot_bytes,
-                                 reader->floats + index * reader->row_values, reader->row_values);
+            if (result == (int)reading->row_bytes)
+                expand(reading, index, slot_at(reader, slot));
             else
-                read_plainly(reader, index);
+                read_plainly(reading, index, slot);
             if (queued < reader->count && reader->error.status == DS4P_OK)
-                queue_read(reader, queued++, slot);
+                ring->queue(ring, read_of(reading, queued++, slot));
         }
     }
-    const struct gguf_file *file = &reader->file->files[tensor->file];
+    const struct gguf_file *file = &reader->file->files[reading->tensor->file];
     if (reader->error.status == DS4P_OK)
         stamp_check_unwritten(&file->opened, file->descriptor, file->path, &reader->error);
 }
@@ -113,17 +149,19 @@ static void *run(void *argument) {
     struct table_reader *reader = argument;
     pthread_mutex_lock(&reader->lock);
     while (!reader->is_stopping) {
-        if (!reader->is_busy) {
+        if (reader->tables_left == 0) {
             pthread_cond_wait(&reader->changed, &reader->lock);
             continue;
         }
+        uint32_t table = reader->tables->count - reader->tables_left;
         pthread_mutex_unlock(&reader->lock);
-        (reader->ring ? read_by_ring : read_without_ring)(reader);
-        float scale = reader->table->scale;
-        for (size_t i = 0; scale != 1 && i < reader->count * reader->row_values; i++)
-            reader->floats[i] *= scale;
+        const struct file_tensor *tensor = reader->tables->each[table].tensor;
+        size_t first = table * reader->most_rows;
+        struct reading reading = {reader, tensor, row_bytes_of(tensor), reader->rows + first,
+                                  reader->floats + first * reader->tables->row_values};
+        (reader->ring ? read_by_ring : read_without_ring)(&reading);
         pthread_mutex_lock(&reader->lock);
-        reader->is_busy = false;
+        reader->tables_left = reader->error.status == DS4P_OK ? reader->tables_left - 1 : 0;
         pthread_cond_broadcast(&reader->changed);
     }
     pthread_mutex_unlock(&reader->lock);
@@ -132,35 +170,41 @@ static void *run(void *argument) {
 
 /* ---- The engine's side ---- */
 
-static void announce(struct table_reader *reader, bool *flag) {
+static void announce(struct table_reader *reader, uint32_t tables_left, bool is_stopping) {
     pthread_mutex_lock(&reader->lock);
-    *flag = true;
+    reader->tables_left = tables_left;
+    reader->is_stopping = is_stopping;
     pthread_cond_broadcast(&reader->changed);
     pthread_mutex_unlock(&reader->lock);
 }
 
-static void await_rows(struct table_reader *reader) {
+/* For the first so many tables. False if reading has failed. */
+static bool await_rows(struct table_reader *reader, uint32_t tables) {
     pthread_mutex_lock(&reader->lock);
-    while (reader->is_busy) pthread_cond_wait(&reader->changed, &reader->lock);
+    while (reader->tables_left > reader->tables->count - tables)
+        pthread_cond_wait(&reader->changed, &reader->lock);
+    bool is_sound = reader->tables_left > 0 || reader->error.status == DS4P_OK;
     pthread_mutex_unlock(&reader->lock);
+    return is_sound;
 }
 
 ds4p_status table_reader_open(const struct network *network, uint32_t batch, bool by_uring,
                               struct table_reader **opened, ds4p_error *error) {
-    const struct file_tensor *tensor = network->table.tensor;
+    const struct ngram_tables *tables = &network->tables;
     struct table_reader *reader = *opened = malloc(sizeof *reader);
     if (!reader) return fail_out_of_memory(error);
-    size_t row_bytes = tensor->bytes / tensor->shape[1];
+    size_t row_bytes = 0;
+    for (uint32_t i = 0; i < tables->count; i++)
+        row_bytes = larger(row_bytes, row_bytes_of(tables->each[i].tensor));
     *reader =
         (struct table_reader){.file = network->file,
-                              .table = &network->table,
-                              .row_values = tensor->shape[0],
-                              .row_bytes = row_bytes,
+                              .tables = tables,
+                              .most_rows = (size_t)batch * tables->heads,
                               .slot_bytes = (row_bytes / BLOCKS_ALIGNMENT + 1) * BLOCKS_ALIGNMENT,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .changed = PTHREAD_COND_INITIALIZER};
     reader->slots = aligned_allocate(BLOCKS_ALIGNMENT, DEPTH * reader->slot_bytes);
-    reader->rows = calloc((size_t)batch * network->table.heads, sizeof *reader->rows);
+    reader->rows = calloc(tables->count * reader->most_rows, sizeof *reader->rows);
     if (!reader->slots || !reader->rows) return fail_out_of_memory(error);
     int code = by_uring ? ring_open(DEPTH, &reader->ring) : 0;
     if (code)
@@ -171,7 +215,7 @@ ds4p_status table_reader_open(const struct network *network, uint32_t batch, boo
 
 void table_reader_close(struct table_reader *reader) {
     if (!reader) return;
-    announce(reader, &reader->is_stopping);
+    announce(reader, 0, true);
     thread_join(&reader->thread);
     if (reader->ring) reader->ring->close(reader->ring);
     aligned_free(reader->slots);
@@ -180,31 +224,38 @@ void table_reader_close(struct table_reader *reader) {
 }
 
 void table_reader_add(struct table_reader *reader, const int32_t *text, struct token_span span) {
-    for (uint32_t i = 0; i < span.tokens; i++, reader->count += reader->table->heads)
-        ngram_rows(reader->table, text, span.position + i, reader->rows + reader->count);
+    const struct ngram_tables *tables = reader->tables;
+    for (uint32_t i = 0; i < span.tokens; i++, reader->count += tables->heads)
+        for (uint32_t table = 0; table < tables->count; table++)
+            ngram_rows(tables, &tables->each[table], text, span.position + i,
+                       reader->rows + table * reader->most_rows + reader->count);
 }
 
 void table_reader_start(struct table_reader *reader, struct step *step, float *shared) {
     step->table_reader = reader;
     step->table_rows = reader->floats = shared;
+    step->table_stride = reader->most_rows * reader->tables->row_values;
     reader->error.status = DS4P_OK;
-    reader->counters = (struct table_counters){.rows = reader->count};
-    announce(reader, &reader->is_busy);
+    reader->counters = (struct table_counters){.rows = reader->count * reader->tables->count};
+    announce(reader, reader->tables->count, false);
 }
 
 struct table_counters table_reader_finish(struct table_reader *reader) {
-    await_rows(reader);
+    await_rows(reader, reader->tables->count);
     reader->count = 0;
     return reader->counters;
 }
 
-void step_take_table_rows(struct step *step, const struct network *network, float *to) {
+void step_take_table_rows(struct step *step, const struct network *network, uint32_t table,
+                          struct step_tile tile, float *to) {
     struct table_reader *reader = step->table_reader;
     if (reader && step_ok(step)) {
         timeline_charge(step->timeline, TIME_DEVICE);
-        await_rows(reader);
+        if (!await_rows(reader, table + 1)) step->error = reader->error;
         reader->counters.wait_seconds += timeline_charge(step->timeline, TIME_DISK);
-        if (reader->error.status != DS4P_OK) step->error = reader->error;
     }
-    step_move(step, step->table_rows, to, step->tokens * ngram_floats(&network->table));
+    size_t floats = ngram_floats(&network->tables);
+    step_move(step,
+              step_at((float *)step->table_rows, table * step->table_stride + tile.first * floats),
+              to, tile.tokens * floats);
 }

@@ -1,12 +1,8 @@
-/* Reads a pass's rows of the n-gram table on a thread of its own, while the first layers run. The
+/* Reads a pass's rows of the n-gram tables on a thread of its own, while the first layers run. The
  * page cache keeps the rows of common n-grams. */
 #pragma once
 
 #include "runtime/network/step.h"
-
-/* The rows of the token at `position` of a text, one for each head. */
-void ngram_rows(const struct ngram_table *table, const int32_t *text, uint32_t position,
-                uint64_t *rows);
 
 struct table_counters {
     uint64_t rows;
@@ -21,11 +17,13 @@ void table_reader_close(struct table_reader *reader);
 /* Adds the pass's next tokens, which are a span of `text`. */
 void table_reader_add(struct table_reader *reader, const int32_t *text, struct token_span span);
 
-/* Starts on those, into shared memory that the device has done with. */
+/* Starts on those, into shared memory that the device has done with. It has room for a whole batch
+ * of each table. */
 void table_reader_start(struct table_reader *reader, struct step *step, float *shared);
 
 /* Ends the pass, even one that failed. */
 struct table_counters table_reader_finish(struct table_reader *reader);
 
-/* For architectures: waits for the step's rows, and queues their move to `to`. */
-void step_take_table_rows(struct step *step, const struct network *network, float *to);
+/* For architectures: waits for a tile's rows of one table, and queues their move to `to`. */
+void step_take_table_rows(struct step *step, const struct network *network, uint32_t table,
+                          struct step_tile tile, float *to);

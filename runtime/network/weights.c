@@ -1,10 +1,10 @@
 #include "runtime/network/weights.h"
 
 #include "base/bounds.h"
+#include "platform/memory.h"
 #include "runtime/file/bulk_read.h"
 #include "runtime/file/tensor_floats.h"
 
-#include "platform/memory.h"
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,6 +1,5 @@
 """A tiny model of every architecture, as llama.cpp's own converter and quantiser write it."""
 
-import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import v4_checkpoint as v4
+from support.architectures import AFTER_V4, listed_architectures
 from support.checkpoints import (
     ALL_SETTINGS,
     QWEN38,
@@ -20,7 +20,6 @@ from support.checkpoints import (
 from support.deepseek4_reference import Reference
 from support.llama_cpp import recent_llama_logits, recent_llama_quantise
 from support.measure import assert_same_bits, relative_error, row_errors
-from support.program import ROOT
 from support.published import LAYOUTS, MLP, Layout, fp8_tensor, method, publish
 from support.qwen38 import mend_ratios
 
@@ -79,10 +78,8 @@ def converted(request, tmp_path_factory, convert):
 
 
 def test_every_architecture_is_here():
-    listed = re.findall(
-        r"^ +X\((\w+)\)", (ROOT / "runtime/models/models.h").read_text(), re.MULTILINE
-    )
-    assert len(listed) == len(ALL_SETTINGS)  # with V4; llama is there twice
+    # With V4, and llama twice. The rest are in test_after_v4.py.
+    assert len(listed_architectures() - set(AFTER_V4)) == len(ALL_SETTINGS)
 
 
 def test_the_converters_file_matches_transformers(program, converted):

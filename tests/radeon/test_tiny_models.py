@@ -1,20 +1,18 @@
 """A tiny model of every architecture, on each Radeon's own machine code."""
 
-import re
-
 import numpy as np
 import pytest
 from cards import RadeonProgram, recorded_environment
 from gguf import GGMLQuantizationType as Type
 from interpreter import TARGETS
 from support import deepseek4_heads
+from support.architectures import AFTER_V4, listed_architectures, write_after_v4
 from support.checkpoints import CHECKPOINT_SETTINGS, QWEN38, SETTINGS, reference_logits
 from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
 from support.drafters import assert_drafter_changes_nothing
 from support.gguf_files import read_gguf
 from support.measure import assert_same_bits, relative_error, row_errors
 from support.pairs import make_pair
-from support.program import ROOT
 
 PROMPT = list(b"Thirty-seven bytes make a long prompt")
 V4_SHAPE = Shape(ratios=(0, 4, 128), window=8, index_top_k=3)
@@ -28,11 +26,16 @@ def models(tmp_path_factory):
         for name in (*SETTINGS, QWEN38)
     }
     made["deepseek4"] = write_v4_model(tmp_path_factory.mktemp("v4") / "v4.gguf", V4_SHAPE, TWO_BIT)
-    return made
+    return made | {name: write_after_v4(tmp_path_factory.mktemp(name), name) for name in AFTER_V4}
 
 
 @pytest.fixture(
-    params=[*SETTINGS, QWEN38, pytest.param("deepseek4", marks=pytest.mark.every_combination)]
+    params=[
+        *SETTINGS,
+        QWEN38,
+        *AFTER_V4,
+        pytest.param("deepseek4", marks=pytest.mark.every_combination),
+    ]
 )
 def model(request, models):
     return models[request.param]
@@ -51,13 +54,12 @@ def checkpoints(tmp_path_factory):
 
 
 def test_these_are_all_the_architectures(program, models, checkpoints):
-    known = re.findall(r"^ +X\((\w+)\)", (ROOT / "runtime/models/models.h").read_text(), re.M)
     tested = [read_gguf(path)[0]["general.architecture"] for path in models.values()]
     tested += [
         program.evaluate(pair.path, [1]).stats["model"]["architecture"]
         for pair in checkpoints.values()
     ]
-    assert {name.replace("-", "_") for name in tested} == set(known)
+    assert {name.replace("-", "_") for name in tested} == listed_architectures()
 
 
 @pytest.mark.parametrize("family", CHECKPOINT_SETTINGS)

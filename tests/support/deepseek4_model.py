@@ -183,6 +183,13 @@ class Maker:
         return tensors | {"ffn_gate_tid2eid": Tensor.of(choices, Type.I32)}
 
 
+def with_suffixes(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        name if name.endswith((".bias", ".ssm_a")) else f"{name}.weight": tensor
+        for name, tensor in tensors.items()
+    }
+
+
 def v4_tensors(shape: Shape, types: Types) -> dict[str, Tensor]:
     make = Maker(shape, types)
     tensors = {
@@ -194,7 +201,7 @@ def v4_tensors(shape: Shape, types: Types) -> dict[str, Tensor]:
     for layer, ratio in enumerate(shape.ratios):
         block = make.attention(ratio) | make.mixture(layer)
         tensors |= {f"blk.{layer}.{name}": tensor for name, tensor in block.items()}
-    return {name if name.endswith(".bias") else f"{name}.weight": t for name, t in tensors.items()}
+    return with_suffixes(tensors)
 
 
 def write_v4_model(path: Path, shape: Shape, types: Types) -> Path:

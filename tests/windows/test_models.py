@@ -1,18 +1,17 @@
 """Whole models: a tiny one of every architecture against Linux's logits, and a real one."""
 
 import json
-import re
 
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
+from support.architectures import AFTER_V4, listed_architectures, write_after_v4
 from support.checkpoints import ALL_SETTINGS
 from support.convert.converter import convert
 from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
 from support.granite import cached_granite
 from support.measure import assert_same_bits, relative_error
 from support.pairs import make_pair
-from support.program import ROOT
 from support.text_models import GRANITE
 from wine import AWKWARD
 
@@ -27,6 +26,7 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / AWKWARD
     made = {name: make_pair(folder / name, name, Type.Q8_0).path for name in ALL_SETTINGS}
     shape = Shape(ratios=(0, 4, 128), window=8, index_top_k=3)
+    made |= {name: write_after_v4(folder, name) for name in AFTER_V4}
     return made | {"deepseek4": write_v4_model(folder / "v4.gguf", shape, TWO_BIT)}
 
 
@@ -39,8 +39,7 @@ def test_every_architecture_is_within_1e_5_of_linux(windows, program, models):
         errors[architecture, name] = relative_error(ours.logits, linux.logits)
     print({name: f"{error:.1e}" for (_, name), error in errors.items()})
     assert {key: error for key, error in errors.items() if not error < 1e-5} == {}
-    known = re.findall(r"^ +X\((\w+)\)", (ROOT / "runtime/models/models.h").read_text(), re.M)
-    assert {architecture for architecture, _ in errors} == set(known)
+    assert {architecture for architecture, _ in errors} == listed_architectures()
     assert any(model.is_dir() for model in models.values())
 
 

@@ -1,5 +1,8 @@
 /* ds4-pager stats: shows a running process, or a saved run. */
 #include "ds4pager/engine.h"
+#include "platform/process.h"
+#include "platform/program/memory_stream.h"
+#include "platform/program/terminal.h"
 #include "tools/cli/command.h"
 #include "tools/io/files.h"
 #include "tools/io/interrupt.h"
@@ -12,9 +15,6 @@
 #include "tools/report/store.h"
 #include "tools/report/verdict.h"
 
-#include "platform/process.h"
-#include "platform/program/memory_stream.h"
-#include "platform/program/terminal.h"
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>

@@ -1,11 +1,11 @@
 #include "tools/hub/cache.h"
 
+#include "base/list.h"
+#include "base/stamp.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "tools/hub/choice.h"
 
-#include "base/list.h"
-#include "base/stamp.h"
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

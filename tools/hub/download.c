@@ -4,12 +4,12 @@
 #include "tools/hub/download.h"
 
 #include "base/units.h"
+#include "platform/files.h"
 #include "tools/hub/cache.h"
 #include "tools/hub/remote_file.h"
 #include "tools/io/interrupt.h"
 #include "tools/io/progress.h"
 
-#include "platform/files.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,10 +1,10 @@
 #include "tools/hub/listing.h"
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "tools/hub/patience.h"
 
-#include "base/buffer.h"
 #include <dirent.h>
 #include <fnmatch.h>
 #include <stdlib.h>

@@ -4,10 +4,10 @@
 
 #include "base/bounds.h"
 #include "base/units.h"
+#include "platform/paths.h"
 #include "tools/hub/cache.h"
 #include "tools/hub/remote_file.h"
 
-#include "platform/paths.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 #include "tools/hub/repository.h"
 
 #include "base/text.h"
-
 #include "platform/paths.h"
+
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>

@@ -3,10 +3,10 @@
  *  (2) Every message starts in the first column. */
 #include "tools/io/console.h"
 
+#include "platform/program/terminal.h"
 #include "tools/io/lossy_log.h"
 #include "tools/io/safe_text.h"
 
-#include "platform/program/terminal.h"
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>

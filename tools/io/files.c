@@ -1,10 +1,10 @@
 #include "tools/io/files.h"
 
-#include "tools/io/interrupt.h"
-
 #include "base/buffer.h"
 #include "platform/paths.h"
 #include "platform/process.h"
+#include "tools/io/interrupt.h"
+
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>

@@ -1,8 +1,8 @@
 #include "tools/io/output.h"
 
+#include "platform/program/terminal.h"
 #include "tools/io/interrupt.h"
 
-#include "platform/program/terminal.h"
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>

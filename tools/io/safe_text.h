@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>

@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "ds4pager/engine.h"
+#include "platform/process.h"
 #include "tools/io/interrupt.h"
 #include "tools/machine/kernarg.h"
 #include "tools/report/query.h"
 #include "tools/report/store.h"
 
-#include "platform/process.h"
 #include <stdlib.h>
 #include <string.h>
 

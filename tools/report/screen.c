@@ -1,12 +1,12 @@
 /* One frame of `stats --watch`. Sections are taken in order of worth while they fit, and the map
  * gets the space that is left: below them, or beside them on a wide terminal. */
+#include "platform/program/memory_stream.h"
 #include "tools/report/query.h"
 #include "tools/report/render.h"
 #include "tools/report/rows.h"
 #include "tools/report/sections.h"
 #include "tools/report/verdict.h"
 
-#include "platform/program/memory_stream.h"
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,6 +1,7 @@
 #include "tools/server/access.h"
 
 #include "platform/program/sockets.h"
+
 #include <stdio.h>
 #include <string.h>
 

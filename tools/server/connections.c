@@ -1,9 +1,9 @@
 #include "tools/server/connections.h"
 
 #include "base/clock.h"
+#include "platform/program/sockets.h"
 #include "tools/io/console.h"
 
-#include "platform/program/sockets.h"
 #include <stdlib.h>
 
 static const double warning_interval_s = 60;

@@ -1,11 +1,11 @@
 #include "tools/server/documents.h"
 
+#include "platform/program/memory_stream.h"
 #include "tools/report/render.h"
 #include "tools/server/api/queries.h"
 #include "tools/server/jobs/strings.h"
 #include "tools/server/page/page.h"
 
-#include "platform/program/memory_stream.h"
 #include <stdlib.h>
 #include <time.h>
 

@@ -2,11 +2,11 @@
 
 #include "base/bounds.h"
 #include "base/clock.h"
+#include "platform/program/sockets.h"
 #include "tools/server/api/exchange.h"
 #include "tools/server/request/log.h"
 #include "tools/server/routes.h"
 
-#include "platform/program/sockets.h"
 #include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 #include "tools/session/hot_list.h"
 
 #include "base/text.h"
+#include "platform/program/memory_stream.h"
 #include "tools/io/files.h"
 #include "tools/report/query.h"
 
-#include "platform/program/memory_stream.h"
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>

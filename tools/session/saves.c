@@ -2,10 +2,10 @@
 
 #include "base/disk_block.h"
 #include "base/list.h"
+#include "base/stamp.h"
 #include "base/units.h"
 #include "tools/io/files.h"
 
-#include "base/stamp.h"
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

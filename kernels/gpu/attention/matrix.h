@@ -11,6 +11,22 @@
 #include "kernels/gpu/attention/queries.h"
 #include "kernels/gpu/tile/tile.h"
 
+struct half_format {
+    using raw = uint4;
+
+    __device__ raw fetch(const uint8_t *row, uint32_t column) const {
+        return reinterpret_cast<const uint4 *>(row)[column / 8];
+    }
+
+    __device__ quad_pair expand(const raw &halves, uint32_t) const {
+        return {quad_from_halves(halves.x, halves.y), quad_from_halves(halves.z, halves.w)};
+    }
+
+    __device__ half_octet halves(const raw &from, uint32_t) const {
+        return {{from.x, from.y, from.z, from.w}};
+    }
+};
+
 namespace matrix_attention {
 
 constexpr uint32_t THREADS = 256, WARPS_ACROSS = 4, WARPS_DOWN = THREADS / WARP / WARPS_ACROSS;

@@ -67,6 +67,8 @@ device_fault launch_stream_merge(const queue &on, const op &work);
 device_fault launch_stream_blend(const queue &on, const op &work);
 device_fault launch_ngram_recall(const queue &on, const op &work);
 device_fault launch_ngram_convolve(const queue &on, const op &work);
+device_fault launch_v4_key(const queue &on, const op &work);
+device_fault launch_block_pool(const queue &on, const op &work);
 device_fault launch_v4_mix(const queue &on, const op &work);
 device_fault launch_v4_mean(const queue &on, const op &work);
 device_fault launch_v4_store(const queue &on, const op &work);

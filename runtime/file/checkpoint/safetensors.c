@@ -1,9 +1,9 @@
 /* Lists the tensors of a checkpoint's shards. A shard is the length of its header, the header in
  * JSON, and then the data. */
 #include "base/units.h"
+#include "platform/paths.h"
 #include "runtime/file/checkpoint/reader.h"
 
-#include "platform/paths.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

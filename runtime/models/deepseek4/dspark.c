@@ -18,9 +18,9 @@ static void lay_out(struct network *network, struct workspace *workspace) {
     head->absorbed_rows = v4_absorbed_rows(network, workspace);
     head->features = arena_floats(arena, head->absorbed_rows, head->to_context.cols);
     for (size_t i = 0; i < head->tap_count; i++)
-        *head->taps[i] = (struct v4_tap){.out = step_at(head->features, i * network->width),
-                                         .rows = head->absorbed_rows,
-                                         .stride = head->to_context.cols};
+        *head->taps[i] = (struct hyper_tap){.out = step_at(head->features, i * network->width),
+                                            .rows = head->absorbed_rows,
+                                            .stride = head->to_context.cols};
     for (uint32_t i = 0; i < head->layer_count; i++) {
         v4_place_window(&model->shape, &head->layers[i], workspace);
         head->keys[i] = arena_floats(arena, head->absorbed_rows, model->shape.head_size);
@@ -36,10 +36,10 @@ static void store_keys(const struct network *network, struct step *step) {
         step_at(head->features, (size_t)step->first_row * head->to_context.cols);
     step_matmul(step, &head->to_context, features, step->embeddings, step->tokens);
     struct op norm =
-        v4_norm(network, step->embeddings, head->context_norm, model->buffers.x, step->tokens);
+        v4_norm(network, step->embeddings, head->context_norm, model->streams.x, step->tokens);
     step_hold(step, &norm);
     struct op op = {.kind = OP_MATMUL,
-                    .matmul = {.x = model->buffers.x,
+                    .matmul = {.x = model->streams.x,
                                .tokens = step->tokens,
                                .groups = 1,
                                .scale = 1,
@@ -65,6 +65,7 @@ static void absorb(const struct network *network, struct step *step) {
 /* Leaves each row's state, before its norm, in buffers.x. The block's own keys go in the windows'
  * spare rows, where absorb() will replace them. */
 static void run_block(const struct network *network, struct proposal *proposal) {
+    const struct v4_model *model = network->body;
     const struct dspark *head = network->draft_body;
     ds4p_token tokens[MOST_DRAFTS];
     for (uint32_t i = 0; i < head->block; i++) tokens[i] = i ? head->noise : proposal->newest;
@@ -72,12 +73,12 @@ static void run_block(const struct network *network, struct proposal *proposal) 
     struct combine_op mixture = {0};
     for (uint32_t i = 0; i < head->layer_count; i++) {
         const struct v4_layer *layer = &head->layers[i];
-        v4_mix(network, proposal->step, &layer->before_attention,
-               i == 0 ? V4_MIX_FIRST : V4_MIX_MIDDLE, &mixture);
+        hyper_mix(&model->streams, proposal->step, &layer->connections.before_mixer,
+                  i == 0 ? V4_MIX_FIRST : V4_MIX_MIDDLE, &mixture);
         v4_start_layer(network, proposal->step, layer, network->layers + i);
         mixture = step_finish_experts(proposal->step, proposal->step->embeddings);
     }
-    v4_mix(network, proposal->step, &head->before_head, V4_MIX_LAST, &mixture);
+    hyper_mix(&model->streams, proposal->step, &head->before_head, V4_MIX_LAST, &mixture);
     proposal->step->ids = NULL;
 }
 
@@ -93,9 +94,9 @@ static void score_rows(const struct network *network, struct proposal *proposal)
     struct step *step = proposal->step;
     struct matrix to_score = {
         .data = head->confidence, .type = TYPE_F32, .rows = 1, .cols = network->width};
-    step_matmul(step, &to_score, model->buffers.x, head->scores, step->tokens);
+    step_matmul(step, &to_score, model->streams.x, head->scores, step->tokens);
     step_move(step, head->scores, host_scores(head, proposal), step->tokens);
-    struct op norm = v4_norm(network, model->buffers.x, head->norm, step->embeddings, step->tokens);
+    struct op norm = v4_norm(network, model->streams.x, head->norm, step->embeddings, step->tokens);
     step_hold(step, &norm);
     step_matmul(step, &model->to_logits, step->embeddings, proposal->logits, step->tokens);
 }
@@ -141,12 +142,14 @@ static void propose(const struct network *network, struct proposal *proposal) {
     }
 }
 
-const struct draft_head deepseek4_dspark_head = {
-    .name = "DSpark",
-    .architecture = &deepseek4_architecture,
-    .is_in = dspark_is_in,
-    .describe = dspark_describe,
-    .lay_out = lay_out,
-    .absorb = absorb,
-    .propose = propose,
-};
+#define DSPARK_HEAD(model)                                                                         \
+    {.name = "DSpark",                                                                             \
+     .architecture = &model##_architecture,                                                        \
+     .is_in = dspark_is_for_##model,                                                               \
+     .describe = dspark_describe,                                                                  \
+     .lay_out = lay_out,                                                                           \
+     .absorb = absorb,                                                                             \
+     .propose = propose}
+
+const struct draft_head deepseek4_dspark_head = DSPARK_HEAD(deepseek4);
+const struct draft_head deepseek41_dspark_head = DSPARK_HEAD(deepseek41);

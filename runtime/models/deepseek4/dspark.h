@@ -11,11 +11,11 @@ struct dspark {
     uint32_t block; /* rows in a pass */
     int32_t noise;  /* stands for each token that is yet to be drafted */
     uint32_t tap_count, layer_count;
-    struct v4_tap *taps[DSPARK_MOST_TAPS]; /* the model's, after each of the target layers */
-    struct matrix to_context;              /* main_proj */
-    const float *context_norm;             /* main_norm */
+    struct hyper_tap *taps[DSPARK_MOST_TAPS]; /* the model's, after each of the target layers */
+    struct matrix to_context;                 /* main_proj */
+    const float *context_norm;                /* main_norm */
     struct v4_layer layers[MOST_HEAD_LAYERS];
-    struct v4_connection before_head;
+    struct hyper_connection before_head;
     const float *norm;
     const struct file_tensor *previous; /* markov_w1, which stays in the file */
     struct matrix to_bias;              /* markov_w2 */
@@ -27,5 +27,6 @@ struct dspark {
     float *features, *keys[MOST_HEAD_LAYERS], *scores, *previous_row;
 };
 
-bool dspark_is_in(const struct model_file *file);
+bool dspark_is_for_deepseek4(const struct model_file *file);
+bool dspark_is_for_deepseek41(const struct model_file *file);
 void dspark_describe(struct network *network, struct binder *binder);

@@ -1,7 +1,7 @@
 /* Reads DSpark's hyperparameters and binds its tensors. */
+#include "platform/paths.h"
 #include "runtime/models/deepseek4/dspark.h"
 
-#include "platform/paths.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -46,16 +46,22 @@ static const struct dialect LLAMA_CPP = {
     .confidence = "conf_proj.weight",
 };
 
+bool dspark_is_for_deepseek41(const struct model_file *file) {
+    int64_t lags = 0;
+    gguf_integer(model_file_value(file, "dflash.hyper_connection.single_pass"), 0, &lags);
+    return lags && v4_file_is(file, "dflash");
+}
+
 /* llama.cpp's architecture also holds other kinds of head, for other models. */
 static const struct dialect *dialect_of(const struct model_file *file) {
     if (v4_file_is(file, "deepseek4-dspark")) return &ANTIREZ;
     bool is_ours = v4_file_is(file, "dflash") && model_file_tensor(file, LLAMA_CPP.previous) &&
                    model_file_tensor(file, "output_hc_fn.weight");
-    return is_ours ? &LLAMA_CPP : NULL;
+    return is_ours || dspark_is_for_deepseek41(file) ? &LLAMA_CPP : NULL;
 }
 
-bool dspark_is_in(const struct model_file *file) {
-    return dialect_of(file);
+bool dspark_is_for_deepseek4(const struct model_file *file) {
+    return dialect_of(file) && !dspark_is_for_deepseek41(file);
 }
 
 /* antirez's two files have the same keys. */
@@ -101,7 +107,7 @@ static void read_targets(struct binder *binder, const struct dialect *dialect,
             return;
         }
         head->taps[head->tap_count++] = layer + 1 < network->layers
-                                            ? &model->layers[layer + 1].before_attention.tap
+                                            ? &model->layers[layer + 1].connections.before_mixer.tap
                                             : &model->before_head.tap;
     }
     if (head->tap_count == 0 || head->tap_count != gguf_length(targets))
@@ -135,13 +141,14 @@ static void bind_choice(struct binder *binder, const struct dialect *dialect, ui
 }
 
 void dspark_describe(struct network *network, struct binder *binder) {
+    const struct v4_model *model = network->body;
     const struct dialect *dialect = dialect_of(binder->file);
     struct dspark *head = network->draft_body = bind_alloc(binder, 1, sizeof *head);
     if (!head || !dialect) return;
     binder->key_prefix = dialect->key_prefix;
     binder->block_name = dialect->block_name;
     binder->first_block = network->layers;
-    v4_check_head(binder, release_of(binder->file));
+    v4_check_head(binder, model->streams.lags ? V4_UNKNOWN_RELEASE : release_of(binder->file));
     read_shape(binder, dialect, head);
     for (uint32_t i = 0; i < head->layer_count; i++) {
         v4_add_head_layer(binder, &head->layers[i]);
@@ -154,9 +161,14 @@ void dspark_describe(struct network *network, struct binder *binder) {
     bind_matrix(binder, &head->to_context, first, dialect->to_context, head->tap_count * width,
                 width);
     bind_floats(binder, &head->context_norm, first, dialect->context_norm, width, 1);
-    v4_bind_last_connection(binder, &head->before_head, last, dialect->before_head);
+    if (model->streams.lags)
+        hyper_bind_even(binder, &model->streams, &head->before_head);
+    else
+        hyper_bind_last(binder, &model->streams, &head->before_head, last, dialect->before_head);
     bind_floats(binder, &head->norm, last, dialect->norm, width, 1);
     bind_choice(binder, dialect, last, head);
+    /* Its windows are made from the deep layers' streams. */
+    if (network->deep_reach > 0) network->deep_reach += model->shape.span;
     /* Copies of the model's. */
     bind_ignore(binder, NO_LAYER, "token_embd.weight");
     bind_ignore(binder, NO_LAYER, "output.weight");

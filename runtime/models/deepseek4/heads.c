@@ -5,7 +5,6 @@
 #include "runtime/network/bind_experts.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 static const char *text_of(const struct model_file *file, const char *key) {
@@ -41,7 +40,6 @@ static void check_settings(struct binder *binder) {
     static const char *const keys[] = {"attention.layer_norm_rms_epsilon",
                                        "attention.sliding_window",
                                        "expert_gating_func",
-                                       "expert_used_count",
                                        "expert_weights_norm",
                                        "expert_weights_scale",
                                        "hyper_connection.epsilon",
@@ -49,12 +47,13 @@ static void check_settings(struct binder *binder) {
                                        "rope.dimension_count",
                                        "rope.freq_base"};
     const struct model_file *model = binder->network->file;
+    struct binder of_model = {.file = model,
+                              .network = binder->network,
+                              .key_prefix = binder->network->architecture->name};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
-        char key[64];
-        snprintf(key, sizeof key, "deepseek4.%s", keys[i]);
         double own, wanted;
         if (gguf_number(bind_find(binder, keys[i]), 0, &own) &&
-            gguf_number(model_file_value(model, key), 0, &wanted) && (float)own != (float)wanted)
+            gguf_number(bind_find(&of_model, keys[i]), 0, &wanted) && (float)own != (float)wanted)
             bind_fail(binder, DS4P_UNSUPPORTED, "its %s is %g, but %g in %s." V4_HEAD_WAY_OUT,
                       keys[i], own, wanted, model_file_path(model));
     }
@@ -64,6 +63,18 @@ void v4_check_head(struct binder *binder, enum v4_release release) {
     if (binder->file == binder->network->file) return;
     check_release(binder, release);
     check_settings(binder);
+}
+
+/* V4.1's head uses fewer experts than its model. V4's use as many. */
+static uint32_t read_top_k(struct binder *binder) {
+    const struct network *network = binder->network;
+    const struct v4_model *model = network->body;
+    uint32_t own = bind_count_or(binder, "expert_used_count", network->top_k);
+    if (own > network->top_k || own < (model->streams.lags ? 1 : network->top_k))
+        bind_fail(binder, DS4P_UNSUPPORTED,
+                  "its expert_used_count is %u, but %u in %s." V4_HEAD_WAY_OUT, own, network->top_k,
+                  model_file_path(network->file));
+    return own;
 }
 
 static void add_mixture(struct binder *binder, uint32_t index) {
@@ -80,6 +91,7 @@ static void add_mixture(struct binder *binder, uint32_t index) {
     bind_choice_bias(binder, index, "exp_probs_b.bias");
     bind_ignore(binder, index, "exp_probs_b_vl.bias");
     bind_shared_expert(binder, index, like->shared[PART_GATE].rows);
+    moe->top_k = read_top_k(binder);
     moe->scoring = like->scoring;
     moe->normalise = like->normalise;
     moe->weight_scale = like->weight_scale;

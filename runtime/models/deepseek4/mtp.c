@@ -20,7 +20,7 @@ struct mtp {
     /* For a window of tokens. They keep each stream, and add any product of `from_embedding`. */
     const float *first_gates;
     struct v4_layer layer;
-    struct v4_connection before_head;
+    struct hyper_connection before_head;
 
     float *history; /* a ring of the model's streams */
     uint32_t absorbed_rows;
@@ -29,10 +29,6 @@ struct mtp {
 
 static bool is_joined(const struct mtp *head) {
     return head->from_embedding.rows == 0;
-}
-
-static size_t gate_count(const struct v4_model *model) {
-    return (size_t)(1 + model->shape.streams) * model->shape.streams;
 }
 
 /* ---- Its files ---- */
@@ -56,6 +52,7 @@ static bool is_in(const struct model_file *file) {
 }
 
 static void bind_as_antirez(struct binder *binder, struct mtp *head) {
+    const struct v4_model *model = binder->network->body;
     uint32_t index = binder->network->layers, width = binder->network->width;
     binder->block_name = "mtp";
     binder->first_block = index;
@@ -63,11 +60,12 @@ static void bind_as_antirez(struct binder *binder, struct mtp *head) {
     bind_floats(binder, &head->stream_norm, index, "hnorm.weight", width, 1);
     bind_matrix(binder, &head->from_embedding, index, "e_proj.weight", width, width);
     bind_matrix(binder, &head->from_stream, index, "h_proj.weight", width, width);
-    v4_bind_last_connection(binder, &head->before_head, index, "hc_head");
+    hyper_bind_last(binder, &model->streams, &head->before_head, index, "hc_head");
     bind_floats(binder, &head->before_head.norm, index, "norm.weight", width, 1);
 }
 
 static void bind_as_llama_cpp(struct binder *binder, struct mtp *head) {
+    const struct v4_model *model = binder->network->body;
     const struct network *network = binder->network;
     uint32_t index = network->layers, width = network->width;
     if (find_block(binder->file) != index)
@@ -77,7 +75,7 @@ static void bind_as_llama_cpp(struct binder *binder, struct mtp *head) {
     bind_floats(binder, &head->embedding_norm, index, "nextn.enorm.weight", width, 1);
     bind_floats(binder, &head->stream_norm, index, "nextn.hnorm.weight", width, 1);
     bind_matrix(binder, &head->from_stream, index, "nextn.eh_proj.weight", 2 * width, width);
-    v4_bind_last_connection(binder, &head->before_head, NO_LAYER, "output_hc");
+    hyper_bind_last(binder, &model->streams, &head->before_head, NO_LAYER, "output_hc");
     bind_floats(binder, &head->before_head.norm, index, "nextn.shared_head_norm.weight", width, 1);
     /* Copies of the model's. */
     bind_ignore(binder, NO_LAYER, "token_embd.weight");
@@ -87,31 +85,22 @@ static void bind_as_llama_cpp(struct binder *binder, struct mtp *head) {
     bind_ignore(binder, index, "nextn.shared_head_head.weight");
 }
 
-static void bind_first_gates(struct binder *binder, struct mtp *head) {
-    const struct v4_model *model = binder->network->body;
-    size_t n = model->shape.streams, count = model->shape.span * gate_count(model);
-    float *gates = bind_constants(binder, &head->first_gates, count);
-    for (size_t post = 0; gates && post < count; post += gate_count(model))
-        for (size_t i = 0; i < n; i++) {
-            gates[post + i] = is_joined(head) ? 0 : 1;
-            gates[post + n + i * n + i] = 1;
-        }
-}
-
 static void describe(struct network *network, struct binder *binder) {
+    const struct v4_model *model = binder->network->body;
     struct mtp *head = network->draft_body = bind_alloc(binder, 1, sizeof *head);
     if (!head) return;
     /* DeepSeek published none for 0731. */
     v4_check_head(binder, v4_release_of(binder->file) == V4_0731 ? V4_0731 : V4_PREVIEW);
     (is_antirez(binder->file) ? bind_as_antirez : bind_as_llama_cpp)(binder, head);
     v4_add_head_layer(binder, &head->layer);
-    bind_first_gates(binder, head);
+    hyper_bind_plain_gates(binder, &model->streams, &head->first_gates, model->shape.span,
+                           is_joined(head) ? 0 : 1);
 }
 
 static void lay_out(struct network *network, struct workspace *workspace) {
     const struct v4_model *model = network->body;
     struct mtp *head = network->draft_body;
-    size_t streams = model->shape.streams;
+    size_t streams = model->streams.count;
     v4_place_window(&model->shape, &head->layer, workspace);
     head->history =
         state_ring(&workspace->state, HISTORY_TOKENS * streams * network->width * sizeof(float));
@@ -125,7 +114,7 @@ static void lay_out(struct network *network, struct workspace *workspace) {
 
 static float *streams_at(const struct network *network, float *streams, size_t token) {
     const struct v4_model *model = network->body;
-    return step_at(streams, token * model->shape.streams * network->width);
+    return step_at(streams, token * model->streams.count * network->width);
 }
 
 static float *history_at(const struct network *network, const struct step *step,
@@ -139,7 +128,7 @@ static void take_streams(const struct network *network, struct step *step, const
                          size_t first, uint32_t rows) {
     const struct v4_model *model = network->body;
     const struct mtp *head = network->draft_body;
-    uint32_t count = model->shape.streams, cols = head->from_stream.cols;
+    uint32_t count = model->streams.count, cols = head->from_stream.cols;
     uint32_t gap = cols - network->width;
     struct op op = v4_norm(network, streams, head->stream_norm,
                            step_at(head->inputs, first * count * cols + gap), rows * count);
@@ -152,14 +141,14 @@ static void take_embeddings(const struct network *network, struct step *step,
     const struct v4_model *model = network->body;
     const struct mtp *head = network->draft_body;
     struct op op =
-        v4_norm(network, embeddings, head->embedding_norm, model->buffers.x, step->tokens);
+        v4_norm(network, embeddings, head->embedding_norm, model->streams.x, step->tokens);
     if (!is_joined(head)) {
         step_launch(step, &op);
-        step_matmul(step, &head->from_embedding, model->buffers.x, step->embeddings, step->tokens);
+        step_matmul(step, &head->from_embedding, model->streams.x, step->embeddings, step->tokens);
         return;
     }
-    op.rms_norm.out_gap = model->shape.streams * head->from_stream.cols - network->width;
-    for (size_t i = 0; i < model->shape.streams; i++) {
+    op.rms_norm.out_gap = model->streams.count * head->from_stream.cols - network->width;
+    for (size_t i = 0; i < model->streams.count; i++) {
         op.rms_norm.out = step_at(head->inputs, i * head->from_stream.cols);
         step_launch(step, &op);
     }
@@ -169,14 +158,15 @@ static void take_embeddings(const struct network *network, struct step *step,
 static void enter_layer(const struct network *network, struct step *step) {
     const struct v4_model *model = network->body;
     const struct mtp *head = network->draft_body;
-    size_t rows = (size_t)step->tokens * model->shape.streams;
+    size_t rows = (size_t)step->tokens * model->streams.count;
     size_t most = step->arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : rows;
     for (size_t row = 0; row < rows; row += most)
         step_matmul(step, &head->from_stream, step_at(head->inputs, row * head->from_stream.cols),
-                    step_at(model->buffers.streams, row * network->width),
+                    step_at(model->streams.values, row * network->width),
                     smaller(most, rows - row));
-    step_move(step, head->first_gates, model->buffers.gates, step->tokens * gate_count(model));
-    v4_mix(network, step, &head->layer.before_attention, V4_MIX_MIDDLE, NULL);
+    step_move(step, head->first_gates, model->streams.gates,
+              step->tokens * hyper_gate_count(&model->streams));
+    hyper_mix(&model->streams, step, &head->layer.connections.before_mixer, V4_MIX_MIDDLE, NULL);
 }
 
 /* ---- Its work ---- */
@@ -187,9 +177,9 @@ static void save_history(const struct network *network, struct step *step) {
     for (uint32_t count; token < step->tokens; token += count) {
         uint32_t position = step->position + token;
         count = smaller(step->tokens - token, HISTORY_TOKENS - position % HISTORY_TOKENS);
-        step_move(step, streams_at(network, model->buffers.streams, step->first_row + token),
+        step_move(step, streams_at(network, model->streams.values, step->first_row + token),
                   history_at(network, step, position),
-                  (size_t)count * model->shape.streams * network->width);
+                  (size_t)count * model->streams.count * network->width);
     }
 }
 
@@ -198,7 +188,7 @@ static void store_keys(const struct network *network, struct step *step, const f
     const struct mtp *head = network->draft_body;
     take_embeddings(network, step, embeddings);
     enter_layer(network, step);
-    step_matmul(step, &head->layer.to_kv, model->buffers.x, head->keys, step->tokens);
+    step_matmul(step, &head->layer.to_kv, model->streams.x, head->keys, step->tokens);
     v4_store_rows(network, step, &head->layer, &(struct v4_store_inputs){.kv = head->keys});
 }
 
@@ -212,7 +202,7 @@ static void absorb(const struct network *network, struct step *step) {
     take_streams(network, step, history_at(network, step, position - 1), 0, recalled);
     take_streams(
         network, step,
-        streams_at(network, model->buffers.streams, step->first_row + skipped + recalled - 1),
+        streams_at(network, model->streams.values, step->first_row + skipped + recalled - 1),
         recalled, rows - recalled);
     save_history(network, step);
     if (rows == 0) return;
@@ -239,11 +229,11 @@ static void propose(const struct network *network, struct proposal *proposal) {
         enter_layer(network, step);
         v4_start_layer(network, step, &head->layer, network->layers);
         struct combine_op mixture = step_finish_experts(step, step->embeddings);
-        v4_mix(network, step, &head->before_head, V4_MIX_LAST, &mixture);
-        step_matmul(step, &model->to_logits, model->buffers.x,
+        hyper_mix(&model->streams, step, &head->before_head, V4_MIX_LAST, &mixture);
+        step_matmul(step, &model->to_logits, model->streams.x,
                     step_at(proposal->logits, (size_t)row * network->vocabulary), 1);
         next = proposal_choose(proposal, row);
-        streams = model->buffers.streams;
+        streams = model->streams.values;
         step->position++;
     } while (draft_add(proposal->draft, next.token, next.probability) && step_ok(step));
     step->ids = NULL;

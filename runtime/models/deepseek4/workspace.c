@@ -7,13 +7,9 @@ static size_t all_rows_bytes(const struct v4_rows *rows) {
     return (size_t)rows->capacity * v4_row_bytes(rows);
 }
 
-static enum v4_row_format format_in(const struct workspace *workspace, enum v4_row_format rounded) {
-    return workspace->no_rounding ? V4_ROWS_FLOAT : rounded;
-}
-
 void v4_place_window(const struct v4_shape *shape, struct v4_layer *layer,
                      struct workspace *workspace) {
-    layer->window = (struct v4_rows){.format = format_in(workspace, V4_ROWS_FP8),
+    layer->window = (struct v4_rows){.format = workspace_rows(workspace, shape->window_format),
                                      .size = shape->head_size,
                                      .rotary = shape->rotary,
                                      .capacity = shape->span + MOST_DRAFTS};
@@ -36,7 +32,7 @@ static void place_pools(struct v4_layer *layer, struct workspace *workspace) {
 static void place_growing_state(struct v4_layer *layer, struct workspace *workspace) {
     for (uint32_t i = 0; i < layer->compressor_count; i++) {
         struct v4_rows *rows = &layer->compressors[i].op.rows;
-        rows->format = format_in(workspace, i == V4_FOR_INDEXER ? V4_ROWS_FP4 : V4_ROWS_FP8);
+        rows->format = workspace_rows(workspace, i == V4_FOR_INDEXER ? V4_ROWS_FP4 : V4_ROWS_FP8);
         rows->capacity = workspace->context / layer->ratio + 1;
         rows->data =
             state_growing(&workspace->state, rows->capacity, v4_row_bytes(rows), layer->ratio);
@@ -70,18 +66,19 @@ static void place_tile_buffers(struct v4_model *model, struct arena *arena, size
     buffers->long_window.data = arena_take(arena, all_rows_bytes(&buffers->long_window));
 }
 
-void v4_lay_out(struct network *network, struct workspace *workspace) {
+void v4_lay_out_trunk(struct network *network, struct workspace *workspace) {
     struct v4_model *model = network->body;
     for (uint32_t i = 0; i < network->layers; i++)
         v4_place_window(&model->shape, &model->layers[i], workspace);
+    hyper_lay_out(&model->streams, workspace);
+    model->streams.x = arena_floats(&workspace->scratch, workspace->batch, network->width);
+    place_tile_buffers(model, &workspace->scratch, workspace_tile(workspace));
+}
+
+void v4_lay_out(struct network *network, struct workspace *workspace) {
+    struct v4_model *model = network->body;
+    v4_lay_out_trunk(network, workspace);
     for (uint32_t i = 0; i < network->layers; i++) place_pools(&model->layers[i], workspace);
     for (uint32_t i = 0; i < network->layers; i++)
         place_growing_state(&model->layers[i], workspace);
-
-    struct arena *arena = &workspace->scratch;
-    size_t batch = workspace->batch, streams = model->shape.streams;
-    model->buffers.streams = arena_floats(arena, batch, streams * network->width);
-    model->buffers.gates = arena_floats(arena, batch, (1 + streams) * streams);
-    model->buffers.x = arena_floats(arena, batch, network->width);
-    place_tile_buffers(model, arena, batch < V4_TILE_TOKENS ? batch : V4_TILE_TOKENS);
 }

@@ -30,7 +30,7 @@ static void describe(struct network *network, struct binder *binder) {
 
 static void lay_out(struct network *network, struct workspace *workspace) {
     struct qwen4exp *model = network->body;
-    size_t mixed_width = larger(ngram_floats(&network->table),
+    size_t mixed_width = larger(ngram_floats(&network->tables),
                                 (size_t)model->attention->heads * model->attention->head_size);
     for (uint32_t i = 0; i < network->layers; i++)
         mixed_width = larger(mixed_width, model->layers[i].mixer->output.cols);

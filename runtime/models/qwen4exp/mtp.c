@@ -105,7 +105,7 @@ static void absorb(const struct network *network, struct step *step) {
     step_keep_in_ring(step, step_span(step, 0), hidden, all, head->ring, RING_ROWS);
     join(head, streams, step, step->host_embeddings);
     streams_read(streams, step, gate, streams_merge(streams, step, PENDING_NOTHING, gate->norm));
-    attention_store(head->layer.mixer, step, streams->x);
+    head->layer.mixer->store(head->layer.mixer, step, streams->x);
 }
 
 /* The keys that drafts leave are past the sequence's end, where absorb() replaces them. */

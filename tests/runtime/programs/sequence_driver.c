@@ -44,18 +44,21 @@ static void on_warning(void *user, const char *message) {
     fprintf(stderr, "warning: %s\n", message);
 }
 
-static bool always(void *user) {
+static json_int_t refusals; /* before a prompt is asked to pause */
+
+static bool asks_late(void *user) {
     (void)user;
-    return true;
+    return refusals-- <= 0;
 }
 
 static ds4p_status read_prompt(struct call *call) {
+    refusals = number(call->step, "refusals");
     ds4p_prompt prompt = {.size = sizeof prompt,
                           .tokens = call->tokens,
                           .count = call->token_count,
                           .settled = number(call->step, "settled"),
                           .fresh = flag(call->step, "fresh"),
-                          .should_pause = flag(call->step, "pauses") ? always : NULL,
+                          .should_pause = flag(call->step, "pauses") ? asks_late : NULL,
                           .is_private = flag(call->step, "private")};
     size_t reused = 0;
     ds4p_status status = ds4p_sequence_read_prompt(call->on[0], &prompt, &reused, &call->error);

@@ -5,6 +5,8 @@ import random
 import pytest
 from gguf import GGMLQuantizationType as Type
 from support import deepseek4_heads as heads
+from support import deepseek41_model as v41
+from support import glm5_model as glm5
 from support.checkpoints import ALL_SETTINGS, QWEN38
 from support.deepseek4_model import TWO_BIT, Shape, write_v4_model
 from support.pairs import make_pair
@@ -149,7 +151,7 @@ def test_sequences_take_no_more_vram(program, stateful_model):
     assert len({line["allocated"] for line in run.lines}) == 1
 
 
-@pytest.fixture(scope="module", params=["qwen", "qwen38", "dspark", "mtp"])
+@pytest.fixture(scope="module", params=["qwen", "qwen38", "dspark", "mtp", "v41", "glm5"])
 def model_and_head(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("head")
     if request.param == "qwen":
@@ -159,6 +161,11 @@ def model_and_head(request, tmp_path_factory):
         return with_head(
             make_pair(folder, QWEN38, Type.Q8_0).path, folder / "whole.gguf", alone=False
         ), None
+    if request.param == "glm5":
+        return glm5.write_glm5_model(folder / "glm.gguf", glm5.Shape(), TWO_BIT, True), None
+    if request.param == "v41":
+        head = v41.v41_dspark(v41.Shape(), TWO_BIT).write(folder / "head.gguf")
+        return v41.write_v41_model(folder / "v41.gguf", v41.Shape(), TWO_BIT), head
     shape = Shape(window=12)
     head = getattr(heads, request.param)(shape, TWO_BIT)
     return write_v4_model(folder / "v4.gguf", shape, TWO_BIT), head.write(folder / "head.gguf")
