@@ -1,6 +1,6 @@
 #include "platform/paths.h"
 
-#include "platform/windows/win32.h"
+#include "platform/windows/libc/win32.h"
 
 #include <pthread.h>
 

@@ -1,7 +1,7 @@
 #include "platform/process.h"
 
 #include "platform/paths.h"
-#include "platform/windows/win32.h"
+#include "platform/windows/libc/win32.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -1,7 +1,7 @@
 /* What the C library's table of descriptors has no room for. */
 #pragma once
 
-#include "platform/windows/win32.h"
+#include "platform/windows/libc/win32.h"
 
 enum { SHARE_ALL = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE };
 

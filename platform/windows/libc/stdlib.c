@@ -1,4 +1,4 @@
-#include "platform/windows/win32.h"
+#include "platform/windows/libc/win32.h"
 
 #include <bcrypt.h>
 #include <errno.h>

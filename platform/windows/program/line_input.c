@@ -1,7 +1,7 @@
 /* The console edits lines itself, and keeps their history while its window is open. */
 #include "platform/program/line_input.h"
 
-#include "platform/windows/win32.h"
+#include "platform/windows/libc/win32.h"
 
 enum { READ_UNITS = 1 << 15, PEEKED_EVENTS = 16, CTRL_D = 4, CTRL_Z = 26, HANDLER_MS = 100 };
 
@@ -29,7 +29,8 @@ static bool is_pasting(HANDLE console) {
     PeekConsoleInputW(console, events, PEEKED_EVENTS, &count);
     for (DWORD i = 0; i < count; i++) {
         const KEY_EVENT_RECORD *key = &events[i].Event.KeyEvent;
-        if (events[i].EventType == KEY_EVENT && key->bKeyDown && key->uChar.UnicodeChar) return true;
+        if (events[i].EventType == KEY_EVENT && key->bKeyDown && key->uChar.UnicodeChar)
+            return true;
     }
     return false;
 }

@@ -2,7 +2,7 @@
 #include "platform/program/memory_stream.h"
 
 #include "platform/paths.h"
-#include "platform/windows/win32.h"
+#include "platform/windows/libc/win32.h"
 
 #include <stdatomic.h>
 

@@ -1,6 +1,6 @@
 #include "platform/program/signals.h"
 
-#include "platform/windows/win32.h"
+#include "platform/windows/libc/win32.h"
 
 #include <signal.h>
 

@@ -1,6 +1,6 @@
 #include "platform/program/terminal.h"
 
-#include "platform/windows/win32.h"
+#include "platform/windows/libc/win32.h"
 
 #include <errno.h>
 #include <timeapi.h>
