@@ -178,11 +178,15 @@ def test_marks_are_orthogonal(order):
     assert np.array_equal(hadamard(order) @ hadamard(order).T, order * np.eye(order))
 
 
-def test_routing_survives_the_gated_streams(program, tmp_path):
+@pytest.mark.parametrize(
+    "shape", [MIXED_QWEN38, NARROW_GLM53, NARROW_DEEPSEEK41], ids=lambda s: s.architecture
+)
+def test_routing_survives_the_gated_streams(program, tmp_path, shape):
     path, trace = tmp_path / "model.gguf", tmp_path / "run.trace"
-    routes = plant(path, MIXED_QWEN38, fold=1)
-    program.evaluate(path, [500], "--trace-out", trace, generate=TOKENS + 1)
-    taken = read_trace(trace, MIXED_QWEN38, MIXED_QWEN38.layers)[1 : TOKENS + 1]
+    routes = plant(path, shape, fold=1)[:, shape.dense_layers :]
+    done = program.evaluate(path, [500], "--trace-out", trace, generate=TOKENS + 1)
+    assert done.text.rstrip("\n") == planted_text(TOKENS + 1)
+    taken = read_trace(trace, shape, routes.shape[1])[1 : TOKENS + 1]
     assert np.array_equal(np.sort(taken), np.sort(routes))
     path.unlink()
 
