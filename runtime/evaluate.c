@@ -18,6 +18,7 @@ struct evaluation {
     ds4p_phase phase;
     uint32_t drafts; /* that follow the batch's one token */
     bool is_shallow; /* the chunk in hand, as in struct step */
+    size_t sound_at; /* until `done` gets there, some layers' state is wrong and must not be kept */
     double drafter_seconds;
     struct table_counters table; /* of the latest pass */
     size_t done;                 /* tokens before this chunk */
@@ -189,8 +190,11 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     engine->stagger.earlier_rows = 0;
     run_pass(evaluation, &evaluation->sequence, &step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
-    TRY(prompt_cache_append(&engine->cache, evaluation->sequence, step.ids, tokens, error));
     evaluation->done += tokens;
+    if (evaluation->done >= evaluation->sound_at)
+        TRY(prompt_cache_append(&engine->cache, evaluation->sequence, step.ids, tokens, error));
+    else
+        history_append(&evaluation->sequence->live, step.ids, tokens);
     if (step.phase == DS4P_PHASE_DECODE)
         drafting_note_pass(&engine->drafting, evaluation->drafter_seconds,
                            timeline.mark - before.mark);
@@ -201,6 +205,10 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     count_chunk(evaluation, &step, launched_before);
     return DS4P_OK;
 }
+
+/* In units of `deep_reach`. The state is then made whole, so that a cancelled prompt loses little.
+ */
+enum { LONGEST_SHALLOW_RUN = 16 };
 
 /* A trace has every layer of every token. */
 static bool may_be_shallow(const struct evaluation *evaluation, size_t end) {
@@ -217,15 +225,18 @@ static bool wants_pause(const struct evaluation *evaluation) {
 /* A pause waits until no layer's state is wrong, since anything may then be done with it. */
 static ds4p_status evaluate_chunks(struct evaluation *evaluation, uint32_t chunk,
                                    ds4p_error *error) {
-    size_t count = evaluation->batch.count, sound_at = 0;
+    size_t count = evaluation->batch.count, reach = evaluation->engine->network->deep_reach;
+    size_t last_sound = 0;
     bool pauses = may_be_shallow(evaluation, chunk) && wants_pause(evaluation);
     do {
         size_t tokens = smaller(count - evaluation->done, chunk), end = evaluation->done + tokens;
-        evaluation->is_shallow = !pauses && may_be_shallow(evaluation, end);
-        if (evaluation->is_shallow) sound_at = end + evaluation->engine->network->deep_reach;
+        if (evaluation->done >= evaluation->sound_at) last_sound = evaluation->done;
+        evaluation->is_shallow = !pauses && may_be_shallow(evaluation, end) &&
+                                 evaluation->done - last_sound < LONGEST_SHALLOW_RUN * reach;
+        if (evaluation->is_shallow) evaluation->sound_at = end + reach;
         TRY(evaluate_chunk(evaluation, tokens, error));
         pauses = pauses || (end < count && wants_pause(evaluation));
-    } while (evaluation->done < count && !(pauses && evaluation->done >= sound_at));
+    } while (evaluation->done < count && !(pauses && evaluation->done >= evaluation->sound_at));
     return DS4P_OK;
 }
 

@@ -21,6 +21,12 @@ void history_free(struct history *history) {
     *history = (struct history){0};
 }
 
+void history_append(struct history *history, const ds4p_token *tokens, uint32_t count) {
+    memmove(history->tokens + history->length, tokens, count * sizeof *tokens);
+    history->length += count;
+    history->archived_epoch = 0;
+}
+
 void history_truncate(struct history *history, uint32_t length) {
     for (uint32_t i = length / PAGE_TOKENS; i < pages_for(history->length); i++) {
         saved_state_release(history->pages[i]);

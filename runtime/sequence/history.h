@@ -34,6 +34,7 @@ static inline struct state_part page_part(uint32_t index, uint32_t length) {
 bool history_allocate(struct history *history, uint32_t capacity);
 void history_free(struct history *history);
 
+void history_append(struct history *history, const ds4p_token *tokens, uint32_t count);
 /* Keeps the first `length` tokens, and only the copies that lie wholly within them. */
 void history_truncate(struct history *history, uint32_t length);
 /* Makes `to` what truncating `from` would leave. */

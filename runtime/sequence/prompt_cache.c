@@ -123,9 +123,7 @@ ds4p_status prompt_cache_snapshot(struct prompt_cache *cache, ds4p_sequence *seq
 ds4p_status prompt_cache_append(struct prompt_cache *cache, ds4p_sequence *sequence,
                                 const ds4p_token *tokens, uint32_t count, ds4p_error *error) {
     struct history *live = &sequence->live;
-    memmove(live->tokens + live->length, tokens, count * sizeof *tokens);
-    live->length += count;
-    live->archived_epoch = 0;
+    history_append(live, tokens, count);
     bool is_due = sequence->reading.prompt.count > 0 &&
                   live->length - snapshot_position(live, live->length) >= SNAPSHOT_SPACING;
     return is_due ? prompt_cache_snapshot(cache, sequence, error) : DS4P_OK;

@@ -244,7 +244,7 @@ def test_a_long_prompt_skips_layers_with_the_same_logits(program, model, batch):
 
 def test_it_reads_fewer_experts_for_that(program, model):
     report = drive(program, model, [read(LONG, fresh=True)], batch=40).report
-    assert report["prefill"]["uses"] <= SHAPE.experts * (9 * 3 + 6)
+    assert report["prefill"]["uses"] <= SHAPE.experts * (8 * 3 + 2 * 6)
 
 
 def test_a_pause_waits_until_the_state_is_whole(program, model):
@@ -256,6 +256,16 @@ def test_a_pause_waits_until_the_state_is_whole(program, model):
     resumed = drive(program, model, [paused, *ending], batch=8, no_rounding=True)
     alone = drive(program, model, ending, no_rounding=True)
     assert states(resumed)[1:] == states(alone)
+
+
+@pytest.mark.parametrize(("branch", "reused"), [(600, 0), (1200, 1200), (1800, 1200)])
+def test_a_branch_resumes_only_where_the_state_was_whole(program, model, branch, reused):
+    """Batches of 600 are cut short and read whole by turns."""
+    long = text_of(random.Random(2), 2400)
+    other, options = read([*long[:branch], 201]), {"context": 2500, "no_rounding": True}
+    after = drive(program, model, [read(long), other], batch=600, **options)
+    assert after.lines[1]["reused"] == reused
+    assert after.state(1) == drive(program, model, [other], **options).state(0)
 
 
 def test_a_trace_still_has_every_token(program, model, tmp_path):
