@@ -83,6 +83,14 @@ static bool hard_link(const char *existing, const char *name) {
     return linkat(AT_FDCWD, existing, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
 }
 
+void cache_restore_blob(const struct repository *repository, const char *commit,
+                        const struct hub_file *file) {
+    char path[PATH_MAX], blob[PATH_MAX];
+    if (find_in_snapshot(repository, commit, file, path) && !find_blob(repository, file, blob) &&
+        file_make_parents(blob) == 0)
+        hard_link(path, blob);
+}
+
 /* A hard link outlasts the store's entry, so the store need not be told of it. */
 bool cache_take_blob(const struct repository *repository, const struct hub_file *file) {
     char blob[PATH_MAX], shared[PATH_MAX];

@@ -28,6 +28,10 @@ bool cache_find(const struct repository *repository, const char *commit,
 /* How many of the files' bytes are not on the disk yet. */
 double cache_bytes_missing(const struct repository *repository, const struct listing *listing);
 
+/* Gives a file that was moved into a snapshot its blob again, if the disk has hard links. */
+void cache_restore_blob(const struct repository *repository, const char *commit,
+                        const struct hub_file *file);
+
 /* The next two need the file's lock. */
 
 /* Whether the repository has the blob, or could take it from the shared store. */

@@ -118,28 +118,45 @@ static bool cache_has_other_weights(const struct fetch *fetch) {
     return false;
 }
 
+static bool may_have_unchanged_files(const struct fetch *fetch) {
+    for (size_t i = 0; i < fetch->latest.count; i++) {
+        const struct hub_file *file = &fetch->latest.files[i];
+        char path[PATH_MAX];
+        if (!cache_find(&fetch->repository, fetch->latest.commit, file, path) &&
+            cache_has_in_snapshot(&fetch->repository, fetch->cached.commit, file))
+            return true;
+    }
+    return false;
+}
+
+static bool is_unchanged(const struct fetch *fetch, const struct listing *earlier,
+                         const struct hub_file *file) {
+    const struct hub_file *was = listing_find(earlier, file->path);
+    return was && was->hash[0] && strcmp(was->hash, file->hash) == 0 &&
+           cache_has_in_snapshot(&fetch->repository, earlier->commit, file);
+}
+
 /* A cache without links has no hashes for names, so the hub is asked what they were. Otherwise a
- * change to the README would pass for an update of the model. */
-static bool is_unchanged(struct fetch *fetch) {
+ * change to the README would pass for an update, and one to a shard cost them all. True if the
+ * cached copy is the latest. */
+static bool reuse_unchanged_files(struct fetch *fetch) {
+    if (!fetch->is_cached || !may_have_unchanged_files(fetch)) return false;
     const struct listing *latest = &fetch->latest;
-    for (size_t i = 0; i < latest->count; i++)
-        if (!cache_has_in_snapshot(&fetch->repository, fetch->cached.commit, &latest->files[i]))
-            return false;
     struct listing earlier = {0};
     memcpy(earlier.commit, fetch->cached.commit, sizeof earlier.commit);
-    bool is_same = listing_from_hub(&earlier, &fetch->client, &(struct trouble){0}) == DONE;
-    for (size_t i = 0; is_same && i < latest->count; i++) {
-        const struct hub_file *file = listing_find(&earlier, latest->files[i].path);
-        is_same = file && file->hash[0] && strcmp(file->hash, latest->files[i].hash) == 0;
-    }
+    bool is_known = listing_from_hub(&earlier, &fetch->client, &(struct trouble){0}) == DONE;
+    bool is_same = is_known;
+    for (size_t i = 0; is_same && i < latest->count; i++)
+        is_same = is_unchanged(fetch, &earlier, &latest->files[i]);
+    for (size_t i = 0; is_known && !is_same && i < latest->count; i++)
+        if (is_unchanged(fetch, &earlier, &latest->files[i]))
+            cache_restore_blob(&fetch->repository, earlier.commit, &latest->files[i]);
     listing_clear(&earlier);
     return is_same;
 }
 
 static bool keeps_cached(struct fetch *fetch, double missing) {
-    if (!fetch->is_cached || missing == 0) return false;
-    if (is_unchanged(fetch)) return true;
-    if (fetch->updates || missing <= largest_unasked_update) return false;
+    if (!fetch->is_cached || fetch->updates || missing <= largest_unasked_update) return false;
     console_note("Using the cached copy of %s. The hub has a newer upload, %s: add --update to "
                  "download its %s.",
                  model_name(fetch, &fetch->cached), model_name(fetch, &fetch->latest),
@@ -152,6 +169,7 @@ static enum outcome use_latest(struct fetch *fetch) {
     if (fetch->latest.is_checkpoint) TRY(follow_index(fetch, &is_complete));
     if (fetch->is_cached && cache_has_other_weights(fetch))
         fetch->is_cached = fetch->client.is_hurried = false;
+    if (reuse_unchanged_files(fetch)) return DONE;
     double missing = cache_bytes_missing(&fetch->repository, &fetch->latest);
     if (keeps_cached(fetch, missing)) return DONE;
     bool is_large = missing >= WORTH_A_PREVIEW_BYTES;

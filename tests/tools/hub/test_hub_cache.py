@@ -131,6 +131,17 @@ def test_without_links_a_new_readme_is_no_update(program, hub):
 
 
 @pytest.mark.parametrize("env", [{}, NO_LINKS], ids=["links", "no links"])
+def test_an_update_fetches_only_what_changed(program, hub, env):
+    hub.files = checkpoint_files()
+    fetch(program, env=env)
+    hub.upload(hub.files | {"config.json": hub.files["config.json"] + b"\n"})
+    hub.requests.clear()
+    fetch(program, env=env)
+    fetched = {each.path.rpartition("/")[2] for each in hub.downloads()}
+    assert fetched - {"model.safetensors.index.json"} == {"config.json"}  # which names the rest
+
+
+@pytest.mark.parametrize("env", [{}, NO_LINKS], ids=["links", "no links"])
 def test_a_cached_file_that_was_cut_short_is_fetched_again(program, hub, env):
     fetch(program, env=env)
     os.truncate(hub.folder / "snapshots" / hub.commit / NAME, 100)
