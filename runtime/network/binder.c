@@ -367,8 +367,8 @@ void bind_adjusted(struct binder *binder, const float **floats, uint32_t layer, 
                    uint32_t count, enum adjustment adjustment) {
     bind_floats(binder, floats, layer, name, count, 1);
     struct file_tensor *adjusted = bind_alloc(binder, 1, sizeof *adjusted);
-    if (!adjusted) return;
     struct weight *weight = binder->network->weights;
+    if (!adjusted || !weight || !weight->tensor) return;
     *adjusted = *weight->tensor;
     adjusted->adjustment = adjustment;
     weight->tensor = adjusted;

@@ -193,8 +193,8 @@ ds4p_status table_reader_open(const struct network *network, uint32_t batch, boo
     const struct ngram_tables *tables = &network->tables;
     struct table_reader *reader = *opened = malloc(sizeof *reader);
     if (!reader) return fail_out_of_memory(error);
-    size_t row_bytes = 0;
-    for (uint32_t i = 0; i < tables->count; i++)
+    size_t row_bytes = row_bytes_of(tables->each[0].tensor);
+    for (uint32_t i = 1; i < tables->count; i++)
         row_bytes = larger(row_bytes, row_bytes_of(tables->each[i].tensor));
     *reader =
         (struct table_reader){.file = network->file,

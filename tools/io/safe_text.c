@@ -26,10 +26,8 @@ struct sink {
 };
 
 static void put(struct sink out, const void *bytes, size_t length) {
-    if (out.buffer)
-        buffer_add(out.buffer, bytes, length);
-    else
-        fwrite(bytes, 1, length, out.file);
+    if (out.buffer) buffer_add(out.buffer, bytes, length);
+    if (out.file) fwrite(bytes, 1, length, out.file);
 }
 
 static void put_character(struct safe_text *text, utf8proc_int32_t character, struct sink out) {
