@@ -24,9 +24,15 @@ bool file_is_in_memory(int descriptor) {
            GetDriveTypeW(volume.text) == DRIVE_RAMDISK;
 }
 
+/* Windows does not say, so only what we have read ahead is taken for cached. */
 bool file_is_uncached_at(int descriptor, uint64_t offset) {
-    (void)descriptor, (void)offset;
-    return true;
+    (void)offset;
+    struct open_file *file = open_file_of(descriptor);
+    if (!file) return true;
+    AcquireSRWLockShared(&file->lock);
+    bool was_read_ahead = file->was_read_ahead;
+    ReleaseSRWLockShared(&file->lock);
+    return !was_read_ahead;
 }
 
 /* Owners say little here, so it is whoever may change its rights. */

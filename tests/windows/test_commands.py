@@ -6,6 +6,7 @@ import pty
 import re
 import signal
 import termios
+from contextlib import contextmanager
 from subprocess import DEVNULL, PIPE
 
 import pytest
@@ -83,23 +84,41 @@ def test_a_chat_is_resumed_after_a_restart(windows, talker):
     assert chat("Ho\n", "--resume") == unbroken[2:] and int(unbroken[2][1]) > 0
 
 
-def test_chat_on_a_console_takes_chinese(windows, talker):
+@contextmanager
+def on_console(windows, *arguments):
     """Wine makes a console of the terminal, and redraws on it what the program writes."""
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (50, 200))
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    with started(windows, "chat", "-m", talker, "--device", "cpu", *FORMAT, **streams) as process:
+    with started(windows, *arguments, "--device", "cpu", *FORMAT, **streams) as process:
         os.close(terminal)
-        read_until(screen, b"quits.")
-        wait_for(lambda: not termios.tcgetattr(screen)[3] & termios.ICANON)  # Wine reads keys
-        os.write(screen, "你好\r".encode())
-        shown = read_until(screen, b"reused").decode()
-        tokens = len("_user\n你好_\n_assistant\n".encode())
-        assert "örld" in shown and re.search(rf"\[{tokens}\b", shown)
-        os.write(screen, b"/quit\r")
+        yield screen
         read_until(screen)
         assert process.wait(HANG_SECONDS) == 0
     os.close(screen)
+
+
+def type_keys(screen, keys):
+    wait_for(lambda: not termios.tcgetattr(screen)[3] & termios.ICANON)  # Wine reads keys
+    os.write(screen, keys.encode())
+
+
+@pytest.mark.parametrize("goodbye", ["/quit\r", "\4"], ids=["/quit", "Ctrl-D"])
+def test_chat_on_a_console_takes_chinese(windows, talker, goodbye):
+    with on_console(windows, "chat", "-m", talker) as screen:
+        read_until(screen, b"quits.")
+        type_keys(screen, "你好\r")
+        shown = read_until(screen, b"reused").decode()
+        tokens = len("_user\n你好_\n_assistant\n".encode())
+        assert "örld" in shown and re.search(rf"\[{tokens}\b", shown)
+        type_keys(screen, goodbye)
+
+
+def test_a_prompt_that_is_typed_for_stdin_is_unicode(windows, talker):
+    with on_console(windows, "run", "-m", talker, "-f", "-") as screen:
+        type_keys(screen, "你好\r\x1a\r")
+        tokens = len("_user\n你好_\n_assistant\n".encode())
+        assert re.search(rf"Prefill\D+{tokens}\b", read_until(screen, b"Decode").decode())
 
 
 def test_state_goes_under_the_users_profile_by_default(windows, wine, talker):

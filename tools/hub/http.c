@@ -136,6 +136,10 @@ static void set_connection(CURL *curl) {
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* or a timeout waits for the name server */
 #endif
+#ifdef CURLSSLOPT_REVOKE_BEST_EFFORT
+    /* Schannel would refuse a proxy's certificate, which has no list of revocations. */
+    curl_easy_setopt(curl, CURLOPT_SSL_OPTIONS, (long)CURLSSLOPT_REVOKE_BEST_EFFORT);
+#endif
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "ds4-pager/" DS4P_VERSION);
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);

@@ -212,7 +212,9 @@ static bool is_model(const char *path) {
     bool found = read(fd, start, sizeof start) >= 4 &&
                  (memcmp(start, "GGUF", 4) == 0 || memcmp(start + 4, "\0\0\0\0{\"", 6) == 0);
     close(fd);
-    return found || names_checkpoint_settings(path_last_part(path));
+    char spelled[PATH_MAX]; /* as the disk has it, which may ignore case */
+    return found || names_checkpoint_settings(path_last_part(path)) ||
+           (realpath(path, spelled) && names_checkpoint_settings(path_last_part(spelled)));
 }
 
 static int why_unwritable(const char *path) {

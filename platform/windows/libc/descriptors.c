@@ -5,6 +5,7 @@
 #include <stdarg.h>
 
 enum { MOST_DESCRIPTORS = 2048 }; /* the C library's limit */
+enum { CONSOLE_UNITS = 4096, CTRL_Z = 26 };
 
 struct open_file *open_file_of(int descriptor) {
     static struct open_file files[MOST_DESCRIPTORS];
@@ -104,7 +105,26 @@ int close(int descriptor) {
 
 /* ---- Using ---- */
 
+/* ReadFile() would give the console's own code page. A unit takes at most three bytes, and a pair
+ * of them four. */
+static int read_console(HANDLE console, char *bytes, unsigned length) {
+    wchar_t units[CONSOLE_UNITS + 1];
+    DWORD count = 0, more = 0, kept = 0;
+    while (kept == 0) {
+        if (!ReadConsoleW(console, units, min((length - 1) / 3, CONSOLE_UNITS), &count, NULL))
+            return fail_with_last_error();
+        if (count == 0 || units[0] == CTRL_Z) return 0;
+        if (IS_HIGH_SURROGATE(units[count - 1]))
+            ReadConsoleW(console, units + count, 1, &more, NULL);
+        for (DWORD i = 0; i < count + more; i++)
+            if (units[i] != L'\r') units[kept++] = units[i];
+    }
+    return WideCharToMultiByte(CP_UTF8, 0, units, (int)kept, bytes, (int)length, NULL, NULL);
+}
+
 int read(int descriptor, void *bytes, unsigned length) {
+    if (length >= 4 && isatty(descriptor))
+        return read_console(handle_of(descriptor), bytes, length);
     DWORD count;
     if (ReadFile(handle_of(descriptor), bytes, length, &count, NULL)) return (int)count;
     if (GetLastError() == ERROR_BROKEN_PIPE) return 0;

@@ -16,7 +16,7 @@ struct open_file {
         struct spare_handle *next;
     } *spares; /* those of pread() that no thread is using */
     unsigned reads_ahead;
-    bool is_closing;
+    bool was_read_ahead, is_closing;
     CONDITION_VARIABLE read_ahead_ended;
 };
 

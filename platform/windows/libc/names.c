@@ -21,6 +21,14 @@ int mkdir(const char *path, int mode) {
     return -1;
 }
 
+int chmod(const char *path, int mode) {
+    struct wide_path wide;
+    const SECURITY_ATTRIBUTES *security = security_for(mode);
+    if (!widen_path(path, &wide)) return -1;
+    return result_of(!security || SetFileSecurityW(wide.text, DACL_SECURITY_INFORMATION,
+                                                   security->lpSecurityDescriptor));
+}
+
 int rmdir(const char *path) {
     struct wide_path wide;
     return widen_path(path, &wide) ? result_of(RemoveDirectoryW(wide.text)) : -1;

@@ -1,8 +1,8 @@
 /* The POSIX and GNU calls that MinGW lacks or gets wrong. Every C source starts with this.
  *
  * This folder also replaces open(), close(), read(), write(), fopen(), access(), isatty(),
- * rename(), unlink(), rmdir() and fmaf() when linking. Paths are UTF-8 and may be long, files are
- * binary, and an open file can be renamed or removed. */
+ * chmod(), rename(), unlink(), rmdir() and fmaf() when linking. Paths are UTF-8 and may be long,
+ * files are binary, and an open file can be renamed or removed. */
 #pragma once
 
 #include <fcntl.h>
@@ -65,8 +65,7 @@ int mkostemp(char *pattern, int flags);
 int ftruncate(int descriptor, off_t length);
 int fsync(int descriptor);
 
-/* Threads that read one file at once each get a handle, since a handle serves one read at a time.
- */
+/* Threads that read one file at once each get a handle, since one serves one read at a time. */
 ssize_t pread(int descriptor, void *bytes, size_t length, off_t offset);
 /* This moves the file's position. */
 ssize_t pwrite(int descriptor, const void *bytes, size_t length, off_t offset);

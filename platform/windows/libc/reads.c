@@ -67,6 +67,7 @@ static bool is_closing(struct open_file *file) {
 static void count_reads_ahead(struct open_file *file, int change) {
     AcquireSRWLockExclusive(&file->lock);
     file->reads_ahead += change;
+    file->was_read_ahead = true;
     if (file->reads_ahead == 0) WakeAllConditionVariable(&file->read_ahead_ended);
     ReleaseSRWLockExclusive(&file->lock);
 }

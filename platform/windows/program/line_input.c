@@ -41,13 +41,15 @@ static bool read_more(struct line_input *input, HANDLE console) {
     input->units = units;
     wchar_t *fresh = units + input->count;
     DWORD count = 0;
-    if (!ReadConsoleW(console, fresh, READ_UNITS, &count, NULL) || count == 0) {
+    CONSOLE_READCONSOLE_CONTROL control = {sizeof control, .dwCtrlWakeupMask = 1 << CTRL_D};
+    if (!ReadConsoleW(console, fresh, READ_UNITS, &count, &control) || count == 0) {
         Sleep(HANDLER_MS); /* Ctrl-C ends the read before its handler has run */
         return false;
     }
+    if (input->count == 0 && (fresh[0] == CTRL_Z || fresh[0] == CTRL_D)) return false;
     for (DWORD i = 0; i < count; i++)
-        if (fresh[i] != L'\r') units[input->count++] = fresh[i];
-    return units[0] != CTRL_Z && units[0] != CTRL_D;
+        if (fresh[i] != L'\r' && fresh[i] != CTRL_D) units[input->count++] = fresh[i];
+    return true;
 }
 
 const char *line_input_read(struct line_input *input, const char *prompt, bool takes_commands) {

@@ -10,8 +10,7 @@ FILE *memory_stream_open(struct memory_stream *stream) {
     static atomic_uint opened;
     char path[PATH_MAX];
     struct wide_path wide;
-    snprintf(path, sizeof path, "%s/ds4-pager-%d-%u.tmp", folder_for_temporaries(), getpid(),
-             opened++);
+    snprintf(path, sizeof path, "%s/ds4-pager-%d-%u.tmp", folder_for_sharing(), getpid(), opened++);
     *stream = (struct memory_stream){0};
     if (!widen_path(path, &wide)) return NULL;
     HANDLE file =

@@ -47,6 +47,7 @@ bool socket_listen(const char *host, const char *port, struct listening *listeni
 
 void socket_cut(int socket) {
     shutdown(socket, SD_BOTH);
+    CancelIoEx((HANDLE)(SOCKET)socket, NULL); /* a thread that waits on it may not have woken */
 }
 
 bool socket_has_hung_up(int socket) {
