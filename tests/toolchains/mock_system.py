@@ -70,7 +70,8 @@ class Project:
 
     def __init__(self, system):
         self.system, self.source, self.build = system, system / "source", system / "build"
-        link(self.source / "cmake", ROOT / "cmake")
+        for name in ("cmake", "platform"):
+            link(self.source / name, ROOT / name)
         for name in ("CMakeLists.txt", "exports.map"):
             link(self.source / "gpu" / name, ROOT / "kernels/gpu" / name)
         write(self.source / "gpu/small.hip", (Path(__file__).parent / "small.hip").read_text())
@@ -79,7 +80,7 @@ class Project:
             self.source / "CMakeLists.txt",
             """
             cmake_minimum_required(VERSION 3.22)
-            project(small CXX)
+            project(small C CXX)
             set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
             set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
             set(module_folder lib)
