@@ -20,11 +20,14 @@ def write_after_v4(folder: Path, name: str) -> Path:
     path = folder / f"{name}.gguf"
     if name == "glm5_next":
         return glm5.write_glm5_model(path, glm5.Shape(attends=(False, True, False)), TWO_BIT)
+    # Among fewer rows, one choice that FP4 tips would move the logits more than any other rounding.
     shape = v41.Shape(
         ratios=(2, 1, 1),
         sources=(0, 1),
         choosers=(0, 1, 2),
         engram_layers=(1, 2),
-        candidates=(1, 3, 4),
+        candidates=(1, 7, 4),
+        index_top_k=20,
+        window=8,
     )
     return v41.write_v41_model(path, shape, TWO_BIT)
