@@ -85,11 +85,11 @@ def test_a_chat_is_resumed_after_a_restart(windows, talker):
 
 
 @contextmanager
-def on_console(windows, *arguments):
+def on_console(windows, *arguments, **streams):
     """Wine makes a console of the terminal, and redraws on it what the program writes."""
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (50, 200))
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal) | streams
     with started(windows, *arguments, "--device", "cpu", *FORMAT, **streams) as process:
         os.close(terminal)
         yield screen
@@ -114,11 +114,15 @@ def test_chat_on_a_console_takes_chinese(windows, talker, goodbye):
         type_keys(screen, goodbye)
 
 
-def test_a_prompt_that_is_typed_for_stdin_is_unicode(windows, talker):
-    with on_console(windows, "run", "-m", talker, "-f", "-") as screen:
-        type_keys(screen, "你好\r\x1a\r")
+def test_so_does_chat_whose_output_goes_to_a_file(windows, talker, tmp_path):
+    with (
+        (tmp_path / "log").open("w") as log,
+        on_console(windows, "chat", "-m", talker, stdout=log) as screen,
+    ):
+        type_keys(screen, "你好\r")
         tokens = len("_user\n你好_\n_assistant\n".encode())
-        assert re.search(rf"Prefill\D+{tokens}\b", read_until(screen, b"Decode").decode())
+        assert re.search(rf"\[{tokens}\b", read_until(screen, b"reused").decode())
+        type_keys(screen, "/quit\r")
 
 
 def test_state_goes_under_the_users_profile_by_default(windows, wine, talker):
