@@ -3,8 +3,7 @@
 import struct
 from array import array
 from collections import defaultdict
-
-import numpy as np
+from ctypes import c_int32
 
 from planted.shapes import Keys, Tensor
 from planted.tensor_types import Type
@@ -17,14 +16,14 @@ def round_up(size: int, unit: int) -> int:
 
 
 def encode_value(value: object) -> tuple[int, bytes]:
-    """A value's GGUF type and bytes. Integers are u32, but i32 in a list or from numpy, and u64
+    """A value's GGUF type and bytes. Integers are u32, but i32 in a list or as a c_int32, and u64
     in an array."""
     if isinstance(value, bool):
         return 7, bytes([value])
     if isinstance(value, int):
         return 4, struct.pack("<I", value)
-    if isinstance(value, np.int32):
-        return 5, struct.pack("<i", value)
+    if isinstance(value, c_int32):
+        return 5, struct.pack("<i", value.value)
     if isinstance(value, float):
         return 6, struct.pack("<f", value)
     if isinstance(value, str):

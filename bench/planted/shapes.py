@@ -3,10 +3,9 @@
 import math
 from array import array
 from collections.abc import Callable
+from ctypes import c_int32
 from dataclasses import dataclass, replace
 from itertools import accumulate, count, islice
-
-import numpy as np
 
 from planted.tensor_types import (
     BF16,
@@ -417,7 +416,7 @@ def deepseek41_keys(shape: Shape) -> Keys:
     del keys["nextn_predict_layers"]
     if ROW_MAKERS[-1] < shape.layers:
         keys |= {
-            "attention.indexer.candidate_source_layer": np.int32(ROW_MAKERS[-1]),
+            "attention.indexer.candidate_source_layer": c_int32(ROW_MAKERS[-1]),
             "attention.indexer.candidate_top_k_blocks": 2048,
             "attention.indexer.candidate_block_size": 8,
         }
