@@ -235,7 +235,7 @@ static ds4p_status evaluate_chunks(struct evaluation *evaluation, uint32_t chunk
                                  evaluation->done - last_sound < LONGEST_SHALLOW_RUN * reach;
         if (evaluation->is_shallow) evaluation->sound_at = end + reach;
         TRY(evaluate_chunk(evaluation, tokens, error));
-        pauses = pauses || (end < count && wants_pause(evaluation));
+        pauses = end < count && wants_pause(evaluation);
     } while (evaluation->done < count && !(pauses && evaluation->done >= evaluation->sound_at));
     return DS4P_OK;
 }
