@@ -10,9 +10,9 @@ void ngram_memory_bind(struct ngram_memory *memory, const struct streams *stream
                        struct binder *binder) {
     struct ngram_tables *tables = &binder->network->tables;
     memory->layer = NO_LAYER;
-    bind_ngram_tables(binder);
-    if (tables->count == 0) return;
+    if (gguf_length(bind_find(binder, "ple.layers")) == 0) return;
     uint32_t layer = memory->layer = bind_count_or(binder, "ple.layers", 0); /* only one */
+    bind_ngram_tables(binder);
     uint32_t cols = (uint32_t)ngram_floats(tables), all = streams->count * streams->width;
     bind_expect_count(binder, "ple.conv_kernel", NGRAM_TAPS);
     if (!bind_find(binder, "ple.eos_token_id")) bind_count(binder, "ple.eos_token_id");
