@@ -89,6 +89,10 @@ static void store_halves(const struct v4_rows *rows, const float *x, uint16_t *h
     }
 }
 
+static void load_halves(const struct v4_rows *rows, const uint16_t *halves, float *x) {
+    for (uint32_t i = 0; i < rows->size; i++) x[i] = v4_half_value(halves[i]);
+}
+
 void v4_store_row(const struct v4_rows *rows, uint32_t row, float *x) {
     if (rows->format == V4_ROWS_FP8)
         store_fp8(rows, x, v4_row(rows, row));
@@ -106,7 +110,7 @@ void v4_load_row(const struct v4_rows *rows, uint32_t row, float *x) {
     else if (v4_is_fp4(rows))
         load_fp4(rows, v4_row(rows, row), x);
     else if (v4_is_half(rows))
-        type_info(TYPE_F16)->dequantise(v4_row(rows, row), x, rows->size);
+        load_halves(rows, (const uint16_t *)v4_row(rows, row), x);
     else
         memcpy(x, v4_row(rows, row), rows->size * sizeof *x);
 }
