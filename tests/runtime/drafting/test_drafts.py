@@ -102,7 +102,7 @@ def test_a_drafter_can_be_stopped_while_it_reads_the_prompt(program, stateful_mo
             program, stateful_model, *steps, draft=1, drafter=str(stateful_model), batch=16
         )
 
-    whole, stopped = run(), run(cancel_at=12)
+    whole, stopped = run(), run(cancel_at=6)
     assert [step["status"] for step in stopped] == [0, CANCELLED, 0, 0]
     assert stopped[-1]["logits"] == whole[-1]["logits"]
 
