@@ -18,6 +18,7 @@ const char *gguf_metadata_sort(struct gguf_metadata *metadata) {
 }
 
 const struct gguf_value *gguf_metadata_find(const struct gguf_metadata *metadata, const char *key) {
+    if (metadata->count == 0) return NULL;
     const struct gguf_value wanted = {.key = (char *)key};
     return bsearch(&wanted, metadata->values, metadata->count, sizeof wanted, compare_keys);
 }
