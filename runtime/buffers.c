@@ -56,7 +56,7 @@ static size_t proposal_scratch_bytes(const struct buffers *buffers, const struct
     struct calibration unproven = {0};
     struct draft draft = {.most = MOST_DRAFTS, .calibration = &unproven};
     network->draft_head->propose(
-        network, &(struct proposal){.network = network, .step = &step, .draft = &draft});
+        &(struct proposal){.network = network, .step = &step, .draft = &draft});
     return step.scratch_needed;
 }
 

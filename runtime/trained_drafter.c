@@ -27,7 +27,7 @@ static ds4p_status propose_by_head(void *user, const ds4p_token *text, uint32_t 
                                 .host_embeddings = buffers->host_embeddings,
                                 .peak = buffers->host_logits +
                                         (size_t)MOST_DRAFTS * network->vocabulary};
-    network->draft_head->propose(network, &proposal);
+    network->draft_head->propose(&proposal);
     moe_finish(&step);
     moe_end(&step);
     moe_take_counters(&engine->moe); /* they are of the model's own experts */

@@ -35,3 +35,18 @@ struct likeliest proposal_choose(struct proposal *proposal, uint32_t row) {
     proposal_wait(proposal);
     return found && step_ok(step) ? *found : (struct likeliest){0};
 }
+
+void proposal_chain(struct proposal *proposal, predict_next *predict) {
+    const struct network *network = proposal->network;
+    struct step *step = proposal->step;
+    struct likeliest next = {.token = proposal->newest};
+    do {
+        uint32_t row = proposal->draft->count;
+        proposal_embed(proposal, &next.token, 1);
+        predict(network, step, row == 0,
+                step_at(proposal->logits, (size_t)row * network->vocabulary));
+        next = proposal_choose(proposal, row);
+        step->position++;
+    } while (draft_add(proposal->draft, next.token, next.probability) && step_ok(step));
+    step->ids = NULL;
+}

@@ -39,3 +39,9 @@ void proposal_wait(struct proposal *proposal);
 
 /* The same, for the likeliest token of that row of `logits`. */
 struct likeliest proposal_choose(struct proposal *proposal, uint32_t row);
+
+/* Queues a head's work on the step's one token, as far as the next token's logits. */
+typedef void predict_next(const struct network *, struct step *, bool is_first, float *logits);
+
+/* The whole turn of a head that drafts one token at a time. */
+void proposal_chain(struct proposal *proposal, predict_next *predict);

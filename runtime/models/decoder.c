@@ -53,16 +53,15 @@ void decoder_bind_dense_blocks(struct binder *binder) {
 void decoder_lay_out_layers(struct decoder *decoder, uint32_t count, uint32_t width,
                             struct workspace *workspace) {
     struct arena *scratch = &workspace->scratch;
-    size_t start = scratch->used, end = start, mixed_width = 0;
+    size_t start = scratch->used, mixed_width = 0;
     for (uint32_t i = 0; i < count; i++) {
         struct mixer *mixer = decoder->layers[i].mixer;
-        scratch->used = start;
+        size_t end = arena_overlay(scratch, start);
         mixer->lay_out(mixer, workspace);
-        if (scratch->used > end) end = scratch->used;
+        arena_end_overlay(scratch, end);
         mixed_width = larger(mixed_width,
                              larger(mixer->output.cols, decoder->layers[i].dense[PART_DOWN].cols));
     }
-    scratch->used = end;
     decoder->normed = arena_floats(scratch, workspace->batch, width);
     decoder->mixed = arena_floats(scratch, workspace->batch, mixed_width);
     decoder->scratch_start = start;

@@ -1,6 +1,5 @@
 #include "runtime/models/mtp.h"
 
-#include "base/bounds.h"
 #include "runtime/drafting/proposal.h"
 #include "runtime/experts/moe.h"
 
@@ -14,8 +13,6 @@ struct mtp {
     struct decoder decoder; /* of one layer; it uses the model's output matrix */
     struct decoder_layer layer;
     struct mtp_joining joining;
-    float *ring;    /* the model's h, for position p in row p % RING_ROWS */
-    float *joined;  /* [tokens][2 * width] */
     float *carried; /* from one draft to the next */
 };
 
@@ -55,6 +52,7 @@ void mtp_bind_joining(struct binder *binder, struct mtp_joining *joining, uint32
     bind_floats(binder, &joining->hidden_norm, index, "nextn.hnorm.weight", streams * width, 1);
     bind_matrix(binder, &joining->matrix, index, JOINING_MATRIX, 2 * width, width);
     bind_constants(binder, &joining->zeros, streams * width);
+    joining->hidden_width = streams * width;
     network->paged_layers++;
 }
 
@@ -72,31 +70,37 @@ struct decoder_layer *mtp_bind(struct binder *binder) {
     return bind_ok(binder) ? &head->layer : NULL;
 }
 
+void mtp_lay_out_joining(struct mtp_joining *joining, struct workspace *workspace,
+                         size_t scratch_start) {
+    size_t width = joining->hidden_width, end = arena_overlay(&workspace->scratch, scratch_start);
+    joining->joined = arena_floats(&workspace->scratch, workspace->batch, 2 * width);
+    arena_end_overlay(&workspace->scratch, end);
+    joining->ring = state_ring(&workspace->state, RING_ROWS * width * sizeof(float));
+}
+
 /* The head works after the model, and its layer after the joining, so all three share scratch. */
 void mtp_lay_out(struct network *network, struct workspace *workspace) {
     const struct decoder *model = network->body;
     struct mtp *head = network->draft_body;
     struct arena *scratch = &workspace->scratch;
-    size_t width = network->width, end = scratch->used;
-    scratch->used = model->scratch_start;
-    head->joined = arena_floats(scratch, workspace->batch, 2 * width);
-    end = larger(end, scratch->used);
-    scratch->used = model->scratch_start;
-    decoder_lay_out_layers(&head->decoder, 1, width, workspace);
-    scratch->used = larger(end, scratch->used);
-    head->carried = arena_floats(scratch, 1, width);
-    head->ring = state_ring(&workspace->state, RING_ROWS * width * sizeof(float));
+    size_t end = arena_overlay(scratch, model->scratch_start);
+    decoder_lay_out_layers(&head->decoder, 1, network->width, workspace);
+    arena_end_overlay(scratch, end);
+    mtp_lay_out_joining(&head->joining, workspace, model->scratch_start);
+    head->carried = arena_floats(scratch, 1, network->width);
 }
 
 /* ---- Running ---- */
 
-static float *ring_row(const struct mtp *head, const struct step *step, uint32_t position) {
-    return step_at(state_at(step->place, head->ring),
-                   (size_t)(position % RING_ROWS) * head->joining.matrix.rows);
+const float *mtp_hidden_before(const struct mtp_joining *joining, const struct step *step) {
+    if (step->position == 0) return joining->zeros;
+    return step_at(state_at(step->place, joining->ring),
+                   (size_t)((step->position - 1) % RING_ROWS) * joining->hidden_width);
 }
 
-static const float *hidden_before(const struct mtp *head, const struct step *step) {
-    return step->position > 0 ? ring_row(head, step, step->position - 1) : head->joining.zeros;
+void mtp_keep_hidden(const struct mtp_joining *joining, struct step *step, float *hidden) {
+    step_keep_in_ring(step, step_span(step, 0), hidden, joining->hidden_width, joining->ring,
+                      RING_ROWS);
 }
 
 /* Normalises rows into every other half of `joined`, from half `first` on. */
@@ -105,7 +109,7 @@ static void fill_halves(const struct mtp *head, struct step *step, const float *
     uint32_t width = head->joining.matrix.rows;
     struct rms_norm_op norm = {.x = x,
                                .weight = weight,
-                               .out = step_at(head->joined, (size_t)first * width),
+                               .out = step_at(head->joining.joined, (size_t)first * width),
                                .rows = rows,
                                .cols = width,
                                .epsilon = head->decoder.epsilon,
@@ -116,7 +120,7 @@ static void fill_halves(const struct mtp *head, struct step *step, const float *
 /* Once the halves of h are filled, makes the step's embeddings the input of the head's layer. */
 static void join(const struct mtp *head, struct step *step, const float *embeddings) {
     fill_halves(head, step, embeddings, head->joining.embedding_norm, 0, step->tokens);
-    step_matmul(step, &head->joining.matrix, head->joined, step->embeddings, step->tokens);
+    step_matmul(step, &head->joining.matrix, head->joining.joined, step->embeddings, step->tokens);
 }
 
 void mtp_absorb(const struct network *network, struct step *step) {
@@ -125,36 +129,32 @@ void mtp_absorb(const struct network *network, struct step *step) {
     float *rows = step->embeddings;
     step_rms_norm(step, rows, model->output_norm, rows, step->tokens, network->width,
                   model->epsilon);
-    fill_halves(head, step, hidden_before(head, step), head->joining.hidden_norm, 1, 1);
+    fill_halves(head, step, mtp_hidden_before(&head->joining, step), head->joining.hidden_norm, 1,
+                1);
     if (step->tokens > 1)
         fill_halves(head, step, rows, head->joining.hidden_norm, 3, step->tokens - 1);
-    step_keep_in_ring(step, step_span(step, 0), rows, network->width, head->ring, RING_ROWS);
+    mtp_keep_hidden(&head->joining, step, rows);
     join(head, step, step->host_embeddings);
     step_rms_norm(step, rows, head->layer.mixer_norm, head->decoder.normed, step->tokens,
                   network->width, head->decoder.epsilon);
     head->layer.mixer->store(head->layer.mixer, step, head->decoder.normed);
 }
 
-/* The keys that drafts leave are past the sequence's end, where mtp_absorb() replaces them. */
-void mtp_propose(const struct network *network, struct proposal *proposal) {
+static void predict(const struct network *network, struct step *step, bool is_first,
+                    float *logits) {
     const struct decoder *model = network->body;
     const struct mtp *head = network->draft_body;
-    struct step *step = proposal->step;
-    const float *hidden = hidden_before(head, step);
-    struct likeliest next = {.token = proposal->newest};
-    do {
-        uint32_t row = proposal->draft->count;
-        proposal_embed(proposal, &next.token, 1);
-        fill_halves(head, step, hidden, head->joining.hidden_norm, 1, 1);
-        join(head, step, step->embeddings);
-        decoder_start_layer(&head->decoder, &head->layer, network->layers, step);
-        step_add_experts(step, step->embeddings, 1);
-        step_rms_norm(step, step->embeddings, head->decoder.output_norm, head->carried, 1,
-                      network->width, head->decoder.epsilon);
-        step_matmul(step, &model->output, head->carried,
-                    step_at(proposal->logits, (size_t)row * network->vocabulary), 1);
-        next = proposal_choose(proposal, row);
-        hidden = head->carried;
-        step->position++;
-    } while (draft_add(proposal->draft, next.token, next.probability));
+    const float *hidden = is_first ? mtp_hidden_before(&head->joining, step) : head->carried;
+    fill_halves(head, step, hidden, head->joining.hidden_norm, 1, 1);
+    join(head, step, step->embeddings);
+    decoder_start_layer(&head->decoder, &head->layer, network->layers, step);
+    step_add_experts(step, step->embeddings, 1);
+    step_rms_norm(step, step->embeddings, head->decoder.output_norm, head->carried, 1,
+                  network->width, head->decoder.epsilon);
+    step_matmul(step, &model->output, head->carried, logits, 1);
+}
+
+/* The keys that drafts leave are past the sequence's end, where mtp_absorb() replaces them. */
+void mtp_propose(struct proposal *proposal) {
+    proposal_chain(proposal, predict);
 }

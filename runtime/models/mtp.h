@@ -17,10 +17,22 @@ struct mtp_joining {
     const float *embedding_norm, *hidden_norm; /* enorm and hnorm */
     struct matrix matrix;                      /* eh_proj */
     const float *zeros;                        /* h before the first token */
+    uint32_t hidden_width;                     /* of h, with all its streams */
+    float *ring;                               /* the model's h for its last few positions */
+    float *joined;                             /* [tokens][streams][2 * width] */
 };
 
 /* Begins a head of one layer, for a model whose h has so many streams. */
 void mtp_bind_joining(struct binder *binder, struct mtp_joining *joining, uint32_t streams);
+
+/* `joined` lies over the model's scratch from `scratch_start` on. */
+void mtp_lay_out_joining(struct mtp_joining *joining, struct workspace *, size_t scratch_start);
+
+/* The model's h for the position before the step's. */
+const float *mtp_hidden_before(const struct mtp_joining *joining, const struct step *step);
+
+/* Keeps the last of the step's rows of h, for that. */
+void mtp_keep_hidden(const struct mtp_joining *joining, struct step *step, float *hidden);
 
 /* Binds all of the head but its layer, and returns that: the family binds it as the network's layer
  * `layers`, with attention that has no window. NULL after a failure. */
@@ -28,4 +40,4 @@ struct decoder_layer *mtp_bind(struct binder *binder);
 
 void mtp_lay_out(struct network *, struct workspace *);
 void mtp_absorb(const struct network *, struct step *);
-void mtp_propose(const struct network *, struct proposal *);
+void mtp_propose(struct proposal *);

@@ -189,7 +189,7 @@ struct draft_head {
      * later rows of forward()'s buffers alone. */
     void (*absorb)(const struct network *, struct step *);
     /* Between steps, at any position but 0. */
-    void (*propose)(const struct network *, struct proposal *);
+    void (*propose)(struct proposal *);
 };
 
 /* Checks the file against its architecture; reads no weights. `file` must outlive the network. */

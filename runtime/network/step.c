@@ -62,6 +62,14 @@ void step_matmul(struct step *step, const struct matrix *weights, const float *x
     step_launch(step, &op);
 }
 
+void step_matmul_rows(struct step *step, const struct matrix *weights, const float *x, float *out,
+                      size_t rows) {
+    size_t most = step->arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : rows;
+    for (size_t first = 0; first < rows; first += most)
+        step_matmul(step, weights, step_at((float *)x, first * weights->cols),
+                    step_at(out, first * weights->rows), smaller(rows - first, most));
+}
+
 void step_hold_swiglu(struct step *step, const struct matrix parts[EXPERT_PARTS], float limit,
                       const float *x, float *hidden) {
     step_hold(step, &(struct op){.kind = OP_EXPERTS,

@@ -153,6 +153,10 @@ static inline void add_product(struct op *op, const struct matrix *weights, floa
 void step_matmul(struct step *step, const struct matrix *weights, const float *x, float *out,
                  uint32_t tokens);
 
+/* The same for more rows than the step has tokens, which decoding's arithmetic takes in pieces. */
+void step_matmul_rows(struct step *step, const struct matrix *weights, const float *x, float *out,
+                      size_t rows);
+
 /* Holds the first half of a dense feed-forward network, as experts_op has it. */
 void step_hold_swiglu(struct step *step, const struct matrix parts[EXPERT_PARTS], float limit,
                       const float *x, float *hidden);

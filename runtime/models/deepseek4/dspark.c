@@ -127,7 +127,8 @@ static ds4p_token choose(const struct network *network, struct proposal *proposa
     return proposal_choose(proposal, row).token;
 }
 
-static void propose(const struct network *network, struct proposal *proposal) {
+static void propose(struct proposal *proposal) {
+    const struct network *network = proposal->network;
     const struct dspark *head = network->draft_body;
     struct step *step = proposal->step;
     run_block(network, proposal);

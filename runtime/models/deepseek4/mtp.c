@@ -158,12 +158,8 @@ static void take_embeddings(const struct network *network, struct step *step,
 static void enter_layer(const struct network *network, struct step *step) {
     const struct v4_model *model = network->body;
     const struct mtp *head = network->draft_body;
-    size_t rows = (size_t)step->tokens * model->streams.count;
-    size_t most = step->arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : rows;
-    for (size_t row = 0; row < rows; row += most)
-        step_matmul(step, &head->from_stream, step_at(head->inputs, row * head->from_stream.cols),
-                    step_at(model->streams.values, row * network->width),
-                    smaller(most, rows - row));
+    step_matmul_rows(step, &head->from_stream, head->inputs, model->streams.values,
+                     (size_t)step->tokens * model->streams.count);
     step_move(step, head->first_gates, model->streams.gates,
               step->tokens * hyper_gate_count(&model->streams));
     hyper_mix(&model->streams, step, &head->layer.connections.before_mixer, V4_MIX_MIDDLE, NULL);
@@ -214,29 +210,25 @@ static void absorb(const struct network *network, struct step *step) {
     step->tokens = tokens;
 }
 
-/* Its keys go in the window's spare rows, where absorb() will replace them. */
-static void propose(const struct network *network, struct proposal *proposal) {
+static void predict(const struct network *network, struct step *step, bool is_first,
+                    float *logits) {
     const struct v4_model *model = network->body;
     const struct mtp *head = network->draft_body;
-    struct step *step = proposal->step;
-    const float *streams = history_at(network, step, --step->position);
-    struct likeliest next = {.token = proposal->newest};
-    do {
-        uint32_t row = proposal->draft->count;
-        proposal_embed(proposal, &next.token, 1);
-        take_streams(network, step, streams, 0, 1);
-        take_embeddings(network, step, step->embeddings);
-        enter_layer(network, step);
-        v4_start_layer(network, step, &head->layer, network->layers);
-        struct combine_op mixture = step_finish_experts(step, step->embeddings);
-        hyper_mix(&model->streams, step, &head->before_head, V4_MIX_LAST, &mixture);
-        step_matmul(step, &model->to_logits, model->streams.x,
-                    step_at(proposal->logits, (size_t)row * network->vocabulary), 1);
-        next = proposal_choose(proposal, row);
-        streams = model->streams.values;
-        step->position++;
-    } while (draft_add(proposal->draft, next.token, next.probability) && step_ok(step));
-    step->ids = NULL;
+    take_streams(network, step,
+                 is_first ? history_at(network, step, step->position) : model->streams.values, 0,
+                 1);
+    take_embeddings(network, step, step->embeddings);
+    enter_layer(network, step);
+    v4_start_layer(network, step, &head->layer, network->layers);
+    struct combine_op mixture = step_finish_experts(step, step->embeddings);
+    hyper_mix(&model->streams, step, &head->before_head, V4_MIX_LAST, &mixture);
+    step_matmul(step, &model->to_logits, model->streams.x, logits, 1);
+}
+
+/* Its keys go in the window's spare rows, where absorb() will replace them. */
+static void propose(struct proposal *proposal) {
+    proposal->step->position--;
+    proposal_chain(proposal, predict);
 }
 
 const struct draft_head deepseek4_mtp_head = {

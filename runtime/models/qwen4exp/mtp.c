@@ -2,20 +2,15 @@
  * leaves them, and each is joined with the embedding by itself. */
 #include "runtime/models/mtp.h"
 
-#include "base/bounds.h"
 #include "runtime/drafting/proposal.h"
 #include "runtime/models/models.h"
 #include "runtime/models/qwen35moe.h"
 #include "runtime/models/qwen4exp/model.h"
 
-enum { RING_ROWS = MOST_DRAFTS + 1 };
-
 struct head {
     struct mtp_joining joining;
     struct stream_layer layer;
     struct stream_gate output_gate;
-    float *ring;   /* the model's h, for position p in row p % RING_ROWS */
-    float *joined; /* [tokens][streams][2 * width] */
 };
 
 static bool is_in(const struct model_file *file) {
@@ -44,30 +39,18 @@ static void describe(struct network *network, struct binder *binder) {
 static void lay_out(struct network *network, struct workspace *workspace) {
     struct streams *streams = &((struct qwen4exp *)network->body)->streams;
     struct head *head = network->draft_body;
-    struct arena *scratch = &workspace->scratch;
-    size_t all = (size_t)streams->count * streams->width, end = scratch->used;
-    scratch->used = streams->scratch_start;
-    head->joined = arena_floats(scratch, workspace->batch, 2 * all);
-    scratch->used = larger(end, scratch->used);
     streams_lay_out_mixer(streams, head->layer.mixer, workspace);
-    head->ring = state_ring(&workspace->state, RING_ROWS * all * sizeof(float));
-}
-
-static float *hidden_before(const struct head *head, const struct streams *streams,
-                            const struct step *step) {
-    if (step->position == 0) return (float *)head->joining.zeros;
-    return step_at(state_at(step->place, head->ring),
-                   (size_t)((step->position - 1) % RING_ROWS) * streams->count * streams->width);
+    mtp_lay_out_joining(&head->joining, workspace, streams->scratch_start);
 }
 
 /* Normalises so many tokens' h into their halves of `joined`, from token `first` on. */
 static void fill_hidden(const struct head *head, const struct streams *streams, struct step *step,
-                        float *hidden, size_t first, uint32_t tokens) {
+                        const float *hidden, size_t first, uint32_t tokens) {
     struct stream_merge_op merge =
         streams_merge(streams, step, PENDING_NOTHING, head->joining.hidden_norm);
-    merge.streams = hidden;
+    merge.streams = (float *)hidden; /* with nothing pending, it is only read */
     merge.tokens = tokens;
-    merge.normed = step_at(head->joined, (2 * first * streams->count + 1) * streams->width);
+    merge.normed = step_at(head->joining.joined, (2 * first * streams->count + 1) * streams->width);
     merge.normed_gap = streams->width;
     step_launch(step, &(struct op){.kind = OP_STREAM_MERGE, .stream_merge = merge});
 }
@@ -79,18 +62,15 @@ static void join(const struct head *head, const struct streams *streams, struct 
     for (size_t i = 0; i < streams->count; i++) {
         struct rms_norm_op norm = {.x = embeddings,
                                    .weight = head->joining.embedding_norm,
-                                   .out = step_at(head->joined, 2 * i * width),
+                                   .out = step_at(head->joining.joined, 2 * i * width),
                                    .rows = step->tokens,
                                    .cols = width,
                                    .epsilon = streams->epsilon,
                                    .out_gap = (2 * streams->count - 1) * width};
         step_launch(step, &(struct op){.kind = OP_RMS_NORM, .rms_norm = norm});
     }
-    uint32_t rows = step->tokens * streams->count,
-             most = step->arithmetic == ARITHMETIC_DECODE ? DECODE_MAX_TOKENS : rows;
-    for (size_t first = 0; first < rows; first += most)
-        step_matmul(step, &head->joining.matrix, step_at(head->joined, 2 * first * width),
-                    step_at(streams->values, first * width), smaller(rows - first, most));
+    step_matmul_rows(step, &head->joining.matrix, head->joining.joined, streams->values,
+                     (size_t)step->tokens * streams->count);
 }
 
 /* It overwrites only the first rows of the streams, which are this span's or an earlier one's. */
@@ -100,37 +80,32 @@ static void absorb(const struct network *network, struct step *step) {
     const struct stream_gate *gate = &head->layer.mixer_gate;
     size_t all = (size_t)streams->count * streams->width;
     float *hidden = step_at(streams->values, step->first_row * all);
-    fill_hidden(head, streams, step, hidden_before(head, streams, step), 0, 1);
+    fill_hidden(head, streams, step, mtp_hidden_before(&head->joining, step), 0, 1);
     if (step->tokens > 1) fill_hidden(head, streams, step, hidden, 1, step->tokens - 1);
-    step_keep_in_ring(step, step_span(step, 0), hidden, all, head->ring, RING_ROWS);
+    mtp_keep_hidden(&head->joining, step, hidden);
     join(head, streams, step, step->host_embeddings);
     streams_read(streams, step, gate, streams_merge(streams, step, PENDING_NOTHING, gate->norm));
     head->layer.mixer->store(head->layer.mixer, step, streams->x);
 }
 
-/* The keys that drafts leave are past the sequence's end, where absorb() replaces them. */
-static void propose(const struct network *network, struct proposal *proposal) {
+static void predict(const struct network *network, struct step *step, bool is_first,
+                    float *logits) {
     const struct qwen4exp *model = network->body;
     const struct streams *streams = &model->streams;
     const struct head *head = network->draft_body;
-    struct step *step = proposal->step;
-    float *hidden = hidden_before(head, streams, step);
-    struct likeliest next = {.token = proposal->newest};
-    do {
-        uint32_t row = proposal->draft->count;
-        proposal_embed(proposal, &next.token, 1);
-        fill_hidden(head, streams, step, hidden, 0, 1);
-        join(head, streams, step, step->embeddings);
-        streams_start_layer(streams, &head->layer, network->layers, PENDING_NOTHING, step);
-        streams_finish_layer(step);
-        streams_read(streams, step, &head->output_gate,
-                     streams_merge(streams, step, PENDING_OUTPUT, head->output_gate.norm));
-        step_matmul(step, &model->output, streams->x,
-                    step_at(proposal->logits, (size_t)row * network->vocabulary), 1);
-        next = proposal_choose(proposal, row);
-        hidden = streams->values;
-        step->position++;
-    } while (draft_add(proposal->draft, next.token, next.probability));
+    const float *hidden = is_first ? mtp_hidden_before(&head->joining, step) : streams->values;
+    fill_hidden(head, streams, step, hidden, 0, 1);
+    join(head, streams, step, step->embeddings);
+    streams_start_layer(streams, &head->layer, network->layers, PENDING_NOTHING, step);
+    streams_finish_layer(step);
+    streams_read(streams, step, &head->output_gate,
+                 streams_merge(streams, step, PENDING_OUTPUT, head->output_gate.norm));
+    step_matmul(step, &model->output, streams->x, logits, 1);
+}
+
+/* The keys that drafts leave are past the sequence's end, where absorb() replaces them. */
+static void propose(struct proposal *proposal) {
+    proposal_chain(proposal, predict);
 }
 
 const struct draft_head qwen4exp_mtp_head = {.name = "MTP",

@@ -63,10 +63,9 @@ void streams_lay_out(struct streams *streams, size_t mixed_width, struct workspa
 
 void streams_lay_out_mixer(struct streams *streams, struct mixer *mixer,
                            struct workspace *workspace) {
-    size_t end = workspace->scratch.used;
-    workspace->scratch.used = streams->scratch_start;
+    size_t end = arena_overlay(&workspace->scratch, streams->scratch_start);
     mixer->lay_out(mixer, workspace);
-    workspace->scratch.used = larger(end, workspace->scratch.used);
+    arena_end_overlay(&workspace->scratch, end);
 }
 
 struct stream_merge_op streams_merge(const struct streams *streams, const struct step *step,
