@@ -33,9 +33,6 @@ enum {
 /* A card keeps page tables for the RAM that is pinned: 8 bytes for each 4 KiB. */
 enum { PINNED_PER_TABLE_BYTE = 512 };
 
-/* A prompt cache of this size or more has no limit, and so no room can be set aside for it. */
-#define UNLIMITED_CACHE ((uint64_t)INT64_MAX)
-
 struct planner {
     ds4p_layout layout;
     struct drafter_share share;
@@ -435,7 +432,8 @@ static ds4p_status plan_all(struct planner *planner, ds4p_error *error) {
         .context = plan_context(planner->network->trained_context, planner->options),
         .draft_model_vram_bytes = planner->share.vram_bytes,
         .draft_model_ram_bytes = planner->share.ram_bytes,
-        .drafter = planner->share.drafter};
+        .drafter = planner->share.drafter,
+        .draft_model_cache_bytes = planner->share.cache_bytes};
     TRY(plan_vram(planner, error));
     while (planner->plan.helper_count < planner->device->helper_count)
         TRY(plan_helper(planner, error));
@@ -444,8 +442,9 @@ static ds4p_status plan_all(struct planner *planner, ds4p_error *error) {
 
 static ds4p_status plan_beside_cache(struct planner *planner, ds4p_error *error) {
     /* Only a cache that is asked for counts: a single prompt's snapshots fit in the reserve. */
-    if (planner->options->cache_bytes < UNLIMITED_CACHE)
-        planner->cache_bytes = planner->options->cache_bytes;
+    uint64_t asked_for = planner->options->cache_bytes;
+    if (asked_for > 0 && asked_for < UNLIMITED_CACHE)
+        planner->cache_bytes = asked_for + planner->share.cache_bytes;
     TRY(plan_tiers(planner, 0, 0, &planner->limits, error));
     if (planner->cache_bytes && plan_all(planner, NULL) == DS4P_OK) return DS4P_OK;
     /* The cache gives way to a model that would not run otherwise. */

@@ -5,9 +5,12 @@
 #include "runtime/hardware.h"
 #include "runtime/model.h"
 
+/* A prompt cache of this size or more has no limit, and so no room can be set aside for it. */
+#define UNLIMITED_CACHE ((uint64_t)INT64_MAX)
+
 struct drafter_share {
     ds4p_drafter drafter;
-    uint64_t vram_bytes, ram_bytes; /* of a model that drafts */
+    uint64_t vram_bytes, ram_bytes, cache_bytes; /* of a model that drafts */
 };
 
 /* `options` has been through struct_import(). */

@@ -3,9 +3,17 @@
 #include "base/bounds.h"
 #include "base/error.h"
 #include "runtime/buffers.h"
+#include "runtime/sequence/prompt_cache.h"
 
 /* The most of each budget that a model takes to draft. */
 enum { DRAFT_MODEL_SHARE = 3 };
+
+/* A quarter as much as the model's, and beside it: that one decides what a prompt reuses, and so
+ * its bits, which no drafter may change. */
+static uint64_t drafter_cache_bytes(const ds4p_engine_options *options) {
+    uint64_t budget = prompt_cache_budget(options->cache_bytes);
+    return budget >= UNLIMITED_CACHE ? UNLIMITED_CACHE : larger(budget / 4, 1);
+}
 
 /* `ram_bytes` is the budget for both models, or 0. */
 static ds4p_status plan_drafter(const ds4p_model *drafter, const struct hardware *hardware,
@@ -41,7 +49,6 @@ static ds4p_status plan_draft_model(const ds4p_model *model, const struct hardwa
         .no_rounding = options->no_rounding,
         .on_fallback = options->on_fallback,
         .user = options->user,
-        .cache_bytes = 1,
         .draft = DS4P_SWITCH_OFF};
     const ds4p_engine_plan *plan = &plans->of_drafter;
     ds4p_status status = plan_drafter(model->draft_model, &main_card, options->ram_bytes, plans);
@@ -54,8 +61,10 @@ static ds4p_status plan_draft_model(const ds4p_model *model, const struct hardwa
                     "%s does not fit in a third of the memory, which is all that a drafter may "
                     "take. Raise --vram and --ram, lower --ctx, or choose a smaller drafter.",
                     model_file_path(model->draft_model->file));
+    /* The model's plan leaves room for this cache, so the drafter's has not. */
+    plans->drafter_options.cache_bytes = drafter_cache_bytes(options);
     struct drafter_share share = {DS4P_DRAFTER_MODEL, plan->vram_bytes - plan->driver_bytes,
-                                  plan->ram_slot_bytes};
+                                  plan->ram_slot_bytes, plans->drafter_options.cache_bytes};
     return plan_memory(model, hardware, options, share, &plans->own, error);
 }
 

@@ -168,6 +168,7 @@ static json_t *plan_report(const ds4p_engine_plan *plan) {
                                    {"ram_slots", plan->ram_slots},
                                    {"draft_model_vram_bytes", plan->draft_model_vram_bytes},
                                    {"draft_model_ram_bytes", plan->draft_model_ram_bytes},
+                                   {"draft_model_cache_bytes", plan->draft_model_cache_bytes},
                                    {"host_vram_bytes", plan->host_vram_bytes},
                                    {"unpinned_bytes", plan->unpinned_bytes},
                                    {"withheld_bytes", plan->withheld_bytes}};

@@ -89,14 +89,18 @@ static ds4p_status evaluate(ds4p_engine *engine, const ds4p_token *tokens, size_
         engine, &(ds4p_batch){.size = sizeof(ds4p_batch), .tokens = tokens, .count = count}, error);
 }
 
-static ds4p_status catch_up(struct draft_model *model, const ds4p_token *text, uint32_t length,
+static ds4p_status catch_up(ds4p_engine *owner, const ds4p_token *text, uint32_t length,
                             ds4p_error *error) {
+    struct draft_model *model = &owner->draft_model;
     const struct history *live = &model->engine->first->live;
     if (live->length < length && length - live->length <= DECODE_MAX_TOKENS &&
         memcmp(live->tokens, text, live->length * sizeof *text) == 0)
         return evaluate(model->engine, text + live->length, length - live->length, error);
     double start = clock_seconds();
-    ds4p_prompt prompt = {.size = sizeof prompt, .tokens = text, .count = length};
+    ds4p_prompt prompt = {.size = sizeof prompt,
+                          .tokens = text,
+                          .count = length,
+                          .settled = owner->current->live.settled};
     TRY(ds4p_engine_read_prompt(model->engine, &prompt, NULL, error));
     model->catch_up_seconds = clock_seconds() - start;
     return DS4P_OK;
@@ -110,7 +114,7 @@ static ds4p_status propose_by_model(void *user, const ds4p_token *text, uint32_t
     for (uint32_t i = 0; vocabulary < engine->network->vocabulary && i < length; i++)
         if ((uint32_t)text[i] >= vocabulary) return DS4P_OK;
     TRY(take_drafts_back(model, text, length, error));
-    TRY(catch_up(model, text, length, error));
+    TRY(catch_up(engine, text, length, error));
     model->certain = length;
     TRY(copy_state(model->engine, rollback_prepare, error));
     for (;;) {

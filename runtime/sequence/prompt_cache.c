@@ -20,9 +20,13 @@ static const uint64_t DEFAULT_BUDGET = 2ULL << 30;
 /* Within a prompt, so that little is lost if it is cancelled or later edited. */
 enum { SNAPSHOT_SPACING = 512 };
 
+uint64_t prompt_cache_budget(uint64_t asked_for) {
+    return asked_for ? asked_for : DEFAULT_BUDGET;
+}
+
 void prompt_cache_init(struct prompt_cache *cache, struct context_pool *pool, uint64_t budget) {
     cache->pool = pool;
-    cache->budget = budget ? budget : DEFAULT_BUDGET;
+    cache->budget = prompt_cache_budget(budget);
     cache->rolling_bytes = state_part_bytes(pool->layout, (struct state_part){.is_rolling = true});
 }
 

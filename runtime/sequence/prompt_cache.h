@@ -24,6 +24,9 @@ struct prompt_cache {
     struct archive archive;
 };
 
+/* For `cache_bytes` of the engine's options, where 0 is the default. */
+uint64_t prompt_cache_budget(uint64_t asked_for);
+
 void prompt_cache_init(struct prompt_cache *cache, struct context_pool *pool, uint64_t budget);
 void prompt_cache_free(struct prompt_cache *cache);
 

@@ -37,7 +37,8 @@ ds4p_engine_plan affordable_plan(const struct session *session, const ds4p_machi
 void review_cache_room(const struct session *session, const ds4p_machine *machine) {
     const ds4p_engine_plan *plan = &session->plan;
     uint64_t room = less(machine ? machine->available_ram_bytes : ds4p_available_ram(),
-                         plan->ram_slot_bytes + plan->host_vram_bytes);
+                         plan->ram_slot_bytes + plan->host_vram_bytes +
+                             plan->draft_model_ram_bytes + plan->draft_model_cache_bytes);
     if (session->cache_bytes > room && session->cache_bytes != ENDLESS_CACHE)
         console_complain("warning: --cache-ram is %s, but the model leaves %s of RAM. Lower it, or "
                          "memory will run short as the cache fills.",

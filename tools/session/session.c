@@ -114,14 +114,18 @@ static void print_helper(const ds4p_device_info *card, const ds4p_helper_plan *p
     print_tier("", plan->vram_slots, plan->vram_slot_bytes, experts);
 }
 
-static void print_cache(uint64_t bytes) {
-    if (bytes == NO_CACHE)
+static void print_cache(uint64_t bytes, uint64_t drafter_bytes) {
+    if (bytes == NO_CACHE) {
         console_note("Cache    none, so earlier conversations are read again");
-    else if (bytes == ENDLESS_CACHE)
+    } else if (bytes == ENDLESS_CACHE) {
         console_note("Cache    RAM without limit for snapshots and earlier conversations");
-    else if (bytes > 0)
+    } else if (bytes > 0) {
         console_note("Cache    up to %s of RAM for snapshots and earlier conversations",
                      format_size(bytes).text);
+        if (drafter_bytes)
+            console_note("         and up to %s for the drafter's",
+                         format_size(drafter_bytes).text);
+    }
 }
 
 static void print_plan(const struct session *session) {
@@ -171,7 +175,7 @@ static void print_plan(const struct session *session) {
     if (plan->withheld_bytes)
         console_note("         a larger page file would let experts have %s more",
                      format_size(plan->withheld_bytes).text);
-    print_cache(session->options.cache_bytes);
+    print_cache(session->options.cache_bytes, plan->draft_model_cache_bytes);
     if (session->saves) saves_print(session->saves);
     console_note("Disk     %s of experts, read in place\n", format_size(model->expert_bytes).text);
 }

@@ -32,6 +32,27 @@ def test_rejected_drafts_leave_nothing_in_the_drafter(program, stateful_model):
     assert {len(draft["tokens"]) for draft in drafts} == {7}
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize("side_task", [False, True])
+def test_it_reads_only_what_is_new_in_a_conversation(program, stateful_model, side_task):
+    tokens = np.random.default_rng(1).integers(0, 200, 70).tolist()
+    # The next turn drops the first prompt's end and its reply, as templates drop reasoning.
+    earlier = [{"tokens": [*tokens[:40], 201, 202], "settled": 40, "reply": [5, 6, 7]}]
+    if side_task:
+        earlier.append({"tokens": [203] * 30, "reply": [8, 9]})
+    arguments = (program, stateful_model, stateful_model, tokens, 66)
+    _, *resumed = proposals(*arguments, no_rounding=True, earlier=earlier)
+    assert resumed[0]["drafter_reused"] == 40
+    fresh = proposals(*arguments, no_rounding=True)
+    assert [draft["tokens"] for draft in resumed] == [draft["tokens"] for draft in fresh]
+
+
+@pytest.mark.parametrize(("asked", "given"), [("1G", 256 << 20), ("0", 1), ("-1", 2**63 - 1)])
+def test_its_cache_is_a_quarter_of_the_models(program, small_model, asked, given):
+    planned = program("plan", "-m", small_model, "-md", small_model, "--cache-ram", asked, "--json")
+    assert json.loads(planned.stdout)["plan"]["draft_model_cache_bytes"] == given
+
+
 def test_the_plan_counts_the_drafter(program, small_model):
     budget = ("--vram", "64M", "--ram", "32M")
     stats = program.evaluate(small_model, [1, 2], "-md", small_model, *budget, generate=20).stats

@@ -7,7 +7,8 @@
  * "shown_from", and the lines then say how many were "kept".
  *
  * "earlier" may list prompts, as {"tokens", "settled"}, that are read before all that. The first
- * line then tells how much of the prompt was "reused". */
+ * line then tells how much of the prompt was "reused". If one has a "reply", that is decoded after
+ * it with drafts. What a smaller model's cache has given so far is "drafter_reused". */
 #include "runtime/engine.h"
 
 #include <stdio.h>
@@ -53,6 +54,10 @@ static void show_draft(ds4p_engine *engine, const ds4p_token *text, uint32_t len
                              engine->network->draft_head ? head_logits(engine, draft.count) : NULL);
     if (engine->drafting.counters.kept)
         json_object_set_new(line, "kept", json_integer((json_int_t)engine->drafting.counters.kept));
+    const ds4p_engine *smaller_model = engine->draft_model.engine;
+    if (smaller_model)
+        json_object_set_new(line, "drafter_reused",
+                            json_integer((json_int_t)smaller_model->cache.reused_tokens));
     json_dumpf(line, stdout, JSON_COMPACT);
     putchar('\n');
     json_decref(line);
@@ -93,6 +98,10 @@ static void follow(ds4p_engine *engine, const json_t *script) {
         ds4p_token *text = tokens_of(request, &count);
         read_prompt(engine, text, count, json_integer_value(json_object_get(request, "settled")));
         free(text);
+        size_t index;
+        const json_t *token;
+        json_array_foreach(json_object_get(request, "reply"), index, token)
+            evaluate(engine, &(ds4p_token){(ds4p_token)json_integer_value(token)}, 1);
     }
     ds4p_token *text = tokens_of(script, &count);
     if (earlier)
