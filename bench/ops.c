@@ -72,22 +72,21 @@ static struct op v4_mix(struct bench *b) {
                         .rows = products,
                         .cols = n * WIDTH};
     return (struct op){.kind = OP_V4_MIX,
-                       .v4_mix = {activations(b, WIDTH),
-                                  activations(b, n * WIDTH),
-                                  activations(b, n + n * n),
-                                  activations(b, WIDTH),
-                                  fn,
-                                  floats(b, 1, products),
-                                  floats(b, 1, 3),
-                                  floats(b, 1, WIDTH),
-                                  b->tokens,
-                                  WIDTH,
-                                  n,
-                                  20,
-                                  V4_MIX_MIDDLE,
-                                  1e-6f,
-                                  1e-6f,
-                                  {0}}};
+                       .v4_mix = {.y = activations(b, WIDTH),
+                                  .streams = activations(b, n * WIDTH),
+                                  .gates = activations(b, n + n * n),
+                                  .x = activations(b, WIDTH),
+                                  .fn = fn,
+                                  .base = floats(b, 1, products),
+                                  .scale = floats(b, 1, 3),
+                                  .norm = floats(b, 1, WIDTH),
+                                  .tokens = b->tokens,
+                                  .width = WIDTH,
+                                  .count = n,
+                                  .sinkhorn_iterations = 20,
+                                  .stage = V4_MIX_MIDDLE,
+                                  .epsilon = 1e-6f,
+                                  .gate_epsilon = 1e-6f}};
 }
 
 static struct v4_compressor compressor(struct bench *b, enum v4_row_format format) {
@@ -118,10 +117,16 @@ static struct op v4_store(struct bench *b) {
 
 static struct op v4_index(struct bench *b) {
     return (struct op){.kind = OP_V4_INDEX,
-                       .v4_index = {activations(b, (size_t)HEADS * INDEX_SIZE),
-                                    activations(b, HEADS), floats(b, 1, ROTARY), b->chosen,
-                                    compressed(b, V4_ROWS_FP4), b->tokens, b->position, HEADS,
-                                    RATIO, TOP_ROWS}};
+                       .v4_index = {.q = activations(b, (size_t)HEADS * INDEX_SIZE),
+                                    .weights = activations(b, HEADS),
+                                    .frequencies = floats(b, 1, ROTARY),
+                                    .chosen = b->chosen,
+                                    .rows = compressed(b, V4_ROWS_FP4),
+                                    .tokens = b->tokens,
+                                    .position = b->position,
+                                    .heads = HEADS,
+                                    .ratio = RATIO,
+                                    .top_k = TOP_ROWS}};
 }
 
 /* Reads the lists that v4_index() left. */
