@@ -1,6 +1,5 @@
 #include "runtime/models/qwen4exp/streams.h"
 
-#include "base/bounds.h"
 #include "runtime/experts/moe.h"
 
 #include <stdio.h>
