@@ -17,7 +17,9 @@ from planted.decoys import Decoys
 from planted.drafter import Drafters, check_room
 from planted.recipe import ACCEPTANCE
 from planted.routing import Routes, choose_routes, write_trace
-from planted.shapes import SHAPES, Shape, fewest_layers, metadata, tensors, with_table_of
+from planted.shape import Shape
+from planted.shapes import SHAPES, fewest_layers, metadata, tensors
+from planted.tables import with_table_of
 from planted.tensor_types import BF16, IQ2_XXS, MXFP4, Q2_K, Q4_K, Q8_0
 from planted.weights import Weights
 from planted.writer import write_model

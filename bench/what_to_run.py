@@ -13,7 +13,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from planted.layout import header, lay_out
-from planted.shapes import SHAPES, Shape, metadata, tensors
+from planted.shape import Shape
+from planted.shapes import SHAPES, metadata, tensors
 from planted.tensor_types import Q2_0
 
 

@@ -13,7 +13,8 @@ from planted.blocks import encode
 from planted.dspark import noise_token
 from planted.recipe import DECOYS, EMBEDDING_RMS, SHARED_EXPERTS
 from planted.routing import Routes
-from planted.shapes import FIRST_TOKEN, Tensor
+from planted.shape import Tensor
+from planted.shapes import FIRST_TOKEN
 from planted.weights import Floats, Piece, Weights
 
 NEIGHBOURS = 6  # how many places up or down the order of warmth a substitute may be

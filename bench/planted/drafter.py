@@ -18,7 +18,8 @@ from planted.blocks import Bytes, encode, noise_pool
 from planted.decoys import decoy_ids
 from planted.dspark import LAYERS, MARKOV_RANK, ROWS
 from planted.recipe import ANSWER_LOGIT, DECOYS
-from planted.shapes import FIRST_TOKEN, Shape, Tensor
+from planted.shape import Shape, Tensor
+from planted.shapes import FIRST_TOKEN
 from planted.weights import Floats, Piece, Weights
 
 HEAD, ROTARY, ROPE_BASE = 512, 64, 10000

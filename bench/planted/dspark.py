@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from planted.recipe import ACCEPTANCE
-from planted.shapes import FIRST_TOKEN, Keys, Rows, Shape, Tensor, layer_rows, tensors_of
+from planted.shape import Keys, Rows, Shape, Tensor
+from planted.shapes import FIRST_TOKEN, layer_rows, tensors_of
 from planted.tensor_types import F16, F32, Q8_0
 
 LAYERS, ROWS, MARKOV_RANK = 3, 5, 256

@@ -5,7 +5,7 @@ from array import array
 from collections import defaultdict
 from ctypes import c_int32
 
-from planted.shapes import Keys, Tensor
+from planted.shape import Keys, Tensor
 from planted.tensor_types import Type
 
 ALIGNMENT = 32

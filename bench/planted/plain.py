@@ -22,7 +22,8 @@ from planted.recipe import (
     WORD,
     WORDS,
 )
-from planted.shapes import FIRST_TOKEN, Shape, Tensor, metadata, tensors
+from planted.shape import Shape, Tensor
+from planted.shapes import FIRST_TOKEN, metadata, tensors
 from planted.tensor_types import F16, F32, Q8_0, Type
 
 LayerRoutes = list[list[int]]  # each token's experts, the best first

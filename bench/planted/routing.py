@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from planted import ModelError
 from planted.recipe import DRIFTS, POPULARITY, WORD, WORDS
-from planted.shapes import Shape
+from planted.shape import Shape
 
 Routes = NDArray[np.int32]
 

@@ -29,7 +29,9 @@ from planted.recipe import (
     STREAM_GATE_GAIN,
 )
 from planted.routing import Routes
-from planted.shapes import FIRST_TOKEN, Shape, Tensor, is_prime
+from planted.shape import Shape, Tensor
+from planted.shapes import FIRST_TOKEN
+from planted.tables import is_prime
 from planted.tensor_types import F32
 
 Floats = NDArray[np.floating[Any]]

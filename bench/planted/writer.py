@@ -13,7 +13,7 @@ import numpy as np
 
 from planted import ModelError
 from planted.layout import header, lay_out, round_up
-from planted.shapes import Keys, Tensor
+from planted.shape import Keys, Tensor
 from planted.weights import Piece
 
 CHUNK = 16 << 20

@@ -9,7 +9,8 @@ from typing import BinaryIO
 
 from planted.layout import lay_out
 from planted.plain import file_pieces
-from planted.shapes import SHAPES, Shape, tensors
+from planted.shape import Shape
+from planted.shapes import SHAPES, tensors
 
 from reporting import Json, StepFailed, size_text
 from reporting.block import say

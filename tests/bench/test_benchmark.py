@@ -25,8 +25,8 @@ from planted.shapes import (
     TINY,
     metadata,
     tensors,
-    with_table_of,
 )
+from planted.tables import with_table_of
 from planted.weights import hadamard
 from support.gguf_files import Tensor, read_gguf
 from support.llama_cpp import llama, llama_path, recent_llama_logits
