@@ -28,7 +28,7 @@ struct engine_counters {
     struct moe_counters moe;
     struct draft_counters draft;
     struct prompt_cache_counters cache; /* as of the latest prompt */
-    uint64_t shared_passes, shared_tokens, parkings, sleeps;
+    uint64_t shared_passes, shared_tokens, staggered_passes, parkings, sleeps;
     bool is_asleep;
     double load_seconds, first_token_seconds;
 };

@@ -95,6 +95,7 @@ static void count_chunk(const struct evaluation *evaluation, const struct step *
     phase->tokens += step->tokens - evaluation->drafts;
     counters->shared_passes += step->company != NULL;
     counters->shared_tokens += step->company ? step->tokens : 0;
+    counters->staggered_passes += step->company && engine->stagger.earlier_rows;
     counters->parkings = engine->pool.parkings;
     counters->draft = engine->drafting.counters;
     counters->moe = moe_take_counters(&engine->moe);
@@ -163,7 +164,11 @@ static void run_pass(struct evaluation *evaluation, ds4p_sequence *const *sequen
                      struct step *step) {
     ds4p_engine *engine = evaluation->engine;
     if (engine->table_reader) send_for_table_rows(engine, sequences, step);
+    struct timeline before = *step->timeline;
+    engine->stagger.earlier_rows = 0;
     (stagger_suits(engine, step) ? run_staggered : run_together)(evaluation, step);
+    if (step->phase == DS4P_PHASE_DECODE && !evaluation->drafts && !engine->stagger.earlier_rows)
+        stagger_note_plain(&engine->stagger, &before, step->timeline);
     if (engine->table_reader) evaluation->table = table_reader_finish(engine->table_reader);
 }
 
@@ -187,7 +192,6 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     if (evaluation->drafter_seconds > 0) timeline_charge(&timeline, TIME_DEVICE);
     uint64_t launched_before = device_launches(engine->device);
     struct timeline before = timeline;
-    engine->stagger.earlier_rows = 0;
     run_pass(evaluation, &evaluation->sequence, &step);
     if (!step_ok(&step)) return fail_as(error, &step.error);
     evaluation->done += tokens;
@@ -198,8 +202,6 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
     if (step.phase == DS4P_PHASE_DECODE)
         drafting_note_pass(&engine->drafting, evaluation->drafter_seconds,
                            timeline.mark - before.mark);
-    if (step.phase == DS4P_PHASE_DECODE && !step.drafts)
-        stagger_note_single(&engine->stagger, &before, &timeline);
     engine->drafting.counters.staggered += engine->stagger.earlier_rows > 0;
     evaluation->mark = timeline.mark;
     count_chunk(evaluation, &step, launched_before);

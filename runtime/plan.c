@@ -44,6 +44,7 @@ struct planner {
     uint64_t cache_bytes;   /* of the RAM, what default budgets leave for the prompt cache */
     ds4p_pager_plan limits; /* of which the least and full figures count */
     ds4p_engine_plan plan;
+    bool staggers;
 };
 
 /* Rounded up, so that a budget of the size shown is enough. */
@@ -189,10 +190,10 @@ static void measure(struct planner *planner, uint32_t batch) {
     struct buffers buffers = {0};
     buffers_measure(&buffers, planner->network, plan_workspace(plan, planner->options, batch));
     plan->state_bytes = buffers.workspace.state.arena.used;
-    plan->scratch_bytes =
-        buffers.workspace.scratch.used +
-        stagger_scratch_bytes(planner->network, plan_workspace(plan, planner->options, batch),
-                              planner->device);
+    plan->scratch_bytes = buffers.workspace.scratch.used;
+    if (planner->staggers)
+        plan->scratch_bytes += stagger_scratch_bytes(
+            planner->network, plan_workspace(plan, planner->options, batch), planner->device);
 }
 
 static bool fits(const struct planner *planner) {
@@ -318,7 +319,11 @@ static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
         options->vram_bytes ? options->vram_bytes : default_vram(planner, planner->device);
     plan->weight_bytes = weights_bytes(planner->network);
     plan->driver_bytes = driver_bytes(planner, planner->device);
+    planner->staggers = true;
     TRY(choose_batch(planner, error));
+    /* Staggering gives way to a model that would not run otherwise. */
+    planner->staggers = fits(planner);
+    if (!planner->staggers) TRY(choose_batch(planner, error));
     if (!fits(planner)) return refuse_vram(planner, error);
 
     ds4p_pager_plan tiers;

@@ -77,9 +77,9 @@ static json_t *cache_report(const ds4p_engine *engine,
 }
 
 static json_t *sequences_report(const struct engine_counters *counters) {
-    return json_pack("{sI sI sI}", "shared_passes", integer(counters->shared_passes),
-                     "shared_tokens", integer(counters->shared_tokens), "parked",
-                     integer(counters->parkings));
+    return json_pack("{sI sI sI sI}", "shared_passes", integer(counters->shared_passes),
+                     "staggered_passes", integer(counters->staggered_passes), "shared_tokens",
+                     integer(counters->shared_tokens), "parked", integer(counters->parkings));
 }
 
 static json_t *drafter_report(const ds4p_model_info *model) {

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Of a single pass's time, which is followed over some sixteen of them. */
+/* Of a plain pass's time, which is followed over some sixteen of them. */
 static const double LEAST_MISSING_SHARE = 0.25, KEEP = 1 - 1.0 / 16;
 
 static bool is_set_to(const char *word) {
@@ -29,7 +29,7 @@ static void measure(struct buffers *buffers, struct network *network, struct wor
 size_t stagger_scratch_bytes(struct network *network, struct workspace wanted,
                              const ds4p_device_info *card) {
     bool could_pay = card->is_gpu && !is_set_to("off");
-    if (!wanted.drafts || wanted.context < DECODE_MAX_TOKENS || card->helper_count > 0 ||
+    if (wanted.context < DECODE_MAX_TOKENS || card->helper_count > 0 ||
         !(could_pay || is_set_to("on")))
         return 0;
     struct buffers buffers = {0};
@@ -70,8 +70,8 @@ void stagger_close(struct stagger *stagger, struct device *device) {
 
 /* ---- Whether it pays ---- */
 
-void stagger_note_single(struct stagger *stagger, const struct timeline *before,
-                         const struct timeline *after) {
+void stagger_note_plain(struct stagger *stagger, const struct timeline *before,
+                        const struct timeline *after) {
     double seconds = timeline_total(after) - timeline_total(before), missing = seconds;
     missing -= after->seconds[TIME_DEVICE] - before->seconds[TIME_DEVICE];
     missing -= after->seconds[TIME_OTHER] - before->seconds[TIME_OTHER];

@@ -17,7 +17,7 @@ struct stagger {
     struct stream *stream;
     void *shared_memory;
     bool is_forced;
-    double missing_seconds, seconds; /* of single passes, both fading */
+    double missing_seconds, seconds; /* of plain passes, both fading */
     uint32_t earlier_rows;           /* of the latest pass, or 0 if it was not staggered */
 };
 
@@ -33,9 +33,9 @@ ds4p_status stagger_open(ds4p_engine *engine, ds4p_error *error);
 void stagger_place(ds4p_engine *engine);
 void stagger_close(struct stagger *stagger, struct device *device);
 
-/* Tells of a pass without drafts, by the timeline before and after it. */
-void stagger_note_single(struct stagger *stagger, const struct timeline *before,
-                         const struct timeline *after);
+/* Tells of a pass that had no drafts and was not staggered, by the timeline before and after it. */
+void stagger_note_plain(struct stagger *stagger, const struct timeline *before,
+                        const struct timeline *after);
 
 bool stagger_suits(const ds4p_engine *engine, const struct step *pass);
 

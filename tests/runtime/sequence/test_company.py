@@ -13,7 +13,7 @@ from support.pairs import make_pair
 from support.program import DEVICE, Program
 from support.qwen38 import with_head
 from support.qwen_mtp import QWEN, write_head, write_plain_model
-from support.sequences import ON, decode, do, drive, read, text_of
+from support.sequences import OFF, ON, decode, do, drive, read, text_of
 from support.shim import use_shim
 
 PAGED = {"vram_slots": 8, "ram_slots": 12}
@@ -128,12 +128,14 @@ def test_more_sequences_than_a_pass_holds(program, stateful_model):
     assert run.report["sequences"]["shared_tokens"] > 3 * run.report["sequences"]["shared_passes"]
 
 
-def test_a_company_may_be_staggered(tmp_path, stateful_model, monkeypatch):
+@pytest.mark.parametrize("draft", [ON, OFF], ids=["drafting", "plain"])
+def test_a_company_may_be_staggered(tmp_path, stateful_model, monkeypatch, draft):
     monkeypatch.setenv("DS4P_STAGGER", "on")
-    options = {"draft": ON, "vram_slots": 32, "ram_slots": 32, "context": 8192}
-    assert_company_changes_nothing(
+    options = {"draft": draft, "vram_slots": 32, "ram_slots": 32, "context": 8192}
+    run = assert_company_changes_nothing(
         Program(tmp_path), stateful_model, 5, [30, 3, 9, 14], extras=[do("sleep")], **options
     )
+    assert run.report["sequences"]["staggered_passes"] > 0
 
 
 @pytest.mark.slow
