@@ -31,36 +31,6 @@ __global__ void __launch_bounds__(THREADS) prepare_kernel(v4_index_op op) {
         store_quad(q + column, quad);
 }
 
-/* The grid is (runs of rows, tokens), with a thread for each row. */
-__global__ void __launch_bounds__(THREADS) score_floats_kernel(v4_index_op op, rank_tile tile) {
-    fetch_arguments(op, tile);
-    await_inputs();
-    uint32_t row = blockIdx.x * THREADS + threadIdx.x, token = tile.first_token + blockIdx.y;
-    if (row >= visible_rows(op, token)) return;
-    const float *key = reinterpret_cast<const float *>(v4_row(&op.rows, row));
-    float score = 0.0f;
-    /* The row is read once for several heads. Those that do not exist repeat the last. */
-    constexpr uint32_t TOGETHER = 4;
-    for (uint32_t first = 0; first < op.heads; first += TOGETHER) {
-        float dots[TOGETHER] = {};
-        for (uint32_t i = 0; i < op.rows.size; i += 4) {
-            float4 quad = load_quad(key + i);
-#pragma unroll
-            for (uint32_t h = 0; h < TOGETHER; h++)
-                dots[h] = add_dot(dots[h],
-                                  load_quad(find_head(op, token, min(first + h, op.heads - 1)) + i),
-                                  quad);
-        }
-#pragma unroll
-        for (uint32_t h = 0; h < TOGETHER; h++) {
-            if (first + h >= op.heads) continue;
-            float weight = op.weights ? op.weights[(size_t)token * op.heads + first + h] : 1.0f;
-            score = fmaf(weight, fmaxf(dots[h], 0.0f), score);
-        }
-    }
-    tile.ranks[(size_t)blockIdx.y * tile.stride + row] = v4_score_rank(score);
-}
-
 /* A rounded row or head. Groups past its end have a scale of zero. */
 struct alignas(16) doubled_row {
     uint32_t words[GROUPS][GROUP_WORDS];
@@ -302,10 +272,7 @@ device_fault index_at_once(const queue &on, const v4_index_op &op, const rank_ti
 /* The heads are prepared. */
 device_fault score_in_steps(const queue &on, const v4_index_op &op, const rank_tile &tile) {
     if (visible_rows(op, tile.first_token + tile.tokens - 1) <= op.top_k) return nullptr;
-    dim3 grid(divide_up(tile.stride, THREADS), tile.tokens);
-    return op.rows.format == V4_ROWS_FLOAT
-               ? launch(on, score_floats_kernel, grid, THREADS, op, tile)
-               : score_by_matrices(on, op, tile);
+    return (op.rows.format == V4_ROWS_FLOAT ? score_floats : score_by_matrices)(on, op, tile);
 }
 
 device_fault visit_groups(const queue &on, const v4_index_op &op, const rank_tile &tile,

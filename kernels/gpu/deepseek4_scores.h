@@ -20,3 +20,6 @@ DEVICE float *find_head(const v4_index_op &op, uint32_t token, uint32_t head) {
 
 /* Under matrix arithmetic. Each head has become an FP4 row, in the place of its floats. */
 device_fault score_by_matrices(const queue &on, const v4_index_op &op, const rank_tile &tile);
+
+/* For rows and heads of floats, under any arithmetic. */
+device_fault score_floats(const queue &on, const v4_index_op &op, const rank_tile &tile);

@@ -8,7 +8,7 @@
 namespace {
 
 constexpr uint32_t THREADS = 128, EARLIER = DELTA_TAPS - 1;
-constexpr uint32_t RUN_TOKENS = 16; /* that a warp convolves */
+constexpr uint32_t RUN_TOKENS = 16; /* that a warp convolves, and a block stages */
 constexpr uint32_t TEAM = 8;        /* lanes that share a row of S */
 constexpr uint32_t LANE_QUADS = DELTA_MAX_HEAD_SIZE / 4 / TEAM, BLOCK_ROWS = THREADS / TEAM;
 
@@ -111,50 +111,73 @@ struct key_vector {
     }
 };
 
-struct token_inputs {
-    key_vector q, k, kept; /* the last only with a floor */
-    float v;
-    delta_rates rates;
-};
-
+/* A run of tokens' inputs for a block, which waits for memory once a run, not once a token. */
 template <bool HAS_FLOOR>
-DEVICE token_inputs load_token(const delta_net_op &op, float *scratch, size_t token, uint32_t head,
-                               uint32_t row) {
-    const float *q = scratch + token * delta_channels(&op);
-    const float *k = q + op.key_heads * op.size, *v = k + op.key_heads * op.size;
-    uint32_t key_at = delta_key_head(&op, head) * op.size;
-    const float *kept =
-        delta_scratch_kept(&op, scratch) + (token * op.value_heads + head) * op.size;
-    return {key_vector::load(q + key_at, op.size), key_vector::load(k + key_at, op.size),
-            key_vector::load(kept, HAS_FLOOR ? op.size : 0), v[head * op.size + row],
-            delta_scratch_rates(&op, HAS_FLOOR, scratch)[token * op.value_heads + head]};
-}
+struct alignas(16) staged_run {
+    enum { QUERY, KEY, KEPT };
+    float vectors[RUN_TOKENS][2 + HAS_FLOOR][DELTA_MAX_HEAD_SIZE];
+    float values[RUN_TOKENS][BLOCK_ROWS];
+    delta_rates rates[RUN_TOKENS];
+
+    /* A warp takes a token at a time. Its loads go out together, so those past the end repeat. */
+    __device__ __forceinline__ void fill(const delta_net_op &op, float *scratch, uint32_t first,
+                                         uint32_t head) {
+        uint32_t lane = threadIdx.x % WARP, column = min(lane * 4, op.size - 4);
+        uint32_t keys = op.key_heads * op.size, row = lane % BLOCK_ROWS;
+#pragma unroll
+        for (uint32_t round = 0; round < RUN_TOKENS; round += THREADS / WARP) {
+            uint32_t at = round + threadIdx.x / WARP;
+            size_t token = min(first + at, op.tokens - 1), own = token * op.value_heads + head;
+            const float *all = scratch + token * delta_channels(&op);
+            const float *query = all + (size_t)delta_key_head(&op, head) * op.size + column;
+            store_quad(&vectors[at][QUERY][(size_t)lane * 4], load_quad(query));
+            store_quad(&vectors[at][KEY][(size_t)lane * 4], load_quad(query + keys));
+            if constexpr (HAS_FLOOR)
+                store_quad(&vectors[at][KEPT][(size_t)lane * 4],
+                           load_quad(delta_scratch_kept(&op, scratch) + own * op.size + column));
+            float value = all[2 * keys + head * op.size + blockIdx.x * BLOCK_ROWS + row];
+            delta_rates both = delta_scratch_rates(&op, HAS_FLOOR, scratch)[own];
+            if (lane < BLOCK_ROWS) values[at][row] = value;
+            if (lane == 0) rates[at] = both;
+        }
+    }
+
+    /* Advances the lane's row of S by a token, and returns that row's output. */
+    __device__ __forceinline__ float follow(key_vector &state, uint32_t at, uint32_t size) const {
+        if constexpr (HAS_FLOOR) {
+            key_vector kept = key_vector::load(vectors[at][KEPT], size);
+#pragma unroll
+            for (uint32_t i = 0; i < LANE_QUADS; i++)
+                state.quads[i] = scaled(state.quads[i], kept.quads[i]);
+        }
+        key_vector key = key_vector::load(vectors[at][KEY], size);
+        delta_rates now = rates[at];
+        float change = (values[at][threadIdx.x / TEAM] - now.kept * state.dot(key)) * now.learned;
+#pragma unroll
+        for (uint32_t i = 0; i < LANE_QUADS; i++)
+            state.quads[i] = add_scaled(scaled(state.quads[i], now.kept), change, key.quads[i]);
+        return state.dot(key_vector::load(vectors[at][QUERY], size));
+    }
+};
 
 /* The grid is (sets of rows, value heads). */
 template <bool HAS_FLOOR>
 __global__ void __launch_bounds__(THREADS) follow_kernel(delta_net_op op, float *scratch) {
     fetch_arguments(op, scratch);
+    __shared__ staged_run<HAS_FLOOR> run;
     await_inputs();
     uint32_t head = blockIdx.y, row = blockIdx.x * BLOCK_ROWS + threadIdx.x / TEAM;
     float *home = op.state + ((size_t)head * op.size + row) * op.size;
     key_vector state = key_vector::load(home, op.position == 0 ? 0 : op.size);
-    token_inputs next = load_token<HAS_FLOOR>(op, scratch, 0, head, row);
-    for (uint32_t token = 0; token < op.tokens; token++) {
-        token_inputs now = next;
-        if (token + 1 < op.tokens) next = load_token<HAS_FLOOR>(op, scratch, token + 1, head, row);
-        if constexpr (HAS_FLOOR) {
-#pragma unroll
-            for (uint32_t i = 0; i < LANE_QUADS; i++)
-                state.quads[i] = scaled(state.quads[i], now.kept.quads[i]);
+    for (uint32_t first = 0; first < op.tokens; first += RUN_TOKENS) {
+        if (first > 0) __syncthreads(); /* the previous run's readers */
+        run.fill(op, scratch, first, head);
+        __syncthreads();
+        for (uint32_t token = first; token < min(first + RUN_TOKENS, op.tokens); token++) {
+            float result = run.follow(state, token - first, op.size);
+            if (threadIdx.x % TEAM == 0)
+                op.out[((size_t)token * op.value_heads + head) * op.size + row] = result;
         }
-        float change = (now.v - now.rates.kept * state.dot(now.k)) * now.rates.learned;
-#pragma unroll
-        for (uint32_t i = 0; i < LANE_QUADS; i++)
-            state.quads[i] =
-                add_scaled(scaled(state.quads[i], now.rates.kept), change, now.k.quads[i]);
-        float result = state.dot(now.q);
-        if (threadIdx.x % TEAM == 0)
-            op.out[((size_t)token * op.value_heads + head) * op.size + row] = result;
     }
     state.store(home, op.size);
 }

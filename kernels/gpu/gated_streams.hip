@@ -7,27 +7,34 @@ namespace {
 
 constexpr uint32_t THREADS = 256, STRIDE = THREADS * 4;
 
-/* The grid is (tokens, streams). A thread reads again only what it wrote itself. */
-__global__ void __launch_bounds__(THREADS) merge_kernel(stream_merge_op op) {
-    fetch_arguments(op);
+/* The grid is (tokens, streams). Up to the usual widths a thread has one quad, and so waits for
+ * memory once. It reads any others again, having written them itself. */
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS)
+    merge_kernel(stream_merge_op op, uint32_t threads) {
+    fetch_arguments(op, threads);
+    uint32_t own = threadIdx.x * 4;
+    const float *norm = op.norm + (size_t)blockIdx.y * op.width;
+    float4 weights = load_weight_quad(norm + min(own, op.width - 4)), quad = zero_quad();
     await_inputs();
     size_t index = (size_t)blockIdx.x * op.count + blockIdx.y;
     float *x = op.streams + index * op.width, squares = 0.0f;
-    float gate = op.gates ? 2.0f * sigmoid(op.gates[index]) : 1.0f;
-    for (uint32_t i = threadIdx.x * 4; i < op.width; i += STRIDE) {
-        float4 quad = op.y && !op.gates ? zero_quad() : load_quad(x + i);
+    float gate = op.gates ? op.gates[index] : 0.0f;
+    for (uint32_t i = own; i < op.width; i += threads * 4) {
+        float4 merged = op.y && !op.gates ? zero_quad() : load_quad(x + i);
         if (op.y) {
-            quad = add_scaled(quad, gate, load_quad(op.y + (size_t)blockIdx.x * op.width + i));
-            store_quad(x + i, quad);
+            float4 y = load_quad(op.y + (size_t)blockIdx.x * op.width + i);
+            merged = add_scaled(merged, op.gates ? 2.0f * sigmoid(gate) : 1.0f, y);
+            store_quad(x + i, merged);
         }
-        squares = add_dot(squares, quad, quad);
+        squares = add_dot(squares, merged, merged);
+        if (i == own) quad = merged;
     }
-    float factor = inverse_rms(block_sum(squares, THREADS), op.width, op.epsilon);
-    const float *norm = op.norm + (size_t)blockIdx.y * op.width;
+    float factor = inverse_rms(block_sum(squares, threads), op.width, op.epsilon);
     float *normed = op.normed + index * (op.width + op.normed_gap);
-    for (uint32_t i = threadIdx.x * 4; i < op.width; i += STRIDE)
-        store_quad(normed + i,
-                   scaled(scaled(load_quad(x + i), factor), load_weight_quad(norm + i)));
+    for (uint32_t i = own; i < op.width; i += threads * 4) {
+        if (i > own) quad = load_quad(x + i), weights = load_weight_quad(norm + i);
+        store_quad(normed + i, scaled(scaled(quad, factor), weights));
+    }
 }
 
 /* The grid is (tokens, runs of columns). */
@@ -76,7 +83,9 @@ __global__ void __launch_bounds__(THREADS) convolve_kernel(ngram_convolve_op op)
 
 device_fault launch_stream_merge(const queue &on, const op &work) {
     const stream_merge_op &merge = work.stream_merge;
-    return launch(on, merge_kernel, dim3(merge.tokens, merge.count), THREADS, merge);
+    uint32_t threads =
+        std::min(divide_up(merge.width, 4 * WARP) * WARP, (uint32_t)MAX_BLOCK_THREADS);
+    return launch(on, merge_kernel, dim3(merge.tokens, merge.count), threads, merge, threads);
 }
 
 device_fault launch_stream_blend(const queue &on, const op &work) {

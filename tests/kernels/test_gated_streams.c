@@ -6,7 +6,7 @@
 
 enum { TOKENS = 3, COUNT = 4, STREAMS = TOKENS * COUNT };
 
-static const size_t WIDTHS[] = {8, 200, 2560};
+static const size_t WIDTHS[] = {8, 200, 2560, 5120};
 static const double TOLERANCE = 4e-6;
 static const float EPSILON = 1e-2f;
 
@@ -16,7 +16,7 @@ static double logistic(double x) {
 
 static void assert_merged(const struct stream_merge_op *op, const float *before, size_t stream) {
     size_t width = op->width, first = stream * width;
-    double merged[2560], squares = 0;
+    double merged[5120], squares = 0;
     for (size_t i = 0; i < width; i++) {
         double y = op->y ? op->y[stream / COUNT * width + i] : 0;
         merged[i] = op->gates ? before[first + i] + 2 * logistic(op->gates[stream]) * y
