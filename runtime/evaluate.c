@@ -102,6 +102,7 @@ static void count_chunk(const struct evaluation *evaluation, const struct step *
     phase->cpu_experts += counters->moe.cpu_experts;
     phase->split_experts += counters->moe.split_experts;
     phase->table.rows += evaluation->table.rows;
+    phase->table.rows_ahead += evaluation->table.rows_ahead;
     phase->table.wait_seconds += evaluation->table.wait_seconds;
     phase->launches += device_launches(step->device) - launched_before;
     if (counters->first_token_seconds == 0 && evaluation->done == evaluation->batch.count)
@@ -159,11 +160,22 @@ static void send_for_table_rows(ds4p_engine *engine, ds4p_sequence *const *seque
     table_reader_start(engine->table_reader, step, engine->buffers.host_table_rows);
 }
 
+static void expect_next_chunk(const struct evaluation *evaluation, const struct step *step) {
+    size_t left = evaluation->batch.count - evaluation->done - step->tokens;
+    struct token_span next = {.tokens = smaller(left, step->tokens),
+                              .position = step->position + step->tokens};
+    ds4p_token *text = evaluation->sequence->live.tokens;
+    memmove(text + next.position, step->ids + step->tokens, next.tokens * sizeof *text);
+    table_reader_expect(evaluation->engine->table_reader, text, next);
+}
+
 /* `sequences` has one for each of the step's spans. */
 static void run_pass(struct evaluation *evaluation, ds4p_sequence *const *sequences,
                      struct step *step) {
     ds4p_engine *engine = evaluation->engine;
     if (engine->table_reader) send_for_table_rows(engine, sequences, step);
+    if (engine->table_reader && step->phase == DS4P_PHASE_PREFILL)
+        expect_next_chunk(evaluation, step);
     struct timeline before = *step->timeline;
     engine->stagger.earlier_rows = 0;
     (stagger_suits(engine, step) ? run_staggered : run_together)(evaluation, step);

@@ -17,11 +17,12 @@ static json_t *text(const char *string) {
 
 static json_t *phase_report(const struct phase_counters *phase) {
     double seconds = timeline_total(&phase->timeline);
-    return json_pack("{sI sf sf sI sI sI s{sI sf}}", "tokens", integer(phase->tokens), "seconds",
+    return json_pack("{sI sf sf sI sI sI s{sI sI sf}}", "tokens", integer(phase->tokens), "seconds",
                      seconds, "tokens_per_s", seconds > 0 ? (double)phase->tokens / seconds : 0.0,
                      "cpu_experts", integer(phase->cpu_experts), "split_experts",
                      integer(phase->split_experts), "launches", integer(phase->launches), "table",
-                     "rows", integer(phase->table.rows), "wait_s", phase->table.wait_seconds);
+                     "rows", integer(phase->table.rows), "rows_ahead",
+                     integer(phase->table.rows_ahead), "wait_s", phase->table.wait_seconds);
 }
 
 static json_t *decode_report(const struct engine_counters *counters) {

@@ -1,6 +1,7 @@
 #include "runtime/network/table_reader.h"
 
 #include "base/bounds.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/stamp.h"
 #include "base/threads.h"
@@ -10,10 +11,14 @@
 
 #include <fcntl.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { DEPTH = 128, BLOCKS_ALIGNMENT = 32, SCALE_BIAS = 127 };
+
+/* About as long as a token's rows take. Waking a sleeper would add tens of microseconds. */
+static const double SPIN_SECONDS = 500e-6;
 
 struct table_reader {
     const struct model_file *file;
@@ -32,8 +37,14 @@ struct table_reader {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    uint32_t tables_left; /* it is busy unless that is 0. A failure leaves none. */
+    _Atomic uint32_t tables_left; /* it is busy unless that is 0. A failure leaves none. */
     bool is_stopping;
+    /* What it asks the page cache for while it is not busy, a table after the other. */
+    struct {
+        uint64_t *rows; /* [tables][count] */
+        size_t count, next;
+        uint64_t asked; /* since a pass last ended */
+    } ahead;
 };
 
 /* The rows of the token at `position` of a text, one for each head. */
@@ -100,12 +111,17 @@ static struct ring_read read_of(const struct reading *reading, size_t index, siz
         .tag = index * DEPTH + slot};
 }
 
+static void ask_page_cache(const struct model_file *file, const struct file_tensor *tensor,
+                           uint64_t row) {
+    size_t bytes = row_bytes_of(tensor);
+    posix_fadvise(file->files[tensor->file].descriptor, (off_t)(tensor->offset + row * bytes),
+                  (off_t)bytes, POSIX_FADV_WILLNEED);
+}
+
 static void read_without_ring(const struct reading *reading) {
     for (size_t i = 0; i < reading->reader->count + DEPTH; i++) {
-        if (i < reading->reader->count) {
-            struct ring_read read = read_of(reading, i, 0);
-            posix_fadvise(read.descriptor, (off_t)read.offset, read.bytes, POSIX_FADV_WILLNEED);
-        }
+        if (i < reading->reader->count)
+            ask_page_cache(reading->reader->file, reading->tensor, reading->rows[i]);
         if (i >= DEPTH) read_plainly(reading, i - DEPTH, 0);
     }
 }
@@ -145,12 +161,26 @@ static void read_by_ring(const struct reading *reading) {
         stamp_check_unwritten(&file->opened, file->descriptor, file->path, &reader->error);
 }
 
+/* For one row, so that a pass never waits for more. Gives up the lock meanwhile. */
+static void ask_ahead(struct table_reader *reader) {
+    size_t index = reader->ahead.next++;
+    const struct file_tensor *tensor = reader->tables->each[index / reader->ahead.count].tensor;
+    uint64_t row = reader->ahead.rows[index];
+    reader->ahead.asked++;
+    pthread_mutex_unlock(&reader->lock);
+    ask_page_cache(reader->file, tensor, row);
+    pthread_mutex_lock(&reader->lock);
+}
+
 static void *run(void *argument) {
     struct table_reader *reader = argument;
     pthread_mutex_lock(&reader->lock);
     while (!reader->is_stopping) {
         if (reader->tables_left == 0) {
-            pthread_cond_wait(&reader->changed, &reader->lock);
+            if (reader->ahead.next < reader->ahead.count * reader->tables->count)
+                ask_ahead(reader);
+            else
+                pthread_cond_wait(&reader->changed, &reader->lock);
             continue;
         }
         uint32_t table = reader->tables->count - reader->tables_left;
@@ -180,9 +210,11 @@ static void announce(struct table_reader *reader, uint32_t tables_left, bool is_
 
 /* For the first so many tables. False if reading has failed. */
 static bool await_rows(struct table_reader *reader, uint32_t tables) {
+    uint32_t others = reader->tables->count - tables;
+    double patience = clock_seconds() + SPIN_SECONDS;
+    while (reader->tables_left > others && clock_seconds() < patience) continue;
     pthread_mutex_lock(&reader->lock);
-    while (reader->tables_left > reader->tables->count - tables)
-        pthread_cond_wait(&reader->changed, &reader->lock);
+    while (reader->tables_left > others) pthread_cond_wait(&reader->changed, &reader->lock);
     bool is_sound = reader->tables_left > 0 || reader->error.status == DS4P_OK;
     pthread_mutex_unlock(&reader->lock);
     return is_sound;
@@ -205,7 +237,8 @@ ds4p_status table_reader_open(const struct network *network, uint32_t batch, boo
                               .changed = PTHREAD_COND_INITIALIZER};
     reader->slots = aligned_allocate(BLOCKS_ALIGNMENT, DEPTH * reader->slot_bytes);
     reader->rows = calloc(tables->count * reader->most_rows, sizeof *reader->rows);
-    if (!reader->slots || !reader->rows) return fail_out_of_memory(error);
+    reader->ahead.rows = calloc(tables->count * reader->most_rows, sizeof *reader->rows);
+    if (!reader->slots || !reader->rows || !reader->ahead.rows) return fail_out_of_memory(error);
     int code = by_uring ? ring_open(DEPTH, &reader->ring) : 0;
     if (code)
         return fail(error, DS4P_IO, "io_uring cannot read the n-gram table (%s). Use --io threads.",
@@ -220,15 +253,32 @@ void table_reader_close(struct table_reader *reader) {
     if (reader->ring) reader->ring->close(reader->ring);
     aligned_free(reader->slots);
     free(reader->rows);
+    free(reader->ahead.rows);
     free(reader);
 }
 
-void table_reader_add(struct table_reader *reader, const int32_t *text, struct token_span span) {
-    const struct ngram_tables *tables = reader->tables;
-    for (uint32_t i = 0; i < span.tokens; i++, reader->count += tables->heads)
+/* Each table's are `stride` after the last one's. Returns how many each has. */
+static size_t list_rows(const struct ngram_tables *tables, const int32_t *text,
+                        struct token_span span, uint64_t *rows, size_t stride) {
+    for (size_t i = 0; i < span.tokens; i++)
         for (uint32_t table = 0; table < tables->count; table++)
             ngram_rows(tables, &tables->each[table], text, span.position + i,
-                       reader->rows + table * reader->most_rows + reader->count);
+                       rows + table * stride + i * tables->heads);
+    return (size_t)span.tokens * tables->heads;
+}
+
+void table_reader_add(struct table_reader *reader, const int32_t *text, struct token_span span) {
+    reader->count +=
+        list_rows(reader->tables, text, span, reader->rows + reader->count, reader->most_rows);
+}
+
+void table_reader_expect(struct table_reader *reader, const int32_t *text, struct token_span span) {
+    pthread_mutex_lock(&reader->lock);
+    reader->ahead.next = 0;
+    reader->ahead.count = list_rows(reader->tables, text, span, reader->ahead.rows,
+                                    (size_t)span.tokens * reader->tables->heads);
+    pthread_cond_broadcast(&reader->changed);
+    pthread_mutex_unlock(&reader->lock);
 }
 
 void table_reader_start(struct table_reader *reader, struct step *step, float *shared) {
@@ -243,6 +293,10 @@ void table_reader_start(struct table_reader *reader, struct step *step, float *s
 struct table_counters table_reader_finish(struct table_reader *reader) {
     await_rows(reader, reader->tables->count);
     reader->count = 0;
+    pthread_mutex_lock(&reader->lock);
+    reader->counters.rows_ahead = reader->ahead.asked;
+    reader->ahead.asked = 0;
+    pthread_mutex_unlock(&reader->lock);
     return reader->counters;
 }
 

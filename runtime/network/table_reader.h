@@ -5,7 +5,7 @@
 #include "runtime/network/step.h"
 
 struct table_counters {
-    uint64_t rows;
+    uint64_t rows, rows_ahead;
     double wait_seconds;
 };
 
@@ -20,6 +20,10 @@ void table_reader_add(struct table_reader *reader, const int32_t *text, struct t
 /* Starts on those, into shared memory that the device has done with. It has room for a whole batch
  * of each table. */
 void table_reader_start(struct table_reader *reader, struct step *step, float *shared);
+
+/* Names the tokens of a later pass, or none, in place of any named before. Their rows are brought
+ * into the page cache while there is nothing else to read. */
+void table_reader_expect(struct table_reader *reader, const int32_t *text, struct token_span span);
 
 /* Ends the pass, even one that failed. */
 struct table_counters table_reader_finish(struct table_reader *reader);

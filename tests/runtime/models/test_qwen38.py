@@ -165,6 +165,16 @@ def test_the_table_is_counted_and_never_loaded(program, pair, tmp_path):
 
 
 @pytest.mark.sanitize
+def test_only_later_batches_rows_are_asked_for_early(program, pair):
+    prompt = list(PROMPT) * 5
+    whole, batched = (
+        program.evaluate(pair.path, prompt, "-b", batch).stats["prefill"]["table"]
+        for batch in (len(prompt), 16)
+    )
+    assert whole["rows_ahead"] == 0 < batched["rows_ahead"] < batched["rows"] == whole["rows"]
+
+
+@pytest.mark.sanitize
 @pytest.mark.parametrize("io", ["auto", "threads"])
 def test_a_table_that_is_cut_while_in_use_is_an_error(pair, tmp_path, io):
     metadata, tensors = read_gguf(pair.path)
