@@ -23,7 +23,7 @@ from typing import Any
 from compare_server import serving
 from run_cases import print_rows
 
-FIRST_PLANTED, CONVERSATIONS = 1000, 4
+FIRST_PLANTED, CONVERSATIONS, SCORED_TOKENS = 1000, 4, 8
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ def fetch(port: int, path: str, body: dict[str, Any] | None = None) -> Any:
         return json.load(response)
 
 
-def ask(port: int, prompt: list[int], tokens: int = 1) -> Reply:
+def ask(port: int, prompt: list[int], tokens: int = 1, scores: int | None = 1) -> Reply:
     body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
     start = time.perf_counter()
-    answer = fetch(port, "/v1/completions", body | {"logprobs": 1})
+    answer = fetch(port, "/v1/completions", body | {"logprobs": scores})
     return Reply(answer["choices"], time.perf_counter() - start)
 
 
@@ -64,35 +64,43 @@ class Trial:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.program, self.tokens = arguments.program, arguments.n
         self.long_prompt, self.history = arguments.p, arguments.history
-        context = 2 * max(self.long_prompt, self.history, CONVERSATIONS * self.tokens) + 1024
+        context = max(self.long_prompt, self.history, CONVERSATIONS * self.tokens) + 2048
         self.options = ["-m", arguments.model, "-c", str(context), "--hot-list", "off"]
         self.options += ["--draft", "off", "--prefetch", "exact", *arguments.options]
+        # The conversations go through different stretches of the planted text.
+        self.prompts = [[FIRST_PLANTED + i * self.tokens] for i in range(CONVERSATIONS)]
 
     def serving(self, *options: str) -> AbstractContextManager[int]:
         return serving(self.program, [*self.options, *options])
 
-    def company(self) -> Iterator[tuple[str, str]]:
-        """The conversations go through different stretches of the planted text."""
-        prompts = [[FIRST_PLANTED + i * self.tokens] for i in range(CONVERSATIONS)]
-        with self.serving("--wait-fill", "--no-history") as port, ThreadPoolExecutor() as pool:
-            alone = [ask(port, prompt, self.tokens) for prompt in prompts]
+    def converse(self, port: int, at_once: int) -> Reply:
+        """Scores show every bit, but take time, so short replies after the timed ones have them."""
+        with ThreadPoolExecutor(at_once) as pool:
             start = time.perf_counter()
-            together = list(pool.map(lambda prompt: ask(port, prompt, self.tokens), prompts))
-            seconds, seconds_alone = time.perf_counter() - start, sum(r.seconds for r in alone)
-            for ours, expected in zip(together, alone, strict=True):
-                check_same(ours, expected, "company")
-            yield "One conversation, tokens/s", f"{CONVERSATIONS * self.tokens / seconds_alone:.1f}"
-            yield "Four together, against that", f"{seconds_alone / seconds:.2f}"
+            timed = list(pool.map(lambda ids: ask(port, ids, self.tokens, None), self.prompts))
+            seconds = time.perf_counter() - start
+            scored = pool.map(lambda ids: ask(port, ids, SCORED_TOKENS), self.prompts)
+            return Reply([reply.choices for reply in [*timed, *scored]], seconds)
 
-            undisturbed = ask(port, noise(self.long_prompt, 1)).seconds
+    def interrupting(self, port: int) -> Iterator[tuple[str, str]]:
+        undisturbed = ask(port, noise(self.long_prompt, 1)).seconds
+        with ThreadPoolExecutor() as pool:
             long = pool.submit(ask, port, noise(self.long_prompt, 2))
             time.sleep(undisturbed / 3)
             yield "A short request during a long prompt, s", f"{ask(port, noise(8, 3)).seconds:.2f}"
             yield "The long prompt's loss", f"{1 - undisturbed / long.result().seconds:.1%}"
 
-    def remembering(self) -> Iterator[tuple[str, str]]:
+    def measure(self) -> Iterator[tuple[str, str]]:
+        """Alone and together have a server each, since the policy learns a text that it has met."""
+        with self.serving("--wait-fill", "--no-history") as port:
+            alone = self.converse(port, 1)
+            yield "One conversation, tokens/s", f"{CONVERSATIONS * self.tokens / alone.seconds:.1f}"
+            yield from self.interrupting(port)
         history = noise(self.history, 4)
-        with self.serving("--sleep-idle-seconds", "2", "--wait-fill") as port:
+        with self.serving("--wait-fill", "--sleep-idle-seconds", "2") as port:
+            together = self.converse(port, CONVERSATIONS)
+            check_same(together, alone, "company")
+            yield "Four together, against one", f"{alone.seconds / together.seconds:.2f}"
             expected = ask(port, history)
             wait_for(lambda: fetch(port, "/props")["is_sleeping"])
             woken = ask(port, history)
@@ -127,7 +135,7 @@ def main() -> None:
         parser.error("-n, -p and --history must be at least 1")
     trial = Trial(arguments)
     with own_cache():
-        print_rows([["Measure", "Result"], *map(list, [*trial.company(), *trial.remembering()])])
+        print_rows([["Measure", "Result"], *map(list, trial.measure())])
 
 
 if __name__ == "__main__":

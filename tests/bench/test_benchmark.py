@@ -331,7 +331,7 @@ def test_serving_is_timed_in_company_after_sleep_and_after_a_restart(tiny):
     arguments = (tiny, "--program", EXECUTABLE, "-n", 3, "-p", 20, "--history", 20)
     table = script("time_serving.py", *arguments, "--", "--device", DEVICE, "--vram", "2G")
     figures = [float(line.split("|")[2].strip(" %")) for line in table.splitlines()[2:]]
-    assert len(figures) == 6 and min(figures[:3]) > 0
+    assert len(figures) == 6 and min(*figures[:2], *figures[3:5]) > 0
 
 
 def test_the_cpu_comparison_has_a_row_for_prompts_and_for_decoding(tiny):

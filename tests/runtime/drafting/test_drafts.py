@@ -87,7 +87,9 @@ def test_the_gpu_kernels_take_turns(stateful_model, tmp_path, monkeypatch):
 def test_a_fault_anywhere_in_a_staggered_pass_leaves_no_lease(program, small_model):
     program.environment["DS4P_STAGGER"] = "on"
     step = {"tokens": [1, 2, 9], "drafts": [[2, 3, 4], [], []], "decode": True, "reset": True}
-    steps = [step | {"fail_at": at} for at in range(1, 70, 3)]
+    # A card takes chains of operations whole, and the driver can fail only the single ones.
+    reach = 70 if runner.DEVICE == "cpu" else 20
+    steps = [step | {"fail_at": at} for at in range(1, reach, 3)]
     *failed, after = drive(program, small_model, *steps, step, draft=1, vram_slots=24, ram_slots=24)
     assert {(run["status"] != 0, run["leases"]) for run in failed} == {(True, 0)}
     assert after["draft"]["staggered"] > 0
