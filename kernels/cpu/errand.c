@@ -16,6 +16,10 @@ void cpu_errand_start(struct device *device, const struct op *ops, uint32_t coun
     pool_delegate(cpu->pool, run_errand, cpu);
 }
 
+bool cpu_errand_is_done(const struct device *device) {
+    return !pool_has_delegated(((const struct cpu_device *)device)->pool);
+}
+
 double cpu_errand_join(struct device *device) {
     struct cpu_device *cpu = (struct cpu_device *)device;
     pool_join(cpu->pool);

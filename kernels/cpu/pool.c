@@ -197,6 +197,10 @@ void pool_delegate(struct pool *pool, void (*function)(void *context), void *con
     counter_add(&pool->posted, 1);
 }
 
+bool pool_has_delegated(const struct pool *pool) {
+    return atomic_load(&pool->delegate) != NOBODY;
+}
+
 void pool_join(struct pool *pool) {
     if (accept_offer(pool, NOBODY)) return;
     atomic_store(&pool->joined, true);

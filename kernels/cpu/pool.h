@@ -32,6 +32,9 @@ void pool_run_stages(struct pool *, const struct stage *stages, uint32_t count, 
  * pool_join() before the next. */
 void pool_delegate(struct pool *, void (*function)(void *context), void *context);
 
+/* Whether that function has yet to return. */
+bool pool_has_delegated(const struct pool *);
+
 /* Helps with that function's jobs until it returns, or calls it if no worker has. */
 void pool_join(struct pool *);
 

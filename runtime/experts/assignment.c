@@ -84,8 +84,8 @@ void assignment_share(struct assignment *assignment, const struct expert_groups 
     line_up(&queue, assignment, groups, terms.in_sweep);
     if (queue.count == 0) return;
 
-    struct layer_misses misses = {queue.on, terms.expert_bytes, queue.uses, terms.splittable,
-                                  queue.staged};
+    struct layer_misses misses = {queue.on,         terms.expert_bytes, queue.uses,
+                                  terms.splittable, queue.staged,       terms.backlog_seconds};
     struct cpu_share share = steering_assign(steering, misses, conditions, now);
     if (terms.forced_split > 0) {
         share.split = terms.forced_split;

@@ -21,9 +21,9 @@ void assignment_survey(struct assignment *assignment, ds4p_pager *pager, uint32_
                        const uint32_t *ids, uint32_t count, bool any_card);
 
 struct cpu_terms {
-    double expert_bytes, splittable; /* as in struct layer_misses */
-    double forced_split;             /* or 0 */
-    bool in_sweep;                   /* which admits nothing, and keeps the disk busy itself */
+    double expert_bytes, splittable, backlog_seconds; /* as in struct layer_misses */
+    double forced_split;                              /* or 0 */
+    bool in_sweep; /* which admits nothing, and keeps the disk busy itself */
 };
 
 void assignment_share(struct assignment *assignment, const struct expert_groups *groups,

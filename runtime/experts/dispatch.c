@@ -35,6 +35,12 @@ static struct expert_job job_of(const struct service *service, const ds4p_expert
 
 /* ---- Serving a lease ---- */
 
+/* Copies and launches need not wait until the other group has done with it. */
+static void start_cpu_if_free(const struct service *service) {
+    if (remote_experts_cpu_is_free(&service->moe->remote))
+        remote_experts_start(&service->moe->remote, service->step, PLACE_CPU);
+}
+
 static void start_host_experts(const struct service *service) {
     struct remote_experts *remote = &service->moe->remote;
     struct split_expert *split = &service->moe->split;
@@ -52,9 +58,7 @@ static void start_host_experts(const struct service *service) {
         if (ready[i] != shared)
             remote_experts_add(remote, service->step, PLACE_CPU, job_of(service, ready[i]));
     charge(service, TIME_OTHER);
-    /* The copies need not wait until the other group has done with the CPU. */
-    if (!remote->partner || !remote->partner->cpu_is_running)
-        remote_experts_start(remote, service->step, PLACE_CPU);
+    start_cpu_if_free(service);
     if (shared) split_expert_send(split, service->step, service->lease, shared);
 }
 
@@ -97,9 +101,8 @@ static void start_lease(const struct service *service) {
     start_host_experts(service);
     lease_fetch(service->lease);
     charge(service, TIME_OTHER);
-    remote_experts_start(&service->moe->remote, service->step, PLACE_CPU);
-    while (!ds4p_lease_would_block(service->lease) && start_next(service)) {
-    }
+    do start_cpu_if_free(service);
+    while (!ds4p_lease_would_block(service->lease) && start_next(service));
     split_expert_start(&service->moe->split, service->step, service->lease, &service->op->experts);
     charge(service, TIME_DEVICE);
 }
@@ -148,6 +151,7 @@ static void assign(const struct service *service, const uint32_t *ids, uint32_t 
     double most = has_tray ? split_expert_most(layer) : 0;
     struct cpu_terms terms = {.expert_bytes = expert_bytes(layer),
                               .splittable = moe->remote.cpu != step->device ? most : 0,
+                              .backlog_seconds = remote_experts_cpu_backlog(&moe->remote),
                               .forced_split = moe->split.forced * most,
                               .in_sweep = moe->sweep.active};
     assignment_share(&moe->assignment, &moe->groups, &moe->remote.steering, terms,
@@ -211,6 +215,7 @@ static void run_pass(struct service *service) {
         bool is_last = first + count == moe->groups.count;
         start_lease(service);
         if (first == 0) look_ahead(service);
+        remote_experts_start(&moe->remote, service->step, PLACE_CPU);
         if (is_last) {
             moe->lease = service->lease;
             moe->is_unfinished = true;

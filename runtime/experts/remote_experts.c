@@ -1,11 +1,13 @@
 #include "runtime/experts/remote_experts.h"
 
 #include "base/bounds.h"
+#include "base/clock.h"
 #include "kernels/cpu/errand.h"
 #include "offload/engine_side.h"
 #include "runtime/experts/router.h"
 
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 
 void remote_experts_lay_out(struct remote_experts *remote, const struct network *network,
@@ -66,8 +68,20 @@ static void start_cpu(struct remote_experts *remote, struct step *step) {
     timeline_charge(step->timeline, TIME_DEVICE);
     await_cpu(remote->partner, step);
     remote->cpu_is_running = step_ok(step);
-    if (remote->cpu_is_running)
-        cpu_errand_start(remote->cpu, remote->for_cpu, remote->cpu_operations);
+    if (!remote->cpu_is_running) return;
+    cpu_errand_start(remote->cpu, remote->for_cpu, remote->cpu_operations);
+    remote->cpu_ends_at =
+        step->timeline->mark +
+        steering_cpu_seconds(&remote->steering, remote->cpu_work * remote->expert_bytes);
+}
+
+bool remote_experts_cpu_is_free(const struct remote_experts *remote) {
+    return !remote->partner || !remote->partner->cpu_is_running || cpu_errand_is_done(remote->cpu);
+}
+
+double remote_experts_cpu_backlog(const struct remote_experts *remote) {
+    if (remote_experts_cpu_is_free(remote)) return 0;
+    return fmax(remote->partner->cpu_ends_at - clock_seconds(), 0);
 }
 
 void remote_experts_join_cpu(struct remote_experts *remote, struct step *step) {

@@ -34,6 +34,7 @@ struct remote_experts {
     uint32_t cpu_operations;
     double cpu_work; /* in experts of one use */
     bool cpu_is_running;
+    double cpu_ends_at; /* an estimate, while it is running */
 
     uint64_t computed, split; /* experts, by the CPU: whole, and in part */
 };
@@ -68,6 +69,11 @@ void remote_experts_add(struct remote_experts *remote, struct step *step, uint32
 
 /* Gives the idle CPU its `share` of a split expert, before any other job. */
 void remote_experts_add_rows(struct remote_experts *remote, const struct op *rows, double share);
+
+/* Whether the other group of a staggered pass has done with the CPU, and roughly how long that will
+ * take if not. */
+bool remote_experts_cpu_is_free(const struct remote_experts *remote);
+double remote_experts_cpu_backlog(const struct remote_experts *remote);
 
 /* Starts the jobs added to a place so far, once `x` has arrived, and returns. */
 void remote_experts_start(struct remote_experts *remote, struct step *step, uint32_t place);

@@ -74,7 +74,8 @@ struct search {
 static void try_share(struct search *search, double split) {
     double bus, work = search->work + split;
     last_link(&search->rest, split, search->conditions, &bus);
-    double end = fmax(work > 0 ? work * search->cpu_seconds + HANDOFF_SECONDS : 0, bus);
+    double cpu = search->rest.cpu_backlog_seconds + work * search->cpu_seconds + HANDOFF_SECONDS;
+    double end = fmax(work > 0 ? cpu : 0, bus);
     if (split > 0)
         end += SPLIT_SECONDS + (split < search->rest.splittable ? SPLIT_ROWS_SECONDS : 0);
     if (end >= search->soonest) return;

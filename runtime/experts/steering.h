@@ -33,6 +33,7 @@ struct layer_misses {
     const uint32_t *uses;
     double splittable;     /* the most of an expert's bytes that a split can give the CPU; or 0 */
     struct by_link staged; /* of those `on` a link, the first so many are not pinned */
+    double cpu_backlog_seconds; /* before the CPU could start on any */
 };
 
 /* What goes to the CPU instead. */

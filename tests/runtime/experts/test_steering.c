@@ -105,6 +105,15 @@ static void a_queue_on_the_bus_sends_more_to_the_cpu(void **state) {
     assert_int_equal(cpu_share(&steering, 1, queued), 1);
 }
 
+static void a_queue_for_the_cpu_sends_more_to_the_bus(void **state) {
+    (void)state;
+    struct steering steering = having_seen(COPY_SECONDS / 2);
+    struct layer_misses misses = on_one_link(3);
+    assert_int_equal(steering_cpu_share(&steering, misses, &IDLE_BUS).whole.misses[0], 2);
+    misses.cpu_backlog_seconds = 1.3 * COPY_SECONDS;
+    assert_int_equal(steering_cpu_share(&steering, misses, &IDLE_BUS).whole.misses[0], 1);
+}
+
 static void the_cpu_takes_from_the_link_that_would_end_last(void **state) {
     (void)state;
     struct steering steering = having_seen(2 * COPY_SECONDS);
@@ -192,6 +201,7 @@ int main(void) {
         cmocka_unit_test(a_cpu_as_quick_as_the_bus_shares_the_work),
         cmocka_unit_test(a_cpu_that_is_free_again_is_used_again),
         cmocka_unit_test(a_queue_on_the_bus_sends_more_to_the_cpu),
+        cmocka_unit_test(a_queue_for_the_cpu_sends_more_to_the_bus),
         cmocka_unit_test(the_cpu_takes_from_the_link_that_would_end_last),
         cmocka_unit_test(a_split_makes_the_bus_and_the_cpu_end_together),
         cmocka_unit_test(nothing_is_split_that_would_not_end_sooner),
