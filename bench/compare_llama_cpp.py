@@ -16,7 +16,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from run_cases import PLAIN, is_planted_text, print_rows, run_watching_vram
+from run_cases import (
+    PLAIN,
+    drop_from_page_cache,
+    is_planted_text,
+    print_rows,
+    run_watching_vram,
+    table_wait,
+    tier_shares,
+)
 
 PROMPT = "Go"
 CONTEXT = "8192"
@@ -57,6 +65,7 @@ def run_ours(args: argparse.Namespace, folder: Path) -> tuple[Outcome, dict[str,
     options, stats = ["--vram", args.vram], folder / "stats.json"
     command = [args.program, "run", "-m", args.model, "--raw", "-p", PROMPT, "-c", CONTEXT]
     command += ["-n", args.tokens, *PLAIN.split(), *options, "--stats-json", stats]
+    drop_from_page_cache(args.model)
     peak = run(command, args.tokens, folder / "log")
     report = json.loads(stats.read_text())
     return Outcome("ds4-pager", options, report["decode"]["tokens_per_s"], peak), report
@@ -131,6 +140,9 @@ def main() -> None:
         )
     print_rows(rows)
     print(f"\n{report['model']['name']!r} on {report['device']['name']!r}")
+    print(f"ds4-pager's device / RAM / disk, %: {tier_shares({'report': report}, 'decode')}")
+    if wait := table_wait({"report": report}):
+        print(f"Its wait for the table, %: {wait}")
 
 
 if __name__ == "__main__":
