@@ -232,6 +232,7 @@ struct gate_op {
     uint32_t gate_stride;
     enum gate_curve curve;
     float epsilon;
+    float *out; /* or NULL, to change x itself */
 };
 
 /* The likeliest token of a row, the first on a tie, and its share of the softmax. NaN counts as

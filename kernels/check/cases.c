@@ -520,6 +520,22 @@ static void fused_queries(struct specimen *s, struct op *ops, uint32_t tokens,
     chained_matmul(s, &ops[2], ops[1].rms_norm.out, TYPE_F16, 19, ops[1].rms_norm.cols);
 }
 
+static void fused_stream_gate(struct specimen *s, struct op *ops, uint32_t tokens,
+                              enum tensor_type type) {
+    const uint32_t rank = 32, count = 4, width = 24;
+    (void)type;
+    float *low = specimen_floats(s, rank, -1, 1);
+    ops[0].gate = (struct gate_op){
+        .x = low, .gates = low, .heads = 1, .head_size = rank, .gate_stride = rank};
+    ops[0].gate.out = specimen_output(s, rank);
+    chained_matmul(s, &ops[1], ops[0].gate.out, TYPE_F16, count * width, rank);
+    ops[2].kind = OP_STREAM_BLEND;
+    ops[2].stream_blend = (struct stream_blend_op){
+        .gates = ops[1].matmul.products[0].out, .tokens = tokens, .count = count, .width = width};
+    ops[2].stream_blend.streams = inputs(s, (size_t)count * width);
+    ops[2].stream_blend.out = specimen_output(s, width);
+}
+
 static void fused_router(struct specimen *s, struct op *ops, uint32_t tokens,
                          enum tensor_type type) {
     const size_t count = 40, top_k = 3;
@@ -577,6 +593,7 @@ const struct check_case CHECK_CASES[] = {
     {CASE(latent_attention, OP_V4_ATTENTION), .uses_tiles = true},
     {CASE(fused_queries, OP_V4_STORE), .chain = 3, .rounds_rows = true},
     {CASE(fused_router, OP_MATMUL), .chain = 4},
+    {CASE(fused_stream_gate, OP_GATE), .chain = 3},
 };
 
 const size_t CHECK_CASE_COUNT = sizeof CHECK_CASES / sizeof *CHECK_CASES;

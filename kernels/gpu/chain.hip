@@ -4,9 +4,11 @@
  *   [store] [norm, or a mix's gate] matmul [route [route]] [experts that end at hidden]
  *   matmul, a mix's merge
  *   matmul, the second stage of experts that do not read its output
+ *   combine, a merge of streams
+ *   gate, matmul, a blend of streams
  *
- * With several tokens a mix hands on only the writing of its gates, and only placed experts take a
- * matmul along. */
+ * With several tokens a mix hands on only the writing of its gates, only placed experts take a
+ * matmul along, and a blend is launched alone. */
 #include "kernels/gpu/fusion.h"
 
 namespace {
@@ -62,8 +64,8 @@ void take_routes(cursor &at, const batch &work, const matmul_op &matmul, fusion 
     with.router_parts = work.count;
     bool alone = work.inputs == 1;
     if (!alone && !has_only(work, TYPE_F32, TYPE_F16, TYPE_BF16)) return;
-    /* One token's is sent as it is made, and several tokens' once it is there. */
-    bool can_move = alone ? with.input != INPUT_READ : with.input != INPUT_NORMED;
+    /* Several tokens' input is sent only if it is there already. */
+    bool can_move = alone || with.input != INPUT_NORMED;
     for (; with.route_count < FUSED_MAX_ROUTES && at.peek(OP_ROUTE); at.next++) {
         const route_op &route = at.next->route;
         bool moves = route.beside.count > 0 || route.moved;
@@ -135,6 +137,25 @@ bool take_fusion(cursor &at, batch &work, fusion &with) {
     return with.merges || at.next > first + 1;
 }
 
+/* Whether the next two operations are a combine and the merge of its output. */
+bool combines_into_streams(cursor at) {
+    const op *combine = at.peek(OP_COMBINE);
+    at.next++;
+    const op *merge = at.peek(OP_STREAM_MERGE);
+    return combine && merge && !combine->combine.accumulate &&
+           merge->stream_merge.y == combine->combine.out &&
+           merge->stream_merge.tokens == combine->combine.tokens &&
+           merge->stream_merge.width == combine->combine.width;
+}
+
+/* Whether the next three make a stream gate, whose product is then `work`. */
+bool gates_streams(const cursor &at, batch &work) {
+    const op *ops = at.next;
+    return at.end - ops >= 3 && at.peek(OP_GATE) && ops[1].kind == OP_MATMUL &&
+           ops[2].kind == OP_STREAM_BLEND && as_single_batch(ops[1], work) &&
+           is_stream_gate(ops[0].gate, work, ops[2].stream_blend);
+}
+
 device_fault launch_next(const queue &on, cursor &at) {
     const op &next = *at.next;
     if (next.kind == OP_V4_MIX && !at.merged.memory) {
@@ -144,6 +165,14 @@ device_fault launch_next(const queue &on, cursor &at) {
     cursor after = at;
     batch work;
     fusion with = {};
+    if (!on.portable_vectors && combines_into_streams(at)) {
+        at.next += 2;
+        return launch_combined_merge(on, next.combine, at.next[-1].stream_merge);
+    }
+    if (!on.portable_vectors && gates_streams(at, work)) {
+        at.next += 3;
+        return launch_stream_gate(on, next.gate, work, at.next[-1].stream_blend);
+    }
     if (!on.portable_vectors && on.counters && take_fusion(after, work, with)) {
         at = after;
         if (work.inputs == 1) return multiply_fused(on, work, with);

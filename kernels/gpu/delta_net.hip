@@ -192,6 +192,10 @@ device_fault launch_delta_net(const queue &on, const op &work) {
     bool has_floor = net.decay_floor < 0.0f;
     TRY(launch(on, has_floor ? convolve_kernel<true> : convolve_kernel<false>, runs, THREADS, net,
                scratch));
-    return launch(on, has_floor ? follow_kernel<true> : follow_kernel<false>,
+    /* Blocks that start early crowd into the first processors that are free, and these last long.
+     */
+    queue evenly = on;
+    evenly.starts_early &= net.tokens <= RUN_TOKENS;
+    return launch(evenly, has_floor ? follow_kernel<true> : follow_kernel<false>,
                   dim3(net.size / BLOCK_ROWS, net.value_heads), THREADS, net, scratch);
 }

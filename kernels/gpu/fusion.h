@@ -1,5 +1,5 @@
 /* What a launch of decoding's products can do besides, for the operations on either side of them
- * in a chain. chain.hip finds these, and product_fused.hip and product_fused_rows.hip do them. */
+ * in a chain. chain.hip finds these, and the other files that include this one do them. */
 #pragma once
 
 #include "kernels/gpu/deepseek4_mix.h"
@@ -72,3 +72,13 @@ device_fault multiply_fused(const queue &on, batch &work, const fusion &with);
 /* For several tokens. There is no merge, and the routers' weights are floats. A norm has at most
  * FUSED_NORM_WARPS warps of octets in all. Of INPUT_MIXED only the gates are left to write. */
 device_fault multiply_fused_rows(const queue &on, batch &work, const fusion &with);
+
+/* Whether a gate, a product and a blend of the streams, each of the one before, can be one launch.
+ */
+bool is_stream_gate(const gate_op &gate, const batch &work, const stream_blend_op &blend);
+device_fault launch_stream_gate(const queue &on, const gate_op &gate, const batch &work,
+                                const stream_blend_op &blend);
+
+/* For a merge whose `y` is the output of a combine that does not accumulate. */
+device_fault launch_combined_merge(const queue &on, const combine_op &combine,
+                                   const stream_merge_op &merge);

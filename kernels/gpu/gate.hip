@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(THREADS) gate_kernel(gate_op op) {
     await_inputs();
     size_t head = (size_t)blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP;
     if (head >= op.heads) return;
-    float *x = op.x + head * op.head_size;
+    const float *x = op.x + head * op.head_size;
     float values[LANE_VALUES], gates[LANE_VALUES], weights[LANE_VALUES], squares = 0.0f;
 #pragma unroll
     for (uint32_t k = 0; k < LANE_VALUES; k++) {
@@ -30,12 +30,14 @@ __global__ void __launch_bounds__(THREADS) gate_kernel(gate_op op) {
         uint32_t i = k * WARP + threadIdx.x % WARP;
         if (i >= op.head_size) continue;
         float opening = sigmoid(gates[k]) * (op.curve == GATE_SILU ? gates[k] : 1.0f);
-        x[i] = values[k] * factor * weights[k] * opening;
+        op.out[head * op.head_size + i] = values[k] * factor * weights[k] * opening;
     }
 }
 
 } // namespace
 
 device_fault launch_gate(const queue &on, const op &work) {
-    return launch(on, gate_kernel, divide_up(work.gate.heads, THREADS / WARP), THREADS, work.gate);
+    gate_op gate = work.gate;
+    if (!gate.out) gate.out = gate.x;
+    return launch(on, gate_kernel, divide_up(gate.heads, THREADS / WARP), THREADS, gate);
 }

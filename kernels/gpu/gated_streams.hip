@@ -1,4 +1,6 @@
 /* The operations of kernels/ops_streams.h. */
+#include "kernels/gpu/combine.h"
+#include "kernels/gpu/fusion.h"
 #include "kernels/gpu/primitives/collective.h"
 #include "kernels/gpu/primitives/quads.h"
 #include "kernels/streams_math.h"
@@ -8,10 +10,12 @@ namespace {
 constexpr uint32_t THREADS = 256, STRIDE = THREADS * 4;
 
 /* The grid is (tokens, streams). Up to the usual widths a thread has one quad, and so waits for
- * memory once. It reads any others again, having written them itself. */
+ * memory once. It reads any others again, having written them itself. If it COMBINES, each stream's
+ * block makes y for itself, and the first writes it. */
+template <bool COMBINES>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
-    merge_kernel(stream_merge_op op, uint32_t threads) {
-    fetch_arguments(op, threads);
+    merge_kernel(stream_merge_op op, uint32_t threads, combine_op combine) {
+    fetch_arguments(op, threads, combine);
     uint32_t own = threadIdx.x * 4;
     const float *norm = op.norm + (size_t)blockIdx.y * op.width;
     float4 weights = load_weight_quad(norm + min(own, op.width - 4)), quad = zero_quad();
@@ -22,7 +26,9 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     for (uint32_t i = own; i < op.width; i += threads * 4) {
         float4 merged = op.y && !op.gates ? zero_quad() : load_quad(x + i);
         if (op.y) {
-            float4 y = load_quad(op.y + (size_t)blockIdx.x * op.width + i);
+            size_t at = (size_t)blockIdx.x * op.width + i;
+            float4 y = COMBINES ? combined(combine, blockIdx.x, i) : load_quad(op.y + at);
+            if (COMBINES && blockIdx.y == 0) store_quad(combine.out + at, y);
             merged = add_scaled(merged, op.gates ? 2.0f * sigmoid(gate) : 1.0f, y);
             store_quad(x + i, merged);
         }
@@ -79,13 +85,24 @@ __global__ void __launch_bounds__(THREADS) convolve_kernel(ngram_convolve_op op)
             ngram_convolved(&op, blockIdx.x, channel);
 }
 
+template <bool COMBINES>
+device_fault launch_merge(const queue &on, const stream_merge_op &merge,
+                          const combine_op &combine) {
+    uint32_t threads =
+        std::min(divide_up(merge.width, 4 * WARP) * WARP, (uint32_t)MAX_BLOCK_THREADS);
+    return launch(on, merge_kernel<COMBINES>, dim3(merge.tokens, merge.count), threads, merge,
+                  threads, combine);
+}
+
 } // namespace
 
 device_fault launch_stream_merge(const queue &on, const op &work) {
-    const stream_merge_op &merge = work.stream_merge;
-    uint32_t threads =
-        std::min(divide_up(merge.width, 4 * WARP) * WARP, (uint32_t)MAX_BLOCK_THREADS);
-    return launch(on, merge_kernel, dim3(merge.tokens, merge.count), threads, merge, threads);
+    return launch_merge<false>(on, work.stream_merge, {});
+}
+
+device_fault launch_combined_merge(const queue &on, const combine_op &combine,
+                                   const stream_merge_op &merge) {
+    return launch_merge<true>(on, merge, combine);
 }
 
 device_fault launch_stream_blend(const queue &on, const op &work) {

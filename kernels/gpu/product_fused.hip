@@ -34,9 +34,13 @@ DEVICE octet make_input(const fusion &with) {
 
 /* For later launches, and for the host. */
 DEVICE void write_input(const fusion &with, const batch &work) {
-    octet x = make_input(with);
     const route_op &route = with.routes[0];
-    if (threadIdx.x * OCTET_VALUES < work.cols) {
+    if (with.input == INPUT_READ) {
+        await_inputs();
+#pragma unroll 1
+        for (uint32_t i = threadIdx.x; i < work.cols / OCTET_VALUES; i += THREADS)
+            write_octet(route.beside.to, i, read_octet(work.x, i));
+    } else if (octet x = make_input(with); threadIdx.x * OCTET_VALUES < work.cols) {
         write_octet(const_cast<float *>(work.x), threadIdx.x, x);
         if (route.beside.count > 0) write_octet(route.beside.to, threadIdx.x, x);
     }
@@ -154,7 +158,7 @@ __global__ void RESIDENT(THREADS, BLOCKS)
 } // namespace
 
 device_fault multiply_fused(const queue &on, batch &work, const fusion &with) {
-    uint32_t writes_input = with.input != INPUT_READ;
+    uint32_t writes_input = with.input != INPUT_READ || with.routes[0].beside.count > 0;
     uint32_t writes_gates = with.input == INPUT_MIXED && with.mix.stage != V4_MIX_LAST;
     uint32_t stores = with.store.tokens ? 1 + 2 * with.store.compressor_count : 0;
     uint32_t others = writes_input + writes_gates + stores;

@@ -228,6 +228,75 @@ static void routes_join_their_scores(void **state) {
     }
 }
 
+static void a_router_sends_an_input_that_it_only_reads(void **state) {
+    (void)state;
+    for (uint32_t cols = 32; cols <= 4128; cols += 4096) {
+        describe_case("%u columns", cols);
+        struct op scores = matmul_of(random_floats(cols, 1), TYPE_F32, 20, cols);
+        struct op route = route_of(&scores.matmul.products[0], 2, SCORING_SOFTMAX);
+        send_to_host(&route, scores.matmul.x, cols);
+        ASSERT_CHAIN(1, scores, route, experts_of(scores.matmul.x, TYPE_Q8_0, cols, 8, 1, true));
+    }
+}
+
+static void assert_stream_gate(enum tensor_type type, uint32_t rank, uint32_t count, uint32_t width,
+                               uint32_t launches) {
+    struct op gate = {.kind = OP_GATE,
+                      .gate = {.x = changed_floats(rank),
+                               .gates = input_rows(rank, 3),
+                               .heads = tokens * rank / 8,
+                               .head_size = 8,
+                               .gate_stride = 8,
+                               .out = new_floats(rank)}};
+    struct op up = matmul_of(gate.gate.out, type, count * width, rank);
+    struct op blend = {.kind = OP_STREAM_BLEND,
+                       .stream_blend = {input_rows((size_t)count * width, 1),
+                                        up.matmul.products[0].out, new_floats(width), tokens, count,
+                                        width}};
+    ASSERT_CHAIN(launches, gate, up, blend);
+}
+
+static void a_stream_gate_is_one_launch(void **state) {
+    (void)state;
+    static const uint32_t SHAPES[][3] = {{320, 4, 40}, {2048, 1, 32}, {1032, 8, 8}, {8, 2, 48}};
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        describe_case("rank %u", SHAPES[i][0]);
+        assert_stream_gate(i ? FLOAT_TYPES[i - 1] : TYPE_Q8_0, SHAPES[i][0], SHAPES[i][1],
+                           SHAPES[i][2], 1);
+    }
+}
+
+static void a_combine_joins_the_merge_of_its_output(void **state) {
+    (void)state;
+    enum { TOP_K = 10, COUNT = 4 };
+    static const uint32_t SHAPES[][2] = {{1, 200}, {3, 72}, {1, 4104}};
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        size_t width = SHAPES[i][1];
+        describe_case("width %zu", width);
+        tokens = SHAPES[i][0];
+        struct op combine = {.kind = OP_COMBINE,
+                             .combine = {.rows = input_rows(TOP_K * width, 1),
+                                         .weights = input_rows(TOP_K, 1),
+                                         .shared = input_rows(width, 1),
+                                         .out = new_floats(width),
+                                         .tokens = tokens,
+                                         .top_k = TOP_K,
+                                         .width = width,
+                                         .scale = 1}};
+        struct op merge = {.kind = OP_STREAM_MERGE,
+                           .stream_merge = {.streams = changed_floats(COUNT * width),
+                                            .y = combine.combine.out,
+                                            .gates = input_rows(COUNT, 2),
+                                            .norm = random_floats(COUNT * width, 1),
+                                            .normed = new_floats(COUNT * width),
+                                            .tokens = tokens,
+                                            .count = COUNT,
+                                            .width = width,
+                                            .epsilon = V4_TEST_EPSILON}};
+        ASSERT_CHAIN(1, combine, merge);
+    }
+}
+
 static void a_v4_layer_goes_from_attention_to_experts_in_two_launches(void **state) {
     (void)state;
     enum { WIDTH = 256, COLS = 160 };
@@ -421,11 +490,20 @@ static void what_cannot_be_fused_is_launched_apart(void **state) {
     struct op route = route_of(&matmul.matmul.products[0], 2, SCORING_SOFTMAX);
     ASSERT_CHAIN(2, matmul, route);
 
-    describe_case("a move of an input that is only read");
+    describe_case("a move of something else");
     matmul = matmul_of(random_floats(8, 1), TYPE_F32, 20, 8);
     route = route_of(&matmul.matmul.products[0], 2, SCORING_SOFTMAX);
-    send_to_host(&route, matmul.matmul.x, 8);
+    send_to_host(&route, random_floats(8, 1), 8);
     ASSERT_CHAIN(2, matmul, route);
+
+    describe_case("streams that a block cannot share evenly");
+    assert_stream_gate(TYPE_Q8_0, 32, 3, 24, 3);
+    assert_stream_gate(TYPE_Q8_0, 32, 2, 24, 3);
+
+    describe_case("a stream gate of several tokens, and one in another type");
+    tokens = 2;
+    assert_stream_gate(TYPE_Q8_0, 32, 4, 24, 3);
+    assert_stream_gate(TYPE_Q5_0, 32, 4, 24, 3);
 
     describe_case("streams that end within a slice");
     matmul = matmul_of(random_floats(32, 1), TYPE_Q8_0, 72, 32);
@@ -456,6 +534,9 @@ int main(void) {
         KERNEL_TEST(a_mix_ends_in_the_products_after_it),
         KERNEL_TEST(a_mix_begins_in_the_product_before_it),
         KERNEL_TEST(routes_join_their_scores),
+        KERNEL_TEST(a_router_sends_an_input_that_it_only_reads),
+        KERNEL_TEST(a_stream_gate_is_one_launch),
+        KERNEL_TEST(a_combine_joins_the_merge_of_its_output),
         KERNEL_TEST(a_v4_layer_goes_from_attention_to_experts_in_two_launches),
         KERNEL_TEST(experts_take_a_product_along),
         KERNEL_TEST(experts_follow_a_route_without_the_host),

@@ -58,6 +58,7 @@ void streams_lay_out(struct streams *streams, size_t mixed_width, struct workspa
     streams->normed = arena_floats(scratch, workspace->batch, all);
     streams->gates = arena_floats(scratch, workspace->batch, all);
     streams->low = arena_floats(scratch, workspace->batch, streams->rank);
+    streams->activated = arena_floats(scratch, workspace->batch, streams->rank);
 }
 
 void streams_lay_out_mixer(struct streams *streams, struct mixer *mixer,
@@ -97,9 +98,12 @@ void streams_read(const struct streams *streams, struct step *step, const struct
                            .heads = tokens * streams->rank / RANK_STEP,
                            .head_size = RANK_STEP,
                            .gate_stride = RANK_STEP,
-                           .curve = GATE_SIGMOID};
-    step_launch(step, &(struct op){.kind = OP_GATE, .gate = silu});
-    step_matmul(step, &gate->up, streams->low, streams->gates, tokens);
+                           .curve = GATE_SIGMOID,
+                           .out = streams->activated};
+    step_hold(step, &(struct op){.kind = OP_GATE, .gate = silu});
+    struct op up = products_of(streams->activated, tokens);
+    add_product(&up, &gate->up, streams->gates);
+    step_hold(step, &up);
     struct stream_blend_op blend = {merge.normed, streams->gates, streams->x,
                                     tokens,       streams->count, streams->width};
     step_launch(step, &(struct op){.kind = OP_STREAM_BLEND, .stream_blend = blend});
@@ -119,5 +123,5 @@ void streams_start_layer(const struct streams *streams, const struct stream_laye
 
 void streams_finish_layer(struct step *step) {
     struct op op = {.kind = OP_COMBINE, .combine = step_finish_experts(step, step->embeddings)};
-    step_launch(step, &op);
+    step_hold(step, &op);
 }

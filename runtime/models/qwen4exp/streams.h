@@ -26,7 +26,7 @@ struct streams {
     float *values, *injections; /* X and inject . Z */
     float *x, *mixed;
     /* In the mixers' scratch. */
-    float *normed, *low, *gates;
+    float *normed, *low, *activated, *gates;
     size_t scratch_start;
 };
 
@@ -56,5 +56,5 @@ void streams_read(const struct streams *streams, struct step *step, const struct
 /* Queues a layer up to the start of its experts, which are the network's `index`. */
 void streams_start_layer(const struct streams *streams, const struct stream_layer *layer,
                          uint32_t index, enum pending pending, struct step *step);
-/* Leaves their output pending. */
+/* Leaves their output pending, and holds it back for the merge that must come next. */
 void streams_finish_layer(struct step *step);
