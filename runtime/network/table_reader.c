@@ -1,7 +1,6 @@
 #include "runtime/network/table_reader.h"
 
 #include "base/bounds.h"
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/stamp.h"
 #include "base/threads.h"
@@ -11,14 +10,10 @@
 
 #include <fcntl.h>
 #include <math.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { DEPTH = 128, BLOCKS_ALIGNMENT = 32, SCALE_BIAS = 127 };
-
-/* About as long as a token's rows take. Waking a sleeper would add tens of microseconds. */
-static const double SPIN_SECONDS = 500e-6;
 
 struct table_reader {
     const struct model_file *file;
@@ -28,6 +23,10 @@ struct table_reader {
     char *slots;                  /* a row for each read in flight */
     struct thread thread;
     struct table_counters counters;
+    /* A pass whose reads are all in flight at once is the engine's own. The thread would have to
+     * wait for a core, as the CPU's workers keep theirs between layers. */
+    bool is_own_pass;
+    size_t unread[MOST_TABLES];
 
     /* The thread's while it is busy. */
     uint64_t *rows; /* [tables][most_rows] */
@@ -37,7 +36,7 @@ struct table_reader {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    _Atomic uint32_t tables_left; /* it is busy unless that is 0. A failure leaves none. */
+    uint32_t tables_left; /* it is busy unless that is 0. A failure leaves none. */
     bool is_stopping;
     /* What it asks the page cache for while it is not busy, a table after the other. */
     struct {
@@ -63,7 +62,7 @@ static void ngram_rows(const struct ngram_tables *tables, const struct ngram_tab
     }
 }
 
-/* ---- The thread ---- */
+/* ---- Reading ---- */
 
 /* One table's share of a pass. */
 struct reading {
@@ -76,6 +75,13 @@ struct reading {
 
 static size_t row_bytes_of(const struct file_tensor *tensor) {
     return tensor->bytes / tensor->shape[1];
+}
+
+static struct reading reading_of(struct table_reader *reader, size_t table) {
+    const struct file_tensor *tensor = reader->tables->each[table].tensor;
+    size_t first = table * reader->most_rows;
+    return (struct reading){reader, tensor, row_bytes_of(tensor), reader->rows + first,
+                            reader->floats + first * reader->tables->row_values};
 }
 
 static char *slot_at(const struct table_reader *reader, size_t slot) {
@@ -138,6 +144,21 @@ static bool wait_on_ring(struct table_reader *reader) {
     return false;
 }
 
+static void take_row(const struct reading *reading, uint64_t tag, int result) {
+    size_t index = tag / DEPTH, slot = tag % DEPTH;
+    if (result == (int)reading->row_bytes)
+        expand(reading, index, slot_at(reading->reader, slot));
+    else
+        read_plainly(reading, index, slot);
+}
+
+static void check_unwritten(const struct reading *reading) {
+    struct table_reader *reader = reading->reader;
+    const struct gguf_file *file = &reader->file->files[reading->tensor->file];
+    if (reader->error.status == DS4P_OK)
+        stamp_check_unwritten(&file->opened, file->descriptor, file->path, &reader->error);
+}
+
 static void read_by_ring(const struct reading *reading) {
     struct table_reader *reader = reading->reader;
     struct ring *ring = reader->ring;
@@ -147,19 +168,15 @@ static void read_by_ring(const struct reading *reading) {
     while (done < queued && wait_on_ring(reader)) {
         uint64_t tag;
         for (int result; ring->take(ring, &tag, &result); done++) {
-            size_t index = tag / DEPTH, slot = tag % DEPTH;
-            if (result == (int)reading->row_bytes)
-                expand(reading, index, slot_at(reader, slot));
-            else
-                read_plainly(reading, index, slot);
+            take_row(reading, tag, result);
             if (queued < reader->count && reader->error.status == DS4P_OK)
-                ring->queue(ring, read_of(reading, queued++, slot));
+                ring->queue(ring, read_of(reading, queued++, tag % DEPTH));
         }
     }
-    const struct gguf_file *file = &reader->file->files[reading->tensor->file];
-    if (reader->error.status == DS4P_OK)
-        stamp_check_unwritten(&file->opened, file->descriptor, file->path, &reader->error);
+    check_unwritten(reading);
 }
+
+/* ---- The thread ---- */
 
 /* For one row, so that a pass never waits for more. Gives up the lock meanwhile. */
 static void ask_ahead(struct table_reader *reader) {
@@ -185,10 +202,7 @@ static void *run(void *argument) {
         }
         uint32_t table = reader->tables->count - reader->tables_left;
         pthread_mutex_unlock(&reader->lock);
-        const struct file_tensor *tensor = reader->tables->each[table].tensor;
-        size_t first = table * reader->most_rows;
-        struct reading reading = {reader, tensor, row_bytes_of(tensor), reader->rows + first,
-                                  reader->floats + first * reader->tables->row_values};
+        struct reading reading = reading_of(reader, table);
         (reader->ring ? read_by_ring : read_without_ring)(&reading);
         pthread_mutex_lock(&reader->lock);
         reader->tables_left = reader->error.status == DS4P_OK ? reader->tables_left - 1 : 0;
@@ -208,13 +222,37 @@ static void announce(struct table_reader *reader, uint32_t tables_left, bool is_
     pthread_mutex_unlock(&reader->lock);
 }
 
+/* The tables have the slots in turn. */
+static void start_own(struct table_reader *reader) {
+    for (size_t table = 0; table < reader->tables->count; table++) {
+        struct reading reading = reading_of(reader, table);
+        for (size_t i = 0; i < reader->count; i++)
+            reader->ring->queue(reader->ring, read_of(&reading, i, table * reader->count + i));
+        reader->unread[table] = reader->count;
+    }
+    reader->ring->submit(reader->ring);
+}
+
+static bool collect_own(struct table_reader *reader, uint32_t tables) {
+    for (uint32_t table = 0; table < tables; table++)
+        while (reader->unread[table] > 0 && reader->ring && wait_on_ring(reader)) {
+            uint64_t tag;
+            for (int result; reader->ring->take(reader->ring, &tag, &result);) {
+                size_t owner = tag % DEPTH / reader->count;
+                struct reading reading = reading_of(reader, owner);
+                take_row(&reading, tag, result);
+                if (--reader->unread[owner] == 0) check_unwritten(&reading);
+            }
+        }
+    return reader->error.status == DS4P_OK;
+}
+
 /* For the first so many tables. False if reading has failed. */
 static bool await_rows(struct table_reader *reader, uint32_t tables) {
-    uint32_t others = reader->tables->count - tables;
-    double patience = clock_seconds() + SPIN_SECONDS;
-    while (reader->tables_left > others && clock_seconds() < patience) continue;
+    if (reader->is_own_pass) return collect_own(reader, tables);
     pthread_mutex_lock(&reader->lock);
-    while (reader->tables_left > others) pthread_cond_wait(&reader->changed, &reader->lock);
+    while (reader->tables_left > reader->tables->count - tables)
+        pthread_cond_wait(&reader->changed, &reader->lock);
     bool is_sound = reader->tables_left > 0 || reader->error.status == DS4P_OK;
     pthread_mutex_unlock(&reader->lock);
     return is_sound;
@@ -287,7 +325,14 @@ void table_reader_start(struct table_reader *reader, struct step *step, float *s
     step->table_stride = reader->most_rows * reader->tables->row_values;
     reader->error.status = DS4P_OK;
     reader->counters = (struct table_counters){.rows = reader->count * reader->tables->count};
-    announce(reader, reader->tables->count, false);
+    reader->is_own_pass = reader->ring && reader->counters.rows <= DEPTH;
+    if (!reader->is_own_pass) {
+        announce(reader, reader->tables->count, false);
+        return;
+    }
+    timeline_charge(step->timeline, TIME_OTHER);
+    start_own(reader);
+    reader->counters.wait_seconds = timeline_charge(step->timeline, TIME_DISK);
 }
 
 struct table_counters table_reader_finish(struct table_reader *reader) {

@@ -1,5 +1,5 @@
-/* Reads a pass's rows of the n-gram tables on a thread of its own, while the first layers run. The
- * page cache keeps the rows of common n-grams. */
+/* Reads a pass's rows of the n-gram tables while the first layers run: a prompt's on a thread of
+ * its own. The page cache keeps the rows of common n-grams. */
 #pragma once
 
 #include "runtime/network/step.h"
