@@ -8,6 +8,9 @@ static const double FIRST_ROW_COST = 0.4;
 static const double KEEP = 1 - 1.0 / 64, SINGLE_KEEP = 1 - 1.0 / 16;
 /* Single passes that are far apart have each more say, up to this. */
 static const double LEAST_SINGLE_KEEP = 0.6;
+/* While the cache warms up, single passes keep getting quicker, and are timed more often. */
+static const double FALL = 0.75;
+enum { PASSES_AFTER_FALL = 2 };
 /* No row costs more than so many single passes. The rest is a stall, and no fault of the drafts. */
 static const double MOST_ROW_COST = 1.5;
 /* A guess counts as this much of a timed pass. */
@@ -48,8 +51,9 @@ static void observe_single(struct depth *depth, double seconds) {
     double keep = fmax(pow(SINGLE_KEEP, 1 + depth->untimed / 4.0), LEAST_SINGLE_KEEP);
     /* The first tokens are slow, and should not flatter drafts for long. */
     double before = depth->single_seconds > 0 ? fmin(depth->single_seconds, 2 * seconds) : seconds;
+    bool has_fallen = depth->single_seconds == 0 || seconds < FALL * depth->single_seconds;
     depth->single_seconds = keep * before + (1 - keep) * seconds;
-    depth->untimed = 0;
+    depth->untimed = has_fallen ? MOST_PASSES_UNTIMED - PASSES_AFTER_FALL : 0;
 }
 
 void depth_observe(struct depth *depth, uint32_t drafts, double seconds) {

@@ -125,6 +125,17 @@ static void only_the_rows_that_a_drafter_is_sure_of_are_tried(void **state) {
     assert_true(speed_with(DS4P_SWITCH_AUTO, 0.4, sure) > 1.25 * steered);
 }
 
+static void a_cold_start_does_not_flatter_drafts_for_long(void **state) {
+    (void)state;
+    struct depth depth = {0};
+    depth_observe(&depth, 0, 4);
+    for (int pass = 0; pass < 24; pass++) {
+        uint32_t drafts = depth.untimed >= MOST_PASSES_UNTIMED ? 0 : 2;
+        depth_observe(&depth, drafts, 1 + 0.6 * drafts);
+    }
+    assert_true(depth.single_seconds < 1.3);
+}
+
 static struct draft draft_after(const ds4p_token *tokens, uint32_t length) {
     static struct calibration calibration;
     struct draft draft = {.most = MOST_DRAFTS, .calibration = &calibration};
@@ -152,6 +163,7 @@ int main(void) {
         cmocka_unit_test(drafting_stops_when_a_row_costs_more_than_a_pass),
         cmocka_unit_test(drafts_that_are_mostly_wrong_cost_next_to_nothing),
         cmocka_unit_test(a_drafter_that_does_not_pay_is_soon_left_to_rest),
+        cmocka_unit_test(a_cold_start_does_not_flatter_drafts_for_long),
         cmocka_unit_test(only_the_rows_that_a_drafter_is_sure_of_are_tried),
         cmocka_unit_test(lookup_follows_the_longest_match_and_then_the_latest),
     };
