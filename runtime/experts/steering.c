@@ -13,11 +13,27 @@ static const double HANDOFF_SECONDS = 15e-6;
 static const double SPLIT_SECONDS = 8e-6, SPLIT_ROWS_SECONDS = 4e-6;
 /* Weights are read and unpacked once for all their uses. */
 static const double FURTHER_USE = 0.25;
+/* The spread of errands' sizes, as a share of their mean, that half settles the CPU's latency. */
+static const double DOUBTED_SPREAD = 0.1;
+/* The most of a mean errand that is put down to latency. */
+static const double MOST_LATENCY = 0.75;
 /* Long enough for the workers to be awake for most of it. */
 enum { TRIAL_LAYERS = 12 };
 
 double steering_cpu_seconds(const struct steering *steering, double expert_bytes) {
     return steering->bytes > 0 ? expert_bytes * steering->seconds / steering->bytes : 0;
+}
+
+/* What an errand takes whatever its size, by least squares: waking the workers, and their meetings.
+ * It is most of a small expert's time. */
+static double cpu_latency(const struct steering *steering) {
+    double bytes = steering->bytes / steering->errands;
+    double seconds = steering->seconds / steering->errands;
+    double variance = steering->bytes_squared / steering->errands - bytes * bytes;
+    double covariance = steering->byte_seconds / steering->errands - bytes * seconds;
+    double doubt = DOUBTED_SPREAD * DOUBTED_SPREAD * bytes * bytes;
+    double slope = (covariance + doubt * seconds / bytes) / (variance + doubt);
+    return fmin(fmax(seconds - slope * bytes, 0), MOST_LATENCY * seconds);
 }
 
 static uint32_t total_of(struct by_link counts) {
@@ -64,6 +80,7 @@ static int last_link(const struct layer_misses *misses, double split,
 struct search {
     const struct conditions *conditions;
     double cpu_seconds; /* for a unit of work */
+    double cpu_start;   /* what any work takes besides */
     struct layer_misses rest;
     struct by_link whole;
     double work;
@@ -74,8 +91,7 @@ struct search {
 static void try_share(struct search *search, double split) {
     double bus, work = search->work + split;
     last_link(&search->rest, split, search->conditions, &bus);
-    double cpu = search->rest.cpu_backlog_seconds + work * search->cpu_seconds + HANDOFF_SECONDS;
-    double end = fmax(work > 0 ? cpu : 0, bus);
+    double end = fmax(work > 0 ? search->cpu_start + work * search->cpu_seconds : 0, bus);
     if (split > 0)
         end += SPLIT_SECONDS + (split < search->rest.splittable ? SPLIT_ROWS_SECONDS : 0);
     if (end >= search->soonest) return;
@@ -87,7 +103,7 @@ static void try_share(struct search *search, double split) {
 static void try_splits(struct search *search, double bus) {
     double copy = first_slowness(&search->rest, search->conditions, 0) * search->rest.expert_bytes /
                   search->conditions->links[0].bytes_per_second;
-    double lead = bus - search->work * search->cpu_seconds - HANDOFF_SECONDS;
+    double lead = bus - search->work * search->cpu_seconds - search->cpu_start;
     double even = lead / (copy + search->cpu_seconds);
     if (even > 0 && even < search->rest.splittable) try_share(search, even);
     try_share(search, search->rest.splittable);
@@ -99,8 +115,11 @@ struct cpu_share steering_cpu_share(const struct steering *steering, struct laye
     if (steering->mode == DS4P_SWITCH_OFF || steering->bytes == 0 ||
         conditions->links[0].bytes_per_second == 0)
         return (struct cpu_share){0};
+    double latency = cpu_latency(steering);
+    double per_byte = (steering->seconds - latency * steering->errands) / steering->bytes;
     struct search search = {.conditions = conditions,
-                            .cpu_seconds = steering_cpu_seconds(steering, misses.expert_bytes),
+                            .cpu_seconds = per_byte * misses.expert_bytes,
+                            .cpu_start = misses.cpu_backlog_seconds + latency + HANDOFF_SECONDS,
                             .rest = misses,
                             .soonest = INFINITY};
     for (uint32_t taken = 0;; taken++) {
@@ -134,6 +153,9 @@ struct cpu_share steering_assign(struct steering *steering, struct layer_misses 
 
 void steering_observe(struct steering *steering, double bytes, double seconds, double now) {
     double kept = exp((steering->observed_at - now) / MEMORY_SECONDS);
+    steering->errands = steering->errands * kept + 1;
+    steering->bytes_squared = steering->bytes_squared * kept + bytes * bytes;
+    steering->byte_seconds = steering->byte_seconds * kept + bytes * seconds;
     steering->bytes = steering->bytes * kept + bytes;
     steering->seconds = steering->seconds * kept + seconds;
     steering->observed_at = now;

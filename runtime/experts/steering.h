@@ -10,8 +10,8 @@
 
 struct steering {
     ds4p_switch mode;
-    /* The CPU's work and the time it took, both fading. */
-    double bytes, seconds;
+    /* Sums over the CPU's errands, of their work and the time it took. All fade. */
+    double errands, bytes, seconds, bytes_squared, byte_seconds;
     double observed_at;
     double next_trial_at;
     uint32_t trial_layers; /* left in this trial */

@@ -114,6 +114,20 @@ static void a_queue_for_the_cpu_sends_more_to_the_bus(void **state) {
     assert_int_equal(steering_cpu_share(&steering, misses, &IDLE_BUS).whole.misses[0], 1);
 }
 
+static void a_cpu_that_is_slow_to_start_gets_much_or_nothing(void **state) {
+    (void)state;
+    struct steering steering = {.mode = DS4P_SWITCH_AUTO};
+    for (int i = 0; i < 100; i++) {
+        double experts = i % 2 ? 0.2 : 1;
+        steering_observe(&steering, experts * EXPERT_BYTES, (1 + 0.5 * experts) * COPY_SECONDS, 0);
+    }
+    struct layer_misses one = on_one_link(1);
+    one.splittable = 0.6;
+    struct cpu_share share = steering_cpu_share(&steering, one, &IDLE_BUS);
+    assert_true(share.split == 0 && share.whole.misses[0] == 0);
+    assert_int_equal(cpu_share(&steering, 7, IDLE_BUS), 4);
+}
+
 static void the_cpu_takes_from_the_link_that_would_end_last(void **state) {
     (void)state;
     struct steering steering = having_seen(2 * COPY_SECONDS);
@@ -201,6 +215,7 @@ int main(void) {
         cmocka_unit_test(a_cpu_as_quick_as_the_bus_shares_the_work),
         cmocka_unit_test(a_cpu_that_is_free_again_is_used_again),
         cmocka_unit_test(a_queue_on_the_bus_sends_more_to_the_cpu),
+        cmocka_unit_test(a_cpu_that_is_slow_to_start_gets_much_or_nothing),
         cmocka_unit_test(a_queue_for_the_cpu_sends_more_to_the_bus),
         cmocka_unit_test(the_cpu_takes_from_the_link_that_would_end_last),
         cmocka_unit_test(a_split_makes_the_bus_and_the_cpu_end_together),
