@@ -61,11 +61,17 @@ def run(command: list[object], tokens: int, log: Path) -> int | None:
     return peak
 
 
+def has_table(args: argparse.Namespace) -> bool:
+    plan = subprocess.check_output([args.program, "plan", "-m", args.model, "--json"])
+    return bool(json.loads(plan)["model"].get("table_bytes"))
+
+
 def run_ours(args: argparse.Namespace, folder: Path) -> tuple[Outcome, dict[str, Any]]:
     options, stats = ["--vram", args.vram], folder / "stats.json"
     command = [args.program, "run", "-m", args.model, "--raw", "-p", PROMPT, "-c", CONTEXT]
     command += ["-n", args.tokens, *PLAIN.split(), *options, "--stats-json", stats]
-    drop_from_page_cache(args.model)
+    if has_table(args):
+        drop_from_page_cache(args.model)
     peak = run(command, args.tokens, folder / "log")
     report = json.loads(stats.read_text())
     return Outcome("ds4-pager", options, report["decode"]["tokens_per_s"], peak), report

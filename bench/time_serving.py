@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import Any
 
 from compare_server import serving
-from run_cases import print_rows
+from run_cases import drop_from_page_cache, print_rows
 
-FIRST_PLANTED, CONVERSATIONS, SCORED_TOKENS = 1000, 4, 8
+FIRST_PLANTED, CONVERSATIONS, SCORED_TOKENS = 1000, 4, 32
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,10 @@ def check_same(ours: Reply, expected: Reply, cause: str) -> None:
 
 class Trial:
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self.program, self.tokens = arguments.program, arguments.n
+        self.program, self.model, self.tokens = arguments.program, arguments.model, arguments.n
         self.long_prompt, self.history = arguments.p, arguments.history
         context = max(self.long_prompt, self.history, CONVERSATIONS * self.tokens) + 2048
-        self.options = ["-m", arguments.model, "-c", str(context), "--hot-list", "off"]
+        self.options = ["-m", str(self.model), "-c", str(context), "--hot-list", "off"]
         self.options += ["--draft", "off", "--prefetch", "exact", *arguments.options]
         # The conversations go through different stretches of the planted text.
         self.prompts = [[FIRST_PLANTED + i * self.tokens] for i in range(CONVERSATIONS)]
@@ -92,11 +92,13 @@ class Trial:
 
     def measure(self) -> Iterator[tuple[str, str]]:
         """Alone and together have a server each, since the policy learns a text that it has met."""
+        drop_from_page_cache(self.model)
         with self.serving("--wait-fill", "--no-history") as port:
             alone = self.converse(port, 1)
             yield "One conversation, tokens/s", f"{CONVERSATIONS * self.tokens / alone.seconds:.1f}"
             yield from self.interrupting(port)
         history = noise(self.history, 4)
+        drop_from_page_cache(self.model)
         with self.serving("--wait-fill", "--sleep-idle-seconds", "2") as port:
             together = self.converse(port, CONVERSATIONS)
             check_same(together, alone, "company")
@@ -124,7 +126,7 @@ def own_cache() -> Iterator[None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("model")
+    add("model", type=Path)
     add("options", nargs="*", help="after --, options for the server")
     add("--program", type=Path, default=Path(__file__).parents[1] / "build/ds4-pager")
     add("-n", type=int, default=250, help="tokens in each reply; default: %(default)s")
