@@ -319,11 +319,7 @@ static ds4p_status plan_vram(struct planner *planner, ds4p_error *error) {
         options->vram_bytes ? options->vram_bytes : default_vram(planner, planner->device);
     plan->weight_bytes = weights_bytes(planner->network);
     plan->driver_bytes = driver_bytes(planner, planner->device);
-    planner->staggers = true;
     TRY(choose_batch(planner, error));
-    /* Staggering gives way to a model that would not run otherwise. */
-    planner->staggers = fits(planner);
-    if (!planner->staggers) TRY(choose_batch(planner, error));
     if (!fits(planner)) return refuse_vram(planner, error);
 
     ds4p_pager_plan tiers;
@@ -439,7 +435,13 @@ static ds4p_status plan_all(struct planner *planner, ds4p_error *error) {
         .draft_model_ram_bytes = planner->share.ram_bytes,
         .drafter = planner->share.drafter,
         .draft_model_cache_bytes = planner->share.cache_bytes};
-    TRY(plan_vram(planner, error));
+    /* Staggering gives way to a plan that would be refused otherwise. */
+    struct planner staggering = *planner;
+    staggering.staggers = true;
+    if (plan_vram(&staggering, NULL) == DS4P_OK)
+        *planner = staggering;
+    else
+        TRY(plan_vram(planner, error));
     while (planner->plan.helper_count < planner->device->helper_count)
         TRY(plan_helper(planner, error));
     return plan_ram(planner, error);

@@ -7,11 +7,14 @@
 #include "runtime/plan.h"
 #include "runtime/rollback.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Of a plain pass's time, which is followed over some sixteen of them. */
 static const double LEAST_MISSING_SHARE = 0.25, KEEP = 1 - 1.0 / 16;
+/* Several sequences may go on together for long, so now and then their pass is a plain one. */
+enum { MOST_IN_A_ROW = 32 };
 
 static bool is_set_to(const char *word) {
     const char *setting = getenv("DS4P_STAGGER");
@@ -75,16 +78,18 @@ void stagger_note_plain(struct stagger *stagger, const struct timeline *before,
     double seconds = timeline_total(after) - timeline_total(before), missing = seconds;
     missing -= after->seconds[TIME_DEVICE] - before->seconds[TIME_DEVICE];
     missing -= after->seconds[TIME_OTHER] - before->seconds[TIME_OTHER];
-    stagger->missing_seconds = stagger->missing_seconds * KEEP + missing;
-    stagger->seconds = stagger->seconds * KEEP + seconds;
+    double keep = pow(KEEP, 1 + stagger->in_a_row);
+    stagger->missing_seconds = stagger->missing_seconds * keep + missing;
+    stagger->seconds = stagger->seconds * keep + seconds;
+    stagger->in_a_row = 0;
 }
 
 bool stagger_suits(const ds4p_engine *engine, const struct step *pass) {
     const struct stagger *stagger = &engine->stagger;
     const struct network *network = engine->network;
-    if (!stagger->twin || !pass->drafts ||
-        (!stagger->is_forced && stagger->missing_seconds <= LEAST_MISSING_SHARE * stagger->seconds))
-        return false;
+    bool pays = stagger->missing_seconds > LEAST_MISSING_SHARE * stagger->seconds &&
+                stagger->in_a_row < MOST_IN_A_ROW;
+    if (!stagger->twin || !pass->drafts || !(pays || stagger->is_forced)) return false;
     /* Both groups' leases are open at once. */
     for (uint32_t layer = 0; layer < network->layers; layer++)
         if (ds4p_pager_lease_limit(engine->pager, layer) <
@@ -147,6 +152,7 @@ static void take_turns(struct group groups[2]) {
 void stagger_run(ds4p_engine *engine, struct step *pass) {
     struct stagger *stagger = &engine->stagger;
     struct group groups[2];
+    stagger->in_a_row += pass->company != NULL;
     stagger->earlier_rows = (pass->tokens + 1) / 2;
     divide(engine, pass, groups);
     groups[1].step.ids += stagger->earlier_rows;

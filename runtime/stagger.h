@@ -18,7 +18,8 @@ struct stagger {
     void *shared_memory;
     bool is_forced;
     double missing_seconds, seconds; /* of plain passes, both fading */
-    uint32_t earlier_rows;           /* of the latest pass, or 0 if it was not staggered */
+    uint32_t in_a_row;     /* staggered passes of several sequences, since the last plain pass */
+    uint32_t earlier_rows; /* of the latest pass, or 0 if it was not staggered */
 };
 
 /* The device memory that it takes, or 0 if an engine on that card would never stagger. The network

@@ -164,6 +164,18 @@ def test_drafting_gives_way_to_a_model_that_just_fits(program, tmp_path):
     assert "needs at least" in program.run(model, *options, "--draft", "on", status=1).stderr
 
 
+def test_staggering_gives_way_to_a_plan_that_just_fits(program, small_model):
+    def plan(*options, **env):
+        card = ("--gpu-memory", "24G", "--draft", "off", "-c", 64, "-b", 8, "--json")
+        return json.loads(program("plan", "-m", small_model, *card, *options, env=env).stdout)
+
+    fewest = ("--vram-slots", 2 * plan()["model"]["top_k"])  # it has experts of two sizes
+    without = plan(*fewest, DS4P_STAGGER="off")["plan"]
+    assert plan(*fewest)["plan"]["scratch_bytes"] > without["scratch_bytes"]
+    tight = plan(*fewest, "--vram", without["vram_bytes"])["plan"]
+    assert tight["scratch_bytes"] == without["scratch_bytes"]
+
+
 def test_plan_estimates_drafts_and_knows_that_a_slow_disk_spoils_them(program, small_model):
     def estimate(*options):
         machine = ("--gpu-memory", "8G", "--system-memory", "16G", "--disk-bandwidth", 0.01)
