@@ -67,6 +67,9 @@ static inline bool type_has_kernels(const struct type_info *info) {
     return info && info->dequantise && !info->planar;
 }
 
+/* One of kernels/formats/palette_types.h. A GPU multiplies those in launches of their own. */
+bool type_is_palette(enum tensor_type type);
+
 /* The size of `count` values, a whole number of blocks. */
 size_t type_bytes(enum tensor_type type, size_t count);
 

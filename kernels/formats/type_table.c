@@ -113,3 +113,9 @@ const struct type_info *type_info(uint32_t id) {
 size_t type_bytes(enum tensor_type type, size_t count) {
     return count / TYPES[type].block_values * TYPES[type].block_bytes;
 }
+
+bool type_is_palette(enum tensor_type type) {
+#define IS(NAME, format, block_values, has_minimum) || type == TYPE_##NAME
+    return false PALETTE_TYPES(IS);
+#undef IS
+}

@@ -85,7 +85,8 @@ static void finish_shared(struct step *step, const struct moe_layer *layer) {
                                .count = 1,
                                .products = {{*down, moe->shared_rows}}}};
     bool joins = (step->tokens == 1 || moe->resident.stamp) && watches_choice(step) &&
-                 down->cols == layer->hidden;
+                 down->cols == layer->hidden &&
+                 type_is_palette(down->type) == type_is_palette(layer->experts[PART_DOWN]->type);
     (joins ? step_hold : step_launch)(step, &op);
 }
 
