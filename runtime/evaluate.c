@@ -211,9 +211,12 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
         TRY(prompt_cache_append(&engine->cache, evaluation->sequence, step.ids, tokens, error));
     else
         history_append(&evaluation->sequence->live, step.ids, tokens);
-    if (step.phase == DS4P_PHASE_DECODE)
-        drafting_note_pass(&engine->drafting, evaluation->drafter_seconds,
-                           timeline.mark - before.mark);
+    if (step.phase == DS4P_PHASE_DECODE) {
+        double seconds = timeline.mark - before.mark;
+        drafting_note_pass(&engine->drafting, evaluation->drafter_seconds, seconds);
+        drafting_note_disk(&engine->drafting,
+                           timeline.seconds[TIME_DISK] - before.seconds[TIME_DISK], seconds);
+    }
     engine->drafting.counters.staggered += engine->stagger.earlier_rows > 0;
     evaluation->mark = timeline.mark;
     count_chunk(evaluation, &step, launched_before);

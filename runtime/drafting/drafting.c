@@ -13,6 +13,9 @@
 static const double MOST_DEBT = 4, FORGIVEN = 0.01, MOST_CREDIT = 16;
 /* A trained drafter is not asked if lookup promises so many tokens. */
 static const float AMPLE_PROMISE = 2;
+/* Nor while the disk takes this much of some sixteen passes' time. Drafts save no reads, and
+ * passes then vary so much that a loss would go unseen for long. */
+static const double MOST_DISK_SHARE = 1.0 / 3, DISK_KEEP = 1 - 1.0 / 16;
 
 static bool is_resting(const struct drafting *drafting) {
     return drafting->is_traced || drafting->depth.single_seconds == 0 ||
@@ -30,7 +33,9 @@ ds4p_status drafting_propose(struct drafting *drafting, const ds4p_token *text, 
     looked_up.calibration = &drafting->of_lookup;
     made.calibration = &trained->calibration;
     if (steers || !trained->propose) lookup_propose(text, length, &looked_up);
-    if (trained->propose && draft_promise(&looked_up) < AMPLE_PROMISE && wanted.least_chance < 1)
+    bool waits_for_disk = steers && drafting->disk_seconds > MOST_DISK_SHARE * drafting->seconds;
+    if (trained->propose && !waits_for_disk && draft_promise(&looked_up) < AMPLE_PROMISE &&
+        wanted.least_chance < 1)
         TRY(trained->propose(trained->user, text, length, &made, error));
     drafting->draft = draft_promise(&looked_up) > draft_promise(&made) ? looked_up : made;
     drafting->tried =
@@ -62,6 +67,11 @@ void drafting_note_pass(struct drafting *drafting, double drafter_seconds, doubl
     /* One stall is no reason to rest for minutes. */
     if (drafting->debt > 0) drafting->debt = fmin(drafting->debt - FORGIVEN, 2 * MOST_DEBT);
     depth_observe(&drafting->depth, drafting->tried, seconds);
+}
+
+void drafting_note_disk(struct drafting *drafting, double disk_seconds, double seconds) {
+    drafting->disk_seconds = drafting->disk_seconds * DISK_KEEP + disk_seconds;
+    drafting->seconds = drafting->seconds * DISK_KEEP + seconds;
 }
 
 void drafting_note_reading(struct drafting *drafting, double seconds) {

@@ -19,7 +19,8 @@ struct drafting {
     struct drafter trained; /* a head or a smaller model; without `propose` if there is neither */
     struct calibration of_lookup;
     struct depth depth;
-    double debt; /* what drafts have lately lost, in single passes */
+    double debt;                  /* what drafts have lately lost, in single passes */
+    double disk_seconds, seconds; /* of the passes, both fading */
     struct draft_counters counters;
 
     /* The latest pass. The caller's own drafts have no calibration. */
@@ -35,6 +36,9 @@ void drafting_adopt(struct drafting *drafting, const ds4p_token *tokens, size_t 
 
 /* After every pass of decoding, with the time of its proposal and its own. */
 void drafting_note_pass(struct drafting *drafting, double drafter_seconds, double seconds);
+
+/* Likewise, with the part of its own time that it waited for the disk. */
+void drafting_note_disk(struct drafting *drafting, double disk_seconds, double seconds);
 
 /* A smaller model has read a long stretch of text. That is a loss, but no reason to rest. */
 void drafting_note_reading(struct drafting *drafting, double seconds);

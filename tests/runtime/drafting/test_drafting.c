@@ -46,6 +46,7 @@ static ds4p_status consult(void *user, const ds4p_token *so_far, uint32_t length
 }
 
 static bool is_disturbed;
+static double disk_share;
 
 /* Other programs halve the speed and more, by turns, and now and then hold a pass up. */
 static double disturbed(double seconds, uint32_t at) {
@@ -67,6 +68,7 @@ static double speed_with(ds4p_switch mode, double row_seconds, struct oracle ora
         assert_int_equal(drafting_propose(&drafting, text, at + 1, MOST_DRAFTS, NULL), DS4P_OK);
         double pass = disturbed(1 + row_seconds * drafting.tried, at);
         drafting_note_pass(&drafting, oracle.spent, pass);
+        drafting_note_disk(&drafting, disk_share * pass, pass);
         seconds += oracle.spent + pass;
     }
     return (TEXT - FILE_TOKENS) / seconds;
@@ -125,6 +127,19 @@ static void only_the_rows_that_a_drafter_is_sure_of_are_tried(void **state) {
     assert_true(speed_with(DS4P_SWITCH_AUTO, 0.4, sure) > 1.25 * steered);
 }
 
+static void a_trained_drafter_rests_while_the_disk_is_the_limit(void **state) {
+    (void)state;
+    write_random(50000);
+    struct oracle good = {.seconds = 0.1, .accuracy = 0.9};
+    disk_share = 0.5;
+    double steered = speed_with(DS4P_SWITCH_AUTO, 0.5, good);
+    double forced = speed_with(DS4P_SWITCH_ON, 0.5, good);
+    disk_share = 0.25;
+    double with_less = speed_with(DS4P_SWITCH_AUTO, 0.5, good);
+    disk_share = 0;
+    assert_true(steered > 0.99 && steered < 1.01 && forced > 1.1 && with_less > 1.1);
+}
+
 static void a_cold_start_does_not_flatter_drafts_for_long(void **state) {
     (void)state;
     struct depth depth = {0};
@@ -163,6 +178,7 @@ int main(void) {
         cmocka_unit_test(drafting_stops_when_a_row_costs_more_than_a_pass),
         cmocka_unit_test(drafts_that_are_mostly_wrong_cost_next_to_nothing),
         cmocka_unit_test(a_drafter_that_does_not_pay_is_soon_left_to_rest),
+        cmocka_unit_test(a_trained_drafter_rests_while_the_disk_is_the_limit),
         cmocka_unit_test(a_cold_start_does_not_flatter_drafts_for_long),
         cmocka_unit_test(only_the_rows_that_a_drafter_is_sure_of_are_tried),
         cmocka_unit_test(lookup_follows_the_longest_match_and_then_the_latest),
