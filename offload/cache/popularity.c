@@ -7,10 +7,22 @@
 struct ordering {
     const float *expected;
     const struct catalog *catalog;
+    bool drafts_last;
 };
+
+/* Whether the tiers together can hold all but the draft layers. If not, drafts seldom pay. */
+static bool model_fits(const struct residency *residency) {
+    const struct catalog *catalog = residency->catalog;
+    uint64_t slots = 0;
+    for (uint32_t store = 0; store < residency->stores; store++)
+        for (uint32_t pool = 0; pool < catalog->class_count; pool++)
+            slots += residency_capacity(residency, store, pool);
+    return slots >= catalog->model_experts;
+}
 
 /* No run has counted the uses of draft layers, so they are taken to be even. */
 static float expected_of(const struct ordering *by, uint32_t key) {
+    if (by->drafts_last && catalog_is_for_drafts(by->catalog, key)) return -1;
     if (!by->expected) return 0;
     if (!catalog_is_for_drafts(by->catalog, key)) return by->expected[key];
     return (float)by->catalog->top_k / (float)by->catalog->experts;
@@ -31,12 +43,12 @@ ds4p_status popularity_rank(struct residency *residency, const float *expected, 
                             ds4p_error *error) {
     uint32_t experts = residency->catalog->experts, keys = residency->catalog->layers * experts;
     if (!(*order = calloc(keys, sizeof **order))) return fail_out_of_memory(error);
-    struct ordering by = {expected, residency->catalog};
+    struct ordering by = {expected, residency->catalog, !model_fits(residency)};
     uint32_t listed = 0;
     for (uint32_t key = 0; key < keys; key++) {
         if (!catalog_has(residency->catalog, key)) continue;
         (*order)[listed++] = key;
-        if (!expected) continue;
+        if (!expected || (by.drafts_last && catalog_is_for_drafts(by.catalog, key))) continue;
         float chance = expected_of(&by, key);
         if (!(chance >= 0 && chance <= 1))
             return fail(error, DS4P_INVALID,

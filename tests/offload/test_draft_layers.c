@@ -51,6 +51,16 @@ static void a_head_that_is_not_run_gives_its_slots_back(void **state) {
         assert_int_not_equal(ds4p_pager_locate(rig->pager, HEAD, id), DS4P_TIER_VRAM);
 }
 
+static void the_fill_passes_them_over_if_the_model_does_not_fit(void **state) {
+    struct rig *rig = *state;
+    rig->layout.draft_layers = 1;
+    rig_open(rig, SLOTS(12, 20));
+    ds4p_error error;
+    assert_ok(rig_try_fill(rig, &error));
+    for (uint32_t id = 0; id < rig->layout.experts; id++)
+        assert_int_equal(ds4p_pager_locate(rig->pager, HEAD, id), DS4P_TIER_DISK);
+}
+
 static void a_layout_needs_other_layers_too(void **state) {
     struct rig *rig = *state;
     rig->layout.draft_layers = rig->layout.layers;
@@ -62,6 +72,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         RIGGED(they_are_counted_apart_and_never_traced),
         RIGGED(a_head_that_is_not_run_gives_its_slots_back),
+        RIGGED(the_fill_passes_them_over_if_the_model_does_not_fit),
         RIGGED(a_layout_needs_other_layers_too),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
