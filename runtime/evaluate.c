@@ -148,34 +148,36 @@ static void run_staggered(const struct evaluation *evaluation, struct step *step
     timeline_charge(step->timeline, TIME_OTHER);
 }
 
-/* The tokens are put where they will be appended, since their rows depend on those before. */
-static void send_for_table_rows(ds4p_engine *engine, ds4p_sequence *const *sequences,
-                                struct step *step) {
-    for (uint32_t i = 0; i < step_spans(step); i++) {
-        struct token_span span = step_span(step, i);
-        ds4p_token *text = sequences[i]->live.tokens;
-        memmove(text + span.position, step->ids + span.first, span.tokens * sizeof *text);
-        table_reader_add(engine->table_reader, text, span);
-    }
-    table_reader_start(engine->table_reader, step, engine->buffers.host_table_rows);
+/* Puts a span's tokens where they will be appended, since their rows of the tables depend on those
+ * before. Returns the whole text. */
+static const ds4p_token *place_in_text(ds4p_sequence *sequence, const ds4p_token *ids,
+                                       struct token_span span) {
+    ds4p_token *text = sequence->live.tokens;
+    memmove(text + span.position, ids + span.first, span.tokens * sizeof *text);
+    return text;
 }
 
-static void expect_next_chunk(const struct evaluation *evaluation, const struct step *step) {
+static void send_for_table_rows(const struct evaluation *evaluation,
+                                ds4p_sequence *const *sequences, struct step *step) {
+    struct table_reader *reader = evaluation->engine->table_reader;
+    for (uint32_t i = 0; i < step_spans(step); i++) {
+        struct token_span span = step_span(step, i);
+        table_reader_add(reader, place_in_text(sequences[i], step->ids, span), span);
+    }
+    table_reader_start(reader, step, evaluation->engine->buffers.host_table_rows);
+    if (step->phase != DS4P_PHASE_PREFILL) return;
     size_t left = evaluation->batch.count - evaluation->done - step->tokens;
-    struct token_span next = {.tokens = smaller(left, step->tokens),
+    struct token_span next = {.first = step->tokens,
+                              .tokens = smaller(left, step->tokens),
                               .position = step->position + step->tokens};
-    ds4p_token *text = evaluation->sequence->live.tokens;
-    memmove(text + next.position, step->ids + step->tokens, next.tokens * sizeof *text);
-    table_reader_expect(evaluation->engine->table_reader, text, next);
+    table_reader_expect(reader, place_in_text(evaluation->sequence, step->ids, next), next);
 }
 
 /* `sequences` has one for each of the step's spans. */
 static void run_pass(struct evaluation *evaluation, ds4p_sequence *const *sequences,
                      struct step *step) {
     ds4p_engine *engine = evaluation->engine;
-    if (engine->table_reader) send_for_table_rows(engine, sequences, step);
-    if (engine->table_reader && step->phase == DS4P_PHASE_PREFILL)
-        expect_next_chunk(evaluation, step);
+    if (engine->table_reader) send_for_table_rows(evaluation, sequences, step);
     struct timeline before = *step->timeline;
     engine->stagger.earlier_rows = 0;
     (stagger_suits(engine, step) ? run_staggered : run_together)(evaluation, step);
@@ -211,12 +213,10 @@ static ds4p_status evaluate_chunk(struct evaluation *evaluation, uint32_t tokens
         TRY(prompt_cache_append(&engine->cache, evaluation->sequence, step.ids, tokens, error));
     else
         history_append(&evaluation->sequence->live, step.ids, tokens);
-    if (step.phase == DS4P_PHASE_DECODE) {
-        double seconds = timeline.mark - before.mark;
-        drafting_note_pass(&engine->drafting, evaluation->drafter_seconds, seconds);
-        drafting_note_disk(&engine->drafting,
-                           timeline.seconds[TIME_DISK] - before.seconds[TIME_DISK], seconds);
-    }
+    if (step.phase == DS4P_PHASE_DECODE)
+        drafting_note_pass(&engine->drafting, evaluation->drafter_seconds,
+                           timeline.mark - before.mark,
+                           timeline.seconds[TIME_DISK] - before.seconds[TIME_DISK]);
     engine->drafting.counters.staggered += engine->stagger.earlier_rows > 0;
     evaluation->mark = timeline.mark;
     count_chunk(evaluation, &step, launched_before);

@@ -20,9 +20,13 @@ static bool model_fits(const struct residency *residency) {
     return slots >= catalog->model_experts;
 }
 
+static bool comes_last(const struct ordering *by, uint32_t key) {
+    return by->drafts_last && catalog_is_for_drafts(by->catalog, key);
+}
+
 /* No run has counted the uses of draft layers, so they are taken to be even. */
 static float expected_of(const struct ordering *by, uint32_t key) {
-    if (by->drafts_last && catalog_is_for_drafts(by->catalog, key)) return -1;
+    if (comes_last(by, key)) return -1;
     if (!by->expected) return 0;
     if (!catalog_is_for_drafts(by->catalog, key)) return by->expected[key];
     return (float)by->catalog->top_k / (float)by->catalog->experts;
@@ -48,7 +52,7 @@ ds4p_status popularity_rank(struct residency *residency, const float *expected, 
     for (uint32_t key = 0; key < keys; key++) {
         if (!catalog_has(residency->catalog, key)) continue;
         (*order)[listed++] = key;
-        if (!expected || (by.drafts_last && catalog_is_for_drafts(by.catalog, key))) continue;
+        if (!expected || comes_last(&by, key)) continue;
         float chance = expected_of(&by, key);
         if (!(chance >= 0 && chance <= 1))
             return fail(error, DS4P_INVALID,

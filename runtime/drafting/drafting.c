@@ -56,22 +56,20 @@ static void note_saving(struct drafting *drafting, double seconds) {
     drafting->debt = fmax(drafting->debt - seconds / drafting->depth.single_seconds, -MOST_CREDIT);
 }
 
-void drafting_note_pass(struct drafting *drafting, double drafter_seconds, double seconds) {
+void drafting_note_pass(struct drafting *drafting, double drafter_seconds, double seconds,
+                        double disk_seconds) {
     struct draft_counters *counters = &drafting->counters;
     counters->proposed += drafting->tried;
     counters->passes += drafting->tried > 0;
     counters->drafter_seconds += drafter_seconds;
+    drafting->disk_seconds = drafting->disk_seconds * DISK_KEEP + disk_seconds;
+    drafting->seconds = drafting->seconds * DISK_KEEP + seconds;
     if (drafting->tried) seconds = depth_without_stall(&drafting->depth, drafting->tried, seconds);
     double single = drafting->tried ? drafting->depth.single_seconds : seconds;
     note_saving(drafting, single - seconds - drafter_seconds);
     /* One stall is no reason to rest for minutes. */
     if (drafting->debt > 0) drafting->debt = fmin(drafting->debt - FORGIVEN, 2 * MOST_DEBT);
     depth_observe(&drafting->depth, drafting->tried, seconds);
-}
-
-void drafting_note_disk(struct drafting *drafting, double disk_seconds, double seconds) {
-    drafting->disk_seconds = drafting->disk_seconds * DISK_KEEP + disk_seconds;
-    drafting->seconds = drafting->seconds * DISK_KEEP + seconds;
 }
 
 void drafting_note_reading(struct drafting *drafting, double seconds) {

@@ -34,11 +34,10 @@ ds4p_status drafting_propose(struct drafting *drafting, const ds4p_token *text, 
 void drafting_adopt(struct drafting *drafting, const ds4p_token *tokens, size_t count,
                     uint32_t room);
 
-/* After every pass of decoding, with the time of its proposal and its own. */
-void drafting_note_pass(struct drafting *drafting, double drafter_seconds, double seconds);
-
-/* Likewise, with the part of its own time that it waited for the disk. */
-void drafting_note_disk(struct drafting *drafting, double disk_seconds, double seconds);
+/* After every pass of decoding, with the time of its proposal, its own, and the part of its own
+ * that it waited for the disk. */
+void drafting_note_pass(struct drafting *drafting, double drafter_seconds, double seconds,
+                        double disk_seconds);
 
 /* A smaller model has read a long stretch of text. That is a loss, but no reason to rest. */
 void drafting_note_reading(struct drafting *drafting, double seconds);

@@ -67,8 +67,7 @@ static double speed_with(ds4p_switch mode, double row_seconds, struct oracle ora
         oracle.spent = 0;
         assert_int_equal(drafting_propose(&drafting, text, at + 1, MOST_DRAFTS, NULL), DS4P_OK);
         double pass = disturbed(1 + row_seconds * drafting.tried, at);
-        drafting_note_pass(&drafting, oracle.spent, pass);
-        drafting_note_disk(&drafting, disk_share * pass, pass);
+        drafting_note_pass(&drafting, oracle.spent, pass, disk_share * pass);
         seconds += oracle.spent + pass;
     }
     return (TEXT - FILE_TOKENS) / seconds;
