@@ -320,8 +320,8 @@ static struct conditions observe(struct mover *mover) {
     for (uint32_t card = 0; card < mover->residency->cards; card++) {
         const struct lane *lane = &mover->ports[card].uploads.lane;
         struct link *link = &conditions.links[card];
-        *link = (struct link){.bytes_per_second = lane_recent_speed(lane, false),
-                              .staged_bytes_per_second = lane_recent_speed(lane, true)};
+        *link = (struct link){.bytes_per_second = lane_recent_speed(lane, RAM_PINNED),
+                              .staged_bytes_per_second = lane_recent_speed(lane, RAM_STAGED)};
         /* Until a helper's link has been timed, the main card's is the best guess. */
         if (link->bytes_per_second == 0) *link = conditions.links[0];
         link->backlog_seconds = lane_backlog_seconds(lane);

@@ -4,8 +4,9 @@
 
 #include <math.h>
 
-/* The fewest copies from one sample to the next. A copy that is queued behind another is preferred:
- * on an idle stream the first event fires at once, and the time includes the driver's call. */
+/* The fewest copies from one sample to the next of its kind. A copy that is queued behind another
+ * is preferred: on an idle stream the first event fires at once, and the time includes the driver's
+ * call. */
 enum { SAMPLE_GAP_BUSY = 8, SAMPLE_GAP_IDLE = 64 };
 static const double SAMPLE_KEEP = 1 - 1.0 / 32;
 /* Assumed until one has been timed: a staged copy is two, one after the other. */
@@ -54,12 +55,11 @@ static bool by_host(const struct lane *lane) {
 }
 
 static bool should_time(const struct lane *lane, const struct span_list *list) {
-    const struct stopwatch *stopwatch = &lane->stopwatch;
+    uint64_t timed = lane->records[list->ram].timed_ticket;
     bool is_busy = lane->issued > lane->finished;
     if (list->is_partial || (by_host(lane) && (is_busy || list->is_held_up))) return false;
     uint64_t gap = is_busy || by_host(lane) ? SAMPLE_GAP_BUSY : SAMPLE_GAP_IDLE;
-    return !stopwatch->running &&
-           (!stopwatch->ticket || lane->issued + 1 >= stopwatch->ticket + gap);
+    return !lane->stopwatch.running && (!timed || lane->issued + 1 >= timed + gap);
 }
 
 device_fault lane_copy(struct lane *lane, const struct span_list *list) {
@@ -70,7 +70,7 @@ device_fault lane_copy(struct lane *lane, const struct span_list *list) {
                                            &(struct op){.kind = OP_DELAY, .delay = {delay}}));
     struct stopwatch *stopwatch = &lane->stopwatch;
     bool timed = should_time(lane, list), by_events = timed && !by_host(lane);
-    double rate = lane_recent_speed(lane, list->is_staged), now = clock_seconds();
+    double rate = lane_recent_speed(lane, list->ram), now = clock_seconds();
     lane->free_at =
         now + lane_backlog_seconds(lane) + (rate > 0 ? (double)list->useful_bytes / rate : 0);
     if (by_events) TRY_DEVICE(record(lane, stopwatch->start));
@@ -82,11 +82,12 @@ device_fault lane_copy(struct lane *lane, const struct span_list *list) {
     TRY_DEVICE(record(lane, event_of(lane, lane->issued + 1)));
     lane->issued++;
     lane->bytes += list->useful_bytes;
+    lane->records[list->ram].bytes += list->useful_bytes;
     if (timed) {
         stopwatch->running = true;
-        stopwatch->is_staged = list->is_staged;
+        stopwatch->ram = list->ram;
         stopwatch->queued_at = now;
-        stopwatch->ticket = lane->issued;
+        stopwatch->ticket = lane->records[list->ram].timed_ticket = lane->issued;
         stopwatch->bytes = list->useful_bytes;
     }
     return NULL;
@@ -101,6 +102,10 @@ bool lane_wants_watching(const struct lane *lane) {
     return by_host(lane) && lane->stopwatch.running && lane->stopwatch.ticket == lane->issued;
 }
 
+static void add_sample(struct samples *samples, double keep, double bytes, double seconds) {
+    *samples = (struct samples){samples->bytes * keep + bytes, samples->seconds * keep + seconds};
+}
+
 void lane_finish_at(struct lane *lane, uint64_t ticket, double seen_at) {
     if (ticket > lane->finished) lane->finished = ticket;
     struct stopwatch *stopwatch = &lane->stopwatch;
@@ -110,11 +115,9 @@ void lane_finish_at(struct lane *lane, uint64_t ticket, double seen_at) {
     if (!by_host(lane) && lane->device->backend->event_seconds(lane->device, stopwatch->start,
                                                                stopwatch->stop, &seconds))
         return;
-    stopwatch->total_bytes += stopwatch->bytes;
-    stopwatch->total_seconds += seconds;
-    struct samples *recent = &stopwatch->recent[stopwatch->is_staged];
-    recent->bytes = recent->bytes * SAMPLE_KEEP + (double)stopwatch->bytes;
-    recent->seconds = recent->seconds * SAMPLE_KEEP + seconds;
+    struct lane_record *record = &lane->records[stopwatch->ram];
+    add_sample(&record->all, 1, (double)stopwatch->bytes, seconds);
+    add_sample(&record->recent, SAMPLE_KEEP, (double)stopwatch->bytes, seconds);
 }
 
 void lane_finish(struct lane *lane, uint64_t ticket) {
@@ -144,22 +147,30 @@ device_fault lane_await(const struct lane *lane, uint64_t ticket) {
     return lane_drain(lane);
 }
 
-struct traffic lane_traffic(const struct lane *lane) {
-    const struct stopwatch *stopwatch = &lane->stopwatch;
-    if (stopwatch->total_seconds <= 0) return (struct traffic){.bytes = lane->bytes};
-    double rate = (double)stopwatch->total_bytes / stopwatch->total_seconds;
-    return (struct traffic){lane->bytes, (double)lane->bytes / rate, rate};
-}
-
 static double speed_of(struct samples samples) {
     return samples.seconds > 0 ? samples.bytes / samples.seconds : 0;
 }
 
-double lane_recent_speed(const struct lane *lane, bool staged) {
-    double of_pinned = speed_of(lane->stopwatch.recent[false]);
-    double of_staged = speed_of(lane->stopwatch.recent[true]);
-    if (staged) return of_staged > 0 ? of_staged : of_pinned / STAGED_SLOWNESS;
-    return of_pinned > 0 ? of_pinned : of_staged;
+/* Some kinds are sampled more often than others, so each counts by the bytes that it has had. */
+struct traffic lane_traffic(const struct lane *lane) {
+    struct samples timed = {0};
+    for (const struct lane_record *record = lane->records; record < lane->records + RAM_STATES;
+         record++)
+        if (speed_of(record->all) > 0)
+            add_sample(&timed, 1, (double)record->bytes,
+                       (double)record->bytes / speed_of(record->all));
+    double rate = speed_of(timed);
+    return (struct traffic){lane->bytes, rate > 0 ? (double)lane->bytes / rate : 0, rate};
+}
+
+double lane_recent_speed(const struct lane *lane, enum ram_state ram) {
+    /* Admissions go on even if a slow spell has sent all misses to the CPU, and end that spell. */
+    double of_pinned = fmax(speed_of(lane->records[RAM_PINNED].recent),
+                            speed_of(lane->records[RAM_CACHED].recent));
+    double own = ram == RAM_PINNED ? of_pinned : speed_of(lane->records[ram].recent);
+    if (own > 0) return own;
+    if (ram == RAM_STAGED) return of_pinned / STAGED_SLOWNESS;
+    return of_pinned > 0 ? of_pinned : speed_of(lane->records[RAM_STAGED].recent);
 }
 
 double lane_backlog_seconds(const struct lane *lane) {

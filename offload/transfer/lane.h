@@ -11,6 +11,18 @@
 
 enum { LANE_DEPTH = 128 };
 
+/* The state of a copy's RAM, which sets its speed. Each is timed by itself. */
+enum ram_state {
+    RAM_PINNED,
+    RAM_STAGED, /* by the driver, since it is not pinned */
+    RAM_CACHED, /* the CPU has just read it. From a Xeon's caches it comes at half the speed */
+    RAM_STATES,
+};
+
+struct samples {
+    double bytes, seconds;
+};
+
 struct lane {
     struct device *device;
     enum copy_direction direction;
@@ -24,15 +36,16 @@ struct lane {
      * mistime copies, the host's clock does, from queueing one on an idle lane to seeing it end. */
     struct stopwatch {
         struct event *start, *stop;
-        bool running, is_staged;
-        uint64_t ticket, bytes; /* of the latest copy timed */
+        bool running;
+        /* Of the latest copy timed. */
+        enum ram_state ram;
+        uint64_t ticket, bytes;
         double queued_at;
-        uint64_t total_bytes;
-        double total_seconds;
-        struct samples {
-            double bytes, seconds; /* both fading */
-        } recent[2];               /* by `is_staged` */
     } stopwatch;
+    struct lane_record {
+        uint64_t bytes, timed_ticket;
+        struct samples all, recent; /* the second fading */
+    } records[RAM_STATES];
 };
 
 /* Close it even if this fails. */
@@ -52,8 +65,8 @@ struct span_list {
     uint32_t count;
     uint64_t useful_bytes; /* that cross the bus */
     bool is_partial;       /* of an expert: its time would say little of the link's speed */
-    bool is_staged;        /* by the driver, since its RAM is not pinned */
     bool is_held_up;       /* its stream has been told to wait for another */
+    enum ram_state ram;
 };
 
 /* Queues a copy, whose ticket is then `issued`. After a fault, it may be running without a ticket:
@@ -81,7 +94,7 @@ bool lane_wants_watching(const struct lane *lane);
 struct traffic lane_traffic(const struct lane *lane);
 
 /* Of the latest few dozen samples, or 0. The CPU's experts slow copies down. */
-double lane_recent_speed(const struct lane *lane, bool staged);
+double lane_recent_speed(const struct lane *lane, enum ram_state ram);
 
 /* How long a new copy would wait. It asks the device nothing. */
 double lane_backlog_seconds(const struct lane *lane);

@@ -337,6 +337,11 @@ static struct span_list list_spans(const struct mover *mover, const struct trans
     return list;
 }
 
+static enum ram_state ram_state_of(const struct mover *mover, const struct move *move) {
+    if (mover_is_staged(mover, move->slot[DS4P_TIER_RAM], move->card)) return RAM_STAGED;
+    return move->kind == MOVE_UPLOAD && move->cause == CAUSE_UPKEEP ? RAM_CACHED : RAM_PINNED;
+}
+
 static device_fault queue_copy(struct mover *mover, const struct transfer *copy, ds4p_tier from,
                                ds4p_tier to) {
     struct lane *lane = &channel_of(mover, copy)->lane;
@@ -351,7 +356,7 @@ static device_fault queue_copy(struct mover *mover, const struct transfer *copy,
     if (fault) return fault;
     struct span_list list = list_spans(mover, copy, from, to);
     list.is_held_up = is_held_up;
-    list.is_staged = mover_is_staged(mover, copy->move.slot[DS4P_TIER_RAM], copy->move.card);
+    list.ram = ram_state_of(mover, &copy->move);
     return lane_copy(lane, &list);
 }
 
@@ -426,7 +431,7 @@ ds4p_status mover_fill_tray(struct mover *mover, struct tray tray, uint32_t ram_
     struct image image = catalog_image(catalog, tray.key);
     struct span_list list = tray_filling(&tray, &image, catalog->parts,
                                          slabs_address(&mover->slabs[STORE_RAM], ram_slot));
-    list.is_staged = mover_is_staged(mover, ram_slot, 0);
+    list.ram = mover_is_staged(mover, ram_slot, 0) ? RAM_STAGED : RAM_PINNED;
     device_fault fault = lane_copy(&uploads->lane, &list);
     if (fault) {
         ds4p_status status = fail(error, DS4P_DEVICE, "cannot copy an expert: %s", fault);

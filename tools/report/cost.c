@@ -65,7 +65,8 @@ bool costs_from_report(const json_t *report, struct costs *costs) {
     };
     add_helpers(report, costs);
     if (costs->cpu_rate == 0) costs->cpu_rate = costs->ram_rate;
-    if (costs->read_rate == 0) costs->read_rate = query_number(report, "read.bytes_per_s");
+    /* A disk's ceiling is a short sample, which the run itself may have beaten. */
+    costs->read_rate = fmax(costs->read_rate, query_number(report, "read.bytes_per_s"));
     return costs->expert_bytes > 0 && costs->top_k <= MOST_TOP_K && costs->vram_rate > 0 &&
            costs->copy_rate > 0 && costs->cpu_rate > 0;
 }
