@@ -30,12 +30,6 @@ static uint32_t list_distinct(const uint32_t *chosen, uint32_t count, uint32_t *
     return distinct;
 }
 
-void pager_set_busy(ds4p_pager *pager, bool is_busy) {
-    mover_lock(&pager->mover);
-    pager->residency.copies_are_dear = is_busy;
-    mover_unlock(&pager->mover);
-}
-
 void pager_keep_draft(ds4p_pager *pager, uint32_t index) {
     mover_lock(&pager->mover);
     /* The card is idle meanwhile, so a policy with nothing to decide is not taught. */

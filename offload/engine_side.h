@@ -113,9 +113,6 @@ uint64_t pager_resident_stamp(ds4p_pager *pager, uint32_t layer, resident_visito
 void pager_hold_drafts(ds4p_pager *pager, uint32_t layer, const uint32_t *chosen, uint32_t first,
                        uint32_t drafts);
 
-/* While it is set, the bus and RAM are never idle, so the policy admits fewer experts. */
-void pager_set_busy(ds4p_pager *pager, bool is_busy);
-
 /* After the pass, for each in turn. */
 void pager_keep_draft(ds4p_pager *pager, uint32_t index);
 

@@ -156,8 +156,7 @@ bool residency_admits(const struct residency *residency, uint32_t card, uint32_t
     if (has_free_slot(residency, store, pool)) return true;
     uint32_t victim = choose_victim(residency, store, pool);
     return victim != NO_KEY && (role_of(residency, store, victim) != ROLE_RANKED ||
-                                residency->policy->admits(residency->ranking[store], key, victim,
-                                                          residency->copies_are_dear));
+                                residency->policy->admits(residency->ranking[store], key, victim));
 }
 
 static void prefetch_array(const void *values, size_t first, size_t count, size_t each) {

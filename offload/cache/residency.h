@@ -113,7 +113,6 @@ struct residency {
     uint64_t token; /* the policy's clock: the latest token that it was told of */
     uint32_t layer; /* of that token's latest request */
 
-    bool copies_are_dear; /* as in struct policy */
     bool is_asleep;       /* the cards are empty, and the fill leaves them so */
     bool sweeping;
     bool exchanging;      /* it has begun to demote, so from now on only the invited are ranked */

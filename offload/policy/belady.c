@@ -72,8 +72,7 @@ static uint32_t victim(void *state, uint32_t pool, const bool *pinned) {
     return chosen;
 }
 
-static bool admits(void *state, uint32_t key, uint32_t loser, bool is_dear) {
-    (void)is_dear;
+static bool admits(void *state, uint32_t key, uint32_t loser) {
     return worth(state, key) > worth(state, loser);
 }
 

@@ -18,7 +18,7 @@ static const struct span {
 
 /* A miss that the CPU computes is copied too if its chance is this many times the victim's. The use
  * in hand is left out, since it would put any miss far ahead. */
-static const float ADMISSION = 2, DEAR_ADMISSION = 6;
+static const float ADMISSION = 4;
 
 /* An expert is stale once its longest rate is under this part of one use's. How often a layer turns
  * to stale experts is measured over some 200 tokens, and doubted until many have been passed over.
@@ -264,10 +264,9 @@ static uint32_t victim(void *state, uint32_t pool, const bool *pinned) {
 }
 
 /* The use in hand has not been learned yet. */
-static bool admits(void *state, uint32_t key, uint32_t loser, bool is_dear) {
+static bool admits(void *state, uint32_t key, uint32_t loser) {
     const struct tier *tier = state;
-    return tier->forecast->chances[key] >=
-           (is_dear ? DEAR_ADMISSION : ADMISSION) * ranking_value(&tier->ranking, loser);
+    return tier->forecast->chances[key] >= ADMISSION * ranking_value(&tier->ranking, loser);
 }
 
 const struct policy forecast_policy = {.name = "forecast",

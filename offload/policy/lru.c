@@ -55,8 +55,7 @@ static uint32_t victim(void *state, uint32_t pool, const bool *pinned) {
     return key_lists_first(&lru->lists, pool, pinned);
 }
 
-static bool admits(void *state, uint32_t key, uint32_t loser, bool is_dear) {
-    (void)is_dear;
+static bool admits(void *state, uint32_t key, uint32_t loser) {
     (void)state, (void)key, (void)loser;
     return true;
 }

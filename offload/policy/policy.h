@@ -27,9 +27,8 @@ struct policy {
     double (*worth)(void *state, uint32_t key);
     /* The least valuable of those for which `pinned` is false, or NO_KEY. */
     uint32_t (*victim)(void *state, uint32_t pool, const bool *pinned);
-    /* Whether an expert that need not enter is worth more than the victim, and its copy. A copy
-     * `is_dear` if it cannot be made while the bus and RAM are idle. */
-    bool (*admits)(void *state, uint32_t key, uint32_t victim, bool is_dear);
+    /* Whether an expert that need not enter is worth more than the victim, and its copy. */
+    bool (*admits)(void *state, uint32_t key, uint32_t victim);
 
     /* Optional. Before anything has entered: this share of earlier runs' tokens used the expert. */
     void (*expect)(void *state, uint32_t key, float chance);

@@ -89,7 +89,6 @@ void moe_pair(struct moe *moe, struct moe *later) {
     later->remote.steering = moe->remote.steering;
     later->remote.partner = &moe->remote;
     moe->remote.partner = &later->remote;
-    pager_set_busy(moe->pager, true);
 }
 
 void moe_unpair(struct moe *moe) {
@@ -97,7 +96,6 @@ void moe_unpair(struct moe *moe) {
     moe->remote.computed += later->computed;
     later->computed = 0;
     moe->remote.partner = later->partner = NULL;
-    pager_set_busy(moe->pager, false);
 }
 
 void moe_begin_sweep(struct moe *moe, size_t tokens) {
