@@ -89,6 +89,17 @@ static void follow_markdown(struct prose *prose, char byte) {
     prose->in_span = prose->leading_ticks < 3 && prose->in_span ^ (byte == '`');
 }
 
+/* Or it seems so: a backtick may never be matched. Those that have just closed a fence open
+ * nothing, as GLM writes its call right after them. */
+static bool is_in_inline_code(const struct prose *prose) {
+    return prose->in_span ||
+           (prose->leading_ticks > 0 && (prose->leading_ticks < 3 || prose->in_fence));
+}
+
+static bool is_in_code(const struct prose *prose) {
+    return prose->in_fence || is_in_inline_code(prose);
+}
+
 /* Takes all before `end` as prose. */
 static void pass(struct reply_parser *parser, size_t end) {
     for (; parser->at < end; parser->at++) {
@@ -124,18 +135,20 @@ static void start_call(struct reply_parser *parser, struct call_lead lead,
                                    .rescanned = &parser->rescanned,
                                    .may_stream = parts_may_stream(&parser->parts),
                                    .must_be_last =
-                                       parser->zone == ZONE_REASONING || parser->prose.in_fence,
+                                       parser->zone == ZONE_REASONING || is_in_code(&parser->prose),
                                    .starts_line = starts_line};
     call_reader_start(&parser->reader, setting, lead, after);
     parser->is_in_call = true;
 }
 
 static bool take_call_lead(struct reply_parser *parser, struct scanner scanner) {
-    if (!parser->rules.syntax || parser->prose.in_span || parser->prose.leading_ticks > 0 ||
-        !scan_sees(&scanner, parser->prose.in_fence ? "<{[" : "<{[`"))
+    bool may_open_fence = !is_in_code(&parser->prose) && parser->prose.leading_ticks == 0;
+    if (!parser->rules.syntax || !scan_sees(&scanner, may_open_fence ? "<{[`" : "<{["))
         return false;
     struct call_lead lead = {0};
-    if (!scan_call_lead(&scanner, &parser->rules, &lead) || is_starved(&scanner)) return false;
+    if (!scan_call_lead(&scanner, &parser->rules, &lead) || is_starved(&scanner) ||
+        (is_in_inline_code(&parser->prose) && !lead.is_opened))
+        return false;
     start_call(parser, lead, &scanner, !parser->prose.line_has_words);
     return true;
 }

@@ -297,6 +297,18 @@ def test_markup_in_an_argument_is_its_text(reader):
             assert got == dict(zip(written, calls, strict=True))
 
 
+@pytest.mark.parametrize("name", [*TAGGED, *KEYED, "qwen3"])
+def test_a_call_may_follow_backticks_at_once(tmp_path, name):
+    reader = Reader(tmp_path, name)
+    call, fenced = reader.write(FIRST), "I will run:\n```sh\nls\n```"
+    texts = [fenced, "So:\n````\nls\n````", "So:\n```sh\nls```", "The ` char.", "Run `ls`"]
+    reader.expect({text + call: [["text", text], FIRST] for text in texts})
+    reader.expect({f"{fenced}{call}\nSo": [["text", fenced], FIRST, ["text", "\nSo"]]})
+    flat = call.replace("\n", "")
+    quotes = [f"`{flat}`", f"``{flat}``", f"Use `{flat}`", f"The ` char {flat} is odd"]
+    reader.expect({text: [["text", text]] for text in quotes})
+
+
 def test_text_around_calls_is_kept(reader):
     first, second = reader.write(FIRST), reader.write(SECOND)
     if reader.name == "harmony":
