@@ -110,7 +110,8 @@ typedef struct ds4p_chat {
     ds4p_switch keep_reasoning; /* of earlier turns; by default, as the model's template does */
     bool streams_calls;         /* give DS4P_REPLY_CALL_START and DS4P_REPLY_CALL_PIECE too */
     bool loose_schema;          /* pass over a keyword of `schema` that cannot be enforced */
-    uint8_t reserved_2[2];
+    uint8_t effort_number;      /* 1 to 100, in place of `effort` if DS4P_CAN_NUMBER_EFFORT; or 0 */
+    uint8_t reserved_2[1];
 } ds4p_chat;
 
 /* The name of the model's chat format, or NULL if it has none that we know. */
@@ -126,7 +127,8 @@ enum {
     DS4P_CAN_THINK = 1,
     DS4P_CAN_SKIP_THINKING = 2,
     DS4P_CAN_CALL_TOOLS = 4,
-    DS4P_LACKS_THINKING_SWITCH = 8 /* it skips thinking in a way that its makers do not offer */
+    DS4P_LACKS_THINKING_SWITCH = 8, /* it skips thinking in a way that its makers do not offer */
+    DS4P_CAN_NUMBER_EFFORT = 16,
 };
 uint32_t ds4p_chat_abilities(const ds4p_tokenizer *tokenizer);
 

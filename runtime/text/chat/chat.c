@@ -9,6 +9,7 @@ uint32_t ds4p_chat_abilities(const ds4p_tokenizer *tokenizer) {
     return (format->thinking != THINKS_NEVER ? DS4P_CAN_THINK : 0) |
            (format->thinking != THINKS_ALWAYS ? DS4P_CAN_SKIP_THINKING : 0) |
            (format->lacks_switch ? DS4P_LACKS_THINKING_SWITCH : 0) |
+           (format->numbers_effort ? DS4P_CAN_NUMBER_EFFORT : 0) |
            (format->calls ? DS4P_CAN_CALL_TOOLS : 0);
 }
 

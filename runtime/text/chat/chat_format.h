@@ -38,6 +38,7 @@ struct chat_format {
     enum thinking thinking;
     bool lacks_switch; /* its template cannot turn thinking off, so `render` closes it at once */
     bool states_low, states_medium; /* its prompt asks for that effort, which then needs no cap */
+    bool numbers_effort;
     /* Writes all that follows BOS, through the opening of the next reply. */
     void (*render)(struct prompt *prompt, const struct conversation *conversation);
     const struct reply_syntax *reply; /* NULL if it never thinks */

@@ -39,6 +39,9 @@ static ds4p_status choose_thinking(const struct chat_format *format,
         return fail(error, DS4P_INVALID, "`keep_reasoning` is not a ds4p_switch.");
     if ((unsigned)conversation->chat.effort > DS4P_EFFORT_MAX)
         return fail(error, DS4P_INVALID, "`effort` is not a ds4p_effort.");
+    if (conversation->chat.effort_number > (format->numbers_effort ? 100 : 0))
+        return fail(error, DS4P_INVALID,
+                    "`effort_number` must be at most 100, and 0 without DS4P_CAN_NUMBER_EFFORT.");
     if (think == DS4P_SWITCH_ON && format->thinking == THINKS_NEVER)
         return fail(error, DS4P_INVALID,
                     "this model's chat format, %s, has no thinking mode. Leave out --think.",

@@ -160,11 +160,22 @@ def test_an_effort_that_changes_late_keeps_the_prefix(tmp_path):
             assert server.stats()["server"]["tokens"]["reused"] > before
 
 
-def test_v4_1_takes_xhigh_for_high(tmp_path):
+def test_v4_1_takes_xhigh_for_high_and_any_number(tmp_path):
     model = write_random_v4(tmp_path / "v4.gguf")
     with serving(tmp_path, model, "-c", 2048, "--chat-template", "deepseek4.1") as server:
-        for effort, number in ("xhigh", 75), ("max", 100):
+        for effort, number in ("xhigh", 75), ("max", 100), (1, 1), (37, 37), (100, 100):
             assert f"Effort: {number} " in prompt_of(server, reasoning_effort=effort)
+        assert "Effort: 9 " in prompt_of(server, reasoning={"effort": 9})
+        word = {"reasoning_effort": "low"}
+        assert "Effort: 50 " in prompt_of(server, reasoning_effort=9, chat_template_kwargs=word)
+        assert "Effort" not in prompt_of(server, reasoning_effort=0)
+
+
+def test_a_numbered_effort_turns_another_models_thinking_on_with_a_warning(tmp_path):
+    model = write_random_v4(tmp_path / "v4.gguf")
+    with serving(tmp_path, model, "-c", 2048, "--chat-template", "qwen3.6") as server:
+        assert prompt_of(server, reasoning_effort=50) == prompt_of(server, enable_thinking=True)
+        assert "efforts are words" in server.log.read_text()
 
 
 def test_glm_5_3_is_made_to_skip_thinking_with_one_warning(tmp_path):

@@ -35,11 +35,28 @@ static ds4p_effort effort_of(const struct request *request, int word) {
                                                                     : efforts[word];
 }
 
+static void read_effort_number(struct request *request, const json_t *object, const char *key) {
+    if (!model_can(request, DS4P_CAN_NUMBER_EFFORT)) {
+        warn_once(
+            "`%s` is a number, and this model's efforts are words. It only turns thinking on.",
+            key);
+        return;
+    }
+    request->chat.effort = DS4P_EFFORT_DEFAULT;
+    request->chat.effort_number = (uint8_t)field_integer(request, object, key, 1, 100, 0);
+}
+
 void read_effort(struct request *request, const json_t *object, const char *key, bool switches) {
+    if (json_number_value(field(object, key)) != 0) {
+        read_effort_number(request, object, key);
+        if (switches) set_thinking(request, true);
+        return;
+    }
     if (is_one_of(text_at(object, key), "|default|auto")) return;
     int word = field_choice(request, object, key, effort_words);
     if (word < 0) return;
     request->chat.effort = effort_of(request, word);
+    request->chat.effort_number = 0;
     bool skips = word == EFFORT_NONE ||
                  (word == EFFORT_MINIMAL && model_can(request, DS4P_CAN_SKIP_THINKING));
     if (switches) set_thinking(request, !skips);
@@ -100,6 +117,8 @@ static void read_switch(struct request *request, const json_t *object, const cha
         if (is_one_of(text_at(value, "context"), "all_turns"))
             request->chat.keep_reasoning = DS4P_SWITCH_ON;
         request->hides_reasoning |= is_yes(field(value, "exclude"));
+    } else if (json_number_value(value) != 0 && is_one_of(key, "reasoning_effort")) {
+        read_effort(request, object, key, true);
     } else if (is_yes(value) || is_one_of(word, "enabled|between_tools|interleaved|thinking")) {
         set_thinking(request, true);
     } else if (is_no(value) || is_one_of(word, "disabled|chat")) {

@@ -206,11 +206,12 @@ static void render_numbered(struct prompt *prompt, const struct conversation *co
                            [DS4P_EFFORT_MEDIUM] = medium,
                            [DS4P_EFFORT_HIGH] = 75,
                            [DS4P_EFFORT_MAX] = 100};
+    const ds4p_chat *chat = &conversation->chat;
     char preamble[128];
     snprintf(preamble, sizeof preamble,
              "Reasoning Effort: %d (range 1-100, the higher the value, the more thorough the "
              "reasoning)\n\n",
-             numbers[conversation->chat.effort]);
+             chat->effort_number ? chat->effort_number : numbers[chat->effort]);
     render(prompt, conversation, &(struct release){&v4_1, preamble, result_ends_turn});
 }
 
@@ -259,6 +260,7 @@ const struct chat_format deepseek4_1_format = {
     .thinking = THINKS_BY_DEFAULT,
     .states_low = true,
     .states_medium = true,
+    .numbers_effort = true,
     .render = render_v4_1,
     .reply = &replies,
     .calls = &v4_1.calls,
@@ -274,6 +276,7 @@ const struct chat_format deepseek4_1_1017_format = {
     .starts_with_bos = true,
     .thinking = THINKS_BY_DEFAULT,
     .states_low = true,
+    .numbers_effort = true,
     .render = render_1017,
     .reply = &replies,
     .calls = &v4_1.calls,
