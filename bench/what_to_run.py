@@ -43,7 +43,7 @@ MODELS = [
     Model(
         "DeepSeek V4.1 Flash, 2-bit",
         "366 GB",
-        "antirez/deepseek-v4.1-flash-gguf:Q2",
+        "antirez/deepseek-v4.1-flash-gguf:DeepSeek-V4.1-Flash-1017-IQ2_XXS-Q2_K-imatrix.gguf",
         SHAPES["v4.1"],
     ),
 ]

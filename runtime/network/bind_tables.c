@@ -64,8 +64,8 @@ static void bind_joint(struct ngram_tables *tables, struct binder *binder) {
     const struct file_tensor *tensor = bind_peek(binder, NO_LAYER, JOINT_TABLE ".weight");
     if (!tensor) {
         bind_fail(binder, DS4P_UNSUPPORTED,
-                  "it lacks the n-gram table, " JOINT_TABLE ".weight, as do files for ds4, which "
-                  "keep it in a side file. Choose a file that current llama.cpp converted.");
+                  "it lacks the n-gram table, " JOINT_TABLE ".weight, as do files that keep it in "
+                  "a side file. Choose one that holds it, such as current llama.cpp converts.");
         return;
     }
     tables->row_values = bind_count(binder, "embedding_length_per_layer_input");
@@ -80,16 +80,20 @@ static void bind_joint(struct ngram_tables *tables, struct binder *binder) {
     }
 }
 
-/* A row has a scale after its values for each group of them, and the heads follow each other. */
+/* The heads follow each other. In I8, a row has a scale after its values for each group of them. */
 static void bind_own(struct ngram_tables *tables, struct ngram_table *table,
                      struct binder *binder) {
     const struct file_tensor *tensor = bind_peek(binder, table->layer, OWN_TABLE);
+    bool has_scales = tensor && tensor->type == TYPE_I8;
     if (tensor && tables->row_values == 0)
-        tables->row_values = (uint32_t)(tensor->shape[0] / (MXFP8_VALUES + 1)) * MXFP8_VALUES;
-    table->tensor = bind_claim(binder, table->layer, OWN_TABLE,
-                               tables->row_values + tables->row_values / MXFP8_VALUES,
-                               tensor ? (uint32_t)tensor->shape[1] : 1, 1);
-    if (table->tensor && table->tensor->type != TYPE_I8)
+        tables->row_values =
+            (uint32_t)(has_scales ? tensor->shape[0] / (MXFP8_VALUES + 1) * MXFP8_VALUES
+                                  : tensor->shape[0]);
+    uint32_t values = tables->row_values, rows = tensor ? (uint32_t)tensor->shape[1] : 1;
+    table->tensor = has_scales ? bind_claim(binder, table->layer, OWN_TABLE,
+                                            values + values / MXFP8_VALUES, rows, 1)
+                               : bind_tensor(binder, table->layer, OWN_TABLE, values, rows, 1);
+    if (table->tensor && !has_scales && bind_find(binder, "engram.encoding"))
         bind_fail(binder, DS4P_BAD_FILE,
                   "%s has the type %s, but its encoding calls for I8. Convert the model again.",
                   table->tensor->name, type_info(table->tensor->type)->name);

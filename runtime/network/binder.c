@@ -41,10 +41,12 @@ void *bind_alloc(struct binder *binder, size_t count, size_t size) {
 /* ---- Hyperparameters ---- */
 
 /* NULL if there is none. */
-static const char *alias_of(const struct binder *binder, const char *usual) {
-    const struct alias *alias = binder->network->architecture->aliases;
+/* The next alias of `usual`, or with NULL the first. */
+static const struct alias *next_alias(const struct binder *binder, const char *usual,
+                                      const struct alias *alias) {
+    alias = alias ? alias + 1 : binder->network->architecture->aliases;
     while (alias && alias->usual && strcmp(alias->usual, usual) != 0) alias++;
-    return alias ? alias->other : NULL;
+    return alias && alias->usual ? alias : NULL;
 }
 
 static const struct gguf_value *find_as(const struct binder *binder, const char *key) {
@@ -55,8 +57,9 @@ static const struct gguf_value *find_as(const struct binder *binder, const char 
 
 const struct gguf_value *bind_find(const struct binder *binder, const char *key) {
     const struct gguf_value *value = find_as(binder, key);
-    const char *other = value ? NULL : alias_of(binder, key);
-    return other ? find_as(binder, other) : value;
+    for (const struct alias *alias = NULL; !value && (alias = next_alias(binder, key, alias));)
+        value = find_as(binder, alias->other);
+    return value;
 }
 
 static void reject_key(struct binder *binder, const char *key, const char *wanted) {
@@ -123,8 +126,9 @@ static struct tensor_name full_name(const struct binder *binder, uint32_t layer,
 const struct file_tensor *bind_peek(const struct binder *binder, uint32_t layer, const char *name) {
     const struct file_tensor *tensor =
         model_file_tensor(binder->file, full_name(binder, layer, name).text);
-    const char *other = tensor ? NULL : alias_of(binder, name);
-    return other ? model_file_tensor(binder->file, full_name(binder, layer, other).text) : tensor;
+    for (const struct alias *alias = NULL; !tensor && (alias = next_alias(binder, name, alias));)
+        tensor = model_file_tensor(binder->file, full_name(binder, layer, alias->other).text);
+    return tensor;
 }
 
 /* Files differ in whether the rows of a matrix are split into planes, as by head. */

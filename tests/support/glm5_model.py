@@ -153,6 +153,8 @@ def as_early(metadata: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
         key.replace("glm5-next", "glm5next").replace("kpool", "block_size"): value
         for key, value in metadata.items()
     }
+    keys["glm5next.ssm.state_size"] = keys.pop("glm5next.kda.head_dim")
+    keys["glm5next.attention.head_count_kv"] = 1
     return keys | {"general.architecture": "glm5next"}, tensors
 
 

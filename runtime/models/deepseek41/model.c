@@ -6,8 +6,9 @@
 
 #include <string.h>
 
-/* ds4's files keep the names of config.json. */
 static const struct alias ALIASES[] = {
+    {"ple.layers", "engram.layers"}, /* in Unsloth's first uploads, and Project Maya's */
+    /* ds4's files keep the names of config.json. */
     {"block_count", "num_hidden_layers"},
     {"context_length", "max_position_embeddings"},
     {"embedding_length", "hidden_size"},

@@ -206,9 +206,7 @@ static void refuse_other_choices(struct binder *binder, uint32_t block) {
 static void bind_indexer(struct binder *binder, struct indexer *indexer, uint32_t index,
                          uint32_t latent) {
     refuse_other_choices(binder, index - binder->first_block);
-    const char *early = "attention.indexer.block_size";
-    uint32_t ratio = bind_count_within(
-        binder, bind_find(binder, early) ? early : "attention.indexer.kpool", 1, SMALL_COUNT);
+    uint32_t ratio = bind_count_within(binder, "attention.indexer.kpool", 1, SMALL_COUNT);
     uint32_t size =
         bind_count_within(binder, "attention.indexer.key_length", 32, V4_MAX_INDEX_SIZE);
     uint32_t width = binder->network->width;

@@ -21,8 +21,11 @@ struct glm {
     struct hyper_connection before_head;
 };
 
-/* Those of ds4's files. */
 static const struct alias ALIASES[] = {
+    /* An early converter's. */
+    {"attention.indexer.kpool", "attention.indexer.block_size"},
+    {"kda.head_dim", "ssm.state_size"},
+    /* ds4's. */
     {"attention.indexer.kpool", "attention.indexer.pool_size"},
     {"attention.key_length_mla", "attention.key_length"},
     {"attention.value_length_mla", "attention.value_length"},

@@ -177,6 +177,25 @@ def test_the_tables_may_have_each_published_type(program, tmp_path, kind):
     assert_same_bits(logits_of(program, path), expected)
 
 
+@pytest.mark.parametrize("kind", [Type.Q8_0, Type.BF16])
+@pytest.mark.parametrize("has_early_keys", [False, True])
+def test_each_layer_may_have_a_table_of_its_own(program, tmp_path, kind, has_early_keys):
+    rows = v41.table_rows(SHAPE)
+    table = random_tensor(np.random.default_rng(3), (sum(rows), v41.ROW), kind, 1)
+    expected = logits_of(program, changed(tmp_path, tensors={v41.TABLE: table}))
+    tensors = {name: tensor for name, tensor in TENSORS.items() if name != v41.TABLE}
+    for layer, part in zip(SHAPE.engram_layers, np.split(table.data, rows[:1]), strict=True):
+        tensors[f"blk.{layer}.engram_embd.weight"] = Tensor(kind, part)
+    metadata = METADATA
+    if has_early_keys:
+        metadata = {k: v for k, v in METADATA.items() if ".ple." not in k and "per_layer" not in k}
+        metadata["deepseek41.engram.layers"] = list(SHAPE.engram_layers)
+        metadata["deepseek41.engram.multipliers"] = v41.multipliers(SHAPE)
+        metadata["deepseek41.engram.primes"] = v41.head_sizes(SHAPE)
+    path = v41.write_v41(tmp_path / "own.gguf", metadata, tensors)
+    assert_same_bits(logits_of(program, path), expected)
+
+
 def test_a_table_in_k_blocks_is_read_as_its_values(program, tmp_path):
     rng = np.random.default_rng(2)
     table = random_tensor(rng, (sum(v41.table_rows(SHAPE)), 256), Type.Q6_K, 1)
