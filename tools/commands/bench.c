@@ -111,6 +111,8 @@ static enum outcome read_lists(struct bench *bench) {
         now->session.draft = DS4P_SWITCH_OFF;
         if (now->session.model.drafter || now->session.model.drafter_repository)
             console_note("The drafter is not used. To time it, add --draft off,auto");
+    } else if (now->trace) {
+        console_note("--trace has routing only for the text's own tokens, so no drafts are tried.");
     }
     if (count_of(bench, OFFSET(session.device)) > 1)
         console_note("Each device is timed in turn. To use cards together, put slashes between "

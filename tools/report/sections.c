@@ -73,19 +73,24 @@ static struct label limit_in_words(const json_t *report) {
     return make_label("; the limit is %s", format_rate(ratio(1, seconds)).text);
 }
 
+/* Of decoding's time, to a drafter that has proposed nothing. */
+static const double NOTABLE_LOSS = 0.01;
+
 static void print_drafts(const json_t *report, FILE *out) {
     double proposed = query_number(report, "draft.proposed"),
            seconds = query_number(report, "decode.seconds");
-    if (proposed == 0) return;
+    /* It is negative for a loss, and 0 until a single pass has been timed. */
+    double saved = json_number_value(query(report, "draft.saved_s"));
+    if (proposed == 0 && -saved <= NOTABLE_LOSS * seconds) return;
     const char *drafter =
         query_uses_drafter(report) ? query_text(report, "model.drafter.name") : "";
-    double saved = query_number(report, "draft.saved_s"); /* 0 until a single pass has been timed */
+    struct label kept = make_label("%s kept of %s (%.0f%%)", count_at(report, "draft.kept").text,
+                                   count_at(report, "draft.proposed").text,
+                                   100 * ratio(query_number(report, "draft.kept"), proposed));
     struct label gain =
-        make_label(", for about %.2f times the speed", ratio(seconds + saved, seconds));
-    print_row(out, "Drafts", "%s kept of %s (%.0f%%)%s%s%s", count_at(report, "draft.kept").text,
-              count_at(report, "draft.proposed").text,
-              100 * query_number(report, "draft.kept") / proposed, saved != 0 ? gain.text : "",
-              *drafter ? ", with " : "", drafter);
+        make_label(", for about %.2f times the speed", ratio(fmax(seconds + saved, 0), seconds));
+    print_row(out, "Drafts", "%s%s%s%s", proposed > 0 ? kept.text : "none tried",
+              saved != 0 ? gain.text : "", *drafter ? ", with " : "", drafter);
 }
 
 void print_speed(const json_t *report, FILE *out) {
