@@ -17,6 +17,7 @@ void buffers_place(struct buffers *buffers, struct network *network, struct moe 
     workspace->journal =
         (struct arena){.base = arena_take(&workspace->scratch, buffers->journal_bytes)};
     network->architecture->lay_out(network, workspace);
+    workspace->state.of_model = state_tally(&workspace->state);
     if (network->draft_head) network->draft_head->lay_out(network, workspace);
     buffers->journal_bytes = workspace->journal.used;
     buffers->undo = workspace->drafts && !buffers->is_twin

@@ -6,8 +6,10 @@
 #include "offload/engine_side.h"
 #include "runtime/buffers.h"
 #include "runtime/network/weights.h"
+#include "runtime/sequence/prompt_cache.h"
 #include "runtime/stagger.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -447,7 +449,26 @@ static ds4p_status plan_all(struct planner *planner, ds4p_error *error) {
     return plan_ram(planner, error);
 }
 
+/* The most that a head's state adds to a full prompt cache, whether of snapshots or of pages. */
+static uint64_t head_cache_bytes(const struct planner *planner) {
+    uint64_t budget = prompt_cache_budget(planner->options->cache_bytes);
+    if (budget >= UNLIMITED_CACHE) return UNLIMITED_CACHE;
+    struct buffers buffers = {0};
+    buffers_measure(&buffers, planner->network,
+                    (struct workspace){.context = PAGE_TOKENS,
+                                       .batch = DECODE_MAX_TOKENS,
+                                       .no_rounding = planner->options->no_rounding,
+                                       .drafts = true});
+    struct state_tally all = state_tally(&buffers.workspace.state),
+                       own = buffers.workspace.state.of_model;
+    double growth = fmax(ratio((double)all.rolling_bytes, (double)own.rolling_bytes),
+                         ratio((double)all.growing_bytes, (double)own.growing_bytes));
+    return (uint64_t)fmin((double)budget * fmax(growth - 1, 0), 0x1p62);
+}
+
 static ds4p_status plan_beside_cache(struct planner *planner, ds4p_error *error) {
+    if (planner->share.drafter == DS4P_DRAFTER_HEAD)
+        planner->share.cache_bytes = head_cache_bytes(planner);
     /* Only a cache that is asked for counts: a single prompt's snapshots fit in the reserve. */
     uint64_t asked_for = planner->options->cache_bytes;
     if (asked_for > 0 && asked_for < UNLIMITED_CACHE)

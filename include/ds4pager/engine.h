@@ -274,7 +274,8 @@ typedef struct ds4p_engine_plan {
     uint64_t host_vram_bytes; /* of all the cards' memory, what is the host's RAM */
     uint64_t unpinned_bytes;  /* of ram_slot_bytes, about what the system will not let be pinned */
     uint64_t withheld_bytes;  /* what a larger page file would add to the default budgets */
-    /* The most that a drafting model's prompt cache takes, beside the options' `cache_bytes`. */
+    /* The most that a drafter's state takes in the prompt cache, beside the options' `cache_bytes`.
+     */
     uint64_t draft_model_cache_bytes;
 } ds4p_engine_plan;
 

@@ -188,7 +188,7 @@ static bool queue_files(struct archive *archive, const struct manifest *manifest
         if (!holder_of(archive, manifest, i) && !queue_bytes(archive, TASK_WRITE, source(user, i)))
             return false;
     struct saved_state *copy =
-        saved_state_create((struct state_part){0}, 0, manifest_bytes(manifest), NULL);
+        saved_state_create((struct state_part){0}, 0, manifest_bytes(manifest), (struct charge){0});
     if (copy) memcpy(copy->packed, manifest, copy->bytes);
     return queue_bytes(archive, TASK_PUBLISH, copy);
 }

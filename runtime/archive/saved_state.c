@@ -3,11 +3,11 @@
 #include <stdlib.h>
 
 struct saved_state *saved_state_create(struct state_part part, uint64_t id, size_t bytes,
-                                       size_t *account) {
+                                       struct charge charge) {
     struct saved_state *saved = malloc(sizeof *saved + bytes);
     if (!saved) return NULL;
-    *saved = (struct saved_state){part, id, 1, 1, bytes, account};
-    if (account) *account += bytes;
+    *saved = (struct saved_state){part, id, 1, 1, bytes, charge};
+    if (charge.account) *charge.account += charge.bytes;
     return saved;
 }
 
@@ -18,7 +18,7 @@ struct saved_state *saved_state_share(struct saved_state *saved) {
 
 void saved_state_release(struct saved_state *saved) {
     if (!saved || --saved->references > 0) return;
-    if (saved->account) *saved->account -= saved->bytes;
+    if (saved->charge.account) *saved->charge.account -= saved->charge.bytes;
     saved_state_disown(saved);
 }
 

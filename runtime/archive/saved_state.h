@@ -11,6 +11,11 @@ struct state_part {
     uint32_t start, end;
 };
 
+struct charge {
+    size_t *account; /* or NULL */
+    size_t bytes;
+};
+
 /* A part of the state as it was after `part.end` tokens. It never changes. */
 struct saved_state {
     struct state_part part;
@@ -18,13 +23,13 @@ struct saved_state {
     uint32_t references; /* on the engine's thread */
     atomic_uint owners;  /* those as one, and each write that is queued */
     size_t bytes;
-    size_t *account; /* counts the bytes while it has references; or NULL */
+    struct charge charge; /* lasts while it has references */
     char packed[];
 };
 
 /* With one reference, and its contents unset. NULL if memory ran out. */
 struct saved_state *saved_state_create(struct state_part part, uint64_t id, size_t bytes,
-                                       size_t *account);
+                                       struct charge charge);
 /* These two take NULL too. */
 struct saved_state *saved_state_share(struct saved_state *saved);
 void saved_state_release(struct saved_state *saved);

@@ -21,12 +21,24 @@ struct state_region {
     bool outlasts_drafts;    /* taking drafts back needs no copy of it */
 };
 
+struct state_tally {
+    uint32_t regions;
+    size_t rolling_bytes, growing_bytes;
+};
+
 struct state_layout {
     struct arena arena;
     struct state_region *regions; /* NULL to count them only */
     uint32_t region_count;
     size_t undo_bytes; /* of a copy of what drafts overwrite */
+    size_t growing_bytes;
+    struct state_tally of_model; /* the regions after these are its draft head's */
 };
+
+static inline struct state_tally state_tally(const struct state_layout *state) {
+    return (struct state_tally){state->region_count, state->arena.used - state->growing_bytes,
+                                state->growing_bytes};
+}
 
 static inline void *state_take(struct state_layout *state, struct state_region region,
                                size_t bytes) {
@@ -34,6 +46,7 @@ static inline void *state_take(struct state_layout *state, struct state_region r
     if (state->regions) state->regions[state->region_count] = region;
     state->region_count++;
     if (!region.outlasts_drafts) state->undo_bytes += arena_rounded(bytes);
+    if (region.tokens_per_row) state->growing_bytes += arena_rounded(bytes);
     return arena_take(&state->arena, bytes);
 }
 

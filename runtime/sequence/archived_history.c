@@ -35,7 +35,7 @@ static struct saved_state *give_part(void *user, uint32_t index) {
     struct state_part part = part_at(archiving->manifest, index);
     struct device_state state = context_pool_state(pool, archiving->sequence);
     saved = saved_state_create(part, archiving->manifest->parts[index].id,
-                               state_part_bytes(pool->layout, part), NULL);
+                               state_part_bytes(pool->layout, part), (struct charge){0});
     if (saved && state_copy(&state, part, COPY_TO_HOST, saved->packed, NULL) == DS4P_OK)
         return saved;
     saved_state_release(saved);
@@ -120,8 +120,9 @@ static ds4p_status read_part(struct loading *loading, uint32_t index, size_t *ac
                              struct saved_state **saved, ds4p_error *error) {
     const struct manifest *manifest = loading->archived->manifest;
     struct state_part part = part_at(manifest, index);
-    *saved = saved_state_create(part, manifest->parts[index].id,
-                                state_part_bytes(loading->cache->pool->layout, part), account);
+    const struct state_layout *layout = loading->cache->pool->layout;
+    *saved = saved_state_create(part, manifest->parts[index].id, state_part_bytes(layout, part),
+                                (struct charge){account, state_part_charge(layout, part)});
     if (!*saved) return fail_out_of_memory(error);
     if (archive_read(&loading->cache->archive, loading->archived, *saved)) return DS4P_OK;
     saved_state_release(*saved);

@@ -27,7 +27,7 @@ uint64_t prompt_cache_budget(uint64_t asked_for) {
 void prompt_cache_init(struct prompt_cache *cache, struct context_pool *pool, uint64_t budget) {
     cache->pool = pool;
     cache->budget = prompt_cache_budget(budget);
-    cache->rolling_bytes = state_part_bytes(pool->layout, (struct state_part){.is_rolling = true});
+    cache->rolling_bytes = state_part_charge(pool->layout, (struct state_part){.is_rolling = true});
 }
 
 void prompt_cache_free(struct prompt_cache *cache) {
@@ -84,13 +84,14 @@ static ds4p_status copy(const struct prompt_cache *cache, const ds4p_sequence *s
 /* Leaves `saved` NULL if room cannot be made at the cost of histories worth less than `ceiling`. */
 static ds4p_status save(struct prompt_cache *cache, ds4p_sequence *sequence, struct state_part part,
                         double ceiling, struct saved_state **saved, ds4p_error *error) {
-    size_t bytes = state_part_bytes(cache->pool->layout, part);
+    size_t bytes = state_part_charge(cache->pool->layout, part);
     *saved = NULL;
     if (bytes > cache->budget) return DS4P_OK;
     while (cache->bytes + bytes > cache->budget)
         if (!evict_held(cache, ceiling)) return DS4P_OK;
     struct saved_state *made = saved_state_create(
-        part, history_id_for(&sequence->live, part, &cache->last_id), bytes, &cache->bytes);
+        part, history_id_for(&sequence->live, part, &cache->last_id),
+        state_part_bytes(cache->pool->layout, part), (struct charge){&cache->bytes, bytes});
     if (!made) return DS4P_OK;
     ds4p_status status = copy(cache, sequence, made, COPY_TO_HOST, error);
     if (status == DS4P_OK)

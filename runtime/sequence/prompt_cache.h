@@ -16,7 +16,7 @@ struct prompt_cache_counters {
 struct prompt_cache {
     struct context_pool *pool;
     size_t rolling_bytes; /* 0 if the model can return to any position without a snapshot */
-    size_t budget, bytes; /* of saved state */
+    size_t budget, bytes; /* of saved state, as state_part_charge() counts it */
     struct history held[MOST_HELD];
     uint32_t held_count;
     uint64_t prompts, reused_tokens, tokens_from_disk;

@@ -31,6 +31,12 @@ size_t state_part_bytes(const struct state_layout *layout, struct state_part par
     return bytes;
 }
 
+size_t state_part_charge(const struct state_layout *layout, struct state_part part) {
+    struct state_layout of_model = *layout;
+    of_model.region_count = layout->of_model.regions;
+    return state_part_bytes(&of_model, part);
+}
+
 static char *address_of(const struct state_place *place, struct extent extent) {
     return place->layout->arena.base + place->offsets[extent.region] + extent.skipped;
 }

@@ -14,6 +14,9 @@ struct device_state {
 };
 
 size_t state_part_bytes(const struct state_layout *layout, struct state_part part);
+/* Without a draft head's. Only these count against the prompt cache's budget, which decides what a
+ * prompt reuses, and so its bits. */
+size_t state_part_charge(const struct state_layout *layout, struct state_part part);
 /* Rows that the place has no room for are left out. */
 ds4p_status state_copy(const struct device_state *state, struct state_part part,
                        enum copy_direction direction, char *packed, ds4p_error *error);

@@ -228,6 +228,22 @@ def test_no_gain_is_claimed_if_no_single_pass_was_timed(program, files):
 # ---- Files that do not belong together ----
 
 
+def test_the_cache_is_charged_nothing_for_it(program, files, tmp_path):
+    """What the cache has room for decides what a prompt reuses, and so its bits."""
+
+    def cached(*options):
+        options = ("-c", 1024, "--chat-template", "chatml", "--cache-ram", "8M", *options)
+        with serving(tmp_path / str(len(options)), files["whole"], *options) as server:
+            for prompt in TOKENS * 10, TOKENS[::-1], TOKENS:
+                server.ask("/completion", {"prompt": prompt, "n_predict": 4, "temperature": 0})
+            return server.stats()
+
+    plain, drafted = cached("--draft", "off"), cached()
+    assert drafted["prompt_cache"] == plain["prompt_cache"] and plain["prompt_cache"]["bytes"] > 0
+    beside = [stats["plan"]["draft_model_cache_bytes"] for stats in (plain, drafted)]
+    assert 0 == beside[0] < beside[1] <= 8 << 20
+
+
 def test_a_head_is_no_model(program, files):
     message = only_error(program.run(files["head"], "--tokens", 1, status=1))
     assert "is a draft head" in message and "-md" in message
