@@ -41,7 +41,7 @@ static ds4p_status plan_draft_model(const ds4p_model *model, const struct hardwa
         .vram_bytes =
             alone.driver_bytes + (alone.vram_budget - alone.driver_bytes) / DRAFT_MODEL_SHARE,
         .context = alone.context,
-        .batch = smaller(alone.batch, (size_t)SHORT_PROMPT_TOKENS * 4),
+        .batch = smaller(alone.batch, (size_t)SHORT_PROMPT_TOKENS * 2),
         .prefetch = options->prefetch,
         .cpu_experts = DS4P_SWITCH_OFF, /* two pools of workers would fight for the cores */
         .io = options->io,

@@ -89,18 +89,34 @@ static ds4p_status evaluate(ds4p_engine *engine, const ds4p_token *tokens, size_
         engine, &(ds4p_batch){.size = sizeof(ds4p_batch), .tokens = tokens, .count = count}, error);
 }
 
+/* The tokens of the text that it has yet to evaluate; or UINT32_MAX if it must go back first. */
+static uint32_t lag_of(const struct draft_model *model, const ds4p_token *text, uint32_t length) {
+    const ds4p_sequence *sequence = model->engine->first;
+    const struct history *live = &sequence->live;
+    bool leads_to_text = sequence->reading.prompt.count == 0 &&
+                         history_common_prefix(live, text, length) == live->length;
+    return leads_to_text ? length - live->length : UINT32_MAX;
+}
+
+static bool pause_always(void *user) {
+    (void)user;
+    return true;
+}
+
+/* A long stretch is read a batch for each pass, so that no conversation waits long for it. */
 static ds4p_status catch_up(ds4p_engine *owner, const ds4p_token *text, uint32_t length,
-                            ds4p_error *error) {
+                            bool may_read, ds4p_error *error) {
     struct draft_model *model = &owner->draft_model;
-    const struct history *live = &model->engine->first->live;
-    if (live->length < length && length - live->length <= DECODE_MAX_TOKENS &&
-        memcmp(live->tokens, text, live->length * sizeof *text) == 0)
-        return evaluate(model->engine, text + live->length, length - live->length, error);
+    uint32_t lag = lag_of(model, text, length);
+    if (lag > 0 && lag <= DECODE_MAX_TOKENS)
+        return evaluate(model->engine, text + length - lag, lag, error);
+    if (!may_read && lag > 0) return DS4P_OK;
     double start = clock_seconds();
     ds4p_prompt prompt = {.size = sizeof prompt,
                           .tokens = text,
                           .count = length,
-                          .settled = owner->current->live.settled};
+                          .settled = owner->current->live.settled,
+                          .should_pause = pause_always};
     TRY(ds4p_engine_read_prompt(model->engine, &prompt, NULL, error));
     model->catch_up_seconds = clock_seconds() - start;
     return DS4P_OK;
@@ -114,7 +130,9 @@ static ds4p_status propose_by_model(void *user, const ds4p_token *text, uint32_t
     for (uint32_t i = 0; vocabulary < engine->network->vocabulary && i < length; i++)
         if ((uint32_t)text[i] >= vocabulary) return DS4P_OK;
     TRY(take_drafts_back(model, text, length, error));
-    TRY(catch_up(engine, text, length, error));
+    model->certain = UINT32_MAX; /* it has no drafts to take back, even if this fails */
+    TRY(catch_up(engine, text, length, draft->may_read, error));
+    if (lag_of(model, text, length) > 0) return DS4P_OK;
     model->certain = length;
     TRY(copy_state(model->engine, rollback_prepare, error));
     for (;;) {

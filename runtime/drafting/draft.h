@@ -19,6 +19,7 @@ struct draft {
     uint32_t most;
     float least_chance; /* that a token and all before it are right */
     struct calibration *calibration;
+    bool may_read; /* a drafter that is far behind the text may catch up by a batch */
 
     uint32_t count;
     ds4p_token tokens[MOST_DRAFTS];

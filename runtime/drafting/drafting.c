@@ -11,6 +11,9 @@
  * little. So in the long run it loses no more than that part of the time. Gains excuse some later
  * losses. */
 static const double MOST_DEBT = 4, FORGIVEN = 0.01, MOST_CREDIT = 16;
+/* A smaller model gains nothing until it has read the prompt, and the reply may end first. So it
+ * reads for this part of the passes' time; or for FORGIVEN, if its drafts have been losing. */
+static const double READING_SHARE = 0.25;
 /* A trained drafter is not asked if lookup promises so many tokens. */
 static const float AMPLE_PROMISE = 2;
 /* Nor while the disk takes this much of some sixteen passes' time. Drafts save no reads, and
@@ -32,6 +35,7 @@ ds4p_status drafting_propose(struct drafting *drafting, const ds4p_token *text, 
     struct draft looked_up = wanted, made = wanted;
     looked_up.calibration = &drafting->of_lookup;
     made.calibration = &trained->calibration;
+    made.may_read = !steers || drafting->reading_credit >= 0;
     if (steers || !trained->propose) lookup_propose(text, length, &looked_up);
     bool waits_for_disk = steers && drafting->disk_seconds > MOST_DISK_SHARE * drafting->seconds;
     if (trained->propose && !waits_for_disk && draft_promise(&looked_up) < AMPLE_PROMISE &&
@@ -64,6 +68,8 @@ void drafting_note_pass(struct drafting *drafting, double drafter_seconds, doubl
     counters->drafter_seconds += drafter_seconds;
     drafting->disk_seconds = drafting->disk_seconds * DISK_KEEP + disk_seconds;
     drafting->seconds = drafting->seconds * DISK_KEEP + seconds;
+    drafting->reading_credit +=
+        seconds * (drafting->debt > MOST_DEBT / 2 ? FORGIVEN : READING_SHARE);
     if (drafting->tried) seconds = depth_without_stall(&drafting->depth, drafting->tried, seconds);
     double single = drafting->tried ? drafting->depth.single_seconds : seconds;
     note_saving(drafting, single - seconds - drafter_seconds);
@@ -74,6 +80,7 @@ void drafting_note_pass(struct drafting *drafting, double drafter_seconds, doubl
 
 void drafting_note_reading(struct drafting *drafting, double seconds) {
     drafting->counters.drafter_seconds += seconds;
+    drafting->reading_credit -= seconds;
     if (drafting->depth.single_seconds > 0) drafting->counters.saved_seconds -= seconds;
 }
 

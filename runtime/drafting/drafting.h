@@ -20,6 +20,7 @@ struct drafting {
     struct calibration of_lookup;
     struct depth depth;
     double debt;                  /* what drafts have lately lost, in single passes */
+    double reading_credit;        /* seconds that a smaller model may spend on catching up */
     double disk_seconds, seconds; /* of the passes, both fading */
     struct draft_counters counters;
 
@@ -39,7 +40,8 @@ void drafting_adopt(struct drafting *drafting, const ds4p_token *tokens, size_t 
 void drafting_note_pass(struct drafting *drafting, double drafter_seconds, double seconds,
                         double disk_seconds);
 
-/* A smaller model has read a long stretch of text. That is a loss, but no reason to rest. */
+/* A smaller model has read a long stretch of text. That is a loss, which is rationed by
+ * itself. */
 void drafting_note_reading(struct drafting *drafting, double seconds);
 
 /* Tells of the next token. True if it was tried, and so is kept. */

@@ -76,6 +76,17 @@ def test_the_time_to_read_a_prompt_is_the_drafters(program, small_model):
     half = stats["decode"]["tokens"] / stats["decode"]["tokens_per_s"] / 2
     assert stats["draft"]["drafter_s"] > half
     assert stats["draft"]["saved_s"] < -half
+    assert "none tried, for about 0." in program("stats", program.folder / "stats.json").stdout
+
+
+def test_a_long_prompt_is_read_a_batch_for_each_pass(program, stateful_model):
+    tokens = np.random.default_rng(1).integers(0, 200, 1010).tolist()
+    drafts = proposals(program, stateful_model, stateful_model, tokens, 1000, no_rounding=True)
+    waits = [draft["tokens"] for draft in drafts].count([])
+    assert 2 <= waits <= 4
+    logits = program.evaluate(stateful_model, tokens, "-c", 1024, "--no-rounding").logits
+    firsts = [draft["tokens"][0] for draft in drafts[waits:]]
+    assert firsts == logits[1000 + waits :].argmax(axis=1).tolist()
 
 
 def test_it_reads_in_small_batches_if_its_third_is_tight(program, small_model):

@@ -30,12 +30,18 @@ struct oracle {
     double seconds, spent, accuracy;
     bool knows_when_wrong;
     unsigned seed;
+    double unread_seconds, reading; /* it takes 10 at a time to catch up */
 };
 
 static ds4p_status consult(void *user, const ds4p_token *so_far, uint32_t length,
                            struct draft *draft, ds4p_error *error) {
     (void)error;
     struct oracle *oracle = user;
+    if (oracle->unread_seconds > 0) {
+        oracle->reading = draft->may_read ? 10 : 0;
+        oracle->unread_seconds -= oracle->reading;
+        return DS4P_OK;
+    }
     oracle->spent += oracle->seconds;
     for (bool more = true; more && length < TEXT; length++) {
         bool is_right = rand_r(&oracle->seed) < oracle->accuracy * RAND_MAX;
@@ -64,11 +70,12 @@ static double speed_with(ds4p_switch mode, double row_seconds, struct oracle ora
     for (uint32_t at = FILE_TOKENS; at < TEXT; at++) {
         if (drafting_keeps(&drafting, text[at])) continue;
         drafting_reject_rest(&drafting);
-        oracle.spent = 0;
+        oracle.spent = oracle.reading = 0;
         assert_int_equal(drafting_propose(&drafting, text, at + 1, MOST_DRAFTS, NULL), DS4P_OK);
+        drafting_note_reading(&drafting, oracle.reading);
         double pass = disturbed(1 + row_seconds * drafting.tried, at);
         drafting_note_pass(&drafting, oracle.spent, pass, disk_share * pass);
-        seconds += oracle.spent + pass;
+        seconds += oracle.spent + oracle.reading + pass;
     }
     return (TEXT - FILE_TOKENS) / seconds;
 }
@@ -114,6 +121,16 @@ static void a_drafter_that_does_not_pay_is_soon_left_to_rest(void **state) {
     assert_true(speed_with(DS4P_SWITCH_ON, 0.3, wrong) < 0.4);
     assert_true(speed_with(DS4P_SWITCH_AUTO, 0.3, wrong) > 0.98);
     assert_true(speed_with(DS4P_SWITCH_AUTO, 0.3, slow) > 0.98);
+}
+
+static void a_drafter_that_is_behind_reads_for_a_fifth_of_the_time(void **state) {
+    (void)state;
+    write_random(50000);
+    struct oracle oracle = {.seconds = 0.1, .accuracy = 0.95, .unread_seconds = 1e6};
+    double never_done = speed_with(DS4P_SWITCH_AUTO, 0.2, oracle);
+    assert_true(never_done > 0.79 && never_done < 0.81);
+    oracle.unread_seconds = 100;
+    assert_true(speed_with(DS4P_SWITCH_AUTO, 0.2, oracle) > 1.7);
 }
 
 static void only_the_rows_that_a_drafter_is_sure_of_are_tried(void **state) {
@@ -179,6 +196,7 @@ int main(void) {
         cmocka_unit_test(a_drafter_that_does_not_pay_is_soon_left_to_rest),
         cmocka_unit_test(a_trained_drafter_rests_while_the_disk_is_the_limit),
         cmocka_unit_test(a_cold_start_does_not_flatter_drafts_for_long),
+        cmocka_unit_test(a_drafter_that_is_behind_reads_for_a_fifth_of_the_time),
         cmocka_unit_test(only_the_rows_that_a_drafter_is_sure_of_are_tried),
         cmocka_unit_test(lookup_follows_the_longest_match_and_then_the_latest),
     };

@@ -42,7 +42,8 @@ static json_t *head_logits(const ds4p_engine *engine, size_t rows) {
 
 static void show_draft(ds4p_engine *engine, const ds4p_token *text, uint32_t length) {
     struct drafter *drafter = &engine->drafting.trained;
-    struct draft draft = {.most = MOST_DRAFTS, .calibration = &drafter->calibration};
+    struct draft draft = {
+        .most = MOST_DRAFTS, .calibration = &drafter->calibration, .may_read = true};
     ds4p_error error;
     check(engine_reject_drafts(engine, &error), &error);
     check(drafter->propose(drafter->user, text, length, &draft, &error), &error);
