@@ -56,7 +56,7 @@ CASES = {
     "gpt-oss-prefill": Case("gpt_oss", "--vram 22G -c 8192", prompt_tokens=4096),
     "v4-ram": Case("deepseek4", "--vram 22G -c 8192"),
     "v4-ram-no-cpu": Case("deepseek4", "--vram 22G -c 8192 --cpu-experts off"),
-    "v4-resident": Case("deepseek4", "--vram 82G --ram 2G -c 8192"),
+    "v4-resident": Case("deepseek4", "--vram 88G --ram 2G -c 8192"),
     "v4-ssd": Case("deepseek4", "--vram 22G --ram 32G -c 8192 --strict"),
     "v4-ram-pair": Case("deepseek4", "--device {pair} --vram 22G,15G -c 8192"),
     "v4-ssd-pair": Case("deepseek4", "--device {pair} --vram 22G,15G --ram 32G -c 8192 --strict"),
