@@ -1,5 +1,7 @@
 #include "runtime/drafting/depth.h"
 
+#include "base/bounds.h"
+
 #include <math.h>
 
 /* What a further row is taken to add, until passes have been timed. */
@@ -8,9 +10,10 @@ static const double FIRST_ROW_COST = 0.4;
 static const double KEEP = 1 - 1.0 / 64, SINGLE_KEEP = 1 - 1.0 / 16;
 /* Single passes that are far apart have each more say, up to this. */
 static const double LEAST_SINGLE_KEEP = 0.6;
-/* While the cache warms up, single passes keep getting quicker, and are timed more often. */
+/* While the cache warms up, single passes keep getting quicker. So they are timed more often after
+ * a fall, and at first, when each has more say too. */
 static const double FALL = 0.75;
-enum { PASSES_AFTER_FALL = 2 };
+enum { PASSES_AFTER_FALL = 2, MOST_PASSES_UNTIMED = 32, AGE_PER_GAP = 2 };
 /* No row costs more than so many single passes. The rest is a stall, and no fault of the drafts. */
 static const double MOST_ROW_COST = 1.5;
 /* A guess counts as this much of a timed pass. */
@@ -48,15 +51,21 @@ double depth_without_stall(const struct depth *depth, uint32_t drafts, double se
 }
 
 static void observe_single(struct depth *depth, double seconds) {
-    double keep = fmax(pow(SINGLE_KEEP, 1 + depth->untimed / 4.0), LEAST_SINGLE_KEEP);
-    /* The first tokens are slow, and should not flatter drafts for long. */
-    double before = depth->single_seconds > 0 ? fmin(depth->single_seconds, 2 * seconds) : seconds;
-    bool has_fallen = depth->single_seconds == 0 || seconds < FALL * depth->single_seconds;
+    double untimed = (double)(depth->age - depth->timed_at - 1);
+    double keep = fmin(fmax(pow(SINGLE_KEEP, 1 + untimed / 4), LEAST_SINGLE_KEEP),
+                       pow((double)depth->timed_at / (double)depth->age, 2));
+    /* Nor should a stall flatter drafts for long. */
+    double before = fmin(depth->single_seconds, 2 * seconds);
+    bool has_fallen = seconds < FALL * depth->single_seconds;
     depth->single_seconds = keep * before + (1 - keep) * seconds;
-    depth->untimed = has_fallen ? MOST_PASSES_UNTIMED - PASSES_AFTER_FALL : 0;
+    uint64_t gap =
+        smaller(depth->age / AGE_PER_GAP + 1, has_fallen ? PASSES_AFTER_FALL : MOST_PASSES_UNTIMED);
+    depth->timed_at = depth->age;
+    depth->due_at = depth->age + gap;
 }
 
 void depth_observe(struct depth *depth, uint32_t drafts, double seconds) {
+    depth->age++;
     for (uint32_t i = 1; i <= MOST_DRAFTS; i++) {
         depth->costs[i] *= KEEP;
         depth->passes[i] *= KEEP;
@@ -67,7 +76,6 @@ void depth_observe(struct depth *depth, uint32_t drafts, double seconds) {
         depth->costs[drafts] += seconds / depth->single_seconds;
         depth->passes[drafts]++;
         /* If it was slower than single passes would have been, perhaps they are slower now too. */
-        bool is_suspect = seconds > (1 + drafts) * depth->single_seconds;
-        depth->untimed += is_suspect ? MOST_PASSES_UNTIMED : 1;
+        if (seconds > (1 + drafts) * depth->single_seconds) depth->due_at = depth->age;
     }
 }

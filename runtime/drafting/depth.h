@@ -4,16 +4,19 @@
 
 #include "runtime/drafting/draft.h"
 
-/* All times are judged against a single pass's, so one must be run at least this often. */
-enum { MOST_PASSES_UNTIMED = 32 };
-
 /* It starts zeroed. */
 struct depth {
-    double single_seconds; /* of a pass without drafts, lately; 0 until one has been seen */
-    uint32_t untimed;      /* passes since the last of those */
+    double single_seconds;  /* of a pass without drafts, lately; 0 until one has been seen */
+    uint64_t age, timed_at; /* in passes: now, and at the last of those */
+    uint64_t due_at;        /* of the next */
     /* By the count of drafts: passes' times over that, and their number. Both fade. */
     double costs[MOST_DRAFTS + 1], passes[MOST_DRAFTS + 1];
 };
+
+/* All times are judged against a single pass's, so one must be run now and then. */
+static inline bool depth_wants_single(const struct depth *depth) {
+    return depth->age >= depth->due_at;
+}
 
 /* What a further row adds to a pass, over the time of a single one. */
 double depth_row_cost(const struct depth *depth);

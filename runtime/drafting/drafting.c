@@ -21,8 +21,8 @@ static const float AMPLE_PROMISE = 2;
 static const double MOST_DISK_SHARE = 1.0 / 3, DISK_KEEP = 1 - 1.0 / 16;
 
 static bool is_resting(const struct drafting *drafting) {
-    return drafting->is_traced || drafting->depth.single_seconds == 0 ||
-           drafting->debt > MOST_DEBT || drafting->depth.untimed >= MOST_PASSES_UNTIMED;
+    return drafting->is_traced || drafting->debt > MOST_DEBT ||
+           depth_wants_single(&drafting->depth);
 }
 
 ds4p_status drafting_propose(struct drafting *drafting, const ds4p_token *text, uint32_t length,

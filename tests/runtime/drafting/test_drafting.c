@@ -161,7 +161,7 @@ static void a_cold_start_does_not_flatter_drafts_for_long(void **state) {
     struct depth depth = {0};
     depth_observe(&depth, 0, 4);
     for (int pass = 0; pass < 24; pass++) {
-        uint32_t drafts = depth.untimed >= MOST_PASSES_UNTIMED ? 0 : 2;
+        uint32_t drafts = depth_wants_single(&depth) ? 0 : 2;
         depth_observe(&depth, drafts, 1 + 0.6 * drafts);
     }
     assert_true(depth.single_seconds < 1.3);
@@ -172,6 +172,19 @@ static struct draft draft_after(const ds4p_token *tokens, uint32_t length) {
     struct draft draft = {.most = MOST_DRAFTS, .calibration = &calibration};
     lookup_propose(tokens, length, &draft);
     return draft;
+}
+
+/* As on an H200, whose first passes got quicker too slowly to count as a fall. */
+static void nor_does_one_that_eases_off(void **state) {
+    (void)state;
+    const double first[] = {2.7, 2.1, 2.0, 1.7, 1.5, 1.3, 1.2, 1.1};
+    struct depth depth = {0};
+    for (size_t pass = 0; pass < 24; pass++) {
+        uint32_t drafts = pass < 3 || depth_wants_single(&depth) ? 0 : 2;
+        double single = pass < sizeof first / sizeof *first ? first[pass] : 1;
+        depth_observe(&depth, drafts, single * (1 + 0.5 * drafts));
+    }
+    assert_true(depth.single_seconds < 1.15);
 }
 
 static void lookup_follows_the_longest_match_and_then_the_latest(void **state) {
@@ -196,6 +209,7 @@ int main(void) {
         cmocka_unit_test(a_drafter_that_does_not_pay_is_soon_left_to_rest),
         cmocka_unit_test(a_trained_drafter_rests_while_the_disk_is_the_limit),
         cmocka_unit_test(a_cold_start_does_not_flatter_drafts_for_long),
+        cmocka_unit_test(nor_does_one_that_eases_off),
         cmocka_unit_test(a_drafter_that_is_behind_reads_for_a_fifth_of_the_time),
         cmocka_unit_test(only_the_rows_that_a_drafter_is_sure_of_are_tried),
         cmocka_unit_test(lookup_follows_the_longest_match_and_then_the_latest),
