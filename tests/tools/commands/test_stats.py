@@ -52,6 +52,22 @@ def test_the_page_shows_the_reports_figures(program):
     assert "#" * 20 + "+" * 15 + "." * 5 + "\n" in page
 
 
+@pytest.mark.parametrize(("ceiling", "reached"), [(2e9, 1e9), (1e9, 2e9)])
+def test_the_limit_takes_the_disk_at_its_best(program, ceiling, reached):
+    """A token reads a fifth of an expert of 1 GB, and all else is instant."""
+    model = {"layers": 4, "experts": 8, "top_k": 2, "expert_bytes": 32e9}
+    ceilings = {f"{link}_bytes_per_s": 1e18 for link in ("vram", "copy", "ram")}
+    ceilings["read_bytes_per_s"] = ceiling
+    report = MINIMAL | {"model": model, "ceilings": ceilings, "read": {"bytes_per_s": reached}}
+    assert "the limit is 10.0" in show(program, report).stdout
+
+
+def test_a_loss_to_drafts_is_shown(program):
+    report = MINIMAL | {"draft": {"proposed": 4, "kept": 1, "saved_s": -5.0}}
+    report["decode"] = MINIMAL["decode"] | {"seconds": 20.0}
+    assert "1 kept of 4 (25%), for about 0.75 times the speed" in show(program, report).stdout
+
+
 def test_the_last_run_is_the_default_and_every_key_is_documented(program, small_model, tmp_path):
     program.run(small_model, "-p", "hi", "-n", 1)
     program.run(small_model, "-p", "hi", "-n", 4, "--ignore-eos", "--stats-json", tmp_path / "s")
