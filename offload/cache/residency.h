@@ -113,7 +113,7 @@ struct residency {
     uint64_t token; /* the policy's clock: the latest token that it was told of */
     uint32_t layer; /* of that token's latest request */
 
-    bool is_asleep;       /* the cards are empty, and the fill leaves them so */
+    bool is_asleep; /* the cards are empty, and the fill leaves them so */
     bool sweeping;
     bool exchanging;      /* it has begun to demote, so from now on only the invited are ranked */
     bool *invited[TIERS]; /* by key: the sweep is to leave it in this tier */

@@ -107,6 +107,7 @@ static void read_keeping(struct request *request, const json_t *object, const ch
 static void read_switch(struct request *request, const json_t *object, const char *key) {
     const json_t *value = field(object, key);
     const char *word = json_string_value(value);
+    bool is_numbered_effort = json_is_number(value) && is_one_of(key, "reasoning_effort");
     if (json_is_object(value)) {
         if (field(value, "max_tokens")) set_thinking(request, true);
         read_effort(request, value, "effort", true);
@@ -117,9 +118,8 @@ static void read_switch(struct request *request, const json_t *object, const cha
         if (is_one_of(text_at(value, "context"), "all_turns"))
             request->chat.keep_reasoning = DS4P_SWITCH_ON;
         request->hides_reasoning |= is_yes(field(value, "exclude"));
-    } else if (json_number_value(value) != 0 && is_one_of(key, "reasoning_effort")) {
-        read_effort(request, object, key, true);
-    } else if (is_yes(value) || is_one_of(word, "enabled|between_tools|interleaved|thinking")) {
+    } else if ((is_yes(value) && !is_numbered_effort) ||
+               is_one_of(word, "enabled|between_tools|interleaved|thinking")) {
         set_thinking(request, true);
     } else if (is_no(value) || is_one_of(word, "disabled|chat")) {
         set_thinking(request, false);
