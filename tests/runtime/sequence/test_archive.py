@@ -26,9 +26,9 @@ def archive(tmp_path):
 
 @pytest.fixture
 def run(program, archive):
-    return lambda model, *steps, **options: drive(
-        program, model, steps, **{"archive": archive, "archive_bytes": 1 << 30, **options}
-    )
+    # Snapshots are taken between batches, and a card's default would read each prompt in one.
+    usual = {"archive": archive, "archive_bytes": 1 << 30, "batch": 512}
+    return lambda model, *steps, **options: drive(program, model, steps, **usual | options)
 
 
 def saved(archive):
