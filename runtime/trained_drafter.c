@@ -93,8 +93,8 @@ static ds4p_status evaluate(ds4p_engine *engine, const ds4p_token *tokens, size_
 static uint32_t lag_of(const struct draft_model *model, const ds4p_token *text, uint32_t length) {
     const ds4p_sequence *sequence = model->engine->first;
     const struct history *live = &sequence->live;
-    bool leads_to_text = sequence->reading.prompt.count == 0 &&
-                         history_common_prefix(live, text, length) == live->length;
+    bool leads_to_text = sequence->reading.prompt.count == 0 && live->length <= length &&
+                         memcmp(live->tokens, text, live->length * sizeof *text) == 0;
     return leads_to_text ? length - live->length : UINT32_MAX;
 }
 
@@ -105,12 +105,10 @@ static bool pause_always(void *user) {
 
 /* A long stretch is read a batch for each pass, so that no conversation waits long for it. */
 static ds4p_status catch_up(ds4p_engine *owner, const ds4p_token *text, uint32_t length,
-                            bool may_read, ds4p_error *error) {
+                            uint32_t lag, ds4p_error *error) {
     struct draft_model *model = &owner->draft_model;
-    uint32_t lag = lag_of(model, text, length);
     if (lag > 0 && lag <= DECODE_MAX_TOKENS)
         return evaluate(model->engine, text + length - lag, lag, error);
-    if (!may_read && lag > 0) return DS4P_OK;
     double start = clock_seconds();
     ds4p_prompt prompt = {.size = sizeof prompt,
                           .tokens = text,
@@ -131,8 +129,10 @@ static ds4p_status propose_by_model(void *user, const ds4p_token *text, uint32_t
         if ((uint32_t)text[i] >= vocabulary) return DS4P_OK;
     TRY(take_drafts_back(model, text, length, error));
     model->certain = UINT32_MAX; /* it has no drafts to take back, even if this fails */
-    TRY(catch_up(engine, text, length, draft->may_read, error));
-    if (lag_of(model, text, length) > 0) return DS4P_OK;
+    uint32_t lag = lag_of(model, text, length);
+    if (lag > DECODE_MAX_TOKENS && !draft->may_read) return DS4P_OK;
+    TRY(catch_up(engine, text, length, lag, error));
+    if (model->engine->first->live.length < length) return DS4P_OK;
     model->certain = length;
     TRY(copy_state(model->engine, rollback_prepare, error));
     for (;;) {
