@@ -43,7 +43,7 @@ static struct traffic total_uploads(const struct mover *mover) {
 static uint64_t total_written_back(const struct mover *mover) {
     uint64_t bytes = 0;
     for (uint32_t card = 0; card < mover->residency->cards; card++)
-        bytes += mover->ports[card].write_backs.lane.bytes;
+        bytes += lane_traffic(&mover->ports[card].write_backs.lane).bytes;
     return bytes;
 }
 

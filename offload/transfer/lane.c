@@ -81,7 +81,6 @@ device_fault lane_copy(struct lane *lane, const struct span_list *list) {
     if (by_events) TRY_DEVICE(record(lane, stopwatch->stop));
     TRY_DEVICE(record(lane, event_of(lane, lane->issued + 1)));
     lane->issued++;
-    lane->bytes += list->useful_bytes;
     lane->records[list->ram].bytes += list->useful_bytes;
     if (timed) {
         stopwatch->running = true;
@@ -153,14 +152,16 @@ static double speed_of(struct samples samples) {
 
 /* Some kinds are sampled more often than others, so each counts by the bytes that it has had. */
 struct traffic lane_traffic(const struct lane *lane) {
+    uint64_t bytes = 0;
     struct samples timed = {0};
     for (const struct lane_record *record = lane->records; record < lane->records + RAM_STATES;
-         record++)
-        if (speed_of(record->all) > 0)
-            add_sample(&timed, 1, (double)record->bytes,
-                       (double)record->bytes / speed_of(record->all));
+         record++) {
+        double speed = speed_of(record->all);
+        bytes += record->bytes;
+        if (speed > 0) add_sample(&timed, 1, (double)record->bytes, (double)record->bytes / speed);
+    }
     double rate = speed_of(timed);
-    return (struct traffic){lane->bytes, rate > 0 ? (double)lane->bytes / rate : 0, rate};
+    return (struct traffic){bytes, rate > 0 ? (double)bytes / rate : 0, rate};
 }
 
 double lane_recent_speed(const struct lane *lane, enum ram_state ram) {

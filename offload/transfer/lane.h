@@ -30,7 +30,6 @@ struct lane {
     struct stream *stream;
     struct event *events[LANE_DEPTH];
     uint64_t issued, finished;
-    uint64_t bytes;
     double free_at; /* when the copies should have ended, at the speed seen so far */
     /* Timing every copy would slow them all, so one pair of events samples them. Where events
      * mistime copies, the host's clock does, from queueing one on an idle lane to seeing it end. */

@@ -40,8 +40,7 @@ void *bind_alloc(struct binder *binder, size_t count, size_t size) {
 
 /* ---- Hyperparameters ---- */
 
-/* NULL if there is none. */
-/* The next alias of `usual`, or with NULL the first. */
+/* The next alias of `usual`, or after NULL the first. NULL if there is none. */
 static const struct alias *next_alias(const struct binder *binder, const char *usual,
                                       const struct alias *alias) {
     alias = alias ? alias + 1 : binder->network->architecture->aliases;
