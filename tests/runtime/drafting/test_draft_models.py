@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from support.drafters import assert_drafter_changes_nothing, proposals
-from support.program import DEVICE, Program
+from support.program import Program
 from support.shim import use_shim
 from support.small_model import Shape, write_small_model
 
@@ -15,8 +15,7 @@ from support.small_model import Shape, write_small_model
 def test_a_model_that_drafts_for_itself_is_right_unless_sampled(program, stateful_model, seed):
     run = assert_drafter_changes_nothing(program, stateful_model, stateful_model, seed)
     draft = run.stats["draft"]
-    # The drafter reads one token more as a prompt, and a card rounds prompts in its own way.
-    assert draft["kept"] > (0 if seed % 2 or DEVICE != "cpu" else 0.8 * draft["proposed"])
+    assert draft["kept"] > (0 if seed % 2 else 0.8 * draft["proposed"])
 
 
 def test_without_rounding_it_is_always_right(program, stateful_model):

@@ -225,9 +225,6 @@ def test_no_gain_is_claimed_if_no_single_pass_was_timed(program, files):
     assert "times the speed" not in shown
 
 
-# ---- Files that do not belong together ----
-
-
 def test_the_cache_is_charged_nothing_for_it(program, files, tmp_path):
     """What the cache has room for decides what a prompt reuses, and so its bits."""
 
@@ -242,6 +239,9 @@ def test_the_cache_is_charged_nothing_for_it(program, files, tmp_path):
     assert drafted["prompt_cache"] == plain["prompt_cache"] and plain["prompt_cache"]["bytes"] > 0
     beside = [stats["plan"]["draft_model_cache_bytes"] for stats in (plain, drafted)]
     assert 0 == beside[0] < beside[1] <= 8 << 20
+
+
+# ---- Files that do not belong together ----
 
 
 def test_a_head_is_no_model(program, files):
